@@ -1,0 +1,75 @@
+cmake_minimum_required(VERSION 3.20)
+
+file(STRINGS include/ferry.h version_line REGEX "define FERRY_VERSION")
+string(REGEX MATCH "[0-9.]+" version "${version_line}")
+project(ferry VERSION ${version} LANGUAGES C)
+
+option(FERRY_BUILD_TESTS "Build the C tests and the C example" OFF)
+option(FERRY_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+find_package(Threads REQUIRED)
+
+add_compile_definitions(_GNU_SOURCE)
+# A fused multiply-add would make results depend on the instruction set.
+add_compile_options(-ffp-contract=off -fno-fast-math -Wall -Wextra -Wshadow -Wvla
+                    -Wstrict-prototypes -Wmissing-prototypes)
+if(FERRY_WARNINGS_AS_ERRORS)
+  add_compile_options(-Werror)
+endif()
+include_directories(include src)
+
+file(GLOB sources CONFIGURE_DEPENDS src/*/*.c)
+list(FILTER sources EXCLUDE REGEX "reduce/vector.c$")
+add_library(ferry_objects OBJECT ${sources})
+set(objects $<TARGET_OBJECTS:ferry_objects>)
+
+macro(add_vector_kernels isa)
+  add_library(ferry_${isa} OBJECT src/reduce/vector.c)
+  target_compile_definitions(ferry_${isa} PRIVATE REDUCE_ENTRY=reduce_${isa})
+  target_compile_options(ferry_${isa} PRIVATE ${ARGN})
+  list(APPEND objects $<TARGET_OBJECTS:ferry_${isa}>)
+endmacro()
+add_vector_kernels(portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_vector_kernels(avx2 -mavx2 -mf16c)
+  add_vector_kernels(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mf16c)
+endif()
+
+add_library(ferry SHARED ${objects})
+target_link_libraries(ferry PRIVATE Threads::Threads ${CMAKE_DL_LIBS} m)
+# Its threads and exit handler outlive any dlclose.
+target_link_options(ferry PRIVATE -Wl,-z,nodelete -Wl,--no-undefined)
+
+# The command and the tests also use internal functions.
+add_library(ferry_internal STATIC ${objects})
+target_link_libraries(ferry_internal PUBLIC Threads::Threads ${CMAKE_DL_LIBS} m)
+
+file(GLOB command_sources CONFIGURE_DEPENDS cli/*.c)
+add_executable(ferry_command ${command_sources})
+set_target_properties(ferry_command PROPERTIES OUTPUT_NAME ferry)
+target_link_libraries(ferry_command PRIVATE ferry_internal)
+
+if(SKBUILD)
+  install(TARGETS ferry LIBRARY DESTINATION ferryccl/lib)
+  install(FILES include/ferry.h DESTINATION ferryccl/include)
+  install(DIRECTORY c10d DESTINATION ferryccl FILES_MATCHING PATTERN "*.cpp" PATTERN "*.hpp")
+  install(TARGETS ferry_command RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
+else()
+  install(TARGETS ferry ferry_command)
+  install(FILES include/ferry.h TYPE INCLUDE)
+endif()
+
+if(FERRY_BUILD_TESTS)
+  add_executable(example_all_reduce examples/all_reduce.c)
+  target_link_libraries(example_all_reduce PRIVATE ferry)
+  add_subdirectory(tests/c)
+endif()

@@ -1,0 +1,276 @@
+/* Ferry: collective communication through shared host memory.
+ *
+ * Every function that can fail returns a ferry_result and leaves a message for
+ * ferry_last_error(). A call that is refused for its arguments changes nothing, and the
+ * communicator stays usable. Any other failure is final for the communicator and reaches all of
+ * its ranks; what the failed calls left in their output buffers is undefined. */
+#ifndef FERRY_H
+#define FERRY_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define FERRY_API __attribute__((visibility("default")))
+
+#define FERRY_VERSION "0.1.0"
+#define FERRY_MAX_RANKS 64
+
+/* ---- Results ---- */
+
+typedef enum ferry_result {
+    FERRY_OK,
+    FERRY_PENDING, /* no failure: the request has not finished yet */
+    FERRY_INVALID_ARGUMENT,
+    FERRY_UNSUPPORTED,
+    FERRY_SYSTEM_ERROR,
+    FERRY_DEVICE_ERROR,
+    FERRY_MISMATCH, /* the ranks made different calls */
+    FERRY_PEER_LOST,
+    FERRY_TIMEOUT,
+    FERRY_ABORTED,
+} ferry_result;
+
+/* The message of this thread's latest failure. */
+FERRY_API const char *ferry_last_error(void);
+FERRY_API const char *ferry_version(void);
+/* The checked value of a setting such as "FERRY_ORDER": the environment's, else its default. */
+FERRY_API ferry_result ferry_setting(const char *name, const char **value);
+
+/* ---- Data ---- */
+
+typedef enum ferry_dtype {
+    FERRY_BOOL,
+    FERRY_INT8,
+    FERRY_UINT8,
+    FERRY_INT16,
+    FERRY_UINT16,
+    FERRY_INT32,
+    FERRY_UINT32,
+    FERRY_INT64,
+    FERRY_UINT64,
+    FERRY_FLOAT8_E4M3FN,
+    FERRY_FLOAT8_E5M2,
+    FERRY_FLOAT16,
+    FERRY_BFLOAT16,
+    FERRY_FLOAT32,
+    FERRY_FLOAT64,
+} ferry_dtype;
+
+typedef enum ferry_op {
+    FERRY_SUM,
+    FERRY_PROD,
+    FERRY_MIN,
+    FERRY_MAX,
+    FERRY_AVG,        /* not for bool; integers divide the exact sum and round toward zero */
+    FERRY_PREMUL_SUM, /* not for bool; needs ferry_options.factor */
+    FERRY_BAND,       /* the bitwise operators are for bool and integers */
+    FERRY_BOR,
+    FERRY_BXOR,
+} ferry_op;
+
+/* ---- Devices ---- */
+
+typedef struct ferry_device ferry_device;
+
+typedef enum ferry_direction { FERRY_TO_HOST, FERRY_TO_DEVICE, FERRY_ON_DEVICE } ferry_direction;
+
+/* All that Ferry asks of an accelerator. A function returns NULL, or why it failed in text that
+ * lasts until the thread's next call. Any thread may call them. A queue runs its work in order;
+ * a `stream` is one of these queues or the caller's own, from ferry_options.stream. */
+typedef struct ferry_device_ops {
+    size_t size; /* sizeof(ferry_device_ops) */
+    const char *(*queue_create)(void *context, void **queue);
+    void (*queue_destroy)(void *context, void *queue);
+    const char *(*copy)(void *context, void *queue, void *to, const void *from, size_t bytes,
+                        ferry_direction direction);
+    /* Makes an event that is done when the work now in the stream has finished. */
+    const char *(*event_record)(void *context, void *stream, void **event);
+    const char *(*event_query)(void *context, void *event, bool *done);
+    void (*event_release)(void *context, void *event);
+
+    /* Each of these may be NULL. */
+    const char *(*pin)(void *context, void *host, size_t bytes);
+    void (*unpin)(void *context, void *host);
+    const char *(*is_capturing)(void *context, void *stream, bool *capturing);
+    const char *(*memory_allocate)(void *context, size_t bytes, void **memory);
+    void (*memory_free)(void *context, void *memory);
+    void (*close)(void *context);
+
+    /* Stream order needs all three. Words lie in pinned host memory, and a wait ends when
+     * (int32_t)(*word - value) >= 0. */
+    const char *(*wait_event)(void *context, void *stream, void *event);
+    const char *(*wait_word)(void *context, void *queue, void *word, uint32_t value);
+    const char *(*write_word)(void *context, void *queue, void *word, uint32_t value);
+} ferry_device_ops;
+
+/* Opens a built-in device. `kind` is "cuda": the primary context of the card numbered `index`. */
+FERRY_API ferry_result ferry_device_open(const char *kind, int index, ferry_device **device);
+/* Makes a device from the caller's functions. The table is copied. */
+FERRY_API ferry_result ferry_device_create(const ferry_device_ops *ops, void *context,
+                                           ferry_device **device);
+/* The device closes once no communicator or request uses it any more. */
+FERRY_API void ferry_device_release(ferry_device *device);
+
+/* ---- Communicators ---- */
+
+typedef struct ferry_comm ferry_comm;
+
+/* A key-value store that all ranks reach, and nobody else: the job's token travels through it.
+ * Communicators that start at the same time need separate key spaces. Values are text. Both
+ * functions return NULL, or why they failed. */
+typedef struct ferry_store {
+    void *context;
+    /* Replaces any earlier value. */
+    const char *(*set)(void *context, const char *key, const char *value);
+    /* Copies the value with its final NUL, or "" if the key is not set. Does not wait for it. */
+    const char *(*get)(void *context, const char *key, char *value, size_t capacity);
+} ferry_store;
+
+typedef struct ferry_config {
+    size_t size;        /* sizeof(ferry_config) */
+    int64_t timeout_ms; /* the longest that start-up or any one wait lasts; 0 for FERRY_TIMEOUT */
+    /* Called once, on any thread, when a failure finds stream-ordered calls in flight, before
+     * their streams go on with undefined results. It must not call Ferry. If it is NULL, the
+     * message goes to stderr. */
+    void (*on_error)(void *context, ferry_result result, const char *message);
+    void *on_error_context;
+} ferry_config;
+
+/* These three return when every rank has joined. `config` may be NULL. */
+FERRY_API ferry_result ferry_comm_create(ferry_comm **comm, int size, const ferry_store *store,
+                                         int rank, const ferry_config *config);
+/* From RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT, as `ferry run` and torchrun set them. */
+FERRY_API ferry_result ferry_comm_create_from_env(ferry_comm **comm, const ferry_config *config);
+/* A collective. Ranks of one color form a communicator, ordered by key and then by their old rank.
+ * FERRY_NO_COLOR gives NULL. Without `config`, the parent's is inherited. */
+#define FERRY_NO_COLOR (-1)
+FERRY_API ferry_result ferry_comm_split(ferry_comm *comm, int color, int key, ferry_comm **child,
+                                        const ferry_config *config);
+
+/* Both give -1 for NULL. */
+FERRY_API int ferry_comm_rank(const ferry_comm *comm);
+FERRY_API int ferry_comm_size(const ferry_comm *comm);
+/* The communicator's first failure, or FERRY_OK. */
+FERRY_API ferry_result ferry_comm_error(ferry_comm *comm);
+/* Fails the calls in flight and all later ones, on every rank. Any thread may call it at any
+ * time; ferry_comm_destroy must still follow. */
+FERRY_API ferry_result ferry_comm_abort(ferry_comm *comm);
+/* Finishes the collectives and sends in flight, cancels receives that no message has reached,
+ * and frees the communicator whatever it returns: its first failure, or FERRY_OK. */
+FERRY_API ferry_result ferry_comm_destroy(ferry_comm *comm);
+
+/* ---- How a call runs ---- */
+
+typedef struct ferry_request ferry_request;
+
+/* The last argument of every call. NULL means host memory, and blocking. */
+typedef struct ferry_options {
+    size_t size;          /* sizeof(ferry_options) */
+    ferry_device *device; /* where the buffers are; NULL for host memory */
+    void *stream;         /* the call starts after the work now in this stream (a CUstream) */
+    /* Receives a request, and the call returns at once. If NULL, the call ends like ferry_join. */
+    ferry_request **request;
+    const double *factor; /* FERRY_PREMUL_SUM multiplies this rank's input by it */
+    int64_t timeout_ms;   /* 0 for the communicator's */
+    int tag;              /* a receive takes only messages of its tag; ignored on a device */
+    int *source;          /* a receive stores the sender's rank here before it finishes */
+} ferry_options;
+
+/* For C: ferry_barrier(comm, FERRY_OPTIONS(.request = &request)) */
+#define FERRY_OPTIONS(...) (&(ferry_options){.size = sizeof(ferry_options), __VA_ARGS__})
+
+#define FERRY_FOREVER (-1)
+/* Blocks until the request has finished and gives its result, or FERRY_PENDING after
+ * `timeout_ms`. 0 only looks; with FERRY_FOREVER the call's own timeout still holds. */
+FERRY_API ferry_result ferry_wait(ferry_request *request, int64_t timeout_ms);
+/* Makes later work in `stream` see the result. In stream order the stream waits and the host does
+ * not; otherwise this is ferry_wait(request, FERRY_FOREVER). */
+FERRY_API ferry_result ferry_join(ferry_request *request, void *stream);
+/* Whether ferry_join returns without waiting for other ranks. */
+FERRY_API bool ferry_request_is_stream_ordered(const ferry_request *request);
+/* An unfinished call goes on, and its buffers must stay valid. */
+FERRY_API void ferry_request_free(ferry_request *request);
+
+/* This thread's calls between the two return at once, advance together, and end as one:
+ * ferry_group_end gives a request for them all, or with NULL joins each call's own stream.
+ * Groups do not nest, and calls inside one take no request. */
+FERRY_API ferry_result ferry_group_start(void);
+FERRY_API ferry_result ferry_group_end(ferry_request **request);
+
+/* ---- Collectives ----
+ *
+ * All ranks make the same calls in the same order, also across communicators. Buffers are aligned
+ * to their element size. A block that is sent and one that is received either start at the same
+ * address (in place) or do not overlap. A buffer that a rank does not use may be NULL. */
+
+FERRY_API ferry_result ferry_all_reduce(const void *send, void *recv, size_t count,
+                                        ferry_dtype dtype, ferry_op op, ferry_comm *comm,
+                                        const ferry_options *options);
+FERRY_API ferry_result ferry_reduce(const void *send, void *recv, size_t count, ferry_dtype dtype,
+                                    ferry_op op, int root, ferry_comm *comm,
+                                    const ferry_options *options);
+FERRY_API ferry_result ferry_broadcast(const void *send, void *recv, size_t count,
+                                       ferry_dtype dtype, int root, ferry_comm *comm,
+                                       const ferry_options *options);
+/* With a device, a rank arrives once the work in its stream has finished. */
+FERRY_API ferry_result ferry_barrier(ferry_comm *comm, const ferry_options *options);
+
+/* `count` is the length of one rank's block. A buffer of blocks holds them in rank order. */
+FERRY_API ferry_result ferry_all_gather(const void *send, void *recv, size_t count,
+                                        ferry_dtype dtype, ferry_comm *comm,
+                                        const ferry_options *options);
+FERRY_API ferry_result ferry_reduce_scatter(const void *send, void *recv, size_t count,
+                                            ferry_dtype dtype, ferry_op op, ferry_comm *comm,
+                                            const ferry_options *options);
+FERRY_API ferry_result ferry_all_to_all(const void *send, void *recv, size_t count,
+                                        ferry_dtype dtype, ferry_comm *comm,
+                                        const ferry_options *options);
+FERRY_API ferry_result ferry_gather(const void *send, void *recv, size_t count, ferry_dtype dtype,
+                                    int root, ferry_comm *comm, const ferry_options *options);
+FERRY_API ferry_result ferry_scatter(const void *send, void *recv, size_t count, ferry_dtype dtype,
+                                     int root, ferry_comm *comm, const ferry_options *options);
+
+/* The uneven forms take an address and a count for each rank's block. All ranks give the same
+ * `counts`. The arrays are read before the call returns. */
+FERRY_API ferry_result ferry_all_gather_v(const void *send, void *const recv[],
+                                          const size_t counts[], ferry_dtype dtype,
+                                          ferry_comm *comm, const ferry_options *options);
+FERRY_API ferry_result ferry_reduce_scatter_v(const void *const send[], void *recv,
+                                              const size_t counts[], ferry_dtype dtype, ferry_op op,
+                                              ferry_comm *comm, const ferry_options *options);
+FERRY_API ferry_result ferry_gather_v(const void *send, void *const recv[], const size_t counts[],
+                                      ferry_dtype dtype, int root, ferry_comm *comm,
+                                      const ferry_options *options);
+FERRY_API ferry_result ferry_scatter_v(const void *const send[], void *recv, const size_t counts[],
+                                       ferry_dtype dtype, int root, ferry_comm *comm,
+                                       const ferry_options *options);
+/* Always host-ordered: a rank learns only from the others how long the exchange is. */
+FERRY_API ferry_result ferry_all_to_all_v(const void *const send[], const size_t send_counts[],
+                                          void *const recv[], const size_t recv_counts[],
+                                          ferry_dtype dtype, ferry_comm *comm,
+                                          const ferry_options *options);
+
+/* ---- Point to point ----
+ *
+ * Messages between two ranks match in posting order, and must be equally long in bytes. Sends and
+ * receives never wait for each other, nor one peer for another; only receives that overlap in
+ * memory do, in posting order. A send that is tagged or larger than its slots finishes once its
+ * receive is posted. Always host-ordered. */
+
+#define FERRY_ANY_RANK (-1) /* a receive's peer, for host memory */
+
+FERRY_API ferry_result ferry_send(const void *send, size_t count, ferry_dtype dtype, int peer,
+                                  ferry_comm *comm, const ferry_options *options);
+FERRY_API ferry_result ferry_recv(void *recv, size_t count, ferry_dtype dtype, int peer,
+                                  ferry_comm *comm, const ferry_options *options);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

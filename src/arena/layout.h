@@ -1,0 +1,86 @@
+/* What lies in the arena. Each word has one writer, except for the failure and the bell. */
+#pragma once
+
+#include "base/error.h"
+#include "base/numbers.h"
+
+#include <sched.h>
+#include <stdatomic.h>
+
+/* Changes with anything that ranks must read the same way: layout, plans, start-up. */
+enum { PROTOCOL_VERSION = 1 };
+
+enum {
+    SLOT_COUNT = 8,
+    LETTER_COUNT = 16,
+    LETTER_STRIDE = 8192,
+    LETTER_HEAD_BYTES = 32,
+    PIPE_SLOT_COUNT = 8,
+    OFFER_COUNT = 16,
+};
+
+/* 32 bits, as that is what GPUs can wait on. Counters only grow, wrap, and compare cyclically. */
+typedef _Atomic uint32_t counter;
+
+static inline bool counter_reached(uint32_t seen, uint32_t wanted) {
+    return (int32_t)(seen - wanted) >= 0;
+}
+
+/* The word that stands for a count. Starting just below the wrap makes every run cross it. */
+static inline uint32_t counter_word(int64_t count) {
+    return (uint32_t)count - 20U;
+}
+
+/* Two lines, as processors prefetch lines in pairs. */
+#define OWN_LINE _Alignas(2 * CACHE_LINE)
+
+struct padded_counter {
+    OWN_LINE counter word;
+};
+
+struct arena_header {
+    OWN_LINE _Atomic uint32_t first_to_fail; /* its rank + 1 */
+    OWN_LINE _Atomic uint32_t bell;
+    _Atomic uint64_t slept_on; /* the ranks whose next post must ring the bell */
+};
+
+/* A stream-ordered GPU waits only on gates, which its own process opens. */
+enum gate { GATE_UP, GATE_DOWN, GATE_DONE, GATE_COUNT };
+
+struct rank_block {
+    struct padded_counter counters[4];
+    struct padded_counter gates[GATE_COUNT];
+    int32_t pid;
+    _Atomic uint32_t has_left; /* in good order */
+    cpu_set_t cores;
+    _Atomic int32_t failure;
+    char failure_message[MESSAGE_BYTES];
+};
+
+/* The flag, the descriptor and the first of the data share one cache line. */
+struct letter {
+    counter sequence;
+    _Alignas(8) unsigned char descriptor[LETTER_HEAD_BYTES - 8];
+    _Alignas(8) unsigned char data[LETTER_STRIDE - LETTER_HEAD_BYTES];
+};
+
+/* Messages from one rank to another. Tagged ones have a pipe of their own, so that a plain message
+ * that nobody has asked for yet cannot block them. */
+enum pipe_kind { PIPE_PLAIN, PIPE_TAGGED, PIPE_KIND_COUNT };
+
+struct message_head {
+    uint64_t bytes;
+    uint64_t chunk_bytes;
+};
+
+struct pipe {
+    OWN_LINE counter sent;                      /* pieces */
+    struct message_head heads[PIPE_SLOT_COUNT]; /* by the slot of a message's first piece */
+    OWN_LINE counter taken;
+    /* A tagged message is offered, and enters the pipe once the receiver grants that offer. */
+    OWN_LINE counter offered;
+    int32_t offer_tags[OFFER_COUNT];
+    OWN_LINE counter noted; /* offers */
+    counter granted;
+    uint32_t granted_offer;
+};

@@ -1,0 +1,42 @@
+/* Start-up: the ranks meet at rank 0's socket, and leave with the same arena or the same error.
+ *
+ *   each rank -> rank 0   who it is, and the token
+ *   rank 0 -> each rank   the arena, once all have come
+ *   each rank -> rank 0   that it has mapped it
+ *   rank 0 -> each rank   that all have
+ *
+ * Any of these may carry a failure instead, which rank 0 passes on to everyone. */
+#pragma once
+
+#include "arena/arena.h"
+#include "arena/socket.h"
+#include "base/random.h"
+
+/* How long a rank that cannot start stays, to tell those who come a little later. */
+#define FAILED_START_LINGER SECOND
+
+struct address {
+    char name[SOCKET_NAME_BYTES];
+    char token[TOKEN_BYTES];
+};
+
+ferry_result address_make_random(struct address *address);
+
+struct meeting {
+    int rank, size;
+    struct address address;
+    int64_t timeout;
+    int64_t deadline;
+    size_t slot_bytes; /* rank 0's counts */
+    /* A rank that has failed already still comes, to tell the others its latest error. */
+    ferry_result failure;
+    /* Rank 0 calls it, if given, when all have come and before any can leave. */
+    ferry_result (*all_came)(void *context);
+    void *context;
+};
+
+/* For rank 0. Closes the listener. */
+ferry_result meeting_host(const struct meeting *meeting, int listener, struct arena *arena);
+
+/* For the others. FERRY_PENDING if nobody listens at the address. */
+ferry_result meeting_join(const struct meeting *meeting, struct arena *arena);

@@ -1,0 +1,20 @@
+/* Unix sockets in the abstract namespace, which leave no file behind. Messages arrive whole. */
+#pragma once
+
+#include "base/error.h"
+
+enum { SOCKET_NAME_BYTES = 96 };
+
+ferry_result socket_listen(const char *name, int *listener);
+/* These give -1 with errno set, also if the other end belongs to another user. */
+int socket_accept(int listener);
+int socket_connect(const char *name);
+
+/* `fd` travels along unless it is -1. */
+bool socket_send(int socket, const void *message, size_t bytes, int fd);
+/* Whether a message of just that length came. If `fd` is given, it gets what came along, or -1. */
+bool socket_receive(int socket, void *message, size_t bytes, int *fd);
+
+/* poll() that goes on after a signal. False at the deadline. */
+struct pollfd;
+bool socket_wait(struct pollfd *sockets, int count, int64_t deadline);

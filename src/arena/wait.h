@@ -1,0 +1,65 @@
+/* The one way to wait for another rank. It never blocks, so that one thread can serve many waits:
+ * a pass looks at each of them once, and between passes that moved nothing the thread rests. */
+#pragma once
+
+#include "arena/arena.h"
+
+/* How often deadlines and the peers' lives are checked. */
+#define PROBE_INTERVAL (20 * MILLISECOND)
+
+/* What one pass found. */
+struct pass {
+    bool moved;
+    bool must_poll;   /* something awaited will not ring the bell */
+    uint64_t wake_on; /* a post by one of these ranks may let the next pass move */
+};
+
+/* One communicator's watch over its peers. */
+struct watch {
+    struct arena *arena;
+    struct pass pass;
+    int64_t next_probe;
+    int64_t probe_time; /* 0 unless this pass checks deadlines and lives */
+    uint64_t suspects;  /* awaited at the last probe */
+    uint64_t departed;  /* sampled before the counters, so that a last post is never missed */
+};
+
+/* One sequence of waits, such as a lane's. */
+struct wait {
+    const char *call; /* for messages */
+    int64_t number;   /* the call's, or 0 */
+    int64_t timeout;
+    int64_t since; /* 0 while it moves */
+};
+
+struct goal {
+    const counter *word; /* rank r's lies `stride` * r bytes further on */
+    size_t stride;
+    uint64_t ranks;
+    uint32_t value;
+};
+
+static inline struct goal goal_at(const counter *word, int rank, uint32_t value) {
+    return (struct goal){word, 0, UINT64_C(1) << rank, value};
+}
+
+/* `now` may be old, or 0 if the caller has not read the clock. */
+void watch_begin_pass(struct watch *watch, int64_t now);
+
+/* Whether all the ranks have reached the value. If a rank that has not is gone, or the wait has
+ * lasted too long, this fails the communicator. */
+bool wait_for(struct watch *watch, struct wait *wait, struct goal goal);
+
+/* For a wait that its caller has found unmet, and that any one of `ranks` could end. */
+void wait_for_any(struct watch *watch, struct wait *wait, uint64_t ranks);
+
+/* A thread's state between passes. Zero it whenever something moves. */
+struct rest {
+    int64_t since;
+    uint32_t ticket;
+    uint64_t ticket_ranks;
+};
+
+/* Spins for `spin`, then sleeps: until a post, the next probe or `deadline`. Gives the time. */
+int64_t rest_after(struct rest *rest, struct arena *arena, struct pass pass, int64_t spin,
+                   int64_t deadline);

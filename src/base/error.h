@@ -1,0 +1,28 @@
+/* The calling thread's error message, and the log. */
+#pragma once
+
+#include "ferry.h"
+
+#define PRINTF_LIKE(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
+
+enum { MESSAGE_BYTES = 1024 };
+
+/* The arguments may include ferry_last_error() itself. */
+void set_error_message(const char *format, ...) PRINTF_LIKE(1);
+
+/* Sets the message and gives `result`. A macro, so that analysers see which. */
+#define fail(result, ...) (set_error_message(__VA_ARGS__), (result))
+
+/* Appends errno's text to `action`. */
+void set_system_message(const char *action);
+#define fail_system(action) (set_system_message(action), FERRY_SYSTEM_ERROR)
+
+#define TRY(call)                                                                                  \
+    do {                                                                                           \
+        ferry_result tried = (call);                                                               \
+        if (tried != FERRY_OK)                                                                     \
+            return tried;                                                                          \
+    } while (0)
+
+/* One line on stderr, for what no return value can carry. */
+void log_line(const char *format, ...) PRINTF_LIKE(1);

@@ -1,0 +1,93 @@
+#include "base/settings.h"
+
+#include "base/numbers.h"
+#include "base/text.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum form { NUMBER, SIZE, CHOICE, CHOICES, TEXT };
+
+static const struct row {
+    const char *name;
+    const char *fallback;
+    enum form form;
+    uint64_t lowest, highest;
+    const char *choices[6];
+} table[SETTING_COUNT] = {
+    [SETTING_TIMEOUT] = {"FERRY_TIMEOUT", "600", NUMBER, .lowest = 1, .highest = 1000000000},
+    [SETTING_ORDER] = {"FERRY_ORDER", "stream", CHOICE, .choices = {"stream", "host"}},
+    [SETTING_THREADS] = {"FERRY_THREADS", "0", NUMBER, .highest = 16},
+    [SETTING_SLOT_BYTES] = {"FERRY_SLOT_BYTES", "4M", SIZE, .lowest = 4 * KIB, .highest = 64 * MIB},
+    [SETTING_ISA] = {"FERRY_ISA", "auto", CHOICE,
+                     .choices = {"auto", "scalar", "portable", "avx2", "avx512"}},
+    [SETTING_JOB_TOKEN] = {"FERRY_JOB_TOKEN", "", .form = TEXT},
+    [SETTING_ROUTE] = {"FERRY_ROUTE", "auto", CHOICE, .choices = {"auto", "caller"}},
+    [SETTING_BLOCKING] = {"FERRY_BLOCKING", "0", CHOICE, .choices = {"0", "1"}},
+    [SETTING_ON_ERROR] = {"FERRY_ON_ERROR", "exit", CHOICE, .choices = {"exit", "continue"}},
+    [SETTING_REPLACE] = {"FERRY_REPLACE", "none", CHOICES,
+                         .choices = {"xccl", "nccl", "gloo", "none"}},
+    [SETTING_CACHE_DIR] = {"FERRY_CACHE_DIR", "", .form = TEXT},
+};
+
+/* Finds the first `length` characters of `word`, which is part of `value`. */
+static ferry_result find_choice(const struct row *row, const char *value, const char *word,
+                                size_t length, uint64_t *number) {
+    struct text known = {0};
+    for (*number = 0; row->choices[*number]; ++*number) {
+        const char *choice = row->choices[*number];
+        if (strlen(choice) == length && strncmp(word, choice, length) == 0)
+            return FERRY_OK;
+        text_add(&known, "%s%s", *number ? ", " : "", choice);
+    }
+    return fail(FERRY_INVALID_ARGUMENT, "%s is \"%.100s\"; it must be %s of %s", row->name, value,
+                row->form == CHOICES ? "one or more" : "one", known.string);
+}
+
+static ferry_result read_choices(const struct row *row, const char *value, uint64_t *number) {
+    for (const char *word = value;; word++) {
+        size_t length = strcspn(word, row->form == CHOICES ? "," : "");
+        TRY(find_choice(row, value, word, length, number));
+        word += length;
+        if (!*word)
+            return FERRY_OK;
+    }
+}
+
+static ferry_result read_row(const struct row *row, const char **text, uint64_t *number) {
+    const char *value = getenv(row->name);
+    *text = value && *value ? value : row->fallback;
+    *number = 0;
+    if (row->form == TEXT)
+        return FERRY_OK;
+    if (row->form == CHOICE || row->form == CHOICES)
+        return read_choices(row, *text, number);
+    bool parsed = row->form == SIZE ? parse_size(*text, number) : parse_number(*text, number);
+    if (parsed && *number >= row->lowest && *number <= row->highest)
+        return FERRY_OK;
+    return fail(FERRY_INVALID_ARGUMENT,
+                "%s is \"%.100s\"; it must be a whole number from %" PRIu64 " to %" PRIu64 "%s",
+                row->name, *text, row->lowest, row->highest,
+                row->form == SIZE ? " (K and M are allowed)" : "");
+}
+
+ferry_result settings_read(struct settings *settings) {
+    for (int i = 0; i < SETTING_COUNT; i++)
+        TRY(read_row(&table[i], &settings->text[i], &settings->number[i]));
+    return FERRY_OK;
+}
+
+const char *setting_name(enum setting setting) {
+    return table[setting].name;
+}
+
+ferry_result ferry_setting(const char *name, const char **value) {
+    if (!name || !value)
+        return fail(FERRY_INVALID_ARGUMENT, "ferry_setting: %s is NULL", name ? "value" : "name");
+    uint64_t number;
+    for (int i = 0; i < SETTING_COUNT; i++)
+        if (strcmp(name, table[i].name) == 0)
+            return read_row(&table[i], value, &number);
+    return fail(FERRY_INVALID_ARGUMENT, "ferry_setting: no setting has the name \"%.100s\"", name);
+}

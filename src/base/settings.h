@@ -1,0 +1,31 @@
+/* The one table of settings. They are read from the environment when a communicator is made. */
+#pragma once
+
+#include "ferry.h"
+
+enum setting {
+    SETTING_TIMEOUT,
+    SETTING_ORDER,
+    SETTING_THREADS,
+    SETTING_SLOT_BYTES,
+    SETTING_ISA,
+    SETTING_JOB_TOKEN,
+    SETTING_ROUTE,
+    SETTING_BLOCKING,
+    SETTING_ON_ERROR,
+    SETTING_REPLACE,
+    SETTING_CACHE_DIR,
+    SETTING_COUNT,
+};
+
+/* Choices are numbered in the order of their row in the table. */
+enum order_choice { ORDER_STREAM, ORDER_HOST };
+enum isa { ISA_AUTO, ISA_SCALAR, ISA_PORTABLE, ISA_AVX2, ISA_AVX512 };
+
+struct settings {
+    const char *text[SETTING_COUNT];
+    uint64_t number[SETTING_COUNT];
+};
+
+ferry_result settings_read(struct settings *settings);
+const char *setting_name(enum setting setting);

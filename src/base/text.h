@@ -1,0 +1,19 @@
+/* Building messages in fixed buffers, and reading numbers from text. */
+#pragma once
+
+#include "base/error.h"
+
+struct text {
+    char string[MESSAGE_BYTES];
+    size_t length;
+};
+
+/* Cuts off what does not fit. */
+void text_add(struct text *text, const char *format, ...) PRINTF_LIKE(2);
+/* "rank 2", "ranks 0, 1 and 3", "ranks 0 to 7 and 9". */
+void text_add_ranks(struct text *text, uint64_t ranks);
+
+/* Plain decimal digits and nothing else. */
+bool parse_number(const char *string, uint64_t *number);
+/* The same, and K, M or G (powers of 1024) may follow. */
+bool parse_size(const char *string, uint64_t *bytes);

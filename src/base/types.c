@@ -1,0 +1,56 @@
+#include "base/types.h"
+
+enum family { BOOLEAN, SIGNED, UNSIGNED, FLOATING };
+
+static const struct {
+    const char *name;
+    size_t size;
+    enum family family;
+} dtypes[DTYPE_COUNT] = {
+    [FERRY_BOOL] = {"bool", 1, BOOLEAN},
+    [FERRY_INT8] = {"int8", 1, SIGNED},
+    [FERRY_UINT8] = {"uint8", 1, UNSIGNED},
+    [FERRY_INT16] = {"int16", 2, SIGNED},
+    [FERRY_UINT16] = {"uint16", 2, UNSIGNED},
+    [FERRY_INT32] = {"int32", 4, SIGNED},
+    [FERRY_UINT32] = {"uint32", 4, UNSIGNED},
+    [FERRY_INT64] = {"int64", 8, SIGNED},
+    [FERRY_UINT64] = {"uint64", 8, UNSIGNED},
+    [FERRY_FLOAT8_E4M3FN] = {"float8_e4m3fn", 1, FLOATING},
+    [FERRY_FLOAT8_E5M2] = {"float8_e5m2", 1, FLOATING},
+    [FERRY_FLOAT16] = {"float16", 2, FLOATING},
+    [FERRY_BFLOAT16] = {"bfloat16", 2, FLOATING},
+    [FERRY_FLOAT32] = {"float32", 4, FLOATING},
+    [FERRY_FLOAT64] = {"float64", 8, FLOATING},
+};
+
+size_t dtype_size(ferry_dtype dtype) {
+    return dtypes[dtype].size;
+}
+
+const char *dtype_name(ferry_dtype dtype) {
+    return dtypes[dtype].name;
+}
+
+bool dtype_is_float(ferry_dtype dtype) {
+    return dtypes[dtype].family == FLOATING;
+}
+
+bool dtype_is_signed_integer(ferry_dtype dtype) {
+    return dtypes[dtype].family == SIGNED;
+}
+
+bool dtype_has_op(ferry_dtype dtype, ferry_op op) {
+    if (op == FERRY_AVG || op == FERRY_PREMUL_SUM)
+        return dtype != FERRY_BOOL;
+    if (op == FERRY_BAND || op == FERRY_BOR || op == FERRY_BXOR)
+        return !dtype_is_float(dtype);
+    return true;
+}
+
+const char *op_name(ferry_op op) {
+    static const char *const names[OP_COUNT] = {
+        "sum", "prod", "min", "max", "avg", "premul_sum", "band", "bor", "bxor",
+    };
+    return names[op];
+}

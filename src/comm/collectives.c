@@ -1,0 +1,231 @@
+/* The public collectives. Each describes its arguments, and one routine checks and issues them. */
+#include "base/types.h"
+#include "comm/comm.h"
+
+#include <math.h>
+
+/* One side's memory: a single block, blocks back to back, or a list of blocks. */
+struct buffers {
+    const void *base;
+    const void *const *list;
+    bool has_blocks;
+};
+
+#define ONE(pointer)                                                                               \
+    { .base = (pointer) }
+#define PACKED(pointer)                                                                            \
+    { .base = (pointer), .has_blocks = true }
+#define LISTED(pointers)                                                                           \
+    { .list = (const void *const *)(pointers), .has_blocks = true }
+
+struct arguments {
+    enum kind kind;
+    struct buffers send, recv;
+    ferry_dtype dtype;
+    ferry_op op;
+    int root;
+    size_t count;
+    enum { EVEN, UNEVEN, PAIRWISE } form;
+    const size_t *counts;      /* unless it is EVEN */
+    const size_t *recv_counts; /* if it is PAIRWISE */
+};
+
+static ferry_result check_factor(const struct call *call, ferry_dtype dtype) {
+    const double *factor = call->options->factor;
+    if (!factor)
+        return refuse(call, "%s is NULL, but premul_sum needs it", "options->factor");
+    if (!dtype_is_float(dtype) && !(fabs(*factor) < 0x1p63 && *factor == trunc(*factor)))
+        return refuse(call, "options->factor is %g, but %s needs a whole number", *factor,
+                      dtype_name(dtype));
+    return FERRY_OK;
+}
+
+static ferry_result describe(const struct call *call, const struct arguments *given,
+                             struct descriptor *descriptor) {
+    if (kind_starts_at_root(given->kind) || kind_ends_at_root(given->kind))
+        TRY(call_check_rank(call, "root", given->root));
+    if ((unsigned)given->op >= OP_COUNT)
+        return refuse(call, "op is %d, which is no ferry_op", (int)given->op);
+    if (!dtype_has_op(given->dtype, given->op))
+        return refuse(call, "op is %s, which %s lacks", op_name(given->op),
+                      dtype_name(given->dtype));
+    if (given->op == FERRY_PREMUL_SUM)
+        TRY(check_factor(call, given->dtype));
+    *descriptor = (struct descriptor){
+        .factor = given->op == FERRY_PREMUL_SUM ? *call->options->factor : 1,
+        .kind = given->kind,
+        .dtype = given->dtype,
+        .op = given->op,
+        .root = given->root,
+        .on_device = call->options->device && given->kind != KIND_BARRIER,
+    };
+    return FERRY_OK;
+}
+
+static ferry_result check_counts(const struct call *call, const char *argument,
+                                 const size_t *counts, uint64_t *lengths) {
+    if (!counts)
+        return refuse(call, "%s is NULL", argument);
+    for (int rank = 0; rank < call->endpoint->arena.size; rank++)
+        TRY(call_check_count(call, argument, counts[rank], &lengths[rank]));
+    return FERRY_OK;
+}
+
+static ferry_result measure(const struct call *call, const struct arguments *given,
+                            struct plan *plan) {
+    if (given->form == PAIRWISE) {
+        TRY(check_counts(call, "send_counts", given->counts, plan->blocks.to));
+        TRY(check_counts(call, "recv_counts", given->recv_counts, plan->blocks.from));
+        plan_leave_open(plan);
+        return FERRY_OK;
+    }
+    uint64_t lengths[FERRY_MAX_RANKS];
+    if (given->form == UNEVEN) {
+        TRY(check_counts(call, "counts", given->counts, lengths));
+    } else {
+        TRY(call_check_count(call, "count", given->count, &lengths[0]));
+        for (int rank = 1; rank < plan->size; rank++)
+            lengths[rank] = lengths[0];
+    }
+    plan_set_lengths(plan, lengths);
+    return FERRY_OK;
+}
+
+static ferry_result locate(const struct call *call, const char *argument,
+                           const struct buffers *buffers, const uint64_t *lengths,
+                           const char **blocks) {
+    for (int rank = 0; rank < call->endpoint->arena.size; rank++) {
+        const char *block = buffers->list ? buffers->list[rank] : buffers->base;
+        /* Blocks that lie back to back are equally long, so this is where the rank's one ends. */
+        size_t offset = buffers->has_blocks && !buffers->list ? (size_t)rank * lengths[rank] : 0;
+        TRY(call_check_buffer(call, argument, block, offset + lengths[rank]));
+        blocks[rank] = offset ? block + offset : block;
+    }
+    return FERRY_OK;
+}
+
+static struct span span_at(const char *block, uint64_t bytes) {
+    return (struct span){(uintptr_t)block, (uintptr_t)block + bytes};
+}
+
+static ferry_result check_overlap(const struct call *call, const struct arguments *given,
+                                  const struct collective *collective) {
+    const struct plan *plan = &collective->plan;
+    /* A side with one block has it at every rank that it deals with, the root among them. */
+    for (int to = 0; to < plan->size; to++) {
+        struct span sent = span_at(collective->send[to], plan->blocks.to[to]);
+        for (int from = 0; from < plan->size && (given->send.has_blocks || to == given->root);
+             from++) {
+            struct span got = span_at(collective->recv[from], plan->blocks.from[from]);
+            if (sent.begin != got.begin && spans_overlap(sent, got))
+                return refuse(call, "%s overlap without starting at the same address",
+                              "send and recv");
+        }
+    }
+    return FERRY_OK;
+}
+
+static ferry_result prepare(const struct call *call, const struct arguments *given,
+                            struct collective *collective) {
+    struct plan *plan = &collective->plan;
+    plan->limits = &call->endpoint->limits;
+    plan->rank = call->endpoint->arena.rank;
+    plan->size = call->endpoint->arena.size;
+    TRY(describe(call, given, &plan->descriptor));
+    TRY(measure(call, given, plan));
+    TRY(locate(call, "send", &given->send, plan->blocks.to, collective->send));
+    TRY(locate(call, "recv", &given->recv, plan->blocks.from, (const char **)collective->recv));
+    return check_overlap(call, given, collective);
+}
+
+static ferry_result run(const char *name, ferry_comm *comm, const ferry_options *options,
+                        const struct arguments *given) {
+    struct call call;
+    struct collective on_stack;
+    struct task *task;
+    TRY(call_begin(&call, name, comm, given->dtype, options));
+    TRY(call_make_task(&call, &on_stack.task, sizeof on_stack, &task));
+    ferry_result result = prepare(&call, given, (struct collective *)task);
+    if (result == FERRY_OK)
+        result = collective_issue((struct collective *)task);
+    return call_end(&call, task, result);
+}
+
+#define RUN(...) run(__func__ + sizeof "ferry", comm, options, &(struct arguments){__VA_ARGS__})
+
+ferry_result ferry_barrier(ferry_comm *comm, const ferry_options *options) {
+    return RUN(KIND_BARRIER, .dtype = FERRY_UINT8);
+}
+
+ferry_result ferry_all_reduce(const void *send, void *recv, size_t count, ferry_dtype dtype,
+                              ferry_op op, ferry_comm *comm, const ferry_options *options) {
+    return RUN(KIND_ALL_REDUCE, ONE(send), ONE(recv), dtype, op, .count = count);
+}
+
+ferry_result ferry_reduce(const void *send, void *recv, size_t count, ferry_dtype dtype,
+                          ferry_op op, int root, ferry_comm *comm, const ferry_options *options) {
+    return RUN(KIND_REDUCE, ONE(send), ONE(recv), dtype, op, root, .count = count);
+}
+
+ferry_result ferry_broadcast(const void *send, void *recv, size_t count, ferry_dtype dtype,
+                             int root, ferry_comm *comm, const ferry_options *options) {
+    return RUN(KIND_BROADCAST, ONE(send), ONE(recv), dtype, .root = root, .count = count);
+}
+
+ferry_result ferry_all_gather(const void *send, void *recv, size_t count, ferry_dtype dtype,
+                              ferry_comm *comm, const ferry_options *options) {
+    return RUN(KIND_ALL_GATHER, ONE(send), PACKED(recv), dtype, .count = count);
+}
+
+ferry_result ferry_reduce_scatter(const void *send, void *recv, size_t count, ferry_dtype dtype,
+                                  ferry_op op, ferry_comm *comm, const ferry_options *options) {
+    return RUN(KIND_REDUCE_SCATTER, PACKED(send), ONE(recv), dtype, op, .count = count);
+}
+
+ferry_result ferry_all_to_all(const void *send, void *recv, size_t count, ferry_dtype dtype,
+                              ferry_comm *comm, const ferry_options *options) {
+    return RUN(KIND_ALL_TO_ALL, PACKED(send), PACKED(recv), dtype, .count = count);
+}
+
+ferry_result ferry_gather(const void *send, void *recv, size_t count, ferry_dtype dtype, int root,
+                          ferry_comm *comm, const ferry_options *options) {
+    return RUN(KIND_GATHER, ONE(send), PACKED(recv), dtype, .root = root, .count = count);
+}
+
+ferry_result ferry_scatter(const void *send, void *recv, size_t count, ferry_dtype dtype, int root,
+                           ferry_comm *comm, const ferry_options *options) {
+    return RUN(KIND_SCATTER, PACKED(send), ONE(recv), dtype, .root = root, .count = count);
+}
+
+ferry_result ferry_all_gather_v(const void *send, void *const recv[], const size_t counts[],
+                                ferry_dtype dtype, ferry_comm *comm, const ferry_options *options) {
+    return RUN(KIND_ALL_GATHER, ONE(send), LISTED(recv), dtype, .form = UNEVEN, .counts = counts);
+}
+
+ferry_result ferry_reduce_scatter_v(const void *const send[], void *recv, const size_t counts[],
+                                    ferry_dtype dtype, ferry_op op, ferry_comm *comm,
+                                    const ferry_options *options) {
+    return RUN(KIND_REDUCE_SCATTER, LISTED(send), ONE(recv), dtype, op, .form = UNEVEN,
+               .counts = counts);
+}
+
+ferry_result ferry_gather_v(const void *send, void *const recv[], const size_t counts[],
+                            ferry_dtype dtype, int root, ferry_comm *comm,
+                            const ferry_options *options) {
+    return RUN(KIND_GATHER, ONE(send), LISTED(recv), dtype, .root = root, .form = UNEVEN,
+               .counts = counts);
+}
+
+ferry_result ferry_scatter_v(const void *const send[], void *recv, const size_t counts[],
+                             ferry_dtype dtype, int root, ferry_comm *comm,
+                             const ferry_options *options) {
+    return RUN(KIND_SCATTER, LISTED(send), ONE(recv), dtype, .root = root, .form = UNEVEN,
+               .counts = counts);
+}
+
+ferry_result ferry_all_to_all_v(const void *const send[], const size_t send_counts[],
+                                void *const recv[], const size_t recv_counts[], ferry_dtype dtype,
+                                ferry_comm *comm, const ferry_options *options) {
+    return RUN(KIND_ALL_TO_ALL, LISTED(send), LISTED(recv), dtype, .form = PAIRWISE,
+               .counts = send_counts, .recv_counts = recv_counts);
+}

@@ -1,0 +1,26 @@
+/* What can be asked of, and done to, a communicator that exists. */
+#include "comm/comm.h"
+
+int ferry_comm_rank(const ferry_comm *comm) {
+    return comm ? endpoint_of(comm)->arena.rank : -1;
+}
+
+int ferry_comm_size(const ferry_comm *comm) {
+    return comm ? endpoint_of(comm)->arena.size : -1;
+}
+
+ferry_result ferry_comm_error(ferry_comm *comm) {
+    TRY(check_comm("comm_error", comm));
+    return arena_failure(&endpoint_of(comm)->arena);
+}
+
+ferry_result ferry_comm_abort(ferry_comm *comm) {
+    TRY(check_comm("comm_abort", comm));
+    set_error_message("rank %d aborted the communicator", ferry_comm_rank(comm));
+    endpoint_abort(endpoint_of(comm));
+    return FERRY_OK;
+}
+
+ferry_result ferry_comm_destroy(ferry_comm *comm) {
+    return comm ? endpoint_close(endpoint_of(comm)) : FERRY_OK;
+}

@@ -1,0 +1,84 @@
+/* A communicator from a launcher's variables. MASTER_ADDR and MASTER_PORT only name the socket:
+ * the port itself stays free, as torchrun's own store listens there. */
+#include "base/text.h"
+#include "comm/start.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static const struct call call = {.name = "comm_create_from_env"};
+
+static ferry_result read_text(const char *name, const char **value) {
+    *value = getenv(name);
+    if (*value && **value)
+        return FERRY_OK;
+    return refuse(&call, "%s is not set; start the program with `ferry run -n N`", name);
+}
+
+static ferry_result read_number(const char *name, int lowest, int highest, int *value) {
+    const char *text;
+    uint64_t number;
+    TRY(read_text(name, &text));
+    if (!parse_number(text, &number) || number < (uint64_t)lowest || number > (uint64_t)highest)
+        return refuse(&call, "%s is \"%.100s\"; it must be from %d to %d", name, text, lowest,
+                      highest);
+    *value = (int)number;
+    return FERRY_OK;
+}
+
+static ferry_result read_address(struct address *address) {
+    const char *master, *token;
+    int port;
+    TRY(read_text("MASTER_ADDR", &master));
+    TRY(read_number("MASTER_PORT", 0, UINT16_MAX, &port));
+    TRY(ferry_setting(setting_name(SETTING_JOB_TOKEN), &token));
+    if (strlen(token) >= sizeof address->token)
+        return refuse(&call, "%s is longer than %d characters", setting_name(SETTING_JOB_TOKEN),
+                      TOKEN_BYTES - 1);
+    *address = (struct address){0};
+    snprintf(address->name, sizeof address->name, "ferry-%u-%d-%.64s", geteuid(), port, master);
+    memcpy(address->token, token, strlen(token));
+    return FERRY_OK;
+}
+
+static ferry_result check_one_host(int size) {
+    int here = size;
+    if (getenv("LOCAL_WORLD_SIZE"))
+        TRY(read_number("LOCAL_WORLD_SIZE", 1, INT32_MAX, &here));
+    if (here < size)
+        return fail(FERRY_UNSUPPORTED,
+                    "only %d of the %d ranks are on this host; Ferry needs all ranks on one host",
+                    here, size);
+    return FERRY_OK;
+}
+
+static ferry_result meet(struct start *start) {
+    if (start->meeting.rank == 0) {
+        int listener;
+        TRY(socket_listen(start->meeting.address.name, &listener));
+        return start_host(start, listener);
+    }
+    ferry_result result;
+    while ((result = start_join(start)) == FERRY_PENDING)
+        TRY(start_pause(start));
+    return result;
+}
+
+ferry_result ferry_comm_create_from_env(ferry_comm **comm, const ferry_config *config) {
+    if (!comm)
+        return refuse(&call, "%s is NULL", "comm");
+    *comm = NULL;
+    int size, rank;
+    struct address address;
+    TRY(check_config(call.name, config));
+    TRY(read_number("WORLD_SIZE", 1, FERRY_MAX_RANKS, &size));
+    TRY(read_number("RANK", 0, size - 1, &rank));
+    TRY(read_address(&address));
+    TRY(check_one_host(size));
+    struct start start;
+    start_begin(&start, rank, size, config);
+    start.meeting.address = address;
+    return start_end(&start, meet(&start), comm);
+}

@@ -1,0 +1,39 @@
+/* The public point-to-point calls. */
+#include "comm/comm.h"
+
+static ferry_result run(bool sends, void *buffer, size_t count, ferry_dtype dtype, int peer,
+                        ferry_comm *comm, const ferry_options *options) {
+    const char *name = sends ? "send" : "recv";
+    struct call call;
+    uint64_t bytes;
+    TRY(call_begin(&call, name, comm, dtype, options));
+    TRY(call_check_count(&call, "count", count, &bytes));
+    TRY(call_check_buffer(&call, name, buffer, bytes));
+    if (sends || peer != FERRY_ANY_RANK)
+        TRY(call_check_rank(&call, "peer", peer));
+    else if (call.options->device)
+        return fail(FERRY_UNSUPPORTED, "ferry_recv: receiving from any rank needs host memory");
+
+    struct transfer on_stack;
+    struct task *task;
+    TRY(call_make_task(&call, &on_stack.task, sizeof on_stack, &task));
+    struct transfer *transfer = (struct transfer *)task;
+    *transfer = (struct transfer){.task = *task,
+                                  .sends = sends,
+                                  .buffer = buffer,
+                                  .bytes = bytes,
+                                  .peer = peer,
+                                  .tag = task->device ? 0 : call.options->tag,
+                                  .source = sends ? NULL : call.options->source};
+    return call_end(&call, task, transfer_issue(transfer));
+}
+
+ferry_result ferry_send(const void *send, size_t count, ferry_dtype dtype, int peer,
+                        ferry_comm *comm, const ferry_options *options) {
+    return run(true, (void *)send, count, dtype, peer, comm, options);
+}
+
+ferry_result ferry_recv(void *recv, size_t count, ferry_dtype dtype, int peer, ferry_comm *comm,
+                        const ferry_options *options) {
+    return run(false, recv, count, dtype, peer, comm, options);
+}

@@ -1,0 +1,200 @@
+/* The cuda device. It works in the card's primary context, which the CUDA runtime shares. */
+#include "device/cuda_driver.h"
+#include "device/device.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+enum { SPARE_EVENTS = 64 };
+
+struct card {
+    int device;
+    cu_context context;
+    pthread_mutex_t lock;
+    int spare_count;
+    cu_event spare_events[SPARE_EVENTS];
+};
+
+/* Makes the card's context current, and gives whether leave() must undo that. If it cannot, the
+ * call that follows fails. */
+static bool enter(const struct card *card) {
+    cu_context current = NULL;
+    cu.context_current(&current);
+    return current != card->context && cu.context_push(card->context) == CU_SUCCESS;
+}
+
+static const char *leave(bool pushed, cu_result result) {
+    cu_context popped;
+    if (pushed)
+        cu.context_pop(&popped);
+    return cuda_reason(result);
+}
+
+static const char *queue_create(void *card, void **queue) {
+    bool pushed = enter(card);
+    return leave(pushed, cu.stream_create((cu_stream *)queue, CU_NON_BLOCKING_STREAM));
+}
+
+static void queue_destroy(void *card, void *queue) {
+    bool pushed = enter(card);
+    leave(pushed, cu.stream_destroy(queue));
+}
+
+static const char *copy(void *card, void *queue, void *to, const void *from, size_t bytes,
+                        ferry_direction direction) {
+    bool pushed = enter(card);
+    if (direction == FERRY_TO_HOST)
+        return leave(pushed, cu.copy_to_host(to, (cu_pointer)from, bytes, queue));
+    if (direction == FERRY_TO_DEVICE)
+        return leave(pushed, cu.copy_to_device((cu_pointer)to, from, bytes, queue));
+    return leave(pushed, cu.copy_on_device((cu_pointer)to, (cu_pointer)from, bytes, queue));
+}
+
+static void event_release(void *context, void *event) {
+    struct card *card = context;
+    pthread_mutex_lock(&card->lock);
+    bool kept = card->spare_count < SPARE_EVENTS;
+    if (kept)
+        card->spare_events[card->spare_count++] = event;
+    pthread_mutex_unlock(&card->lock);
+    if (!kept) {
+        bool pushed = enter(card);
+        leave(pushed, cu.event_destroy(event));
+    }
+}
+
+static const char *event_record(void *context, void *stream, void **recorded) {
+    struct card *card = context;
+    pthread_mutex_lock(&card->lock);
+    cu_event event = card->spare_count ? card->spare_events[--card->spare_count] : NULL;
+    pthread_mutex_unlock(&card->lock);
+
+    bool pushed = enter(card);
+    cu_result result = event ? CU_SUCCESS : cu.event_create(&event, CU_EVENT_WITHOUT_TIMING);
+    if (result == CU_SUCCESS)
+        result = cu.event_record(event, stream);
+    if (result == CU_SUCCESS)
+        *recorded = event;
+    else if (event)
+        event_release(card, event);
+    return leave(pushed, result);
+}
+
+static const char *event_query(void *card, void *event, bool *done) {
+    bool pushed = enter(card);
+    cu_result result = cu.event_query(event);
+    *done = result == CU_SUCCESS;
+    return leave(pushed, result == CU_NOT_READY ? CU_SUCCESS : result);
+}
+
+/* A portable registration serves all cards, so a second card finds it done. */
+static const char *pin(void *card, void *host, size_t bytes) {
+    bool pushed = enter(card);
+    cu_result result = cu.host_register(host, bytes, CU_REGISTER_PORTABLE | CU_REGISTER_MAPPED);
+    return leave(pushed, result == CU_ALREADY_REGISTERED ? CU_SUCCESS : result);
+}
+
+static void unpin(void *card, void *host) {
+    bool pushed = enter(card);
+    leave(pushed, cu.host_unregister(host));
+}
+
+static const char *is_capturing(void *card, void *stream, bool *capturing) {
+    bool pushed = enter(card);
+    int status = CU_NOT_CAPTURING;
+    cu_result result = cu.stream_is_capturing(stream, &status);
+    *capturing = status != CU_NOT_CAPTURING;
+    return leave(pushed, result);
+}
+
+static const char *memory_allocate(void *card, size_t bytes, void **memory) {
+    bool pushed = enter(card);
+    cu_pointer pointer = 0;
+    cu_result result = cu.memory_allocate(&pointer, bytes);
+    *memory = (void *)pointer;
+    return leave(pushed, result);
+}
+
+static void memory_free(void *card, void *memory) {
+    bool pushed = enter(card);
+    leave(pushed, cu.memory_free((cu_pointer)memory));
+}
+
+static const char *wait_event(void *card, void *stream, void *event) {
+    bool pushed = enter(card);
+    return leave(pushed, cu.stream_wait_event(stream, event, 0));
+}
+
+static const char *wait_word(void *card, void *queue, void *word, uint32_t value) {
+    bool pushed = enter(card);
+    cu_pointer pointer;
+    cu_result result = cu.host_device_pointer(&pointer, word, 0);
+    if (result == CU_SUCCESS)
+        result = cu.stream_wait_value(queue, pointer, value, CU_WAIT_CYCLIC_AT_LEAST);
+    return leave(pushed, result);
+}
+
+static const char *write_word(void *card, void *queue, void *word, uint32_t value) {
+    bool pushed = enter(card);
+    cu_pointer pointer;
+    cu_result result = cu.host_device_pointer(&pointer, word, 0);
+    if (result == CU_SUCCESS)
+        result = cu.stream_write_value(queue, pointer, value, CU_WRITE_AFTER_FENCE);
+    return leave(pushed, result);
+}
+
+static void close_card(void *context) {
+    struct card *card = context;
+    bool pushed = enter(card);
+    while (card->spare_count)
+        cu.event_destroy(card->spare_events[--card->spare_count]);
+    leave(pushed, CU_SUCCESS);
+    cu.context_release(card->device);
+    free(card);
+}
+
+static const ferry_device_ops cuda_ops = {
+    .size = sizeof cuda_ops,
+    .queue_create = queue_create,
+    .queue_destroy = queue_destroy,
+    .copy = copy,
+    .event_record = event_record,
+    .event_query = event_query,
+    .event_release = event_release,
+    .pin = pin,
+    .unpin = unpin,
+    .is_capturing = is_capturing,
+    .memory_allocate = memory_allocate,
+    .memory_free = memory_free,
+    .close = close_card,
+    .wait_event = wait_event,
+    .wait_word = wait_word,
+    .write_word = write_word,
+};
+
+ferry_result cuda_count(int *count) {
+    TRY(cuda_driver_load());
+    return device_result("cuDeviceGetCount", cuda_reason(cu.device_count(count)));
+}
+
+ferry_result cuda_open(int index, ferry_device **device) {
+    int count = 0;
+    TRY(cuda_count(&count));
+    if (index < 0 || index >= count)
+        return fail(FERRY_INVALID_ARGUMENT,
+                    "ferry_device_open: index is %d, but %d CUDA cards are visible", index, count);
+    struct card opened = {.lock = PTHREAD_MUTEX_INITIALIZER};
+    TRY(device_result("cuDeviceGet", cuda_reason(cu.device_get(&opened.device, index))));
+    TRY(device_result("cuDevicePrimaryCtxRetain",
+                      cuda_reason(cu.context_retain(&opened.context, opened.device))));
+    struct card *card = malloc(sizeof *card);
+    if (!card) {
+        cu.context_release(opened.device);
+        return fail(FERRY_SYSTEM_ERROR, "cannot allocate a device: out of memory");
+    }
+    *card = opened;
+    ferry_result result = ferry_device_create(&cuda_ops, card, device);
+    if (result != FERRY_OK)
+        close_card(card);
+    return result;
+}

@@ -1,0 +1,66 @@
+/* The part of the CUDA driver API that Ferry uses, so that building needs no toolkit. */
+#pragma once
+
+#include "base/error.h"
+
+typedef int cu_result;
+typedef unsigned long long cu_pointer;
+typedef struct CUctx_st *cu_context;
+typedef struct CUstream_st *cu_stream;
+typedef struct CUevent_st *cu_event;
+
+enum {
+    CU_SUCCESS = 0,
+    CU_NOT_READY = 600,
+    CU_ALREADY_REGISTERED = 712,
+    CU_NON_BLOCKING_STREAM = 1,
+    CU_EVENT_WITHOUT_TIMING = 2,
+    CU_REGISTER_PORTABLE = 1,
+    CU_REGISTER_MAPPED = 2,
+    CU_WAIT_CYCLIC_AT_LEAST = 0,
+    CU_WRITE_AFTER_FENCE = 0,
+    CU_NOT_CAPTURING = 0,
+};
+
+/* The field's name, the symbol, and its parameters. */
+#define CUDA_FUNCTIONS(X)                                                                          \
+    X(init, cuInit, unsigned)                                                                      \
+    X(error_string, cuGetErrorString, cu_result, const char **)                                    \
+    X(device_count, cuDeviceGetCount, int *)                                                       \
+    X(device_get, cuDeviceGet, int *, int)                                                         \
+    X(context_retain, cuDevicePrimaryCtxRetain, cu_context *, int)                                 \
+    X(context_release, cuDevicePrimaryCtxRelease_v2, int)                                          \
+    X(context_current, cuCtxGetCurrent, cu_context *)                                              \
+    X(context_push, cuCtxPushCurrent_v2, cu_context)                                               \
+    X(context_pop, cuCtxPopCurrent_v2, cu_context *)                                               \
+    X(stream_create, cuStreamCreate, cu_stream *, unsigned)                                        \
+    X(stream_destroy, cuStreamDestroy_v2, cu_stream)                                               \
+    X(stream_is_capturing, cuStreamIsCapturing, cu_stream, int *)                                  \
+    X(stream_wait_event, cuStreamWaitEvent, cu_stream, cu_event, unsigned)                         \
+    X(stream_wait_value, cuStreamWaitValue32_v2, cu_stream, cu_pointer, uint32_t, unsigned)        \
+    X(stream_write_value, cuStreamWriteValue32_v2, cu_stream, cu_pointer, uint32_t, unsigned)      \
+    X(event_create, cuEventCreate, cu_event *, unsigned)                                           \
+    X(event_destroy, cuEventDestroy_v2, cu_event)                                                  \
+    X(event_record, cuEventRecord, cu_event, cu_stream)                                            \
+    X(event_query, cuEventQuery, cu_event)                                                         \
+    X(copy_to_host, cuMemcpyDtoHAsync_v2, void *, cu_pointer, size_t, cu_stream)                   \
+    X(copy_to_device, cuMemcpyHtoDAsync_v2, cu_pointer, const void *, size_t, cu_stream)           \
+    X(copy_on_device, cuMemcpyDtoDAsync_v2, cu_pointer, cu_pointer, size_t, cu_stream)             \
+    X(host_register, cuMemHostRegister_v2, void *, size_t, unsigned)                               \
+    X(host_unregister, cuMemHostUnregister, void *)                                                \
+    X(host_device_pointer, cuMemHostGetDevicePointer_v2, cu_pointer *, void *, unsigned)           \
+    X(memory_allocate, cuMemAlloc_v2, cu_pointer *, size_t)                                        \
+    X(memory_free, cuMemFree_v2, cu_pointer)
+
+struct cuda_driver {
+#define DECLARE_FIELD(field, symbol, ...) cu_result (*(field))(__VA_ARGS__);
+    CUDA_FUNCTIONS(DECLARE_FIELD)
+#undef DECLARE_FIELD
+};
+
+/* Valid once cuda_driver_load has succeeded. */
+extern struct cuda_driver cu;
+
+ferry_result cuda_driver_load(void);
+/* NULL for success. */
+const char *cuda_reason(cu_result result);

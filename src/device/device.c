@@ -1,0 +1,108 @@
+#include "device/device.h"
+
+#include "base/numbers.h"
+#include "base/thread.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define DRAIN_SPIN (2 * MILLISECOND)
+
+ferry_result ferry_device_open(const char *kind, int index, ferry_device **device) {
+    if (!kind || !device)
+        return fail(FERRY_INVALID_ARGUMENT, "ferry_device_open: %s is NULL",
+                    kind ? "device" : "kind");
+    *device = NULL;
+    if (strcmp(kind, "cuda") == 0)
+        return cuda_open(index, device);
+    return fail(FERRY_INVALID_ARGUMENT, "ferry_device_open: kind is \"%.100s\"; it must be cuda",
+                kind);
+}
+
+static const char *missing_function(const ferry_device_ops *ops) {
+    return !ops->queue_create        ? "queue_create"
+           : !ops->queue_destroy     ? "queue_destroy"
+           : !ops->copy              ? "copy"
+           : !ops->event_record      ? "event_record"
+           : !ops->event_query       ? "event_query"
+           : !ops->event_release     ? "event_release"
+           : ops->pin && !ops->unpin ? "unpin"
+                                     : NULL;
+}
+
+ferry_result ferry_device_create(const ferry_device_ops *ops, void *context,
+                                 ferry_device **device) {
+    if (!ops || !device)
+        return fail(FERRY_INVALID_ARGUMENT, "ferry_device_create: %s is NULL",
+                    ops ? "device" : "ops");
+    *device = NULL;
+    if (ops->size != sizeof *ops)
+        return fail(FERRY_INVALID_ARGUMENT,
+                    "ferry_device_create: ops->size must be sizeof(ferry_device_ops)");
+    if (missing_function(ops))
+        return fail(FERRY_INVALID_ARGUMENT, "ferry_device_create: ops->%s is NULL",
+                    missing_function(ops));
+    ferry_device *made = calloc(1, sizeof *made);
+    if (!made)
+        return fail_system("cannot allocate a device");
+    made->ops = *ops;
+    made->context = context;
+    atomic_init(&made->references, 1);
+    ferry_result result = device_create_queues(made, made->queues);
+    if (result == FERRY_OK)
+        *device = made;
+    else
+        free(made);
+    return result;
+}
+
+ferry_device *device_retain(ferry_device *device) {
+    atomic_fetch_add(&device->references, 1);
+    return device;
+}
+
+void ferry_device_release(ferry_device *device) {
+    if (!device || atomic_fetch_sub(&device->references, 1) > 1)
+        return;
+    device_destroy_queues(device, device->queues);
+    if (device->ops.close)
+        device->ops.close(device->context);
+    free(device);
+}
+
+bool device_has_stream_order(const ferry_device *device) {
+    return device->ops.wait_event && device->ops.wait_word && device->ops.write_word;
+}
+
+ferry_result device_create_queues(ferry_device *device, void *queues[QUEUE_COUNT]) {
+    TRY(DEVICE_CALL(device, queue_create, &queues[QUEUE_UP]));
+    ferry_result result = DEVICE_CALL(device, queue_create, &queues[QUEUE_DOWN]);
+    if (result != FERRY_OK)
+        device->ops.queue_destroy(device->context, queues[QUEUE_UP]);
+    return result;
+}
+
+void device_destroy_queues(ferry_device *device, void *queues[QUEUE_COUNT]) {
+    for (int queue = 0; queue < QUEUE_COUNT; queue++)
+        device->ops.queue_destroy(device->context, queues[queue]);
+}
+
+ferry_result device_drain(ferry_device *device, void *stream, int64_t timeout) {
+    void *event;
+    TRY(DEVICE_CALL(device, event_record, stream, &event));
+    int64_t start = clock_now();
+    bool done = false;
+    ferry_result result;
+    while ((result = DEVICE_CALL(device, event_query, event, &done)) == FERRY_OK && !done) {
+        int64_t waited = clock_now() - start;
+        if (waited > timeout) {
+            result = fail(FERRY_TIMEOUT, "timed out after %g s waiting for the device",
+                          (double)timeout / SECOND);
+            break;
+        }
+        if (waited > DRAIN_SPIN)
+            sleep_for(polling_nap(waited));
+    }
+    device->ops.event_release(device->context, event);
+    return result;
+}

@@ -1,0 +1,38 @@
+/* A device: its table of functions, and the queues that host-ordered copies run on. Host memory
+ * needs none of this, and is a NULL device. */
+#pragma once
+
+#include "base/error.h"
+
+#include <stdatomic.h>
+
+/* One queue for each direction of the link, so that both run at once. */
+enum queue { QUEUE_UP, QUEUE_DOWN, QUEUE_COUNT };
+
+struct ferry_device {
+    ferry_device_ops ops;
+    void *context;
+    atomic_int references;
+    void *queues[QUEUE_COUNT];
+};
+
+/* Calls one of the table's functions that can fail, and gives a ferry_result. */
+#define DEVICE_CALL(device, function, ...)                                                         \
+    device_result(#function, (device)->ops.function((device)->context, __VA_ARGS__))
+
+static inline ferry_result device_result(const char *function, const char *reason) {
+    return reason ? fail(FERRY_DEVICE_ERROR, "the device failed in %s: %s", function, reason)
+                  : FERRY_OK;
+}
+
+ferry_device *device_retain(ferry_device *device);
+bool device_has_stream_order(const ferry_device *device);
+
+ferry_result device_create_queues(ferry_device *device, void *queues[QUEUE_COUNT]);
+void device_destroy_queues(ferry_device *device, void *queues[QUEUE_COUNT]);
+
+/* Waits until the work now in the stream has finished. */
+ferry_result device_drain(ferry_device *device, void *stream, int64_t timeout);
+
+ferry_result cuda_count(int *count);
+ferry_result cuda_open(int index, ferry_device **device);

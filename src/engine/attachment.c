@@ -1,0 +1,117 @@
+#include "engine/attachment.h"
+
+#include "base/thread.h"
+#include "engine/copier.h"
+#include "engine/process.h"
+#include "engine/progress.h"
+
+#include <stdlib.h>
+
+static ferry_result find_or_add(struct endpoint *endpoint, ferry_device *device,
+                                struct attachment **found) {
+    for (*found = endpoint->attachments; *found; *found = (*found)->next)
+        if ((*found)->device == device)
+            return FERRY_OK;
+    TRY(copier_start());
+    process_renew_exit_handler();
+    *found = calloc(1, sizeof **found);
+    if (!*found)
+        return fail_system("cannot allocate a device's state");
+    (*found)->device = device_retain(device);
+    (*found)->next = endpoint->attachments;
+    endpoint->attachments = *found;
+    return FERRY_OK;
+}
+
+static ferry_result pin_once(struct attachment *attachment, void *part, size_t bytes) {
+    if (!bytes || !attachment->device->ops.pin)
+        return FERRY_OK;
+    for (int i = 0; i < attachment->pinned_count; i++)
+        if (attachment->pinned[i] == part)
+            return FERRY_OK;
+    TRY(DEVICE_CALL(attachment->device, pin, part, bytes));
+    attachment->pinned[attachment->pinned_count++] = part;
+    return FERRY_OK;
+}
+
+static ferry_result prepare(const struct task *task, void *part, size_t bytes, void ***queues) {
+    struct attachment *attachment;
+    TRY(find_or_add(task->endpoint, task->device, &attachment));
+    TRY(pin_once(attachment, part, bytes));
+    if (!task->stream_ordered)
+        return FERRY_OK;
+    if (!attachment->has_queues)
+        TRY(device_create_queues(task->device, attachment->queues));
+    attachment->has_queues = true;
+    *queues = attachment->queues;
+    return FERRY_OK;
+}
+
+ferry_result attachment_prepare(const struct task *task, void *part, size_t bytes, void ***queues) {
+    pthread_mutex_lock(&task->endpoint->attachments_lock);
+    ferry_result result = prepare(task, part, bytes, queues);
+    pthread_mutex_unlock(&task->endpoint->attachments_lock);
+    return result;
+}
+
+static ferry_result check_queue(ferry_device *device, void *queue) {
+    void *event;
+    bool done;
+    TRY(DEVICE_CALL(device, event_record, queue, &event));
+    ferry_result result = DEVICE_CALL(device, event_query, event, &done);
+    device->ops.event_release(device->context, event);
+    return result;
+}
+
+void attachments_check(struct endpoint *endpoint) {
+    if (pthread_mutex_trylock(&endpoint->attachments_lock) != 0)
+        return;
+    for (struct attachment *each = endpoint->attachments; each; each = each->next)
+        if (each->has_queues && check_queue(each->device, each->queues[QUEUE_DOWN]) != FERRY_OK) {
+            arena_fail_here(&endpoint->arena, FERRY_DEVICE_ERROR);
+            atomic_store(&endpoint->device_is_broken, true);
+        }
+    pthread_mutex_unlock(&endpoint->attachments_lock);
+}
+
+static bool copier_lets_go(struct endpoint *endpoint) {
+    for (int64_t start = clock_now(); atomic_load(&endpoint->copier_jobs);) {
+        int64_t waited = clock_now() - start;
+        if (waited > DEVICE_GRACE)
+            return false;
+        sleep_for(polling_nap(waited));
+    }
+    return true;
+}
+
+/* A device that reports an error has stopped. One that merely does not finish has not. */
+static bool queues_are_done(const struct attachment *attachment) {
+    for (int queue = 0; attachment->has_queues && queue < QUEUE_COUNT; queue++)
+        if (device_drain(attachment->device, attachment->queues[queue], DEVICE_GRACE) ==
+            FERRY_TIMEOUT)
+            return false;
+    return true;
+}
+
+static void detach(struct attachment *attachment) {
+    ferry_device *device = attachment->device;
+    if (attachment->has_queues)
+        device_destroy_queues(device, attachment->queues);
+    for (int i = 0; i < attachment->pinned_count; i++)
+        device->ops.unpin(device->context, attachment->pinned[i]);
+    ferry_device_release(device);
+    free(attachment);
+}
+
+bool attachments_close(struct endpoint *endpoint) {
+    pthread_mutex_lock(&endpoint->attachments_lock);
+    bool done = copier_lets_go(endpoint);
+    for (const struct attachment *each = endpoint->attachments; each; each = each->next)
+        done = done && queues_are_done(each);
+    for (struct attachment *first; done && (first = endpoint->attachments);) {
+        endpoint->attachments = first->next;
+        detach(first);
+    }
+    pthread_mutex_unlock(&endpoint->attachments_lock);
+    return done;
+}

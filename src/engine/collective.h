@@ -1,0 +1,75 @@
+/* A collective in flight: how it is issued (issue.c), and the lanes that run it (lanes.c). */
+#pragma once
+
+#include "arena/wait.h"
+#include "engine/copier.h"
+#include "plan/plan.h"
+
+#include <pthread.h>
+
+struct collective {
+    struct task task;
+    int64_t follows;     /* the latest earlier call that must have finished before this starts */
+    int64_t first_round; /* in stream order; the lanes keep their own count */
+    int64_t end_round;   /* once a lane has got through it */
+    int lanes_left;
+    struct plan plan;
+    const char *send[FERRY_MAX_RANKS];
+    char *recv[FERRY_MAX_RANKS];
+    double factors[FERRY_MAX_RANKS];
+};
+
+void *collective_address(const struct collective *call, struct place place);
+struct copy collective_copy(const struct collective *call, const struct step *step);
+
+/* The span of memory that a call reads or writes. */
+struct span {
+    uintptr_t begin, end;
+};
+
+static inline bool spans_overlap(struct span a, struct span b) {
+    return MAX(a.begin, b.begin) < MIN(a.end, b.end);
+}
+
+/* How many calls may overlap in time. */
+enum { CALL_WINDOW = 16 };
+
+struct issuer {
+    pthread_mutex_t lock; /* no pass needs it, so it may be held while a driver blocks */
+    int64_t calls;
+    _Atomic int64_t rounds;
+    const ferry_device *streaming_on; /* if the latest call was stream-ordered */
+    struct {
+        struct span reads, writes;
+    } recent[CALL_WINDOW];
+};
+
+/* Gives the call its number and its ordering, and starts it. The caller has filled in the task's
+ * device, stream and timeout, the plan's descriptor and blocks, and the addresses. */
+ferry_result collective_issue(struct collective *call);
+
+struct lane_state {
+    struct collective *call; /* NULL when it has run them all */
+    int64_t round;           /* at which its call starts */
+    int64_t piece;           /* -1 for the opening */
+    bool has_steps;
+    int next_step;
+    struct wait wait;
+    struct steps steps;
+};
+
+struct lanes {
+    struct task_list calls;
+    _Atomic int64_t finished; /* calls */
+    int64_t agreed_by_all;    /* at least; saves reading every rank's counter in every call */
+    struct wait device_wait;
+    struct lane_state at[LANE_COUNT];
+};
+
+void lanes_add(struct lanes *lanes, struct collective *call);
+void lanes_advance(struct endpoint *endpoint);
+/* Moves every call to `dropped`. */
+void lanes_drop(struct lanes *lanes, struct task_list *dropped);
+
+/* The lowest count of any rank, given a count that they are all within 2^31 of. */
+int64_t lowest_count(const struct arena *arena, enum counter_name name, int64_t near);

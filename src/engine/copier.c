@@ -1,0 +1,204 @@
+#include "engine/copier.h"
+
+#include "arena/bell.h"
+#include "base/thread.h"
+#include "engine/progress.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct job {
+    struct job *next;
+    struct task *task;
+    void *stream;
+    void *event;
+    bool watches; /* the caller's stream, so it came with its event and has no copies */
+    counter *word;
+    uint32_t value;
+    int copy_count;
+    struct copy copies[];
+};
+
+static struct copier {
+    pthread_mutex_t lock;
+    bool started;
+    struct job *first_new, *last_new;
+    struct doorbell doorbell;
+} copier = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static void hand_over(struct job *job) {
+    task_retain(job->task);
+    atomic_fetch_add(&job->task->jobs, 1);
+    atomic_fetch_add(&job->task->endpoint->copier_jobs, 1);
+    pthread_mutex_lock(&copier.lock);
+    *(copier.first_new ? &copier.last_new->next : &copier.first_new) = job;
+    copier.last_new = job;
+    pthread_mutex_unlock(&copier.lock);
+    doorbell_ring(&copier.doorbell);
+}
+
+ferry_result copier_watch_stream(struct task *task) {
+    struct job *job = malloc(sizeof *job);
+    if (!job)
+        return fail_system("cannot allocate a call");
+    *job = (struct job){
+        .task = task, .stream = task->stream, .watches = true, .word = &task->ready, .value = 1};
+    ferry_result result = DEVICE_CALL(task->device, event_record, task->stream, &job->event);
+    if (result != FERRY_OK) {
+        free(job);
+        return result;
+    }
+    atomic_store(&task->ready, 0);
+    hand_over(job);
+    return FERRY_OK;
+}
+
+void copier_copy_and_post(struct task *task, enum queue queue, const struct copy *copies, int count,
+                          counter *word, uint32_t value) {
+    struct job *job = malloc(sizeof *job + (size_t)count * sizeof *copies);
+    if (!job) {
+        arena_fail_here(&task->endpoint->arena, fail_system("cannot allocate a copy"));
+        return;
+    }
+    *job = (struct job){.task = task,
+                        .stream = task->device->queues[queue],
+                        .word = word,
+                        .value = value,
+                        .copy_count = count};
+    memcpy(job->copies, copies, (size_t)count * sizeof *copies);
+    hand_over(job);
+}
+
+/* Gives whether the job has an event to wait for. Copies that were queued before a failure must
+ * still be waited for. */
+static bool begin(struct job *job) {
+    ferry_device *device = job->task->device;
+    struct arena *arena = &job->task->endpoint->arena;
+    if (job->watches)
+        return true;
+    if (arena_has_failed(arena))
+        return false;
+    ferry_result result = FERRY_OK;
+    for (const struct copy *copy = job->copies;
+         copy < job->copies + job->copy_count && result == FERRY_OK; copy++)
+        result = DEVICE_CALL(device, copy, job->stream, copy->to, copy->from, copy->bytes,
+                             copy->direction);
+    if (result != FERRY_OK)
+        arena_fail_here(arena, result);
+    result = DEVICE_CALL(device, event_record, job->stream, &job->event);
+    if (result != FERRY_OK)
+        arena_fail_here(arena, result);
+    return result == FERRY_OK;
+}
+
+static bool has_landed(struct job *job) {
+    struct arena *arena = &job->task->endpoint->arena;
+    bool done = false;
+    ferry_result result = DEVICE_CALL(job->task->device, event_query, job->event, &done);
+    if (result != FERRY_OK)
+        arena_fail_here(arena, result);
+    return done || result != FERRY_OK;
+}
+
+static void end(struct job *job) {
+    struct task *task = job->task;
+    struct endpoint *endpoint = task->endpoint;
+    if (!arena_has_failed(&endpoint->arena))
+        arena_post(&endpoint->arena, job->word, job->value);
+    if (job->event)
+        task->device->ops.event_release(task->device->context, job->event);
+    free(job);
+    atomic_fetch_sub(&task->jobs, 1);
+    atomic_fetch_sub(&endpoint->copier_jobs, 1);
+    task_release(task);
+}
+
+/* The streams in which this sweep found unfinished work. What follows it is not asked about, which
+ * also keeps the posts in order. */
+struct busy_streams {
+    int count;
+    struct {
+        const ferry_device *device;
+        const void *stream;
+    } at[64];
+};
+
+static bool is_behind(const struct busy_streams *busy, const struct job *job) {
+    for (int i = 0; i < busy->count; i++)
+        if (busy->at[i].device == job->task->device && busy->at[i].stream == job->stream)
+            return true;
+    return false;
+}
+
+/* Ends the jobs that have landed, and gives the link after the last one left. */
+static struct job **sweep(struct job **link, bool *moved) {
+    struct busy_streams busy;
+    busy.count = 0;
+    for (struct job *job; (job = *link);) {
+        bool pointless = job->watches && arena_has_failed(&job->task->endpoint->arena);
+        bool skipped = is_behind(&busy, job) || busy.count == COUNT_OF(busy.at);
+        if (pointless || (!skipped && has_landed(job))) {
+            *link = job->next;
+            end(job);
+            *moved = true;
+            continue;
+        }
+        if (!skipped) {
+            busy.at[busy.count].device = job->task->device;
+            busy.at[busy.count++].stream = job->stream;
+        }
+        link = &job->next;
+    }
+    return link;
+}
+
+static struct job *take_new_jobs(void) {
+    pthread_mutex_lock(&copier.lock);
+    struct job *jobs = copier.first_new;
+    copier.first_new = NULL;
+    pthread_mutex_unlock(&copier.lock);
+    return jobs;
+}
+
+static void run(void) {
+    struct job *in_flight = NULL;
+    int64_t last_moved = 0;
+    for (;;) {
+        uint32_t ticket = doorbell_ticket(&copier.doorbell);
+        bool moved = false;
+        struct job **tail = sweep(&in_flight, &moved);
+        for (struct job *job = take_new_jobs(), *next; job; job = next) {
+            next = job->next;
+            job->next = NULL;
+            moved = true;
+            if (begin(job)) {
+                *tail = job;
+                tail = &job->next;
+            } else {
+                end(job);
+            }
+        }
+        int64_t now = clock_now();
+        int64_t spin = progress_spin((struct pass){.must_poll = true}, 2);
+        if (moved)
+            last_moved = now;
+        else if (!in_flight)
+            doorbell_wait(&copier.doorbell, ticket, spin, ETERNITY);
+        else if (now - last_moved >= spin)
+            doorbell_wait(&copier.doorbell, ticket, 0, now + polling_nap(now - last_moved));
+        else /* so as not to keep the driver's locks from the caller */
+            doorbell_wait(&copier.doorbell, ticket, 2 * MICROSECOND, now + 2 * MICROSECOND);
+    }
+}
+
+ferry_result copier_start(void) {
+    pthread_mutex_lock(&copier.lock);
+    ferry_result result = copier.started ? FERRY_OK : thread_start("ferry-copier", run);
+    copier.started = result == FERRY_OK;
+    pthread_mutex_unlock(&copier.lock);
+    return result;
+}
+
+void copier_forget_after_fork(void) {
+    copier = (struct copier){.lock = PTHREAD_MUTEX_INITIALIZER};
+}

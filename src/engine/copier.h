@@ -1,0 +1,25 @@
+/* Host order. The copier is the one thread that calls drivers on the engine's behalf. It is given
+ * only copies that can run at once, and posts a counter when they have landed. A failure here fails
+ * the task's communicator. */
+#pragma once
+
+#include "device/device.h"
+#include "engine/task.h"
+
+struct copy {
+    void *to;
+    const void *from;
+    size_t bytes;
+    ferry_direction direction;
+};
+
+ferry_result copier_start(void);
+
+/* Sets the task's `ready` when the work now in its stream has finished. Calls the driver. */
+ferry_result copier_watch_stream(struct task *task);
+
+/* Posts follow the order of the calls on each queue. Does not call the driver. */
+void copier_copy_and_post(struct task *task, enum queue queue, const struct copy *copies, int count,
+                          counter *word, uint32_t value);
+
+void copier_forget_after_fork(void);

@@ -1,0 +1,105 @@
+#include "engine/endpoint.h"
+
+#include "base/cores.h"
+#include "engine/attachment.h"
+#include "engine/engine.h"
+#include "engine/process.h"
+#include "engine/progress.h"
+#include "reduce/reduce.h"
+
+#include <stdlib.h>
+
+#define HOST_PIECE_BYTES (256 * KIB)
+enum { MOST_AUTOMATIC_THREADS = 4 };
+
+ferry_result endpoint_create(const ferry_config *config, struct endpoint **created) {
+    struct settings settings;
+    enum isa isa;
+    TRY(settings_read(&settings));
+    TRY(reduce_choose_isa(settings.number[SETTING_ISA], &isa));
+    TRY(process_prepare());
+    TRY(engine_start());
+    struct endpoint *endpoint = calloc(1, sizeof *endpoint);
+    if (!endpoint)
+        return fail_system("cannot allocate a communicator");
+    if (config)
+        endpoint->config = *config;
+    endpoint->timeout = endpoint->config.timeout_ms
+                            ? from_milliseconds(endpoint->config.timeout_ms)
+                            : (int64_t)settings.number[SETTING_TIMEOUT] * SECOND;
+    endpoint->limits.slot_bytes = round_up(settings.number[SETTING_SLOT_BYTES], 4 * KIB);
+    endpoint->isa = isa;
+    endpoint->threads = (int)settings.number[SETTING_THREADS];
+    endpoint->may_use_streams = settings.number[SETTING_ORDER] == ORDER_STREAM;
+    endpoint->watch.arena = &endpoint->arena;
+    atomic_init(&endpoint->references, 1);
+    pthread_mutex_init(&endpoint->issuer.lock, NULL);
+    pthread_mutex_init(&endpoint->attachments_lock, NULL);
+    *created = endpoint;
+    return FERRY_OK;
+}
+
+static int ranks_on_own_cores(const struct arena *arena) {
+    int rivals = 0;
+    for (int rank = 0; rank < arena->size; rank++) {
+        cpu_set_t common;
+        CPU_AND(&common, &arena->blocks[rank].cores, &arena_own_block(arena)->cores);
+        rivals += CPU_COUNT(&common) > 0;
+    }
+    return MAX(rivals, 1);
+}
+
+void endpoint_open(struct endpoint *endpoint) {
+    const struct arena *arena = &endpoint->arena;
+    endpoint->limits = (struct limits){
+        .slot_bytes = arena->slot_bytes,
+        .slot_count = SLOT_COUNT,
+        .letter_bytes = sizeof arena->letters->data,
+        .letter_count = LETTER_COUNT,
+        .host_piece_bytes = MIN(arena->slot_bytes, HOST_PIECE_BYTES),
+    };
+    /* Keeps a call's rounds well within what 32-bit counters can tell apart. */
+    endpoint->most_block_bytes = (endpoint->limits.host_piece_bytes / (size_t)arena->size) << 29;
+    cores_note_ranks(arena->size, ranks_on_own_cores(arena));
+    /* One core stays with the caller. */
+    if (!endpoint->threads)
+        endpoint->threads = CLAMP(cores_per_rank() - 1, 1, MOST_AUTOMATIC_THREADS);
+    process_add(endpoint);
+}
+
+void endpoint_finish(struct endpoint *endpoint) {
+    atomic_store(&endpoint->closing, true);
+    progress_wait(endpoint, NULL, ETERNITY);
+    arena_leave(&endpoint->arena);
+}
+
+ferry_result endpoint_close(struct endpoint *endpoint) {
+    if (endpoint->inherited)
+        return FERRY_OK;
+    process_remove(endpoint);
+    endpoint_finish(endpoint);
+    /* A device that never finished may still write to the arena, which then has to stay. */
+    bool device_is_done = attachments_close(endpoint);
+    ferry_result result = arena_failure(&endpoint->arena);
+    if (device_is_done)
+        endpoint_release(endpoint);
+    return result;
+}
+
+void endpoint_abort(struct endpoint *endpoint) {
+    atomic_store(&endpoint->aborted_here, true);
+    arena_fail(&endpoint->arena, FERRY_ABORTED);
+}
+
+struct endpoint *endpoint_retain(struct endpoint *endpoint) {
+    atomic_fetch_add(&endpoint->references, 1);
+    return endpoint;
+}
+
+void endpoint_release(struct endpoint *endpoint) {
+    if (atomic_fetch_sub(&endpoint->references, 1) > 1)
+        return;
+    transfers_free(&endpoint->transfers);
+    arena_close(&endpoint->arena);
+    free(endpoint);
+}

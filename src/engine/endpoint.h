@@ -1,0 +1,65 @@
+/* One rank's end of a communicator: its arena, and the calls in flight on it.
+ *
+ * Calls enter through an inbox. They advance in passes, which one thread at a time makes: a thread
+ * that waits for one of them, and otherwise the engine's own. A pass never blocks and never calls
+ * a device's driver, so nothing that a driver does can hold up another rank's sums. */
+#pragma once
+
+#include "arena/wait.h"
+#include "base/settings.h"
+#include "engine/collective.h"
+#include "engine/transfer.h"
+
+#include <pthread.h>
+
+struct endpoint {
+    struct arena arena;
+    struct limits limits;
+    size_t most_block_bytes;
+    ferry_config config;
+    int64_t timeout;
+    enum isa isa;
+    int threads;
+    bool may_use_streams;
+    atomic_int references;
+    bool inherited; /* by a forked child, which cannot use it */
+
+    struct issuer issuer;
+    pthread_mutex_t attachments_lock;
+    struct attachment *attachments;
+
+    _Atomic(struct task *) inbox; /* newest first */
+    atomic_int outstanding;
+    atomic_int waiters;
+    atomic_int copier_jobs;
+    atomic_bool closing;
+    atomic_bool aborted_here;
+    atomic_bool device_is_broken; /* so its queued work may never finish */
+
+    atomic_bool in_pass; /* guards the rest of this group */
+    struct watch watch;
+    struct lanes lanes;
+    struct transfers transfers;
+    struct task_list failing; /* until the device has stopped touching their buffers */
+    int64_t failed_at;
+    bool failure_reported;
+
+    /* Links in the engine's list and the process's, under their locks. */
+    bool enlisted;
+    struct endpoint *next_enlisted;
+    struct endpoint *next_open;
+};
+
+/* All that can fail, so that a rank has nothing left to fail at once it has met the others. */
+ferry_result endpoint_create(const ferry_config *config, struct endpoint **endpoint);
+/* Once `arena` is open. */
+void endpoint_open(struct endpoint *endpoint);
+/* Finishes what can be finished, and leaves the arena. */
+void endpoint_finish(struct endpoint *endpoint);
+/* The same, and then drops the creator's reference. Gives the communicator's failure, if any. */
+ferry_result endpoint_close(struct endpoint *endpoint);
+/* Fails the communicator with the thread's latest message. */
+void endpoint_abort(struct endpoint *endpoint);
+
+struct endpoint *endpoint_retain(struct endpoint *endpoint);
+void endpoint_release(struct endpoint *endpoint);

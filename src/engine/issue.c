@@ -1,0 +1,82 @@
+#include "engine/attachment.h"
+#include "engine/progress.h"
+#include "engine/stream.h"
+
+static void widen(struct span *span, const void *start, size_t bytes) {
+    if (!bytes)
+        return;
+    span->begin = MIN(span->begin, (uintptr_t)start);
+    span->end = MAX(span->end, (uintptr_t)start + bytes);
+}
+
+/* Calls overlap in time, yet must act as if they ran one after another. */
+static void find_predecessor(struct issuer *issuer, struct collective *call, int64_t finished) {
+    const struct plan *plan = &call->plan;
+    struct span reads = {UINTPTR_MAX, 0}, writes = reads;
+    for (int rank = 0; rank < plan->size; rank++) {
+        widen(&reads, call->send[rank], plan->blocks.to[rank]);
+        widen(&writes, call->recv[rank], plan->blocks.from[rank]);
+    }
+    int64_t earlier = plan->sequence - 1;
+    for (; earlier > MAX(finished, plan->sequence - CALL_WINDOW); earlier--) {
+        struct span its_reads = issuer->recent[earlier % CALL_WINDOW].reads;
+        struct span its_writes = issuer->recent[earlier % CALL_WINDOW].writes;
+        if (spans_overlap(reads, its_writes) || spans_overlap(writes, its_writes) ||
+            spans_overlap(writes, its_reads))
+            break;
+    }
+    call->follows = earlier;
+    issuer->recent[plan->sequence % CALL_WINDOW].reads = reads;
+    issuer->recent[plan->sequence % CALL_WINDOW].writes = writes;
+}
+
+/* A gate must never be queued ahead of host-ordered copies, as a GPU may run all its queues through
+ * one ring. Posts stay in order only if all calls in flight use the same two queues. */
+static bool can_stream(const struct collective *call, int64_t finished) {
+    const struct endpoint *endpoint = call->task.endpoint;
+    const struct issuer *issuer = &endpoint->issuer;
+    const struct descriptor *descriptor = &call->plan.descriptor;
+    return descriptor->on_device && !descriptor->open_ended && endpoint->may_use_streams &&
+           device_has_stream_order(call->task.device) && !progress_has_host_ordered_work() &&
+           (finished == issuer->calls || issuer->streaming_on == call->task.device);
+}
+
+static ferry_result issue(struct collective *call) {
+    struct task *task = &call->task;
+    struct endpoint *endpoint = task->endpoint;
+    struct issuer *issuer = &endpoint->issuer;
+    struct plan *plan = &call->plan;
+    int64_t finished = atomic_load(&endpoint->lanes.finished);
+    task->stream_ordered = can_stream(call, finished);
+
+    void **queues = NULL;
+    if (task->device) {
+        size_t bytes = plan->descriptor.on_device ? arena_collective_bytes(&endpoint->arena) : 0;
+        TRY(attachment_prepare(task, endpoint->arena.base, bytes, &queues));
+        TRY(progress_watch_stream(task));
+    }
+    plan->sequence = ++issuer->calls;
+    issuer->streaming_on = task->stream_ordered ? task->device : NULL;
+    find_predecessor(issuer, call, finished);
+    if (!plan->descriptor.open_ended) {
+        plan_cut(plan, plan->descriptor.bytes);
+        call->first_round = plan->pieces ? atomic_fetch_add(&issuer->rounds, plan->pieces)
+                                         : atomic_load(&issuer->rounds);
+    }
+    /* First, because queuing may block until the engine has opened some gates. */
+    progress_submit(task);
+    return task->stream_ordered ? stream_queue(call, queues) : FERRY_OK;
+}
+
+ferry_result collective_issue(struct collective *call) {
+    struct endpoint *endpoint = call->task.endpoint;
+    pthread_mutex_lock(&endpoint->issuer.lock);
+    ferry_result result = issue(call);
+    pthread_mutex_unlock(&endpoint->issuer.lock);
+    if (result == FERRY_OK)
+        return FERRY_OK;
+    arena_fail_here(&endpoint->arena, result);
+    if (call->task.stream_ordered)
+        atomic_store(&endpoint->device_is_broken, true);
+    return arena_failure(&endpoint->arena);
+}

@@ -1,0 +1,144 @@
+#include "arena/bell.h"
+#include "engine/progress.h"
+
+#include <stdlib.h>
+
+/* ---- Tagged sends ---- */
+
+static void make_offers(struct endpoint *endpoint, struct peer *peer, struct pipe *pipe) {
+    for (struct task *task = peer->ungranted.first; task; task = task->next) {
+        struct transfer *send = (struct transfer *)task;
+        if (send->has_offer)
+            continue;
+        /* Only the receiver's `noted` can make room, and the wait for a grant covers that too. */
+        if (!counter_reached(atomic_load(&pipe->noted), peer->offers_made + 1 - OFFER_COUNT))
+            return;
+        send->has_offer = true;
+        send->offer = peer->offers_made++;
+        pipe->offer_tags[send->offer % OFFER_COUNT] = send->tag;
+        arena_post(&endpoint->arena, &pipe->offered, peer->offers_made);
+        endpoint->watch.pass.moved = true;
+    }
+}
+
+static void follow_grant(struct endpoint *endpoint, struct peer *peer, struct pipe *pipe) {
+    struct transfer *oldest = (struct transfer *)peer->ungranted.first;
+    if (!wait_for(&endpoint->watch, &oldest->wait,
+                  goal_at(&pipe->granted, oldest->peer, peer->grants_seen + 1)))
+        return;
+    peer->grants_seen++;
+    struct task_list sends = task_list_take_all(&peer->ungranted);
+    for (struct transfer *send; (send = (struct transfer *)task_list_take(&sends));) {
+        bool granted = send->has_offer && send->offer == pipe->granted_offer;
+        task_list_add(granted ? &peer->out[PIPE_TAGGED].transfers : &peer->ungranted, &send->task);
+    }
+    endpoint->watch.pass.moved = true;
+}
+
+/* ---- Receives ---- */
+
+static void note_offers(struct endpoint *endpoint, int sender) {
+    struct arena *arena = &endpoint->arena;
+    struct peer *peer = &endpoint->transfers.peers[sender];
+    struct pipe *pipe = pipe_between(arena, sender, arena->rank, PIPE_TAGGED);
+    struct offer **link = &peer->offers;
+    while (counter_reached(atomic_load(&pipe->offered), peer->offers_noted + 1)) {
+        while (*link)
+            link = &(*link)->next;
+        *link = malloc(sizeof **link);
+        if (!*link) {
+            arena_fail_here(arena, fail_system("cannot note a tagged message"));
+            return;
+        }
+        uint32_t number = peer->offers_noted++;
+        **link = (struct offer){NULL, number, pipe->offer_tags[number % OFFER_COUNT]};
+        arena_post(arena, &pipe->noted, peer->offers_noted);
+        endpoint->watch.pass.moved = true;
+    }
+}
+
+static bool claim_offer(struct peer *peer, struct transfer *receive) {
+    for (struct offer **link = &peer->offers, *offer; (offer = *link); link = &offer->next)
+        if (offer->tag == receive->tag) {
+            receive->offer = offer->number;
+            *link = offer->next;
+            free(offer);
+            return true;
+        }
+    return false;
+}
+
+/* While a pipe has receives, its next message is theirs. */
+static bool has_spare_message(struct endpoint *endpoint, int sender) {
+    const struct pipe_end *end = &endpoint->transfers.peers[sender].in[PIPE_PLAIN];
+    struct pipe *pipe = pipe_between(&endpoint->arena, sender, endpoint->arena.rank, PIPE_PLAIN);
+    return !end->transfers.first && counter_reached(atomic_load(&pipe->sent), end->pieces + 1);
+}
+
+static uint64_t senders_for(const struct endpoint *endpoint, const struct transfer *receive) {
+    return receive->peer == FERRY_ANY_RANK ? all_ranks(endpoint->arena.size)
+                                           : rank_bit(receive->peer);
+}
+
+/* What arrives is sampled once a pass, so that a later receive cannot get ahead of an earlier. */
+struct arrivals {
+    uint64_t offers_sampled;
+    bool plain_is_held; /* by an earlier receive from any rank, which has the first choice */
+};
+
+/* Gives the rank whose pipe the receive can enter, or FERRY_ANY_RANK. */
+static int find_sender(struct endpoint *endpoint, struct transfer *receive,
+                       struct arrivals *arrivals) {
+    if (!receive->tag && arrivals->plain_is_held)
+        return FERRY_ANY_RANK;
+    if (!receive->tag && receive->peer != FERRY_ANY_RANK)
+        return receive->peer;
+    for (uint64_t senders = senders_for(endpoint, receive); senders;) {
+        int sender = take_lowest_rank(&senders);
+        if (receive->tag && !has_rank(arrivals->offers_sampled, sender)) {
+            note_offers(endpoint, sender);
+            arrivals->offers_sampled |= rank_bit(sender);
+        }
+        if (receive->tag ? claim_offer(&endpoint->transfers.peers[sender], receive)
+                         : has_spare_message(endpoint, sender))
+            return sender;
+    }
+    arrivals->plain_is_held |= !receive->tag;
+    return FERRY_ANY_RANK;
+}
+
+static void match_receives(struct endpoint *endpoint) {
+    struct transfers *transfers = &endpoint->transfers;
+    struct arrivals arrivals = {0};
+    struct task_list receives = task_list_take_all(&transfers->unmatched);
+    for (struct transfer *receive; (receive = (struct transfer *)task_list_take(&receives));) {
+        bool held = !receive->tag && arrivals.plain_is_held;
+        int sender = find_sender(endpoint, receive, &arrivals);
+        if (sender != FERRY_ANY_RANK) {
+            receive->peer = sender;
+            receive->wait.since = 0;
+            enum pipe_kind kind = receive->tag ? PIPE_TAGGED : PIPE_PLAIN;
+            task_list_add(&transfers->peers[sender].in[kind].transfers, &receive->task);
+            endpoint->watch.pass.moved = true;
+        } else if (!held && transfers_give_up_receives(endpoint)) {
+            transfer_finish(receive, FERRY_ABORTED);
+        } else {
+            if (!held)
+                wait_for_any(&endpoint->watch, &receive->wait, senders_for(endpoint, receive));
+            task_list_add(&transfers->unmatched, &receive->task);
+        }
+    }
+}
+
+void matching_advance(struct endpoint *endpoint) {
+    const struct arena *arena = &endpoint->arena;
+    for (int receiver = 0; receiver < arena->size; receiver++) {
+        struct peer *peer = &endpoint->transfers.peers[receiver];
+        if (!peer->ungranted.first)
+            continue;
+        struct pipe *pipe = pipe_between(arena, arena->rank, receiver, PIPE_TAGGED);
+        make_offers(endpoint, peer, pipe);
+        follow_grant(endpoint, peer, pipe);
+    }
+    match_receives(endpoint);
+}

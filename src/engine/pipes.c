@@ -1,0 +1,148 @@
+#include "arena/bell.h"
+#include "engine/progress.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+/* Small enough for the receiver to find a piece still in cache. */
+#define HOST_CHUNK_BYTES (128 * KIB)
+
+/* One end of one pipe, and the transfer at its front. */
+struct flow {
+    struct endpoint *endpoint;
+    struct pipe_end *end;
+    struct transfer *transfer;
+    struct pipe *pipe;
+    char *slots;
+};
+
+static size_t pieces_of(const struct transfer *transfer) {
+    return MAX(divide_up(transfer->bytes, transfer->chunk_bytes), 1);
+}
+
+static counter *own_counter(const struct flow *flow) {
+    return flow->transfer->sends ? &flow->pipe->sent : &flow->pipe->taken;
+}
+
+static bool await_turn(const struct flow *flow) {
+    struct transfer *transfer = flow->transfer;
+    uint32_t next = flow->end->pieces + 1;
+    struct goal goal = transfer->sends
+                           ? goal_at(&flow->pipe->taken, transfer->peer, next - PIPE_SLOT_COUNT)
+                           : goal_at(&flow->pipe->sent, transfer->peer, next);
+    return wait_for(&flow->endpoint->watch, &transfer->wait, goal);
+}
+
+static void write_head(const struct flow *flow, struct message_head *head) {
+    struct transfer *send = flow->transfer;
+    size_t room = flow->endpoint->arena.pipe_slot_bytes;
+    send->chunk_bytes = send->task.device ? room : MIN(room, HOST_CHUNK_BYTES);
+    *head = (struct message_head){send->bytes, send->chunk_bytes};
+}
+
+static bool accept_head(const struct flow *flow, struct message_head head) {
+    struct arena *arena = &flow->endpoint->arena;
+    struct transfer *receive = flow->transfer;
+    if (head.bytes != receive->bytes)
+        set_error_message("rank %d sent %" PRIu64 " bytes to rank %d, whose recv takes %zu",
+                          receive->peer, head.bytes, arena->rank, receive->bytes);
+    else if (!head.chunk_bytes || head.chunk_bytes > arena->pipe_slot_bytes)
+        set_error_message("rank %d sent rank %d an unreadable message", receive->peer, arena->rank);
+    else
+        receive->chunk_bytes = head.chunk_bytes;
+    if (!receive->chunk_bytes)
+        arena_fail(arena, FERRY_MISMATCH);
+    return receive->chunk_bytes != 0;
+}
+
+/* Only the first receive of a pipe grants, so the sender has always used the previous grant. */
+static void grant(const struct flow *flow) {
+    struct transfer *receive = flow->transfer;
+    struct peer *peer = &flow->endpoint->transfers.peers[receive->peer];
+    receive->granted = true;
+    flow->pipe->granted_offer = receive->offer;
+    arena_post(&flow->endpoint->arena, &flow->pipe->granted, ++peer->grants_made);
+}
+
+static bool begin(const struct flow *flow) {
+    struct transfer *transfer = flow->transfer;
+    struct message_head *head = &flow->pipe->heads[flow->end->pieces % PIPE_SLOT_COUNT];
+    if (!transfer->sends && transfer->tag && !transfer->granted)
+        grant(flow);
+    if (!progress_task_is_ready(&transfer->task, &transfer->wait) || !await_turn(flow))
+        return false;
+    if (transfer->sends) {
+        write_head(flow, head);
+        return true;
+    }
+    return !transfer_follows_overlap(transfer) && accept_head(flow, *head);
+}
+
+static void move_piece(const struct flow *flow) {
+    struct transfer *transfer = flow->transfer;
+    struct arena *arena = &flow->endpoint->arena;
+    size_t offset = transfer->pieces_moved++ * transfer->chunk_bytes;
+    size_t bytes = window_bytes(transfer->bytes, offset, transfer->chunk_bytes);
+    char *slot = flow->slots + flow->end->pieces++ % PIPE_SLOT_COUNT * arena->pipe_slot_bytes;
+    char *user = bytes ? transfer->buffer + offset : NULL;
+    struct copy copy = transfer->sends ? (struct copy){slot, user, bytes, FERRY_TO_HOST}
+                                       : (struct copy){user, slot, bytes, FERRY_TO_DEVICE};
+    if (transfer->task.device) {
+        copier_copy_and_post(&transfer->task, transfer->sends ? QUEUE_UP : QUEUE_DOWN, &copy,
+                             bytes != 0, own_counter(flow), flow->end->pieces);
+    } else {
+        if (bytes)
+            memcpy(copy.to, copy.from, bytes);
+        arena_post(arena, own_counter(flow), flow->end->pieces);
+    }
+    flow->endpoint->watch.pass.moved = true;
+}
+
+static bool is_cancelled(const struct flow *flow) {
+    const struct transfer *transfer = flow->transfer;
+    return !transfer->sends && !transfer->tag && !transfer->chunk_bytes &&
+           transfers_give_up_receives(flow->endpoint) &&
+           !counter_reached(atomic_load(&flow->pipe->sent), flow->end->pieces + 1);
+}
+
+/* Moves one piece at most, so that all pipes advance together. */
+static ferry_result advance(const struct flow *flow) {
+    struct transfer *transfer = flow->transfer;
+    struct endpoint *endpoint = flow->endpoint;
+    endpoint->watch.pass.must_poll |= transfer->task.device != NULL;
+    if (is_cancelled(flow))
+        return FERRY_ABORTED;
+    bool has_turn = !transfer->chunk_bytes
+                        ? begin(flow)
+                        : transfer->pieces_moved < pieces_of(transfer) && await_turn(flow);
+    if (has_turn)
+        move_piece(flow);
+    bool landed = transfer->chunk_bytes && transfer->pieces_moved == pieces_of(transfer) &&
+                  wait_for(&endpoint->watch, &transfer->wait,
+                           goal_at(own_counter(flow), endpoint->arena.rank, flow->end->pieces));
+    return landed && !arena_has_failed(&endpoint->arena) ? FERRY_OK : FERRY_PENDING;
+}
+
+static void advance_end(struct endpoint *endpoint, struct pipe_end *end, int sender, int receiver,
+                        enum pipe_kind kind) {
+    struct transfer *transfer = (struct transfer *)end->transfers.first;
+    if (!transfer)
+        return;
+    const struct arena *arena = &endpoint->arena;
+    size_t number = arena_pipe_number(arena, sender, receiver, kind);
+    struct flow flow = {endpoint, end, transfer, &arena->pipes[number],
+                        arena_pipe_slots(arena, number)};
+    ferry_result result = advance(&flow);
+    if (result != FERRY_PENDING) {
+        task_list_take(&end->transfers);
+        transfer_finish(transfer, result);
+    }
+}
+
+void pipes_advance(struct endpoint *endpoint, int rank) {
+    struct peer *peer = &endpoint->transfers.peers[rank];
+    for (int kind = 0; kind < PIPE_KIND_COUNT; kind++) {
+        advance_end(endpoint, &peer->out[kind], endpoint->arena.rank, rank, kind);
+        advance_end(endpoint, &peer->in[kind], rank, endpoint->arena.rank, kind);
+    }
+}

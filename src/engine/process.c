@@ -1,0 +1,89 @@
+#include "engine/process.h"
+
+#include "engine/copier.h"
+#include "engine/crew.h"
+#include "engine/engine.h"
+#include "engine/progress.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct endpoint *open_endpoints;
+static bool prepared;
+static atomic_bool renewed;
+
+void process_add(struct endpoint *endpoint) {
+    pthread_mutex_lock(&lock);
+    endpoint->next_open = open_endpoints;
+    open_endpoints = endpoint;
+    pthread_mutex_unlock(&lock);
+}
+
+void process_remove(struct endpoint *endpoint) {
+    pthread_mutex_lock(&lock);
+    struct endpoint **link = &open_endpoints;
+    while (*link && *link != endpoint)
+        link = &(*link)->next_open;
+    if (*link)
+        *link = endpoint->next_open;
+    pthread_mutex_unlock(&lock);
+}
+
+/* Peers may need this rank's sums, so a clean exit finishes them. A failing one must not linger. */
+static void finish_at_exit(int status, void *unused) {
+    (void)unused;
+    pthread_mutex_lock(&lock);
+    for (struct endpoint *endpoint = open_endpoints; endpoint; endpoint = endpoint->next_open) {
+        if (status == 0 || !atomic_load(&endpoint->outstanding))
+            continue;
+        set_error_message("rank %d (pid %d) exited with status %d and calls in flight",
+                          endpoint->arena.rank, getpid(), status);
+        endpoint_abort(endpoint);
+    }
+    for (struct endpoint *endpoint = open_endpoints; endpoint; endpoint = endpoint->next_open) {
+        bool busy = atomic_load(&endpoint->outstanding);
+        if (status == 0 || busy)
+            endpoint_finish(endpoint);
+        if (status == 0 && busy && arena_failure(&endpoint->arena) != FERRY_OK)
+            log_line("at exit: %s", ferry_last_error());
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+static void lock_for_fork(void) {
+    pthread_mutex_lock(&lock);
+}
+
+static void unlock_after_fork(void) {
+    pthread_mutex_unlock(&lock);
+}
+
+/* The child has neither the threads nor the mappings. It may make communicators of its own. */
+static void forget_after_fork(void) {
+    for (; open_endpoints; open_endpoints = open_endpoints->next_open) {
+        open_endpoints->inherited = true;
+        close(open_endpoints->arena.fd);
+    }
+    engine_forget_after_fork();
+    copier_forget_after_fork();
+    crew_forget_after_fork();
+    progress_forget_after_fork();
+    pthread_mutex_unlock(&lock);
+}
+
+ferry_result process_prepare(void) {
+    static pthread_mutex_t preparing = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&preparing);
+    prepared =
+        prepared || (on_exit(finish_at_exit, NULL) == 0 &&
+                     pthread_atfork(lock_for_fork, unlock_after_fork, forget_after_fork) == 0);
+    bool done = prepared;
+    pthread_mutex_unlock(&preparing);
+    return done ? FERRY_OK : fail(FERRY_SYSTEM_ERROR, "cannot register handlers for exit and fork");
+}
+
+void process_renew_exit_handler(void) {
+    if (!atomic_exchange(&renewed, true))
+        on_exit(finish_at_exit, NULL);
+}

@@ -1,0 +1,31 @@
+/* The life of a task: submitted, advanced in passes, finished or failed. */
+#pragma once
+
+#include "engine/endpoint.h"
+
+/* After a failure, how long a device gets to finish the copies that it was given. */
+#define DEVICE_GRACE (10 * SECOND)
+
+/* Has the copier watch the caller's stream for a host-ordered task on a device. */
+ferry_result progress_watch_stream(struct task *task);
+
+/* Hands the task over. Unless it is on the caller's stack, the engine's thread sees it through. */
+void progress_submit(struct task *task);
+
+/* Whether any communicator of this process has host-ordered work on a device in flight. */
+bool progress_has_host_ordered_work(void);
+
+void progress_forget_after_fork(void);
+
+/* One pass, unless another thread is making one. `now` may be old, or 0. */
+struct pass progress_pass(struct endpoint *endpoint, int64_t now);
+
+/* Makes passes until the task has finished (with NULL, all tasks), or until the deadline. */
+bool progress_wait(struct endpoint *endpoint, const struct task *task, int64_t deadline);
+
+/* How long a thread spins after such a pass. `busy_threads` of this rank want a core meanwhile. */
+int64_t progress_spin(struct pass pass, int busy_threads);
+
+/* For use within a pass. The task may be gone afterwards. */
+void progress_finish(struct task *task, ferry_result result);
+bool progress_task_is_ready(struct task *task, struct wait *wait);

@@ -1,0 +1,89 @@
+#include "engine/stream.h"
+
+#include "engine/endpoint.h"
+
+static ferry_result queue_gate(const struct collective *call, void *queue, enum gate gate,
+                               int64_t count) {
+    struct rank_block *own = arena_own_block(&call->task.endpoint->arena);
+    return DEVICE_CALL(call->task.device, wait_word, queue, (void *)&own->gates[gate].word,
+                       counter_word(count));
+}
+
+/* An upload whose slot is free already need not wait for the engine's thread. */
+static bool upload_is_clear(const struct collective *call, const struct step *wait) {
+    const struct endpoint *endpoint = call->task.endpoint;
+    return atomic_load(&endpoint->lanes.finished) >= call->follows &&
+           lowest_count(&endpoint->arena, wait->counter, wait->value) >= wait->value;
+}
+
+static ferry_result queue_step(const struct collective *call, void *queue,
+                               const struct step *step) {
+    ferry_device *device = call->task.device;
+    if (step->kind == STEP_POST) {
+        struct rank_block *own = arena_own_block(&call->task.endpoint->arena);
+        return DEVICE_CALL(device, write_word, queue, (void *)&own->counters[step->counter].word,
+                           counter_word(step->value));
+    }
+    struct copy copy = collective_copy(call, step);
+    if (!copy.bytes)
+        return FERRY_OK;
+    return DEVICE_CALL(device, copy, queue, copy.to, copy.from, copy.bytes, copy.direction);
+}
+
+static ferry_result queue_piece(const struct collective *call, void *queues[QUEUE_COUNT],
+                                enum lane lane, int64_t piece) {
+    struct steps steps;
+    plan_piece(&call->plan, lane, call->first_round, piece, &steps);
+    bool up = lane == LANE_UP;
+    void *queue = queues[up ? QUEUE_UP : QUEUE_DOWN];
+    bool gated = false;
+    const struct step *step = steps.at;
+    for (; step->kind == STEP_WAIT; step++)
+        gated |= !up || !upload_is_clear(call, step);
+    if (gated)
+        TRY(queue_gate(call, queue, up ? GATE_UP : GATE_DOWN, call->first_round + piece + 1));
+    for (; step < steps.at + steps.count; step++)
+        TRY(queue_step(call, queue, step));
+    return FERRY_OK;
+}
+
+/* Only uploads need this: a download follows the rank's own upload of that piece. */
+static ferry_result follow_caller(const struct task *task, void *queue) {
+    void *event;
+    TRY(DEVICE_CALL(task->device, event_record, task->stream, &event));
+    ferry_result result = DEVICE_CALL(task->device, wait_event, queue, event);
+    task->device->ops.event_release(task->device->context, event);
+    return result;
+}
+
+ferry_result stream_queue(struct collective *call, void *queues[QUEUE_COUNT]) {
+    const struct plan *plan = &call->plan;
+    if (plan->pieces)
+        TRY(follow_caller(&call->task, queues[QUEUE_UP]));
+    for (int64_t turn = 0; turn < 2 * plan->pieces; turn++) {
+        int64_t piece;
+        enum lane lane = plan_serial_turn(plan, turn, &piece);
+        TRY(queue_piece(call, queues, lane, piece));
+    }
+    /* The caller's stream goes on only after a CPU has seen that nothing failed. */
+    TRY(queue_gate(call, queues[QUEUE_DOWN], GATE_DONE, plan->sequence));
+    return DEVICE_CALL(call->task.device, event_record, queues[QUEUE_DOWN], &call->task.done_event);
+}
+
+static void raise_gate(struct rank_block *own, enum gate gate, int64_t count) {
+    if (!counter_reached(atomic_load(&own->gates[gate].word), counter_word(count)))
+        atomic_store(&own->gates[gate].word, counter_word(count));
+}
+
+bool stream_release(const struct collective *call) {
+    struct rank_block *own = arena_own_block(&call->task.endpoint->arena);
+    int64_t end = call->first_round + call->plan.pieces;
+    raise_gate(own, GATE_UP, end);
+    raise_gate(own, GATE_DOWN, end);
+    /* With the gates forced, downloads no longer follow uploads. */
+    bool through =
+        counter_reached(atomic_load(&own->counters[COUNTER_UP].word), counter_word(end)) &&
+        counter_reached(atomic_load(&own->counters[COUNTER_DOWN].word), counter_word(end));
+    raise_gate(own, GATE_DONE, call->plan.sequence);
+    return through;
+}

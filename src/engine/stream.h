@@ -1,0 +1,11 @@
+/* Stream order. The calling thread queues all of a collective's copies and posts at once, each
+ * piece behind a gate that the lanes open when that piece's waits are over. */
+#pragma once
+
+#include "engine/collective.h"
+
+/* Sets the task's `done_event`. */
+ferry_result stream_queue(struct collective *call, void *queues[QUEUE_COUNT]);
+
+/* Opens all the gates of a failed call, and gives whether the device has got through it. */
+bool stream_release(const struct collective *call);

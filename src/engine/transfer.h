@@ -1,0 +1,74 @@
+/* Point to point. matching.c decides which message a receive takes and in what order messages
+ * enter a pipe; pipes.c moves the first transfer of each pipe, piece by piece. */
+#pragma once
+
+#include "arena/wait.h"
+#include "engine/task.h"
+
+struct transfer {
+    struct task task;
+    bool sends;
+    char *buffer;
+    size_t bytes;
+    int peer; /* FERRY_ANY_RANK until a message is found */
+    int tag;
+    int *source;
+
+    struct wait wait;
+    struct transfer *next_receive;
+    bool has_offer;
+    uint32_t offer;
+    bool granted;
+    size_t chunk_bytes; /* 0 until the first piece */
+    size_t pieces_moved;
+};
+
+/* The caller has filled in the first group of fields, and zeroed the others. */
+ferry_result transfer_issue(struct transfer *transfer);
+
+struct pipe_end {
+    struct task_list transfers;
+    uint32_t pieces;
+};
+
+/* A tagged message that no receive has asked for yet. */
+struct offer {
+    struct offer *next;
+    uint32_t number;
+    int tag;
+};
+
+struct peer {
+    struct pipe_end out[PIPE_KIND_COUNT], in[PIPE_KIND_COUNT];
+    struct task_list ungranted; /* tagged sends */
+    uint32_t offers_made, grants_seen;
+    struct offer *offers;
+    uint32_t offers_noted, grants_made;
+};
+
+struct transfers {
+    int send_count;
+    struct transfer *receives;  /* all of them, oldest first */
+    struct task_list unmatched; /* receives that are in no pipe yet */
+    struct peer peers[FERRY_MAX_RANKS];
+};
+
+void transfers_add(struct endpoint *endpoint, struct transfer *transfer);
+void transfers_advance(struct endpoint *endpoint);
+/* Moves every transfer to `dropped`. */
+void transfers_drop(struct transfers *transfers, struct task_list *dropped);
+void transfers_free(struct transfers *transfers);
+
+/* For a transfer that is in no list of tasks any more. */
+void transfer_finish(struct transfer *transfer, ferry_result result);
+bool transfer_follows_overlap(const struct transfer *receive);
+/* Whether the communicator is closing, and has only receives left. */
+bool transfers_give_up_receives(const struct endpoint *endpoint);
+
+void matching_advance(struct endpoint *endpoint);
+void pipes_advance(struct endpoint *endpoint, int peer);
+
+static inline struct pipe *pipe_between(const struct arena *arena, int sender, int receiver,
+                                        enum pipe_kind kind) {
+    return &arena->pipes[arena_pipe_number(arena, sender, receiver, kind)];
+}

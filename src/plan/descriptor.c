@@ -1,0 +1,95 @@
+#include "plan/descriptor.h"
+
+#include "base/numbers.h"
+#include "base/ranks.h"
+#include "base/types.h"
+
+#include <inttypes.h>
+
+const char *kind_name(enum kind kind) {
+    static const char *const names[KIND_COUNT] = {
+        "barrier",    "broadcast",  "all_gather", "gather",         "scatter",
+        "all_to_all", "all_reduce", "reduce",     "reduce_scatter",
+    };
+    return names[kind];
+}
+
+/* Calls that do not reduce compare bytes, not types. */
+static bool same_call(const struct descriptor *a, const struct descriptor *b) {
+    return a->kind == b->kind && a->root == b->root && a->on_device == b->on_device &&
+           a->has_blocks == b->has_blocks &&
+           (a->bytes == b->bytes || a->open_ended || b->open_ended) &&
+           (!kind_reduces(a->kind) || (a->dtype == b->dtype && a->op == b->op));
+}
+
+static void describe(struct text *text, const struct descriptor *call, uint64_t sequence) {
+    if (call->kind >= KIND_COUNT || call->dtype >= DTYPE_COUNT || call->op >= OP_COUNT) {
+        text_add(text, "something unreadable");
+        return;
+    }
+    text_add(text, "%s #%" PRIu64, kind_name(call->kind), sequence);
+    if (call->kind == KIND_BARRIER)
+        return;
+    bool uneven = call->open_ended || (call->has_blocks && call->kind != KIND_ALL_TO_ALL);
+    text_add(text, " with %s%" PRIu64 " %s", uneven ? "blocks of up to " : "",
+             call->bytes / dtype_size(call->dtype), dtype_name(call->dtype));
+    if (kind_reduces(call->kind))
+        text_add(text, ", %s", op_name(call->op));
+    if (kind_starts_at_root(call->kind) || kind_ends_at_root(call->kind))
+        text_add(text, ", root %d", call->root);
+    text_add(text, ", in %s memory", call->on_device ? "device" : "host");
+}
+
+static ferry_result name_the_camps(const struct roll_call *roll) {
+    struct text text = {0};
+    for (uint64_t unnamed = all_ranks(roll->size); unnamed;) {
+        int first = take_lowest_rank(&unnamed);
+        uint64_t camp = rank_bit(first);
+        for (int rank = first + 1; rank < roll->size; rank++)
+            if (has_rank(unnamed, rank) &&
+                same_call(&roll->descriptors[first], &roll->descriptors[rank]))
+                camp |= rank_bit(rank);
+        unnamed &= ~camp;
+        text_add_ranks(&text, camp);
+        text_add(&text, " called ");
+        describe(&text, &roll->descriptors[first], roll->sequence);
+        text_add(&text, "%s", unnamed ? "; " : "");
+    }
+    return fail(FERRY_MISMATCH, "%s", text.string);
+}
+
+static ferry_result compare_pairwise(const struct roll_call *roll) {
+    for (int sender = 0; sender < roll->size; sender++)
+        for (int receiver = 0; receiver < roll->size; receiver++) {
+            uint64_t sent = roll->blocks[sender]->to[receiver];
+            uint64_t expected = roll->blocks[receiver]->from[sender];
+            if (sent != expected)
+                return fail(FERRY_MISMATCH,
+                            "in %s #%" PRIu64 ", rank %d sends %" PRIu64
+                            " bytes to rank %d, which expects %" PRIu64,
+                            kind_name(roll->descriptors[0].kind), roll->sequence, sender, sent,
+                            receiver, expected);
+        }
+    return FERRY_OK;
+}
+
+ferry_result roll_call_compare(const struct roll_call *roll, uint64_t *longest) {
+    const struct descriptor *first = &roll->descriptors[0];
+    *longest = 0;
+    for (int rank = 0; rank < roll->size; rank++) {
+        if (!same_call(first, &roll->descriptors[rank]) || first->kind >= KIND_COUNT)
+            return name_the_camps(roll);
+        *longest = MAX(*longest, roll->descriptors[rank].bytes);
+    }
+    if (!first->has_blocks)
+        return FERRY_OK;
+    TRY(compare_pairwise(roll));
+    for (int rank = 0; rank < roll->size; rank++)
+        if (!roll->descriptors[rank].open_ended && roll->descriptors[rank].bytes != *longest)
+            return fail(FERRY_MISMATCH,
+                        "in %s #%" PRIu64 ", rank %d takes all blocks to have %" PRIu64
+                        " bytes, but others exchange %" PRIu64,
+                        kind_name(first->kind), roll->sequence, rank, roll->descriptors[rank].bytes,
+                        *longest);
+    return FERRY_OK;
+}

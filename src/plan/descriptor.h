@@ -1,0 +1,66 @@
+/* What a rank says of a collective, and whether the ranks say the same. */
+#pragma once
+
+#include "base/text.h"
+
+enum kind {
+    KIND_BARRIER,
+    KIND_BROADCAST,
+    KIND_ALL_GATHER,
+    KIND_GATHER,
+    KIND_SCATTER,
+    KIND_ALL_TO_ALL,
+    KIND_ALL_REDUCE,
+    KIND_REDUCE,
+    KIND_REDUCE_SCATTER,
+    KIND_COUNT,
+};
+
+struct descriptor {
+    uint64_t bytes; /* of the longest block */
+    double factor;  /* this rank's own, for FERRY_PREMUL_SUM */
+    uint8_t kind;
+    uint8_t dtype;
+    uint8_t op;
+    uint8_t root;
+    uint8_t on_device;
+    uint8_t has_blocks; /* the lengths of the blocks come with it, to be compared pairwise */
+    uint8_t open_ended; /* `bytes` covers only this rank's blocks: others may have longer ones */
+};
+
+/* The bytes that a rank gives to each rank, and gets from each. */
+struct blocks {
+    uint64_t to[FERRY_MAX_RANKS];
+    uint64_t from[FERRY_MAX_RANKS];
+};
+
+const char *kind_name(enum kind kind);
+
+static inline bool kind_reduces(enum kind kind) {
+    return kind >= KIND_ALL_REDUCE;
+}
+
+/* Whether a rank gives each rank a different block. */
+static inline bool kind_splits(enum kind kind) {
+    return kind == KIND_SCATTER || kind == KIND_ALL_TO_ALL || kind == KIND_REDUCE_SCATTER;
+}
+
+static inline bool kind_starts_at_root(enum kind kind) {
+    return kind == KIND_BROADCAST || kind == KIND_SCATTER;
+}
+
+static inline bool kind_ends_at_root(enum kind kind) {
+    return kind == KIND_REDUCE || kind == KIND_GATHER;
+}
+
+/* One collective as all the ranks described it. */
+struct roll_call {
+    uint64_t sequence;
+    int size;
+    struct descriptor descriptors[FERRY_MAX_RANKS];
+    const struct blocks *blocks[FERRY_MAX_RANKS]; /* read only where has_blocks is set */
+};
+
+/* Gives the longest block of any rank, or FERRY_MISMATCH and who differs in what. The descriptors
+ * may hold any values. */
+ferry_result roll_call_compare(const struct roll_call *roll, uint64_t *longest);

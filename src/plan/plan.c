@@ -1,0 +1,335 @@
+#include "plan/plan.h"
+
+#include "base/numbers.h"
+#include "base/ranks.h"
+
+/* Up to here, one hand-over fewer is worth every rank reading all the inputs. */
+#define DIRECT_REDUCE_BYTES (64 * KIB)
+/* Below these, a piece costs more in flags and driver calls than overlap gains. */
+#define LEAST_HOST_PIECE (32 * KIB)
+#define LEAST_DEVICE_PIECE (512 * KIB)
+enum { WANTED_PIECES = 8 };
+
+void plan_set_lengths(struct plan *plan, const uint64_t *lengths) {
+    struct descriptor *call = &plan->descriptor;
+    enum kind kind = call->kind;
+    bool gives = !kind_starts_at_root(kind) || plan->rank == call->root;
+    bool gets = !kind_ends_at_root(kind) || plan->rank == call->root;
+    bool uneven = false;
+    call->bytes = 0;
+    for (int peer = 0; peer < plan->size; peer++) {
+        bool peer_gives = !kind_starts_at_root(kind) || peer == call->root;
+        bool peer_gets = !kind_ends_at_root(kind) || peer == call->root;
+        /* A block is its receiver's in a call that splits, and else its sender's. */
+        uint64_t given = lengths[kind_splits(kind) ? peer : plan->rank];
+        uint64_t got = lengths[kind_splits(kind) ? plan->rank : peer];
+        plan->blocks.to[peer] = gives && peer_gets ? given : 0;
+        plan->blocks.from[peer] = gets && peer_gives ? got : 0;
+        call->bytes = MAX(call->bytes, lengths[peer]);
+        uneven |= lengths[peer] != lengths[0];
+    }
+    /* An even all-to-all may meet ranks that spell the same lengths out. */
+    call->has_blocks = uneven || kind == KIND_ALL_TO_ALL;
+}
+
+void plan_leave_open(struct plan *plan) {
+    struct descriptor *call = &plan->descriptor;
+    call->has_blocks = call->open_ended = true;
+    call->bytes = 0;
+    for (int peer = 0; peer < plan->size; peer++)
+        call->bytes = MAX(call->bytes, MAX(plan->blocks.to[peer], plan->blocks.from[peer]));
+}
+
+void plan_cut(struct plan *plan, uint64_t longest) {
+    const struct descriptor *call = &plan->descriptor;
+    const struct limits *limits = plan->limits;
+    size_t cells = kind_splits(call->kind) ? (size_t)plan->size : 1;
+    size_t total = longest * cells;
+    if (!total || (!call->on_device && !call->has_blocks && total <= limits->letter_bytes)) {
+        plan->shape = SHAPE_LETTER;
+        plan->chunk_bytes = longest;
+        plan->pieces = 0;
+        return;
+    }
+
+    size_t least = call->on_device ? LEAST_DEVICE_PIECE : LEAST_HOST_PIECE;
+    size_t most = call->on_device ? limits->slot_bytes : limits->host_piece_bytes;
+    size_t piece_bytes = MIN(round_up(MAX(total / WANTED_PIECES, least), least), most);
+    plan->chunk_bytes = MAX(round_down(piece_bytes / cells, CACHE_LINE), CACHE_LINE);
+    plan->pieces = (int64_t)divide_up(longest, plan->chunk_bytes);
+
+    /* A direct result for a device goes into the slot's second half. */
+    bool small = longest * (size_t)plan->size <= DIRECT_REDUCE_BYTES &&
+                 round_up(longest, CACHE_LINE) <= limits->slot_bytes / 2;
+    bool shared = kind_reduces(call->kind) && !kind_splits(call->kind) && !small;
+    plan->shape = shared ? SHAPE_SHARED : SHAPE_DIRECT;
+}
+
+/* The piece for which steps are being written. */
+struct piece {
+    const struct plan *plan;
+    struct steps *steps;
+    int64_t round;
+    size_t offset; /* in the caller's blocks */
+};
+
+static void add_counter_step(struct steps *steps, enum step_kind kind, enum counter_name counter,
+                             uint64_t ranks, int64_t value) {
+    struct step *step = &steps->at[steps->count++];
+    step->kind = kind;
+    step->counter = counter;
+    step->ranks = ranks;
+    step->value = value;
+}
+
+static void add_wait(struct steps *steps, enum counter_name counter, uint64_t ranks,
+                     int64_t value) {
+    add_counter_step(steps, STEP_WAIT, counter, ranks, value);
+}
+
+static void add_post(struct steps *steps, enum counter_name counter, int64_t value) {
+    add_counter_step(steps, STEP_POST, counter, 0, value);
+}
+
+static void add_copy(struct steps *steps, struct place to, struct place from, size_t bytes) {
+    if (bytes)
+        steps->at[steps->count++] =
+            (struct step){.kind = STEP_COPY, .to = to, .from = from, .bytes = bytes};
+}
+
+static struct place user(const struct piece *piece, enum space space, int block, size_t offset) {
+    return (struct place){space, block, piece->offset + offset};
+}
+
+static struct place staged(const struct piece *piece, int rank, size_t offset) {
+    const struct limits *limits = piece->plan->limits;
+    if (piece->plan->shape == SHAPE_LETTER)
+        return (struct place){SPACE_LETTER, rank, offset};
+    size_t slot = (size_t)piece->round % limits->slot_count;
+    return (struct place){SPACE_SLOTS, rank, slot * limits->slot_bytes + offset};
+}
+
+/* The CPU reads a rank's own input where it lies, unless that is on a device. */
+static void add_reduce(const struct piece *piece, struct place to, size_t staged_offset,
+                       size_t user_offset, size_t bytes) {
+    const struct plan *plan = piece->plan;
+    if (!bytes)
+        return;
+    struct place from = staged(piece, plan->rank, staged_offset);
+    struct place own =
+        plan->descriptor.on_device ? from : user(piece, SPACE_SEND, plan->rank, user_offset);
+    piece->steps->at[piece->steps->count++] =
+        (struct step){.kind = STEP_REDUCE, .to = to, .from = from, .own = own, .bytes = bytes};
+}
+
+static size_t chunk_of(const struct piece *piece, uint64_t block_bytes) {
+    return window_bytes(block_bytes, piece->offset, piece->plan->chunk_bytes);
+}
+
+/* Where in a sender's slot the chunk for `receiver` lies. */
+static size_t cell_of(const struct plan *plan, int receiver) {
+    return kind_splits(plan->descriptor.kind) ? (size_t)receiver * plan->chunk_bytes : 0;
+}
+
+/* ---- SHAPE_DIRECT and SHAPE_LETTER ---- */
+
+static void direct_upload(const struct piece *piece) {
+    const struct plan *plan = piece->plan;
+    bool stages_own = kind_reduces(plan->descriptor.kind) && plan->descriptor.on_device;
+    for (int receiver = 0; receiver < plan->size; receiver++) {
+        size_t bytes = chunk_of(piece, plan->blocks.to[receiver]);
+        if (!bytes || (receiver == plan->rank && !stages_own))
+            continue;
+        add_copy(piece->steps, staged(piece, plan->rank, cell_of(plan, receiver)),
+                 user(piece, SPACE_SEND, receiver, 0), bytes);
+        if (!kind_splits(plan->descriptor.kind))
+            break;
+    }
+}
+
+static struct place direct_result(const struct piece *piece) {
+    const struct plan *plan = piece->plan;
+    if (!plan->descriptor.on_device)
+        return user(piece, SPACE_RECV, plan->rank, 0);
+    /* Nobody else reads a rank's own cell, but everybody reads an input that is not split. */
+    bool splits = kind_splits(plan->descriptor.kind);
+    return staged(piece, plan->rank,
+                  splits ? cell_of(plan, plan->rank)
+                         : round_down(plan->limits->slot_bytes / 2, CACHE_LINE));
+}
+
+static void direct_reduce(const struct piece *piece) {
+    const struct plan *plan = piece->plan;
+    add_reduce(piece, direct_result(piece), cell_of(plan, plan->rank), 0,
+               chunk_of(piece, plan->blocks.from[plan->rank]));
+}
+
+static void direct_download(const struct piece *piece) {
+    const struct plan *plan = piece->plan;
+    /* The rank's own block goes first: in place, another block may land on it. */
+    for (int turn = 0; turn < plan->size; turn++) {
+        int sender = (plan->rank + turn) % plan->size;
+        struct place from = turn ? staged(piece, sender, cell_of(plan, plan->rank))
+                                 : user(piece, SPACE_SEND, sender, 0);
+        add_copy(piece->steps, user(piece, SPACE_RECV, sender, 0), from,
+                 chunk_of(piece, plan->blocks.from[sender]));
+    }
+}
+
+static uint64_t senders_of(const struct piece *piece) {
+    uint64_t senders = 0;
+    for (int sender = 0; sender < piece->plan->size; sender++)
+        if (chunk_of(piece, piece->plan->blocks.from[sender]))
+            senders |= rank_bit(sender);
+    return senders;
+}
+
+/* ---- SHAPE_SHARED ---- */
+
+struct share {
+    size_t offset, bytes;
+};
+
+static struct share share_of(const struct piece *piece, int rank) {
+    size_t total = chunk_of(piece, piece->plan->descriptor.bytes);
+    size_t each = round_up(divide_up(total, (size_t)piece->plan->size), CACHE_LINE);
+    size_t offset = MIN(each * (size_t)rank, total);
+    return (struct share){offset, window_bytes(total, offset, each)};
+}
+
+/* Results overwrite inputs, which saves memory and cache. For a device they all go into one slot,
+ * so that one copy fetches them; on the host each goes where its rank's input was left out. */
+static int result_holder(const struct piece *piece, int summing_rank) {
+    const struct plan *plan = piece->plan;
+    return plan->descriptor.on_device ? (int)(piece->round % plan->size) : summing_rank;
+}
+
+static void shared_upload(const struct piece *piece) {
+    const struct plan *plan = piece->plan;
+    size_t total = chunk_of(piece, plan->descriptor.bytes);
+    struct share kept =
+        plan->descriptor.on_device ? (struct share){total, 0} : share_of(piece, plan->rank);
+    size_t rest = kept.offset + kept.bytes;
+    add_copy(piece->steps, staged(piece, plan->rank, 0), user(piece, SPACE_SEND, plan->rank, 0),
+             kept.offset);
+    add_copy(piece->steps, staged(piece, plan->rank, rest),
+             user(piece, SPACE_SEND, plan->rank, rest), total - rest);
+}
+
+static void shared_reduce(const struct piece *piece) {
+    struct share share = share_of(piece, piece->plan->rank);
+    add_reduce(piece, staged(piece, result_holder(piece, piece->plan->rank), share.offset),
+               share.offset, share.offset, share.bytes);
+}
+
+static void shared_download(const struct piece *piece) {
+    const struct plan *plan = piece->plan;
+    if (plan->descriptor.on_device) {
+        add_copy(piece->steps, user(piece, SPACE_RECV, plan->rank, 0),
+                 staged(piece, result_holder(piece, 0), 0),
+                 chunk_of(piece, plan->descriptor.bytes));
+        return;
+    }
+    for (int turn = 0; turn < plan->size; turn++) {
+        int rank = (plan->rank + turn) % plan->size;
+        struct share share = share_of(piece, rank);
+        add_copy(piece->steps, user(piece, SPACE_RECV, plan->rank, share.offset),
+                 staged(piece, result_holder(piece, rank), share.offset), share.bytes);
+    }
+}
+
+/* ---- The lanes ---- */
+
+static void up_piece(const struct piece *piece) {
+    const struct plan *plan = piece->plan;
+    add_wait(piece->steps, COUNTER_DOWN, all_ranks(plan->size),
+             piece->round + 1 - (int64_t)plan->limits->slot_count);
+    if (plan->shape == SHAPE_SHARED)
+        shared_upload(piece);
+    else
+        direct_upload(piece);
+}
+
+static void sum_piece(const struct piece *piece) {
+    const struct plan *plan = piece->plan;
+    if (!kind_reduces(plan->descriptor.kind))
+        return;
+    add_wait(piece->steps, COUNTER_UP, all_ranks(plan->size), piece->round + 1);
+    if (plan->shape == SHAPE_SHARED)
+        shared_reduce(piece);
+    else
+        direct_reduce(piece);
+}
+
+static void down_piece(const struct piece *piece) {
+    const struct plan *plan = piece->plan;
+    uint64_t self = rank_bit(plan->rank);
+    if (!kind_reduces(plan->descriptor.kind)) {
+        /* In place, the rank's own chunk must have left before others land on it. */
+        add_wait(piece->steps, COUNTER_UP, senders_of(piece) | self, piece->round + 1);
+        direct_download(piece);
+        return;
+    }
+    size_t bytes = chunk_of(piece, plan->blocks.from[plan->rank]);
+    bool from_all = plan->shape == SHAPE_SHARED && bytes;
+    add_wait(piece->steps, COUNTER_SUM, from_all ? all_ranks(plan->size) : self, piece->round + 1);
+    if (from_all)
+        shared_download(piece);
+    else if (plan->descriptor.on_device)
+        add_copy(piece->steps, user(piece, SPACE_RECV, plan->rank, 0), direct_result(piece), bytes);
+}
+
+void plan_piece(const struct plan *plan, enum lane lane, int64_t first_round, int64_t index,
+                struct steps *steps) {
+    struct piece piece = {plan, steps, first_round + index, (size_t)index * plan->chunk_bytes};
+    steps->count = 0;
+    if (lane == LANE_UP)
+        up_piece(&piece);
+    else if (lane == LANE_SUM)
+        sum_piece(&piece);
+    else
+        down_piece(&piece);
+    add_post(steps, (enum counter_name)lane, piece.round + 1);
+}
+
+void plan_opening(const struct plan *plan, enum lane lane, struct steps *steps) {
+    struct piece piece = {plan, steps, 0, 0};
+    bool open_ended = plan->descriptor.open_ended;
+    bool in_letter = !open_ended && plan->shape == SHAPE_LETTER;
+    steps->count = 0;
+    if (lane == LANE_UP) {
+        add_wait(steps, COUNTER_AGREED, all_ranks(plan->size),
+                 plan->sequence - (int64_t)plan->limits->letter_count);
+        if (in_letter)
+            direct_upload(&piece);
+        steps->at[steps->count++].kind = STEP_PUBLISH;
+        if (open_ended)
+            add_wait(steps, COUNTER_AGREED, rank_bit(plan->rank), plan->sequence);
+    } else if (lane == LANE_SUM) {
+        steps->at[steps->count++].kind = STEP_AGREE;
+        if (in_letter && kind_reduces(plan->descriptor.kind))
+            direct_reduce(&piece);
+        else if (in_letter)
+            direct_download(&piece);
+        add_post(steps, COUNTER_AGREED, plan->sequence);
+    } else if (!in_letter) {
+        add_wait(steps, COUNTER_AGREED, rank_bit(plan->rank), plan->sequence);
+    }
+}
+
+/* Uploads lead by half the ring: far enough to keep the sums busy, and not so far that an upload
+ * waits for the download just before it. */
+enum lane plan_serial_turn(const struct plan *plan, int64_t turn, int64_t *piece) {
+    int64_t lead = MIN((int64_t)divide_up(plan->limits->slot_count, 2), plan->pieces);
+    if (turn < lead) {
+        *piece = turn;
+        return LANE_UP;
+    }
+    if (turn >= 2 * plan->pieces - lead) {
+        *piece = turn - plan->pieces;
+        return LANE_DOWN;
+    }
+    bool up = (turn - lead) % 2;
+    *piece = (turn - lead) / 2 + (up ? lead : 0);
+    return up ? LANE_UP : LANE_DOWN;
+}

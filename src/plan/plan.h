@@ -1,0 +1,106 @@
+/* Turns a descriptor into steps. Pure functions: no system call, no device, no shared memory.
+ *
+ * Each rank owns a ring of slots and a ring of letters. A call is cut into pieces, and the pieces
+ * of all calls are numbered on as rounds; round n uses slot n % slot_count. A rank has three lanes,
+ * each of which runs its steps in order, call after call:
+ *
+ *   up    publishes the descriptor in a letter, and copies pieces into the rank's slots
+ *   sum   compares the ranks' descriptors, and reduces
+ *   down  copies pieces out of the slots
+ *
+ * A lane's counter tells how many rounds it has finished. A rank posts `down` for a round only
+ * when it has stopped reading that round's slots altogether, so `down` alone frees a slot. */
+#pragma once
+
+#include "plan/descriptor.h"
+
+enum lane { LANE_UP, LANE_SUM, LANE_DOWN, LANE_COUNT };
+
+/* The lanes' counters, and the number of calls whose letters the rank has finished reading. */
+enum counter_name { COUNTER_UP, COUNTER_SUM, COUNTER_DOWN, COUNTER_AGREED, COUNTER_COUNT };
+
+/* The same on every rank. */
+struct limits {
+    size_t slot_bytes; /* at least a cache line for each rank */
+    size_t slot_count;
+    size_t letter_bytes; /* room for a small call's data */
+    size_t letter_count;
+    size_t host_piece_bytes; /* small enough for the slots in use to stay in cache */
+};
+
+enum space { SPACE_SEND, SPACE_RECV, SPACE_SLOTS, SPACE_LETTER };
+
+struct place {
+    enum space space;
+    int rank; /* whose slots or letter, or which of the caller's blocks */
+    size_t offset;
+};
+
+enum step_kind {
+    STEP_WAIT,    /* until `counter` has reached `value` on all of `ranks` */
+    STEP_POST,    /* sets this rank's `counter` to `value` */
+    STEP_PUBLISH, /* makes this rank's letter visible */
+    STEP_AGREE,   /* waits for every rank's letter, and compares the descriptors */
+    STEP_COPY,
+    STEP_REDUCE, /* `from` stands for that place on every rank, but `own` for this rank's input */
+};
+
+struct step {
+    enum step_kind kind;
+    union {
+        struct {
+            enum counter_name counter;
+            uint64_t ranks;
+            int64_t value;
+        };
+        struct {
+            struct place to, from, own;
+            size_t bytes;
+        };
+    };
+};
+
+/* Within a piece, a lane's waits come first and its one post comes last. */
+struct steps {
+    int count;
+    struct step at[FERRY_MAX_RANKS + 4];
+};
+
+enum shape {
+    SHAPE_LETTER, /* no pieces: the data travels in the letters */
+    SHAPE_DIRECT, /* each rank takes, or reduces, what is meant for it */
+    SHAPE_SHARED, /* each rank reduces a share of every piece for all */
+};
+
+struct plan {
+    /* Given. */
+    struct descriptor descriptor;
+    const struct limits *limits;
+    int rank, size;
+    int64_t sequence; /* calls are numbered from 1 */
+    /* Set by plan_cut. */
+    enum shape shape;
+    size_t chunk_bytes; /* of each block in each piece */
+    int64_t pieces;
+    /* Given, for the first `size` ranks. */
+    struct blocks blocks;
+};
+
+/* Fills in `blocks`, `bytes` and `has_blocks` for a call in which the ranks' blocks have these
+ * lengths. */
+void plan_set_lengths(struct plan *plan, const uint64_t *lengths);
+/* Instead, for an all-to-all of which this rank knows only its own `blocks`. */
+void plan_leave_open(struct plan *plan);
+
+/* Chooses the pieces for a call whose longest block has `longest` bytes. An open-ended call is cut
+ * by STEP_AGREE, which the opening of each lane waits for. */
+void plan_cut(struct plan *plan, uint64_t longest);
+
+/* A lane runs its opening and then each piece. */
+void plan_opening(const struct plan *plan, enum lane lane, struct steps *steps);
+void plan_piece(const struct plan *plan, enum lane lane, int64_t first_round, int64_t piece,
+                struct steps *steps);
+
+/* An order of the up and down lanes' pieces that is free of deadlock even if each rank runs it
+ * strictly one after another. There are 2 * pieces turns. */
+enum lane plan_serial_turn(const struct plan *plan, int64_t turn, int64_t *piece);

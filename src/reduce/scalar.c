@@ -1,0 +1,162 @@
+/* What a reduction means, one element at a time. */
+#include "base/numbers.h"
+#include "base/types.h"
+#include "reduce/kernels.h"
+
+#include <math.h>
+#include <string.h>
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "elements are read as low bytes");
+
+static uint64_t load(const void *base, size_t at, size_t size) {
+    const char *from = (const char *)base + at;
+    uint64_t bits = 0;
+    /* Constant lengths become single loads. */
+    if (size == 1)
+        memcpy(&bits, from, 1);
+    else if (size == 2)
+        memcpy(&bits, from, 2);
+    else if (size == 4)
+        memcpy(&bits, from, 4);
+    else
+        memcpy(&bits, from, 8);
+    return bits;
+}
+
+static double widen_small(struct small_float format, uint64_t bits) {
+    uint32_t sign = 1U << (format.bits - 1);
+    uint32_t code = (uint32_t)bits & (sign - 1);
+    uint32_t one = 1U << format.mantissa_bits;
+    int exponent = (int)(code / one);
+    double magnitude = ldexp(exponent ? one + code % one : code,
+                             MAX(exponent, 1) - format.bias - format.mantissa_bits);
+    if (code > format.largest)
+        magnitude = code == format.overflow && code != format.nan ? INFINITY : NAN;
+    return bits & sign ? -magnitude : magnitude;
+}
+
+static uint64_t narrow_small(struct small_float format, double value) {
+    if (isnan(value))
+        return format.nan;
+    uint32_t code = format.overflow;
+    if (isfinite(value)) {
+        int lowest = 1 - format.bias;
+        int exponent = value == 0 ? lowest : MAX(ilogb(value), lowest);
+        double units = rint(ldexp(fabs(value), format.mantissa_bits - exponent));
+        /* A mantissa that rounds up to two carries into the exponent by itself. */
+        code = ((uint32_t)(exponent - lowest) << format.mantissa_bits) + (uint32_t)units;
+        code = MIN(code, format.overflow);
+    }
+    return signbit(value) && code != format.nan ? code | 1U << (format.bits - 1) : code;
+}
+
+static double widen(ferry_dtype dtype, uint64_t bits) {
+    if (dtype == FERRY_FLOAT64) {
+        double value;
+        memcpy(&value, &bits, sizeof value);
+        return value;
+    }
+    if (dtype == FERRY_FLOAT32) {
+        float value;
+        memcpy(&value, &bits, sizeof value);
+        return value;
+    }
+    return widen_small(small_float_of(dtype), bits);
+}
+
+static uint64_t narrow(ferry_dtype dtype, double value) {
+    uint64_t bits = 0;
+    if (dtype == FERRY_FLOAT64) {
+        memcpy(&bits, &value, sizeof value);
+        return isnan(value) ? FLOAT64_NAN : bits;
+    }
+    if (dtype == FERRY_FLOAT32) {
+        float single = (float)value;
+        memcpy(&bits, &single, sizeof single);
+        return isnan(value) ? FLOAT32_NAN : bits;
+    }
+    return narrow_small(small_float_of(dtype), value);
+}
+
+/* Rounds to the accumulator's type. A double has over twice the digits of a float, so computing in
+ * double and then rounding gives exactly the float operation's result. */
+static double accumulated(ferry_dtype dtype, double value) {
+    return dtype == FERRY_FLOAT64 ? value : (float)value;
+}
+
+static double combine_floats(ferry_op op, double a, double b) {
+    if (op == FERRY_PROD)
+        return a * b;
+    if (op != FERRY_MIN && op != FERRY_MAX)
+        return a + b;
+    if (isnan(a) || isnan(b))
+        return NAN;
+    bool a_is_lower = a < b || (a == b && signbit(a));
+    return a_is_lower == (op == FERRY_MIN) ? a : b;
+}
+
+static uint64_t reduce_floats(const struct reduction *reduction, size_t at, size_t size) {
+    ferry_dtype dtype = reduction->dtype;
+    double total = 0;
+    for (int rank = 0; rank < reduction->ranks; rank++) {
+        double value = widen(dtype, load(reduction->inputs[rank], at, size));
+        if (reduction->op == FERRY_PREMUL_SUM)
+            value = accumulated(dtype, value * accumulated(dtype, reduction->factors[rank]));
+        total = rank ? accumulated(dtype, combine_floats(reduction->op, total, value)) : value;
+    }
+    if (reduction->op == FERRY_AVG)
+        total = accumulated(dtype, total / reduction->ranks);
+    return narrow(dtype, total);
+}
+
+/* Wide enough for the exact sum of 64 values of any integer type. */
+__extension__ typedef __int128 wide_integer;
+
+static wide_integer combine_integers(ferry_op op, wide_integer a, wide_integer b) {
+    switch (op) {
+    case FERRY_PROD:
+        return (wide_integer)((uint64_t)a * (uint64_t)b);
+    case FERRY_MIN:
+        return MIN(a, b);
+    case FERRY_MAX:
+        return MAX(a, b);
+    case FERRY_BAND:
+        return a & b;
+    case FERRY_BOR:
+        return a | b;
+    case FERRY_BXOR:
+        return a ^ b;
+    default:
+        return a + b;
+    }
+}
+
+static uint64_t reduce_integers(const struct reduction *reduction, size_t at, size_t size) {
+    bool is_bool = reduction->dtype == FERRY_BOOL;
+    bool is_signed = dtype_is_signed_integer(reduction->dtype);
+    wide_integer range = (wide_integer)1 << (8 * size);
+    wide_integer total = 0;
+    for (int rank = 0; rank < reduction->ranks; rank++) {
+        wide_integer value = load(reduction->inputs[rank], at, size);
+        if (is_bool)
+            value = value != 0;
+        if (is_signed && value >= range / 2)
+            value -= range;
+        if (reduction->op == FERRY_PREMUL_SUM)
+            value = combine_integers(FERRY_PROD, value, (int64_t)reduction->factors[rank]);
+        total = rank ? combine_integers(reduction->op, total, value) : value;
+    }
+    if (reduction->op == FERRY_AVG)
+        total /= MAX(reduction->ranks, 1);
+    return is_bool ? total != 0 : (uint64_t)total;
+}
+
+void reduce_scalar(const struct reduction *reduction, size_t begin, size_t end) {
+    size_t size = dtype_size(reduction->dtype);
+    bool is_float = dtype_is_float(reduction->dtype);
+    for (size_t at = begin; at < end; at += size) {
+        uint64_t bits =
+            is_float ? reduce_floats(reduction, at, size) : reduce_integers(reduction, at, size);
+        memcpy((char *)reduction->output + at, &bits, size);
+    }
+}

@@ -1,0 +1,160 @@
+/* The vector kernels. The build compiles this file once for each instruction set, and names the
+ * entry point through REDUCE_ENTRY. */
+#include "reduce/vector_floats.h"
+
+/* Equal numbers differ at most in the sign of zero, and a lane of ones is a NaN. */
+#define FLOAT_OP(op, a, b)                                                                         \
+    ((op) == FERRY_PROD  ? (vector)((a) * (b))                                                     \
+     : (op) == FERRY_MIN ? CHOOSE((a) < (b), a, CHOOSE((b) < (a), b, (vector)(a) | (vector)(b)))   \
+     : (op) == FERRY_MAX ? CHOOSE((a) > (b), a, CHOOSE((b) > (a), b, (vector)(a) & (vector)(b))) | \
+                               ~(vector)(((a) <= (b)) | ((a) > (b)))                               \
+                         : (vector)((a) + (b)))
+
+/* In MIN, or-ing the bits of a NaN into anything leaves a NaN. */
+KERNEL vector combine_floats(ferry_dtype dtype, ferry_op op, vector a, vector b) {
+    if (dtype == FERRY_FLOAT64)
+        return FLOAT_OP(op, (f64v)a, (f64v)b);
+    return FLOAT_OP(op, (f32v)a, (f32v)b);
+}
+
+KERNEL vector load_term(ferry_dtype dtype, ferry_op op, const struct reduction *reduction, int rank,
+                        size_t at, int part) {
+    vector value = load_part(dtype, reduction->inputs[rank], at, part);
+    if (op != FERRY_PREMUL_SUM)
+        return value;
+    double factor = reduction->factors[rank];
+    return dtype == FERRY_FLOAT64 ? (vector)((f64v)value * factor)
+                                  : (vector)((f32v)value * (float)factor);
+}
+
+KERNEL void reduce_floats(ferry_dtype dtype, ferry_op op, const struct reduction *reduction,
+                          size_t at) {
+    int ranks = reduction->ranks;
+    vector total[MOST_PARTS];
+    UNROLLED
+    for (int part = 0; part < parts_of(dtype); part++)
+        total[part] = load_term(dtype, op, reduction, 0, at, part);
+    for (int rank = 1; rank < ranks; rank++) {
+        UNROLLED
+        for (int part = 0; part < parts_of(dtype); part++)
+            total[part] = combine_floats(dtype, op, total[part],
+                                         load_term(dtype, op, reduction, rank, at, part));
+    }
+    UNROLLED
+    for (int part = 0; part < parts_of(dtype); part++)
+        if (op == FERRY_AVG)
+            total[part] = dtype == FERRY_FLOAT64 ? (vector)((f64v)total[part] / (double)ranks)
+                                                 : (vector)((f32v)total[part] / (float)ranks);
+    store_parts(dtype, reduction->output, at, total);
+}
+
+/* Sums and products wrap, so they are done without sign. */
+#define INTEGER_OP(op, ordered, wrapping, a, b)                                                    \
+    ((op) == FERRY_SUM    ? (vector)((wrapping)(a) + (wrapping)(b))                                \
+     : (op) == FERRY_PROD ? (vector)((wrapping)(a) * (wrapping)(b))                                \
+     : (op) == FERRY_MIN  ? CHOOSE((ordered)(a) < (ordered)(b), a, b)                              \
+                          : CHOOSE((ordered)(a) > (ordered)(b), a, b))
+
+KERNEL vector combine_integers(ferry_dtype dtype, ferry_op op, vector a, vector b) {
+    if (op == FERRY_BAND)
+        return a & b;
+    if (op == FERRY_BOR)
+        return a | b;
+    if (op == FERRY_BXOR)
+        return a ^ b;
+    switch (dtype) {
+    case FERRY_BOOL:
+        return op == FERRY_SUM || op == FERRY_MAX ? a | b : a & b;
+    case FERRY_INT8:
+        return INTEGER_OP(op, i8v, u8v, a, b);
+    case FERRY_UINT8:
+        return INTEGER_OP(op, u8v, u8v, a, b);
+    case FERRY_INT16:
+        return INTEGER_OP(op, i16v, u16v, a, b);
+    case FERRY_UINT16:
+        return INTEGER_OP(op, u16v, u16v, a, b);
+    case FERRY_INT32:
+        return INTEGER_OP(op, i32v, u32v, a, b);
+    case FERRY_UINT32:
+        return INTEGER_OP(op, u32v, u32v, a, b);
+    case FERRY_INT64:
+        return INTEGER_OP(op, i64v, u64v, a, b);
+    default:
+        return INTEGER_OP(op, u64v, u64v, a, b);
+    }
+}
+
+KERNEL vector load_integers(ferry_dtype dtype, const void *base, size_t at) {
+    vector bits = vector_load(base, at);
+    return dtype == FERRY_BOOL ? (vector)(((u8v)bits != 0) & 1) : bits;
+}
+
+KERNEL void reduce_integers(ferry_dtype dtype, ferry_op op, const struct reduction *reduction,
+                            size_t at) {
+    vector total = load_integers(dtype, reduction->inputs[0], at);
+    for (int rank = 1; rank < reduction->ranks; rank++)
+        total =
+            combine_integers(dtype, op, total, load_integers(dtype, reduction->inputs[rank], at));
+    vector_store(reduction->output, at, total);
+}
+
+KERNEL size_t reduce_vectors(ferry_dtype dtype, ferry_op op, const struct reduction *shared,
+                             size_t at, size_t end) {
+    bool is_float = dtype >= FERRY_FLOAT8_E4M3FN;
+    /* Integer averages need wider sums, and are rare enough to leave to the reference. */
+    if (is_float ? op >= FERRY_BAND : op == FERRY_AVG || op == FERRY_PREMUL_SUM)
+        return at;
+    /* A copy, which the compiler knows that no store changes. */
+    const struct reduction reduction = *shared;
+    for (; at + VECTOR_BYTES <= end; at += VECTOR_BYTES)
+        if (is_float)
+            reduce_floats(dtype, op, &reduction, at);
+        else
+            reduce_integers(dtype, op, &reduction, at);
+    return at;
+}
+
+#define WITH_OP(op)                                                                                \
+    case op:                                                                                       \
+        return reduce_vectors(dtype, op, reduction, begin, end)
+
+KERNEL size_t reduce_type(ferry_dtype dtype, const struct reduction *reduction, size_t begin,
+                          size_t end) {
+    switch (reduction->op) {
+        WITH_OP(FERRY_SUM);
+        WITH_OP(FERRY_PROD);
+        WITH_OP(FERRY_MIN);
+        WITH_OP(FERRY_MAX);
+        WITH_OP(FERRY_AVG);
+        WITH_OP(FERRY_PREMUL_SUM);
+        WITH_OP(FERRY_BAND);
+        WITH_OP(FERRY_BOR);
+        WITH_OP(FERRY_BXOR);
+    }
+    return begin;
+}
+
+#define WITH_TYPE(dtype)                                                                           \
+    case dtype:                                                                                    \
+        return reduce_type(dtype, reduction, begin, end)
+
+size_t REDUCE_ENTRY(const struct reduction *reduction, size_t begin, size_t end) {
+    switch (reduction->dtype) {
+        WITH_TYPE(FERRY_BOOL);
+        WITH_TYPE(FERRY_INT8);
+        WITH_TYPE(FERRY_UINT8);
+        WITH_TYPE(FERRY_INT16);
+        WITH_TYPE(FERRY_UINT16);
+        WITH_TYPE(FERRY_INT32);
+        WITH_TYPE(FERRY_UINT32);
+        WITH_TYPE(FERRY_INT64);
+        WITH_TYPE(FERRY_UINT64);
+        WITH_TYPE(FERRY_FLOAT8_E4M3FN);
+        WITH_TYPE(FERRY_FLOAT8_E5M2);
+        WITH_TYPE(FERRY_FLOAT16);
+        WITH_TYPE(FERRY_BFLOAT16);
+        WITH_TYPE(FERRY_FLOAT32);
+        WITH_TYPE(FERRY_FLOAT64);
+    }
+    return begin;
+}

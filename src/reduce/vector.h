@@ -1,0 +1,49 @@
+/* Vectors as wide as the instruction set that the including file is compiled for. */
+#pragma once
+
+#include <stdint.h>
+#include <string.h>
+
+#if defined(__AVX512F__)
+#define VECTOR_BYTES 64
+#elif defined(__AVX2__)
+#define VECTOR_BYTES 32
+#else
+#define VECTOR_BYTES 16
+#endif
+
+#define VECTOR_OF(type) type __attribute__((vector_size(VECTOR_BYTES)))
+typedef VECTOR_OF(int8_t) i8v;
+typedef VECTOR_OF(uint8_t) u8v;
+typedef VECTOR_OF(int16_t) i16v;
+typedef VECTOR_OF(uint16_t) u16v;
+typedef VECTOR_OF(int32_t) i32v;
+typedef VECTOR_OF(uint32_t) u32v;
+typedef VECTOR_OF(int64_t) i64v;
+typedef VECTOR_OF(uint64_t) u64v;
+typedef VECTOR_OF(float) f32v;
+typedef VECTOR_OF(double) f64v;
+
+/* Bits of any element type. */
+typedef u32v vector;
+
+/* Types and operators are constants at every call, so inlining leaves one lean loop for each. */
+#define KERNEL static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 4")
+
+KERNEL vector vector_load(const void *base, size_t at) {
+    vector bits;
+    memcpy(&bits, (const char *)base + at, sizeof bits);
+    return bits;
+}
+
+KERNEL void vector_store(void *base, size_t at, vector bits) {
+    memcpy((char *)base + at, &bits, sizeof bits);
+}
+
+KERNEL vector splat(uint32_t bits) {
+    return (vector){0} + bits;
+}
+
+/* `mask` comes from a comparison. */
+#define CHOOSE(mask, yes, no) (((vector)(mask) & (vector)(yes)) | (~(vector)(mask) & (vector)(no)))
