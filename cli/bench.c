@@ -1,0 +1,203 @@
+#include "bench.h"
+
+#include "base/numbers.h"
+#include "base/text.h"
+#include "base/types.h"
+#include "cli.h"
+#include "launch.h"
+
+#include <getopt.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const char help[] =
+    "Usage: ferry bench OP [-n N] [--device cpu|cuda] [--sizes LIST] [--dtype T] [--json]\n"
+    "\n"
+    "Times OP and checks every result. OP is all_reduce, reduce, broadcast, all_gather,\n"
+    "reduce_scatter, all_to_all, gather, scatter, send_recv or barrier.\n"
+    "\n"
+    "  -n N          ranks (default 2), spread over the visible cards\n"
+    "  --device D    where the buffers are (default cpu)\n"
+    "  --sizes LIST  bytes of the larger buffer, with K, M or G (default 8,4K,1M,16M,256M)\n"
+    "  --dtype T     bool, int8 to uint64, float8_e4m3fn, float8_e5m2, float16, bfloat16,\n"
+    "                float32 (default) or float64\n"
+    "  --samples N   timings to take the median of (default 21, or 9 above 16M)\n"
+    "  --json        print JSON\n"
+    "\n"
+    "  ferry bench all_reduce -n 4 --device cuda --sizes 1M,256M --dtype bfloat16\n";
+
+#define MOST_BENCH_BYTES ((uint64_t)1 << 40)
+
+struct request {
+    struct bench bench;
+    int ranks;
+    bool on_cuda, as_json;
+    int size_count;
+    uint64_t sizes[MOST_SIZES];
+};
+
+static void print_head(const struct request *request, double link_rate) {
+    const char *op = request->bench.op->name;
+    const char *dtype = dtype_name(request->bench.dtype);
+    const char *device = request->on_cuda ? "cuda" : "cpu";
+    if (request->as_json) {
+        printf("{\"op\": \"%s\", \"ranks\": %d, \"device\": \"%s\", \"dtype\": \"%s\", "
+               "\"link_gbps\": %.6g, \"results\": [",
+               op, request->ranks, device, dtype, link_rate / 1e9);
+        return;
+    }
+    printf("%s of %s on %d %s rank%s; %s %.1f GB/s\n", op, dtype, request->ranks, device,
+           request->ranks > 1 ? "s" : "",
+           request->on_cuda ? "the link's two-way rate is" : "together they memcpy at",
+           link_rate / 1e9);
+    printf("%12s %12s %11s %11s %10s %6s\n", "bytes", "median us", "algbw GB/s", "busbw GB/s",
+           request->on_cuda ? "of link" : "of memcpy", "wrong");
+}
+
+static void print_result(const struct request *request, const struct bench_result *result,
+                         double link_rate, bool first) {
+    int passes = request->bench.op->bus_passes;
+    double algorithm = (double)result->bytes / result->median_us / 1e3;
+    double bus = passes ? algorithm * passes * (request->ranks - 1) / request->ranks : algorithm;
+    double share = result->link_bytes / (result->median_us / 1e6) / link_rate;
+    if (request->as_json)
+        printf("%s\n  {\"bytes\": %zu, \"median_us\": %.6g, \"algbw_gbps\": %.6g, "
+               "\"busbw_gbps\": %.6g, \"link_share\": %.6g, \"wrong\": %" PRIu64 "}",
+               first ? "" : ",", result->bytes, result->median_us, algorithm, bus, share,
+               result->wrong);
+    else
+        printf("%12zu %12.2f %11.2f %11.2f %9.0f%% %6" PRIu64 "\n", result->bytes,
+               result->median_us, algorithm, bus, 100 * share, result->wrong);
+    fflush(stdout);
+}
+
+static ferry_result run_sizes(struct request *request, uint64_t *wrong) {
+    struct bench *bench = &request->bench;
+    TRY(ferry_comm_create_from_env(&bench->comm, NULL));
+    bench->rank = ferry_comm_rank(bench->comm);
+    bench->size = ferry_comm_size(bench->comm);
+    if (request->on_cuda) {
+        TRY(cuda_count(&bench->cards));
+        TRY(ferry_device_open("cuda", bench->rank % MAX(bench->cards, 1), &bench->device));
+        TRY(device_create_queues(bench->device, bench->queues));
+    }
+    double link_rate;
+    TRY(bench_link_rate(bench, &link_rate));
+    if (bench->rank == 0)
+        print_head(request, link_rate);
+    for (int i = 0; i < request->size_count; i++) {
+        struct bench_result result;
+        TRY(bench_measure(bench, request->sizes[i], &result));
+        *wrong += result.wrong;
+        if (bench->rank == 0)
+            print_result(request, &result, link_rate, i == 0);
+    }
+    if (bench->rank == 0 && request->as_json)
+        printf("\n]}\n");
+    return ferry_comm_destroy(bench->comm);
+}
+
+static int run_rank(void *context) {
+    struct request *request = context;
+    uint64_t wrong = 0;
+    if (run_sizes(request, &wrong) != FERRY_OK) {
+        log_line("%s", ferry_last_error());
+        return EXIT_FAILURE;
+    }
+    if (!wrong || request->bench.rank != 0)
+        return EXIT_SUCCESS;
+    log_line("%" PRIu64 " elements were wrong", wrong);
+    return EXIT_FAILURE;
+}
+
+static bool parse_sizes(const char *list, struct request *request) {
+    request->size_count = 0;
+    for (;; list++) {
+        char word[32];
+        size_t length = strcspn(list, ",");
+        uint64_t *size = &request->sizes[request->size_count];
+        snprintf(word, sizeof word, "%.*s", (int)length, list);
+        if (request->size_count++ == MOST_SIZES || length >= sizeof word ||
+            !parse_size(word, size) || *size > MOST_BENCH_BYTES)
+            return false;
+        list += length;
+        if (!*list)
+            return true;
+    }
+}
+
+static bool parse_dtype(const char *name, ferry_dtype *dtype) {
+    static const char *const short_names[DTYPE_COUNT] = {[FERRY_FLOAT16] = "fp16",
+                                                         [FERRY_BFLOAT16] = "bf16",
+                                                         [FERRY_FLOAT32] = "fp32",
+                                                         [FERRY_FLOAT64] = "fp64"};
+    for (*dtype = 0; (int)*dtype < DTYPE_COUNT; ++*dtype)
+        if (strcmp(name, dtype_name(*dtype)) == 0 ||
+            (short_names[*dtype] && strcmp(name, short_names[*dtype]) == 0))
+            return true;
+    return false;
+}
+
+/* Gives 0, or the exit status after a complaint. */
+static int take_option(struct request *request, int option, char **arguments) {
+    uint64_t samples;
+    switch (option) {
+    case 'n':
+        return parse_rank_count("bench", optarg, &request->ranks) ? 0 : EXIT_USAGE;
+    case 'd':
+        request->on_cuda = strcmp(optarg, "cuda") == 0;
+        if (request->on_cuda || strcmp(optarg, "cpu") == 0)
+            return 0;
+        return usage_error("bench", "--device is \"%s\"; it must be cpu or cuda", optarg);
+    case 's':
+        if (parse_sizes(optarg, request))
+            return 0;
+        return usage_error("bench",
+                           "--sizes is \"%.200s\"; it must list up to %d sizes of at most 1024G, "
+                           "such as 8,4K,1M",
+                           optarg, MOST_SIZES);
+    case 't':
+        if (parse_dtype(optarg, &request->bench.dtype))
+            return 0;
+        return usage_error("bench", "--dtype is \"%s\", which is no type", optarg);
+    case 'c':
+        if (!parse_number(optarg, &samples) || samples < 1 || samples > MOST_SAMPLES)
+            return usage_error("bench", "--samples is \"%s\"; it must be from 1 to %d", optarg,
+                               MOST_SAMPLES);
+        request->bench.samples = (int)samples;
+        return 0;
+    case 'j':
+        request->as_json = true;
+        return 0;
+    default:
+        return option_error("bench", option, arguments);
+    }
+}
+
+int bench_command(int count, char **arguments) {
+    static const struct option options[] = {{"device", required_argument, NULL, 'd'},
+                                            {"sizes", required_argument, NULL, 's'},
+                                            {"dtype", required_argument, NULL, 't'},
+                                            {"samples", required_argument, NULL, 'c'},
+                                            {"json", no_argument, NULL, 'j'},
+                                            {"help", no_argument, NULL, 'h'},
+                                            {0}};
+    struct request request = {.bench.dtype = FERRY_FLOAT32, .ranks = 2};
+    parse_sizes("8,4K,1M,16M,256M", &request);
+    for (int option; (option = getopt_long(count, arguments, ":n:h", options, NULL)) != -1;) {
+        if (option == 'h')
+            return fputs(help, stdout) < 0;
+        if (take_option(&request, option, arguments) != 0)
+            return EXIT_USAGE;
+    }
+    if (optind != count - 1)
+        return usage_error("bench", "name one operation, such as all_reduce");
+    request.bench.op = bench_find_op(arguments[optind]);
+    if (!request.bench.op)
+        return usage_error("bench", "unknown operation \"%s\"", arguments[optind]);
+    if (request.bench.op->has_no_data)
+        request.size_count = 1;
+    return launch(request.ranks, run_rank, &request);
+}

@@ -1,0 +1,213 @@
+#include "base/numbers.h"
+#include "base/types.h"
+#include "bench.h"
+#include "reduce/reduce.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Blocks repeat after a prime number of elements, which no piece or slot is a multiple of. */
+enum { PERIOD = 2039, PERIOD_BYTES = PERIOD * 8, WARM_UPS = 2, POISON = 0xff };
+
+/* One size of one operation. A sample is a run of calls, each with an output of its own. */
+struct trial {
+    const struct bench *bench;
+    size_t element_bytes, block_bytes, send_bytes, recv_bytes;
+    int calls;
+    char *host;        /* room for the input, or for all outputs */
+    char *send, *recv; /* where the calls find them */
+};
+
+static void make_pattern(const struct trial *trial, int rank, int block, unsigned char *pattern) {
+    ferry_dtype dtype = trial->bench->dtype;
+    uint64_t state = (uint64_t)rank * FERRY_MAX_RANKS + (uint64_t)block + 1;
+    for (size_t i = 0; i < PERIOD * trial->element_bytes; i++) {
+        state = state * 6364136223846793005U + 1442695040888963407U;
+        pattern[i] = (unsigned char)(state >> 56) & (dtype == FERRY_BOOL ? 1 : 0xff);
+        /* In every float type, these exponent bits make an ordinary number. */
+        if (dtype_is_float(dtype) && (i + 1) % trial->element_bytes == 0)
+            pattern[i] = (pattern[i] & 0x87) | 0x38;
+    }
+}
+
+static void expect_pattern(const struct trial *trial, int block, unsigned char *pattern) {
+    const struct bench *bench = trial->bench;
+    const struct bench_op *op = bench->op;
+    int their_block = op->splits ? bench->rank : 0;
+    if (!op->reduces) {
+        int sender = op->in_ring ? (bench->rank + bench->size - 1) % bench->size : block;
+        make_pattern(trial, sender, their_block, pattern);
+        return;
+    }
+    static unsigned char patterns[FERRY_MAX_RANKS][PERIOD_BYTES];
+    const void *inputs[FERRY_MAX_RANKS];
+    for (int rank = 0; rank < bench->size; rank++) {
+        make_pattern(trial, rank, their_block, patterns[rank]);
+        inputs[rank] = patterns[rank];
+    }
+    struct reduction sum = {bench->dtype, FERRY_SUM, bench->size, inputs, NULL, pattern};
+    reduce_range(ISA_SCALAR, &sum, 0, PERIOD * trial->element_bytes);
+}
+
+static ferry_result finish_device_work(const struct bench *bench) {
+    return bench->device ? device_drain(bench->device, bench->queues[0], ETERNITY) : FERRY_OK;
+}
+
+static ferry_result transfer(const struct bench *bench, void *to, const void *from, size_t bytes,
+                             ferry_direction direction) {
+    if (bytes && bench->device)
+        TRY(DEVICE_CALL(bench->device, copy, bench->queues[0], to, from, bytes, direction));
+    else if (bytes && to != from)
+        memcpy(to, from, bytes);
+    return finish_device_work(bench);
+}
+
+static ferry_result fill_input(const struct trial *trial) {
+    unsigned char pattern[PERIOD_BYTES];
+    size_t period = PERIOD * trial->element_bytes;
+    for (size_t start = 0; start < trial->send_bytes; start += trial->block_bytes) {
+        make_pattern(trial, trial->bench->rank, (int)(start / trial->block_bytes), pattern);
+        for (size_t at = 0; at < trial->block_bytes; at += period)
+            memcpy(trial->host + start + at, pattern, window_bytes(trial->block_bytes, at, period));
+    }
+    return transfer(trial->bench, trial->send, trial->host, trial->send_bytes, FERRY_TO_DEVICE);
+}
+
+static uint64_t count_wrong(const struct trial *trial, const char *block,
+                            const unsigned char *pattern) {
+    size_t period = PERIOD * trial->element_bytes;
+    uint64_t wrong = 0;
+    for (size_t at = 0; at < trial->block_bytes; at += period) {
+        size_t bytes = window_bytes(trial->block_bytes, at, period);
+        if (memcmp(block + at, pattern, bytes) != 0)
+            for (size_t i = 0; i < bytes; i += trial->element_bytes)
+                wrong += memcmp(block + at + i, pattern + i, trial->element_bytes) != 0;
+    }
+    return wrong;
+}
+
+static ferry_result check_outputs(const struct trial *trial, uint64_t *wrong) {
+    TRY(transfer(trial->bench, trial->host, trial->recv, trial->recv_bytes * (size_t)trial->calls,
+                 FERRY_TO_HOST));
+    unsigned char pattern[PERIOD_BYTES];
+    for (size_t start = 0; start < trial->recv_bytes; start += trial->block_bytes) {
+        expect_pattern(trial, (int)(start / trial->block_bytes), pattern);
+        for (size_t call = 0; call < (size_t)trial->calls; call++)
+            *wrong += count_wrong(trial, trial->host + call * trial->recv_bytes + start, pattern);
+    }
+    return FERRY_OK;
+}
+
+static ferry_result take_sample(const struct trial *trial, double *microseconds, uint64_t *wrong) {
+    const struct bench *bench = trial->bench;
+    size_t all_outputs = trial->recv_bytes * (size_t)trial->calls;
+    memset(trial->host, POISON, all_outputs);
+    TRY(transfer(bench, trial->recv, trial->host, all_outputs, FERRY_TO_DEVICE));
+    const ferry_options *options =
+        FERRY_OPTIONS(.device = bench->device, .stream = bench->queues[0]);
+    /* A rank that slept in the first barrier is awake for the second. */
+    TRY(ferry_barrier(bench->comm, NULL));
+    TRY(ferry_barrier(bench->comm, NULL));
+    int64_t start = clock_now();
+    for (size_t call = 0; call < (size_t)trial->calls; call++)
+        TRY(bench->op->call(bench, trial->send, trial->recv + call * trial->recv_bytes,
+                            trial->block_bytes / trial->element_bytes, options));
+    TRY(finish_device_work(bench));
+    *microseconds = (double)(clock_now() - start) / MICROSECOND / trial->calls;
+    /* Checking must not take the link or the cores from a rank that is still being timed. */
+    TRY(ferry_barrier(bench->comm, NULL));
+    return check_outputs(trial, wrong);
+}
+
+static int compare_doubles(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+ferry_result bench_median(const struct bench *bench, double *samples, int count, double *median) {
+    TRY(ferry_all_reduce(samples, samples, (size_t)count, FERRY_FLOAT64, FERRY_MAX, bench->comm,
+                         NULL));
+    qsort(samples, (size_t)count, sizeof *samples, compare_doubles);
+    *median = (samples[(count - 1) / 2] + samples[count / 2]) / 2;
+    return FERRY_OK;
+}
+
+static ferry_result run_trial(const struct trial *trial, struct bench_result *result) {
+    const struct bench *bench = trial->bench;
+    int count = bench->samples ? bench->samples : result->bytes > 16 * MIB ? 9 : 21;
+    double samples[WARM_UPS + MOST_SAMPLES];
+    TRY(fill_input(trial));
+    for (int i = 0; i < WARM_UPS + count; i++)
+        TRY(take_sample(trial, &samples[i], &result->wrong));
+    TRY(ferry_all_reduce(&result->wrong, &result->wrong, 1, FERRY_UINT64, FERRY_SUM, bench->comm,
+                         NULL));
+    return bench_median(bench, samples + WARM_UPS, count, &result->median_us);
+}
+
+/* In blocks. What a rank keeps for itself need not cross a link, unless the CPU sums it. */
+static double blocks_over_links(const struct bench *bench) {
+    const struct bench_op *op = bench->op;
+    double ranks = bench->size;
+    if (op->reduces)
+        return op->splits ? ranks * ranks : ranks;
+    if (op->in_ring)
+        return ranks;
+    return op->from_root || op->to_root ? ranks - 1 : ranks * (ranks - 1);
+}
+
+/* In blocks. A memcpy reads and writes each byte once, so it stands for two of these. */
+static double blocks_read_and_written(const struct bench *bench) {
+    const struct bench_op *op = bench->op;
+    double ranks = bench->size;
+    return (op->from_root ? 1 : ranks) * (op->splits ? ranks : 1) +
+           (op->to_root ? 1 : ranks) * (op->gathers ? ranks : 1);
+}
+
+static ferry_result allocate(struct trial *trial) {
+    ferry_device *device = trial->bench->device;
+    size_t all_outputs = trial->recv_bytes * (size_t)trial->calls;
+    size_t host_bytes = round_up(MAX(trial->send_bytes, all_outputs) + 1, 4 * KIB);
+    trial->host = aligned_alloc(4 * KIB, host_bytes);
+    if (trial->host && device) {
+        TRY(DEVICE_CALL(device, pin, trial->host, host_bytes));
+        TRY(DEVICE_CALL(device, memory_allocate, trial->send_bytes + 1, (void **)&trial->send));
+        return DEVICE_CALL(device, memory_allocate, all_outputs + 1, (void **)&trial->recv);
+    }
+    trial->send = aligned_alloc(4 * KIB, round_up(trial->send_bytes + 1, 4 * KIB));
+    trial->recv = trial->host;
+    return trial->host && trial->send ? FERRY_OK : fail_system("cannot allocate the buffers");
+}
+
+static void release(struct trial *trial) {
+    ferry_device *device = trial->bench->device;
+    if (trial->host && device) {
+        device->ops.memory_free(device->context, trial->send);
+        device->ops.memory_free(device->context, trial->recv);
+        device->ops.unpin(device->context, trial->host);
+    } else {
+        free(trial->send);
+    }
+    free(trial->host);
+}
+
+ferry_result bench_measure(const struct bench *bench, size_t bytes, struct bench_result *result) {
+    const struct bench_op *op = bench->op;
+    size_t ranks = (size_t)bench->size;
+    size_t blocks = op->splits || op->gathers ? ranks : 1;
+    struct trial trial = {.bench = bench, .element_bytes = dtype_size(bench->dtype)};
+    if (bytes && !op->has_no_data)
+        trial.block_bytes = MAX(bytes / blocks / trial.element_bytes, 1) * trial.element_bytes;
+    if (!op->from_root || bench->rank == 0)
+        trial.send_bytes = trial.block_bytes * (op->splits ? ranks : 1);
+    if (!op->to_root || bench->rank == 0)
+        trial.recv_bytes = trial.block_bytes * (op->gathers ? ranks : 1);
+    double moved = bench->device ? blocks_over_links(bench) : blocks_read_and_written(bench) / 2;
+    *result = (struct bench_result){.bytes = trial.block_bytes * blocks,
+                                    .link_bytes = moved * (double)trial.block_bytes};
+    trial.calls = (int)CLAMP(MIB / (result->bytes + 1), 1, bench->device ? 10 : 100);
+
+    ferry_result outcome = allocate(&trial);
+    if (outcome == FERRY_OK)
+        outcome = run_trial(&trial, result);
+    release(&trial);
+    return outcome;
+}

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "base/error.h"
+
+enum { EXIT_USAGE = 2 };
+
+/* Each gets the arguments from its own name on, and gives the exit status. */
+int run_command(int count, char **arguments);
+int bench_command(int count, char **arguments);
+
+/* Prints the complaint and where to find help, and gives EXIT_USAGE. */
+int usage_error(const char *command, const char *format, ...) PRINTF_LIKE(2);
+/* The same for what getopt_long has just refused. */
+int option_error(const char *command, int option, char **arguments);
+/* Complains if it gives false. */
+bool parse_rank_count(const char *command, const char *text, int *ranks);

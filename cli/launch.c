@@ -1,0 +1,177 @@
+#include "launch.h"
+
+#include "base/numbers.h"
+#include "base/random.h"
+#include "base/settings.h"
+
+#include <netinet/in.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* After a failure the other ranks get time to report it, and then time to clean up. */
+#define TIME_BEFORE_TERM (500 * MILLISECOND)
+#define TIME_BEFORE_KILL (5 * SECOND)
+
+static const int watched_signals[] = {SIGCHLD, SIGINT,  SIGTERM, SIGHUP, SIGQUIT,
+                                      SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT};
+
+struct job {
+    int ranks, running;
+    /* Each leads a process group. An ended rank stays a zombie until the job is over, so that its
+     * number cannot go to a stranger. */
+    pid_t pids[FERRY_MAX_RANKS];
+    bool ended[FERRY_MAX_RANKS];
+    int status;
+    int next_signal;
+    int64_t next_signal_at;
+};
+
+static void set_number(const char *name, int value, bool overwrite) {
+    char text[16];
+    snprintf(text, sizeof text, "%d", value);
+    setenv(name, text, overwrite);
+}
+
+ferry_result launch_set_token(void) {
+    char token[TOKEN_BYTES];
+    TRY(random_token(token));
+    setenv(setting_name(SETTING_JOB_TOKEN), token, false);
+    return FERRY_OK;
+}
+
+static ferry_result find_free_port(int *port) {
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    socklen_t length = sizeof address;
+    int probe = socket(AF_INET, SOCK_STREAM, 0);
+    bool found = probe >= 0 && bind(probe, (struct sockaddr *)&address, length) == 0 &&
+                 getsockname(probe, (struct sockaddr *)&address, &length) == 0;
+    ferry_result result = found ? FERRY_OK : fail_system("cannot find a free port");
+    if (probe >= 0)
+        close(probe);
+    *port = ntohs(address.sin_port);
+    return result;
+}
+
+static ferry_result set_job_variables(int ranks) {
+    int port;
+    TRY(launch_set_token());
+    TRY(find_free_port(&port));
+    setenv("MASTER_ADDR", "127.0.0.1", true);
+    set_number("MASTER_PORT", port, false);
+    set_number("WORLD_SIZE", ranks, true);
+    set_number("LOCAL_WORLD_SIZE", ranks, true);
+    set_number("ROLE_WORLD_SIZE", ranks, true);
+    set_number("GROUP_RANK", 0, true);
+    set_number("GROUP_WORLD_SIZE", 1, true);
+    /* As torchrun does: otherwise every rank starts a thread for every core. */
+    if (ranks > 1)
+        set_number("OMP_NUM_THREADS", 1, false);
+    return FERRY_OK;
+}
+
+/* A session of its own lets one signal reach the rank's children too, and keeps the terminal from
+ * delivering Ctrl-C a second time. */
+static void become_rank(int rank, pid_t launcher, const sigset_t *signal_mask) {
+    setsid();
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() != launcher)
+        _exit(EXIT_FAILURE);
+    sigprocmask(SIG_SETMASK, signal_mask, NULL);
+    set_number("RANK", rank, true);
+    set_number("LOCAL_RANK", rank, true);
+    set_number("ROLE_RANK", rank, true);
+}
+
+static void signal_ranks(const struct job *job, int signal) {
+    for (int rank = 0; rank < job->ranks; rank++)
+        if (kill(-job->pids[rank], signal) != 0)
+            kill(job->pids[rank], signal); /* it has no group yet */
+}
+
+static void begin_ending(struct job *job, int status) {
+    job->status = status;
+    job->next_signal = SIGTERM;
+    job->next_signal_at = clock_now() + TIME_BEFORE_TERM;
+}
+
+static void note_ended_ranks(struct job *job) {
+    for (int rank = 0; rank < job->ranks; rank++) {
+        siginfo_t end = {0};
+        if (job->ended[rank] ||
+            waitid(P_PID, (id_t)job->pids[rank], &end, WEXITED | WNOHANG | WNOWAIT) != 0 ||
+            !end.si_pid)
+            continue;
+        job->ended[rank] = true;
+        job->running--;
+        bool exited = end.si_code == CLD_EXITED;
+        if (job->status || (exited && end.si_status == 0))
+            continue;
+        if (exited)
+            log_line("rank %d exited with status %d", rank, end.si_status);
+        else
+            log_line("rank %d was ended by signal %d (%s)", rank, end.si_status,
+                     strsignal(end.si_status));
+        begin_ending(job, exited ? end.si_status : 128 + end.si_status);
+    }
+}
+
+static void supervise(struct job *job, const sigset_t *watched) {
+    while (job->running) {
+        int64_t left = job->next_signal ? MAX(job->next_signal_at - clock_now(), 0) : 60 * SECOND;
+        struct timespec timeout = to_timespec(left);
+        int signal = sigtimedwait(watched, NULL, &timeout);
+        if (signal == SIGCHLD) {
+            note_ended_ranks(job);
+        } else if (signal == SIGTSTP) {
+            signal_ranks(job, SIGSTOP);
+            raise(SIGSTOP);
+        } else if (signal > 0) {
+            signal_ranks(job, signal);
+        } else if (job->next_signal && clock_now() >= job->next_signal_at) {
+            signal_ranks(job, job->next_signal);
+            job->next_signal = SIGKILL;
+            job->next_signal_at = clock_now() + TIME_BEFORE_KILL;
+        }
+    }
+    if (job->status)
+        signal_ranks(job, SIGKILL); /* what the ranks of a failed job left behind */
+    for (int rank = 0; rank < job->ranks; rank++)
+        waitpid(job->pids[rank], NULL, 0);
+}
+
+int launch(int ranks, int (*rank_main)(void *context), void *context) {
+    if (set_job_variables(ranks) != FERRY_OK) {
+        log_line("%s", ferry_last_error());
+        return EXIT_FAILURE;
+    }
+    sigset_t watched, before;
+    sigemptyset(&watched);
+    for (size_t i = 0; i < COUNT_OF(watched_signals); i++)
+        sigaddset(&watched, watched_signals[i]);
+    signal(SIGCHLD, SIG_DFL); /* if it is ignored, exit statuses are lost */
+    sigprocmask(SIG_BLOCK, &watched, &before);
+    fflush(NULL);
+
+    struct job job = {0};
+    pid_t launcher = getpid();
+    for (; job.ranks < ranks; job.running = ++job.ranks) {
+        pid_t pid = fork();
+        if (pid == 0) {
+            become_rank(job.ranks, launcher, &before);
+            exit(rank_main(context));
+        }
+        if (pid < 0) {
+            log_line("cannot start rank %d: %m", job.ranks);
+            begin_ending(&job, EXIT_FAILURE);
+            break;
+        }
+        job.pids[job.ranks] = pid;
+    }
+    supervise(&job, &watched);
+    return job.status;
+}

@@ -1,0 +1,11 @@
+/* Starting the ranks of a job, and seeing that they end together. */
+#pragma once
+
+#include "base/error.h"
+
+/* Puts a new job token into the environment, unless it has one. */
+ferry_result launch_set_token(void);
+
+/* Runs `rank_main` in `ranks` child processes that have torchrun's variables. Gives the exit status
+ * of the first that fails (128 + its signal, if one ended it), or 0. */
+int launch(int ranks, int (*rank_main)(void *context), void *context);
