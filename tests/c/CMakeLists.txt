@@ -1,0 +1,8 @@
+add_executable(test_reduce test_reduce.c)
+add_executable(test_plans test_plans.c)
+file(GLOB suite_sources CONFIGURE_DEPENDS suite/*.c)
+add_executable(suite ${suite_sources})
+foreach(test test_reduce test_plans suite)
+  target_include_directories(${test} PRIVATE .)
+  target_link_libraries(${test} PRIVATE ferry_internal)
+endforeach()

@@ -1,0 +1,100 @@
+/* Bad input is refused by name, changes no buffer, and leaves the communicator usable. */
+#include "sim_device.h"
+#include "suite.h"
+
+#define U32 FERRY_UINT32
+#define REFUSED(call, words) FAILS(call, FERRY_INVALID_ARGUMENT, words)
+
+static void refuse_bad_buffers(uint32_t *in, uint32_t *out) {
+    REFUSED(ferry_all_reduce(NULL, out, 4, U32, FERRY_SUM, comm, BLOCKING), "send is NULL");
+    REFUSED(ferry_all_gather(in, NULL, 4, U32, comm, BLOCKING), "ferry_all_gather: recv is NULL");
+    REFUSED(ferry_all_reduce((char *)in + 1, out, 4, U32, FERRY_SUM, comm, BLOCKING),
+            "send is misaligned");
+    REFUSED(ferry_broadcast(in, (char *)out + 2, 4, U32, 0, comm, BLOCKING), "recv is misaligned");
+    REFUSED(ferry_all_reduce(in, in + 1, 4, U32, FERRY_SUM, comm, BLOCKING), "overlap");
+    REFUSED(ferry_all_to_all(in + 1, in, 4, U32, comm, BLOCKING), "overlap");
+    REFUSED(ferry_all_reduce(in, out, SIZE_MAX / 2, U32, FERRY_SUM, comm, BLOCKING), "count is");
+    REFUSED(ferry_all_gather(in, out, SIZE_MAX / 8, U32, comm, BLOCKING), "overflows");
+    REFUSED(ferry_all_gather_v(in, NULL, NULL, U32, comm, BLOCKING), "counts is NULL");
+    REFUSED(ferry_all_gather_v(in, NULL, (size_t[FERRY_MAX_RANKS]){1}, U32, comm, BLOCKING),
+            "recv is NULL");
+    REFUSED(ferry_send(NULL, 4, U32, 0, comm, BLOCKING), "send is NULL");
+    REFUSED(ferry_recv(out, SIZE_MAX, U32, 0, comm, BLOCKING), "count is");
+}
+
+static void refuse_bad_values(uint32_t *in, uint32_t *out) {
+    REFUSED(ferry_barrier(NULL, BLOCKING), "comm is NULL");
+    REFUSED(ferry_broadcast(in, out, 4, U32, size, comm, BLOCKING), "root is");
+    REFUSED(ferry_reduce(in, out, 4, U32, FERRY_SUM, -1, comm, BLOCKING), "root is -1");
+    REFUSED(ferry_send(in, 4, U32, FERRY_ANY_RANK, comm, BLOCKING), "peer is -1");
+    REFUSED(ferry_recv(out, 4, U32, size, comm, BLOCKING), "peer is");
+    REFUSED(ferry_all_reduce(in, out, 4, 99, FERRY_SUM, comm, BLOCKING), "dtype is 99");
+    REFUSED(ferry_all_reduce(in, out, 4, U32, -1, comm, BLOCKING), "op is -1");
+    REFUSED(ferry_all_reduce(in, out, 4, FERRY_FLOAT32, FERRY_BXOR, comm, BLOCKING),
+            "op is bxor, which float32 lacks");
+    REFUSED(ferry_all_reduce(in, out, 4, FERRY_BOOL, FERRY_AVG, comm, BLOCKING), "bool lacks");
+    REFUSED(ferry_all_reduce(in, out, 4, U32, FERRY_PREMUL_SUM, comm, BLOCKING), "factor is NULL");
+    REFUSED(ferry_all_reduce(in, out, 4, U32, FERRY_PREMUL_SUM, comm,
+                             OPTIONS(.factor = &(double){0.5})),
+            "whole number");
+    REFUSED(ferry_barrier(comm, &(ferry_options){0}), "options->size");
+    REFUSED(ferry_barrier(comm, OPTIONS(.timeout_ms = -1)), "timeout_ms");
+    REFUSED(ferry_barrier(comm, FERRY_OPTIONS(.stream = in)), "options->device");
+    REFUSED(ferry_comm_split(comm, -2, 0, &(ferry_comm *){0}, NULL), "color is -2");
+    REFUSED(ferry_comm_split(comm, 0, 0, NULL, NULL), "child is NULL");
+    if (device)
+        FAILS(ferry_recv(out, 4, U32, FERRY_ANY_RANK, comm, BLOCKING), FERRY_UNSUPPORTED,
+              "any rank");
+}
+
+static void refuse_bad_requests(void) {
+    ferry_request *request = (ferry_request *)&request;
+    REFUSED(ferry_barrier(NULL, OPTIONS(.request = &request)), "comm is NULL");
+    CHECK(request == NULL);
+    REFUSED(ferry_wait(NULL, 0), "request is NULL");
+    REFUSED(ferry_join(NULL, NULL), "request is NULL");
+    REFUSED(ferry_group_end(NULL), "no open group");
+    OK(ferry_group_start());
+    REFUSED(ferry_group_start(), "do not nest");
+    REFUSED(ferry_barrier(comm, OPTIONS(.request = &request)), "inside a group");
+    OK(ferry_group_end(&request));
+    join(request);
+    ferry_request_free(NULL);
+    CHECK(ferry_comm_rank(NULL) == -1 && ferry_comm_size(NULL) == -1);
+}
+
+CASE(bad_arguments, ANYWHERE) {
+    struct buffer in = buffer_with_pattern(4 * (size_t)size + 1, 0),
+                  out = buffer_poisoned(in.count);
+    refuse_bad_buffers(in.at, out.at);
+    refuse_bad_values(in.at, out.at);
+    refuse_bad_requests();
+    buffer_pull(out);
+    check_poison(out.host, out.count);
+    OK(ferry_all_reduce(in.at, out.at, in.count, U32, FERRY_SUM, comm, BLOCKING));
+    expect_sum(out, 0);
+    expect_pattern(in, rank, 0);
+}
+
+CASE(capture_is_refused, SIM_ONLY) {
+    struct buffer buffer = buffer_with_pattern(4, 0);
+    sim_device_set_capturing(true);
+    FAILS(ferry_all_reduce(buffer.at, buffer.at, 4, U32, FERRY_SUM, comm, BLOCKING),
+          FERRY_UNSUPPORTED, "graph capture");
+    FAILS(ferry_send(buffer.at, 4, U32, 0, comm, BLOCKING), FERRY_UNSUPPORTED, "graph capture");
+    sim_device_set_capturing(false);
+    OK(ferry_all_reduce(buffer.at, buffer.at, 4, U32, FERRY_SUM, comm, BLOCKING));
+    expect_sum(buffer, 0);
+}
+
+CASE(bad_devices, HOST_ONLY | NO_COMM) {
+    ferry_device *opened;
+    REFUSED(ferry_device_open("tpu", 0, &opened), "kind is \"tpu\"");
+    REFUSED(ferry_device_open(NULL, 0, &opened), "kind is NULL");
+    REFUSED(
+        ferry_device_create(&(ferry_device_ops){.size = sizeof(ferry_device_ops)}, NULL, &opened),
+        "queue_create is NULL");
+    ferry_result result = ferry_device_open("cuda", 9999, &opened);
+    CHECK(result != FERRY_OK && opened == NULL);
+    SAYS(result == FERRY_DEVICE_ERROR ? "no CUDA driver" : "index is 9999");
+}

@@ -1,0 +1,194 @@
+/* Every collective gives the right answer, at sizes around each change of plan. */
+#include "base/types.h"
+#include "plan/descriptor.h"
+#include "reduce/reduce.h"
+#include "suite.h"
+
+#define U32 FERRY_UINT32
+
+struct trial {
+    enum kind kind;
+    int root;
+    bool in_place, with_request, uneven;
+    size_t count; /* of the longest block */
+};
+
+static bool gathers(enum kind kind) {
+    return kind == KIND_ALL_GATHER || kind == KIND_GATHER || kind == KIND_ALL_TO_ALL;
+}
+
+static size_t block_count(const struct trial *trial, int sender, int receiver) {
+    int owner = trial->kind == KIND_ALL_TO_ALL ? sender * 2 + receiver
+                : kind_splits(trial->kind)     ? receiver
+                                               : sender;
+    return trial->uneven ? trial->count * (size_t)((owner + trial->root) % 4) / 3 : trial->count;
+}
+
+static ferry_result call_even(const struct trial *trial, const void *send, void *recv,
+                              const ferry_options *options) {
+    size_t count = trial->count;
+    switch (trial->kind) {
+    case KIND_ALL_REDUCE:
+        return ferry_all_reduce(send, recv, count, U32, FERRY_SUM, comm, options);
+    case KIND_REDUCE:
+        return ferry_reduce(send, recv, count, U32, FERRY_SUM, trial->root, comm, options);
+    case KIND_REDUCE_SCATTER:
+        return ferry_reduce_scatter(send, recv, count, U32, FERRY_SUM, comm, options);
+    case KIND_BROADCAST:
+        return ferry_broadcast(send, recv, count, U32, trial->root, comm, options);
+    case KIND_ALL_GATHER:
+        return ferry_all_gather(send, recv, count, U32, comm, options);
+    case KIND_GATHER:
+        return ferry_gather(send, recv, count, U32, trial->root, comm, options);
+    case KIND_SCATTER:
+        return ferry_scatter(send, recv, count, U32, trial->root, comm, options);
+    default:
+        return ferry_all_to_all(send, recv, count, U32, comm, options);
+    }
+}
+
+static ferry_result call_uneven(const struct trial *trial, const uint32_t *send, uint32_t *recv,
+                                const ferry_options *options) {
+    const void *sends[FERRY_MAX_RANKS];
+    void *recvs[FERRY_MAX_RANKS];
+    size_t to[FERRY_MAX_RANKS], from[FERRY_MAX_RANKS];
+    for (int peer = 0; peer < size; peer++) {
+        sends[peer] = send + (size_t)peer * trial->count * kind_splits(trial->kind);
+        recvs[peer] = recv + (size_t)peer * trial->count * gathers(trial->kind);
+        to[peer] = block_count(trial, rank, peer);
+        from[peer] = block_count(trial, peer, rank);
+    }
+    switch (trial->kind) {
+    case KIND_REDUCE_SCATTER:
+        return ferry_reduce_scatter_v(sends, recv, to, U32, FERRY_SUM, comm, options);
+    case KIND_ALL_GATHER:
+        return ferry_all_gather_v(send, recvs, from, U32, comm, options);
+    case KIND_GATHER:
+        return ferry_gather_v(send, recvs, from, U32, trial->root, comm, options);
+    case KIND_SCATTER:
+        return ferry_scatter_v(sends, recv, to, U32, trial->root, comm, options);
+    default:
+        return ferry_all_to_all_v(sends, to, recvs, from, U32, comm, options);
+    }
+}
+
+static void check_output(const struct trial *trial, const uint32_t *output) {
+    bool gets = !kind_ends_at_root(trial->kind) || rank == trial->root;
+    int salt = kind_splits(trial->kind) ? rank : 0;
+    for (int block = 0; block < (gathers(trial->kind) ? size : 1); block++) {
+        int sender = gathers(trial->kind) ? block : trial->root;
+        size_t count = gets ? block_count(trial, sender, rank) : 0;
+        const uint32_t *words = output + (size_t)block * trial->count;
+        if (kind_reduces(trial->kind))
+            check_sum(words, count, salt);
+        else
+            check_pattern(words, count, sender, salt);
+        if (!trial->in_place)
+            check_poison(words + count, trial->count - count);
+    }
+}
+
+static void run_trial(const struct trial *trial) {
+    size_t count = trial->count;
+    int send_blocks = kind_splits(trial->kind) ? size : 1;
+    int recv_blocks = gathers(trial->kind) ? size : 1;
+    size_t own_block = trial->in_place ? (size_t)rank * count : 0;
+    size_t send_at = send_blocks < recv_blocks ? own_block : 0;
+    size_t recv_at = recv_blocks < send_blocks ? own_block : 0;
+    struct buffer send = buffer_poisoned((size_t)MAX(send_blocks, recv_blocks) * count);
+    struct buffer recv = trial->in_place ? send : buffer_poisoned((size_t)recv_blocks * count);
+    for (int block = 0; block < send_blocks; block++)
+        fill_pattern(send.host + send_at + (size_t)block * count, count, rank, block);
+    buffer_push(send);
+
+    ferry_request *request = NULL;
+    OK((trial->uneven ? call_uneven(trial, send.at + send_at, recv.at + recv_at,
+                                    OPTIONS(.request = trial->with_request ? &request : NULL))
+                      : call_even(trial, send.at + send_at, recv.at + recv_at,
+                                  OPTIONS(.request = trial->with_request ? &request : NULL))));
+    if (request) {
+        bool open_ended = trial->uneven && trial->kind == KIND_ALL_TO_ALL;
+        CHECK(ferry_request_is_stream_ordered(request) == (in_stream_order() && !open_ended));
+        join(request);
+    }
+
+    buffer_pull(recv);
+    check_output(trial, recv.host + recv_at);
+    if (!trial->in_place) {
+        buffer_pull(send);
+        for (int block = 0; block < send_blocks; block++)
+            check_pattern(send.host + (size_t)block * count, count, rank, block);
+        buffer_free(recv);
+    }
+    buffer_free(send);
+}
+
+static void run_sizes(enum kind kind, bool uneven) {
+    size_t cells = kind_splits(kind) ? (size_t)size : 1;
+    size_t piece = piece_words() / cells;
+    size_t letter = 2040 / cells;
+    size_t direct = 16384 / (size_t)size;
+    const size_t counts[] = {0,      1,          17,        letter,    letter + 1,
+                             direct, direct + 1, piece - 1, piece + 1, 10 * piece + 3};
+    for (size_t i = 0; i < 2 * COUNT_OF(counts); i++)
+        run_trial(&(struct trial){kind, (int)(i / 3) % size, i % 2, (i + i / 2) % 2, uneven,
+                                  counts[i / 2]});
+}
+
+#define EVEN_CASE(name, kind)                                                                      \
+    CASE(name, ANYWHERE) {                                                                         \
+        run_sizes(kind, false);                                                                    \
+    }
+
+EVEN_CASE(all_reduce, KIND_ALL_REDUCE)
+EVEN_CASE(reduce, KIND_REDUCE)
+EVEN_CASE(reduce_scatter, KIND_REDUCE_SCATTER)
+EVEN_CASE(broadcast, KIND_BROADCAST)
+EVEN_CASE(all_gather, KIND_ALL_GATHER)
+EVEN_CASE(gather, KIND_GATHER)
+EVEN_CASE(scatter, KIND_SCATTER)
+EVEN_CASE(all_to_all, KIND_ALL_TO_ALL)
+
+CASE(uneven_forms, ANYWHERE) {
+    static const enum kind kinds[] = {KIND_ALL_GATHER, KIND_REDUCE_SCATTER, KIND_GATHER,
+                                      KIND_SCATTER, KIND_ALL_TO_ALL};
+    for (size_t i = 0; i < COUNT_OF(kinds); i++)
+        run_sizes(kinds[i], true);
+}
+
+/* The scalar reference has tests of its own. This checks that every path gives its bits. */
+static void check_arithmetic(struct buffer buffer, ferry_dtype dtype, ferry_op op) {
+    size_t bytes = buffer.count * sizeof(uint32_t);
+    uint32_t *inputs[FERRY_MAX_RANKS], *expected = allocate(bytes);
+    double factors[FERRY_MAX_RANKS];
+    for (int peer = 0; peer < size; peer++) {
+        inputs[peer] = allocate(bytes);
+        fill_pattern(inputs[peer], buffer.count, peer, (int)op);
+        factors[peer] = dtype_is_float(dtype) ? 0.3 * (peer + 1) : peer - 2;
+    }
+    reduce_range(
+        ISA_SCALAR,
+        &(struct reduction){dtype, op, size, (const void *const *)inputs, factors, expected}, 0,
+        bytes);
+    memcpy(buffer.host, inputs[rank], bytes);
+    buffer_push(buffer);
+    OK(ferry_all_reduce(buffer.at, buffer.at, bytes / dtype_size(dtype), dtype, op, comm,
+                        OPTIONS(.factor = &factors[rank])));
+    buffer_pull(buffer);
+    CHECK_THAT(memcmp(buffer.host, expected, bytes) == 0, "%s of %s", op_name(op),
+               dtype_name(dtype));
+    for (int peer = 0; peer < size; peer++)
+        free(inputs[peer]);
+    free(expected);
+}
+
+CASE(types_and_operators, ANYWHERE) {
+    for (size_t count = 38; count < 20000; count *= 250) {
+        struct buffer buffer = buffer_poisoned(count);
+        for (int dtype = 0; dtype < DTYPE_COUNT; dtype++)
+            for (int op = 0; op < OP_COUNT; op++)
+                if (dtype_has_op(dtype, op))
+                    check_arithmetic(buffer, dtype, op);
+        buffer_free(buffer);
+    }
+}

@@ -1,0 +1,222 @@
+/* Disagreement, death, lateness and device faults end in an error that names the cause. */
+#include "sim_device.h"
+#include "suite.h"
+
+#include <signal.h>
+#include <sys/wait.h>
+
+#define U32 FERRY_UINT32
+#define IS_LAST (rank == size - 1)
+#define FAULT (NEEDS_PEERS | ENDS_IN_ERROR)
+
+static void says_last_rank(const char *format) {
+    char words[200];
+    snprintf(words, sizeof words, format, size - 1);
+    SAYS(words);
+}
+
+static ferry_result sum(struct buffer buffer) {
+    return outcome(
+        ferry_all_reduce(buffer.at, buffer.at, buffer.count, U32, FERRY_SUM, comm, BLOCKING));
+}
+
+static ferry_result disagree(int how, uint32_t *in, uint32_t *out, size_t count) {
+    static uint32_t on_host[8];
+    size_t counts[FERRY_MAX_RANKS] = {1 + IS_LAST, 2};
+    void *blocks[FERRY_MAX_RANKS] = {out, out + 2};
+    switch (how) {
+    case 0:
+        return ferry_all_reduce(in, out, count - IS_LAST, U32, FERRY_SUM, comm, BLOCKING);
+    case 1:
+        return ferry_all_reduce(in, out, count, IS_LAST ? FERRY_FLOAT32 : U32, FERRY_SUM, comm,
+                                BLOCKING);
+    case 2:
+        return ferry_all_reduce(in, out, count, U32, IS_LAST ? FERRY_MAX : FERRY_SUM, comm,
+                                BLOCKING);
+    case 3:
+        return ferry_broadcast(in, out, count, U32, IS_LAST, comm, BLOCKING);
+    case 4:
+        return IS_LAST ? ferry_barrier(comm, NULL)
+                       : ferry_broadcast(in, out, count, U32, 0, comm, BLOCKING);
+    case 5:
+        counts[1] = 3;
+        blocks[1] = out + 3;
+        return ferry_all_gather_v(in, blocks, counts, U32, comm, BLOCKING);
+    default:
+        return IS_LAST ? ferry_all_reduce(on_host, on_host, 8, U32, FERRY_SUM, comm, NULL)
+                       : ferry_all_reduce(in, out, 8, U32, FERRY_SUM, comm, BLOCKING);
+    }
+}
+
+CASE(disagreement_is_named_on_every_rank, NEEDS_PEERS) {
+    static const char *const last_rank_said[] = {
+        "rank %d called all_reduce #1 with ",
+        "float32, sum",
+        "uint32, max",
+        "uint32, root 1",
+        "rank %d called barrier #1",
+        "rank 0 sends 4 bytes to rank %d, which expects 8",
+        "rank %d called all_reduce #1 with 8 uint32, sum, in host memory",
+    };
+    ferry_comm *parent = comm;
+    for (int i = 0; i < (device ? 14 : 12); i++) {
+        struct buffer in = buffer_with_pattern(i % 2 ? 12 * piece_words() : 8, 0);
+        struct buffer out = buffer_poisoned(in.count);
+        atomic_store(&errors_reported, 0);
+        OK(ferry_comm_split(parent, 0, rank, &comm, NULL));
+        CHECK(outcome(disagree(i / 2, in.at, out.at, in.count)) == FERRY_MISMATCH);
+        says_last_rank(last_rank_said[i / 2]);
+        CHECK(sum(in) == FERRY_MISMATCH);
+        CHECK(ferry_comm_destroy(comm) == FERRY_MISMATCH);
+        buffer_pull(out);
+        if (!in_stream_order())
+            check_poison(out.host, out.count);
+        buffer_free(out);
+        expect_pattern(in, rank, 0);
+    }
+    comm = parent;
+}
+
+CASE(calls_that_do_not_reduce_compare_bytes, ANYWHERE) {
+    struct buffer buffer = buffer_with_pattern(10, 0);
+    OK(ferry_broadcast(buffer.at, buffer.at, rank ? 40 : 10, rank ? FERRY_UINT8 : U32, 0, comm,
+                       BLOCKING));
+    expect_pattern(buffer, 0, 0);
+}
+
+CASE(a_message_of_the_wrong_length_is_named, FAULT) {
+    struct buffer buffer = buffer_poisoned(4);
+    if (rank == 0)
+        ferry_send(buffer.at, 3, U32, 1, comm, BLOCKING); /* may finish before the error */
+    if (rank == 1)
+        CHECK(ferry_recv(buffer.at, 4, U32, 0, comm, BLOCKING) == FERRY_MISMATCH);
+    FAILS(ferry_barrier(comm, NULL), FERRY_MISMATCH,
+          "rank 0 sent 12 bytes to rank 1, whose recv takes 16");
+    buffer_free(buffer);
+}
+
+/* Its forked child lives on, as a DataLoader's workers would. */
+CASE(a_killed_rank_is_named, FAULT | KILLS_A_RANK) {
+    struct buffer buffer = buffer_with_pattern(12 * piece_words(), 0);
+    ferry_request *request;
+    OK(sum(buffer));
+    OK(ferry_barrier(comm, NULL));
+    if (IS_LAST) {
+        pid_t runner = getppid();
+        if (fork() == 0) {
+            close(STDOUT_FILENO);
+            close(STDERR_FILENO);
+            while (kill(runner, 0) == 0)
+                sleep_for(20 * MILLISECOND);
+            _exit(0);
+        }
+        sleep_for(100 * MILLISECOND);
+        OK(ferry_all_reduce(buffer.at, buffer.at, buffer.count, U32, FERRY_SUM, comm,
+                            OPTIONS(.request = &request)));
+        raise(SIGKILL);
+    }
+    ferry_result result = sum(buffer);
+    CHECK((result == FERRY_OK ? sum(buffer) : result) == FERRY_PEER_LOST);
+    says_last_rank("rank %d (pid ");
+    SAYS(") ended while");
+    buffer_free(buffer);
+}
+
+CASE(a_receive_sees_its_sender_die, FAULT | KILLS_A_RANK) {
+    struct buffer buffer = buffer_poisoned(4);
+    if (IS_LAST)
+        raise(SIGKILL);
+    int peer = device || rank % 2 ? size - 1 : FERRY_ANY_RANK;
+    FAILS(ferry_recv(buffer.at, 4, U32, peer, comm, BLOCKING), FERRY_PEER_LOST, "in recv");
+    says_last_rank("rank %d (pid ");
+    buffer_free(buffer);
+}
+
+CASE(a_late_rank_is_named, FAULT) {
+    struct buffer buffer = buffer_with_pattern(12 * piece_words(), 0);
+    OK(sum(buffer));
+    OK(ferry_barrier(comm, NULL));
+    while (IS_LAST && ferry_comm_error(comm) == FERRY_OK)
+        sleep_for(10 * MILLISECOND);
+    FAILS(outcome(ferry_all_reduce(buffer.at, buffer.at, buffer.count, U32, FERRY_SUM, comm,
+                                   OPTIONS(.timeout_ms = 1500))),
+          FERRY_TIMEOUT, "timed out after 1.5 s in all_reduce #3");
+    says_last_rank("waiting for rank %d");
+    buffer_free(buffer);
+}
+
+CASE(a_rank_that_left_is_named, NEEDS_PEERS) {
+    struct buffer buffer = buffer_with_pattern(8, 0);
+    if (!IS_LAST) {
+        FAILS(sum(buffer), FERRY_PEER_LOST, ") left while");
+        says_last_rank("rank %d (pid ");
+    }
+    CHECK((ferry_comm_destroy(comm) == FERRY_OK) == IS_LAST);
+    comm = NULL;
+    buffer_free(buffer);
+}
+
+CASE(abort_reaches_every_rank, FAULT) {
+    struct buffer buffer = buffer_with_pattern(8, 0);
+    if (IS_LAST) {
+        ferry_request *request;
+        OK(ferry_recv(buffer.at, 8, U32, 0, comm, OPTIONS(.request = &request)));
+        sleep_for(50 * MILLISECOND);
+        OK(ferry_comm_abort(comm));
+        CHECK(ferry_wait(request, FERRY_FOREVER) == FERRY_ABORTED);
+        ferry_request_free(request);
+    }
+    CHECK(sum(buffer) == FERRY_ABORTED);
+    says_last_rank("rank %d aborted");
+    buffer_free(buffer);
+}
+
+/* The last rank leaves without waiting, by exit or by destroy, and the others come late. */
+static void leave_early(bool by_exit) {
+    struct buffer buffer = buffer_with_pattern(3 * piece_words(), 0);
+    ferry_request *request;
+    sleep_for(IS_LAST ? 0 : 200 * MILLISECOND);
+    OK(ferry_all_reduce(buffer.at, buffer.at, buffer.count, U32, FERRY_SUM, comm,
+                        OPTIONS(.request = &request)));
+    if (IS_LAST && by_exit)
+        exit(EXIT_SUCCESS);
+    ferry_request_free(request);
+    OK(ferry_comm_destroy(comm));
+    comm = NULL;
+    expect_sum(buffer, 0);
+}
+
+CASE(exit_finishes_what_a_rank_owes, NEEDS_PEERS) {
+    leave_early(true);
+}
+
+CASE(destroy_finishes_what_a_rank_owes, NEEDS_PEERS) {
+    leave_early(false);
+}
+
+CASE(a_device_fault_reaches_every_rank, FAULT | SIM_ONLY) {
+    struct buffer buffer = buffer_with_pattern(piece_words(), 0);
+    ferry_request *request = NULL;
+    sleep_for(IS_LAST ? 0 : 100 * MILLISECOND);
+    ferry_result result = ferry_all_reduce(buffer.at, buffer.at, buffer.count, U32, FERRY_SUM, comm,
+                                           OPTIONS(.request = &request));
+    if (IS_LAST)
+        sim_device_break();
+    FAILS(request ? ferry_wait(request, FERRY_FOREVER) : result, FERRY_DEVICE_ERROR, "off the bus");
+    says_last_rank("on rank %d");
+    ferry_request_free(request);
+    buffer_free(buffer);
+}
+
+CASE(a_forked_child_is_refused_and_harmless, HOST_ONLY) {
+    pid_t child = fork();
+    if (child == 0) {
+        FAILS(ferry_barrier(comm, NULL), FERRY_INVALID_ARGUMENT, "forked");
+        OK(ferry_comm_destroy(comm));
+        exit(EXIT_SUCCESS);
+    }
+    int status = -1;
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
+    sleep_for(IS_LAST ? 100 * MILLISECOND : 0);
+    OK(ferry_barrier(comm, NULL));
+}

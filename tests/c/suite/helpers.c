@@ -1,0 +1,144 @@
+#include "comm/comm.h"
+#include "suite.h"
+
+#include <dirent.h>
+
+/* Not a multiple of a vector, so that buffers are only as aligned as they must be. */
+enum { GUARD_WORDS = 6 };
+
+bool in_stream_order(void) {
+    const char *order;
+    OK(ferry_setting("FERRY_ORDER", &order));
+    return device && strcmp(order, "stream") == 0;
+}
+
+void finish_stream(void) {
+    if (device)
+        OK(device_drain(device, stream, 100 * SECOND));
+}
+
+void join(ferry_request *request) {
+    OK(ferry_join(request, stream));
+    ferry_request_free(request);
+}
+
+ferry_result outcome(ferry_result returned) {
+    if (returned != FERRY_OK || !in_stream_order())
+        return returned;
+    finish_stream();
+    ferry_result result = ferry_comm_error(comm);
+    CHECK(atomic_load(&errors_reported) == (result != FERRY_OK));
+    return result;
+}
+
+static size_t guarded_bytes(struct buffer buffer) {
+    return (buffer.count + (size_t)2 * GUARD_WORDS) * sizeof(uint32_t);
+}
+
+struct buffer buffer_poisoned(size_t count) {
+    struct buffer buffer = {.count = count};
+    size_t bytes = round_up(guarded_bytes(buffer), 4 * KIB);
+    uint32_t *host = aligned_alloc(4 * KIB, bytes);
+    CHECK(host);
+    for (size_t i = 0; i < guarded_bytes(buffer) / sizeof *host; i++)
+        host[i] = POISON;
+    uint32_t *at = host;
+    if (device) {
+        OK(DEVICE_CALL(device, pin, host, bytes));
+        OK(DEVICE_CALL(device, memory_allocate, bytes, (void **)&at));
+    }
+    buffer.host = host + GUARD_WORDS;
+    buffer.at = at + GUARD_WORDS;
+    buffer_push(buffer);
+    finish_stream();
+    return buffer;
+}
+
+void buffer_push(struct buffer buffer) {
+    if (device)
+        OK(DEVICE_CALL(device, copy, stream, buffer.at - GUARD_WORDS, buffer.host - GUARD_WORDS,
+                       guarded_bytes(buffer), FERRY_TO_DEVICE));
+}
+
+void buffer_pull(struct buffer buffer) {
+    if (device)
+        OK(DEVICE_CALL(device, copy, stream, buffer.host - GUARD_WORDS, buffer.at - GUARD_WORDS,
+                       guarded_bytes(buffer), FERRY_TO_HOST));
+    finish_stream();
+    check_poison(buffer.host - GUARD_WORDS, GUARD_WORDS);
+    check_poison(buffer.host + buffer.count, GUARD_WORDS);
+}
+
+void buffer_free(struct buffer buffer) {
+    if (device) {
+        device_drain(device, stream, 100 * SECOND); /* it may be broken on purpose */
+        device->ops.memory_free(device->context, buffer.at - GUARD_WORDS);
+        device->ops.unpin(device->context, buffer.host - GUARD_WORDS);
+    }
+    free(buffer.host - GUARD_WORDS);
+}
+
+uint32_t pattern(int of_rank, int salt, size_t position) {
+    return (uint32_t)scramble((uint64_t)of_rank << 56 ^ (uint64_t)salt << 36 ^ position);
+}
+
+void fill_pattern(uint32_t *words, size_t count, int of_rank, int salt) {
+    for (size_t i = 0; i < count; i++)
+        words[i] = pattern(of_rank, salt, i);
+}
+
+void check_pattern(const uint32_t *words, size_t count, int of_rank, int salt) {
+    for (size_t i = 0; i < count; i++)
+        CHECK_THAT(words[i] == pattern(of_rank, salt, i),
+                   "rank %d has %#x at %zu of %zu from rank %d, salt %d", rank, words[i], i, count,
+                   of_rank, salt);
+}
+
+void check_sum(const uint32_t *words, size_t count, int salt) {
+    for (size_t i = 0; i < count; i++) {
+        uint32_t sum = 0;
+        for (int peer = 0; peer < size; peer++)
+            sum += pattern(peer, salt, i);
+        CHECK_THAT(words[i] == sum, "rank %d has %#x at %zu of %zu, salt %d", rank, words[i], i,
+                   count, salt);
+    }
+}
+
+void check_poison(const uint32_t *words, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        CHECK_THAT(words[i] == POISON, "rank %d: word %zu of %zu was written", rank, i, count);
+}
+
+struct buffer buffer_with_pattern(size_t count, int salt) {
+    struct buffer buffer = buffer_poisoned(count);
+    fill_pattern(buffer.host, count, rank, salt);
+    buffer_push(buffer);
+    return buffer;
+}
+
+void expect_pattern(struct buffer buffer, int of_rank, int salt) {
+    buffer_pull(buffer);
+    check_pattern(buffer.host, buffer.count, of_rank, salt);
+    buffer_free(buffer);
+}
+
+void expect_sum(struct buffer buffer, int salt) {
+    buffer_pull(buffer);
+    check_sum(buffer.host, buffer.count, salt);
+    buffer_free(buffer);
+}
+
+size_t piece_words(void) {
+    const struct limits *limits = &endpoint_of(comm)->limits;
+    return (device ? limits->slot_bytes : limits->host_piece_bytes) / sizeof(uint32_t);
+}
+
+int count_entries(const char *directory) {
+    DIR *listing = opendir(directory);
+    CHECK(listing);
+    int count = 0;
+    while (readdir(listing))
+        count++;
+    closedir(listing);
+    return count;
+}

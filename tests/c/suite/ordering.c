@@ -1,0 +1,181 @@
+/* Calls in flight together: their order, their requests, groups and several communicators. */
+#include "suite.h"
+
+#include <pthread.h>
+
+#define U32 FERRY_UINT32
+
+static size_t varied_count(int i) {
+    return i % 3 == 0 ? 5 : i % 3 == 1 ? 3000 : piece_words() + 77;
+}
+
+CASE(many_calls_in_flight, ANYWHERE) {
+    enum { CALLS = 50 };
+    struct buffer buffers[CALLS];
+    ferry_request *requests[CALLS];
+    for (int i = 0; i < CALLS; i++)
+        buffers[i] = buffer_with_pattern(varied_count(i), i);
+    sleep_for(rank % 2 * (20 * MILLISECOND));
+    for (int i = 0; i < CALLS; i++) {
+        uint32_t *at = buffers[i].at;
+        const ferry_options *options = OPTIONS(.request = &requests[i]);
+        OK(i % 2 ? ferry_broadcast(at, at, buffers[i].count, U32, i % size, comm, options)
+                 : ferry_all_reduce(at, at, buffers[i].count, U32, FERRY_SUM, comm, options));
+    }
+    for (int i = CALLS - 1; i >= 0; i--) {
+        join(requests[i]);
+        if (i % 2)
+            expect_pattern(buffers[i], i % size, i);
+        else
+            expect_sum(buffers[i], i);
+    }
+}
+
+/* As with NCCL, a call may use an earlier one's result with no wait in between. */
+CASE(a_call_sees_the_one_before, ANYWHERE) {
+    for (int i = 0; i < 6; i++) {
+        size_t count = varied_count(i);
+        struct buffer input = buffer_with_pattern(count * (size_t)size, i);
+        struct buffer shard = buffer_poisoned(count);
+        ferry_request *requests[3];
+        OK(ferry_reduce_scatter(input.at, shard.at, count, U32, FERRY_SUM, comm,
+                                OPTIONS(.request = &requests[0])));
+        OK(ferry_all_gather(shard.at, input.at, count, U32, comm,
+                            OPTIONS(.request = &requests[1])));
+        OK(ferry_all_reduce(input.at, input.at, input.count, U32, FERRY_MAX, comm,
+                            OPTIONS(.request = &requests[2])));
+        ferry_request_free(requests[0]);
+        ferry_request_free(requests[1]);
+        join(requests[2]);
+        expect_sum(input, i);
+        buffer_free(shard);
+    }
+}
+
+/* Host and device calls, open-ended ones and messages change the ordering from call to call. */
+CASE(orderings_mix, ANYWHERE) {
+    enum { CALLS = 40 };
+    struct buffer buffers[CALLS];
+    uint32_t *on_host[CALLS];
+    for (int i = 0; i < CALLS; i++) {
+        buffers[i] = buffer_with_pattern(varied_count(i), i);
+        on_host[i] = allocate(buffers[i].count * sizeof(uint32_t));
+        fill_pattern(on_host[i], buffers[i].count, rank, i);
+    }
+    const size_t no_counts[FERRY_MAX_RANKS] = {0};
+    for (int i = 0; i < CALLS; i++) {
+        size_t count = buffers[i].count;
+        ferry_request *request;
+        OK(ferry_group_start());
+        OK(ferry_all_reduce(buffers[i].at, buffers[i].at, count, U32, FERRY_SUM, comm, BLOCKING));
+        if (i % 5 == 1)
+            OK(ferry_all_to_all_v(NULL, no_counts, NULL, no_counts, U32, comm, BLOCKING));
+        if (i % 4 == 0)
+            OK(ferry_all_reduce(on_host[i], on_host[i], count, U32, FERRY_SUM, comm, NULL));
+        OK(ferry_group_end(&request));
+        if ((i + rank) % 3 == 0 || i == CALLS - 1)
+            OK(ferry_wait(request, FERRY_FOREVER));
+        ferry_request_free(request);
+    }
+    for (int i = 0; i < CALLS; i++) {
+        check_sum(on_host[i], i % 4 ? 0 : buffers[i].count, i);
+        free(on_host[i]);
+        expect_sum(buffers[i], i);
+    }
+}
+
+CASE(ranks_may_differ_in_ordering, NO_COMM) {
+    if (rank % 2)
+        setenv("FERRY_ORDER", in_stream_order() ? "host" : "stream", true);
+    OK(ferry_comm_create_from_env(&comm, NULL));
+    for (int i = 0; i < 6; i++) {
+        struct buffer buffer = buffer_with_pattern(5 * varied_count(i), i);
+        OK(ferry_all_reduce(buffer.at, buffer.at, buffer.count, U32, FERRY_SUM, comm, BLOCKING));
+        expect_sum(buffer, i);
+    }
+}
+
+CASE(a_request_finishes_by_itself, NEEDS_PEERS) {
+    struct buffer buffer = buffer_with_pattern(100, 0);
+    ferry_comm *side;
+    ferry_request *request;
+    OK(ferry_comm_split(comm, 0, rank, &side, NULL));
+    if (rank != 0)
+        OK(ferry_barrier(side, NULL));
+    OK(ferry_all_reduce(buffer.at, buffer.at, 100, U32, FERRY_SUM, comm,
+                        OPTIONS(.request = &request)));
+    if (rank == 0) {
+        CHECK(ferry_wait(request, 0) == FERRY_PENDING && ferry_wait(request, 30) == FERRY_PENDING);
+        OK(ferry_barrier(side, NULL));
+    }
+    while (ferry_wait(request, 0) == FERRY_PENDING)
+        sleep_for(MILLISECOND);
+    OK(ferry_comm_destroy(side));
+    OK(ferry_comm_destroy(comm));
+    comm = NULL;
+    OK(ferry_wait(request, FERRY_FOREVER));
+    ferry_request_free(request);
+    expect_sum(buffer, 0);
+}
+
+CASE(barrier_waits_for_the_last_rank, ANYWHERE) {
+    for (int late = 0; late < MIN(size, 4); late++) {
+        sleep_for(rank == late ? 30 * MILLISECOND : 0);
+        int64_t arrival = clock_now();
+        OK(ferry_barrier(comm, BLOCKING));
+        int64_t departure = clock_now();
+        OK(ferry_all_reduce(&arrival, &arrival, 1, FERRY_INT64, FERRY_MAX, comm, NULL));
+        CHECK(departure >= arrival);
+    }
+}
+
+CASE(split, ANYWHERE) {
+    ferry_comm *half, *rest;
+    OK(ferry_comm_split(comm, rank % 2, -rank, &half, NULL));
+    OK(ferry_comm_split(comm, rank ? 7 : FERRY_NO_COLOR, 0, &rest, NULL));
+    int members = (size + 1 - rank % 2) / 2;
+    CHECK(ferry_comm_size(half) == members && ferry_comm_rank(half) == members - 1 - rank / 2);
+    CHECK(rank ? ferry_comm_rank(rest) == rank - 1 : rest == NULL);
+
+    size_t count = 2 * piece_words();
+    struct buffer a = buffer_with_pattern(count, 0), b = buffer_with_pattern(count, 1);
+    struct buffer c = buffer_with_pattern(count, 2);
+    OK(ferry_group_start());
+    OK(ferry_broadcast(a.at, a.at, count, U32, 0, half, BLOCKING));
+    OK(ferry_all_reduce(b.at, b.at, count, U32, FERRY_SUM, comm, BLOCKING));
+    if (rest)
+        OK(ferry_broadcast(c.at, c.at, count, U32, 0, rest, BLOCKING));
+    OK(ferry_group_end(NULL));
+    expect_pattern(a, rank % 2 + 2 * (members - 1), 0);
+    expect_sum(b, 1);
+    expect_pattern(c, rank != 0, 2);
+    OK(ferry_comm_destroy(half));
+    OK(ferry_comm_destroy(rest));
+}
+
+static void *exchange_in_ring(void *tag) {
+    for (int i = 0; i < 200; i++) {
+        uint32_t sent = pattern(rank, *(int *)tag, (size_t)i), got = POISON;
+        const ferry_options *options = FERRY_OPTIONS(.tag = *(int *)tag);
+        OK(ferry_group_start());
+        OK(ferry_send(&sent, 1, U32, (rank + 1) % size, comm, options));
+        OK(ferry_recv(&got, 1, U32, (rank + size - 1) % size, comm, options));
+        OK(ferry_group_end(NULL));
+        CHECK(got == pattern((rank + size - 1) % size, *(int *)tag, (size_t)i));
+    }
+    return NULL;
+}
+
+CASE(threads_share_a_communicator, HOST_ONLY) {
+    pthread_t threads[2];
+    int tags[] = {0, 9};
+    for (int i = 0; i < 2; i++)
+        CHECK(pthread_create(&threads[i], NULL, exchange_in_ring, &tags[i]) == 0);
+    for (int i = 0; i < 100; i++) {
+        struct buffer buffer = buffer_with_pattern(varied_count(i), i);
+        OK(ferry_all_reduce(buffer.at, buffer.at, buffer.count, U32, FERRY_SUM, comm, NULL));
+        expect_sum(buffer, i);
+    }
+    for (int i = 0; i < 2; i++)
+        pthread_join(threads[i], NULL);
+}

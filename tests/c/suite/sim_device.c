@@ -1,0 +1,295 @@
+#include "sim_device.h"
+
+#include "base/thread.h"
+#include "check.h"
+
+#include <pthread.h>
+#include <sys/prctl.h>
+
+/* The CPU faults on a device pointer. */
+#define DEVICE_BIT (UINT64_C(1) << 62)
+enum { RING_LENGTH = 32, MOST_PINNED = 1024 };
+
+struct event {
+    atomic_int references;
+    atomic_bool done;
+};
+
+struct command {
+    enum { COPY, SIGNAL_EVENT, WAIT_EVENT, WAIT_WORD, WRITE_WORD, STOP } kind;
+    void *to;
+    const void *from;
+    size_t bytes;
+    struct event *event;
+    _Atomic uint32_t *word;
+    uint32_t value;
+};
+
+struct ring {
+    pthread_t thread;
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    size_t submitted, finished;
+    uint64_t random;
+    struct command commands[RING_LENGTH];
+};
+
+static struct {
+    struct ring *only_ring;
+    _Atomic uint64_t seed;
+    atomic_bool capturing, broken;
+    atomic_int handles;
+    pthread_mutex_t lock;
+    struct {
+        const char *begin, *end;
+    } pinned[MOST_PINNED];
+} sim = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static const char *enter_driver(void) {
+    char thread[16];
+    prctl(PR_GET_NAME, thread);
+    CHECK_THAT(strcmp(thread, "ferry-engine") != 0 && strcmp(thread, "ferry-sum") != 0,
+               "%s called the driver", thread);
+    return atomic_load(&sim.broken) ? "the card fell off the bus" : NULL;
+}
+
+static bool is_pinned(const void *address) {
+    pthread_mutex_lock(&sim.lock);
+    bool found = false;
+    for (int i = 0; i < MOST_PINNED && !found; i++)
+        found = (const char *)address >= sim.pinned[i].begin &&
+                (const char *)address < sim.pinned[i].end;
+    pthread_mutex_unlock(&sim.lock);
+    return found;
+}
+
+static void drop_event(struct event *event) {
+    if (event && atomic_fetch_sub(&event->references, 1) == 1)
+        free(event);
+}
+
+static bool must_wait(const struct command *command) {
+    if (command->kind == WAIT_EVENT)
+        return !atomic_load(&command->event->done);
+    return command->kind == WAIT_WORD && (int32_t)(atomic_load(command->word) - command->value) < 0;
+}
+
+static void execute(struct ring *ring, const struct command *command) {
+    if (next_random(&ring->random) % 16 == 0)
+        sleep_for((int64_t)(next_random(&ring->random) % 300) * MICROSECOND);
+    while (!atomic_load(&sim.broken) && must_wait(command))
+        sleep_for(20 * MICROSECOND);
+    if (atomic_load(&sim.broken))
+        return;
+    if (command->kind == COPY)
+        memcpy(command->to, command->from, command->bytes);
+    else if (command->kind == SIGNAL_EVENT)
+        atomic_store(&command->event->done, true);
+    else if (command->kind == WRITE_WORD)
+        atomic_store(command->word, command->value);
+}
+
+static void *run_ring(void *context) {
+    struct ring *ring = context;
+    prctl(PR_SET_TIMERSLACK, MICROSECOND);
+    for (;;) {
+        pthread_mutex_lock(&ring->lock);
+        while (ring->finished == ring->submitted)
+            pthread_cond_wait(&ring->changed, &ring->lock);
+        struct command command = ring->commands[ring->finished % RING_LENGTH];
+        pthread_mutex_unlock(&ring->lock);
+        if (command.kind == STOP)
+            return NULL;
+        execute(ring, &command);
+        drop_event(command.event);
+        pthread_mutex_lock(&ring->lock);
+        ring->finished++;
+        pthread_cond_broadcast(&ring->changed);
+        pthread_mutex_unlock(&ring->lock);
+    }
+}
+
+/* Blocks while the ring is full, as a driver does. */
+static const char *submit(struct ring *ring, struct command command) {
+    const char *failure = enter_driver();
+    if (command.event)
+        atomic_fetch_add(&command.event->references, 1);
+    pthread_mutex_lock(&ring->lock);
+    while (ring->submitted - ring->finished == RING_LENGTH)
+        pthread_cond_wait(&ring->changed, &ring->lock);
+    ring->commands[ring->submitted++ % RING_LENGTH] = command;
+    pthread_cond_broadcast(&ring->changed);
+    pthread_mutex_unlock(&ring->lock);
+    return failure;
+}
+
+static struct ring *start_ring(void) {
+    struct ring *ring = allocate(sizeof *ring);
+    pthread_mutex_init(&ring->lock, NULL);
+    pthread_cond_init(&ring->changed, NULL);
+    ring->random = atomic_fetch_add(&sim.seed, 1) << 32;
+    CHECK(pthread_create(&ring->thread, NULL, run_ring, ring) == 0);
+    return ring;
+}
+
+static void stop_ring(struct ring *ring) {
+    submit(ring, (struct command){.kind = STOP});
+    pthread_join(ring->thread, NULL);
+    free(ring);
+}
+
+/* A queue is a pointer to its ring, so that queues differ even where the ring is shared. */
+#define RING_OF(queue) (*(struct ring **)(queue))
+
+static const char *queue_create(void *context, void **queue) {
+    (void)context;
+    if (enter_driver())
+        return enter_driver();
+    *queue = allocate(sizeof(void *));
+    RING_OF(*queue) = sim.only_ring ? sim.only_ring : start_ring();
+    atomic_fetch_add(&sim.handles, 1);
+    return NULL;
+}
+
+static void queue_destroy(void *context, void *queue) {
+    (void)context;
+    enter_driver();
+    if (!sim.only_ring)
+        stop_ring(RING_OF(queue));
+    free(queue);
+    atomic_fetch_sub(&sim.handles, 1);
+}
+
+static void *resolve(const void *pointer, bool on_device) {
+    CHECK_THAT(((uintptr_t)pointer & DEVICE_BIT) == (on_device ? DEVICE_BIT : 0),
+               "wrong direction");
+    CHECK_THAT(on_device || is_pinned(pointer), "host memory is not pinned");
+    return (void *)((uintptr_t)pointer & ~DEVICE_BIT);
+}
+
+static const char *copy(void *context, void *queue, void *to, const void *from, size_t bytes,
+                        ferry_direction direction) {
+    (void)context;
+    CHECK(bytes > 0);
+    return submit(RING_OF(queue),
+                  (struct command){COPY, resolve(to, direction != FERRY_TO_HOST),
+                                   resolve(from, direction != FERRY_TO_DEVICE), .bytes = bytes});
+}
+
+static const char *event_record(void *context, void *stream, void **recorded) {
+    (void)context;
+    if (enter_driver())
+        return enter_driver();
+    struct event *event = allocate(sizeof *event);
+    atomic_init(&event->references, 1);
+    atomic_fetch_add(&sim.handles, 1);
+    *recorded = event;
+    submit(RING_OF(stream), (struct command){SIGNAL_EVENT, .event = event});
+    return NULL;
+}
+
+static const char *event_query(void *context, void *event, bool *done) {
+    (void)context;
+    *done = atomic_load(&((struct event *)event)->done);
+    return enter_driver();
+}
+
+static void event_release(void *context, void *event) {
+    (void)context;
+    enter_driver();
+    drop_event(event);
+    atomic_fetch_sub(&sim.handles, 1);
+}
+
+static void replace_pinned(const char *old, const char *begin, size_t bytes) {
+    pthread_mutex_lock(&sim.lock);
+    int i = 0;
+    while (i < MOST_PINNED && sim.pinned[i].begin != old)
+        i++;
+    CHECK(i < MOST_PINNED);
+    sim.pinned[i].begin = begin;
+    sim.pinned[i].end = begin ? begin + bytes : NULL;
+    pthread_mutex_unlock(&sim.lock);
+    atomic_fetch_add(&sim.handles, begin ? 1 : -1);
+}
+
+static const char *pin(void *context, void *host, size_t bytes) {
+    (void)context;
+    if (enter_driver())
+        return enter_driver();
+    CHECK_THAT(!is_pinned(host) && !is_pinned((char *)host + bytes - 1), "pinned twice");
+    replace_pinned(NULL, host, bytes);
+    return NULL;
+}
+
+static void unpin(void *context, void *host) {
+    (void)context;
+    enter_driver();
+    replace_pinned(host, NULL, 0);
+}
+
+static const char *is_capturing(void *context, void *stream, bool *capturing) {
+    (void)context, (void)stream;
+    *capturing = atomic_load(&sim.capturing);
+    return enter_driver();
+}
+
+static const char *memory_allocate(void *context, size_t bytes, void **memory) {
+    (void)context;
+    *memory = (void *)((uintptr_t)allocate(bytes) | DEVICE_BIT);
+    return NULL;
+}
+
+static void memory_free(void *context, void *memory) {
+    (void)context;
+    free(resolve(memory, true));
+}
+
+static void close_device(void *context) {
+    (void)context;
+    if (sim.only_ring)
+        stop_ring(sim.only_ring);
+    sim.only_ring = NULL;
+}
+
+static const char *wait_event(void *context, void *stream, void *event) {
+    (void)context;
+    return submit(RING_OF(stream), (struct command){WAIT_EVENT, .event = event});
+}
+
+static const char *wait_word(void *context, void *queue, void *word, uint32_t value) {
+    (void)context;
+    return submit(RING_OF(queue),
+                  (struct command){WAIT_WORD, .word = resolve(word, false), .value = value});
+}
+
+static const char *write_word(void *context, void *queue, void *word, uint32_t value) {
+    (void)context;
+    return submit(RING_OF(queue),
+                  (struct command){WRITE_WORD, .word = resolve(word, false), .value = value});
+}
+
+ferry_device *sim_device_create(bool one_ring, uint64_t seed) {
+    static const ferry_device_ops ops = {
+        sizeof ops,    queue_create, queue_destroy, copy,         event_record,    event_query,
+        event_release, pin,          unpin,         is_capturing, memory_allocate, memory_free,
+        close_device,  wait_event,   wait_word,     write_word,
+    };
+    atomic_store(&sim.seed, seed << 16);
+    sim.only_ring = one_ring ? start_ring() : NULL;
+    ferry_device *device;
+    OK(ferry_device_create(&ops, NULL, &device));
+    return device;
+}
+
+void sim_device_set_capturing(bool capturing) {
+    atomic_store(&sim.capturing, capturing);
+}
+
+void sim_device_break(void) {
+    atomic_store(&sim.broken, true);
+}
+
+int sim_device_handles(void) {
+    return atomic_load(&sim.handles);
+}

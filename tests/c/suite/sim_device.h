@@ -1,0 +1,14 @@
+/* A device in software. Its queues run on threads of their own, with random delays, and it ends the
+ * test if Ferry breaks a rule that a real device would punish only now and then. */
+#pragma once
+
+#include "ferry.h"
+
+/* With `one_ring`, all queues run through one short ring in the order of submission. */
+ferry_device *sim_device_create(bool one_ring, uint64_t seed);
+
+void sim_device_set_capturing(bool capturing);
+/* From now on every call fails and queued work is dropped. */
+void sim_device_break(void);
+/* Queues, events and pinned ranges that have not been given back. */
+int sim_device_handles(void);

@@ -1,0 +1,162 @@
+/* Making communicators, and what they cost. */
+#include "comm/comm.h"
+#include "suite.h"
+
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#define U32 FERRY_UINT32
+#define IS_LAST (rank == size - 1)
+#define OWN_START (HOST_ONLY | NO_COMM)
+
+static void check_sums_on(ferry_comm *made) {
+    uint32_t words[3];
+    fill_pattern(words, 3, rank, 0);
+    OK(ferry_all_reduce(words, words, 3, U32, FERRY_SUM, made, NULL));
+    check_sum(words, 3, 0);
+}
+
+/* A store of one key, in memory that is mapped before the ranks are forked. */
+static struct shelf {
+    atomic_bool busy;
+    char value[256];
+} * shelf;
+
+__attribute__((constructor)) static void map_shelf(void) {
+    shelf = mmap(NULL, sizeof *shelf, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+}
+
+static const char *copy_value(char *to, size_t capacity, const char *from) {
+    while (atomic_exchange(&shelf->busy, true))
+        sched_yield();
+    snprintf(to, capacity, "%s", from);
+    atomic_store(&shelf->busy, false);
+    return NULL;
+}
+
+static const char *shelf_set(void *failure, const char *key, const char *value) {
+    (void)key;
+    return failure ? failure : copy_value(shelf->value, sizeof shelf->value, value);
+}
+
+static const char *shelf_get(void *failure, const char *key, char *value, size_t capacity) {
+    (void)key;
+    return failure ? failure : copy_value(value, capacity, shelf->value);
+}
+
+static const ferry_store store = {NULL, shelf_set, shelf_get};
+
+CASE(one_store_serves_again_and_nothing_leaks, OWN_START) {
+    int descriptors = 0, threads = 0;
+    for (int round = 0; round < 30; round++) {
+        ferry_comm *made;
+        sleep_for((round + rank) % 3 * MILLISECOND);
+        OK(ferry_comm_create(&made, size, &store, rank, NULL));
+        CHECK(ferry_comm_rank(made) == rank && ferry_comm_size(made) == size);
+        check_sums_on(made);
+        OK(ferry_comm_destroy(made));
+        if (round == 0) {
+            descriptors = count_entries("/proc/self/fd");
+            threads = count_entries("/proc/self/task");
+        }
+    }
+    CHECK(count_entries("/proc/self/fd") == descriptors);
+    CHECK(count_entries("/proc/self/task") == threads);
+}
+
+CASE(bad_arguments_at_start, OWN_START) {
+    ferry_comm *made;
+    ferry_store broken = {"disk full", shelf_set, shelf_get};
+    FAILS(ferry_comm_create(NULL, 1, &store, 0, NULL), FERRY_INVALID_ARGUMENT, "comm is NULL");
+    FAILS(ferry_comm_create(&made, 65, &store, 0, NULL), FERRY_INVALID_ARGUMENT, "size is 65");
+    FAILS(ferry_comm_create(&made, 2, &store, 2, NULL), FERRY_INVALID_ARGUMENT, "rank is 2");
+    FAILS(ferry_comm_create(&made, 1, NULL, 0, NULL), FERRY_INVALID_ARGUMENT, "store is NULL");
+    FAILS(ferry_comm_create(&made, 1, &store, 0, &(ferry_config){0}), FERRY_INVALID_ARGUMENT,
+          "config->size");
+    FAILS(ferry_comm_create(&made, size, &broken, rank, NULL), FERRY_SYSTEM_ERROR, "disk full");
+    setenv("LOCAL_WORLD_SIZE", "1", true);
+    setenv("WORLD_SIZE", "64", true);
+    FAILS(ferry_comm_create_from_env(&made, NULL), FERRY_UNSUPPORTED, "one host");
+    setenv("RANK", "1x", true);
+    FAILS(ferry_comm_create_from_env(&made, NULL), FERRY_INVALID_ARGUMENT, "RANK is \"1x\"");
+    unsetenv("WORLD_SIZE");
+    FAILS(ferry_comm_create_from_env(&made, NULL), FERRY_INVALID_ARGUMENT, "WORLD_SIZE is not set");
+    CHECK(made == NULL);
+}
+
+static void fail_with_bad_setting(int culprit) {
+    ferry_comm *made;
+    if (rank == culprit)
+        setenv("FERRY_ORDER", "sideways", true);
+    FAILS(ferry_comm_create(&made, size, &store, rank, NULL), FERRY_INVALID_ARGUMENT,
+          "FERRY_ORDER is \"sideways\"; it must be one of stream, host");
+}
+
+CASE(the_first_rank_failing_to_start_fails_all, OWN_START) {
+    fail_with_bad_setting(0);
+}
+
+CASE(the_last_rank_failing_to_start_fails_all, OWN_START) {
+    fail_with_bad_setting(size - 1);
+}
+
+CASE(a_rank_that_never_starts_is_named, OWN_START | NEEDS_PEERS) {
+    ferry_comm *made;
+    char words[64];
+    snprintf(words, sizeof words, "in start-up waiting for rank %d", size - 1);
+    if (!IS_LAST)
+        FAILS(ferry_comm_create_from_env(&made,
+                                         &(ferry_config){sizeof(ferry_config), .timeout_ms = 1000}),
+              FERRY_TIMEOUT, words);
+}
+
+CASE(ranks_that_disagree_on_the_size_are_named, OWN_START | NEEDS_PEERS) {
+    ferry_comm *made;
+    FAILS(ferry_comm_create(&made, size + IS_LAST, &store, rank, NULL), FERRY_MISMATCH,
+          "gives the size as");
+}
+
+CASE(a_wrong_token_gets_no_arena, OWN_START | NEEDS_PEERS) {
+    if (IS_LAST) {
+        setenv("FERRY_JOB_TOKEN", "guess", true);
+        FAILS(ferry_comm_create_from_env(&comm, NULL), FERRY_PEER_LOST, "token");
+    }
+    setenv("FERRY_JOB_TOKEN", "secret", true);
+    OK(ferry_comm_create_from_env(&comm, NULL));
+    check_sums_on(comm);
+}
+
+CASE(rank_0_chooses_the_slot_size, OWN_START) {
+    setenv("FERRY_SLOT_BYTES", rank ? "1M" : "4K", true);
+    OK(ferry_comm_create_from_env(&comm, NULL));
+    CHECK(piece_words() == KIB);
+    struct buffer buffer = buffer_with_pattern(50000, 0);
+    OK(ferry_all_reduce(buffer.at, buffer.at, buffer.count, U32, FERRY_SUM, comm, NULL));
+    expect_sum(buffer, 0);
+}
+
+static size_t arena_bytes_in_memory(void) {
+    struct stat status;
+    OK(ferry_barrier(comm, NULL));
+    CHECK(fstat(endpoint_of(comm)->arena.fd, &status) == 0);
+    OK(ferry_barrier(comm, NULL));
+    return (size_t)status.st_blocks * 512;
+}
+
+/* These follow from the layout, and do not depend on timing. */
+CASE(the_arena_is_sparse_and_bounded, NO_COMM) {
+    unsetenv("FERRY_SLOT_BYTES");
+    OK(ferry_comm_create_from_env(&comm, NULL));
+    CHECK(arena_bytes_in_memory() < (size_t)size * 64 * KIB);
+    size_t used[2];
+    for (int i = 0; i < 2; i++) {
+        struct buffer buffer = buffer_with_pattern(piece_words() * (i ? 20 : 9), 0);
+        OK(ferry_all_reduce(buffer.at, buffer.at, buffer.count, U32, FERRY_SUM, comm, BLOCKING));
+        expect_sum(buffer, 0);
+        for (int call = 0; call < LETTER_COUNT; call++)
+            OK(ferry_barrier(comm, NULL));
+        used[i] = arena_bytes_in_memory();
+    }
+    CHECK_THAT(used[1] == used[0] && used[1] < (size_t)size * 33 * MIB, "%zu, %zu", used[0],
+               used[1]);
+}

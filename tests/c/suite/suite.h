@@ -1,0 +1,74 @@
+/* One suite for every device and ordering. A case runs on each rank, in a process of its own. */
+#pragma once
+
+#include "base/thread.h"
+#include "check.h"
+#include "device/device.h"
+
+extern int rank, size;
+extern ferry_comm *comm;     /* a case that destroys it sets it to NULL */
+extern ferry_device *device; /* NULL for the CPU */
+extern void *stream;
+extern atomic_int errors_reported; /* to the communicator's handler */
+
+enum case_flags {
+    ANYWHERE = 0,
+    HOST_ONLY = 1,
+    SIM_ONLY = 2,
+    NO_COMM = 4,       /* the case makes its own */
+    ENDS_IN_ERROR = 8, /* which destroy must then report */
+    KILLS_A_RANK = 16,
+    NEEDS_PEERS = 32,
+};
+
+void register_case(const char *name, void (*run)(void), int flags);
+
+#define CASE(name, flags)                                                                          \
+    static void name(void);                                                                        \
+    __attribute__((constructor)) static void register_##name(void) {                               \
+        register_case(#name, name, flags);                                                         \
+    }                                                                                              \
+    static void name(void)
+
+#define OPTIONS(...) FERRY_OPTIONS(.device = device, .stream = stream, __VA_ARGS__)
+#define BLOCKING OPTIONS(.request = NULL)
+
+bool in_stream_order(void);
+void finish_stream(void);
+/* Joins the request to the stream, and frees it. */
+void join(ferry_request *request);
+/* The result of a blocking call, also where that shows only once the stream has got there. */
+ferry_result outcome(ferry_result returned);
+
+/* Words that the device under test works on, between guards. Writes reach the device in stream
+ * order, and nothing waits for them, so a call that starts too early finds poison. */
+struct buffer {
+    uint32_t *at;
+    uint32_t *host; /* the same as `at` on the CPU */
+    size_t count;
+};
+
+#define POISON UINT32_C(0xdeadbeef)
+
+struct buffer buffer_poisoned(size_t count);
+/* Sends `host` to the device. */
+void buffer_push(struct buffer buffer);
+/* Brings `host` up to date, and checks the guards. */
+void buffer_pull(struct buffer buffer);
+void buffer_free(struct buffer buffer);
+
+/* Differs by rank, by position and by `salt`. */
+uint32_t pattern(int of_rank, int salt, size_t position);
+void fill_pattern(uint32_t *words, size_t count, int of_rank, int salt);
+void check_pattern(const uint32_t *words, size_t count, int of_rank, int salt);
+void check_sum(const uint32_t *words, size_t count, int salt);
+void check_poison(const uint32_t *words, size_t count);
+/* This rank's pattern, pushed. */
+struct buffer buffer_with_pattern(size_t count, int salt);
+/* These pull the buffer, check it and free it. */
+void expect_pattern(struct buffer buffer, int of_rank, int salt);
+void expect_sum(struct buffer buffer, int salt);
+
+/* In words: the longest piece on the device under test. */
+size_t piece_words(void);
+int count_entries(const char *directory);
