@@ -3,7 +3,8 @@
  * Every function that can fail returns a ferry_result and leaves a message for
  * ferry_last_error(). A call that is refused for its arguments changes nothing, and the
  * communicator stays usable. Any other failure is final for the communicator and reaches all of
- * its ranks; what the failed calls left in their output buffers is undefined. */
+ * its ranks; what the failed calls left in their output buffers is undefined. A failed call
+ * finishes when its device has done the copies that it was given, or after 10 seconds. */
 #ifndef FERRY_H
 #define FERRY_H
 
@@ -135,8 +136,8 @@ typedef struct ferry_config {
     size_t size;        /* sizeof(ferry_config) */
     int64_t timeout_ms; /* the longest that start-up or any one wait lasts; 0 for FERRY_TIMEOUT */
     /* Called once, on any thread, when a failure finds stream-ordered calls in flight, before
-     * their streams go on with undefined results. It must not call Ferry. If it is NULL, the
-     * message goes to stderr. */
+     * their streams go on with undefined results. It may end the process, but must not call
+     * Ferry. If it is NULL, the message goes to stderr. This rank's own abort does not count. */
     void (*on_error)(void *context, ferry_result result, const char *message);
     void *on_error_context;
 } ferry_config;
@@ -179,6 +180,10 @@ typedef struct ferry_options {
     int64_t timeout_ms;   /* 0 for the communicator's */
     int tag;              /* a receive takes only messages of its tag; ignored on a device */
     int *source;          /* a receive stores the sender's rank here before it finishes */
+    /* Called on any thread once the call has finished or failed. It must be quick, and must not
+     * call Ferry. */
+    void (*on_finish)(void *context);
+    void *on_finish_context;
 } ferry_options;
 
 /* For C: ferry_barrier(comm, FERRY_OPTIONS(.request = &request)) */

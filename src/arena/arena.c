@@ -1,10 +1,10 @@
 #include "arena/arena.h"
 
 #include "arena/bell.h"
+#include "arena/life.h"
 #include "base/cores.h"
 #include "base/ranks.h"
 
-#include <fcntl.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -45,19 +45,10 @@ ferry_result arena_create_file(int size, size_t slot_bytes, int *fd) {
     return FERRY_SYSTEM_ERROR;
 }
 
-/* A rank holds a lock on its byte for life. The kernel drops it when the process ends, and forked
- * children do not inherit it. */
-static struct flock life_lock(int rank) {
-    return (struct flock){.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = rank, .l_len = 1};
-}
-
 static ferry_result map(struct arena *arena) {
     struct stat status;
     if (fstat(arena->fd, &status) != 0 || (size_t)status.st_size != arena->bytes)
         return fail(FERRY_MISMATCH, "the arena that rank 0 sent has the wrong size");
-    struct flock lock = life_lock(arena->rank);
-    if (fcntl(arena->fd, F_SETLK, &lock) != 0)
-        return fail_system("cannot lock the arena");
     void *base = mmap(NULL, arena->bytes, PROT_READ | PROT_WRITE, MAP_SHARED, arena->fd, 0);
     if (base == MAP_FAILED)
         return fail_system("cannot map the arena");
@@ -76,9 +67,10 @@ ferry_result arena_open(struct arena *arena, int fd, int rank, int size, size_t 
                             .bytes = at.end,
                             .slot_bytes = slot_bytes,
                             .pipe_slot_bytes = at.pipe_slot_bytes};
+    TRY(life_begin(fd, rank));
     ferry_result result = map(arena);
     if (result != FERRY_OK) {
-        close(fd);
+        life_end(fd);
         return result;
     }
     arena->header = (struct arena_header *)arena->base;
@@ -98,8 +90,8 @@ ferry_result arena_open(struct arena *arena, int fd, int rank, int size, size_t 
     return FERRY_OK;
 }
 
-void arena_leave(struct arena *arena) {
-    atomic_store(&arena_own_block(arena)->has_left, true);
+void arena_set_standing(struct arena *arena, enum standing standing) {
+    atomic_store(&arena_own_block(arena)->standing, standing);
     bell_ring(arena);
 }
 
@@ -107,23 +99,16 @@ void arena_close(struct arena *arena) {
     if (!arena->base)
         return;
     munmap(arena->base, arena->bytes);
-    close(arena->fd);
+    life_end(arena->fd);
     arena->base = NULL;
-}
-
-static bool is_alive(const struct arena *arena, int rank) {
-    /* Only this kind of query sees the locks of ranks that are threads of this process. */
-    struct flock lock = life_lock(rank);
-    if (fcntl(arena->fd, F_OFD_GETLK, &lock) != 0 && fcntl(arena->fd, F_GETLK, &lock) != 0)
-        return true; /* unknown: the deadline still holds */
-    return lock.l_type != F_UNLCK;
 }
 
 uint64_t arena_departed(const struct arena *arena, uint64_t ranks) {
     uint64_t departed = 0;
     for (ranks &= ~rank_bit(arena->rank); ranks;) {
         int rank = take_lowest_rank(&ranks);
-        if (atomic_load(&arena->blocks[rank].has_left) || !is_alive(arena, rank))
+        if (atomic_load(&arena->blocks[rank].standing) == STANDING_LEFT ||
+            !life_goes_on(arena->fd, rank))
             departed |= rank_bit(rank);
     }
     return departed;

@@ -21,8 +21,7 @@ struct arena {
 ferry_result arena_create_file(int size, size_t slot_bytes, int *fd);
 /* Maps the file and takes this rank's place in it. Owns `fd` from here on, also if it fails. */
 ferry_result arena_open(struct arena *arena, int fd, int rank, int size, size_t slot_bytes);
-/* Tells the others that this rank will post nothing more. */
-void arena_leave(struct arena *arena);
+void arena_set_standing(struct arena *arena, enum standing standing);
 void arena_close(struct arena *arena);
 
 /* Those of `ranks` that have left or died. */

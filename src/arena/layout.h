@@ -47,11 +47,14 @@ struct arena_header {
 /* A stream-ordered GPU waits only on gates, which its own process opens. */
 enum gate { GATE_UP, GATE_DOWN, GATE_DONE, GATE_COUNT };
 
+/* A rank that is gone while still present has died. */
+enum standing { STANDING_PRESENT, STANDING_EXITING, STANDING_LEFT };
+
 struct rank_block {
     struct padded_counter counters[4];
     struct padded_counter gates[GATE_COUNT];
     int32_t pid;
-    _Atomic uint32_t has_left; /* in good order */
+    _Atomic uint32_t standing;
     cpu_set_t cores;
     _Atomic int32_t failure;
     char failure_message[MESSAGE_BYTES];

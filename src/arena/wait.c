@@ -11,7 +11,9 @@ void watch_begin_pass(struct watch *watch, int64_t now) {
     watch->probe_time = 0;
     if (now < watch->next_probe)
         return;
-    watch->probe_time = now;
+    /* Time in which this process was stopped, as by Ctrl-Z, is not held against its peers. */
+    watch->uptime += MIN(now - (watch->next_probe - PROBE_INTERVAL), SECOND / 2);
+    watch->probe_time = watch->uptime;
     watch->next_probe = now + PROBE_INTERVAL;
     watch->departed |= arena_departed(watch->arena, watch->suspects & ~watch->departed);
     watch->suspects = 0;
@@ -27,7 +29,7 @@ static void fail_departed(struct arena *arena, const struct wait *wait, int rank
     const struct rank_block *block = &arena->blocks[rank];
     struct text text = {0};
     text_add(&text, "rank %d (pid %d) %s while rank %d waited for it in ", rank, block->pid,
-             atomic_load(&block->has_left) ? "left" : "ended", arena->rank);
+             atomic_load(&block->standing) == STANDING_PRESENT ? "ended" : "left", arena->rank);
     add_call(&text, wait);
     arena_fail(arena, fail(FERRY_PEER_LOST, "%s", text.string));
 }
@@ -83,7 +85,7 @@ void wait_for_any(struct watch *watch, struct wait *wait, uint64_t ranks) {
     if (lost != peers)
         for (uint64_t gone = lost; gone;) {
             int rank = take_lowest_rank(&gone);
-            if (atomic_load(&watch->arena->blocks[rank].has_left))
+            if (atomic_load(&watch->arena->blocks[rank].standing) != STANDING_PRESENT)
                 lost &= ~rank_bit(rank);
         }
     check_stalled(watch, wait, ranks, lost);

@@ -32,9 +32,20 @@ static ferry_result check_options(const struct call *call) {
         return refuse(call, "%s must be NULL inside a group", "options->request");
     if (options->stream && !options->device)
         return refuse(call, "%s is given without options->device", "options->stream");
+    return FERRY_OK;
+}
+
+ferry_result call_fail(const struct call *call, ferry_result result) {
+    arena_fail_here(&call->endpoint->arena, result);
+    return arena_failure(&call->endpoint->arena);
+}
+
+static ferry_result check_not_capturing(const struct call *call) {
+    ferry_device *device = call->options->device;
     bool capturing = false;
-    if (options->device && options->device->ops.is_capturing)
-        TRY(DEVICE_CALL(options->device, is_capturing, options->stream, &capturing));
+    if (device && device->ops.is_capturing &&
+        DEVICE_CALL(device, is_capturing, call->options->stream, &capturing) != FERRY_OK)
+        return call_fail(call, FERRY_DEVICE_ERROR);
     if (capturing)
         return fail(FERRY_UNSUPPORTED,
                     "ferry_%s: graph capture is not supported, as a replay would read stale data",
@@ -52,7 +63,8 @@ ferry_result call_begin(struct call *call, const char *name, ferry_comm *comm, f
     if ((unsigned)dtype >= DTYPE_COUNT)
         return refuse(call, "dtype is %d, which is no ferry_dtype", (int)dtype);
     call->element_bytes = dtype_size(dtype);
-    return arena_failure(&call->endpoint->arena);
+    TRY(arena_failure(&call->endpoint->arena));
+    return check_not_capturing(call);
 }
 
 ferry_result call_check_rank(const struct call *call, const char *argument, int rank) {

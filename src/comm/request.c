@@ -49,24 +49,30 @@ static ferry_result wait_until(struct task *task, int64_t deadline) {
 static ferry_result join(struct task *task, void *stream) {
     if (!task->stream_ordered || task_has_finished(task) || task->endpoint->inherited)
         return wait_until(task, ETERNITY);
-    return DEVICE_CALL(task->device, wait_event, stream, task->done_event);
+    if (DEVICE_CALL(task->device, wait_event, stream, task->done_event) == FERRY_OK)
+        return FERRY_OK;
+    arena_fail_here(&task->endpoint->arena, FERRY_DEVICE_ERROR);
+    progress_wait(task->endpoint, task, ETERNITY);
+    return arena_failure(&task->endpoint->arena);
 }
 
 ferry_result call_make_task(const struct call *call, struct task *on_stack, size_t size,
                             struct task **task) {
     const ferry_options *options = call->options;
     *task = on_stack;
-    if (options->request || options->device || open_group)
-        TRY(task_allocate(call->endpoint, size, task));
-    else
+    if (!options->request && !options->device && !open_group)
         task_init_on_stack(call->endpoint, on_stack);
+    else if (task_allocate(call->endpoint, size, task) != FERRY_OK)
+        return call_fail(call, FERRY_SYSTEM_ERROR);
     /* Now, as nothing may fail once the other ranks can see the call. */
     if (options->request && request_create(options->request) != FERRY_OK) {
         task_release(*task);
-        return FERRY_SYSTEM_ERROR;
+        return call_fail(call, FERRY_SYSTEM_ERROR);
     }
     (*task)->device = options->device ? device_retain(options->device) : NULL;
     (*task)->stream = options->stream;
+    (*task)->on_finish = options->on_finish;
+    (*task)->on_finish_context = options->on_finish_context;
     if (options->timeout_ms)
         (*task)->timeout = from_milliseconds(options->timeout_ms);
     return FERRY_OK;
@@ -107,8 +113,10 @@ ferry_result ferry_wait(ferry_request *request, int64_t timeout_ms) {
 
 static ferry_result join_all(ferry_request *request, void *const *stream) {
     for (struct task *task = request->first; task; task = task->next_in_request)
-        if (join(task, stream ? *stream : task->stream) != FERRY_OK)
-            return ferry_wait(request, FERRY_FOREVER);
+        if (join(task, stream ? *stream : task->stream) != FERRY_OK) {
+            TRY(ferry_wait(request, FERRY_FOREVER));
+            return arena_failure(&task->endpoint->arena);
+        }
     return FERRY_OK;
 }
 

@@ -136,7 +136,9 @@ static struct job **sweep(struct job **link, bool *moved) {
     busy.count = 0;
     for (struct job *job; (job = *link);) {
         bool pointless = job->watches && arena_has_failed(&job->task->endpoint->arena);
-        bool skipped = is_behind(&busy, job) || busy.count == COUNT_OF(busy.at);
+        /* However many of the caller's streams are busy, copies keep half of the places. */
+        int places = (int)COUNT_OF(busy.at) / (job->watches ? 2 : 1);
+        bool skipped = is_behind(&busy, job) || busy.count >= places;
         if (pointless || (!skipped && has_landed(job))) {
             *link = job->next;
             end(job);

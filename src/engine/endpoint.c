@@ -67,17 +67,18 @@ void endpoint_open(struct endpoint *endpoint) {
     process_add(endpoint);
 }
 
-void endpoint_finish(struct endpoint *endpoint) {
+void endpoint_drain(struct endpoint *endpoint) {
     atomic_store(&endpoint->closing, true);
     progress_wait(endpoint, NULL, ETERNITY);
-    arena_leave(&endpoint->arena);
+    atomic_store(&endpoint->closing, false);
 }
 
 ferry_result endpoint_close(struct endpoint *endpoint) {
     if (endpoint->inherited)
         return FERRY_OK;
     process_remove(endpoint);
-    endpoint_finish(endpoint);
+    endpoint_drain(endpoint);
+    arena_set_standing(&endpoint->arena, STANDING_LEFT);
     /* A device that never finished may still write to the arena, which then has to stay. */
     bool device_is_done = attachments_close(endpoint);
     ferry_result result = arena_failure(&endpoint->arena);
@@ -87,8 +88,11 @@ ferry_result endpoint_close(struct endpoint *endpoint) {
 }
 
 void endpoint_abort(struct endpoint *endpoint) {
+    /* The thread that this wakes may destroy the communicator at once. */
+    endpoint_retain(endpoint);
     atomic_store(&endpoint->aborted_here, true);
     arena_fail(&endpoint->arena, FERRY_ABORTED);
+    endpoint_release(endpoint);
 }
 
 struct endpoint *endpoint_retain(struct endpoint *endpoint) {

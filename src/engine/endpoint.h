@@ -54,9 +54,9 @@ struct endpoint {
 ferry_result endpoint_create(const ferry_config *config, struct endpoint **endpoint);
 /* Once `arena` is open. */
 void endpoint_open(struct endpoint *endpoint);
-/* Finishes what can be finished, and leaves the arena. */
-void endpoint_finish(struct endpoint *endpoint);
-/* The same, and then drops the creator's reference. Gives the communicator's failure, if any. */
+/* Finishes what can be finished, and cancels the other receives. */
+void endpoint_drain(struct endpoint *endpoint);
+/* The same, and then leaves and drops the creator's reference. Gives the failure, if any. */
 ferry_result endpoint_close(struct endpoint *endpoint);
 /* Fails the communicator with the thread's latest message. */
 void endpoint_abort(struct endpoint *endpoint);

@@ -41,7 +41,7 @@ static bool can_stream(const struct collective *call, int64_t finished) {
            (finished == issuer->calls || issuer->streaming_on == call->task.device);
 }
 
-static ferry_result issue(struct collective *call) {
+static ferry_result issue(struct collective *call, void ***queues) {
     struct task *task = &call->task;
     struct endpoint *endpoint = task->endpoint;
     struct issuer *issuer = &endpoint->issuer;
@@ -49,10 +49,9 @@ static ferry_result issue(struct collective *call) {
     int64_t finished = atomic_load(&endpoint->lanes.finished);
     task->stream_ordered = can_stream(call, finished);
 
-    void **queues = NULL;
     if (task->device) {
         size_t bytes = plan->descriptor.on_device ? arena_collective_bytes(&endpoint->arena) : 0;
-        TRY(attachment_prepare(task, endpoint->arena.base, bytes, &queues));
+        TRY(attachment_prepare(task, endpoint->arena.base, bytes, queues));
         TRY(progress_watch_stream(task));
     }
     plan->sequence = ++issuer->calls;
@@ -65,18 +64,19 @@ static ferry_result issue(struct collective *call) {
     }
     /* First, because queuing may block until the engine has opened some gates. */
     progress_submit(task);
-    return task->stream_ordered ? stream_queue(call, queues) : FERRY_OK;
+    return task->stream_ordered ? stream_queue(call, *queues) : FERRY_OK;
 }
 
 ferry_result collective_issue(struct collective *call) {
     struct endpoint *endpoint = call->task.endpoint;
+    void **queues = NULL;
     pthread_mutex_lock(&endpoint->issuer.lock);
-    ferry_result result = issue(call);
+    ferry_result result = issue(call, &queues);
     pthread_mutex_unlock(&endpoint->issuer.lock);
     if (result == FERRY_OK)
         return FERRY_OK;
     arena_fail_here(&endpoint->arena, result);
-    if (call->task.stream_ordered)
-        atomic_store(&endpoint->device_is_broken, true);
+    if (queues)
+        stream_abandon(call, queues);
     return arena_failure(&endpoint->arena);
 }

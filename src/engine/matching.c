@@ -60,6 +60,7 @@ static void note_offers(struct endpoint *endpoint, int sender) {
 static bool claim_offer(struct peer *peer, struct transfer *receive) {
     for (struct offer **link = &peer->offers, *offer; (offer = *link); link = &offer->next)
         if (offer->tag == receive->tag) {
+            receive->has_offer = true;
             receive->offer = offer->number;
             *link = offer->next;
             free(offer);
@@ -89,8 +90,6 @@ struct arrivals {
 /* Gives the rank whose pipe the receive can enter, or FERRY_ANY_RANK. */
 static int find_sender(struct endpoint *endpoint, struct transfer *receive,
                        struct arrivals *arrivals) {
-    if (!receive->tag && arrivals->plain_is_held)
-        return FERRY_ANY_RANK;
     if (!receive->tag && receive->peer != FERRY_ANY_RANK)
         return receive->peer;
     for (uint64_t senders = senders_for(endpoint, receive); senders;) {
@@ -107,27 +106,47 @@ static int find_sender(struct endpoint *endpoint, struct transfer *receive,
     return FERRY_ANY_RANK;
 }
 
-static void match_receives(struct endpoint *endpoint) {
-    struct transfers *transfers = &endpoint->transfers;
-    struct arrivals arrivals = {0};
-    struct task_list receives = task_list_take_all(&transfers->unmatched);
-    for (struct transfer *receive; (receive = (struct transfer *)task_list_take(&receives));) {
-        bool held = !receive->tag && arrivals.plain_is_held;
-        int sender = find_sender(endpoint, receive, &arrivals);
-        if (sender != FERRY_ANY_RANK) {
-            receive->peer = sender;
-            receive->wait.since = 0;
-            enum pipe_kind kind = receive->tag ? PIPE_TAGGED : PIPE_PLAIN;
-            task_list_add(&transfers->peers[sender].in[kind].transfers, &receive->task);
-            endpoint->watch.pass.moved = true;
-        } else if (!held && transfers_give_up_receives(endpoint)) {
-            transfer_finish(receive, FERRY_ABORTED);
-        } else {
-            if (!held)
-                wait_for_any(&endpoint->watch, &receive->wait, senders_for(endpoint, receive));
-            task_list_add(&transfers->unmatched, &receive->task);
-        }
+/* Whether a plain receive has to let earlier ones move first, whose deadlines then cover it. */
+static bool waits_for_earlier(const struct endpoint *endpoint, const struct transfer *receive) {
+    for (int sender = 0; sender < endpoint->arena.size && !receive->tag; sender++)
+        if (endpoint->transfers.peers[sender].in[PIPE_PLAIN].transfers.first)
+            return true;
+    return false;
+}
+
+/* Gives whether the receive has left the list of unmatched ones. */
+static bool match(struct endpoint *endpoint, struct transfer *receive, struct arrivals *arrivals) {
+    if (!receive->tag && arrivals->plain_is_held)
+        return false;
+    int sender = receive->has_offer ? receive->peer : find_sender(endpoint, receive, arrivals);
+    if (sender != FERRY_ANY_RANK) {
+        receive->peer = sender;
+        receive->wait.since = 0;
+        /* Tagged receives enter their pipe out of order, so this one could block that one. */
+        if (receive->tag && transfer_follows_overlap(receive))
+            return false;
+        enum pipe_kind kind = receive->tag ? PIPE_TAGGED : PIPE_PLAIN;
+        task_list_add(&endpoint->transfers.peers[sender].in[kind].transfers, &receive->task);
+        endpoint->watch.pass.moved = true;
+        return true;
     }
+    if (waits_for_earlier(endpoint, receive)) {
+        endpoint->watch.pass.wake_on |= senders_for(endpoint, receive);
+    } else if (transfers_give_up_receives(endpoint)) {
+        transfer_finish(receive, FERRY_ABORTED);
+        return true;
+    } else {
+        wait_for_any(&endpoint->watch, &receive->wait, senders_for(endpoint, receive));
+    }
+    return false;
+}
+
+static void match_receives(struct endpoint *endpoint) {
+    struct arrivals arrivals = {0};
+    struct task_list receives = task_list_take_all(&endpoint->transfers.unmatched);
+    for (struct task *task; (task = task_list_take(&receives));)
+        if (!match(endpoint, (struct transfer *)task, &arrivals))
+            task_list_add(&endpoint->transfers.unmatched, task);
 }
 
 void matching_advance(struct endpoint *endpoint) {

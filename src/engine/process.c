@@ -1,5 +1,6 @@
 #include "engine/process.h"
 
+#include "arena/life.h"
 #include "engine/copier.h"
 #include "engine/crew.h"
 #include "engine/engine.h"
@@ -33,6 +34,9 @@ void process_remove(struct endpoint *endpoint) {
 /* Peers may need this rank's sums, so a clean exit finishes them. A failing one must not linger. */
 static void finish_at_exit(int status, void *unused) {
     (void)unused;
+    /* That pass can never end, and no other can begin. */
+    if (progress_is_interrupted())
+        return;
     pthread_mutex_lock(&lock);
     for (struct endpoint *endpoint = open_endpoints; endpoint; endpoint = endpoint->next_open) {
         if (status == 0 || !atomic_load(&endpoint->outstanding))
@@ -43,8 +47,10 @@ static void finish_at_exit(int status, void *unused) {
     }
     for (struct endpoint *endpoint = open_endpoints; endpoint; endpoint = endpoint->next_open) {
         bool busy = atomic_load(&endpoint->outstanding);
-        if (status == 0 || busy)
-            endpoint_finish(endpoint);
+        endpoint_drain(endpoint);
+        /* Not "left": an exit handler that runs later may still make calls. */
+        if (status == 0)
+            arena_set_standing(&endpoint->arena, STANDING_EXITING);
         if (status == 0 && busy && arena_failure(&endpoint->arena) != FERRY_OK)
             log_line("at exit: %s", ferry_last_error());
     }
@@ -61,10 +67,9 @@ static void unlock_after_fork(void) {
 
 /* The child has neither the threads nor the mappings. It may make communicators of its own. */
 static void forget_after_fork(void) {
-    for (; open_endpoints; open_endpoints = open_endpoints->next_open) {
+    for (; open_endpoints; open_endpoints = open_endpoints->next_open)
         open_endpoints->inherited = true;
-        close(open_endpoints->arena.fd);
-    }
+    life_forget_after_fork();
     engine_forget_after_fork();
     copier_forget_after_fork();
     crew_forget_after_fork();

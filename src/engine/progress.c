@@ -15,6 +15,7 @@
 #define DEVICE_CHECK_INTERVAL (100 * MILLISECOND)
 
 static atomic_int host_ordered_device_tasks;
+static _Thread_local volatile bool making_pass;
 
 static bool is_host_ordered_on_device(const struct task *task) {
     return task->device && !task->stream_ordered;
@@ -22,6 +23,10 @@ static bool is_host_ordered_on_device(const struct task *task) {
 
 bool progress_has_host_ordered_work(void) {
     return atomic_load(&host_ordered_device_tasks) > 0;
+}
+
+bool progress_is_interrupted(void) {
+    return making_pass;
 }
 
 void progress_forget_after_fork(void) {
@@ -50,9 +55,13 @@ void progress_submit(struct task *task) {
 void progress_finish(struct task *task, ferry_result result) {
     struct endpoint *endpoint = task->endpoint;
     bool on_heap = atomic_load_explicit(&task->references, memory_order_relaxed);
+    void (*on_finish)(void *) = task->on_finish;
+    void *context = task->on_finish_context;
     if (is_host_ordered_on_device(task))
         atomic_fetch_sub(&host_ordered_device_tasks, 1);
     atomic_store_explicit(&task->result, result, memory_order_release);
+    if (on_finish)
+        on_finish(context);
     atomic_fetch_sub(&endpoint->outstanding, 1);
     /* This also wakes peers that sleep on a counter that the GPU wrote. */
     bell_ring(&endpoint->arena);
@@ -120,8 +129,11 @@ static void fail_all(struct endpoint *endpoint) {
 }
 
 struct pass progress_pass(struct endpoint *endpoint, int64_t now) {
-    if (atomic_exchange_explicit(&endpoint->in_pass, true, memory_order_acquire))
+    making_pass = true;
+    if (atomic_exchange_explicit(&endpoint->in_pass, true, memory_order_acquire)) {
+        making_pass = false;
         return (struct pass){.must_poll = true};
+    }
     watch_begin_pass(&endpoint->watch, now);
     empty_inbox(endpoint);
     if (!arena_has_failed(&endpoint->arena)) {
@@ -132,6 +144,7 @@ struct pass progress_pass(struct endpoint *endpoint, int64_t now) {
         fail_all(endpoint);
     struct pass pass = endpoint->watch.pass;
     atomic_store_explicit(&endpoint->in_pass, false, memory_order_release);
+    making_pass = false;
     return pass;
 }
 

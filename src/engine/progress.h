@@ -15,6 +15,8 @@ void progress_submit(struct task *task);
 /* Whether any communicator of this process has host-ordered work on a device in flight. */
 bool progress_has_host_ordered_work(void);
 
+/* Whether this thread is in the middle of a pass: in the error handler, or a signal handler. */
+bool progress_is_interrupted(void);
 void progress_forget_after_fork(void);
 
 /* One pass, unless another thread is making one. `now` may be old, or 0. */

@@ -1,6 +1,6 @@
 #include "engine/stream.h"
 
-#include "engine/endpoint.h"
+#include "engine/progress.h"
 
 static ferry_result queue_gate(const struct collective *call, void *queue, enum gate gate,
                                int64_t count) {
@@ -47,11 +47,13 @@ static ferry_result queue_piece(const struct collective *call, void *queues[QUEU
     return FERRY_OK;
 }
 
-/* Only uploads need this: a download follows the rank's own upload of that piece. */
-static ferry_result follow_caller(const struct task *task, void *queue) {
+/* Downloads too: after a failure, their gates no longer make them follow the uploads. */
+static ferry_result follow_caller(const struct task *task, void *queues[QUEUE_COUNT]) {
     void *event;
     TRY(DEVICE_CALL(task->device, event_record, task->stream, &event));
-    ferry_result result = DEVICE_CALL(task->device, wait_event, queue, event);
+    ferry_result result = FERRY_OK;
+    for (int queue = 0; queue < QUEUE_COUNT && result == FERRY_OK; queue++)
+        result = DEVICE_CALL(task->device, wait_event, queues[queue], event);
     task->device->ops.event_release(task->device->context, event);
     return result;
 }
@@ -59,7 +61,7 @@ static ferry_result follow_caller(const struct task *task, void *queue) {
 ferry_result stream_queue(struct collective *call, void *queues[QUEUE_COUNT]) {
     const struct plan *plan = &call->plan;
     if (plan->pieces)
-        TRY(follow_caller(&call->task, queues[QUEUE_UP]));
+        TRY(follow_caller(&call->task, queues));
     for (int64_t turn = 0; turn < 2 * plan->pieces; turn++) {
         int64_t piece;
         enum lane lane = plan_serial_turn(plan, turn, &piece);
@@ -68,6 +70,12 @@ ferry_result stream_queue(struct collective *call, void *queues[QUEUE_COUNT]) {
     /* The caller's stream goes on only after a CPU has seen that nothing failed. */
     TRY(queue_gate(call, queues[QUEUE_DOWN], GATE_DONE, plan->sequence));
     return DEVICE_CALL(call->task.device, event_record, queues[QUEUE_DOWN], &call->task.done_event);
+}
+
+void stream_abandon(struct collective *call, void *queues[QUEUE_COUNT]) {
+    for (int queue = 0; queue < QUEUE_COUNT; queue++)
+        device_drain(call->task.device, queues[queue], DEVICE_GRACE);
+    atomic_store(&call->task.abandoned, true);
 }
 
 static void raise_gate(struct rank_block *own, enum gate gate, int64_t count) {
@@ -85,5 +93,5 @@ bool stream_release(const struct collective *call) {
         counter_reached(atomic_load(&own->counters[COUNTER_UP].word), counter_word(end)) &&
         counter_reached(atomic_load(&own->counters[COUNTER_DOWN].word), counter_word(end));
     raise_gate(own, GATE_DONE, call->plan.sequence);
-    return through;
+    return through || atomic_load(&call->task.abandoned);
 }

@@ -7,5 +7,8 @@
 /* Sets the task's `done_event`. */
 ferry_result stream_queue(struct collective *call, void *queues[QUEUE_COUNT]);
 
+/* For a call that could not be queued to its end, once the communicator has failed. */
+void stream_abandon(struct collective *call, void *queues[QUEUE_COUNT]);
+
 /* Opens all the gates of a failed call, and gives whether the device has got through it. */
 bool stream_release(const struct collective *call);

@@ -5,15 +5,17 @@
 #include <stdlib.h>
 
 void task_init_on_stack(struct endpoint *endpoint, struct task *task) {
-    *task = (struct task){
-        .endpoint = endpoint, .result = FERRY_PENDING, .timeout = endpoint->timeout, .ready = 1};
+    *task = (struct task){.endpoint = endpoint_retain(endpoint),
+                          .result = FERRY_PENDING,
+                          .timeout = endpoint->timeout,
+                          .ready = 1};
 }
 
 ferry_result task_allocate(struct endpoint *endpoint, size_t size, struct task **task) {
     *task = malloc(size);
     if (!*task)
         return fail_system("cannot allocate a call");
-    task_init_on_stack(endpoint_retain(endpoint), *task);
+    task_init_on_stack(endpoint, *task);
     atomic_init(&(*task)->references, 1);
     return FERRY_OK;
 }
@@ -24,8 +26,9 @@ void task_retain(struct task *task) {
 }
 
 void task_release(struct task *task) {
-    if (atomic_load_explicit(&task->references, memory_order_relaxed) &&
-        atomic_fetch_sub(&task->references, 1) == 1) {
+    if (!atomic_load_explicit(&task->references, memory_order_relaxed)) {
+        endpoint_release(task->endpoint);
+    } else if (atomic_fetch_sub(&task->references, 1) == 1) {
         endpoint_release(task->endpoint);
         free(task);
     }

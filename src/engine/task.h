@@ -13,19 +13,23 @@ struct task {
     atomic_int references;
     _Atomic ferry_result result; /* FERRY_PENDING until it has finished */
     int64_t timeout;
+    void (*on_finish)(void *context);
+    void *on_finish_context;
     bool is_transfer;
 
     ferry_device *device; /* NULL for host memory */
     void *stream;         /* the caller's */
     bool stream_ordered;
-    void *done_event; /* in stream order */
-    counter ready;    /* 1 once the caller's earlier work in `stream` has finished */
-    atomic_int jobs;  /* that the copier has not finished */
+    void *done_event;      /* in stream order */
+    atomic_bool abandoned; /* its last posts were never queued */
+    counter ready;         /* 1 once the caller's earlier work in `stream` has finished */
+    atomic_int jobs;       /* that the copier has not finished */
 };
 
 /* The size is that of the struct that starts with the task. */
 ferry_result task_allocate(struct endpoint *endpoint, size_t size, struct task **task);
 void task_init_on_stack(struct endpoint *endpoint, struct task *task);
+/* Only its maker releases a task on the stack, once. */
 void task_retain(struct task *task);
 void task_release(struct task *task);
 

@@ -3,7 +3,6 @@
 #include "suite.h"
 
 #include <signal.h>
-#include <sys/wait.h>
 
 #define U32 FERRY_UINT32
 #define IS_LAST (rank == size - 1)
@@ -171,29 +170,6 @@ CASE(abort_reaches_every_rank, FAULT) {
     buffer_free(buffer);
 }
 
-/* The last rank leaves without waiting, by exit or by destroy, and the others come late. */
-static void leave_early(bool by_exit) {
-    struct buffer buffer = buffer_with_pattern(3 * piece_words(), 0);
-    ferry_request *request;
-    sleep_for(IS_LAST ? 0 : 200 * MILLISECOND);
-    OK(ferry_all_reduce(buffer.at, buffer.at, buffer.count, U32, FERRY_SUM, comm,
-                        OPTIONS(.request = &request)));
-    if (IS_LAST && by_exit)
-        exit(EXIT_SUCCESS);
-    ferry_request_free(request);
-    OK(ferry_comm_destroy(comm));
-    comm = NULL;
-    expect_sum(buffer, 0);
-}
-
-CASE(exit_finishes_what_a_rank_owes, NEEDS_PEERS) {
-    leave_early(true);
-}
-
-CASE(destroy_finishes_what_a_rank_owes, NEEDS_PEERS) {
-    leave_early(false);
-}
-
 CASE(a_device_fault_reaches_every_rank, FAULT | SIM_ONLY) {
     struct buffer buffer = buffer_with_pattern(piece_words(), 0);
     ferry_request *request = NULL;
@@ -208,15 +184,39 @@ CASE(a_device_fault_reaches_every_rank, FAULT | SIM_ONLY) {
     buffer_free(buffer);
 }
 
-CASE(a_forked_child_is_refused_and_harmless, HOST_ONLY) {
-    pid_t child = fork();
-    if (child == 0) {
-        FAILS(ferry_barrier(comm, NULL), FERRY_INVALID_ARGUMENT, "forked");
-        OK(ferry_comm_destroy(comm));
-        exit(EXIT_SUCCESS);
+/* Had the rank only skipped the call, its next one would be summed with the others' first. */
+CASE(a_device_fault_before_a_call_reaches_every_rank, FAULT | SIM_ONLY) {
+    struct buffer buffer = buffer_with_pattern(8, 0);
+    finish_stream();
+    if (IS_LAST)
+        sim_device_break();
+    FAILS(sum(buffer), FERRY_DEVICE_ERROR, "is_capturing");
+    CHECK(ferry_comm_error(comm) == FERRY_DEVICE_ERROR);
+    buffer_free(buffer);
+}
+
+CASE(a_failed_call_still_follows_earlier_work, FAULT | SIM_ONLY) {
+    struct buffer buffer = buffer_with_pattern(8, 0), copy = buffer_poisoned(8);
+    struct buffer gate = buffer_poisoned(1);
+    ferry_request *request;
+    if (IS_LAST && in_stream_order()) {
+        OK(DEVICE_CALL(device, wait_word, stream, gate.host, POISON + 1));
+        OK(DEVICE_CALL(device, copy, stream, copy.at, buffer.at, 32, FERRY_ON_DEVICE));
+        OK(ferry_all_reduce(buffer.at, buffer.at, 8, U32, FERRY_SUM, comm,
+                            OPTIONS(.request = &request)));
+        OK(ferry_comm_abort(comm));
+        sleep_for(100 * MILLISECOND);
+        atomic_store((_Atomic uint32_t *)gate.host, POISON + 1);
+        CHECK(ferry_wait(request, FERRY_FOREVER) == FERRY_ABORTED);
+        ferry_request_free(request);
+        buffer_pull(copy);
+        check_pattern(copy.host, 8, rank, 0);
+    } else if (IS_LAST) {
+        OK(ferry_comm_abort(comm));
     }
-    int status = -1;
-    CHECK(waitpid(child, &status, 0) == child && status == 0);
-    sleep_for(IS_LAST ? 100 * MILLISECOND : 0);
-    OK(ferry_barrier(comm, NULL));
+    while (ferry_comm_error(comm) == FERRY_OK)
+        sleep_for(MILLISECOND);
+    buffer_free(buffer);
+    buffer_free(copy);
+    buffer_free(gate);
 }

@@ -186,3 +186,33 @@ CASE(destroy_cancels_a_receive_without_a_message, ANYWHERE) {
     check_poison(in.host, 10);
     buffer_free(in);
 }
+
+CASE(overlapping_tagged_receives_may_be_sent_in_any_order, HOST_ONLY) {
+    uint32_t out[2] = {1, 2}, in = POISON;
+    OK(ferry_group_start());
+    for (int i = 0; i < 2; i++)
+        OK(ferry_recv(&in, 1, U32, PREVIOUS, comm, OPTIONS(.tag = 1 + i)));
+    for (int i = 1; i >= 0; i--) {
+        OK(ferry_send(&out[i], 1, U32, NEXT, comm, OPTIONS(.tag = 1 + i)));
+        sleep_for(50 * MILLISECOND);
+    }
+    OK(ferry_group_end(NULL));
+    CHECK(in == 2);
+}
+
+/* The sender's second message lies behind one whose receive is held up by an overlap. */
+CASE(messages_outlive_their_sender, HOST_ONLY | NEEDS_PEERS) {
+    uint32_t words[3] = {7, 8, 9}, first = POISON, second = POISON;
+    for (int i = 1; i < 3 && rank == 1; i++)
+        OK(ferry_send(&words[i], 1, U32, 0, comm, NULL));
+    if (rank != 0)
+        return;
+    OK(ferry_group_start());
+    OK(ferry_recv(&first, 1, U32, 0, comm, NULL));
+    OK(ferry_recv(&first, 1, U32, 1, comm, NULL));
+    OK(ferry_recv(&second, 1, U32, FERRY_ANY_RANK, comm, NULL));
+    sleep_for(300 * MILLISECOND);
+    OK(ferry_send(&words[0], 1, U32, 0, comm, NULL));
+    OK(ferry_group_end(NULL));
+    CHECK(first == 8 && second == 9);
+}

@@ -2,6 +2,7 @@
 #include "comm/comm.h"
 #include "suite.h"
 
+#include <pthread.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
@@ -159,4 +160,28 @@ CASE(the_arena_is_sparse_and_bounded, NO_COMM) {
     }
     CHECK_THAT(used[1] == used[0] && used[1] < (size_t)size * 33 * MIB, "%zu, %zu", used[0],
                used[1]);
+}
+
+/* Rank 0 is gone long before rank 1 sends to rank 2. */
+static void *be_rank_in_thread(void *number) {
+    int own = *(int *)number;
+    uint32_t word = (uint32_t)own;
+    ferry_comm *made;
+    OK(ferry_comm_create(&made, 3, &store, own, NULL));
+    sleep_for(own == 1 ? 200 * MILLISECOND : 0);
+    if (own)
+        OK(own == 1 ? ferry_send(&word, 1, U32, 2, made, NULL)
+                    : ferry_recv(&word, 1, U32, 1, made, NULL));
+    CHECK(word == (own != 0));
+    OK(ferry_comm_destroy(made));
+    return NULL;
+}
+
+CASE(ranks_may_be_threads, OWN_START) {
+    int numbers[] = {0, 1, 2};
+    pthread_t threads[3];
+    for (int i = 0; i < 3 && rank == 0; i++)
+        CHECK(pthread_create(&threads[i], NULL, be_rank_in_thread, &numbers[i]) == 0);
+    for (int i = 0; i < 3 && rank == 0; i++)
+        pthread_join(threads[i], NULL);
 }

@@ -1,0 +1,75 @@
+#include "arena/life.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* Closing any descriptor of a file drops all of the process's locks on it. So where ranks are
+ * threads, their descriptors stay open until the last of them is done. */
+static struct file {
+    struct file *next;
+    int fd;
+    ino_t inode;
+    bool in_use;
+} * files;
+static pthread_mutex_t files_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static struct flock lock_of(int rank) {
+    return (struct flock){.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = rank, .l_len = 1};
+}
+
+ferry_result life_begin(int fd, int rank) {
+    struct flock lock = lock_of(rank);
+    struct stat status;
+    struct file *file = malloc(sizeof *file);
+    if (!file || fstat(fd, &status) != 0 || fcntl(fd, F_SETLK, &lock) != 0) {
+        set_system_message("cannot lock the arena");
+        free(file);
+        close(fd);
+        return FERRY_SYSTEM_ERROR;
+    }
+    pthread_mutex_lock(&files_lock);
+    *file = (struct file){files, fd, status.st_ino, true};
+    files = file;
+    pthread_mutex_unlock(&files_lock);
+    return FERRY_OK;
+}
+
+void life_end(int fd) {
+    pthread_mutex_lock(&files_lock);
+    ino_t inode = 0;
+    for (struct file *file = files; file; file = file->next)
+        if (file->fd == fd) {
+            file->in_use = false;
+            inode = file->inode;
+        }
+    bool shared = false;
+    for (const struct file *file = files; file; file = file->next)
+        shared |= file->inode == inode && file->in_use;
+    for (struct file **link = &files, *file; !shared && (file = *link);)
+        if (file->inode == inode) {
+            *link = file->next;
+            close(file->fd);
+            free(file);
+        } else {
+            link = &file->next;
+        }
+    pthread_mutex_unlock(&files_lock);
+}
+
+bool life_goes_on(int fd, int rank) {
+    /* Only the first kind of query sees the locks of this process's own threads. */
+    struct flock lock = lock_of(rank);
+    if (fcntl(fd, F_OFD_GETLK, &lock) != 0 && fcntl(fd, F_GETLK, &lock) != 0)
+        return true; /* unknown: the deadline still holds */
+    return lock.l_type != F_UNLCK;
+}
+
+/* A forked worker must not keep the arenas' memory alive. */
+void life_forget_after_fork(void) {
+    for (; files; files = files->next)
+        close(files->fd);
+    pthread_mutex_init(&files_lock, NULL);
+}
