@@ -1,0 +1,139 @@
+#include "backend.hpp"
+
+#include "completions.hpp"
+
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
+
+namespace ferry {
+
+Backend::Backend(std::string name, c10d::Store &store, int rank, int size,
+                 std::chrono::milliseconds timeout)
+    : c10d::Backend(rank, size), name_(std::move(name)),
+      communicator_(std::make_shared<Communicator>(store, rank, size, timeout)),
+      blocking_(settingIs("FERRY_BLOCKING", "1")), timeoutMs_(timeout.count()) {
+    init();
+}
+
+c10::intrusive_ptr<c10d::Backend::Options> Backend::getBackendOptions() {
+    return c10::make_intrusive<Options>(name_, std::chrono::milliseconds(timeoutMs_));
+}
+
+c10d::ErrorType Backend::getError() {
+    ferry_result result = communicator_->error();
+    return result == FERRY_OK          ? c10d::ErrorType::SUCCESS
+           : result == FERRY_TIMEOUT   ? c10d::ErrorType::TIMEOUT
+           : result == FERRY_PEER_LOST ? c10d::ErrorType::REMOTE_ERROR
+                                       : c10d::ErrorType::COMM_ERROR;
+}
+
+// Only the members need to take part.
+c10::intrusive_ptr<c10d::Backend> Backend::split(const c10::intrusive_ptr<c10d::Store> &store,
+                                                 const std::vector<int> &ranks,
+                                                 const c10::intrusive_ptr<Options> &opts) {
+    auto place = std::find(ranks.begin(), ranks.end(), rank_);
+    if (place == ranks.end())
+        return nullptr;
+    c10::intrusive_ptr<c10d::Backend> child = lastSplit_.lock();
+    if (child && store == lastSplitStore_)
+        return child;
+    // The parts of one split may all be given the same keys.
+    c10d::PrefixStore ownKeys(c10::Join(",", ranks), store);
+    child = c10::make_intrusive<Backend>(name_, ownKeys, place - ranks.begin(), ranks.size(),
+                                         opts ? opts->timeout : getBackendOptions()->timeout);
+    lastSplitStore_ = store;
+    lastSplit_ = c10::weak_intrusive_ptr<c10d::Backend>(child);
+    return child;
+}
+
+// Calls start at once and advance together in any case, so a region only collects them.
+void Backend::startCoalescing() {
+    std::optional<std::vector<c10::intrusive_ptr<Work>>> fresh(std::in_place);
+    std::lock_guard lock(mutex_);
+    region_.swap(fresh);
+}
+
+WorkPtr Backend::endCoalescing() {
+    std::unique_lock lock(mutex_);
+    auto region = std::exchange(region_, std::nullopt);
+    lock.unlock();
+    TORCH_CHECK(region, "Ferry: endCoalescing without startCoalescing");
+    Operations operations;
+    Tensors outputs;
+    for (const auto &work : *region) {
+        operations.insert(operations.end(), work->operations().begin(), work->operations().end());
+        for (at::Tensor &output : work->result())
+            outputs.push_back(std::move(output));
+    }
+    auto whole = c10::make_intrusive<Work>(
+        rank_, name_, Label{c10d::OpType::COALESCED, "coalesced", {}}, sequence_, outputs);
+    whole->track(std::move(operations), false);
+    return whole;
+}
+
+void Backend::addToRegion(const c10::intrusive_ptr<Work> &work) {
+    std::lock_guard lock(mutex_);
+    if (region_)
+        region_->push_back(work);
+}
+
+// PyTorch does not end a region that an exception has left, and it would grow for ever.
+void Backend::dropRegion() {
+    std::unique_lock lock(mutex_);
+    auto dropped = std::exchange(region_, std::nullopt);
+    lock.unlock();
+}
+
+ferry_request *Backend::issueAll(size_t calls, ferry_options options, bool blocking, Issue issue) {
+    ferry_request *request = nullptr;
+    communicator_->check(communicator_->use([&](ferry_comm *comm) {
+        if (calls == 1) {
+            options.request = blocking ? nullptr : &request;
+            return issue(0, comm, options);
+        }
+        ferry_result result = ferry_group_start();
+        if (result != FERRY_OK)
+            return result;
+        for (size_t call = 0; call < calls && result == FERRY_OK; call++)
+            result = issue(call, comm, options);
+        ferry_group_end(&request);
+        // The calls before the one that failed are using tensors that are about to be let go.
+        if (result != FERRY_OK) {
+            ferry_wait(request, FERRY_FOREVER);
+            ferry_request_free(request);
+        }
+        return result;
+    }));
+    return request;
+}
+
+WorkPtr Backend::launch(Launch launch, Staging staging, Issue issue) {
+    bool collective = !c10d::isP2POp(launch.label.type);
+    TORCH_CHECK(!collective || !Work::inCallback(),
+                "Ferry: a future's callback started a collective (", launch.label.name,
+                "), and ranks would not agree on its place among the others. "
+                "Set FERRY_BLOCKING=1 to run such hooks");
+    bool waits = !launch.async || (collective && blocking_);
+    auto operation = std::make_shared<Operation>(communicator_, std::move(staging));
+    auto work = c10::make_intrusive<Work>(rank_, name_, launch.label, sequence_ += collective,
+                                          std::move(launch.outputs));
+    ferry_options options = operation->options();
+    options.timeout_ms = launch.timeout.count() > 0 ? launch.timeout.count() : timeoutMs_.load();
+    options.on_finish = Completions::noteFinish;
+    options.on_finish_context = &Completions::instance();
+    if (operation->accelerator())
+        lastAccelerator_ = operation->accelerator();
+
+    try {
+        operation->start(issueAll(launch.calls, options, waits && !options.device, issue));
+    } catch (...) {
+        dropRegion();
+        throw;
+    }
+    work->track({std::move(operation)}, waits);
+    if (waits)
+        work->wait();
+    addToRegion(work);
+    return work;
+}
+
+} // namespace ferry

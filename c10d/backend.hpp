@@ -1,0 +1,124 @@
+// Ferry as a c10d back end, for every kind of device. Newer torch forwards its new names for
+// collectives to the old ones, so only those appear here.
+#pragma once
+
+#include "work.hpp"
+
+#include <c10/util/FunctionRef.h>
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+
+namespace ferry {
+
+using Tensors = std::vector<at::Tensor>;
+using WorkPtr = c10::intrusive_ptr<c10d::Work>;
+
+class Backend final : public c10d::Backend {
+public:
+    // `name` is "ferry", or that of the back end that it stands in for.
+    Backend(std::string name, c10d::Store &store, int rank, int size,
+            std::chrono::milliseconds timeout);
+
+    // backend.cpp
+    const std::string getBackendName() const override { return name_; }
+    c10::intrusive_ptr<Options> getBackendOptions() override;
+    void setTimeout(std::chrono::milliseconds timeout) override { timeoutMs_ = timeout.count(); }
+    void setSequenceNumberForGroup() override {} // all ranks count from 0
+    uint64_t getSequenceNumberForGroup() override { return sequence_; }
+    c10d::ErrorType getError() override;
+    void abort() override { communicator_->abort(); }
+    void shutdown() override { communicator_->destroy(); }
+    bool supportsSplitting() const override { return true; }
+    c10::intrusive_ptr<c10d::Backend> split(const c10::intrusive_ptr<c10d::Store> &store,
+                                            const std::vector<int> &ranks,
+                                            const c10::intrusive_ptr<Options> &opts) override;
+    bool supportsCoalescing() const override { return true; }
+    void startCoalescing() override;
+    WorkPtr endCoalescing() override;
+
+    // reductions.cpp
+    WorkPtr allreduce(Tensors &tensors, const c10d::AllreduceOptions &opts) override;
+    WorkPtr allreduce_sparse(Tensors &tensors, const c10d::AllreduceOptions &opts) override;
+    WorkPtr allreduce_coalesced(Tensors &tensors,
+                                const c10d::AllreduceCoalescedOptions &opts) override;
+    WorkPtr reduce(Tensors &tensors, const c10d::ReduceOptions &opts) override;
+    WorkPtr reduce_scatter(Tensors &outputs, std::vector<Tensors> &inputs,
+                           const c10d::ReduceScatterOptions &opts) override;
+    WorkPtr _reduce_scatter_base(at::Tensor &output, at::Tensor &input,
+                                 const c10d::ReduceScatterOptions &opts) override;
+    WorkPtr reduce_scatter_tensor_coalesced(Tensors &outputs, Tensors &inputs,
+                                            const c10d::ReduceScatterOptions &opts) override;
+
+    // exchanges.cpp
+    WorkPtr broadcast(Tensors &tensors, const c10d::BroadcastOptions &opts) override;
+    WorkPtr allgather(std::vector<Tensors> &outputs, Tensors &inputs,
+                      const c10d::AllgatherOptions &opts) override;
+    WorkPtr allgather_coalesced(std::vector<Tensors> &outputs, Tensors &inputs,
+                                const c10d::AllgatherOptions &opts) override;
+    WorkPtr _allgather_base(at::Tensor &output, at::Tensor &input,
+                            const c10d::AllgatherOptions &opts) override;
+    WorkPtr allgather_into_tensor_coalesced(Tensors &outputs, Tensors &inputs,
+                                            const c10d::AllgatherOptions &opts) override;
+    WorkPtr gather(std::vector<Tensors> &outputs, Tensors &inputs,
+                   const c10d::GatherOptions &opts) override;
+    // Overrides from torch 2.14 on.
+    // NOLINTNEXTLINE(modernize-use-override)
+    virtual WorkPtr gather_single(at::Tensor &output, at::Tensor &input,
+                                  const c10d::GatherOptions &opts);
+    WorkPtr scatter(Tensors &outputs, std::vector<Tensors> &inputs,
+                    const c10d::ScatterOptions &opts) override;
+    WorkPtr alltoall(Tensors &outputs, Tensors &inputs, const c10d::AllToAllOptions &opts) override;
+    WorkPtr alltoall_base(at::Tensor &output, at::Tensor &input, std::vector<int64_t> &outputSplits,
+                          std::vector<int64_t> &inputSplits,
+                          const c10d::AllToAllOptions &opts) override;
+
+    // messages.cpp
+    WorkPtr send(Tensors &tensors, int peer, int tag) override;
+    WorkPtr recv(Tensors &tensors, int peer, int tag) override;
+    WorkPtr recvAnysource(Tensors &tensors, int tag) override;
+
+    // barriers.cpp
+    WorkPtr barrier(const c10d::BarrierOptions &opts) override;
+    void monitoredBarrier(const c10d::BarrierOptions &opts, bool waitAllRanks) override;
+
+private:
+    struct Launch {
+        template <typename Opts>
+        Launch(Label label, const Opts &opts, Tensors outputs, size_t calls = 1)
+            : label(label), async(opts.asyncOp), timeout(opts.timeout), outputs(std::move(outputs)),
+              calls(calls) {}
+
+        Label label;
+        bool async;
+        std::chrono::milliseconds timeout;
+        Tensors outputs;
+        size_t calls;
+    };
+
+    // Makes the call with that number, among the launch's calls.
+    using Issue = c10::function_ref<ferry_result(size_t, ferry_comm *, ferry_options &)>;
+
+    WorkPtr launch(Launch launch, Staging staging, Issue issue);
+    ferry_request *issueAll(size_t calls, ferry_options options, bool blocking, Issue issue);
+    void addToRegion(const c10::intrusive_ptr<Work> &work);
+    void dropRegion();
+    WorkPtr allgatherLists(std::vector<Tensors> &lists, Tensors &inputs, Tensors results,
+                           const c10d::AllgatherOptions &opts);
+    WorkPtr receive(Tensors &tensors, int peer, int tag, const Label &label);
+    std::optional<c10::Device> barrierDevice(const c10d::BarrierOptions &opts);
+
+    const std::string name_;
+    const std::shared_ptr<Communicator> communicator_;
+    const bool blocking_;
+    std::atomic<int64_t> timeoutMs_;
+    std::atomic<uint64_t> sequence_ = 0;
+    std::atomic<Accelerator *> lastAccelerator_ = nullptr;
+
+    std::mutex mutex_;
+    // Between startCoalescing and endCoalescing.
+    std::optional<std::vector<c10::intrusive_ptr<Work>>> region_;
+    // PyTorch asks for a split once for each device type that the back end serves.
+    c10::intrusive_ptr<c10d::Store> lastSplitStore_;
+    c10::weak_intrusive_ptr<c10d::Backend> lastSplit_{c10::intrusive_ptr<c10d::Backend>()};
+};
+
+} // namespace ferry

@@ -1,0 +1,110 @@
+#include "backend.hpp"
+
+#include <climits>
+
+namespace ferry {
+namespace {
+
+// Kept for monitored barriers.
+constexpr int kMonitorTag = INT_MIN;
+
+using Request = std::unique_ptr<ferry_request, decltype(&ferry_request_free)>;
+
+// An empty message to or from the peer. NULL if it could not start.
+Request signal(Communicator &communicator, bool sends, int peer, int64_t timeoutMs) {
+    ferry_request *request = nullptr;
+    ferry_options options = {};
+    options.size = sizeof options;
+    options.request = &request;
+    options.timeout_ms = timeoutMs;
+    options.tag = kMonitorTag;
+    communicator.use([&](ferry_comm *comm) {
+        return sends ? ferry_send(nullptr, 0, FERRY_UINT8, peer, comm, &options)
+                     : ferry_recv(nullptr, 0, FERRY_UINT8, peer, comm, &options);
+    });
+    return {request, ferry_request_free};
+}
+
+bool arrives(const Request &request, int64_t timeoutMs) {
+    return request && ferry_wait(request.get(), timeoutMs) == FERRY_OK;
+}
+
+// Programs match on the opening words of these errors, so they are the ones that gloo uses.
+void reportToMonitor(Communicator &communicator, int rank, int64_t patienceMs) {
+    Request arrival = signal(communicator, true, 0, patienceMs);
+    Request release = signal(communicator, false, 0, patienceMs);
+    if (arrives(arrival, FERRY_FOREVER) && arrives(release, FERRY_FOREVER))
+        return;
+    communicator.noteFailureWasRaised();
+    C10_THROW_ERROR(DistBackendError,
+                    c10::str("Rank ", rank,
+                             " successfully reached monitoredBarrier, but received errors while "
+                             "waiting for send/recv from rank 0: ",
+                             ferry_last_error()));
+}
+
+std::vector<int> findLateRanks(Communicator &communicator, int size,
+                               std::chrono::milliseconds timeout, int64_t patienceMs) {
+    auto deadline = std::chrono::steady_clock::now() + timeout;
+    std::vector<Request> arrivals;
+    for (int rank = 1; rank < size; rank++)
+        arrivals.push_back(signal(communicator, false, rank, patienceMs));
+    std::vector<int> late;
+    for (int rank = 1; rank < size; rank++) {
+        auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline -
+                                                                 std::chrono::steady_clock::now());
+        if (!arrives(arrivals[rank - 1], std::max<int64_t>(left.count(), 1)))
+            late.push_back(rank);
+    }
+    return late;
+}
+
+} // namespace
+
+// The card whose queued work a barrier waits for. It never picks one that is not in use.
+std::optional<c10::Device> Backend::barrierDevice(const c10d::BarrierOptions &opts) {
+    bool named = opts.device && !opts.device->is_cpu();
+    if (named && !opts.device_ids.empty())
+        return c10::Device(opts.device->type(), static_cast<c10::DeviceIndex>(opts.device_ids[0]));
+    if (getBoundDeviceId())
+        return getBoundDeviceId();
+    if (Accelerator *used = lastAccelerator_)
+        return used->sideStream().device();
+    return named && opts.device->has_index() ? opts.device : std::nullopt;
+}
+
+WorkPtr Backend::barrier(const c10d::BarrierOptions &opts) {
+    return launch({{c10d::OpType::BARRIER, "barrier", {}}, opts, {}},
+                  Staging(barrierDevice(opts).value_or(at::kCPU)),
+                  [](size_t, ferry_comm *comm, ferry_options &options) {
+                      return ferry_barrier(comm, &options);
+                  });
+}
+
+void Backend::monitoredBarrier(const c10d::BarrierOptions &opts, bool waitAllRanks) {
+    auto timeout = opts.timeout.count() < 0 ? std::chrono::milliseconds(timeoutMs_) : opts.timeout;
+    // Rank 0's own deadline must come first.
+    int64_t patienceMs = timeout.count() + timeoutMs_;
+    if (rank_ != 0) {
+        reportToMonitor(*communicator_, rank_, patienceMs);
+        return;
+    }
+    if (timeout.count() == 0 && size_ > 1) {
+        abort();
+        C10_THROW_ERROR(DistBackendError, "Rank 0 timed out in monitoredBarrier after 0 ms");
+    }
+    std::vector<int> late = findLateRanks(*communicator_, size_, timeout, patienceMs);
+    if (!late.empty()) {
+        std::string cause = communicator_->error() ? c10::str(": ", ferry_last_error()) : "";
+        abort(); // which releases the ranks that came
+        C10_THROW_ERROR(
+            DistBackendError,
+            c10::str(waitAllRanks ? "Ranks " + c10::Join(", ", late) : c10::str("Rank ", late[0]),
+                     " failed to pass monitoredBarrier in ", timeout.count(), " ms", cause));
+    }
+    for (int rank = 1; rank < size_; rank++)
+        if (!arrives(signal(*communicator_, true, rank, patienceMs), FERRY_FOREVER))
+            communicator_->check(communicator_->error());
+}
+
+} // namespace ferry

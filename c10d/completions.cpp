@@ -1,0 +1,86 @@
+#include "completions.hpp"
+
+#include <pthread.h>
+
+namespace ferry {
+namespace {
+
+// How long the tensors of a Work that nobody waits for may outlive its end.
+constexpr std::chrono::milliseconds kReapInterval(10);
+
+Completions *processCompletions = nullptr;
+
+} // namespace
+
+// Never destroyed: libferry may still be using its tensors at exit. A forked child starts afresh.
+Completions &Completions::instance() {
+    static std::once_flag once;
+    std::call_once(once, [] {
+        auto renew = [] { processCompletions = new Completions; };
+        renew();
+        pthread_atfork(nullptr, nullptr, renew);
+    });
+    return *processCompletions;
+}
+
+uint64_t Completions::add(c10::intrusive_ptr<Work> work) {
+    std::lock_guard lock(mutex_);
+    pending_.emplace(++lastTicket_, std::move(work));
+    if (!thread_.joinable() && !stopping_)
+        thread_ = std::thread([this] { run(); });
+    if (idle_)
+        changed_.notify_one();
+    return lastTicket_;
+}
+
+void Completions::remove(uint64_t ticket) {
+    std::unique_lock lock(mutex_);
+    auto removed = pending_.extract(ticket);
+    lock.unlock();
+}
+
+void Completions::noteFinish(void *completions) {
+    auto *self = static_cast<Completions *>(completions);
+    std::atomic_thread_fence(std::memory_order_seq_cst); // against getFuture's count and look
+    if (self->futures_ == 0)
+        return;
+    std::lock_guard lock(self->mutex_);
+    self->finishNoted_ = true;
+    self->changed_.notify_one();
+}
+
+void Completions::run() {
+    pthread_setname_np(pthread_self(), "ferry-futures");
+    std::unique_lock lock(mutex_);
+    while (!stopping_) {
+        changed_.wait_for(lock, kReapInterval, [&] { return finishNoted_ || stopping_; });
+        finishNoted_ = false;
+        for (auto next = pending_.begin(); next != pending_.end() && !stopping_;) {
+            uint64_t ticket = next->first;
+            c10::intrusive_ptr<Work> work = next->second;
+            lock.unlock();
+            // A device that has failed would throw again each time.
+            bool ended = true;
+            reasonIfThrown([&] { ended = work->poll(); });
+            if (ended)
+                remove(ticket);
+            work.reset();
+            lock.lock();
+            next = pending_.upper_bound(ticket);
+        }
+        idle_ = true;
+        changed_.wait(lock, [&] { return !pending_.empty() || stopping_; });
+        idle_ = false;
+    }
+}
+
+void Completions::stop() {
+    std::unique_lock lock(mutex_);
+    stopping_ = true;
+    changed_.notify_one();
+    lock.unlock();
+    if (thread_.joinable())
+        thread_.join();
+}
+
+} // namespace ferry

@@ -1,0 +1,98 @@
+#include "backend.hpp"
+#include "blocks.hpp"
+
+namespace ferry {
+
+using c10d::OpType;
+
+WorkPtr Backend::allreduce(Tensors &tensors, const c10d::AllreduceOptions &opts) {
+    onlyOne(tensors);
+    return allreduce_coalesced(tensors, {opts});
+}
+
+// Staging refuses it by name.
+WorkPtr Backend::allreduce_sparse(Tensors &tensors, const c10d::AllreduceOptions &opts) {
+    return allreduce(tensors, opts);
+}
+
+WorkPtr Backend::allreduce_coalesced(Tensors &tensors,
+                                     const c10d::AllreduceCoalescedOptions &opts) {
+    Staging staging(firstOf(tensors));
+    Operator how(opts.reduceOp);
+    c10::SmallVector<Part, 1> parts;
+    for (const at::Tensor &tensor : tensors) {
+        Buffer buffer = staging.inputAndOutput(tensor);
+        parts.push_back({buffer, buffer, Elements::toReduce(tensor, opts.reduceOp)});
+    }
+    return launch({{OpType::ALLREDUCE, "all_reduce", tensors}, opts, tensors, parts.size()},
+                  std::move(staging), [&](size_t call, ferry_comm *comm, ferry_options &options) {
+                      const auto &[send, recv, elements] = parts[call];
+                      options.factor = &how.factor;
+                      return ferry_all_reduce(send.data, recv.data, elements.in(recv.bytes),
+                                              elements.dtype, how.op, comm, &options);
+                  });
+}
+
+WorkPtr Backend::reduce(Tensors &tensors, const c10d::ReduceOptions &opts) {
+    const at::Tensor &tensor = onlyOne(tensors);
+    int root = checkedRank(opts.rootRank, size_, "root");
+    Staging staging(tensor);
+    Operator how(opts.reduceOp);
+    Elements elements = Elements::toReduce(tensor, opts.reduceOp);
+    Buffer buffer = rank_ == root ? staging.inputAndOutput(tensor) : staging.input(tensor);
+    return launch({{OpType::REDUCE, "reduce", tensors}, opts, tensors}, std::move(staging),
+                  [&](size_t, ferry_comm *comm, ferry_options &options) {
+                      options.factor = &how.factor;
+                      return ferry_reduce(buffer.data, buffer.data, elements.in(buffer.bytes),
+                                          elements.dtype, how.op, root, comm, &options);
+                  });
+}
+
+WorkPtr Backend::reduce_scatter(Tensors &outputs, std::vector<Tensors> &inputs,
+                                const c10d::ReduceScatterOptions &opts) {
+    const at::Tensor &output = onlyOne(outputs);
+    Staging staging(output);
+    Operator how(opts.reduceOp);
+    Elements elements = Elements::toReduce(output, opts.reduceOp);
+    Buffer recv = staging.output(output);
+    Blocks send = Blocks::inputs(staging, onlyOne(inputs), output, size_);
+    checkHolds(output, inputs[0][rank_], 1);
+    return launch({{OpType::REDUCE_SCATTER, "reduce_scatter", inputs[0]}, opts, outputs},
+                  std::move(staging), [&](size_t, ferry_comm *comm, ferry_options &options) {
+                      options.factor = &how.factor;
+                      return ferry_reduce_scatter_v(send.addresses.data(), recv.data,
+                                                    send.counts.data(), elements.dtype, how.op,
+                                                    comm, &options);
+                  });
+}
+
+WorkPtr Backend::_reduce_scatter_base(at::Tensor &output, at::Tensor &input,
+                                      const c10d::ReduceScatterOptions &opts) {
+    Tensors outputs = {output};
+    Tensors inputs = {input};
+    return reduce_scatter_tensor_coalesced(outputs, inputs, opts);
+}
+
+WorkPtr Backend::reduce_scatter_tensor_coalesced(Tensors &outputs, Tensors &inputs,
+                                                 const c10d::ReduceScatterOptions &opts) {
+    checkPairs(outputs.size(), inputs.size());
+    Staging staging(firstOf(inputs));
+    Operator how(opts.reduceOp);
+    c10::SmallVector<Part, 1> parts;
+    for (size_t i = 0; i < inputs.size(); i++) {
+        checkHolds(inputs[i], outputs[i], size_);
+        Buffer recv = staging.output(outputs[i]);
+        parts.push_back({staging.input(inputs[i], recv.bytes), recv,
+                         Elements::toReduce(inputs[i], opts.reduceOp)});
+    }
+    return launch(
+        {{OpType::_REDUCE_SCATTER_BASE, "reduce_scatter", inputs}, opts, outputs, parts.size()},
+        std::move(staging), [&](size_t call, ferry_comm *comm, ferry_options &options) {
+            const auto &[send, recv, elements] = parts[call];
+            options.factor = &how.factor;
+            return ferry_reduce_scatter(send.data, recv.data, elements.in(recv.bytes),
+                                        elements.dtype, how.op, comm, &options);
+        });
+}
+
+} // namespace ferry

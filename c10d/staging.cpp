@@ -1,0 +1,144 @@
+#include "staging.hpp"
+
+#include <ATen/MemoryOverlap.h>
+#include <ATen/core/LegacyTypeDispatch.h>
+
+namespace ferry {
+namespace {
+
+std::optional<ferry_dtype> dtypeOf(at::ScalarType type) {
+    static constexpr std::pair<at::ScalarType, ferry_dtype> types[] = {
+        {at::kFloat, FERRY_FLOAT32},
+        {at::kBFloat16, FERRY_BFLOAT16},
+        {at::kHalf, FERRY_FLOAT16},
+        {at::kDouble, FERRY_FLOAT64},
+        {at::kFloat8_e4m3fn, FERRY_FLOAT8_E4M3FN},
+        {at::kFloat8_e5m2, FERRY_FLOAT8_E5M2},
+        {at::kBool, FERRY_BOOL},
+        {at::kChar, FERRY_INT8},
+        {at::kByte, FERRY_UINT8},
+        {at::kShort, FERRY_INT16},
+        {at::kUInt16, FERRY_UINT16},
+        {at::kInt, FERRY_INT32},
+        {at::kUInt32, FERRY_UINT32},
+        {at::kLong, FERRY_INT64},
+        {at::kUInt64, FERRY_UINT64},
+    };
+    for (auto [theirs, ours] : types)
+        if (theirs == type)
+            return ours;
+    return std::nullopt;
+}
+
+bool isFlat(const at::Tensor &tensor) {
+    auto address = reinterpret_cast<uintptr_t>(tensor.const_data_ptr());
+    return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg() &&
+           address % Elements::toMove(tensor).size == 0;
+}
+
+// A collective writes behind autograd's back, so staging for one must not be seen either.
+using Unseen = at::AutoDispatchBelowADInplaceOrView;
+
+at::Tensor flatTwin(const at::Tensor &tensor, bool withValues) {
+    Unseen unseen;
+    at::Tensor twin = at::empty(tensor.sizes(), tensor.options());
+    return withValues ? twin.copy_(tensor) : twin;
+}
+
+} // namespace
+
+Elements Elements::toMove(const at::Tensor &tensor) {
+    at::ScalarType type = c10::toRealValueType(tensor.scalar_type());
+    std::optional<ferry_dtype> dtype = dtypeOf(type);
+    return dtype ? Elements{*dtype, c10::elementSize(type)} : Elements{FERRY_UINT8, 1};
+}
+
+Elements Elements::toReduce(const at::Tensor &tensor, const c10d::ReduceOp &op) {
+    TORCH_CHECK_TYPE(dtypeOf(c10::toRealValueType(tensor.scalar_type())), "Ferry cannot reduce ",
+                     tensor.scalar_type());
+    bool linear = op.op_ == c10d::ReduceOp::SUM || op.op_ == c10d::ReduceOp::AVG ||
+                  op.op_ == c10d::ReduceOp::PREMUL_SUM;
+    TORCH_CHECK_VALUE(linear || !tensor.is_complex(),
+                      "Ferry: complex tensors can only be summed or averaged");
+    return toMove(tensor);
+}
+
+Operator::Operator(const c10d::ReduceOp &reduceOp) {
+    // In the order of c10d::ReduceOp::RedOpType.
+    static constexpr ferry_op ops[] = {FERRY_SUM, FERRY_AVG,  FERRY_PROD,
+                                       FERRY_MIN, FERRY_MAX,  FERRY_BAND,
+                                       FERRY_BOR, FERRY_BXOR, FERRY_PREMUL_SUM};
+    static_assert(c10d::ReduceOp::AVG == 1 && c10d::ReduceOp::PREMUL_SUM == 8);
+    TORCH_CHECK_VALUE(reduceOp.op_ < std::size(ops), "Ferry: unknown reduce operator");
+    op = ops[reduceOp.op_];
+    if (op != FERRY_PREMUL_SUM)
+        return;
+    const auto *given = static_cast<c10d::NCCLPreMulSumSupplement *>(reduceOp.supplement_.get());
+    TORCH_CHECK_VALUE(given, "Ferry: PREMUL_SUM needs a factor");
+    factor =
+        given->tensor_factor.defined() ? given->tensor_factor.item<double>() : given->double_factor;
+}
+
+Staging::Staging(const at::Tensor &first) : device_(first.device()) {
+    checkUsable(first);
+}
+
+void Staging::checkUsable(const at::Tensor &tensor) const {
+    TORCH_CHECK_NOT_IMPLEMENTED(tensor.layout() == at::kStrided,
+                                "Ferry does not support sparse tensors, or any layout but strided; "
+                                "this one is ",
+                                tensor.layout(), ". Use to_dense()");
+    TORCH_CHECK_NOT_IMPLEMENTED(!tensor.is_nested() && !tensor.is_quantized(),
+                                "Ferry does not support nested or quantized tensors");
+    TORCH_CHECK_VALUE(tensor.device() == device_, "Ferry: one call has tensors on ", device_,
+                      " and on ", tensor.device());
+}
+
+Buffer Staging::hold(const at::Tensor &flat) {
+    held_.push_back(flat);
+    return {static_cast<char *>(const_cast<void *>(flat.const_data_ptr())), flat.nbytes()};
+}
+
+Buffer Staging::write(const at::Tensor &tensor, bool keepValues) {
+    checkUsable(tensor);
+    if (isFlat(tensor)) {
+        tensor.mutable_data_ptr(); // ends any copy-on-write sharing
+        return outputs_.emplace_back(hold(tensor));
+    }
+    TORCH_CHECK_VALUE(at::has_internal_overlap(tensor) != at::MemOverlap::Yes,
+                      "Ferry cannot write to an expanded tensor, whose elements share memory");
+    held_.push_back(tensor);
+    copyBacks_.emplace_back(tensor, flatTwin(tensor, keepValues));
+    return hold(copyBacks_.back().second);
+}
+
+Buffer Staging::output(const at::Tensor &tensor) {
+    return write(tensor, false);
+}
+
+Buffer Staging::inputAndOutput(const at::Tensor &tensor) {
+    return write(tensor, true);
+}
+
+Buffer Staging::input(const at::Tensor &tensor, std::optional<size_t> blockBytes) {
+    checkUsable(tensor);
+    if (!isFlat(tensor))
+        return hold(flatTwin(tensor, true));
+    Buffer buffer = hold(tensor);
+    for (const Buffer &output : outputs_) {
+        auto apart = static_cast<size_t>(std::abs(buffer.data - output.data));
+        bool overlaps = apart < (buffer.data < output.data ? buffer.bytes : output.bytes);
+        bool inPlace = blockBytes && (*blockBytes ? apart % *blockBytes : apart) == 0;
+        if (overlaps && !inPlace)
+            return hold(flatTwin(tensor, true));
+    }
+    return buffer;
+}
+
+void Staging::copyBack() {
+    Unseen unseen;
+    for (auto &[to, from] : std::exchange(copyBacks_, {}))
+        to.copy_(from);
+}
+
+} // namespace ferry

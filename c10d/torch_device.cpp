@@ -1,0 +1,118 @@
+#include "accelerator.hpp"
+#include "communicator.hpp"
+
+#include <ATen/ATen.h>
+#include <c10/core/Event.h>
+#include <c10/core/StreamGuard.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+
+#include <dlfcn.h>
+
+namespace ferry {
+namespace {
+namespace torch_device {
+
+c10::Device deviceOf(void *context) {
+    return *static_cast<c10::Device *>(context);
+}
+
+c10::Stream streamOf(void *context, void *handle) {
+    return c10::Stream(c10::Stream::UNSAFE, deviceOf(context),
+                       reinterpret_cast<c10::StreamId>(handle));
+}
+
+at::Tensor bytesAt(const void *address, size_t bytes, c10::Device device) {
+    // Naming the target device keeps PyTorch from asking the driver about the pointer.
+    return at::for_blob(const_cast<void *>(address), {static_cast<int64_t>(bytes)})
+        .options(at::TensorOptions(at::kByte).device(device))
+        .target_device(device)
+        .make_tensor();
+}
+
+const char *queueCreate(void *context, void **queue) {
+    return reasonIfThrown([&] {
+        c10::impl::VirtualGuardImpl impl(deviceOf(context).type());
+        *queue =
+            reinterpret_cast<void *>(impl.getStreamFromGlobalPool(deviceOf(context), true).id());
+    });
+}
+
+// Pool streams are never given back.
+void queueDestroy(void * /*context*/, void * /*queue*/) {}
+
+const char *copy(void *context, void *queue, void *to, const void *from, size_t bytes,
+                 ferry_direction direction) {
+    return reasonIfThrown([&] {
+        c10::Device host = at::kCPU;
+        c10::Device card = deviceOf(context);
+        // Not restored: going back to this thread's default card would start a context there.
+        c10::impl::VirtualGuardImpl(card.type()).setDevice(card);
+        c10::StreamGuard guard(streamOf(context, queue));
+        bytesAt(to, bytes, direction == FERRY_TO_HOST ? host : card)
+            .copy_(bytesAt(from, bytes, direction == FERRY_TO_DEVICE ? host : card), true);
+    });
+}
+
+const char *eventRecord(void *context, void *stream, void **recorded) {
+    return reasonIfThrown([&] {
+        auto event = std::make_unique<c10::Event>(deviceOf(context).type());
+        event->record(streamOf(context, stream));
+        *recorded = event.release();
+    });
+}
+
+const char *eventQuery(void * /*context*/, void *event, bool *done) {
+    return reasonIfThrown([&] { *done = static_cast<c10::Event *>(event)->query(); });
+}
+
+void eventRelease(void * /*context*/, void *event) {
+    delete static_cast<c10::Event *>(event);
+}
+
+template <typename Stream> bool capturing(const Stream &stream) {
+    if constexpr (requires { stream.is_capturing(); }) {
+        return stream.is_capturing();
+    } else {
+        if (stream.device_type() != at::kCUDA || !hasCudaStreams())
+            return false;
+        static void *const driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+        static void *const query = driver ? dlsym(driver, "cuStreamIsCapturing") : nullptr;
+        int status = 0;
+        if (query)
+            reinterpret_cast<int (*)(void *, int *)>(query)(cudaStreamOf(stream), &status);
+        return status != 0;
+    }
+}
+
+const char *isCapturing(void *context, void *stream, bool *answer) {
+    return reasonIfThrown([&] { *answer = capturing(streamOf(context, stream)); });
+}
+
+void close(void *context) {
+    delete static_cast<c10::Device *>(context);
+}
+
+} // namespace torch_device
+} // namespace
+
+ferry_device *createTorchDevice(c10::Device device) {
+    ferry_device_ops ops = {};
+    ops.size = sizeof ops;
+    ops.queue_create = torch_device::queueCreate;
+    ops.queue_destroy = torch_device::queueDestroy;
+    ops.copy = torch_device::copy;
+    ops.event_record = torch_device::eventRecord;
+    ops.event_query = torch_device::eventQuery;
+    ops.event_release = torch_device::eventRelease;
+    ops.is_capturing = torch_device::isCapturing;
+    ops.close = torch_device::close;
+    auto *context = new c10::Device(device);
+    ferry_device *made = nullptr;
+    ferry_result result = ferry_device_create(&ops, context, &made);
+    if (result != FERRY_OK)
+        delete context;
+    check(result);
+    return made;
+}
+
+} // namespace ferry

@@ -1,0 +1,163 @@
+#include "work.hpp"
+
+#include "completions.hpp"
+
+#include <ATen/record_function.h>
+#include <c10/core/StreamGuard.h>
+#include <c10/util/ScopeExit.h>
+#include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
+
+#include <algorithm>
+
+namespace ferry {
+namespace {
+
+thread_local bool runningCallbacks = false;
+
+} // namespace
+
+Work::Work(int rank, const std::string &backendName, const Label &label, uint64_t sequence,
+           std::vector<at::Tensor> outputs)
+    : c10d::Work(rank, label.type,
+                 at::hasCallbacks() ? (backendName + ":" + label.name).c_str() : nullptr,
+                 at::hasCallbacks() ? std::optional(label.inputs.vec()) : std::nullopt),
+      sequence_(sequence), outputs_(std::move(outputs)) {}
+
+c10::intrusive_ptr<Work> Work::self() {
+    return c10::intrusive_ptr<Work>::unsafe_reclaim_from_nonowning(this);
+}
+
+void Work::track(Operations operations, bool waitFollows) {
+    operations_ = std::move(operations);
+    if (isStreamOrdered())
+        endProfiling();
+    if (!waitFollows)
+        ticket_ = Completions::instance().add(self());
+}
+
+bool Work::isStreamOrdered() const {
+    return std::all_of(operations_.begin(), operations_.end(),
+                       [](const auto &operation) { return operation->isStreamOrdered(); });
+}
+
+void Work::endProfiling() {
+    std::unique_lock lock(mutex_);
+    std::function<void()> end = std::exchange(recordFunctionEndCallback_, nullptr);
+    lock.unlock();
+    if (end)
+        end();
+}
+
+bool Work::settle(int64_t timeoutMs) {
+    using std::chrono::steady_clock;
+    auto deadline = steady_clock::now() + std::chrono::milliseconds(timeoutMs);
+    for (const auto &operation : operations_) {
+        auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - steady_clock::now());
+        if (!operation->settle(timeoutMs > 0 ? std::max<int64_t>(left.count(), 0) : timeoutMs))
+            return false;
+    }
+    endProfiling();
+    return true;
+}
+
+bool Work::wait(std::chrono::milliseconds timeout) {
+    if (timeout > kNoTimeout && !settle(timeout.count()))
+        C10_THROW_ERROR(DistBackendError, c10::str("Ferry timeout error: the call has not finished "
+                                                   "after a wait of ",
+                                                   timeout.count(), " ms"));
+    bool released = true;
+    for (const auto &operation : operations_)
+        released &= operation->join();
+    endProfiling();
+    std::unique_lock lock(mutex_);
+    bool hasFuture = future_ && !isStreamOrdered();
+    lock.unlock();
+    if (hasFuture && poll())
+        future_->wait(); // the completion thread may have got there first
+    if (released && ticket_)
+        Completions::instance().remove(ticket_);
+    if (c10d::allow_inflight_collective_as_graph_input())
+        c10d::unregister_work(self());
+    for (const auto &operation : operations_)
+        operation->raiseFailure();
+    return true;
+}
+
+bool Work::isCompleted() {
+    if (!settle(0))
+        return false;
+    // A program that only polls would otherwise take a failure for a result.
+    for (const auto &operation : operations_)
+        operation->raiseFailure();
+    return true;
+}
+
+std::exception_ptr Work::exception() const {
+    for (const auto &operation : operations_)
+        if (std::exception_ptr failure = operation->failure())
+            return failure;
+    return nullptr;
+}
+
+int Work::sourceRank() const {
+    TORCH_CHECK(operations_.size() == 1 && operations_[0]->source() >= 0,
+                "Ferry: only a receive that has finished has a source rank");
+    return operations_[0]->source();
+}
+
+// A future makes its users wait for the stream that it was completed in.
+void Work::completeFuture(c10::ivalue::Future &future) {
+    try {
+        c10::OptionalStreamGuard guard;
+        for (const auto &operation : operations_) {
+            if (operation->accelerator())
+                guard.reset_stream(operation->accelerator()->sideStream());
+            operation->join();
+            operation->raiseFailure();
+        }
+        future.markCompleted(outputs_);
+    } catch (...) {
+        future.setErrorIfNeeded(std::current_exception());
+    }
+}
+
+c10::intrusive_ptr<c10::ivalue::Future> Work::getFuture() {
+    std::vector<c10::Device> devices;
+    for (const at::Tensor &output : outputs_)
+        if (!output.is_cpu())
+            devices.push_back(output.device());
+    std::unique_lock lock(mutex_);
+    if (future_)
+        return future_;
+    future_ = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(), devices);
+    futureIsPending_ = !isStreamOrdered();
+    lock.unlock();
+    if (isStreamOrdered()) {
+        completeFuture(*future_);
+    } else {
+        Completions::instance().expectFuture(1);
+        poll();
+    }
+    return future_;
+}
+
+bool Work::poll() {
+    if (!settle(0))
+        return false;
+    std::unique_lock lock(mutex_);
+    bool mine = std::exchange(futureIsPending_, false);
+    lock.unlock();
+    if (mine) {
+        Completions::instance().expectFuture(-1);
+        bool before = std::exchange(runningCallbacks, true);
+        auto restore = c10::make_scope_exit([&] { runningCallbacks = before; });
+        completeFuture(*future_);
+    }
+    return true;
+}
+
+bool Work::inCallback() {
+    return runningCallbacks;
+}
+
+} // namespace ferry

@@ -1,0 +1,60 @@
+// PyTorch's handle on one or more operations.
+#pragma once
+
+#include "operation.hpp"
+
+#include <torch/csrc/distributed/c10d/Work.hpp>
+
+namespace ferry {
+
+using Operations = std::vector<std::shared_ptr<Operation>>;
+
+// What the profiler shows of a call.
+struct Label {
+    c10d::OpType type;
+    const char *name;
+    at::TensorList inputs;
+};
+
+class Work final : public c10d::Work {
+public:
+    Work(int rank, const std::string &backendName, const Label &label, uint64_t sequence,
+         std::vector<at::Tensor> outputs);
+
+    // Takes operations that have started. Unless the caller is about to wait, the completion thread
+    // keeps the work alive until they end.
+    void track(Operations operations, bool waitFollows);
+    const Operations &operations() const { return operations_; }
+
+    bool wait(std::chrono::milliseconds timeout = kNoTimeout) override;
+    void synchronize() override { wait(); }
+    void blockCurrentStream() override { wait(); }
+    bool isCompleted() override;
+    bool isSuccess() const override { return !exception(); }
+    std::exception_ptr exception() const override;
+    int sourceRank() const override;
+    std::vector<at::Tensor> result() override { return outputs_; }
+    c10::intrusive_ptr<c10::ivalue::Future> getFuture() override;
+    uint64_t getSequencenumber() const override { return sequence_; }
+
+    // Whether it has ended. If so, its future completes, and the callbacks run on this thread.
+    bool poll();
+    // Whether this thread is running such callbacks, at a moment that ranks do not agree on.
+    static bool inCallback();
+
+private:
+    bool settle(int64_t timeoutMs);
+    bool isStreamOrdered() const;
+    void completeFuture(c10::ivalue::Future &future);
+    void endProfiling();
+    c10::intrusive_ptr<Work> self();
+
+    const uint64_t sequence_;
+    const std::vector<at::Tensor> outputs_;
+    Operations operations_;
+    uint64_t ticket_ = 0; // with the completion thread
+    c10::intrusive_ptr<c10::ivalue::Future> future_;
+    bool futureIsPending_ = false;
+};
+
+} // namespace ferry

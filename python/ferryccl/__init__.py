@@ -1,0 +1,21 @@
+"""Ferry as a torch.distributed back end. Installing it is enough: torch loads it by itself."""
+
+import sys
+
+
+def register() -> None:
+    """Makes "ferry" a back end, and takes over the names in FERRY_REPLACE. Safe to repeat."""
+    import torch.distributed
+
+    if torch.distributed.is_available():
+        from ferryccl import _registration
+
+        _registration.register()
+
+
+def autoload() -> None:
+    """Runs inside `import torch`, which must succeed whatever happens here."""
+    try:
+        register()
+    except Exception as error:
+        print(f"ferry: cannot register with PyTorch: {error!r}", file=sys.stderr)

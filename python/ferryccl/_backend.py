@@ -1,0 +1,35 @@
+"""Loads the shim, and makes back ends with it."""
+
+import atexit
+import ctypes
+import functools
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from ferryccl import _build, _compatibility, _library
+
+
+@functools.cache
+def _shim() -> ctypes.CDLL:
+    _library.load()
+    shim = ctypes.CDLL(str(_build.ensure_built()))
+    shim.ferry_c10d_create.argtypes = [ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int64]
+    shim.ferry_c10d_create.restype = ctypes.c_char_p
+    atexit.register(shim.ferry_c10d_prepare_for_exit)
+    _compatibility.install()
+    return shim
+
+
+def create(name: str, store: Any, rank: int, size: int, timeout: timedelta) -> Any:
+    """Gives a c10d Backend that calls itself `name`. Returns when all ranks have come."""
+    # A process group is the one way to pass C++ objects both ways without pybind11.
+    carrier = dist.ProcessGroup(store, rank, size)
+    milliseconds = timeout // timedelta(milliseconds=1)
+    failure = _shim().ferry_c10d_create(carrier._id(), name.encode(), milliseconds)
+    if failure is not None:
+        raise dist.DistBackendError(failure.decode(errors="replace"))
+    _compatibility.names_in_use.add(name)
+    return carrier._get_backend(torch.device("cpu"))

@@ -1,0 +1,121 @@
+"""What torch's Python code expects of a back end beyond its C++ interface. None of this is
+installed until a Ferry group is made."""
+
+import functools
+import importlib.abc
+import importlib.machinery
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from types import ModuleType
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.distributed import distributed_c10d as c10d
+
+from ferryccl import _build
+
+Backend = torch._C._distributed_c10d.Backend
+
+names_in_use: set[str] = set()
+
+
+def is_ferry(backend: Any) -> bool:
+    """The shim has no Python class of its own, while the back ends that it stands in for do."""
+    return type(backend) is Backend and backend.name() in names_in_use
+
+
+def _nothing_to_do(*_: Any) -> None:
+    pass
+
+
+def _warn_of_fixed_timeout(_: timedelta) -> None:
+    warnings.warn("Ferry does not extend timeouts; set a longer one for the group", stacklevel=2)
+
+
+def _add_to_backends(attribute: str, getter: Callable[[Any], Any]) -> None:
+    def for_ferry_only(backend: Any) -> Any:
+        if not is_ferry(backend):
+            raise AttributeError(attribute)
+        return getter(backend)
+
+    if not hasattr(Backend, attribute):
+        setattr(Backend, attribute, property(for_ferry_only))
+
+
+def _allow_monitored_barrier() -> None:
+    """Older torch allows it only for a back end called gloo."""
+    original = c10d.monitored_barrier
+
+    @functools.wraps(original)
+    def monitored_barrier(
+        group: Any = None, timeout: Any = None, wait_all_ranks: bool = False
+    ) -> Any:
+        target = group or dist.group.WORLD
+        cpu = torch.device("cpu")
+        on_cpu = isinstance(target, dist.ProcessGroup) and cpu in target._device_types
+        if not (on_cpu and is_ferry(target._get_backend(cpu))):
+            return original(group, timeout, wait_all_ranks)
+        if isinstance(timeout, int | float):
+            timeout = timedelta(seconds=timeout)
+        return target.monitored_barrier(
+            c10d.default_pg_timeout if timeout is None else timeout, wait_all_ranks=wait_all_ranks
+        )
+
+    dist.monitored_barrier = c10d.monitored_barrier = monitored_barrier
+
+
+def _mend_pipeline_warm_up(stage: Any) -> None:
+    """It sends an int64 into a float32, which Ferry would refuse like any other misfit."""
+    original = stage._PipelineStageBase._get_init_p2p_neighbors_ops
+
+    @functools.wraps(original)
+    def with_equal_sizes(self: Any) -> Any:
+        operations = original(self)
+        for operation in operations:
+            operation.tensor = operation.tensor.float()
+        return operations
+
+    stage._PipelineStageBase._get_init_p2p_neighbors_ops = with_equal_sizes
+
+
+class _AfterImport(importlib.abc.MetaPathFinder):
+    def __init__(self, name: str, action: Callable[[ModuleType], None]) -> None:
+        self.name = name
+        self.action = action
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        if name != self.name:
+            return None
+        spec: Any = importlib.machinery.PathFinder.find_spec(name, path)
+        execute = spec.loader.exec_module
+
+        def execute_and_act(module: ModuleType) -> None:
+            execute(module)
+            self.action(module)
+
+        spec.loader.exec_module = execute_and_act
+        return spec  # type: ignore[no-any-return]
+
+
+def _when_imported(name: str, action: Callable[[ModuleType], None]) -> None:
+    if name in sys.modules:
+        action(sys.modules[name])
+    else:
+        sys.meta_path.insert(0, _AfterImport(name, action))
+
+
+def install() -> None:
+    _add_to_backends("options", lambda backend: Backend.Options(backend.name()))
+    _add_to_backends("_set_default_timeout", lambda backend: backend.set_timeout)
+    _add_to_backends("_add_ephemeral_timeout", lambda _: _warn_of_fixed_timeout)
+    # NCCL's own: a split here involves only its members, and aborting needs no group.
+    for attribute in ("perform_nocolor_split", "_group_start", "_group_end"):
+        _add_to_backends(attribute, lambda _: _nothing_to_do)
+    _allow_monitored_barrier()
+    if _build.torch_version() < (2, 11):
+        _when_imported("torch.distributed.pipelining.stage", _mend_pipeline_warm_up)

@@ -1,0 +1,47 @@
+"""Tells torch about the name "ferry". The shim is not loaded until a group is made."""
+
+import functools
+import os
+from datetime import timedelta
+from typing import Any
+
+from torch.distributed import distributed_c10d as c10d
+
+
+def _create(store: Any, rank: int, size: int, timeout: timedelta) -> Any:
+    from ferryccl import _backend
+
+    return _backend.create("ferry", store, rank, size, timeout)
+
+
+def _keep_default_types_defined() -> None:
+    """Up to torch 2.13, any registered plugin leaves a group such as "cpu:gloo" without a default
+    back end, even if it has nothing to do with that plugin."""
+    helper = c10d._new_process_group_helper
+
+    @functools.wraps(helper)
+    def with_default_type(*args: Any, **kwargs: Any) -> Any:
+        group, store = helper(*args, **kwargs)
+        if type(group) is c10d.ProcessGroup and group._get_backend_name() == "undefined":
+            names = c10d.BackendConfig(c10d._world.pg_map[group][0]).get_device_backend_map().values()
+            types = c10d.ProcessGroup.BackendType
+            group._set_default_backend(types.CUSTOM if "ferry" in names else types.GLOO)
+        return group, store
+
+    c10d._new_process_group_helper = with_default_type
+
+
+def builtins_are_plugins() -> bool:
+    """From torch 2.14 on."""
+    return hasattr(c10d.Backend, "_ensure_backend_registered")
+
+
+@functools.cache
+def register() -> None:
+    c10d.Backend.register_backend("ferry", _create, devices=["cpu", "cuda", "xpu"])
+    if not builtins_are_plugins():
+        _keep_default_types_defined()
+    if os.environ.get("FERRY_REPLACE"):
+        from ferryccl import _takeover
+
+        _takeover.install()
