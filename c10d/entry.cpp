@@ -1,6 +1,7 @@
 // What Python calls, through ctypes. The shim needs neither Python's headers nor pybind11.
 #include "backend.hpp"
 #include "completions.hpp"
+#include "lazy_views.hpp"
 
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
@@ -10,7 +11,9 @@ extern "C" {
 // takes it. Gives NULL, or why it failed.
 FERRY_API const char *ferry_c10d_create(void *address, const char *name, int64_t timeoutMs) {
     return ferry::reasonIfThrown([&] {
-        auto *group = static_cast<c10d::ProcessGroup *>(address);
+        static std::once_flag once;
+std::call_once(once, ferry::letLazyViewsThrough);
+auto *group = static_cast<c10d::ProcessGroup *>(address);
         auto backend = c10::make_intrusive<ferry::Backend>(name, *group->getStore(),
                                                            group->getRank(), group->getSize(),
                                                            std::chrono::milliseconds(timeoutMs));

@@ -1,0 +1,80 @@
+#!/usr/bin/env bash
+# Builds, tests and benchmarks on a machine with an NVIDIA card, which the ranks share.
+#
+#   tests/gpu.sh [STEP...]     steps: core torch routes examples outside bench (default: all)
+#
+# Needs no network, but a Python with torch, pytest, pytest-xdist and scikit-build-core; the step
+# "outside" also needs expecttest.
+set -uo pipefail
+cd "$(dirname "$0")/.."
+export PYTHONUNBUFFERED=1 PYTHONPATH=$PWD/build/site${PYTHONPATH:+:$PYTHONPATH}
+export PATH=$PWD/build/site/bin:$PATH
+failed=()
+
+# limited SECONDS COMMAND...
+limited() {
+    local start=$SECONDS
+    echo "== ${*:2}"
+    timeout -k 5 "$@" || failed+=("${*:2}")
+    echo "   ($((SECONDS - start)) s)"
+}
+
+pytest=(python3 -m pytest -q --device cuda --tb=short -p no:cacheprovider)
+torch_tests=(tests/test_{collectives,tensors,work,training,failures,reported_cases,takeover}.py)
+
+step_build() {
+    limited 120 python3 -m pip install -q --no-build-isolation --no-index --no-deps --upgrade \
+        --target build/site .
+    limited 60 cmake -S . -B build -DFERRY_BUILD_TESTS=ON --log-level=ERROR
+    limited 120 sh -c 'python3 -m ferryccl build & cmake --build build -j 16 >/dev/null && wait $!'
+}
+
+step_core() {
+    limited 200 "${pytest[@]}" -n 4 tests/test_core.py tests/test_command.py
+}
+
+step_torch() {
+    limited 300 "${pytest[@]}" -n 4 --dist loadfile "${torch_tests[@]}"
+}
+
+step_routes() {
+    local tests=(tests/test_{collectives,tensors,work,training}.py -k 'not inductor')
+    local expandable=PYTORCH_ALLOC_CONF=expandable_segments:True
+    for setting in $expandable FERRY_ORDER=host "FERRY_ORDER=host $expandable" FERRY_ROUTE=caller \
+        CUDA_DEVICE_MAX_CONNECTIONS=1; do
+        # shellcheck disable=SC2086
+        limited 150 env $setting "${pytest[@]}" -n 4 --dist loadfile "${tests[@]}"
+    done
+}
+
+step_examples() {
+    for setting in FERRY_ORDER=stream FERRY_ORDER=host FERRY_ROUTE=caller \
+        CUDA_DEVICE_MAX_CONNECTIONS=1; do
+        limited 150 env $setting "${pytest[@]}" -n 4 -rP tests/test_examples.py
+    done
+    limited 60 ferry run -n 4 python3 examples/train_gpt.py
+}
+
+step_outside() {
+    limited 300 "${pytest[@]}" -rP tests/test_outside_programs.py
+}
+
+step_bench() {
+    nvidia-smi -L
+    grep -m 1 'model name' /proc/cpuinfo
+    for order in stream host; do
+        for ranks in 2 4; do
+            limited 60 env FERRY_ORDER=$order ferry bench all_reduce -n $ranks --device cuda \
+                --sizes 4K,1M,16M,256M
+        done
+    done
+    limited 90 ferry run -n 4 python3 bench/beside_gloo.py --device cuda
+    limited 90 ferry run -n 2 python3 bench/beside_gloo.py --device cpu
+    limited 60 ferry run -n 4 python3 bench/memory.py --device cuda
+}
+
+[ $# -gt 0 ] || set -- core torch routes examples outside bench
+step_build
+[ ${#failed[@]} -gt 0 ] || for step in "$@"; do "step_$step"; done
+for command in "${failed[@]}"; do echo "FAILED: $command"; done
+[ ${#failed[@]} -eq 0 ]

@@ -1,0 +1,158 @@
+"""Runs a test's body on real ranks. Importing torch is slow, so a job stays up for later tests."""
+
+import functools
+import importlib
+import inspect
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import traceback
+from dataclasses import dataclass
+from datetime import timedelta
+from multiprocessing import connection
+
+from programs import FERRY
+
+SECONDS_A_TEST = 240
+device_type = "cpu"
+_jobs = {}
+
+
+@dataclass
+class Rank:
+    """What a test's body gets."""
+
+    rank: int
+    size: int
+    device: object
+
+    def values(self, shape, dtype=None, of=None, salt=0):
+        """Whole numbers from 0 to 6 that differ by rank and position, the same on any device."""
+        import torch
+
+        generator = torch.Generator().manual_seed(salt * 100 + (self.rank if of is None else of))
+        values = torch.randint(7, _as_tuple(shape), generator=generator, dtype=torch.int8)
+        return values.to(self.device).to(dtype or torch.float32)
+
+    def everyones(self, shape, dtype=None, salt=0):
+        return [self.values(shape, dtype, of, salt) for of in range(self.size)]
+
+    def poison(self, shape, dtype=None):
+        import torch
+
+        return torch.full(_as_tuple(shape), 96, device=self.device).to(dtype or torch.float32)
+
+    @property
+    def next(self):
+        return (self.rank + 1) % self.size
+
+    @property
+    def previous(self):
+        return (self.rank - 1) % self.size
+
+
+def _as_tuple(shape):
+    return (shape,) if isinstance(shape, int) else tuple(shape)
+
+
+def assert_same(actual, expected):
+    import torch
+
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    bits = [torch.empty(t.shape, dtype=t.dtype).copy_(t.detach()) for t in (actual, expected)]
+    assert torch.equal(*(t.flatten().view(torch.uint8) for t in bits)), (
+        f"{actual.flatten()[:20]} is not {expected.flatten()[:20]}"
+    )
+
+
+class _Job:
+    def __init__(self, size, backend, env):
+        self.folder = tempfile.TemporaryDirectory()
+        address = f"{self.folder.name}/socket"
+        command = [FERRY, "run", "-n", str(size), sys.executable, __file__]
+        with connection.Listener(address, backlog=size) as listener:
+            listener._listener._socket.settimeout(SECONDS_A_TEST)
+            self.launcher = subprocess.Popen(
+                [*command, address, backend, device_type], env={**os.environ, **dict(env)}
+            )
+            self.ranks = [listener.accept() for _ in range(size)]
+
+    def run(self, request):
+        for rank in self.ranks:
+            rank.send(request)
+        deadline = time.monotonic() + SECONDS_A_TEST
+        waiting = list(self.ranks)
+        while waiting:
+            ready = connection.wait(waiting, deadline - time.monotonic())
+            assert ready, "the ranks did not finish"
+            failure = ready[0].recv()
+            assert failure is None, failure
+            waiting.remove(ready[0])
+
+    def end(self, failed):
+        for rank in self.ranks:
+            rank.close()
+        if failed:
+            self.launcher.terminate()
+        status = self.launcher.wait(60)
+        self.folder.cleanup()
+        assert failed or status == 0, "the job did not end cleanly"
+
+
+def end_all_jobs():
+    while _jobs:
+        _jobs.popitem()[1].end(failed=False)
+
+
+def on_ranks(size, backend="ferry", **env):
+    """The body's first parameter is a Rank. The others are pytest's, and must pickle."""
+
+    def decorate(body):
+        @functools.wraps(body)
+        def test(**parameters):
+            key = (size, backend, tuple(env.items()))
+            job = _jobs.pop(key, None)
+            if len(_jobs) > 1:
+                _jobs.pop(next(iter(_jobs))).end(failed=False)
+            job = job or _Job(*key)
+            try:
+                job.run((body.__module__, body.__name__, parameters))
+            except BaseException:
+                job.end(failed=True)
+                raise
+            _jobs[key] = job
+
+        signature = inspect.signature(body)
+        test.__signature__ = signature.replace(parameters=list(signature.parameters.values())[1:])
+        return test
+
+    return decorate
+
+
+def _serve(address, backend, device_type):
+    import torch
+    import torch.distributed as dist
+
+    tests = connection.Client(address)
+    device = torch.device(device_type, None if device_type == "cpu" else 0)
+    # With a bound device, meshes are made by splitting.
+    bound = device if device_type != "cpu" and backend != "ferry" else None
+    dist.init_process_group(backend, timeout=timedelta(seconds=120), device_id=bound)
+    me = Rank(dist.get_rank(), dist.get_world_size(), device)
+    while True:
+        try:
+            module, name, parameters = tests.recv()
+        except EOFError:
+            dist.destroy_process_group()
+            return
+        try:
+            getattr(importlib.import_module(module), name).__wrapped__(me, **parameters)
+            tests.send(None)
+        except BaseException:
+            tests.send(f"on rank {me.rank}:\n{traceback.format_exc()}")
+
+
+if __name__ == "__main__":
+    _serve(*sys.argv[1:])

@@ -1,0 +1,37 @@
+"""Compiling the shim on first use."""
+
+import sys
+
+import pytest
+from programs import run, run_ranks
+
+pytestmark = [pytest.mark.cpu, pytest.mark.any_torch]
+BUILD = [sys.executable, "-m", "ferryccl", "build"]
+
+
+def test_one_rank_compiles_once_and_the_others_wait(tmp_path):
+    cache = tmp_path / "a cache $folder"
+    env = {"FERRY_CACHE_DIR": str(cache)}
+    script = """
+        dist.init_process_group("ferry")
+        dist.all_reduce(tensor := torch.ones(1))
+        assert tensor.item() == 3
+    """
+    assert run_ranks(3, script, env=env).stderr.count("ferry: compiling") == 1
+    done = run(*BUILD, env=env | {"CXX": "false"})
+    assert [done.stdout.strip()] == [str(shim) for shim in cache.glob("*.so")]
+
+
+@pytest.mark.parametrize(
+    ("compiler", "words"), [("no-such-compiler", "install g++"), ("false", "compiling failed")]
+)
+def test_a_failed_build_says_why_and_leaves_no_shim(tmp_path, compiler, words):
+    done = run(*BUILD, env={"FERRY_CACHE_DIR": str(tmp_path), "CXX": compiler}, status=1)
+    assert words in done.stderr and "Traceback" not in done.stderr
+    assert not list(tmp_path.glob("*.so"))
+
+
+def test_a_cache_that_cannot_be_written_is_named(tmp_path):
+    (tmp_path / "file").touch()
+    done = run(*BUILD, env={"FERRY_CACHE_DIR": str(tmp_path / "file/cache")}, status=1)
+    assert "FERRY_CACHE_DIR" in done.stderr

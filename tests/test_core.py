@@ -1,0 +1,76 @@
+"""The C tests: see tests/c."""
+
+import re
+
+import pytest
+from programs import BUILD, FERRY, ROOT, run
+
+pytestmark = pytest.mark.any_torch
+SUITE = BUILD / "tests/c/suite"
+
+# Small slots put every boundary within quick reach.
+SMALL = {"FERRY_SLOT_BYTES": "64K"}
+HOST_ORDER = {"FERRY_ORDER": "host"}
+SETUPS = {
+    "cpu-1": ("cpu", 1, SMALL),
+    "cpu-2-threads": ("cpu", 2, {"FERRY_THREADS": "3"}),
+    "cpu-5": ("cpu", 5, SMALL),
+    "sim-1-stream": ("sim", 1, SMALL),
+    "sim-3-stream": ("sim", 3, SMALL),
+    "sim-2-host": ("sim", 2, SMALL | HOST_ORDER),
+    "ring-4-stream": ("sim-ring", 4, SMALL),
+    "ring-3-host": ("sim-ring", 3, SMALL | HOST_ORDER),
+    "cuda-2-stream": ("cuda", 2, {"FERRY_SLOT_BYTES": "1M"}),
+    "cuda-4-stream": ("cuda", 4, SMALL),
+    "cuda-2-host": ("cuda", 2, SMALL | HOST_ORDER),
+    "cuda-4-host": ("cuda", 4, {"FERRY_SLOT_BYTES": "1M"} | HOST_ORDER),
+}
+
+
+def suite_cases():
+    for name, (device, ranks, env) in SETUPS.items():
+        mark = pytest.mark.gpu if device == "cuda" else pytest.mark.cpu
+        for case in run(SUITE, "--list", device, ranks).stdout.split():
+            yield pytest.param(case, device, ranks, env, id=f"{name}-{case}", marks=mark)
+
+
+@pytest.mark.parametrize(("case", "device", "ranks", "env"), list(suite_cases()))
+def test_suite(case, device, ranks, env):
+    run(SUITE, case, device, ranks, env={"FERRY_TIMEOUT": "60"} | env)
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize("case", ["all_reduce", "all_to_all", "split", "halo_exchange"])
+def test_64_ranks(case):
+    run(SUITE, case, "cpu", 64, env={"FERRY_SLOT_BYTES": "4K"})
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize("ranks", range(1, 10))
+def test_plans_under_random_schedules(ranks):
+    assert int(run(BUILD / "tests/c/test_plans", ranks).stdout.split()[0]) > 1000
+
+
+@pytest.mark.parametrize("isa", ["scalar", "portable", "avx2", "avx512"])
+def test_arithmetic(isa):
+    done = run(BUILD / "tests/c/test_reduce", env={"FERRY_ISA": isa}, status=None)
+    if done.returncode == 77:
+        pytest.skip(f"this processor lacks {isa}")
+    assert done.returncode == 0, done.stderr
+
+
+def test_the_library_exports_just_its_header():
+    declared = re.findall(r"FERRY_API [^(]*?(ferry_\w+)\(", (ROOT / "include/ferry.h").read_text())
+    symbols = run("nm", "-D", "--defined-only", BUILD / "libferry.so").stdout
+    assert sorted(line.split()[-1] for line in symbols.splitlines()) == sorted(declared)
+
+
+def test_the_c_example():
+    lines = run(FERRY, "run", "-n", 4, BUILD / "example_all_reduce").stdout.splitlines()
+    assert sorted(lines) == [f"rank {rank}: sums 4 6 14, highest rank 3" for rank in range(4)]
+
+
+def test_every_setting_is_in_the_manual():
+    names = re.findall(r'"(FERRY_\w+)"', (ROOT / "src/base/settings.c").read_text())
+    listed = re.findall(r"^\| `(FERRY_\w+)`", (ROOT / "docs/settings.md").read_text(), re.M)
+    assert sorted(listed) == sorted(names)

@@ -1,0 +1,43 @@
+"""The examples check their own results, and fail if those are wrong."""
+
+import sys
+
+import pytest
+import ranks
+from programs import FERRY, ROOT, run
+
+
+def example(count, name, *arguments, **more):
+    return run(FERRY, "run", "-n", count, sys.executable, ROOT / "examples" / name, *arguments, **more)
+
+
+def test_train_gpt():
+    output = example(2, "train_gpt.py", "--steps", 40).stdout
+    first, last = output.partition("the loss went from ")[2].split()[:3:2]
+    assert float(last) < 0.6 * float(first) and "parameters are identical" in output
+
+
+@pytest.mark.cpu
+@pytest.mark.any_torch
+@pytest.mark.parametrize(("text", "words"), [(None, "cannot read"), (b"short", "5 bytes")])
+def test_train_gpt_refuses_an_unusable_file(tmp_path, text, words):
+    if text:
+        (tmp_path / "text").write_bytes(text)
+    assert words in example(1, "train_gpt.py", tmp_path / "text", status=1).stderr
+
+
+@pytest.mark.any_torch
+def test_halo_exchange():
+    assert "all 60 exchanges are right" in example(4, "halo_exchange.py").stdout
+
+
+def test_expandable_segments():
+    assert "both sums are right" in example(2, "expandable_segments.py").stdout
+
+
+def test_large_model():
+    on_gpu = ranks.device_type != "cpu"
+    small = ["--width", 128, "--layers", 2, "--sequence", 32]
+    output = example(4, "large_model.py", *([] if on_gpu else small)).stdout
+    print(output)
+    assert "step 9 " in output and (float(output.split()[0]) >= 2) == on_gpu

@@ -1,0 +1,44 @@
+"""Programs that others wrote run unchanged under the take-over."""
+
+import importlib.util
+import json
+import re
+import sys
+
+import pytest
+from programs import FERRY, ROOT, run
+
+pytestmark = pytest.mark.cpu
+
+
+def test_pytorchs_own_distributed_test(tmp_path, require):
+    require(importlib.util.find_spec("expecttest"), "expecttest")
+    command = [sys.executable, ROOT / "tests/pytorch_suite.py", tmp_path / "report", "cpu"]
+    done = run(FERRY, "run", "--replace", "gloo", *command, timeout=900)
+    outcomes = json.loads((tmp_path / "report").read_text())
+    failed = {name: why for name, why in outcomes.items() if why not in ("passed", "skipped")}
+    documented = re.findall(r"^\| `(test_\w+)`", (ROOT / "docs/pytorch.md").read_text(), re.M)
+    assert set(failed) <= set(documented), failed
+    passed = list(outcomes.values()).count("passed")
+    assert passed >= 86 and done.stderr.count("ferry: active") >= passed
+
+
+@pytest.mark.any_torch
+def test_a_transformers_trainer_gets_gloos_losses(tmp_path, require):
+    require(importlib.util.find_spec("peft"), "transformers, accelerate and peft")
+    from huggingface_hub import hf_hub_download
+
+    try:
+        hf_hub_download("distilbert/distilgpt2", "model.safetensors")
+    except OSError as error:
+        require(False, f"distilbert/distilgpt2 ({error})")
+
+    def train(replace):
+        script = [sys.executable, ROOT / "tests/trainer_script.py", tmp_path / replace]
+        done = run(FERRY, "run", "-n", 2, "--replace", replace, *script)
+        assert ("ferry: active" in done.stderr) == (replace == "gloo")
+        return json.loads((tmp_path / replace / "losses.json").read_text())
+
+    size, losses = train("gloo")
+    assert [size, losses] == train("none")
+    assert size == 2 and sum(losses[-2:]) < sum(losses[:2])
