@@ -12,8 +12,8 @@ extern "C" {
 FERRY_API const char *ferry_c10d_create(void *address, const char *name, int64_t timeoutMs) {
     return ferry::reasonIfThrown([&] {
         static std::once_flag once;
-std::call_once(once, ferry::letLazyViewsThrough);
-auto *group = static_cast<c10d::ProcessGroup *>(address);
+        std::call_once(once, ferry::letLazyViewsThrough);
+        auto *group = static_cast<c10d::ProcessGroup *>(address);
         auto backend = c10::make_intrusive<ferry::Backend>(name, *group->getStore(),
                                                            group->getRank(), group->getSize(),
                                                            std::chrono::milliseconds(timeoutMs));

@@ -10,8 +10,8 @@ namespace {
 
 bool isForFerry(c10::ArrayRef<c10::IValue> arguments, c10::DispatchKeySet keys) {
     const auto &groupType = c10::getCustomClassType<c10::intrusive_ptr<c10d::ProcessGroup>>();
-    c10::DeviceType device = c10::dispatchKeyToDeviceType(
- c10::toRuntimePerBackendFunctionalityKey(c10::DispatchKey::Dense, keys.highestBackendKey()));
+    c10::DeviceType device = c10::dispatchKeyToDeviceType(c10::toRuntimePerBackendFunctionalityKey(
+        c10::DispatchKey::Dense, keys.highestBackendKey()));
     for (const c10::IValue &argument : arguments)
         if (argument.isObject() && argument.toObjectRef().type() == groupType)
             return dynamic_cast<Backend *>(

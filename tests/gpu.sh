@@ -19,7 +19,7 @@ limited() {
     echo "   ($((SECONDS - start)) s)"
 }
 
-pytest=(python3 -m pytest -q --device cuda --tb=short -p no:cacheprovider)
+pytest=(python3 -m pytest -q --device cuda --tb=short -p no:cacheprovider -p no:benchmark)
 torch_tests=(tests/test_{collectives,tensors,work,training,failures,reported_cases,takeover}.py)
 
 step_build() {

@@ -1,5 +1,6 @@
 """Every collective of torch.distributed, against answers computed on the spot."""
 
+import copy
 import functools
 
 import pytest
@@ -264,7 +265,8 @@ def test_subgroups_and_splits(me):
         assert_same(tensor, me.values(10, of=3))
         dist.destroy_process_group(group)
     members = [rank for rank in range(me.size) if rank // 2 == me.rank // 2]
-    half = dist.group.WORLD.split_group(members, group_name="halves")
+    options = copy.deepcopy(dist.group.WORLD._get_backend(me.device).options)
+    half = dist.group.WORLD.split_group(members, opts=options, group_name="halves")
     tensor = me.values(10)
     half.allreduce([tensor]).wait()
     assert_same(tensor, sum(me.values(10, of=rank) for rank in members))

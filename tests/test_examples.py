@@ -8,7 +8,9 @@ from programs import FERRY, ROOT, run
 
 
 def example(count, name, *arguments, **more):
-    return run(FERRY, "run", "-n", count, sys.executable, ROOT / "examples" / name, *arguments, **more)
+    return run(
+        FERRY, "run", "-n", count, sys.executable, ROOT / "examples" / name, *arguments, **more
+    )
 
 
 def test_train_gpt():

@@ -6,23 +6,24 @@ import re
 import sys
 
 import pytest
+import ranks
 from programs import FERRY, ROOT, run
-
-pytestmark = pytest.mark.cpu
 
 
 def test_pytorchs_own_distributed_test(tmp_path, require):
     require(importlib.util.find_spec("expecttest"), "expecttest")
-    command = [sys.executable, ROOT / "tests/pytorch_suite.py", tmp_path / "report", "cpu"]
-    done = run(FERRY, "run", "--replace", "gloo", *command, timeout=900)
+    command = [sys.executable, ROOT / "tests/pytorch_suite.py", tmp_path / "report"]
+    done = run(FERRY, "run", "--replace", "gloo", *command, ranks.device_type, timeout=900)
     outcomes = json.loads((tmp_path / "report").read_text())
     failed = {name: why for name, why in outcomes.items() if why not in ("passed", "skipped")}
     documented = re.findall(r"^\| `(test_\w+)`", (ROOT / "docs/pytorch.md").read_text(), re.M)
     assert set(failed) <= set(documented), failed
     passed = list(outcomes.values()).count("passed")
-    assert passed >= 86 and done.stderr.count("ferry: active") >= passed
+    print(passed, "passed, and these failed:", *failed)
+    assert passed >= 88 and done.stderr.count("ferry: active") >= passed
 
 
+@pytest.mark.cpu
 @pytest.mark.any_torch
 def test_a_transformers_trainer_gets_gloos_losses(tmp_path, require):
     require(importlib.util.find_spec("peft"), "transformers, accelerate and peft")

@@ -41,7 +41,8 @@ def test_gpu_names_and_the_default_mean_ferry_and_gloo_stays():
         for device, name in [("xpu", "xccl"), ("cuda", "nccl")]:
             mixed = dist.new_group(backend=f"{device}:{name},cpu:gloo")
             assert not is_ferry("cpu", mixed) and mixed._get_backend_name() != "undefined"
-            assert type(mixed._get_backend(torch.device(device))) is torch._C._distributed_c10d.Backend
+            backend = mixed._get_backend(torch.device(device))
+            assert type(backend) is torch._C._distributed_c10d.Backend
         dist.destroy_process_group()
     """
     assert run_ranks(2, with_probe(script)).stderr.count("ferry: active") == 1
@@ -126,7 +127,7 @@ if __name__ == "__main__":
 LAUNCHERS = {
     "spawn": "",
     "torchrun": "-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1",
-    "accelerate": "-m accelerate.commands.launch --multi_gpu --num_processes 2 --gpu_ids 0,0",
+    "accelerate": "-m accelerate.commands.launch --multi_gpu --num_processes 2",
 }
 
 

@@ -167,7 +167,10 @@ def test_refusals_name_the_cause_and_change_nothing(me):
 def test_graph_capture_is_refused(me):
     tensor = me.values(4096, torch.bfloat16)
     dist.all_reduce(tensor.clone())
-    with pytest.raises(RuntimeError, match="graph capture"), torch.cuda.graph(torch.cuda.CUDAGraph()):
+    with (
+        pytest.raises(RuntimeError, match="graph capture"),
+        torch.cuda.graph(torch.cuda.CUDAGraph()),
+    ):
         dist.all_reduce(tensor * 1)
     dist.all_reduce(tensor)
     assert_same(tensor, sum(me.everyones(4096, torch.bfloat16)))

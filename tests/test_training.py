@@ -4,7 +4,6 @@ import copy
 
 import pytest
 import torch
-import torch.distributed as dist
 import torch.distributed.checkpoint as checkpoint
 from ranks import assert_same, on_ranks
 from torch import nn

@@ -1,6 +1,7 @@
 """What torch's Python code expects of a back end beyond its C++ interface. None of this is
 installed until a Ferry group is made."""
 
+import copyreg
 import functools
 import importlib.abc
 import importlib.machinery
@@ -111,6 +112,8 @@ def _when_imported(name: str, action: Callable[[ModuleType], None]) -> None:
 
 def install() -> None:
     _add_to_backends("options", lambda backend: Backend.Options(backend.name()))
+    # split_group makes a deep copy of them.
+    copyreg.pickle(Backend.Options, lambda given: (type(given), (given.backend, given._timeout)))
     _add_to_backends("_set_default_timeout", lambda backend: backend.set_timeout)
     _add_to_backends("_add_ephemeral_timeout", lambda _: _warn_of_fixed_timeout)
     # NCCL's own: a split here involves only its members, and aborting needs no group.

@@ -23,7 +23,9 @@ def _keep_default_types_defined() -> None:
     def with_default_type(*args: Any, **kwargs: Any) -> Any:
         group, store = helper(*args, **kwargs)
         if type(group) is c10d.ProcessGroup and group._get_backend_name() == "undefined":
-            names = c10d.BackendConfig(c10d._world.pg_map[group][0]).get_device_backend_map().values()
+            names = (
+                c10d.BackendConfig(c10d._world.pg_map[group][0]).get_device_backend_map().values()
+            )
             types = c10d.ProcessGroup.BackendType
             group._set_default_backend(types.CUSTOM if "ferry" in names else types.GLOO)
         return group, store

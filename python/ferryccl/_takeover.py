@@ -10,6 +10,7 @@ from datetime import timedelta
 from typing import Any
 
 import torch
+import torch.cuda.nccl
 from torch.distributed import distributed_c10d as c10d
 
 from ferryccl import _backend, _compatibility, _library, _registration
@@ -42,7 +43,9 @@ def _stand_in(name: str) -> type:
     """A class that torch can call, and test back ends against, as it does the real one."""
 
     class StandIn(type):
-        def __call__(cls, store: Any, rank: int, size: int, options: Any = None, **more: Any) -> Any:
+        def __call__(
+            cls, store: Any, rank: int, size: int, options: Any = None, **more: Any
+        ) -> Any:
             given = more.get("timeout", options)
             timeout = getattr(given, "_timeout", given) or c10d.default_pg_timeout
             return _create(name, store, rank, size, timeout)
@@ -59,7 +62,16 @@ def _stand_in(name: str) -> type:
     return StandIn(CLASS_NAMES[name], (), {})
 
 
+def _fill_in_for_absent_nccl() -> None:
+    """torch asks these of any group that is called nccl, on an Intel GPU too."""
+    if not hasattr(torch._C, "_nccl_version"):
+        torch.cuda.nccl.version = lambda: (0, 0, 0)
+    c10d.default_pg_nccl_timeout = c10d.default_pg_nccl_timeout or timedelta(minutes=10)
+
+
 def _replace(name: str) -> None:
+    if name == "nccl":
+        _fill_in_for_absent_nccl()
     if _registration.builtins_are_plugins():
         c10d.Backend.register_backend(
             name,
@@ -87,6 +99,19 @@ def _claiming_to_be_built(names: list[str]) -> Iterator[None]:
         vars(c10d).update(flags)
 
 
+def _drop_gloo_type(group: Any) -> None:
+    """DDP's logger casts the back end of a group of that type to gloo's class, unchecked."""
+    if group._get_backend_name() != "gloo":
+        return
+    custom = c10d.ProcessGroup.BackendType.CUSTOM
+    config = c10d.BackendConfig(c10d._world.pg_map[group][0])
+    for kind, name in config.get_device_backend_map().items():
+        if name == "gloo":
+            device = torch.device(kind)
+            group._register_backend(device, custom, group._get_backend(device))
+    group._set_default_backend(custom)
+
+
 def _intercept_new_groups(names: list[str], refusal: ValueError | None) -> None:
     helper = c10d._new_process_group_helper
     signature = inspect.signature(helper)
@@ -104,7 +129,10 @@ def _intercept_new_groups(names: list[str], refusal: ValueError | None) -> None:
             call.arguments["backend"] = "gloo" if "gloo" in names else "ferry"
             _announce("the default back end", call.arguments["group_rank"])
         with _claiming_to_be_built(names):
-            return helper(*call.args, **call.kwargs)
+            group, store = helper(*call.args, **call.kwargs)
+        if "gloo" in names and type(group) is c10d.ProcessGroup:
+            _drop_gloo_type(group)
+        return group, store
 
     c10d._new_process_group_helper = for_this_machine
 

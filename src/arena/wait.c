@@ -9,7 +9,7 @@
 void watch_begin_pass(struct watch *watch, int64_t now) {
     watch->pass = (struct pass){0};
     watch->probe_time = 0;
-    if (now < watch->next_probe)
+    if (now <= watch->next_probe)
         return;
     /* Time in which this process was stopped, as by Ctrl-Z, is not held against its peers. */
     watch->uptime += MIN(now - (watch->next_probe - PROBE_INTERVAL), SECOND / 2);

@@ -9,15 +9,16 @@
 enum { SPINS_BEFORE_YIELD = 4096 };
 
 static struct crew {
+    struct doorbell doorbell;
     atomic_bool taken;
     int helpers;
     /* Whoever has claimed a part may read these. */
     crew_work *work;
     const void *context;
     size_t bytes, part_bytes, parts;
+    /* Contended, so apart from the doorbell that helpers spin on. */
     _Alignas(CACHE_LINE) atomic_size_t unclaimed;
     atomic_size_t unfinished;
-    _Alignas(CACHE_LINE) struct doorbell doorbell;
 } crew;
 
 static void work_on_parts(void) {

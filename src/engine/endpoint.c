@@ -9,7 +9,7 @@
 
 #include <stdlib.h>
 
-#define HOST_PIECE_BYTES (256 * KIB)
+#define HOST_PIECE_BYTES_A_THREAD (256 * KIB)
 enum { MOST_AUTOMATIC_THREADS = 4 };
 
 ferry_result endpoint_create(const ferry_config *config, struct endpoint **created) {
@@ -49,21 +49,28 @@ static int ranks_on_own_cores(const struct arena *arena) {
     return MAX(rivals, 1);
 }
 
+/* One core stays with the caller. */
+static int threads_for(int cores) {
+    return CLAMP(cores - 1, 1, MOST_AUTOMATIC_THREADS);
+}
+
 void endpoint_open(struct endpoint *endpoint) {
     const struct arena *arena = &endpoint->arena;
+    /* All ranks must cut calls alike, so this goes by rank 0's cores. */
+    int likely_threads = threads_for(CPU_COUNT(&arena->blocks[0].cores) / arena->size);
     endpoint->limits = (struct limits){
         .slot_bytes = arena->slot_bytes,
         .slot_count = SLOT_COUNT,
         .letter_bytes = sizeof arena->letters->data,
         .letter_count = LETTER_COUNT,
-        .host_piece_bytes = MIN(arena->slot_bytes, HOST_PIECE_BYTES),
+        .host_piece_bytes =
+            MIN(arena->slot_bytes, (size_t)likely_threads * HOST_PIECE_BYTES_A_THREAD),
     };
     /* Keeps a call's rounds well within what 32-bit counters can tell apart. */
     endpoint->most_block_bytes = (endpoint->limits.host_piece_bytes / (size_t)arena->size) << 29;
     cores_note_ranks(arena->size, ranks_on_own_cores(arena));
-    /* One core stays with the caller. */
     if (!endpoint->threads)
-        endpoint->threads = CLAMP(cores_per_rank() - 1, 1, MOST_AUTOMATIC_THREADS);
+        endpoint->threads = threads_for(cores_per_rank());
     process_add(endpoint);
 }
 

@@ -8,7 +8,7 @@
 #include <string.h>
 
 /* What one summing thread reads at a time. */
-#define PART_BYTES (128 * KIB)
+#define PART_BYTES (32 * KIB)
 
 _Static_assert(sizeof(struct descriptor) <= sizeof(((struct letter *)0)->descriptor), "fits");
 _Static_assert(sizeof(struct blocks) <= sizeof(((struct letter *)0)->data), "fits");

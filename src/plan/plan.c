@@ -5,8 +5,7 @@
 
 /* Up to here, one hand-over fewer is worth every rank reading all the inputs. */
 #define DIRECT_REDUCE_BYTES (64 * KIB)
-/* Below these, a piece costs more in flags and driver calls than overlap gains. */
-#define LEAST_HOST_PIECE (32 * KIB)
+/* Below this, a piece costs more in flags and driver calls than overlap gains. */
 #define LEAST_DEVICE_PIECE (512 * KIB)
 enum { WANTED_PIECES = 8 };
 
@@ -52,7 +51,8 @@ void plan_cut(struct plan *plan, uint64_t longest) {
         return;
     }
 
-    size_t least = call->on_device ? LEAST_DEVICE_PIECE : LEAST_HOST_PIECE;
+    /* On the host, even the least piece must be worth sharing among the summing threads. */
+    size_t least = call->on_device ? LEAST_DEVICE_PIECE : limits->host_piece_bytes / 4;
     size_t most = call->on_device ? limits->slot_bytes : limits->host_piece_bytes;
     size_t piece_bytes = MIN(round_up(MAX(total / WANTED_PIECES, least), least), most);
     plan->chunk_bytes = MAX(round_down(piece_bytes / cells, CACHE_LINE), CACHE_LINE);

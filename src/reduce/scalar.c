@@ -115,7 +115,7 @@ __extension__ typedef __int128 wide_integer;
 static wide_integer combine_integers(ferry_op op, wide_integer a, wide_integer b) {
     switch (op) {
     case FERRY_PROD:
-        return (wide_integer)((uint64_t)a * (uint64_t)b);
+        return (uint64_t)a * (uint64_t)b;
     case FERRY_MIN:
         return MIN(a, b);
     case FERRY_MAX:

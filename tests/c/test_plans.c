@@ -54,6 +54,7 @@ static struct world {
     CHECK_THAT(condition, "%d ranks, seed %llu", world.size, (unsigned long long)world.seed)
 
 static size_t pick(size_t choices) {
+    CHECK(choices > 0);
     return next_random(&world.random) % choices;
 }
 
@@ -254,7 +255,7 @@ static void give_memory(struct call *call, int number, size_t room, bool in_plac
 }
 
 static void make_call(int number, struct shape_of_call shape) {
-    uint64_t lengths[MOST_RANKS][MOST_RANKS];
+    uint64_t lengths[MOST_RANKS][MOST_RANKS] = {{0}};
     for (int a = 0; a < world.size; a++)
         for (int b = 0; b < world.size; b++)
             lengths[a][b] = shape.form == EVEN || pick(3) == 0

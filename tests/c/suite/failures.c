@@ -144,6 +144,17 @@ CASE(a_late_rank_is_named, FAULT) {
     buffer_free(buffer);
 }
 
+CASE(a_first_wait_lasts_its_whole_timeout, HOST_ONLY | FAULT) {
+    uint32_t word;
+    int64_t start = clock_now();
+    if (rank == 0) {
+        CHECK(ferry_recv(&word, 1, U32, 1, comm, OPTIONS(.timeout_ms = 700)) == FERRY_TIMEOUT);
+        CHECK(clock_now() - start >= 700 * MILLISECOND);
+    }
+    while (ferry_comm_error(comm) == FERRY_OK)
+        sleep_for(10 * MILLISECOND);
+}
+
 CASE(a_rank_that_left_is_named, NEEDS_PEERS) {
     struct buffer buffer = buffer_with_pattern(8, 0);
     if (!IS_LAST) {

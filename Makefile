@@ -1,0 +1,64 @@
+# Everything is set up under $(VENV) and build/. A torch that $(PYTHON) can import is used as it is.
+PYTHON ?= python3
+VENV ?= .venv
+RANKS ?= 2
+PYTEST_ARGS ?=
+
+BIN := $(abspath $(VENV))/bin
+PIP := $(BIN)/python -m pip install --quiet
+SOURCES := CMakeLists.txt pyproject.toml $(wildcard include/* src/*/* cli/* c10d/* python/*/*.py)
+C_FILES := $(wildcard include/*.h src/*/*.[ch] cli/*.[ch] examples/*.c tests/c/*.[ch] tests/c/*/*.[ch])
+export PATH := $(PATH):$(BIN)
+
+.PHONY: demo test lint format c-tests clean
+
+demo: $(VENV)/has-ferry
+	$(BIN)/ferry run -n $(RANKS) $(BIN)/python examples/train_gpt.py $(TEXT)
+
+test: $(VENV)/has-ferry $(VENV)/has-test-tools c-tests
+	$(BIN)/python -m ferryccl build
+	$(BIN)/python -m pytest -q $(PYTEST_ARGS)
+
+c-tests: $(VENV)/has-torch
+	command -v cmake >/dev/null || $(PIP) cmake
+	cmake -S . -B build -DFERRY_BUILD_TESTS=ON --log-level=WARNING $(CMAKE_ARGS)
+	cmake --build build --parallel $(shell nproc)
+
+# The shim is checked as it is built, as one unit.
+lint: $(VENV)/has-ferry $(VENV)/has-lint-tools c-tests
+	clang-format --dry-run --Werror $(C_FILES) c10d/*
+	$(BIN)/ruff format --check --quiet .
+	$(BIN)/ruff check --quiet .
+	$(BIN)/mypy
+	printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P $(shell nproc) -n 8 clang-tidy --quiet -p build
+	printf '#include "../%s" // NOLINT(bugprone-suspicious-include)\n' c10d/*.cpp >build/shim.cpp
+	clang-tidy --quiet --config-file=.clang-tidy build/shim.cpp -- -std=c++20 -Iinclude -isystem \
+	    "$$($(BIN)/python -c 'from ferryccl import _build; print(_build.include_directory())')"
+
+format: $(VENV)/has-lint-tools
+	clang-format -i $(C_FILES) c10d/*
+	$(BIN)/ruff format --quiet .
+
+clean:
+	rm -rf build $(VENV)
+
+# A .pth file, as --system-site-packages would miss a torch that is itself in a virtual environment.
+$(VENV)/has-torch:
+	$(PYTHON) -m venv $(VENV)
+	if home=$$($(PYTHON) -c 'import torch; print(torch.__path__[0].removesuffix("/torch"))' 2>/dev/null); \
+	then echo "$$home" >"$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/torch.pth"; \
+	else echo "Installing torch, which is several GB." && $(PIP) torch; fi
+	$(PIP) numpy
+	touch $@
+
+$(VENV)/has-ferry: $(VENV)/has-torch $(SOURCES)
+	$(PIP) --force-reinstall .
+	touch $@
+
+$(VENV)/has-test-tools: $(VENV)/has-torch
+	$(PIP) pytest expecttest transformers accelerate peft
+	touch $@
+
+$(VENV)/has-lint-tools: $(VENV)/has-torch
+	$(PIP) 'ruff==0.17.*' mypy
+	touch $@
