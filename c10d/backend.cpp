@@ -47,15 +47,13 @@ c10::intrusive_ptr<c10d::Backend> Backend::split(const c10::intrusive_ptr<c10d::
 
 // Calls start at once and advance together in any case, so a region only collects them.
 void Backend::startCoalescing() {
-    std::optional<std::vector<c10::intrusive_ptr<Work>>> fresh(std::in_place);
+    takeRegion();
     std::lock_guard lock(mutex_);
-    region_.swap(fresh);
+    regions_.try_emplace(std::this_thread::get_id());
 }
 
 WorkPtr Backend::endCoalescing() {
-    std::unique_lock lock(mutex_);
-    auto region = std::exchange(region_, std::nullopt);
-    lock.unlock();
+    std::optional<Region> region = takeRegion();
     TORCH_CHECK(region, "Ferry: endCoalescing without startCoalescing");
     Operations operations;
     Tensors outputs;
@@ -72,15 +70,22 @@ WorkPtr Backend::endCoalescing() {
 
 void Backend::addToRegion(const c10::intrusive_ptr<Work> &work) {
     std::lock_guard lock(mutex_);
-    if (region_)
-        region_->push_back(work);
+    if (auto found = regions_.find(std::this_thread::get_id()); found != regions_.end())
+        found->second.push_back(work);
 }
 
-// PyTorch does not end a region that an exception has left, and it would grow for ever.
-void Backend::dropRegion() {
-    std::unique_lock lock(mutex_);
-    auto dropped = std::exchange(region_, std::nullopt);
-    lock.unlock();
+std::optional<Backend::Region> Backend::takeRegion() {
+    std::lock_guard lock(mutex_);
+    auto node = regions_.extract(std::this_thread::get_id());
+    return node ? std::optional(std::move(node.mapped())) : std::nullopt;
+}
+
+Staging Backend::stageCollective(const at::Tensor &first) {
+    return Staging(first, [this](const Footprint &footprint) {
+        for (const auto &writer : collectives_.writersOf(footprint))
+            writer->join();
+        return false;
+    });
 }
 
 ferry_request *Backend::issueAll(size_t calls, ferry_options options, bool blocking, Issue issue) {
@@ -108,12 +113,17 @@ ferry_request *Backend::issueAll(size_t calls, ferry_options options, bool block
 
 WorkPtr Backend::launch(Launch launch, Staging staging, Issue issue) {
     bool collective = !c10d::isP2POp(launch.label.type);
-    TORCH_CHECK(!collective || !Work::inCallback(),
-                "Ferry: a future's callback started a collective (", launch.label.name,
-                "), and ranks would not agree on its place among the others. "
-                "Set FERRY_BLOCKING=1 to run such hooks");
+    if (collective && Work::inCallback()) {
+        // On a rank whose future was done already, the callback ran at once and its call went out.
+        abort();
+        TORCH_CHECK(false, "Ferry: a future's callback started a collective (", launch.label.name,
+                    "), and ranks would not agree on its place among the others. "
+                    "Set FERRY_BLOCKING=1 to run such hooks");
+    }
     bool waits = !launch.async || (collective && blocking_);
-    auto operation = std::make_shared<Operation>(communicator_, std::move(staging));
+    std::vector<Footprint> writes = waits ? std::vector<Footprint>() : staging.writes();
+    auto operation =
+        std::make_shared<Operation>(communicator_, std::move(staging), std::move(launch.earlier));
     auto work = c10::make_intrusive<Work>(rank_, name_, launch.label, sequence_ += collective,
                                           std::move(launch.outputs));
     ferry_options options = operation->options();
@@ -126,9 +136,10 @@ WorkPtr Backend::launch(Launch launch, Staging staging, Issue issue) {
     try {
         operation->start(issueAll(launch.calls, options, waits && !options.device, issue));
     } catch (...) {
-        dropRegion();
+        takeRegion(); // PyTorch does not end a region that an exception leaves
         throw;
     }
+    (collective ? collectives_ : receives_).add(operation, writes);
     work->track({std::move(operation)}, waits);
     if (waits)
         work->wait();

@@ -2,10 +2,14 @@
 // collectives to the old ones, so only those appear here.
 #pragma once
 
+#include "in_flight.hpp"
 #include "work.hpp"
 
 #include <c10/util/FunctionRef.h>
 #include <torch/csrc/distributed/c10d/Backend.hpp>
+
+#include <map>
+#include <thread>
 
 namespace ferry {
 
@@ -31,7 +35,8 @@ public:
     c10::intrusive_ptr<c10d::Backend> split(const c10::intrusive_ptr<c10d::Store> &store,
                                             const std::vector<int> &ranks,
                                             const c10::intrusive_ptr<Options> &opts) override;
-    bool supportsCoalescing() const override { return true; }
+    // Scripts for gloo expect a Work for each operation of a batch.
+    bool supportsCoalescing() const override { return name_ != "gloo"; }
     void startCoalescing() override;
     WorkPtr endCoalescing() override;
 
@@ -92,15 +97,18 @@ private:
         std::chrono::milliseconds timeout;
         Tensors outputs;
         size_t calls;
+        Operations earlier;
     };
 
+    using Region = std::vector<c10::intrusive_ptr<Work>>;
     // Makes the call with that number, among the launch's calls.
     using Issue = c10::function_ref<ferry_result(size_t, ferry_comm *, ferry_options &)>;
 
+    Staging stageCollective(const at::Tensor &first);
     WorkPtr launch(Launch launch, Staging staging, Issue issue);
     ferry_request *issueAll(size_t calls, ferry_options options, bool blocking, Issue issue);
     void addToRegion(const c10::intrusive_ptr<Work> &work);
-    void dropRegion();
+    std::optional<Region> takeRegion();
     WorkPtr allgatherLists(std::vector<Tensors> &lists, Tensors &inputs, Tensors results,
                            const c10d::AllgatherOptions &opts);
     WorkPtr receive(Tensors &tensors, int peer, int tag, const Label &label);
@@ -113,9 +121,12 @@ private:
     std::atomic<uint64_t> sequence_ = 0;
     std::atomic<Accelerator *> lastAccelerator_ = nullptr;
 
+    InFlight collectives_{InFlight::Kind::Collectives};
+    InFlight receives_{InFlight::Kind::Receives};
+
     std::mutex mutex_;
     // Between startCoalescing and endCoalescing.
-    std::optional<std::vector<c10::intrusive_ptr<Work>>> region_;
+    std::map<std::thread::id, Region> regions_;
     // PyTorch asks for a split once for each device type that the back end serves.
     c10::intrusive_ptr<c10d::Store> lastSplitStore_;
     c10::weak_intrusive_ptr<c10d::Backend> lastSplit_{c10::intrusive_ptr<c10d::Backend>()};

@@ -1,12 +1,12 @@
-// The shim's one thread. It keeps unfinished work alive, whether or not the program does, and
-// completes futures once their data has landed.
+// The shim's own threads. They keep unfinished work alive, whether or not the program does, and
+// complete futures once their data has landed. One works at a time, and another stands by in case
+// a callback blocks, as it does if it waits for a second future.
 #pragma once
 
 #include "work.hpp"
 
 #include <condition_variable>
 #include <map>
-#include <thread>
 
 namespace ferry {
 
@@ -23,9 +23,12 @@ public:
     static void noteFinish(void *completions);
     // Before Python shuts down, since freeing a tensor or running a callback can take the GIL.
     void stop();
+    bool hasStopped() const { return stopping_; }
 
 private:
+    void startThread();
     void run();
+    void sweep(std::unique_lock<std::mutex> &lock);
 
     std::mutex mutex_;
     std::condition_variable changed_;
@@ -33,9 +36,9 @@ private:
     uint64_t lastTicket_ = 0;
     std::atomic<int> futures_ = 0;
     bool finishNoted_ = false;
-    bool idle_ = false;
-    bool stopping_ = false;
-    std::thread thread_;
+    std::atomic<bool> stopping_ = false;
+    int threads_ = 0, idle_ = 0, sweeping_ = 0;
+    std::chrono::steady_clock::time_point lastPoll_;
 };
 
 } // namespace ferry

@@ -33,7 +33,7 @@ Blocks cutRows(const at::Tensor &tensor, Buffer buffer, std::vector<int64_t> spl
 WorkPtr Backend::broadcast(Tensors &tensors, const c10d::BroadcastOptions &opts) {
     const at::Tensor &tensor = onlyOne(tensors);
     int root = checkedRank(opts.rootRank, size_, "root");
-    Staging staging(tensor);
+    Staging staging = stageCollective(tensor);
     Elements elements = Elements::toMove(tensor);
     Buffer buffer = rank_ == root ? staging.input(tensor) : staging.output(tensor);
     return launch({{OpType::BROADCAST, "broadcast", tensors}, opts, tensors}, std::move(staging),
@@ -46,7 +46,7 @@ WorkPtr Backend::broadcast(Tensors &tensors, const c10d::BroadcastOptions &opts)
 // Gathers each input into its list.
 WorkPtr Backend::allgatherLists(std::vector<Tensors> &lists, Tensors &inputs, Tensors results,
                                 const c10d::AllgatherOptions &opts) {
-    Staging staging(firstOf(inputs));
+    Staging staging = stageCollective(firstOf(inputs));
     std::vector<Blocks> recv;
     std::vector<Buffer> send;
     for (size_t i = 0; i < inputs.size(); i++) {
@@ -95,7 +95,7 @@ WorkPtr Backend::_allgather_base(at::Tensor &output, at::Tensor &input,
 WorkPtr Backend::allgather_into_tensor_coalesced(Tensors &outputs, Tensors &inputs,
                                                  const c10d::AllgatherOptions &opts) {
     checkPairs(outputs.size(), inputs.size());
-    Staging staging(firstOf(inputs));
+    Staging staging = stageCollective(firstOf(inputs));
     c10::SmallVector<Part, 1> parts;
     for (size_t i = 0; i < inputs.size(); i++) {
         checkHolds(outputs[i], inputs[i], size_);
@@ -115,7 +115,7 @@ WorkPtr Backend::gather(std::vector<Tensors> &outputs, Tensors &inputs,
                         const c10d::GatherOptions &opts) {
     const at::Tensor &input = onlyOne(inputs);
     int root = checkedRank(opts.rootRank, size_, "root");
-    Staging staging(input);
+    Staging staging = stageCollective(input);
     Elements elements = Elements::toMove(input);
     Tensors results = rank_ == root ? onlyOne(outputs) : Tensors();
     for (const at::Tensor &result : results)
@@ -133,7 +133,7 @@ WorkPtr Backend::gather(std::vector<Tensors> &outputs, Tensors &inputs,
 WorkPtr Backend::gather_single(at::Tensor &output, at::Tensor &input,
                                const c10d::GatherOptions &opts) {
     int root = checkedRank(opts.rootRank, size_, "root");
-    Staging staging(input);
+    Staging staging = stageCollective(input);
     Elements elements = Elements::toMove(input);
     if (rank_ == root)
         checkHolds(output, input, size_);
@@ -151,7 +151,7 @@ WorkPtr Backend::scatter(Tensors &outputs, std::vector<Tensors> &inputs,
                          const c10d::ScatterOptions &opts) {
     const at::Tensor &output = onlyOne(outputs);
     int root = checkedRank(opts.rootRank, size_, "root");
-    Staging staging(output);
+    Staging staging = stageCollective(output);
     Elements elements = Elements::toMove(output);
     Tensors sources = rank_ == root ? onlyOne(inputs) : Tensors();
     for (const at::Tensor &source : sources)
@@ -168,7 +168,7 @@ WorkPtr Backend::scatter(Tensors &outputs, std::vector<Tensors> &inputs,
 
 WorkPtr Backend::alltoall(Tensors &outputs, Tensors &inputs, const c10d::AllToAllOptions &opts) {
     const at::Tensor &first = firstOf(inputs);
-    Staging staging(first);
+    Staging staging = stageCollective(first);
     Blocks recv = Blocks::outputs(staging, outputs, first, size_);
     Blocks send = Blocks::inputs(staging, inputs, first, size_);
     return launch({{OpType::ALLTOALL, "all_to_all", inputs}, opts, outputs}, std::move(staging),
@@ -183,7 +183,7 @@ WorkPtr Backend::alltoall_base(at::Tensor &output, at::Tensor &input,
                                std::vector<int64_t> &outputSplits,
                                std::vector<int64_t> &inputSplits,
                                const c10d::AllToAllOptions &opts) {
-    Staging staging(input);
+    Staging staging = stageCollective(input);
     bool even = outputSplits.empty() && inputSplits.empty();
     checkSameType(output, input);
     if (even)

@@ -25,10 +25,17 @@ WorkPtr Backend::send(Tensors &tensors, int peer, int tag) {
 }
 
 WorkPtr Backend::receive(Tensors &tensors, int peer, int tag, const Label &label) {
-    Staging staging(onlyOne(tensors));
+    // Waiting for earlier receives here could keep this rank from the sends that they depend on.
+    Operations earlier;
+    Staging staging(onlyOne(tensors), [&](const Footprint &footprint) {
+        earlier = receives_.writersOf(footprint);
+        return !earlier.empty();
+    });
     Elements elements = Elements::toMove(tensors[0]);
     Buffer buffer = staging.output(tensors[0]);
-    return launch({label, MessageOptions(), tensors}, std::move(staging),
+    Launch receipt(label, MessageOptions(), tensors);
+    receipt.earlier = std::move(earlier);
+    return launch(std::move(receipt), std::move(staging),
                   [&](size_t, ferry_comm *comm, ferry_options &options) {
                       options.tag = tag;
                       return ferry_recv(buffer.data, elements.in(buffer.bytes), elements.dtype,

@@ -4,8 +4,10 @@
 
 namespace ferry {
 
-Operation::Operation(std::shared_ptr<Communicator> communicator, Staging staging)
-    : communicator_(std::move(communicator)), staging_(std::move(staging)) {
+Operation::Operation(std::shared_ptr<Communicator> communicator, Staging staging,
+                     Operations earlier)
+    : communicator_(std::move(communicator)), staging_(std::move(staging)),
+      earlier_(std::move(earlier)) {
     if (!staging_.device().is_cpu()) {
         accelerator_ = &Accelerator::of(staging_.device());
         stream_ = accelerator_->currentStream();
@@ -60,6 +62,12 @@ void Operation::conclude(ferry_result result) {
 }
 
 bool Operation::settle(int64_t timeoutMs) {
+    std::unique_lock looking(mutex_);
+    Operations earlier = earlier_;
+    looking.unlock();
+    for (const auto &operation : earlier)
+        if (!operation->settle(timeoutMs))
+            return false;
     if (std::shared_ptr<ferry_request> request = currentRequest()) {
         ferry_result result = ferry_wait(request.get(), timeoutMs);
         if (result == FERRY_PENDING)
@@ -80,8 +88,10 @@ bool Operation::settle(int64_t timeoutMs) {
 // Freeing a tensor can take the GIL, whose holder may be waiting for the mutex.
 void Operation::letGo() {
     Staging done(at::kCPU);
+    Operations passed;
     std::lock_guard lock(mutex_);
     std::swap(done, staging_);
+    std::swap(passed, earlier_);
 }
 
 bool Operation::join() {

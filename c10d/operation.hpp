@@ -11,9 +11,13 @@
 
 namespace ferry {
 
+class Operation;
+using Operations = std::vector<std::shared_ptr<Operation>>;
+
 class Operation {
 public:
-    Operation(std::shared_ptr<Communicator> communicator, Staging staging);
+    // Its outputs are copied back only when those of `earlier` are in place.
+    Operation(std::shared_ptr<Communicator> communicator, Staging staging, Operations earlier);
 
     // Options for libferry that name the device, the current stream and where the source goes.
     ferry_options options();
@@ -26,6 +30,7 @@ public:
     // Makes the current stream see the result. Gives whether the tensors have been let go.
     bool join();
 
+    bool isInFlight() const { return copiedBack_ || currentRequest(); }
     bool isStreamOrdered() const { return streamOrdered_; }
     Accelerator *accelerator() const { return accelerator_; }
     int source() const { return source_; }
@@ -47,6 +52,7 @@ private:
 
     mutable std::mutex mutex_;
     Staging staging_;
+    Operations earlier_;
     std::shared_ptr<ferry_request> request_; // until it is settled
     std::exception_ptr failure_;
 };

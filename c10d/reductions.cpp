@@ -17,7 +17,7 @@ WorkPtr Backend::allreduce_sparse(Tensors &tensors, const c10d::AllreduceOptions
 
 WorkPtr Backend::allreduce_coalesced(Tensors &tensors,
                                      const c10d::AllreduceCoalescedOptions &opts) {
-    Staging staging(firstOf(tensors));
+    Staging staging = stageCollective(firstOf(tensors));
     Operator how(opts.reduceOp);
     c10::SmallVector<Part, 1> parts;
     for (const at::Tensor &tensor : tensors) {
@@ -36,7 +36,7 @@ WorkPtr Backend::allreduce_coalesced(Tensors &tensors,
 WorkPtr Backend::reduce(Tensors &tensors, const c10d::ReduceOptions &opts) {
     const at::Tensor &tensor = onlyOne(tensors);
     int root = checkedRank(opts.rootRank, size_, "root");
-    Staging staging(tensor);
+    Staging staging = stageCollective(tensor);
     Operator how(opts.reduceOp);
     Elements elements = Elements::toReduce(tensor, opts.reduceOp);
     Buffer buffer = rank_ == root ? staging.inputAndOutput(tensor) : staging.input(tensor);
@@ -51,7 +51,7 @@ WorkPtr Backend::reduce(Tensors &tensors, const c10d::ReduceOptions &opts) {
 WorkPtr Backend::reduce_scatter(Tensors &outputs, std::vector<Tensors> &inputs,
                                 const c10d::ReduceScatterOptions &opts) {
     const at::Tensor &output = onlyOne(outputs);
-    Staging staging(output);
+    Staging staging = stageCollective(output);
     Operator how(opts.reduceOp);
     Elements elements = Elements::toReduce(output, opts.reduceOp);
     Buffer recv = staging.output(output);
@@ -76,7 +76,7 @@ WorkPtr Backend::_reduce_scatter_base(at::Tensor &output, at::Tensor &input,
 WorkPtr Backend::reduce_scatter_tensor_coalesced(Tensors &outputs, Tensors &inputs,
                                                  const c10d::ReduceScatterOptions &opts) {
     checkPairs(outputs.size(), inputs.size());
-    Staging staging(firstOf(inputs));
+    Staging staging = stageCollective(firstOf(inputs));
     Operator how(opts.reduceOp);
     c10::SmallVector<Part, 1> parts;
     for (size_t i = 0; i < inputs.size(); i++) {

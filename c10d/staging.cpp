@@ -36,6 +36,14 @@ bool isFlat(const at::Tensor &tensor) {
            address % Elements::toMove(tensor).size == 0;
 }
 
+Footprint footprintOf(const at::Tensor &tensor, bool hasTwin) {
+    int64_t elements = tensor.numel() != 0;
+    for (int64_t dim = 0; dim < tensor.dim() && elements; dim++)
+        elements += (tensor.size(dim) - 1) * tensor.stride(dim);
+    const auto *begin = static_cast<const char *>(tensor.const_data_ptr());
+    return {begin, begin + elements * tensor.element_size(), elements == tensor.numel(), hasTwin};
+}
+
 // A collective writes behind autograd's back, so staging for one must not be seen either.
 using Unseen = at::AutoDispatchBelowADInplaceOrView;
 
@@ -79,7 +87,8 @@ Operator::Operator(const c10d::ReduceOp &reduceOp) {
         given->tensor_factor.defined() ? given->tensor_factor.item<double>() : given->double_factor;
 }
 
-Staging::Staging(const at::Tensor &first) : device_(first.device()) {
+Staging::Staging(const at::Tensor &first, BeforeUse beforeUse)
+    : device_(first.device()), beforeUse_(std::move(beforeUse)) {
     checkUsable(first);
 }
 
@@ -95,20 +104,24 @@ void Staging::checkUsable(const at::Tensor &tensor) const {
 }
 
 Buffer Staging::hold(const at::Tensor &flat) {
-    held_.push_back(flat);
+    held_.push_back(flat.storage());
     return {static_cast<char *>(const_cast<void *>(flat.const_data_ptr())), flat.nbytes()};
 }
 
 Buffer Staging::write(const at::Tensor &tensor, bool keepValues) {
     checkUsable(tensor);
-    if (isFlat(tensor)) {
-        tensor.mutable_data_ptr(); // ends any copy-on-write sharing
-        return outputs_.emplace_back(hold(tensor));
-    }
-    TORCH_CHECK_VALUE(at::has_internal_overlap(tensor) != at::MemOverlap::Yes,
+    TORCH_CHECK_VALUE(tensor.numel() == 0 ||
+                          at::has_internal_overlap(tensor) != at::MemOverlap::Yes,
                       "Ferry cannot write to an expanded tensor, whose elements share memory");
-    held_.push_back(tensor);
-    copyBacks_.emplace_back(tensor, flatTwin(tensor, keepValues));
+    tensor.mutable_data_ptr(); // ends any copy-on-write sharing
+    Footprint &footprint = writes_.emplace_back(footprintOf(tensor, !isFlat(tensor)));
+    footprint.hasTwin |= beforeUse_ && beforeUse_(footprint);
+    if (!footprint.hasTwin)
+        return outputs_.emplace_back(hold(tensor));
+    Unseen unseen;
+    held_.push_back(tensor.storage());
+    // The tensor's own view of today, whatever the program does to the tensor.
+    copyBacks_.emplace_back(tensor.tensor_data(), flatTwin(tensor, keepValues));
     return hold(copyBacks_.back().second);
 }
 
@@ -120,19 +133,21 @@ Buffer Staging::inputAndOutput(const at::Tensor &tensor) {
     return write(tensor, true);
 }
 
+bool Staging::overlapsAnOutput(const at::Tensor &flat, std::optional<size_t> blockBytes) const {
+    const auto *data = static_cast<const char *>(flat.const_data_ptr());
+    return std::any_of(outputs_.begin(), outputs_.end(), [&](const Buffer &output) {
+        auto apart = static_cast<size_t>(std::abs(data - output.data));
+        bool inPlace = blockBytes && (*blockBytes ? apart % *blockBytes : apart) == 0;
+        return !inPlace && apart < (data < output.data ? flat.nbytes() : output.bytes);
+    });
+}
+
 Buffer Staging::input(const at::Tensor &tensor, std::optional<size_t> blockBytes) {
     checkUsable(tensor);
-    if (!isFlat(tensor))
-        return hold(flatTwin(tensor, true));
-    Buffer buffer = hold(tensor);
-    for (const Buffer &output : outputs_) {
-        auto apart = static_cast<size_t>(std::abs(buffer.data - output.data));
-        bool overlaps = apart < (buffer.data < output.data ? buffer.bytes : output.bytes);
-        bool inPlace = blockBytes && (*blockBytes ? apart % *blockBytes : apart) == 0;
-        if (overlaps && !inPlace)
-            return hold(flatTwin(tensor, true));
-    }
-    return buffer;
+    bool hasTwin = !isFlat(tensor) || overlapsAnOutput(tensor, blockBytes);
+    if (beforeUse_)
+        beforeUse_(footprintOf(tensor, hasTwin));
+    return hold(hasTwin ? flatTwin(tensor, true) : tensor);
 }
 
 void Staging::copyBack() {

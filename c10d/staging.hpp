@@ -5,6 +5,7 @@
 #include <ferry.h>
 #include <torch/csrc/distributed/c10d/Types.hpp>
 
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -33,10 +34,20 @@ struct Operator {
     explicit Operator(const c10d::ReduceOp &reduceOp);
 };
 
+// The memory between a tensor's first and last elements.
+struct Footprint {
+    const char *begin, *end;
+    bool isDense;
+    bool hasTwin; // libferry gets a flat copy in its place
+};
+
 class Staging {
 public:
+    // Called before a tensor is touched. Gives whether an output must have a twin in any case.
+    using BeforeUse = std::function<bool(const Footprint &)>;
+
     // All tensors must be on the device of this one.
-    explicit Staging(const at::Tensor &first);
+    explicit Staging(const at::Tensor &first, BeforeUse beforeUse = nullptr);
     explicit Staging(c10::Device device) : device_(device) {}
 
     // Outputs come first: an input that overlaps one is then copied, unless it is in place, a whole
@@ -46,6 +57,7 @@ public:
     Buffer inputAndOutput(const at::Tensor &tensor);
 
     c10::Device device() const { return device_; }
+    const std::vector<Footprint> &writes() const { return writes_; }
     bool needsCopyBack() const { return !copyBacks_.empty(); }
     // On the current stream.
     void copyBack();
@@ -54,9 +66,13 @@ private:
     void checkUsable(const at::Tensor &tensor) const;
     Buffer hold(const at::Tensor &flat);
     Buffer write(const at::Tensor &tensor, bool keepValues);
+    bool overlapsAnOutput(const at::Tensor &flat, std::optional<size_t> blockBytes) const;
 
     c10::Device device_;
-    std::vector<at::Tensor> held_;
+    BeforeUse beforeUse_;
+    // Not the tensors, which the program can point at other memory meanwhile.
+    std::vector<c10::Storage> held_;
+    std::vector<Footprint> writes_;
     std::vector<Buffer> outputs_;
     std::vector<std::pair<at::Tensor, at::Tensor>> copyBacks_; // to, from
 };

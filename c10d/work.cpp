@@ -74,6 +74,8 @@ bool Work::wait(std::chrono::milliseconds timeout) {
     lock.unlock();
     if (hasFuture && poll())
         future_->wait(); // the completion thread may have got there first
+    else if (hasFuture)
+        released = false;
     if (released && ticket_)
         Completions::instance().remove(ticket_);
     if (c10d::allow_inflight_collective_as_graph_input())
@@ -136,6 +138,8 @@ c10::intrusive_ptr<c10::ivalue::Future> Work::getFuture() {
         completeFuture(*future_);
     } else {
         Completions::instance().expectFuture(1);
+        if (Completions::instance().hasStopped())
+            settle(FERRY_FOREVER);
         poll();
     }
     return future_;

@@ -7,8 +7,6 @@
 
 namespace ferry {
 
-using Operations = std::vector<std::shared_ptr<Operation>>;
-
 // What the profiler shows of a call.
 struct Label {
     c10d::OpType type;

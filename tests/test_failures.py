@@ -121,3 +121,17 @@ def test_a_failure_in_stream_order_ends_the_process_before_the_result_is_used():
     """
     done = run_ranks(2, script, env={"FERRY_ORDER": "stream", "FERRY_ROUTE": "auto"}, status=1)
     assert not done.stdout and "with 101 float32" in done.stderr and "ending this" in done.stderr
+
+
+def test_futures_complete_in_an_exit_handler():
+    script = """
+        import atexit
+
+        @atexit.register
+        def last_words():
+            time.sleep(0.2 * dist.get_rank())
+            print(dist.all_reduce(torch.ones(1), async_op=True).get_future().wait()[0].item())
+
+        dist.init_process_group("ferry")
+    """
+    assert run_ranks(2, script, timeout=100).stdout.count("2.0") == 2

@@ -53,6 +53,10 @@ def test_replace_chooses_the_names():
         dist.init_process_group("gloo")
         assert is_ferry("cpu") and is_ferry(DEVICE) and dist.get_backend() == "gloo"
         dist.monitored_barrier()
+        peer, box = 1 - dist.get_rank(), torch.zeros(1)
+        steps = [dist.P2POp(dist.isend, torch.ones(1), peer), dist.P2POp(dist.irecv, box, peer)]
+        sent, received = dist.batch_isend_irecv(steps)
+        assert sent.wait() and received.wait() and box.item() == 1
         dist.distributed_c10d._set_pg_timeout(dist.default_pg_timeout)
         try:
             dist.new_group(backend="xccl")
@@ -62,6 +66,14 @@ def test_replace_chooses_the_names():
         dist.distributed_c10d._abort_process_group()
     """
     run_ranks(2, with_probe(script), "--replace", "gloo")
+
+
+def test_a_group_for_the_cpu_starts_no_gpu_driver():
+    script = """
+        torch.cuda.is_available = torch.xpu.is_available = lambda: sys.exit("asked for a GPU")
+        dist.init_process_group("gloo")
+    """
+    run_ranks(1, script)
 
 
 def test_without_the_launcher_nothing_changes():

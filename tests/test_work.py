@@ -4,6 +4,7 @@ import gc
 import threading
 import time
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
@@ -72,14 +73,19 @@ def test_futures_chain(me):
 @pytest.mark.cpu
 @on_ranks(2)
 def test_a_collective_in_a_callback_is_refused_with_the_cure(me):
+    group = dist.new_group()
     release = hold_back_until_told(me)
     work = dist.all_reduce(me.values(4), async_op=True)
     if me.rank == 0:
-        future = work.get_future().then(lambda _: dist.all_reduce(me.values(4)))
+        future = work.get_future().then(lambda _: dist.all_reduce(me.values(4), group=group))
         release()
         with pytest.raises(RuntimeError, match="FERRY_BLOCKING=1"):
             future.wait()
     work.wait()
+    # Rank 1 stands for one whose callback was not refused. It must not pair with a later call.
+    with pytest.raises(RuntimeError, match="rank 0 aborted"):
+        dist.all_reduce(me.values(4), group=group)
+    dist.destroy_process_group(group)
 
 
 @on_ranks(2)
@@ -167,3 +173,48 @@ def test_a_barrier_waits_for_the_stream(me):
     done = torch.cuda.current_stream().record_event()
     dist.barrier()
     assert done.query()
+
+
+@on_ranks(2)
+def test_a_callback_may_wait_for_a_later_future(me):
+    inboxes = [me.poison(3), me.poison(3)]
+    first, second = (dist.irecv(inbox, me.next).get_future() for inbox in inboxes)
+    both = first.then(lambda done: done.value()[0] + second.wait()[0])
+    dist.barrier()
+    for salt in range(2):
+        dist.send(me.values(3, salt=salt), me.next)
+        time.sleep(0.1)
+    assert_same(both.wait(), sum(me.values(3, of=me.next, salt=salt) for salt in range(2)))
+
+
+@pytest.mark.parametrize("step", [1, 2])
+@on_ranks(2)
+def test_a_tensor_may_be_pointed_elsewhere_while_in_flight(me, step):
+    sent, lost = me.values(LARGE), me.poison(LARGE * step)[::step]
+    works = [dist.isend(sent, me.next)]
+    works += [dist.irecv(lost, me.next)] if me.rank == 0 else []
+    sent.data = lost.data = me.poison(1)
+    litter = [me.poison(LARGE) for _ in range(4)]
+    dist.barrier()
+    if me.rank == 1:
+        dist.recv(received := me.poison(LARGE), 0)
+        assert_same(received, me.values(LARGE, of=0))
+    for work in works:
+        work.wait()
+    assert all(bool((each == 96).all()) for each in [*litter, lost])
+
+
+@on_ranks(2)
+def test_threads_have_their_own_coalescing_regions(me):
+    def exchange(tag):
+        world, cpu = dist.group.WORLD, torch.device("cpu")
+        for i in range(100):
+            received = torch.tensor([-1])
+            world._start_coalescing(cpu)
+            world.recv([received], me.next, tag)
+            world.send([torch.tensor([tag * 1000 + i])], me.next, tag)
+            world._end_coalescing(cpu).wait()
+            assert received.item() == tag * 1000 + i
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(exchange, [1, 2]))

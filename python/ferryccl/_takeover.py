@@ -84,7 +84,7 @@ def _replace(name: str) -> None:
 
 
 def _device_present() -> str:
-    """Asking can start a driver, so it must wait until the script makes a group."""
+    """Asking can start a driver, so it must wait until the script makes a group for a GPU."""
     return next((kind for kind in ("xpu", "cuda") if getattr(torch, kind).is_available()), "cpu")
 
 
@@ -121,11 +121,11 @@ def _intercept_new_groups(names: list[str], refusal: ValueError | None) -> None:
         if refusal:
             raise refusal
         call = signature.bind(*args, **kwargs)
-        device = _device_present()
-        # Not the CPU as well as a GPU, which would move barriers and objects to the host.
-        for name in set(names) - {"gloo"}:
-            c10d.Backend.backend_capability[name] = [device]
-        if call.arguments["backend"] == c10d.Backend.UNDEFINED and device == "cpu":
+        asked = str(call.arguments["backend"])
+        if asked in names and asked != "gloo":
+            # Not the CPU as well as a GPU, which would move barriers and objects to the host.
+            c10d.Backend.backend_capability[asked] = [_device_present()]
+        elif asked == c10d.Backend.UNDEFINED and _device_present() == "cpu":
             call.arguments["backend"] = "gloo" if "gloo" in names else "ferry"
             _announce("the default back end", call.arguments["group_rank"])
         with _claiming_to_be_built(names):

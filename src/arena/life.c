@@ -69,7 +69,9 @@ bool life_goes_on(int fd, int rank) {
 
 /* A forked worker must not keep the arenas' memory alive. */
 void life_forget_after_fork(void) {
-    for (; files; files = files->next)
-        close(files->fd);
+    for (struct file *file; (file = files); free(file)) {
+        files = file->next;
+        close(file->fd);
+    }
     pthread_mutex_init(&files_lock, NULL);
 }

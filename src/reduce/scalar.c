@@ -113,9 +113,10 @@ static uint64_t reduce_floats(const struct reduction *reduction, size_t at, size
 __extension__ typedef __int128 wide_integer;
 
 static wide_integer combine_integers(ferry_op op, wide_integer a, wide_integer b) {
+    uint64_t wrapped_product = (uint64_t)a * (uint64_t)b;
     switch (op) {
     case FERRY_PROD:
-        return (uint64_t)a * (uint64_t)b;
+        return wrapped_product;
     case FERRY_MIN:
         return MIN(a, b);
     case FERRY_MAX:

@@ -59,10 +59,10 @@ CASE(disagreement_is_named_on_every_rank, NEEDS_PEERS) {
     };
     ferry_comm *parent = comm;
     for (int i = 0; i < (device ? 14 : 12); i++) {
+        OK(ferry_comm_split(parent, 0, rank, &comm, NULL));
         struct buffer in = buffer_with_pattern(i % 2 ? 12 * piece_words() : 8, 0);
         struct buffer out = buffer_poisoned(in.count);
         atomic_store(&errors_reported, 0);
-        OK(ferry_comm_split(parent, 0, rank, &comm, NULL));
         CHECK(outcome(disagree(i / 2, in.at, out.at, in.count)) == FERRY_MISMATCH);
         says_last_rank(last_rank_said[i / 2]);
         CHECK(sum(in) == FERRY_MISMATCH);
