@@ -24,6 +24,7 @@ os.environ.setdefault("MASTER_ADDR", "127.0.0.1")
 ON_CUDA = sys.argv[2] == "cuda"
 if ON_CUDA:
     one_card.pretend()
+    sys.modules["numba"] = None  # the suite would start CUDA through it
 else:
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
 

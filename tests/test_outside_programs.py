@@ -16,7 +16,10 @@ def test_pytorchs_own_distributed_test(tmp_path, require):
     done = run(FERRY, "run", "--replace", "gloo", *command, ranks.device_type, timeout=900)
     outcomes = json.loads((tmp_path / "report").read_text())
     failed = {name: why for name, why in outcomes.items() if why not in ("passed", "skipped")}
-    documented = re.findall(r"^\| `(test_\w+)`", (ROOT / "docs/pytorch.md").read_text(), re.M)
+    manual = (ROOT / "docs/pytorch.md").read_text()
+    if ranks.device_type == "cpu":
+        manual = manual.partition("for CUDA the script")[0]
+    documented = re.findall(r"^\| `(test_\w+)`", manual, re.M)
     assert set(failed) <= set(documented), failed
     passed = list(outcomes.values()).count("passed")
     print(passed, "passed, and these failed:", *failed)
