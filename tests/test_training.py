@@ -163,5 +163,5 @@ def test_power_sgd_with_blocking_calls(me):
     # At full rank, it loses nothing.
     state = powerSGD_hook.PowerSGDState(None, WIDTH, start_powerSGD_iter=2, min_compression_rate=0)
     model.register_comm_hook(state, powerSGD_hook.powerSGD_hook)
-    assert_trains_like_one_process(me, model, own_rows(me), tolerance=1e-2)
+    assert_trains_like_one_process(me, model, own_rows(me), tolerance=1e-4)
     assert state.total_numel_after_compression > 0

@@ -218,3 +218,13 @@ def test_threads_have_their_own_coalescing_regions(me):
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(exchange, [1, 2]))
+
+
+@pytest.mark.gpu
+@on_ranks(2)
+def test_an_empty_call_hands_earlier_work_to_its_callback(me):
+    values, tensor = me.values(LARGE), me.poison(LARGE)
+    torch.cuda._sleep(200_000_000)
+    tensor.copy_(values)
+    work = dist.all_reduce(me.values(0), async_op=True)
+    assert_same(work.get_future().then(lambda _: tensor.clone()).wait(), values)

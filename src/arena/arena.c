@@ -103,6 +103,11 @@ void arena_close(struct arena *arena) {
     arena->base = NULL;
 }
 
+void arena_populate(const void *part, size_t bytes) {
+    for (size_t at = 0; at < bytes; at += 4 * KIB)
+        (void)((const volatile char *)part)[at];
+}
+
 uint64_t arena_departed(const struct arena *arena, uint64_t ranks) {
     uint64_t departed = 0;
     for (ranks &= ~rank_bit(arena->rank); ranks;) {

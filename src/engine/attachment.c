@@ -24,12 +24,15 @@ static ferry_result find_or_add(struct endpoint *endpoint, ferry_device *device,
 }
 
 static ferry_result pin_once(struct attachment *attachment, void *part, size_t bytes) {
-    if (!bytes || !attachment->device->ops.pin)
+    if (!bytes)
         return FERRY_OK;
     for (int i = 0; i < attachment->pinned_count; i++)
         if (attachment->pinned[i] == part)
             return FERRY_OK;
-    TRY(DEVICE_CALL(attachment->device, pin, part, bytes));
+    if (attachment->device->ops.pin)
+        TRY(DEVICE_CALL(attachment->device, pin, part, bytes));
+    else
+        arena_populate(part, bytes);
     attachment->pinned[attachment->pinned_count++] = part;
     return FERRY_OK;
 }
@@ -97,7 +100,7 @@ static void detach(struct attachment *attachment) {
     ferry_device *device = attachment->device;
     if (attachment->has_queues)
         device_destroy_queues(device, attachment->queues);
-    for (int i = 0; i < attachment->pinned_count; i++)
+    for (int i = 0; i < attachment->pinned_count && device->ops.pin; i++)
         device->ops.unpin(device->context, attachment->pinned[i]);
     ferry_device_release(device);
     free(attachment);

@@ -60,8 +60,7 @@ static ferry_result follow_caller(const struct task *task, void *queues[QUEUE_CO
 
 ferry_result stream_queue(struct collective *call, void *queues[QUEUE_COUNT]) {
     const struct plan *plan = &call->plan;
-    if (plan->pieces)
-        TRY(follow_caller(&call->task, queues));
+    TRY(follow_caller(&call->task, queues));
     for (int64_t turn = 0; turn < 2 * plan->pieces; turn++) {
         int64_t piece;
         enum lane lane = plan_serial_turn(plan, turn, &piece);

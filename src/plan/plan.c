@@ -44,7 +44,7 @@ void plan_cut(struct plan *plan, uint64_t longest) {
     const struct limits *limits = plan->limits;
     size_t cells = kind_splits(call->kind) ? (size_t)plan->size : 1;
     size_t total = longest * cells;
-    if (!total || (!call->on_device && !call->has_blocks && total <= limits->letter_bytes)) {
+    if (!call->on_device && (!total || (!call->has_blocks && total <= limits->letter_bytes))) {
         plan->shape = SHAPE_LETTER;
         plan->chunk_bytes = longest;
         plan->pieces = 0;
@@ -56,7 +56,9 @@ void plan_cut(struct plan *plan, uint64_t longest) {
     size_t most = call->on_device ? limits->slot_bytes : limits->host_piece_bytes;
     size_t piece_bytes = MIN(round_up(MAX(total / WANTED_PIECES, least), least), most);
     plan->chunk_bytes = MAX(round_down(piece_bytes / cells, CACHE_LINE), CACHE_LINE);
-    plan->pieces = (int64_t)divide_up(longest, plan->chunk_bytes);
+    /* Even an empty call has a piece, whose posts show that the caller's stream has got this far.
+     */
+    plan->pieces = (int64_t)MAX(divide_up(longest, plan->chunk_bytes), 1);
 
     /* A direct result for a device goes into the slot's second half. */
     bool small = longest * (size_t)plan->size <= DIRECT_REDUCE_BYTES &&

@@ -2,6 +2,7 @@
 #include "suite.h"
 
 #include <dirent.h>
+#include <sys/stat.h>
 
 /* Not a multiple of a vector, so that buffers are only as aligned as they must be. */
 enum { GUARD_WORDS = 6 };
@@ -141,4 +142,12 @@ int count_entries(const char *directory) {
         count++;
     closedir(listing);
     return count;
+}
+
+size_t arena_bytes_in_memory(void) {
+    struct stat status;
+    OK(ferry_barrier(comm, NULL));
+    CHECK(fstat(endpoint_of(comm)->arena.fd, &status) == 0);
+    OK(ferry_barrier(comm, NULL));
+    return (size_t)status.st_blocks * 512;
 }

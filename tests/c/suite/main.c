@@ -29,6 +29,7 @@ void register_case(const char *name, void (*run)(void), int flags) {
 
 static bool applies(const struct test_case *test, const char *kind) {
     return !(test->flags & HOST_ONLY && strcmp(kind, "cpu") != 0) &&
+           !(test->flags & DEVICE_ONLY && strcmp(kind, "cpu") == 0) &&
            !(test->flags & SIM_ONLY && strncmp(kind, "sim", 3) != 0) &&
            !(test->flags & NEEDS_PEERS && size < 2);
 }

@@ -179,3 +179,19 @@ CASE(threads_share_a_communicator, HOST_ONLY) {
     for (int i = 0; i < 2; i++)
         pthread_join(threads[i], NULL);
 }
+
+/* Programs hand work from one stream to another through a call, even an empty one. */
+CASE(an_empty_call_still_follows_its_stream, DEVICE_ONLY) {
+    struct buffer gate = buffer_poisoned(1), empty = buffer_poisoned(0);
+    OK(ferry_all_reduce(empty.at, empty.at, 0, U32, FERRY_SUM, comm, BLOCKING));
+    finish_stream();
+    OK(DEVICE_CALL(device, wait_word, stream, gate.host, POISON + 1));
+    ferry_request *request;
+    OK(ferry_all_reduce(empty.at, empty.at, 0, U32, FERRY_SUM, comm, OPTIONS(.request = &request)));
+    CHECK(ferry_wait(request, 200) == FERRY_PENDING);
+    atomic_store((_Atomic uint32_t *)gate.host, POISON + 1);
+    OK(ferry_wait(request, FERRY_FOREVER));
+    ferry_request_free(request);
+    buffer_free(gate);
+    buffer_free(empty);
+}

@@ -4,7 +4,6 @@
 
 #include <pthread.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 
 #define U32 FERRY_UINT32
 #define IS_LAST (rank == size - 1)
@@ -134,14 +133,6 @@ CASE(rank_0_chooses_the_slot_size, OWN_START) {
     struct buffer buffer = buffer_with_pattern(50000, 0);
     OK(ferry_all_reduce(buffer.at, buffer.at, buffer.count, U32, FERRY_SUM, comm, NULL));
     expect_sum(buffer, 0);
-}
-
-static size_t arena_bytes_in_memory(void) {
-    struct stat status;
-    OK(ferry_barrier(comm, NULL));
-    CHECK(fstat(endpoint_of(comm)->arena.fd, &status) == 0);
-    OK(ferry_barrier(comm, NULL));
-    return (size_t)status.st_blocks * 512;
 }
 
 /* These follow from the layout, and do not depend on timing. */

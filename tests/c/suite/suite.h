@@ -19,6 +19,7 @@ enum case_flags {
     ENDS_IN_ERROR = 8, /* which destroy must then report */
     KILLS_A_RANK = 16,
     NEEDS_PEERS = 32,
+    DEVICE_ONLY = 64,
 };
 
 void register_case(const char *name, void (*run)(void), int flags);
@@ -71,4 +72,6 @@ void expect_sum(struct buffer buffer, int salt);
 
 /* In words: the longest piece on the device under test. */
 size_t piece_words(void);
+/* A collective: the pages of the arena that exist. */
+size_t arena_bytes_in_memory(void);
 int count_entries(const char *directory);

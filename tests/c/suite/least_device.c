@@ -1,0 +1,54 @@
+/* A caller's device with only the functions that it must have: no pinning, no stream order. */
+#include "suite.h"
+
+static const char *queue_create(void *context, void **queue) {
+    *queue = context;
+    return NULL;
+}
+
+static void release_nothing(void *context, void *handle) {
+    (void)context, (void)handle;
+}
+
+static const char *copy(void *context, void *queue, void *to, const void *from, size_t bytes,
+                        ferry_direction direction) {
+    (void)context, (void)queue, (void)direction;
+    memcpy(to, from, bytes);
+    return NULL;
+}
+
+static const char *event_record(void *context, void *in_stream, void **event) {
+    (void)in_stream;
+    *event = context;
+    return NULL;
+}
+
+static const char *event_query(void *context, void *event, bool *done) {
+    *done = event == context;
+    return NULL;
+}
+
+CASE(the_least_device_works_and_its_memory_is_flat, HOST_ONLY) {
+    static const ferry_device_ops ops = {sizeof ops,
+                                         queue_create,
+                                         release_nothing,
+                                         copy,
+                                         event_record,
+                                         event_query,
+                                         .event_release = release_nothing};
+    ferry_device *least;
+    OK(ferry_device_create(&ops, &least, &least));
+    size_t after_the_first = 0;
+    for (size_t count = 1; count < 2000000; count *= 10) {
+        struct buffer buffer = buffer_with_pattern(count, 0);
+        OK(ferry_all_reduce(buffer.at, buffer.at, count, FERRY_UINT32, FERRY_SUM, comm,
+                            FERRY_OPTIONS(.device = least)));
+        expect_sum(buffer, 0);
+        for (int call = 0; call < 16; call++) /* so that every letter has been used */
+            OK(ferry_barrier(comm, NULL));
+        size_t used = arena_bytes_in_memory();
+        after_the_first = after_the_first ? after_the_first : used;
+        CHECK_THAT(used == after_the_first, "%zu, then %zu", after_the_first, used);
+    }
+    ferry_device_release(least);
+}
