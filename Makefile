@@ -9,6 +9,7 @@ PIP := $(BIN)/python -m pip install --quiet
 SOURCES := CMakeLists.txt pyproject.toml $(wildcard include/* src/*/* cli/* c10d/* python/*/*.py)
 C_FILES := $(wildcard include/*.h src/*/*.[ch] cli/*.[ch] examples/*.c tests/c/*.[ch] tests/c/*/*.[ch])
 export PATH := $(PATH):$(BIN)
+MAKEFLAGS += --no-print-directory
 
 .PHONY: demo test lint format c-tests clean
 
