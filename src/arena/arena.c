@@ -134,8 +134,9 @@ void arena_fail(struct arena *arena, ferry_result result) {
         sched_yield();
 }
 
-void arena_fail_here(struct arena *arena, ferry_result result) {
+ferry_result arena_fail_here(struct arena *arena, ferry_result result) {
     arena_fail(arena, fail(result, "on rank %d, %s", arena->rank, ferry_last_error()));
+    return arena_failure(arena);
 }
 
 ferry_result arena_failure(const struct arena *arena) {

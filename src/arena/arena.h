@@ -33,8 +33,10 @@ uint64_t arena_departed(const struct arena *arena, uint64_t ranks);
 
 /* Makes the thread's latest error the communicator's, unless it has one already. */
 void arena_fail(struct arena *arena, ferry_result result);
-/* The same for a message that does not yet say which rank it is about. */
-void arena_fail_here(struct arena *arena, ferry_result result);
+/* The same for a message that does not yet say which rank it is about, and then gives
+ * arena_failure. A rank that cannot make a call must come here: if it merely skipped the call, its
+ * next one would be paired with this one of its peers. */
+ferry_result arena_fail_here(struct arena *arena, ferry_result result);
 /* The communicator's failure, with its message made the thread's latest, or FERRY_OK. */
 ferry_result arena_failure(const struct arena *arena);
 

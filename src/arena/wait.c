@@ -8,12 +8,11 @@
 
 void watch_begin_pass(struct watch *watch, int64_t now) {
     watch->pass = (struct pass){0};
-    watch->probe_time = 0;
-    if (now <= watch->next_probe)
+    watch->probing = now > watch->next_probe;
+    if (!watch->probing)
         return;
     /* Time in which this process was stopped, as by Ctrl-Z, is not held against its peers. */
     watch->uptime += MIN(now - (watch->next_probe - PROBE_INTERVAL), SECOND / 2);
-    watch->probe_time = watch->uptime;
     watch->next_probe = now + PROBE_INTERVAL;
     watch->departed |= arena_departed(watch->arena, watch->suspects & ~watch->departed);
     watch->suspects = 0;
@@ -49,10 +48,10 @@ static void fail_late(struct arena *arena, const struct wait *wait, uint64_t mis
 static void check_stalled(struct watch *watch, struct wait *wait, uint64_t missing, uint64_t lost) {
     watch->suspects |= missing;
     if (!wait->since)
-        wait->since = watch->probe_time;
+        wait->since = watch->uptime;
     if (lost)
         fail_departed(watch->arena, wait, lowest_rank(lost));
-    else if (watch->probe_time - wait->since >= wait->timeout)
+    else if (watch->uptime - wait->since >= wait->timeout)
         fail_late(watch->arena, wait, missing);
 }
 
@@ -70,14 +69,14 @@ bool wait_for(struct watch *watch, struct wait *wait, struct goal goal) {
     }
     /* All of them are needed, so waking for one is enough. */
     watch->pass.wake_on |= rank_bit(lowest_rank(missing));
-    if (watch->probe_time)
+    if (watch->probing)
         check_stalled(watch, wait, missing, missing & watch->departed);
     return false;
 }
 
 void wait_for_any(struct watch *watch, struct wait *wait, uint64_t ranks) {
     watch->pass.wake_on |= ranks;
-    if (!watch->probe_time)
+    if (!watch->probing)
         return;
     /* A rank that left in good order owed nothing, as long as another may still send. */
     uint64_t peers = ranks & ~rank_bit(watch->arena->rank);

@@ -19,10 +19,10 @@ struct watch {
     struct arena *arena;
     struct pass pass;
     int64_t next_probe;
-    int64_t uptime;     /* the clock that waits are measured on */
-    int64_t probe_time; /* by that clock, if this pass checks deadlines and lives, else 0 */
-    uint64_t suspects;  /* awaited at the last probe */
-    uint64_t departed;  /* sampled before the counters, so that a last post is never missed */
+    int64_t uptime;    /* the clock that waits are measured on */
+    bool probing;      /* this pass checks deadlines and lives */
+    uint64_t suspects; /* awaited at the last probe */
+    uint64_t departed; /* sampled before the counters, so that a last post is never missed */
 };
 
 /* One sequence of waits, such as a lane's. */

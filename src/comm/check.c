@@ -35,17 +35,12 @@ static ferry_result check_options(const struct call *call) {
     return FERRY_OK;
 }
 
-ferry_result call_fail(const struct call *call, ferry_result result) {
-    arena_fail_here(&call->endpoint->arena, result);
-    return arena_failure(&call->endpoint->arena);
-}
-
 static ferry_result check_not_capturing(const struct call *call) {
     ferry_device *device = call->options->device;
     bool capturing = false;
     if (device && device->ops.is_capturing &&
         DEVICE_CALL(device, is_capturing, call->options->stream, &capturing) != FERRY_OK)
-        return call_fail(call, FERRY_DEVICE_ERROR);
+        return arena_fail_here(&call->endpoint->arena, FERRY_DEVICE_ERROR);
     if (capturing)
         return fail(FERRY_UNSUPPORTED,
                     "ferry_%s: graph capture is not supported, as a replay would read stale data",

@@ -26,9 +26,6 @@ ferry_result check_config(const char *name, const ferry_config *config);
 /* Checks all that calls have in common, and that the communicator has not failed. */
 ferry_result call_begin(struct call *call, const char *name, ferry_comm *comm, ferry_dtype dtype,
                         const ferry_options *options);
-/* Fails the communicator with the thread's latest error. If a rank merely skipped a call, its next
- * one would be paired with this one of its peers. */
-ferry_result call_fail(const struct call *call, ferry_result result);
 ferry_result call_check_rank(const struct call *call, const char *argument, int rank);
 ferry_result call_check_count(const struct call *call, const char *argument, size_t count,
                               uint64_t *bytes);

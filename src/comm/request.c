@@ -63,11 +63,11 @@ ferry_result call_make_task(const struct call *call, struct task *on_stack, size
     if (!options->request && !options->device && !open_group)
         task_init_on_stack(call->endpoint, on_stack);
     else if (task_allocate(call->endpoint, size, task) != FERRY_OK)
-        return call_fail(call, FERRY_SYSTEM_ERROR);
+        return arena_fail_here(&call->endpoint->arena, FERRY_SYSTEM_ERROR);
     /* Now, as nothing may fail once the other ranks can see the call. */
     if (options->request && request_create(options->request) != FERRY_OK) {
         task_release(*task);
-        return call_fail(call, FERRY_SYSTEM_ERROR);
+        return arena_fail_here(&call->endpoint->arena, FERRY_SYSTEM_ERROR);
     }
     (*task)->device = options->device ? device_retain(options->device) : NULL;
     (*task)->stream = options->stream;

@@ -311,7 +311,7 @@ void lanes_advance(struct endpoint *endpoint) {
     if (!endpoint->lanes.calls.first)
         return;
     /* If several lanes time out together, this one knows which rank has not come. */
-    if (endpoint->watch.probe_time)
+    if (endpoint->watch.probing)
         advance_lane(endpoint, LANE_SUM);
     for (int lane = 0; lane < LANE_COUNT; lane++)
         advance_lane(endpoint, lane);

@@ -20,10 +20,8 @@ ferry_result transfer_issue(struct transfer *transfer) {
     transfer->wait =
         (struct wait){.call = transfer->sends ? "send" : "recv", .timeout = transfer->task.timeout};
     ferry_result result = transfer->task.device ? prepare_device(transfer) : FERRY_OK;
-    if (result != FERRY_OK) {
-        arena_fail_here(arena, result);
-        return arena_failure(arena);
-    }
+    if (result != FERRY_OK)
+        return arena_fail_here(arena, result);
     progress_submit(&transfer->task);
     return FERRY_OK;
 }
