@@ -14,6 +14,11 @@ def _create(store: Any, rank: int, size: int, timeout: timedelta) -> Any:
     return _backend.create("ferry", store, rank, size, timeout)
 
 
+def names_by_device(group: Any) -> dict[str, str]:
+    """The back end that the script asked for, for each kind of device."""
+    return dict(c10d.BackendConfig(c10d._world.pg_map[group][0]).get_device_backend_map())
+
+
 def _keep_default_types_defined() -> None:
     """Up to torch 2.13, any registered plugin leaves a group such as "cpu:gloo" without a default
     back end, even if it has nothing to do with that plugin."""
@@ -23,9 +28,7 @@ def _keep_default_types_defined() -> None:
     def with_default_type(*args: Any, **kwargs: Any) -> Any:
         group, store = helper(*args, **kwargs)
         if type(group) is c10d.ProcessGroup and group._get_backend_name() == "undefined":
-            names = (
-                c10d.BackendConfig(c10d._world.pg_map[group][0]).get_device_backend_map().values()
-            )
+            names = names_by_device(group).values()
             types = c10d.ProcessGroup.BackendType
             group._set_default_backend(types.CUSTOM if "ferry" in names else types.GLOO)
         return group, store

@@ -104,8 +104,7 @@ def _drop_gloo_type(group: Any) -> None:
     if group._get_backend_name() != "gloo":
         return
     custom = c10d.ProcessGroup.BackendType.CUSTOM
-    config = c10d.BackendConfig(c10d._world.pg_map[group][0])
-    for kind, name in config.get_device_backend_map().items():
+    for kind, name in _registration.names_by_device(group).items():
         if name == "gloo":
             device = torch.device(kind)
             group._register_backend(device, custom, group._get_backend(device))
