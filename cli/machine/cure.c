@@ -1,0 +1,46 @@
+#include "machine/cure.h"
+
+#include "base/numbers.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+const struct cure_variable cure_variables[CURE_VARIABLE_COUNT] = {
+    [CURE_READ_KEYS] = {"NEOReadDebugKeys", "1"},
+    [CURE_DEFER_BACKING] = {"EnableDeferBacking", "0"},
+    [CURE_PEER_ACCESS] = {"ForceZeDeviceCanAccessPerReturnValue", "0"}, /* the driver's spelling */
+};
+
+/* In the driver's order of precedence. The switch for reading keys takes only the last. */
+static const char *const prefixes[] = {"NEO_L0_", "NEO_", ""};
+enum { NAME_BYTES = 64 };
+
+static const char *spell(size_t prefix, int variable, char name[NAME_BYTES]) {
+    snprintf(name, NAME_BYTES, "%s%s", variable == CURE_READ_KEYS ? "" : prefixes[prefix],
+             cure_variables[variable].name);
+    return name;
+}
+
+const char *cure_current_value(int variable) {
+    char name[NAME_BYTES];
+    const char *value = NULL;
+    for (size_t i = 0; i < COUNT_OF(prefixes) && !value; i++)
+        value = getenv(spell(i, variable, name));
+    return value;
+}
+
+bool cure_has(int variable) {
+    const char *value = cure_current_value(variable);
+    return value && (strtoll(value, NULL, 10) != 0) == (variable == CURE_READ_KEYS);
+}
+
+bool cure_is_active(void) {
+    return cure_has(CURE_READ_KEYS) && (cure_has(CURE_DEFER_BACKING) || cure_has(CURE_PEER_ACCESS));
+}
+
+void cure_unset(void) {
+    char name[NAME_BYTES];
+    for (int variable = 0; variable < CURE_VARIABLE_COUNT; variable++)
+        for (size_t i = 0; i < COUNT_OF(prefixes); i++)
+            unsetenv(spell(i, variable, name));
+}

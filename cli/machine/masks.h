@@ -1,0 +1,12 @@
+/* Which Intel GPUs this process's environment leaves visible. */
+#pragma once
+
+#include "machine/machine.h"
+
+/* Applies ZE_AFFINITY_MASK, whose numbers put integrated graphics last unless
+ * ZE_ENABLE_PCI_ID_DEVICE_ORDER is set, and then ONEAPI_DEVICE_SELECTOR, whose numbers count what
+ * is left. Neither reorders GPUs. The set may hold GPUs that are not discrete. */
+gpu_set masks_visible_to_sycl(const struct machine *machine);
+
+/* The ZE_AFFINITY_MASK that picks a reachable GPU under ZE_ENABLE_PCI_ID_DEVICE_ORDER=1. */
+int masks_number_in_pci_order(const struct machine *machine, int gpu);
