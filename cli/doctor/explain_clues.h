@@ -1,0 +1,32 @@
+/* Finds the clues in a log, in memory that does not depend on its size. */
+#pragma once
+
+#include "doctor/explain_lines.h"
+#include "doctor/known_failures.h"
+
+enum { MOST_SIGHTINGS = 16, EVIDENCE_BYTES = 400, HASH_BITS = 14 };
+
+struct sighting {
+    uint64_t line_feeds, returns;
+    char device[20]; /* a PCI address, or empty */
+    char text[EVIDENCE_BYTES + sizeof "......"];
+};
+
+struct clues {
+    /* The first for each device. */
+    struct sighting sightings[CLUE_COUNT][MOST_SIGHTINGS];
+    int counts[CLUE_COUNT];
+
+    struct line_reader reader;
+    /* The kernel's latest complaint of a shortage, while its call trace lasts. */
+    bool in_shortage;
+    struct sighting shortage;
+    /* Lists of the signs whose first bytes have one hash, numbered from 1. */
+    uint8_t first_sign[1 << HASH_BITS], next_sign[MOST_SIGNS + 1];
+    size_t lengths[MOST_SIGNS + 1];
+};
+
+/* Then give the log to lines_add and lines_end, with `reader`. */
+void clues_begin(struct clues *clues);
+/* As `grep -n` counts, unless the whole log has only carriage returns. */
+uint64_t clues_line_number(const struct clues *clues, const struct sighting *sighting);

@@ -1,0 +1,38 @@
+/* Turns the bytes of a log, in whatever way it was saved, into lines of printable UTF-8. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum { LINE_BYTES = 16384, LINE_CONTEXT = 512, ENCODING_SAMPLE = 256 };
+
+/* A line that is longer than the buffer comes in overlapping parts. Each byte lies in the range
+ * [from, to) of exactly one, with LINE_CONTEXT bytes on each side if the line has them. */
+struct line {
+    char text[LINE_BYTES + 8];
+    size_t from, to, length;
+    /* Those before it. A lone carriage return ends a line, but grep and sed do not count it. */
+    uint64_t line_feeds, returns;
+};
+
+struct line_reader {
+    void (*take)(const struct line *line, void *context);
+    void *context;
+
+    struct line line;
+    enum { ENCODING_UNKNOWN, UTF8, UTF16_LITTLE, UTF16_BIG } encoding;
+    uint8_t sample[ENCODING_SAMPLE];
+    size_t sampled;
+    bool has_half_unit;
+    uint8_t half_unit;
+    uint32_t high_surrogate;
+    uint32_t character, least_character;
+    int missing_bytes;
+    enum { PLAIN, AFTER_ESCAPE, IN_SEQUENCE, IN_TITLE } escape;
+};
+
+/* The reader starts as zeros, but for `take` and `context`. How the bytes are divided among calls
+ * makes no difference. */
+void lines_add(struct line_reader *reader, const uint8_t *bytes, size_t count);
+void lines_end(struct line_reader *reader);

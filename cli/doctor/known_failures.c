@@ -1,0 +1,150 @@
+#include "doctor/known_failures.h"
+
+#include "base/numbers.h"
+
+#define THE_MIRROR                                                                                 \
+    "When a process sees several Intel cards, the driver keeps a copy of their memory in host "    \
+    "RAM."
+#define CURE_THE_MIRROR                                                                            \
+    "Put `ferry run` in front of the command; it sets NEOReadDebugKeys=1 EnableDeferBacking=0 "    \
+    "ForceZeDeviceCanAccessPerReturnValue=0. If the failure remains, use `ferry run --isolate`. "  \
+    "`ferry doctor` measures the mirror."
+#define IF_THE_HANG_REMAINS                                                                        \
+    "Run the job under `ferry run`. The hang may be the runtime's own: if it remains, remove "     \
+    "expandable_segments from both PYTORCH_ALLOC_CONF and PYTORCH_CUDA_ALLOC_CONF."
+#define AVOID_P2P "Run the job under `ferry run`, which needs no peer-to-peer DMA."
+#define OPEN_THE_CONTAINER                                                                         \
+    "Run the job under `ferry run`, which needs neither. For XCCL, start the container with "      \
+    "--cap-add SYS_PTRACE and -v /dev/dri:/dev/dri."
+
+const struct known_failure known_failures[] = {
+    {"small-bar", "error", "certain", CLUE_SMALL_BAR,
+     .message = "The card's BAR is smaller than its memory. With the xe driver, Level Zero does "
+                "not list such a card.",
+     .fix = "Turn on Above 4G Decoding and Resizable BAR in the firmware, and check the result "
+            "with `ferry doctor`."},
+
+    {"host-ram-mirror", "error", "certain", CLUE_XE_EXPORT, CLUE_KERNEL_SHORTAGE,
+     .message = "Host RAM ran out while xe exported a card's memory. " THE_MIRROR,
+     .fix = CURE_THE_MIRROR},
+    {"host-ram-mirror", "error", "possible", CLUE_OUT_OF_RESOURCES, CLUE_CURE_ON,
+     .message = "The runtime ran out of resources although `ferry run` had set the keys against "
+                "the mirror in host RAM. Either the driver ignores them, or the card is full.",
+     .fix = "Use `ferry run --isolate`. If the failure remains, use less device memory. "
+            "`ferry doctor` measures the mirror with and without the keys."},
+    {"host-ram-mirror", "error", "likely", CLUE_OUT_OF_RESOURCES,
+     .message = "The runtime ran out of resources, which often means host RAM and not VRAM. "
+                "When a process sees several Intel cards, the driver keeps a copy of their memory "
+                "in host RAM. With only one card visible, suspect a full card instead.",
+     .fix = CURE_THE_MIRROR},
+    {"host-ram-mirror", "error", "possible", CLUE_OUT_OF_HOST_MEMORY,
+     .message = "The runtime ran out of host RAM. " THE_MIRROR, .fix = CURE_THE_MIRROR},
+    {"host-ram-mirror", "warning", "possible", CLUE_XE_POPULATE, CLUE_KERNEL_SHORTAGE,
+     .message = "Host RAM ran out while xe took pages for a buffer, though the trace shows no "
+                "export. " THE_MIRROR,
+     .fix = CURE_THE_MIRROR},
+    {"host-ram-mirror", "warning", "possible", CLUE_NO_CURE,
+     .message = "The job ran with nothing against the mirror. " THE_MIRROR, .fix = CURE_THE_MIRROR},
+
+    {"expandable-segments", "error", "likely", CLUE_DEVICE_LOST, CLUE_EXPANDABLE_SEGMENTS,
+     .message = "A card was lost with expandable segments on. XCCL's collectives are known to "
+                "fail so on such memory.",
+     .fix = "Run the job under `ferry run`, which never shares a tensor's memory. If the failure "
+            "remains, remove expandable_segments from both PYTORCH_ALLOC_CONF and "
+            "PYTORCH_CUDA_ALLOC_CONF."},
+    {"expandable-segments", "error", "likely", CLUE_COPY_ON_STACK, CLUE_EXPANDABLE_SEGMENTS,
+     .message = "A stack shows a copy from the card, as in .item(), with expandable segments on. "
+                "FSDP2 is known to hang there.",
+     .fix = IF_THE_HANG_REMAINS},
+    {"expandable-segments", "warning", "possible", CLUE_COPY_ON_STACK,
+     .message = "A stack shows a copy from the card, as in .item(). If the job hangs there, "
+                "suspect expandable segments, or a stuck collective ahead of the copy.",
+     .fix = IF_THE_HANG_REMAINS},
+
+    {"p2p-refused", "error", "likely", CLUE_P2P_REFUSED, CLUE_OUT_OF_DEVICE_MEMORY,
+     .message = "The kernel refused peer-to-peer DMA between two cards, which the runtime reports "
+                "as a lack of device memory.",
+     .fix = AVOID_P2P " Never force the kernel to allow it: copies may then be wrong."},
+    {"p2p-refused", "warning", "certain", CLUE_P2P_REFUSED,
+     .message = "The kernel refused peer-to-peer DMA between two devices. That matters only to "
+                "XCCL and to direct copies between cards.",
+     .fix = AVOID_P2P " Never force the kernel to allow it: copies may then be wrong."},
+    {"p2p-refused", "note", "possible", CLUE_OUT_OF_DEVICE_MEMORY, .unless = CLUE_ALLOCATOR_FULL,
+     .message = "The card may simply be full. But the runtime gives the same error for a copy "
+                "between cards when the kernel refuses peer-to-peer DMA.",
+     .fix = "If the card had room, give this command the output of dmesg too. " AVOID_P2P},
+
+    {"gpu-fault", "error", "certain", CLUE_GPU_FAULT,
+     .message = "The card faulted or was reset, and the process that used it cannot go on.",
+     .fix = "Restart the job. XCCL's cached IPC handles are one cause: run under `ferry run`, or "
+            "set CCL_ZE_CACHE_OPEN_IPC_HANDLES=0. No library prevents the others: update "
+            "linux-firmware, and keep checkpoints."},
+    {"gpu-coredump", "warning", "certain", CLUE_COREDUMP,
+     .message = "xe wrote a dump of the card's state after a fault or a hang.",
+     .fix = "Copy /sys/class/drm/card*/device/devcoredump/data, as root, before the kernel "
+            "deletes it, and attach it to a report for Intel."},
+    {"device-lost", "error", "certain", CLUE_DEVICE_LOST, .unless = CLUE_EXPANDABLE_SEGMENTS,
+     .message = "A card was lost. Known causes are XCCL with expandable segments, XCCL's cached "
+                "IPC handles, faulty peer-to-peer DMA, and resets of the card.",
+     .fix = "Run the job under `ferry run`, which avoids the first three. If the failure remains, "
+            "remove expandable_segments from PYTORCH_ALLOC_CONF and PYTORCH_CUDA_ALLOC_CONF, and "
+            "give this command the output of dmesg."},
+    {"runtime-unknown-error", "warning", "possible", CLUE_UNKNOWN_ERROR,
+     .message = "If this came at start-up: Intel's drivers from 25.44 until 26.27 may fail to "
+                "make a context when a process sees several cards.",
+     .fix = "Install driver 26.27 or later, or use `ferry run --isolate`."},
+
+    {"halo-exchange", "warning", "possible", CLUE_BATCH, CLUE_XCCL, CLUE_TAKEN_OVER,
+     .message = "The job uses batch_isend_irecv with XCCL, which is known to deliver zeros or "
+                "garbage with no error, and to hang when receives come first.",
+     .fix = "Run the job under `ferry run`. With XCCL, use separate isend and irecv calls."},
+    {"xccl-container", "error", "certain", CLUE_NO_DEVICE_FOLDER,
+     .message = "XCCL needs pidfd_getfd or /dev/dri/by-path, and the container has neither.",
+     .fix = OPEN_THE_CONTAINER},
+    {"xccl-container", "warning", "likely", CLUE_NO_PIDFD,
+     .message = "XCCL cannot use pidfd_getfd here. It falls back on /dev/dri/by-path, and hangs "
+                "there if each rank sees one card.",
+     .fix = OPEN_THE_CONTAINER},
+
+    {"no-back-end", "error", "certain", CLUE_NO_BACK_END,
+     .message = "PyTorch does not have the back end that the script asked for.",
+     .fix = "Install Ferry in the job's Python, leave TORCH_DEVICE_BACKEND_AUTOLOAD unset, and "
+            "put `ferry run` in front of the command."},
+    {"ferry-cannot-build", "error", "certain", CLUE_CANNOT_BUILD,
+     .message = "Ferry could not compile its PyTorch shim.",
+     .fix = "Name a C++20 compiler in CXX and a writable folder in FERRY_CACHE_DIR, then run "
+            "`python -m ferryccl build`."},
+    {"ferry-not-isolated", "warning", "certain", CLUE_NOT_ISOLATED,
+     .message = "`ferry run --isolate` did not reach a rank, which therefore saw every card.",
+     .fix = "Put `ferry run --isolate` directly in front of the rank's own command, after the "
+            "launcher and its options."},
+    {"ferry-several-hosts", "error", "certain", CLUE_SEVERAL_HOSTS,
+     .message = "The ranks of a group are on several hosts, or in several network namespaces.",
+     .fix = "Run them in one container on one host, or use another back end for that group."},
+    {"ferry-port-in-use", "error", "certain", CLUE_PORT_IN_USE,
+     .message = "Two jobs started at once with one MASTER_PORT.",
+     .fix = "Give each its own, or leave it unset under `ferry run -n`."},
+    {"ferry-hook", "error", "certain", CLUE_HOOK,
+     .message = "A communication hook started a collective from a callback.",
+     .fix = "Set FERRY_BLOCKING=1."},
+    {"ferry-graph-capture", "error", "certain", CLUE_CAPTURE,
+     .message = "A collective was called while a graph was being captured.",
+     .fix = "Keep collectives outside the graph, or turn graphs off."},
+    {"ferry-mismatch", "error", "certain", CLUE_MISMATCH,
+     .message = "The ranks made different calls. The line says which.",
+     .fix = "Look for a branch, a shape or a number of batches that depends on the rank."},
+    {"ferry-device-failed", "error", "certain", CLUE_DEVICE_FAILED,
+     .message = "The card failed, or did not finish, a call of Ferry's. Earlier work on the card "
+                "may be the cause.",
+     .fix = "Give this command the output of dmesg. FERRY_ROUTE=caller makes Ferry use PyTorch's "
+            "own copies."},
+    {"ferry-peer-lost", "error", "certain", CLUE_PEER_LOST,
+     .message = "A rank ended or left while another waited for it.",
+     .fix = "Read the output of the rank that the line names first. If it has none, it may have "
+            "been killed for lack of memory: give this command the output of dmesg."},
+    {"ferry-timeout", "error", "certain", CLUE_TIMEOUT,
+     .message = "A wait ran out: a rank is slow or stuck, or never makes the call.",
+     .fix = "See where the awaited rank is, with `py-spy dump --native`. If it is only slow, "
+            "raise the process group's timeout, or FERRY_TIMEOUT for a C program."},
+};
+const size_t known_failure_count = COUNT_OF(known_failures);
