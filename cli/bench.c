@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "base/types.h"
 #include "cli.h"
+#include "device/cards.h"
 #include "launch.h"
 
 #include <getopt.h>
@@ -13,7 +14,7 @@
 #include <string.h>
 
 static const char help[] =
-    "Usage: ferry bench OP [-n N] [--device cpu|cuda] [--sizes LIST] [--dtype T] [--json]\n"
+    "Usage: ferry bench OP [-n N] [--device cpu|cuda|ze] [--sizes LIST] [--dtype T] [--json]\n"
     "\n"
     "Times OP and checks every result. OP is all_reduce, reduce, broadcast, all_gather,\n"
     "reduce_scatter, all_to_all, gather, scatter, send_recv or barrier.\n"
@@ -33,7 +34,8 @@ static const char help[] =
 struct request {
     struct bench bench;
     int ranks;
-    bool on_cuda, as_json;
+    const struct card_kind *kind; /* NULL for the CPU */
+    bool as_json;
     int size_count;
     uint64_t sizes[MOST_SIZES];
 };
@@ -41,7 +43,7 @@ struct request {
 static void print_head(const struct request *request, double link_rate) {
     const char *op = request->bench.op->name;
     const char *dtype = dtype_name(request->bench.dtype);
-    const char *device = request->on_cuda ? "cuda" : "cpu";
+    const char *device = request->kind ? request->kind->name : "cpu";
     if (request->as_json) {
         printf("{\"op\": \"%s\", \"ranks\": %d, \"device\": \"%s\", \"dtype\": \"%s\", "
                "\"link_gbps\": %.6g, \"results\": [",
@@ -50,10 +52,10 @@ static void print_head(const struct request *request, double link_rate) {
     }
     printf("%s of %s on %d %s rank%s; %s %.1f GB/s\n", op, dtype, request->ranks, device,
            request->ranks > 1 ? "s" : "",
-           request->on_cuda ? "the link's two-way rate is" : "together they memcpy at",
+           request->kind ? "the link's two-way rate is" : "together they memcpy at",
            link_rate / 1e9);
     printf("%12s %12s %11s %11s %10s %6s\n", "bytes", "median us", "algbw GB/s", "busbw GB/s",
-           request->on_cuda ? "of link" : "of memcpy", "wrong");
+           request->kind ? "of link" : "of memcpy", "wrong");
 }
 
 static void print_result(const struct request *request, const struct bench_result *result,
@@ -78,9 +80,12 @@ static ferry_result run_sizes(struct request *request, uint64_t *wrong) {
     TRY(ferry_comm_create_from_env(&bench->comm, NULL));
     bench->rank = ferry_comm_rank(bench->comm);
     bench->size = ferry_comm_size(bench->comm);
-    if (request->on_cuda) {
-        TRY(cuda_count(&bench->cards));
-        TRY(ferry_device_open("cuda", bench->rank % MAX(bench->cards, 1), &bench->device));
+    if (request->kind) {
+        static struct cards cards;
+        TRY(request->kind->list(&cards));
+        bench->cards = cards_for_ranks(&cards);
+        TRY(ferry_device_open(request->kind->name, card_of_rank(&cards, bench->rank),
+                              &bench->device));
         TRY(device_create_queues(bench->device, bench->queues));
     }
     double link_rate;
@@ -147,10 +152,10 @@ static int take_option(struct request *request, int option, char **arguments) {
     case 'n':
         return parse_rank_count("bench", optarg, &request->ranks) ? 0 : EXIT_USAGE;
     case 'd':
-        request->on_cuda = strcmp(optarg, "cuda") == 0;
-        if (request->on_cuda || strcmp(optarg, "cpu") == 0)
+        request->kind = card_kind_named(optarg);
+        if (request->kind || strcmp(optarg, "cpu") == 0)
             return 0;
-        return usage_error("bench", "--device is \"%s\"; it must be cpu or cuda", optarg);
+        return usage_error("bench", "--device is \"%s\"; it must be cpu, cuda or ze", optarg);
     case 's':
         if (parse_sizes(optarg, request))
             return 0;

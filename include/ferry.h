@@ -109,11 +109,23 @@ typedef struct ferry_device_ops {
     const char *(*write_word)(void *context, void *queue, void *word, uint32_t value);
 } ferry_device_ops;
 
-/* Opens a built-in device. `kind` is "cuda": the primary context of the card numbered `index`. */
+/* Opens the card that a driver numbers `index`, on the first route that passes a check with real
+ * data (see FERRY_ROUTE). For `kind` "cuda" it works in the primary context, and a stream is a
+ * CUstream. For "ze" it works in the driver's default context, and a stream is an immediate
+ * ze_command_list_handle_t, or NULL if the buffers are ready. */
 FERRY_API ferry_result ferry_device_open(const char *kind, int index, ferry_device **device);
 /* Makes a device from the caller's functions. The table is copied. */
 FERRY_API ferry_result ferry_device_create(const ferry_device_ops *ops, void *context,
                                            ferry_device **device);
+/* Opens a card for a framework, such as PyTorch or SYCL, that `framework` was made from; it needs
+ * memory_allocate and memory_free. `card` is a UUID with dashes, or a PCI address such as
+ * "0000:18:00.0". The check uses the framework's memory, and the framework's copies are the last
+ * route, or with a NULL `kind` the only one. Streams are the framework's, except that on cuda's
+ * import route they are CUstreams. `framework` may be released afterwards. */
+FERRY_API ferry_result ferry_device_open_for(ferry_device *framework, const char *kind,
+                                             const char *card, ferry_device **device);
+/* "import", "bounce" or "caller". */
+FERRY_API const char *ferry_device_route(const ferry_device *device);
 /* The device closes once no communicator or request uses it any more. */
 FERRY_API void ferry_device_release(ferry_device *device);
 
@@ -173,7 +185,7 @@ typedef struct ferry_request ferry_request;
 typedef struct ferry_options {
     size_t size;          /* sizeof(ferry_options) */
     ferry_device *device; /* where the buffers are; NULL for host memory */
-    void *stream;         /* the call starts after the work now in this stream (a CUstream) */
+    void *stream;         /* the call starts after the work now in this stream */
     /* Receives a request, and the call returns at once. If NULL, the call ends like ferry_join. */
     ferry_request **request;
     const double *factor; /* FERRY_PREMUL_SUM multiplies this rank's input by it */

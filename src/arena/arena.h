@@ -24,8 +24,8 @@ ferry_result arena_open(struct arena *arena, int fd, int rank, int size, size_t 
 void arena_set_standing(struct arena *arena, enum standing standing);
 void arena_close(struct arena *arena);
 
-/* Gives a part its pages now, as pinning would, so that memory is flat from a device's first call
- * on. It only reads, since peers may be using the part. */
+/* Gives a part its pages now, as not all pinning does, so that memory is flat from a device's first
+ * call on. It only reads, since peers may be using the part. */
 void arena_populate(const void *part, size_t bytes);
 
 /* Those of `ranks` that have left or died. */

@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 ferry_result random_token(char token[TOKEN_BYTES]) {
@@ -12,4 +13,20 @@ ferry_result random_token(char token[TOKEN_BYTES]) {
         return fail_system("cannot get random bytes");
     snprintf(token, TOKEN_BYTES, "%016" PRIx64 "%016" PRIx64, bits[0], bits[1]);
     return FERRY_OK;
+}
+
+static uint64_t mix(uint64_t value) {
+    value = (value ^ value >> 32) * 0x9e3779b97f4a7c15U;
+    return value ^ value >> 29;
+}
+
+void random_fill(void *memory, size_t bytes, uint64_t seed) {
+    uint64_t position = mix(mix(seed + 1)), word;
+    char *at = memory;
+    for (; bytes >= sizeof word; bytes -= sizeof word, at += sizeof word) {
+        word = mix(position++);
+        memcpy(at, &word, sizeof word);
+    }
+    word = mix(position);
+    memcpy(at, &word, bytes);
 }

@@ -6,3 +6,6 @@
 enum { TOKEN_BYTES = 33 };
 
 ferry_result random_token(char token[TOKEN_BYTES]);
+
+/* Bytes that depend only on the seed, and differ by position. Not for secrets. */
+void random_fill(void *memory, size_t bytes, uint64_t seed);

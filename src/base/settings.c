@@ -23,7 +23,8 @@ static const struct row {
     [SETTING_ISA] = {"FERRY_ISA", "auto", CHOICE,
                      .choices = {"auto", "scalar", "portable", "avx2", "avx512"}},
     [SETTING_JOB_TOKEN] = {"FERRY_JOB_TOKEN", "", .form = TEXT},
-    [SETTING_ROUTE] = {"FERRY_ROUTE", "auto", CHOICE, .choices = {"auto", "caller"}},
+    [SETTING_ROUTE] = {"FERRY_ROUTE", "auto", CHOICE,
+                       .choices = {"auto", "import", "bounce", "caller"}},
     [SETTING_BLOCKING] = {"FERRY_BLOCKING", "0", CHOICE, .choices = {"0", "1"}},
     [SETTING_ON_ERROR] = {"FERRY_ON_ERROR", "exit", CHOICE, .choices = {"exit", "continue"}},
     [SETTING_REPLACE] = {"FERRY_REPLACE", "none", CHOICES,
@@ -80,6 +81,10 @@ ferry_result settings_read(struct settings *settings) {
 
 const char *setting_name(enum setting setting) {
     return table[setting].name;
+}
+
+const char *setting_choice(enum setting setting, int choice) {
+    return table[setting].choices[choice];
 }
 
 ferry_result ferry_setting(const char *name, const char **value) {

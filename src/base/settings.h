@@ -20,6 +20,7 @@ enum setting {
 
 /* Choices are numbered in the order of their row in the table. */
 enum order_choice { ORDER_STREAM, ORDER_HOST };
+enum route { ROUTE_AUTO, ROUTE_IMPORT, ROUTE_BOUNCE, ROUTE_CALLER };
 enum isa { ISA_AUTO, ISA_SCALAR, ISA_PORTABLE, ISA_AVX2, ISA_AVX512 };
 
 struct settings {
@@ -29,3 +30,4 @@ struct settings {
 
 ferry_result settings_read(struct settings *settings);
 const char *setting_name(enum setting setting);
+const char *setting_choice(enum setting setting, int choice);

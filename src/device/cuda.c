@@ -1,13 +1,15 @@
-/* The cuda device. It works in the card's primary context, which the CUDA runtime shares. */
+/* The bare cuda device. It works in the card's primary context, which the CUDA runtime shares. */
+#include "device/cards.h"
 #include "device/cuda_driver.h"
 #include "device/device.h"
 
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 enum { SPARE_EVENTS = 64 };
 
-struct card {
+struct state {
     int device;
     cu_context context;
     pthread_mutex_t lock;
@@ -17,7 +19,7 @@ struct card {
 
 /* Makes the card's context current, and gives whether leave() must undo that. If it cannot, the
  * call that follows fails. */
-static bool enter(const struct card *card) {
+static bool enter(const struct state *card) {
     cu_context current = NULL;
     cu.context_current(&current);
     return current != card->context && cu.context_push(card->context) == CU_SUCCESS;
@@ -51,7 +53,7 @@ static const char *copy(void *card, void *queue, void *to, const void *from, siz
 }
 
 static void event_release(void *context, void *event) {
-    struct card *card = context;
+    struct state *card = context;
     pthread_mutex_lock(&card->lock);
     bool kept = card->spare_count < SPARE_EVENTS;
     if (kept)
@@ -64,7 +66,7 @@ static void event_release(void *context, void *event) {
 }
 
 static const char *event_record(void *context, void *stream, void **recorded) {
-    struct card *card = context;
+    struct state *card = context;
     pthread_mutex_lock(&card->lock);
     cu_event event = card->spare_count ? card->spare_events[--card->spare_count] : NULL;
     pthread_mutex_unlock(&card->lock);
@@ -120,6 +122,16 @@ static void memory_free(void *card, void *memory) {
     leave(pushed, cu.memory_free((cu_pointer)memory));
 }
 
+static const char *host_allocate(void *card, size_t bytes, void **memory) {
+    bool pushed = enter(card);
+    return leave(pushed, cu.host_allocate(memory, bytes, 0));
+}
+
+static void host_free(void *card, void *memory) {
+    bool pushed = enter(card);
+    leave(pushed, cu.host_free(memory));
+}
+
 static const char *wait_event(void *card, void *stream, void *event) {
     bool pushed = enter(card);
     return leave(pushed, cu.stream_wait_event(stream, event, 0));
@@ -144,7 +156,7 @@ static const char *write_word(void *card, void *queue, void *word, uint32_t valu
 }
 
 static void close_card(void *context) {
-    struct card *card = context;
+    struct state *card = context;
     bool pushed = enter(card);
     while (card->spare_count)
         cu.event_destroy(card->spare_events[--card->spare_count]);
@@ -172,22 +184,12 @@ static const ferry_device_ops cuda_ops = {
     .write_word = write_word,
 };
 
-ferry_result cuda_count(int *count) {
-    TRY(cuda_driver_load());
-    return device_result("cuDeviceGetCount", cuda_reason(cu.device_count(count)));
-}
-
-ferry_result cuda_open(int index, ferry_device **device) {
-    int count = 0;
-    TRY(cuda_count(&count));
-    if (index < 0 || index >= count)
-        return fail(FERRY_INVALID_ARGUMENT,
-                    "ferry_device_open: index is %d, but %d CUDA cards are visible", index, count);
-    struct card opened = {.lock = PTHREAD_MUTEX_INITIALIZER};
+static ferry_result open_bare(int index, ferry_device **device) {
+    struct state opened = {.lock = PTHREAD_MUTEX_INITIALIZER};
     TRY(device_result("cuDeviceGet", cuda_reason(cu.device_get(&opened.device, index))));
     TRY(device_result("cuDevicePrimaryCtxRetain",
                       cuda_reason(cu.context_retain(&opened.context, opened.device))));
-    struct card *card = malloc(sizeof *card);
+    struct state *card = malloc(sizeof *card);
     if (!card) {
         cu.context_release(opened.device);
         return fail(FERRY_SYSTEM_ERROR, "cannot allocate a device: out of memory");
@@ -198,3 +200,38 @@ ferry_result cuda_open(int index, ferry_device **device) {
         close_card(card);
     return result;
 }
+
+static ferry_result describe(int index, int version, struct card *card) {
+    int device, domain = 0, bus = 0, slot = 0, integrated = 0;
+    size_t memory = 0;
+    struct cu_uuid uuid;
+    *card = (struct card){0};
+    TRY(device_result("cuDeviceGet", cuda_reason(cu.device_get(&device, index))));
+    TRY(device_result("cuDeviceGetUuid", cuda_reason(cu.device_uuid(&uuid, device))));
+    card_set_uuid(card, uuid.bytes);
+    /* The rest is for reports. */
+    cu.device_name(card->name, sizeof card->name, device);
+    cu.device_memory(&memory, device);
+    cu.device_attribute(&integrated, CU_ATTRIBUTE_INTEGRATED, device);
+    if (cu.device_attribute(&domain, CU_ATTRIBUTE_PCI_DOMAIN, device) == CU_SUCCESS &&
+        cu.device_attribute(&bus, CU_ATTRIBUTE_PCI_BUS, device) == CU_SUCCESS &&
+        cu.device_attribute(&slot, CU_ATTRIBUTE_PCI_DEVICE, device) == CU_SUCCESS)
+        snprintf(card->pci, sizeof card->pci, "%04x:%02x:%02x.0", domain, bus & 0xff, slot & 0xff);
+    snprintf(card->driver, sizeof card->driver, "CUDA %d.%d", version / 1000, version % 1000 / 10);
+    card->memory_bytes = memory;
+    card->integrated = integrated;
+    return FERRY_OK;
+}
+
+static ferry_result list(struct cards *cards) {
+    int version = 0;
+    TRY(cuda_driver_load());
+    TRY(device_result("cuDeviceGetCount", cuda_reason(cu.device_count(&cards->count))));
+    cu.driver_version(&version);
+    cards->count = MIN(cards->count, MOST_CARDS);
+    for (int i = 0; i < cards->count; i++)
+        TRY(describe(i, version, &cards->at[i]));
+    return cards->count ? FERRY_OK : fail(FERRY_DEVICE_ERROR, "CUDA sees no GPU");
+}
+
+const struct card_kind cuda_kind = {"cuda", list, open_bare, host_allocate, host_free, NULL};

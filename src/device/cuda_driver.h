@@ -5,6 +5,7 @@
 
 typedef int cu_result;
 typedef unsigned long long cu_pointer;
+typedef unsigned long long cu_block;
 typedef struct CUctx_st *cu_context;
 typedef struct CUstream_st *cu_stream;
 typedef struct CUevent_st *cu_event;
@@ -20,14 +21,47 @@ enum {
     CU_WAIT_CYCLIC_AT_LEAST = 0,
     CU_WRITE_AFTER_FENCE = 0,
     CU_NOT_CAPTURING = 0,
+    CU_ATTRIBUTE_INTEGRATED = 18,
+    CU_ATTRIBUTE_PCI_BUS = 33,
+    CU_ATTRIBUTE_PCI_DEVICE = 34,
+    CU_ATTRIBUTE_PCI_DOMAIN = 50,
+    CU_ALLOCATION_PINNED = 1,
+    CU_LOCATION_DEVICE = 1,
+    CU_ACCESS_READ_WRITE = 3,
 };
 
-/* The field's name, the symbol, and its parameters. */
+struct cu_uuid {
+    uint8_t bytes[16];
+};
+
+struct cu_location {
+    int type, id;
+};
+
+struct cu_allocation_properties {
+    int type, requestedHandleTypes;
+    struct cu_location location;
+    void *win32HandleMetaData;
+    uint8_t allocFlags[8];
+};
+
+struct cu_access {
+    struct cu_location location;
+    int flags;
+};
+
+/* The field's name, the symbol, and its parameters. Those from range_reserve on serve only the
+ * command, which imitates what frameworks do. */
 #define CUDA_FUNCTIONS(X)                                                                          \
     X(init, cuInit, unsigned)                                                                      \
     X(error_string, cuGetErrorString, cu_result, const char **)                                    \
     X(device_count, cuDeviceGetCount, int *)                                                       \
     X(device_get, cuDeviceGet, int *, int)                                                         \
+    X(driver_version, cuDriverGetVersion, int *)                                                   \
+    X(device_name, cuDeviceGetName, char *, int, int)                                              \
+    X(device_uuid, cuDeviceGetUuid_v2, struct cu_uuid *, int)                                      \
+    X(device_memory, cuDeviceTotalMem_v2, size_t *, int)                                           \
+    X(device_attribute, cuDeviceGetAttribute, int *, int, int)                                     \
     X(context_retain, cuDevicePrimaryCtxRetain, cu_context *, int)                                 \
     X(context_release, cuDevicePrimaryCtxRelease_v2, int)                                          \
     X(context_current, cuCtxGetCurrent, cu_context *)                                              \
@@ -50,7 +84,18 @@ enum {
     X(host_unregister, cuMemHostUnregister, void *)                                                \
     X(host_device_pointer, cuMemHostGetDevicePointer_v2, cu_pointer *, void *, unsigned)           \
     X(memory_allocate, cuMemAlloc_v2, cu_pointer *, size_t)                                        \
-    X(memory_free, cuMemFree_v2, cu_pointer)
+    X(memory_free, cuMemFree_v2, cu_pointer)                                                       \
+    X(host_allocate, cuMemHostAlloc, void **, size_t, unsigned)                                    \
+    X(host_free, cuMemFreeHost, void *)                                                            \
+    X(range_reserve, cuMemAddressReserve, cu_pointer *, size_t, size_t, cu_pointer,                \
+      unsigned long long)                                                                          \
+    X(range_free, cuMemAddressFree, cu_pointer, size_t)                                            \
+    X(range_map, cuMemMap, cu_pointer, size_t, size_t, cu_block, unsigned long long)               \
+    X(range_unmap, cuMemUnmap, cu_pointer, size_t)                                                 \
+    X(range_set_access, cuMemSetAccess, cu_pointer, size_t, const struct cu_access *, size_t)      \
+    X(block_create, cuMemCreate, cu_block *, size_t, const struct cu_allocation_properties *,      \
+      unsigned long long)                                                                          \
+    X(block_release, cuMemRelease, cu_block)
 
 struct cuda_driver {
 #define DECLARE_FIELD(field, symbol, ...) cu_result (*(field))(__VA_ARGS__);

@@ -4,20 +4,8 @@
 #include "base/thread.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #define DRAIN_SPIN (2 * MILLISECOND)
-
-ferry_result ferry_device_open(const char *kind, int index, ferry_device **device) {
-    if (!kind || !device)
-        return fail(FERRY_INVALID_ARGUMENT, "ferry_device_open: %s is NULL",
-                    kind ? "device" : "kind");
-    *device = NULL;
-    if (strcmp(kind, "cuda") == 0)
-        return cuda_open(index, device);
-    return fail(FERRY_INVALID_ARGUMENT, "ferry_device_open: kind is \"%.100s\"; it must be cuda",
-                kind);
-}
 
 static const char *missing_function(const ferry_device_ops *ops) {
     return !ops->queue_create        ? "queue_create"

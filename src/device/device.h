@@ -3,8 +3,13 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/numbers.h"
+#include "base/settings.h"
 
 #include <stdatomic.h>
+
+/* After a failure, how long a device gets to finish the copies that it was given. */
+#define DEVICE_GRACE (10 * SECOND)
 
 /* One queue for each direction of the link, so that both run at once. */
 enum queue { QUEUE_UP, QUEUE_DOWN, QUEUE_COUNT };
@@ -14,6 +19,14 @@ struct ferry_device {
     void *context;
     atomic_int references;
     void *queues[QUEUE_COUNT];
+    enum route route; /* once it has passed the start-up check */
+};
+
+struct copy {
+    void *to;
+    const void *from;
+    size_t bytes;
+    ferry_direction direction;
 };
 
 /* Calls one of the table's functions that can fail, and gives a ferry_result. */
@@ -33,6 +46,3 @@ void device_destroy_queues(ferry_device *device, void *queues[QUEUE_COUNT]);
 
 /* Waits until the work now in the stream has finished. */
 ferry_result device_drain(ferry_device *device, void *stream, int64_t timeout);
-
-ferry_result cuda_count(int *count);
-ferry_result cuda_open(int index, ferry_device **device);

@@ -29,10 +29,9 @@ static ferry_result pin_once(struct attachment *attachment, void *part, size_t b
     for (int i = 0; i < attachment->pinned_count; i++)
         if (attachment->pinned[i] == part)
             return FERRY_OK;
+    arena_populate(part, bytes);
     if (attachment->device->ops.pin)
         TRY(DEVICE_CALL(attachment->device, pin, part, bytes));
-    else
-        arena_populate(part, bytes);
     attachment->pinned[attachment->pinned_count++] = part;
     return FERRY_OK;
 }

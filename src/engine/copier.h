@@ -6,13 +6,6 @@
 #include "device/device.h"
 #include "engine/task.h"
 
-struct copy {
-    void *to;
-    const void *from;
-    size_t bytes;
-    ferry_direction direction;
-};
-
 ferry_result copier_start(void);
 
 /* Sets the task's `ready` when the work now in its stream has finished. Calls the driver. */

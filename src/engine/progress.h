@@ -3,9 +3,6 @@
 
 #include "engine/endpoint.h"
 
-/* After a failure, how long a device gets to finish the copies that it was given. */
-#define DEVICE_GRACE (10 * SECOND)
-
 /* Has the copier watch the caller's stream for a host-ordered task on a device. */
 ferry_result progress_watch_stream(struct task *task);
 

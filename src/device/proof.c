@@ -1,0 +1,154 @@
+#include "device/proof.h"
+
+#include "base/numbers.h"
+#include "base/random.h"
+#include "base/settings.h"
+
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+/* On both sides of the sizes at which drivers change their method. Those that repeat use the same
+ * addresses again, where a cache would give stale bytes. */
+static const size_t lengths[] = {1,     3,     127,    257,    257,    8187,   8199,   8199,
+                                 65535, 65539, 160001, 160001, 160001, 160001, 2097155};
+
+#define LONGEST_WAIT (60 * SECOND)
+#define MARGIN ((size_t)37)
+#define AREA_BYTES (2 * MIB + 64 * KIB)
+/* Every window lies across a multiple of this, where a virtual range's physical blocks meet. */
+#define BOUNDARY (2 * MIB)
+#define CARD_BYTES (BOUNDARY + 2 * AREA_BYTES)
+
+struct trial {
+    ferry_device *device, *witness, *allocator;
+    int64_t timeout;
+    uint64_t seed;
+    char *card;
+    /* Shared memory, as the arena is. */
+    char *slot, *witness_slot, *expected;
+    bool slot_is_pinned, witness_slot_is_pinned;
+};
+
+static ferry_result copy_now(const struct trial *trial, ferry_device *device, void *to,
+                             const void *from, size_t bytes, ferry_direction direction) {
+    void *queue = device->queues[direction == FERRY_TO_HOST ? QUEUE_UP : QUEUE_DOWN];
+    TRY(DEVICE_CALL(device, copy, queue, to, from, bytes, direction));
+    return device_drain(device, queue, trial->timeout);
+}
+
+static void fill(struct trial *trial, char *memory, size_t bytes) {
+    random_fill(memory, bytes, trial->seed++);
+}
+
+/* From the end, which is what is missing if a copy is called finished too early. */
+static ferry_result compare(const char *got, const char *expected, size_t length, const char *way) {
+    size_t bytes = length + 2 * MARGIN, tail = MIN(bytes, 4 * KIB);
+    if (memcmp(got + bytes - tail, expected + bytes - tail, tail) == 0 &&
+        memcmp(got, expected, bytes) == 0)
+        return FERRY_OK;
+    return fail(FERRY_DEVICE_ERROR,
+                "a copy of %zu byte%s %s reported success, but its data is wrong", length,
+                length == 1 ? "" : "s", way);
+}
+
+static ferry_result witness_writes(struct trial *trial, char *window, size_t length) {
+    return copy_now(trial, trial->witness, window - MARGIN, trial->witness_slot,
+                    length + 2 * MARGIN, FERRY_TO_DEVICE);
+}
+
+static ferry_result witness_reads(struct trial *trial, const char *window, size_t length,
+                                  const char *way) {
+    fill(trial, trial->witness_slot, length + 2 * MARGIN);
+    TRY(copy_now(trial, trial->witness, trial->witness_slot, window - MARGIN, length + 2 * MARGIN,
+                 FERRY_TO_HOST));
+    return compare(trial->witness_slot, trial->expected, length, way);
+}
+
+static ferry_result try_length(struct trial *trial, size_t length) {
+    uintptr_t boundary = round_up((uintptr_t)trial->card + AREA_BYTES / 2, BOUNDARY);
+    char *window = (char *)boundary - (length / 2 | 1), *second_window = window + AREA_BYTES - 2;
+    char *slot = trial->slot + 4 * KIB + MARGIN, *written = trial->witness_slot;
+    size_t framed = length + 2 * MARGIN;
+
+    fill(trial, written, framed);
+    TRY(witness_writes(trial, window, length));
+    TRY(witness_writes(trial, second_window, length));
+    fill(trial, slot - MARGIN, framed);
+    memcpy(trial->expected, slot - MARGIN, framed);
+    memcpy(trial->expected + MARGIN, written + MARGIN, length);
+    TRY(copy_now(trial, trial->device, slot, window, length, FERRY_TO_HOST));
+    TRY(compare(slot - MARGIN, trial->expected, length, "to the host"));
+
+    fill(trial, slot, length);
+    memcpy(trial->expected, written, framed);
+    memcpy(trial->expected + MARGIN, slot, length);
+    TRY(copy_now(trial, trial->device, window, slot, length, FERRY_TO_DEVICE));
+    slot[length - 1] ^= 1; /* a copy that has finished no longer reads it */
+    TRY(copy_now(trial, trial->device, second_window, window, length, FERRY_ON_DEVICE));
+    TRY(witness_reads(trial, window, length, "to the card"));
+    return witness_reads(trial, second_window, length, "within the card");
+}
+
+static ferry_result pin(ferry_device *device, char *area, bool *is_pinned) {
+    if (device->ops.pin)
+        TRY(DEVICE_CALL(device, pin, area, AREA_BYTES));
+    *is_pinned = device->ops.pin != NULL;
+    return FERRY_OK;
+}
+
+static ferry_result run(struct trial *trial, bool unpinned) {
+    if (!unpinned)
+        TRY(pin(trial->device, trial->slot, &trial->slot_is_pinned));
+    if (!unpinned || trial->witness != trial->device)
+        TRY(pin(trial->witness, trial->witness_slot, &trial->witness_slot_is_pinned));
+    void *card;
+    TRY(DEVICE_CALL(trial->allocator, memory_allocate, CARD_BYTES, &card));
+    trial->card = card;
+    for (size_t i = 0; i < COUNT_OF(lengths); i++)
+        TRY(try_length(trial, lengths[i]));
+    return FERRY_OK;
+}
+
+static ferry_result map_areas(struct trial *trial) {
+    int fd = memfd_create("ferry-check", MFD_CLOEXEC);
+    char *areas = MAP_FAILED;
+    if (fd >= 0 && ftruncate(fd, 3 * AREA_BYTES) == 0)
+        areas =
+            mmap(NULL, 3 * AREA_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, fd, 0);
+    ferry_result result = areas == MAP_FAILED ? fail_system("cannot map memory") : FERRY_OK;
+    if (fd >= 0)
+        close(fd);
+    TRY(result);
+    trial->slot = areas;
+    trial->witness_slot = areas + AREA_BYTES;
+    trial->expected = areas + 2 * AREA_BYTES;
+    return FERRY_OK;
+}
+
+static void release(const struct trial *trial) {
+    if (trial->card)
+        trial->allocator->ops.memory_free(trial->allocator->context, trial->card);
+    if (trial->slot_is_pinned)
+        trial->device->ops.unpin(trial->device->context, trial->slot);
+    if (trial->witness_slot_is_pinned)
+        trial->witness->ops.unpin(trial->witness->context, trial->witness_slot);
+    munmap(trial->slot, 3 * AREA_BYTES);
+}
+
+ferry_result prove(struct proof proof) {
+    struct settings settings;
+    TRY(settings_read(&settings));
+    struct trial trial = {.device = proof.device,
+                          .witness = proof.witness ? proof.witness : proof.device,
+                          .allocator = proof.allocator,
+                          .timeout =
+                              MIN((int64_t)settings.number[SETTING_TIMEOUT] * SECOND, LONGEST_WAIT),
+                          /* What an earlier trial left on the card must not pass for this one's. */
+                          .seed = (uint64_t)clock_now()};
+    TRY(map_areas(&trial));
+    ferry_result result = run(&trial, proof.unpinned);
+    if (result != FERRY_TIMEOUT)
+        release(&trial);
+    return result;
+}

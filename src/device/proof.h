@@ -1,0 +1,16 @@
+/* The start-up check: a driver's success codes are not believed until data has made the trip. */
+#pragma once
+
+#include "device/device.h"
+
+struct proof {
+    ferry_device *device; /* whose copies are on trial */
+    /* Writes what the device reads, and reads what it writes, so that two faults cannot cancel out.
+     * NULL leaves that to the device too. */
+    ferry_device *witness;
+    ferry_device *allocator;
+    bool unpinned; /* to try a relay's bounce buffer */
+};
+
+/* After FERRY_TIMEOUT the copies may yet run, so the memory stays, and so must the devices. */
+ferry_result prove(struct proof proof);

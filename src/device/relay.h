@@ -1,0 +1,22 @@
+/* A host-ordered device on top of another, whose copies it cuts up, paces and, where the host's
+ * side is not pinned, passes through a bounce buffer. Its queues advance when they are asked
+ * about. A failure is final for a queue, since a driver's state is unknown after one. */
+#pragma once
+
+#include "base/settings.h"
+#include "device/cards.h"
+#include "device/device.h"
+
+struct relay_parts {
+    enum route route;
+    ferry_device *copies;         /* a bare device, or the framework's */
+    const struct card_kind *kind; /* of a bare device */
+    ferry_device *framework;      /* whose streams calls name; NULL for those of `copies` */
+    /* Whether what cannot be pinned may go through the bounce buffer, once the relay has passed its
+     * start-up check. The buffer then gets its own, before this witness if there is one. */
+    bool may_fall_back;
+    ferry_device *witness;
+};
+
+/* Takes references of its own to the devices. */
+ferry_result relay_create(const struct relay_parts *parts, ferry_device **device);

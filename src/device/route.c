@@ -1,0 +1,176 @@
+#include "device/route.h"
+
+#include "base/numbers.h"
+#include "base/text.h"
+#include "device/proof.h"
+#include "device/relay.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct opening {
+    const struct card_kind *kind; /* NULL if only the framework knows the card */
+    int index;
+    struct text label;
+    enum route wanted;
+    ferry_device *framework;
+    ferry_device *caller; /* that route, if it has passed; it witnesses the others */
+    struct text caller_failure;
+    struct text failures;
+};
+
+const char *route_name(enum route route) {
+    return setting_choice(SETTING_ROUTE, route);
+}
+
+const char *ferry_device_route(const ferry_device *device) {
+    return route_name(device && device->route ? device->route : ROUTE_CALLER);
+}
+
+/* A device that can order streams needs no relay for what it pins, and would lose that by one. */
+static ferry_result build(const struct opening *opening, enum route route, ferry_device **device) {
+    if (route == ROUTE_CALLER)
+        return relay_create(&(struct relay_parts){route, .copies = opening->framework}, device);
+    struct relay_parts parts = {.route = route,
+                                .kind = opening->kind,
+                                .framework = opening->framework,
+                                .witness = opening->caller,
+                                .may_fall_back = opening->wanted == ROUTE_AUTO};
+    TRY(opening->kind->open_bare(opening->index, &parts.copies));
+    if (route == ROUTE_IMPORT && device_has_stream_order(parts.copies)) {
+        *device = parts.copies;
+        return FERRY_OK;
+    }
+    ferry_result result = relay_create(&parts, device);
+    ferry_device_release(parts.copies);
+    return result;
+}
+
+static ferry_result build_and_prove(const struct opening *opening, enum route route,
+                                    ferry_device **device) {
+    ferry_device *built;
+    TRY(build(opening, route, &built));
+    ferry_device *allocator = opening->framework ? opening->framework : built;
+    ferry_result result =
+        prove((struct proof){.device = built, .witness = opening->caller, .allocator = allocator});
+    if (result != FERRY_OK && result != FERRY_TIMEOUT)
+        ferry_device_release(built);
+    TRY(result);
+    built->route = route;
+    *device = built;
+    return FERRY_OK;
+}
+
+/* A framework's messages may run over many lines. */
+static void note_failure(struct text *text, const char *what) {
+    const char *message = ferry_last_error();
+    text_add(text, "%s%s failed (%.*s)", text->length ? "; " : "", what,
+             (int)MIN(strcspn(message, "\n"), 250), message);
+}
+
+static ferry_device *first_that_passes(struct opening *opening) {
+    ferry_device *device;
+    for (enum route route = ROUTE_IMPORT; opening->kind && route < ROUTE_CALLER; route++) {
+        if (opening->wanted != ROUTE_AUTO && opening->wanted != route)
+            continue;
+        if (build_and_prove(opening, route, &device) == FERRY_OK)
+            return device;
+        note_failure(&opening->failures, route_name(route));
+    }
+    if (opening->wanted != ROUTE_AUTO && opening->wanted != ROUTE_CALLER)
+        return NULL;
+    if (opening->caller_failure.length)
+        text_add(&opening->failures, "%s%s", opening->failures.length ? "; " : "",
+                 opening->caller_failure.string);
+    return opening->caller ? device_retain(opening->caller) : NULL;
+}
+
+static ferry_result choose_route(struct opening *opening, ferry_device **device) {
+    if (opening->framework && build_and_prove(opening, ROUTE_CALLER, &opening->caller) != FERRY_OK)
+        note_failure(&opening->caller_failure, route_name(ROUTE_CALLER));
+    *device = first_that_passes(opening);
+    ferry_device_release(opening->caller);
+    if (!*device)
+        return fail(FERRY_DEVICE_ERROR, "%s cannot be used: %s", opening->label.string,
+                    opening->failures.string);
+    if (opening->failures.length)
+        log_line("%s: %s; using the %s route", opening->label.string, opening->failures.string,
+                 ferry_device_route(*device));
+    return FERRY_OK;
+}
+
+/* By its identity, if there is one, and else by its index. */
+static ferry_result find_card(struct opening *opening, const char *identity) {
+    struct cards *cards = malloc(sizeof *cards);
+    if (!cards)
+        return fail_system("cannot list the cards");
+    ferry_result result = opening->kind->list(cards);
+    if (result == FERRY_OK && identity)
+        result = cards_find(cards, identity, &opening->index);
+    if (result == FERRY_OK && (opening->index < 0 || opening->index >= cards->count))
+        result = fail(FERRY_INVALID_ARGUMENT,
+                      "ferry_device_open: index is %d, but %d %s cards are visible", opening->index,
+                      cards->count, opening->kind->name);
+    if (result == FERRY_OK) {
+        const struct card *card = &cards->at[opening->index];
+        text_add(&opening->label, "%.60s at %s", card->name, *card->pci ? card->pci : card->uuid);
+    }
+    free(cards);
+    return result;
+}
+
+ferry_result route_open(const struct card_kind *kind, int index, enum route route,
+                        ferry_device *framework, ferry_device **device) {
+    if (route == ROUTE_CALLER && !framework)
+        return fail(FERRY_INVALID_ARGUMENT,
+                    "%s is \"caller\", but this program has no copies of "
+                    "its own to offer",
+                    setting_name(SETTING_ROUTE));
+    struct opening opening = {kind, index, .wanted = route, .framework = framework};
+    TRY(find_card(&opening, NULL));
+    return choose_route(&opening, device);
+}
+
+static ferry_result read_arguments(const char *function, const char *kind, ferry_device **device,
+                                   struct opening *opening) {
+    if (!device)
+        return fail(FERRY_INVALID_ARGUMENT, "%s: device is NULL", function);
+    *device = NULL;
+    if (kind && !(opening->kind = card_kind_named(kind)))
+        return fail(FERRY_INVALID_ARGUMENT, "%s: kind is \"%.100s\"; it must be cuda or ze",
+                    function, kind);
+    struct settings settings;
+    TRY(settings_read(&settings));
+    opening->wanted = settings.number[SETTING_ROUTE];
+    return FERRY_OK;
+}
+
+ferry_result ferry_device_open(const char *kind, int index, ferry_device **device) {
+    struct opening opening = {0};
+    TRY(read_arguments(__func__, kind, device, &opening));
+    if (!kind)
+        return fail(FERRY_INVALID_ARGUMENT, "%s: kind is NULL", __func__);
+    return route_open(opening.kind, index, opening.wanted, NULL, device);
+}
+
+ferry_result ferry_device_open_for(ferry_device *framework, const char *kind, const char *card,
+                                   ferry_device **device) {
+    struct opening opening = {.framework = framework};
+    TRY(read_arguments(__func__, kind, device, &opening));
+    if (!framework || (kind && !card))
+        return fail(FERRY_INVALID_ARGUMENT, "%s: %s is NULL", __func__,
+                    framework ? "card" : "framework");
+    if (!framework->ops.memory_allocate || !framework->ops.memory_free)
+        return fail(FERRY_INVALID_ARGUMENT, "%s: framework lacks memory_allocate or memory_free",
+                    __func__);
+    if (!kind || opening.wanted == ROUTE_CALLER) {
+        opening.kind = NULL;
+        opening.wanted = ROUTE_CALLER;
+    } else if (find_card(&opening, card) != FERRY_OK) {
+        note_failure(&opening.failures, "finding it through its driver");
+        opening.kind = NULL;
+    }
+    if (!opening.kind)
+        text_add(&opening.label, "the card");
+    return choose_route(&opening, device);
+}

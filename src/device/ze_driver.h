@@ -1,0 +1,229 @@
+/* The part of Level Zero that Ferry uses, so that building needs no headers. Structures carry the
+ * vendor's names without the _t. */
+#pragma once
+
+#include "base/error.h"
+
+typedef uint32_t ze_result;
+typedef struct ze_driver_object *ze_driver;
+typedef struct ze_device_object *ze_device;
+typedef struct ze_context_object *ze_context;
+typedef struct ze_command_list_object *ze_command_list;
+typedef struct ze_event_pool_object *ze_event_pool;
+typedef struct ze_event_object *ze_event;
+typedef struct ze_physical_mem_object *ze_physical_mem;
+
+/* Each is the vendor's constant with ZE_ or ZEL_ in place of L0_. */
+enum {
+    L0_RESULT_SUCCESS = 0,
+    L0_RESULT_NOT_READY = 1,
+    L0_RESULT_ERROR_DEVICE_LOST = 0x70000001,
+    L0_RESULT_ERROR_OUT_OF_HOST_MEMORY = 0x70000002,
+    L0_RESULT_ERROR_OUT_OF_DEVICE_MEMORY = 0x70000003,
+    L0_RESULT_ERROR_DEVICE_REQUIRES_RESET = 0x70000006,
+    L0_RESULT_ERROR_INSUFFICIENT_PERMISSIONS = 0x70010000,
+    L0_RESULT_ERROR_DEPENDENCY_UNAVAILABLE = 0x70020000,
+    L0_RESULT_ERROR_UNINITIALIZED = 0x78000001,
+    L0_RESULT_ERROR_UNSUPPORTED_FEATURE = 0x78000003,
+    L0_RESULT_ERROR_INVALID_ARGUMENT = 0x78000004,
+    L0_RESULT_ERROR_UNSUPPORTED_SIZE = 0x78000009,
+    L0_RESULT_ERROR_UNKNOWN = 0x7ffffffe,
+
+    L0_STRUCTURE_TYPE_DRIVER_PROPERTIES = 0x1,
+    L0_STRUCTURE_TYPE_DEVICE_PROPERTIES = 0x3,
+    L0_STRUCTURE_TYPE_COMMAND_QUEUE_GROUP_PROPERTIES = 0x6,
+    L0_STRUCTURE_TYPE_DEVICE_MEMORY_PROPERTIES = 0x7,
+    L0_STRUCTURE_TYPE_CONTEXT_DESC = 0xd,
+    L0_STRUCTURE_TYPE_COMMAND_QUEUE_DESC = 0xe,
+    L0_STRUCTURE_TYPE_EVENT_POOL_DESC = 0x10,
+    L0_STRUCTURE_TYPE_EVENT_DESC = 0x11,
+    L0_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC = 0x15,
+    L0_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC = 0x16,
+    L0_STRUCTURE_TYPE_PHYSICAL_MEM_DESC = 0x20,
+    L0_STRUCTURE_TYPE_PCI_EXT_PROPERTIES = 0x10008,
+    L0_STRUCTURE_TYPE_INIT_DRIVER_TYPE_DESC = 0x20021,
+
+    L0_INIT_FLAG_GPU_ONLY = 1,
+    L0_INIT_DRIVER_TYPE_FLAG_GPU = 1,
+    L0_DEVICE_TYPE_GPU = 1,
+    L0_DEVICE_PROPERTY_FLAG_INTEGRATED = 1,
+    L0_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE = 1,
+    L0_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COPY = 2,
+    L0_COMMAND_QUEUE_FLAG_IN_ORDER = 2,
+    L0_COMMAND_QUEUE_MODE_ASYNCHRONOUS = 2,
+    L0_EVENT_POOL_FLAG_HOST_VISIBLE = 1,
+    L0_EVENT_SCOPE_FLAG_HOST = 4,
+    L0_MEMORY_ACCESS_ATTRIBUTE_READWRITE = 1,
+    L0_HANDLE_DRIVER = 0,
+};
+
+struct ze_init_driver_type_desc {
+    uint32_t stype;
+    const void *pNext;
+    uint32_t flags;
+};
+
+struct ze_driver_properties {
+    uint32_t stype;
+    void *pNext;
+    uint8_t uuid[16];
+    uint32_t driverVersion;
+};
+
+struct ze_device_properties {
+    uint32_t stype;
+    void *pNext;
+    uint32_t type, vendorId, deviceId, flags, subdeviceId, coreClockRate;
+    uint64_t maxMemAllocSize;
+    uint32_t maxHardwareContexts, maxCommandQueuePriority, numThreadsPerEU, physicalEUSimdWidth;
+    uint32_t numEUsPerSubslice, numSubslicesPerSlice, numSlices;
+    uint64_t timerResolution;
+    uint32_t timestampValidBits, kernelTimestampValidBits;
+    uint8_t uuid[16];
+    char name[256];
+};
+
+struct ze_device_memory_properties {
+    uint32_t stype;
+    void *pNext;
+    uint32_t flags, maxClockRate, maxBusWidth;
+    uint64_t totalSize;
+    char name[256];
+};
+
+struct ze_command_queue_group_properties {
+    uint32_t stype;
+    void *pNext;
+    uint32_t flags;
+    size_t maxMemoryFillPatternSize;
+    uint32_t numQueues;
+};
+
+struct ze_pci_address_ext {
+    uint32_t domain, bus, device, function;
+};
+
+struct ze_pci_speed_ext {
+    int32_t genVersion, width;
+    int64_t maxBandwidth;
+};
+
+struct ze_pci_ext_properties {
+    uint32_t stype;
+    void *pNext;
+    struct ze_pci_address_ext address;
+    struct ze_pci_speed_ext maxSpeed;
+};
+
+struct ze_context_desc {
+    uint32_t stype;
+    const void *pNext;
+    uint32_t flags;
+};
+
+struct ze_command_queue_desc {
+    uint32_t stype;
+    const void *pNext;
+    uint32_t ordinal, index, flags, mode, priority;
+};
+
+struct ze_event_pool_desc {
+    uint32_t stype;
+    const void *pNext;
+    uint32_t flags, count;
+};
+
+struct ze_event_desc {
+    uint32_t stype;
+    const void *pNext;
+    uint32_t index, signal, wait;
+};
+
+struct ze_host_mem_alloc_desc {
+    uint32_t stype;
+    const void *pNext;
+    uint32_t flags;
+};
+
+struct ze_device_mem_alloc_desc {
+    uint32_t stype;
+    const void *pNext;
+    uint32_t flags, ordinal;
+};
+
+struct ze_physical_mem_desc {
+    uint32_t stype;
+    const void *pNext;
+    uint32_t flags;
+    size_t size;
+};
+
+/* The symbol and its parameters. Those from zeDeviceCanAccessPeer on serve only the command, which
+ * imitates what frameworks do. */
+#define ZE_FUNCTIONS(X)                                                                            \
+    X(zeInit, uint32_t)                                                                            \
+    X(zeDriverGet, uint32_t *, ze_driver *)                                                        \
+    X(zeDriverGetProperties, ze_driver, struct ze_driver_properties *)                             \
+    X(zeDriverGetExtensionFunctionAddress, ze_driver, const char *, void **)                       \
+    X(zelLoaderTranslateHandle, uint32_t, void *, void **)                                         \
+    X(zeDeviceGet, ze_driver, uint32_t *, ze_device *)                                             \
+    X(zeDeviceGetProperties, ze_device, struct ze_device_properties *)                             \
+    X(zeDeviceGetMemoryProperties, ze_device, uint32_t *, struct ze_device_memory_properties *)    \
+    X(zeDeviceGetCommandQueueGroupProperties, ze_device, uint32_t *,                               \
+      struct ze_command_queue_group_properties *)                                                  \
+    X(zeDevicePciGetPropertiesExt, ze_device, struct ze_pci_ext_properties *)                      \
+    X(zeDeviceGetStatus, ze_device)                                                                \
+    X(zeContextCreateEx, ze_driver, const struct ze_context_desc *, uint32_t, ze_device *,         \
+      ze_context *)                                                                                \
+    X(zeContextDestroy, ze_context)                                                                \
+    X(zeCommandListCreateImmediate, ze_context, ze_device, const struct ze_command_queue_desc *,   \
+      ze_command_list *)                                                                           \
+    X(zeCommandListDestroy, ze_command_list)                                                       \
+    X(zeCommandListAppendMemoryCopy, ze_command_list, void *, const void *, size_t, ze_event,      \
+      uint32_t, ze_event *)                                                                        \
+    X(zeCommandListAppendBarrier, ze_command_list, ze_event, uint32_t, ze_event *)                 \
+    X(zeCommandListHostSynchronize, ze_command_list, uint64_t)                                     \
+    X(zeEventPoolCreate, ze_context, const struct ze_event_pool_desc *, uint32_t, ze_device *,     \
+      ze_event_pool *)                                                                             \
+    X(zeEventPoolDestroy, ze_event_pool)                                                           \
+    X(zeEventCreate, ze_event_pool, const struct ze_event_desc *, ze_event *)                      \
+    X(zeEventDestroy, ze_event)                                                                    \
+    X(zeEventQueryStatus, ze_event)                                                                \
+    X(zeEventHostReset, ze_event)                                                                  \
+    X(zeMemAllocHost, ze_context, const struct ze_host_mem_alloc_desc *, size_t, size_t, void **)  \
+    X(zeMemAllocDevice, ze_context, const struct ze_device_mem_alloc_desc *, size_t, size_t,       \
+      ze_device, void **)                                                                          \
+    X(zeMemFree, ze_context, void *)                                                               \
+    X(zeDeviceCanAccessPeer, ze_device, ze_device, uint8_t *)                                      \
+    X(zeContextMakeMemoryResident, ze_context, ze_device, void *, size_t)                          \
+    X(zeVirtualMemQueryPageSize, ze_context, ze_device, size_t, size_t *)                          \
+    X(zeVirtualMemReserve, ze_context, const void *, size_t, void **)                              \
+    X(zeVirtualMemFree, ze_context, const void *, size_t)                                          \
+    X(zePhysicalMemCreate, ze_context, ze_device, struct ze_physical_mem_desc *,                   \
+      ze_physical_mem *)                                                                           \
+    X(zePhysicalMemDestroy, ze_context, ze_physical_mem)                                           \
+    X(zeVirtualMemMap, ze_context, const void *, size_t, ze_physical_mem, size_t, uint32_t)        \
+    X(zeVirtualMemUnmap, ze_context, const void *, size_t)
+
+struct ze_loader {
+#define DECLARE_FIELD(symbol, ...) ze_result (*(symbol))(__VA_ARGS__);
+    ZE_FUNCTIONS(DECLARE_FIELD)
+#undef DECLARE_FIELD
+    /* NULL in older loaders. */
+    ze_result (*zeInitDrivers)(uint32_t *, ze_driver *, struct ze_init_driver_type_desc *);
+    ze_context (*zeDriverGetDefaultContext)(ze_driver);
+};
+
+/* Intel's extensions, which a driver gives by name. */
+struct ze_extensions {
+    ze_result (*zexDriverImportExternalPointer)(ze_driver, void *, size_t);
+    ze_result (*zexDriverReleaseImportedPointer)(ze_driver, void *);
+};
+
+/* Valid once ze_driver_load has succeeded. */
+extern struct ze_loader ze;
+
+ferry_result ze_driver_load(void);
+/* NULL for success, else text that lasts until the thread's next call. */
+const char *ze_reason(const char *function, ze_result result);
+#define ZE_CALL(function, ...) ze_reason(#function, ze.function(__VA_ARGS__))

@@ -1,0 +1,106 @@
+#include "device/ze_events.h"
+
+#include <stdlib.h>
+
+enum { BLOCK_EVENTS = 64 };
+
+struct event_block {
+    struct event_block *next;
+    ze_event_pool pool;
+    uint32_t made;
+    struct pooled_event events[BLOCK_EVENTS];
+};
+
+const char *ze_event_query(struct pooled_event *event, bool *done) {
+    ze_result result = ze.zeEventQueryStatus(event->handle);
+    *done = result == L0_RESULT_SUCCESS;
+    event->in_flight &= !*done;
+    return result == L0_RESULT_NOT_READY ? NULL : ze_reason("zeEventQueryStatus", result);
+}
+
+static void push(struct pooled_event **list, struct pooled_event *event) {
+    event->next = *list;
+    *list = event;
+}
+
+static void reclaim_abandoned(struct ze_events *events) {
+    struct pooled_event *event = events->abandoned;
+    events->abandoned = NULL;
+    for (struct pooled_event *next; event; event = next) {
+        bool done;
+        next = event->next;
+        ze_event_query(event, &done);
+        push(done ? &events->spare : &events->abandoned, event);
+    }
+}
+
+/* A pool that names no device would be made for every card in the context. */
+static const char *add_block(struct ze_events *events, const struct ze_open_card *card) {
+    struct event_block *block = calloc(1, sizeof *block);
+    if (!block)
+        return "out of memory";
+    struct ze_event_pool_desc desc = {L0_STRUCTURE_TYPE_EVENT_POOL_DESC, NULL,
+                                      L0_EVENT_POOL_FLAG_HOST_VISIBLE, BLOCK_EVENTS};
+    ze_device device = card->card.device;
+    const char *reason = ZE_CALL(zeEventPoolCreate, card->context, &desc, 1, &device, &block->pool);
+    if (reason) {
+        free(block);
+        return reason;
+    }
+    block->next = events->blocks;
+    events->blocks = block;
+    return NULL;
+}
+
+static const char *add_spare(struct ze_events *events, const struct ze_open_card *card) {
+    bool has_room = events->blocks && events->blocks->made < BLOCK_EVENTS;
+    const char *reason = has_room ? NULL : add_block(events, card);
+    if (reason)
+        return reason;
+    struct event_block *block = events->blocks;
+    struct pooled_event *event = &block->events[block->made];
+    struct ze_event_desc desc = {L0_STRUCTURE_TYPE_EVENT_DESC, NULL, block->made,
+                                 L0_EVENT_SCOPE_FLAG_HOST, L0_EVENT_SCOPE_FLAG_HOST};
+    if ((reason = ZE_CALL(zeEventCreate, block->pool, &desc, &event->handle)))
+        return reason;
+    block->made++;
+    push(&events->spare, event);
+    return NULL;
+}
+
+const char *ze_events_take(struct ze_events *events, const struct ze_open_card *card,
+                           struct pooled_event **taken) {
+    pthread_mutex_lock(&events->lock);
+    if (!events->spare)
+        reclaim_abandoned(events);
+    const char *reason = events->spare ? NULL : add_spare(events, card);
+    struct pooled_event *event = events->spare;
+    if (event && event->needs_reset)
+        reason = ZE_CALL(zeEventHostReset, event->handle);
+    if (event && !reason) {
+        events->spare = event->next;
+        event->needs_reset = true;
+        *taken = event;
+    }
+    pthread_mutex_unlock(&events->lock);
+    return reason;
+}
+
+void ze_events_give_back(struct ze_events *events, struct pooled_event *event) {
+    pthread_mutex_lock(&events->lock);
+    push(event->in_flight ? &events->abandoned : &events->spare, event);
+    pthread_mutex_unlock(&events->lock);
+}
+
+bool ze_events_destroy(struct ze_events *events, bool card_is_lost) {
+    reclaim_abandoned(events);
+    if (events->abandoned && !card_is_lost)
+        return false;
+    for (struct event_block *block; (block = events->blocks); free(block)) {
+        events->blocks = block->next;
+        while (block->made)
+            ze.zeEventDestroy(block->events[--block->made].handle);
+        ze.zeEventPoolDestroy(block->pool);
+    }
+    return true;
+}

@@ -1,0 +1,29 @@
+/* A card's supply of events. Each is used again only once it has been seen signalled: resetting
+ * one that a list has yet to signal would make a later copy look finished. */
+#pragma once
+
+#include "device/ze_cards.h"
+
+#include <pthread.h>
+
+struct pooled_event {
+    struct pooled_event *next;
+    ze_event handle;
+    bool in_flight; /* given to a list, and not yet seen signalled */
+    bool needs_reset;
+};
+
+struct ze_events {
+    pthread_mutex_t lock;
+    struct event_block *blocks;
+    struct pooled_event *spare;
+    struct pooled_event *abandoned; /* given back while in flight */
+};
+
+/* The event is unsignalled. */
+const char *ze_events_take(struct ze_events *events, const struct ze_open_card *card,
+                           struct pooled_event **event);
+const char *ze_event_query(struct pooled_event *event, bool *done);
+void ze_events_give_back(struct ze_events *events, struct pooled_event *event);
+/* False if a list may still signal one of them, in which case they all stay. */
+bool ze_events_destroy(struct ze_events *events, bool card_is_lost);
