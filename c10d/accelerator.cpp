@@ -4,7 +4,6 @@
 
 #include <c10/core/impl/VirtualGuardImpl.h>
 
-#include <cstdio>
 #include <dlfcn.h>
 #include <unordered_map>
 
@@ -22,6 +21,19 @@ CudaStreamGetter cudaStreamGetter() {
     return reinterpret_cast<CudaStreamGetter>(getter);
 }
 
+// The driver through which Ferry can reach the card itself, if any.
+const char *kindOf(c10::Device device) {
+    return device.is_xpu() ? "ze" : device.is_cuda() && hasCudaStreams() ? "cuda" : nullptr;
+}
+
+// PyTorch and the driver may number cards differently.
+std::string uuidOf(c10::Device device) {
+    std::string uuid(64, '\0');
+    if (Accelerator::UuidSource source = Accelerator::uuidSource; source && kindOf(device))
+        source(device.str().c_str(), uuid.data(), uuid.size() - 1);
+    return uuid;
+}
+
 } // namespace
 
 bool hasCudaStreams() {
@@ -35,25 +47,30 @@ void *cudaStreamOf(const c10::Stream &stream) {
 Accelerator &Accelerator::of(c10::Device device) {
     static std::mutex mutex;
     static auto &known = *new std::unordered_map<c10::Device, Accelerator>;
-    std::lock_guard lock(mutex);
-    auto found = known.find(device);
-    if (found == known.end())
-        found = known.emplace(device, Accelerator(device)).first;
-    return found->second;
+    std::unique_lock lock(mutex);
+    if (!known.contains(device)) {
+        lock.unlock(); // the source takes the GIL
+        std::string uuid = uuidOf(device);
+        lock.lock();
+        if (!known.contains(device))
+            known.emplace(device, Accelerator(device, uuid.c_str()));
+    }
+    return known.at(device);
 }
 
 // Programs seldom draw from the pool of high-priority streams, so its streams are rarely shared.
-Accelerator::Accelerator(c10::Device device)
+Accelerator::Accelerator(c10::Device device, const char *uuid)
     : sideStream_(
           c10::impl::VirtualGuardImpl(device.type()).getStreamFromGlobalPool(device, true)) {
-    if (device.is_cuda() && hasCudaStreams() && !settingIs("FERRY_ROUTE", "caller")) {
-        native_ = ferry_device_open("cuda", device.index(), &device_) == FERRY_OK;
-        if (!native_)
-            std::fprintf(stderr, "ferry: %s; using PyTorch's own copies, which are slower\n",
-                         ferry_last_error());
-    }
-    if (!native_)
-        device_ = createTorchDevice(device);
+    // The start-up check would break the capture before Ferry could refuse the call.
+    TORCH_CHECK_NOT_IMPLEMENTED(
+        !isCapturing(currentStream()),
+        "Ferry: graph capture is not supported, as a replay would read stale data");
+    ferry_device *torch = createTorchDevice(sideStream_);
+    ferry_result result = ferry_device_open_for(torch, kindOf(device), uuid, &device_);
+    ferry_device_release(torch);
+    check(result);
+    takesCudaStreams_ = device.is_cuda() && ferry_device_route(device_) == std::string("import");
 }
 
 c10::Stream Accelerator::currentStream() const {
@@ -61,7 +78,7 @@ c10::Stream Accelerator::currentStream() const {
 }
 
 void *Accelerator::handleOf(const c10::Stream &stream) const {
-    return native_ ? cudaStreamOf(stream) : reinterpret_cast<void *>(stream.id());
+    return takesCudaStreams_ ? cudaStreamOf(stream) : reinterpret_cast<void *>(stream.id());
 }
 
 } // namespace ferry

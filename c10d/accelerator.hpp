@@ -4,11 +4,18 @@
 #include <c10/core/Stream.h>
 #include <ferry.h>
 
+#include <atomic>
+
 namespace ferry {
 
 class Accelerator {
 public:
-    // Made on first use, and kept for the life of the process.
+    // Writes the UUID of a device such as "xpu:1", or nothing. Only PyTorch's Python side gives it
+    // without the vendor's headers.
+    using UuidSource = void (*)(const char *device, char *uuid, size_t capacity);
+    static inline std::atomic<UuidSource> uuidSource = nullptr;
+
+    // Made and checked on first use, and kept for the life of the process.
     static Accelerator &of(c10::Device device);
 
     ferry_device *device() const { return device_; }
@@ -19,16 +26,17 @@ public:
     void *handleOf(const c10::Stream &stream) const;
 
 private:
-    explicit Accelerator(c10::Device device);
+    Accelerator(c10::Device device, const char *uuid);
 
     c10::Stream sideStream_;
     ferry_device *device_ = nullptr;
-    bool native_ = false;
+    bool takesCudaStreams_ = false;
 };
 
 // The caller's device: copies and events through PyTorch itself, which any accelerator has. Its
-// stream handles are stream ids.
-ferry_device *createTorchDevice(c10::Device device);
+// stream handles are stream ids. It allocates in `home`.
+ferry_device *createTorchDevice(c10::Stream home);
+bool isCapturing(const c10::Stream &stream);
 
 // Whether PyTorch's "cuda" is NVIDIA's, and if so the CUstream of one of its streams.
 bool hasCudaStreams();

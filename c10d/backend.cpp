@@ -2,6 +2,7 @@
 
 #include "completions.hpp"
 
+#include <c10/core/DeviceGuard.h>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 
 namespace ferry {
@@ -122,6 +123,10 @@ WorkPtr Backend::launch(Launch launch, Staging staging, Issue issue) {
     }
     bool waits = !launch.async || (collective && blocking_);
     std::vector<Footprint> writes = waits ? std::vector<Footprint>() : staging.writes();
+    // A check of the card runs on this thread, and leaves that card current.
+    c10::OptionalDeviceGuard guard;
+    if (!staging.device().is_cpu())
+        guard.reset_device(staging.device());
     auto operation =
         std::make_shared<Operation>(communicator_, std::move(staging), std::move(launch.earlier));
     auto work = c10::make_intrusive<Work>(rank_, name_, launch.label, sequence_ += collective,

@@ -21,6 +21,10 @@ FERRY_API const char *ferry_c10d_create(void *address, const char *name, int64_t
     });
 }
 
+FERRY_API void ferry_c10d_set_uuid_source(ferry::Accelerator::UuidSource source) {
+    ferry::Accelerator::uuidSource = source;
+}
+
 FERRY_API void ferry_c10d_prepare_for_exit() {
     ferry::Communicator::leaveAllToExit();
     ferry::Completions::instance().stop();

@@ -8,10 +8,15 @@ Operation::Operation(std::shared_ptr<Communicator> communicator, Staging staging
                      Operations earlier)
     : communicator_(std::move(communicator)), staging_(std::move(staging)),
       earlier_(std::move(earlier)) {
-    if (!staging_.device().is_cpu()) {
+    if (staging_.device().is_cpu())
+        return;
+    try {
         accelerator_ = &Accelerator::of(staging_.device());
-        stream_ = accelerator_->currentStream();
+    } catch (const c10::DistBackendError &) {
+        communicator_->abort(); // the other ranks would wait for this call
+        throw;
     }
+    stream_ = accelerator_->currentStream();
 }
 
 ferry_options Operation::options() {

@@ -7,13 +7,20 @@
 #include <c10/core/impl/VirtualGuardImpl.h>
 
 #include <dlfcn.h>
+#include <unordered_map>
 
 namespace ferry {
 namespace {
 namespace torch_device {
 
+struct Context {
+    c10::Stream home;
+    std::mutex mutex;
+    std::unordered_map<void *, at::Tensor> allocations;
+};
+
 c10::Device deviceOf(void *context) {
-    return *static_cast<c10::Device *>(context);
+    return static_cast<Context *>(context)->home.device();
 }
 
 c10::Stream streamOf(void *context, void *handle) {
@@ -88,14 +95,36 @@ const char *isCapturing(void *context, void *stream, bool *answer) {
     return reasonIfThrown([&] { *answer = capturing(streamOf(context, stream)); });
 }
 
+const char *memoryAllocate(void *context, size_t bytes, void **memory) {
+    return reasonIfThrown([&] {
+        auto &[home, mutex, allocations] = *static_cast<Context *>(context);
+        c10::StreamGuard guard(home);
+        at::Tensor block = at::empty({static_cast<int64_t>(bytes)},
+                                     at::TensorOptions(at::kByte).device(home.device()));
+        // The allocator hands out blocks that earlier work in the stream may still use.
+        home.synchronize();
+        std::lock_guard lock(mutex);
+        allocations[ *memory = block.data_ptr()] = block;
+    });
+}
+
+void memoryFree(void *context, void *memory) {
+    std::lock_guard lock(static_cast<Context *>(context)->mutex);
+    static_cast<Context *>(context)->allocations.erase(memory);
+}
+
 void close(void *context) {
-    delete static_cast<c10::Device *>(context);
+    delete static_cast<Context *>(context);
 }
 
 } // namespace torch_device
 } // namespace
 
-ferry_device *createTorchDevice(c10::Device device) {
+bool isCapturing(const c10::Stream &stream) {
+    return torch_device::capturing(stream);
+}
+
+ferry_device *createTorchDevice(c10::Stream home) {
     ferry_device_ops ops = {};
     ops.size = sizeof ops;
     ops.queue_create = torch_device::queueCreate;
@@ -105,8 +134,10 @@ ferry_device *createTorchDevice(c10::Device device) {
     ops.event_query = torch_device::eventQuery;
     ops.event_release = torch_device::eventRelease;
     ops.is_capturing = torch_device::isCapturing;
+    ops.memory_allocate = torch_device::memoryAllocate;
+    ops.memory_free = torch_device::memoryFree;
     ops.close = torch_device::close;
-    auto *context = new c10::Device(device);
+    auto *context = new torch_device::Context{home, {}, {}};
     ferry_device *made = nullptr;
     ferry_result result = ferry_device_create(&ops, context, &made);
     if (result != FERRY_OK)

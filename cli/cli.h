@@ -6,6 +6,7 @@ enum { EXIT_USAGE = 2 };
 
 /* Each gets the arguments from its own name on, and gives the exit status. */
 int run_command(int count, char **arguments);
+int selftest_command(int count, char **arguments);
 int bench_command(int count, char **arguments);
 
 /* Prints the complaint and where to find help, and gives EXIT_USAGE. */

@@ -5,8 +5,9 @@
 
 static const char help[] = "Usage: ferry COMMAND [OPTIONS]\n"
                            "\n"
-                           "  run     start a job whose ranks communicate through Ferry\n"
-                           "  bench   time a collective, and check its results\n"
+                           "  run       start a job whose ranks communicate through Ferry\n"
+                           "  selftest  prove with real data that Ferry works on this machine\n"
+                           "  bench     time a collective, and check its results\n"
                            "\n"
                            "`ferry COMMAND --help` describes one. `ferry --version` names this.\n";
 
@@ -18,6 +19,8 @@ int main(int count, char **arguments) {
     const char *command = arguments[1];
     if (strcmp(command, "run") == 0)
         return run_command(count - 1, arguments + 1);
+    if (strcmp(command, "selftest") == 0)
+        return selftest_command(count - 1, arguments + 1);
     if (strcmp(command, "bench") == 0)
         return bench_command(count - 1, arguments + 1);
     if (strcmp(command, "--version") == 0)

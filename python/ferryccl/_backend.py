@@ -1,6 +1,7 @@
 """Loads the shim, and makes back ends with it."""
 
 import atexit
+import contextlib
 import ctypes
 import functools
 from datetime import timedelta
@@ -12,12 +13,22 @@ import torch.distributed as dist
 from ferryccl import _build, _compatibility, _library
 
 
+@ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_size_t)
+def _write_uuid(name: bytes, buffer: int, capacity: int) -> None:
+    """With no UUID, Ferry says that it cannot find the card, and uses PyTorch's own copies."""
+    with contextlib.suppress(Exception):
+        device = torch.device(name.decode())
+        uuid = str(getattr(torch, device.type).get_device_properties(device.index).uuid).encode()
+        ctypes.memmove(buffer, uuid, min(len(uuid), capacity))
+
+
 @functools.cache
 def _shim() -> ctypes.CDLL:
     _library.load()
     shim = ctypes.CDLL(str(_build.ensure_built()))
     shim.ferry_c10d_create.argtypes = [ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int64]
     shim.ferry_c10d_create.restype = ctypes.c_char_p
+    shim.ferry_c10d_set_uuid_source(_write_uuid)
     atexit.register(shim.ferry_c10d_prepare_for_exit)
     _compatibility.install()
     return shim

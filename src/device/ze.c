@@ -112,7 +112,8 @@ static void memory_free(void *context, void *memory) {
         ze.zeMemFree(((const struct ze_open_card *)context)->context, memory);
 }
 
-/* Intel's driver looks for a hung card here and in blocking waits, but not in zeEventQueryStatus.
+/* Intel's driver looks for a hung card here and in blocking waits, but not when asked about an
+ * event.
  */
 static const char *check_health(void *context) {
     ze_result result = ze.zeDeviceGetStatus(((const struct ze_open_card *)context)->card.device);

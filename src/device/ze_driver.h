@@ -188,7 +188,7 @@ struct ze_physical_mem_desc {
     X(zeEventPoolDestroy, ze_event_pool)                                                           \
     X(zeEventCreate, ze_event_pool, const struct ze_event_desc *, ze_event *)                      \
     X(zeEventDestroy, ze_event)                                                                    \
-    X(zeEventQueryStatus, ze_event)                                                                \
+    X(zeEventHostSynchronize, ze_event, uint64_t)                                                  \
     X(zeEventHostReset, ze_event)                                                                  \
     X(zeMemAllocHost, ze_context, const struct ze_host_mem_alloc_desc *, size_t, size_t, void **)  \
     X(zeMemAllocDevice, ze_context, const struct ze_device_mem_alloc_desc *, size_t, size_t,       \

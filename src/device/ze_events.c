@@ -11,11 +11,13 @@ struct event_block {
     struct pooled_event events[BLOCK_EVENTS];
 };
 
+/* The same as zeEventQueryStatus, except that it also ends in the modes of Intel's driver that
+ * execute nothing. */
 const char *ze_event_query(struct pooled_event *event, bool *done) {
-    ze_result result = ze.zeEventQueryStatus(event->handle);
+    ze_result result = ze.zeEventHostSynchronize(event->handle, 0);
     *done = result == L0_RESULT_SUCCESS;
     event->in_flight &= !*done;
-    return result == L0_RESULT_NOT_READY ? NULL : ze_reason("zeEventQueryStatus", result);
+    return result == L0_RESULT_NOT_READY ? NULL : ze_reason("zeEventHostSynchronize", result);
 }
 
 static void push(struct pooled_event **list, struct pooled_event *event) {

@@ -97,4 +97,18 @@ CASE(bad_devices, HOST_ONLY | NO_COMM) {
     ferry_result result = ferry_device_open("cuda", 9999, &opened);
     CHECK(result != FERRY_OK && opened == NULL);
     SAYS(result == FERRY_DEVICE_ERROR ? "no CUDA driver" : "index is 9999");
+    result = ferry_device_open("ze", -1, &opened);
+    CHECK(result != FERRY_OK && opened == NULL);
+    SAYS(result == FERRY_DEVICE_ERROR ? "Level Zero" : "index is -1");
+
+    ferry_device *framework = sim_device_create(false, 0);
+    REFUSED(ferry_device_open_for(NULL, "ze", "0000:18:00.0", &opened), "framework is NULL");
+    REFUSED(ferry_device_open_for(framework, "ze", NULL, &opened), "card is NULL");
+    REFUSED(ferry_device_open_for(framework, "tpu", "", &opened), "kind is \"tpu\"");
+    REFUSED(ferry_device_open_for(framework, NULL, NULL, NULL), "device is NULL");
+    framework->ops.memory_allocate = NULL;
+    REFUSED(ferry_device_open_for(framework, NULL, NULL, &opened), "lacks memory_allocate");
+    ferry_device_release(framework);
+    setenv("FERRY_ROUTE", "caller", true);
+    REFUSED(ferry_device_open("ze", 0, &opened), "FERRY_ROUTE is \"caller\"");
 }

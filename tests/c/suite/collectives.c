@@ -18,10 +18,10 @@ static bool gathers(enum kind kind) {
 }
 
 static size_t block_count(const struct trial *trial, int sender, int receiver) {
-    int owner = trial->kind == KIND_ALL_TO_ALL ? sender * 2 + receiver
-                : kind_splits(trial->kind)     ? receiver
-                                               : sender;
-    return trial->uneven ? trial->count * (size_t)((owner + trial->root) % 4) / 3 : trial->count;
+    int chooser = trial->kind == KIND_ALL_TO_ALL ? sender * 2 + receiver
+                  : kind_splits(trial->kind)     ? receiver
+                                                 : sender;
+    return trial->uneven ? trial->count * (size_t)((chooser + trial->root) % 4) / 3 : trial->count;
 }
 
 static ferry_result call_even(const struct trial *trial, const void *send, void *recv,

@@ -1,6 +1,5 @@
 /* Disagreement, death, lateness and device faults end in an error that names the cause. */
-#include "sim_device.h"
-#include "suite.h"
+#include "devices.h"
 
 #include <signal.h>
 
@@ -181,27 +180,30 @@ CASE(abort_reaches_every_rank, FAULT) {
     buffer_free(buffer);
 }
 
-CASE(a_device_fault_reaches_every_rank, FAULT | SIM_ONLY) {
+CASE(a_device_fault_reaches_every_rank, FAULT | NO_HARDWARE) {
     struct buffer buffer = buffer_with_pattern(piece_words(), 0);
     ferry_request *request = NULL;
     sleep_for(IS_LAST ? 0 : 100 * MILLISECOND);
     ferry_result result = ferry_all_reduce(buffer.at, buffer.at, buffer.count, U32, FERRY_SUM, comm,
                                            OPTIONS(.request = &request));
     if (IS_LAST)
-        sim_device_break();
-    FAILS(request ? ferry_wait(request, FERRY_FOREVER) : result, FERRY_DEVICE_ERROR, "off the bus");
+        device_break();
+    result = request ? ferry_wait(request, FERRY_FOREVER) : result;
+    if (result == FERRY_OK && !IS_LAST) /* its input had left the card in time */
+        result = ferry_barrier(comm, NULL);
+    FAILS(result, FERRY_DEVICE_ERROR, device_fault_words(size - 1));
     says_last_rank("on rank %d");
     ferry_request_free(request);
     buffer_free(buffer);
 }
 
 /* Had the rank only skipped the call, its next one would be summed with the others' first. */
-CASE(a_device_fault_before_a_call_reaches_every_rank, FAULT | SIM_ONLY) {
+CASE(a_device_fault_before_a_call_reaches_every_rank, FAULT | NO_HARDWARE) {
     struct buffer buffer = buffer_with_pattern(8, 0);
     finish_stream();
     if (IS_LAST)
-        sim_device_break();
-    FAILS(sum(buffer), FERRY_DEVICE_ERROR, "is_capturing");
+        device_break();
+    FAILS(sum(buffer), FERRY_DEVICE_ERROR, device_fault_words(size - 1));
     CHECK(ferry_comm_error(comm) == FERRY_DEVICE_ERROR);
     buffer_free(buffer);
 }
@@ -211,13 +213,13 @@ CASE(a_failed_call_still_follows_earlier_work, FAULT | SIM_ONLY) {
     struct buffer gate = buffer_poisoned(1);
     ferry_request *request;
     if (IS_LAST && in_stream_order()) {
-        OK(DEVICE_CALL(device, wait_word, stream, gate.host, POISON + 1));
-        OK(DEVICE_CALL(device, copy, stream, copy.at, buffer.at, 32, FERRY_ON_DEVICE));
+        stream_hold(gate);
+        OK(DEVICE_CALL(owner, copy, stream, copy.at, buffer.at, 32, FERRY_ON_DEVICE));
         OK(ferry_all_reduce(buffer.at, buffer.at, 8, U32, FERRY_SUM, comm,
                             OPTIONS(.request = &request)));
         OK(ferry_comm_abort(comm));
         sleep_for(100 * MILLISECOND);
-        atomic_store((_Atomic uint32_t *)gate.host, POISON + 1);
+        stream_let_go(gate);
         CHECK(ferry_wait(request, FERRY_FOREVER) == FERRY_ABORTED);
         ferry_request_free(request);
         buffer_pull(copy);

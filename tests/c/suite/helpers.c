@@ -10,12 +10,12 @@ enum { GUARD_WORDS = 6 };
 bool in_stream_order(void) {
     const char *order;
     OK(ferry_setting("FERRY_ORDER", &order));
-    return device && strcmp(order, "stream") == 0;
+    return device && device_has_stream_order(device) && strcmp(order, "stream") == 0;
 }
 
 void finish_stream(void) {
     if (device)
-        OK(device_drain(device, stream, 100 * SECOND));
+        OK(device_drain(owner, stream, 100 * SECOND));
 }
 
 void join(ferry_request *request) {
@@ -45,8 +45,8 @@ struct buffer buffer_poisoned(size_t count) {
         host[i] = POISON;
     uint32_t *at = host;
     if (device) {
-        OK(DEVICE_CALL(device, pin, host, bytes));
-        OK(DEVICE_CALL(device, memory_allocate, bytes, (void **)&at));
+        OK(DEVICE_CALL(owner, pin, host, bytes));
+        OK(DEVICE_CALL(owner, memory_allocate, bytes, (void **)&at));
     }
     buffer.host = host + GUARD_WORDS;
     buffer.at = at + GUARD_WORDS;
@@ -57,13 +57,13 @@ struct buffer buffer_poisoned(size_t count) {
 
 void buffer_push(struct buffer buffer) {
     if (device)
-        OK(DEVICE_CALL(device, copy, stream, buffer.at - GUARD_WORDS, buffer.host - GUARD_WORDS,
+        OK(DEVICE_CALL(owner, copy, stream, buffer.at - GUARD_WORDS, buffer.host - GUARD_WORDS,
                        guarded_bytes(buffer), FERRY_TO_DEVICE));
 }
 
 void buffer_pull(struct buffer buffer) {
     if (device)
-        OK(DEVICE_CALL(device, copy, stream, buffer.host - GUARD_WORDS, buffer.at - GUARD_WORDS,
+        OK(DEVICE_CALL(owner, copy, stream, buffer.host - GUARD_WORDS, buffer.at - GUARD_WORDS,
                        guarded_bytes(buffer), FERRY_TO_HOST));
     finish_stream();
     check_poison(buffer.host - GUARD_WORDS, GUARD_WORDS);
@@ -72,9 +72,9 @@ void buffer_pull(struct buffer buffer) {
 
 void buffer_free(struct buffer buffer) {
     if (device) {
-        device_drain(device, stream, 100 * SECOND); /* it may be broken on purpose */
-        device->ops.memory_free(device->context, buffer.at - GUARD_WORDS);
-        device->ops.unpin(device->context, buffer.host - GUARD_WORDS);
+        device_drain(owner, stream, 100 * SECOND); /* it may be broken on purpose */
+        owner->ops.memory_free(owner->context, buffer.at - GUARD_WORDS);
+        owner->ops.unpin(owner->context, buffer.host - GUARD_WORDS);
     }
     free(buffer.host - GUARD_WORDS);
 }

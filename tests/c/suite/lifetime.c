@@ -1,6 +1,6 @@
 /* Communicators meet exit, fork, stop signals and other threads. */
 #include "comm/comm.h"
-#include "suite.h"
+#include "devices.h"
 
 #include <pthread.h>
 #include <signal.h>
@@ -16,8 +16,10 @@ static void leave_early(bool by_exit) {
     sleep_for(IS_LAST ? 0 : 200 * MILLISECOND);
     OK(ferry_all_reduce(buffer.at, buffer.at, buffer.count, U32, FERRY_SUM, comm,
                         OPTIONS(.request = &request)));
-    if (IS_LAST && by_exit)
+    if (IS_LAST && by_exit) {
+        devices_stay_open();
         exit(EXIT_SUCCESS);
+    }
     ferry_request_free(request);
     OK(ferry_comm_destroy(comm));
     comm = NULL;

@@ -1,7 +1,6 @@
 /* suite --list DEVICE RANKS   names the cases that apply
- * suite CASE DEVICE RANKS     runs one; DEVICE is cpu, sim, sim-ring or cuda */
-#include "sim_device.h"
-#include "suite.h"
+ * suite CASE DEVICE RANKS     runs one; devices.h lists the devices */
+#include "devices.h"
 
 #include <signal.h>
 #include <sys/prctl.h>
@@ -11,8 +10,7 @@ enum { MOST_CASES = 128, SECONDS_ALLOWED = 120 };
 
 int rank, size;
 ferry_comm *comm;
-ferry_device *device;
-void *stream;
+
 atomic_int errors_reported;
 
 static struct test_case {
@@ -31,7 +29,8 @@ static bool applies(const struct test_case *test, const char *kind) {
     return !(test->flags & HOST_ONLY && strcmp(kind, "cpu") != 0) &&
            !(test->flags & DEVICE_ONLY && strcmp(kind, "cpu") == 0) &&
            !(test->flags & SIM_ONLY && strncmp(kind, "sim", 3) != 0) &&
-           !(test->flags & NEEDS_PEERS && size < 2);
+           !(test->flags & NO_HARDWARE && (!strcmp(kind, "cpu") || !strcmp(kind, "cuda"))) &&
+           !(test->flags & BY_NAME) && !(test->flags & NEEDS_PEERS && size < 2);
 }
 
 static void count_error(void *context, ferry_result result, const char *message) {
@@ -50,12 +49,7 @@ static void run_rank(const struct test_case *test, const char *kind) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     alarm(SECONDS_ALLOWED);
     set_number("RANK", rank);
-    if (strcmp(kind, "cuda") == 0)
-        OK(ferry_device_open("cuda", 0, &device));
-    else if (strcmp(kind, "cpu") != 0)
-        device = sim_device_create(strcmp(kind, "sim-ring") == 0, (uint64_t)rank);
-    if (device)
-        OK(DEVICE_CALL(device, queue_create, &stream));
+    devices_open(kind);
     ferry_config config = {sizeof config, 0, count_error, &errors_reported};
     if (!(test->flags & NO_COMM))
         OK(ferry_comm_create_from_env(&comm, &config));
@@ -65,10 +59,7 @@ static void run_rank(const struct test_case *test, const char *kind) {
     if (comm)
         CHECK_THAT((ferry_comm_destroy(comm) != FERRY_OK) == !!(test->flags & ENDS_IN_ERROR), "%s",
                    ferry_last_error());
-    if (device)
-        device->ops.queue_destroy(device->context, stream);
-    ferry_device_release(device);
-    CHECK_THAT(sim_device_handles() == 0, "%d leaked", sim_device_handles());
+    devices_close();
     exit(EXIT_SUCCESS);
 }
 

@@ -1,5 +1,5 @@
 /* Calls in flight together: their order, their requests, groups and several communicators. */
-#include "suite.h"
+#include "devices.h"
 
 #include <pthread.h>
 
@@ -185,11 +185,11 @@ CASE(an_empty_call_still_follows_its_stream, DEVICE_ONLY) {
     struct buffer gate = buffer_poisoned(1), empty = buffer_poisoned(0);
     OK(ferry_all_reduce(empty.at, empty.at, 0, U32, FERRY_SUM, comm, BLOCKING));
     finish_stream();
-    OK(DEVICE_CALL(device, wait_word, stream, gate.host, POISON + 1));
+    stream_hold(gate);
     ferry_request *request;
     OK(ferry_all_reduce(empty.at, empty.at, 0, U32, FERRY_SUM, comm, OPTIONS(.request = &request)));
     CHECK(ferry_wait(request, 200) == FERRY_PENDING);
-    atomic_store((_Atomic uint32_t *)gate.host, POISON + 1);
+    stream_let_go(gate);
     OK(ferry_wait(request, FERRY_FOREVER));
     ferry_request_free(request);
     buffer_free(gate);

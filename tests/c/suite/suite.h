@@ -8,6 +8,7 @@
 extern int rank, size;
 extern ferry_comm *comm;     /* a case that destroys it sets it to NULL */
 extern ferry_device *device; /* NULL for the CPU */
+extern ferry_device *owner;  /* of the buffers and the stream */
 extern void *stream;
 extern atomic_int errors_reported; /* to the communicator's handler */
 
@@ -20,6 +21,8 @@ enum case_flags {
     KILLS_A_RANK = 16,
     NEEDS_PEERS = 32,
     DEVICE_ONLY = 64,
+    NO_HARDWARE = 128, /* a device in software, which can be broken */
+    BY_NAME = 256,     /* not listed: it needs a setup of its own */
 };
 
 void register_case(const char *name, void (*run)(void), int flags);

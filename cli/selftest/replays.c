@@ -1,0 +1,117 @@
+/* The three kinds of job that fail under Intel's XCCL. */
+#include "selftest/segments.h"
+#include "selftest/tensors.h"
+
+#define BF16 FERRY_BFLOAT16
+#define LARGE_TENSOR_BYTES (16 * MIB)
+enum { MOST_TENSORS = 64 };
+
+static ferry_result sum_and_check(const struct player *player, struct tensor tensor, int salt) {
+    ferry_options options = player_options(player);
+    TRY(tensor_fill(player, tensor, player->rank, salt));
+    TRY(ferry_all_reduce(tensor.at, tensor.at, tensor.count, BF16, FERRY_SUM, player->comm,
+                         &options));
+    return tensor_check(player, tensor, SUM_OF_RANKS, salt, "a sum");
+}
+
+/* As DDP does with a model: all are broadcast, and then all are summed at once. */
+static ferry_result replay_large_tensors(const struct player *player) {
+    ferry_options options = player_options(player);
+    struct tensor tensors[MOST_TENSORS];
+    int64_t count = MOST_TENSORS;
+    if (player->memory_share)
+        count = CLAMP((int64_t)(player->memory_share / 4 / LARGE_TENSOR_BYTES), 2, MOST_TENSORS);
+    TRY(ferry_all_reduce(&count, &count, 1, FERRY_INT64, FERRY_MIN, player->comm, NULL));
+    for (int i = 0; i < count; i++) {
+        TRY(tensor_allocate(player, LARGE_TENSOR_BYTES / 2, &tensors[i]));
+        char *at = tensors[i].at;
+        TRY(tensor_fill(player, tensors[i], player->rank, i));
+        TRY(ferry_broadcast(at, at, tensors[i].count, BF16, i % player->size, player->comm,
+                            &options));
+        TRY(tensor_check(player, tensors[i], i % player->size, i, "a broadcast"));
+        TRY(tensor_fill(player, tensors[i], player->rank, MOST_TENSORS + i));
+    }
+    TRY(ferry_group_start());
+    for (int i = 0; i < count; i++)
+        TRY(ferry_all_reduce(tensors[i].at, tensors[i].at, tensors[i].count, BF16, FERRY_SUM,
+                             player->comm, &options));
+    TRY(ferry_group_end(NULL));
+    for (int i = 0; i < count; i++) {
+        TRY(tensor_check(player, tensors[i], SUM_OF_RANKS, MOST_TENSORS + i, "a sum"));
+        tensor_free(player, tensors[i]);
+    }
+    return FERRY_OK;
+}
+
+/* The second round has new blocks at the same addresses, as after empty_cache(). */
+static ferry_result replay_virtual_memory(const struct player *player) {
+    struct segments segments;
+    TRY(segments_reserve(&segments, player->kind, player->index));
+    for (int round = 0; round < 2; round++) {
+        TRY(segments_map(&segments));
+        TRY(sum_and_check(player, (struct tensor){segments.base + 514, 128 * MIB}, round));
+        for (size_t block = 1; block < SEGMENT_COUNT; block++) {
+            size_t count = (size_t)2 << block;
+            struct tensor astride = {segments.base + block * SEGMENT_BYTES - count, count};
+            TRY(sum_and_check(player, astride, 2 * (int)block + round));
+        }
+        TRY(segments_unmap(&segments));
+    }
+    return segments_free(&segments);
+}
+
+enum side { ABOVE, BELOW, SIDES };
+
+static int neighbour(const struct player *player, enum side side) {
+    int rank = player->rank + (side == ABOVE ? -1 : 1);
+    return rank >= 0 && rank < player->size ? rank : POISON;
+}
+
+static ferry_result post_rows(const struct player *player, const struct tensor rows[SIDES],
+                              bool sends) {
+    ferry_options options = player_options(player);
+    for (enum side side = ABOVE; side < SIDES; side++) {
+        int peer = neighbour(player, side);
+        if (peer != POISON)
+            TRY(sends ? ferry_send(rows[side].at, rows[side].count, BF16, peer, player->comm,
+                                   &options)
+                      : ferry_recv(rows[side].at, rows[side].count, BF16, peer, player->comm,
+                                   &options));
+    }
+    return FERRY_OK;
+}
+
+static ferry_result exchange_rows(const struct player *player, size_t count, bool sends_first,
+                                  int salt) {
+    struct tensor edges[SIDES], halos[SIDES];
+    for (int side = ABOVE; side < SIDES; side++) {
+        TRY(tensor_allocate(player, count, &edges[side]));
+        TRY(tensor_allocate(player, count, &halos[side]));
+        TRY(tensor_fill(player, edges[side], player->rank, SIDES * salt + side));
+        TRY(tensor_fill(player, halos[side], POISON, 0));
+    }
+    TRY(ferry_group_start());
+    TRY(post_rows(player, sends_first ? edges : halos, sends_first));
+    TRY(post_rows(player, sends_first ? halos : edges, !sends_first));
+    TRY(ferry_group_end(NULL));
+    for (int side = ABOVE; side < SIDES; side++) {
+        TRY(tensor_check(player, halos[side], neighbour(player, side), SIDES * salt + !side,
+                         "a received row"));
+        tensor_free(player, edges[side]);
+        tensor_free(player, halos[side]);
+    }
+    return FERRY_OK;
+}
+
+static ferry_result replay_halo_exchange(const struct player *player) {
+    static const size_t counts[] = {2, 64, 40001, 16 * MIB + 3};
+    for (int i = 0; i < 2 * (int)COUNT_OF(counts); i++)
+        TRY(exchange_rows(player, counts[i / 2], i % 2, i));
+    return FERRY_OK;
+}
+
+const struct replay replays[REPLAY_COUNT] = {
+    {"large-tensors", "broadcast and sum up to 64 tensors of 16 MiB", replay_large_tensors},
+    {"virtual-memory", "sum 256 MiB over 13 physical blocks, remap, repeat", replay_virtual_memory},
+    {"halo-exchange", "batched send and receive, 4 bytes to 32 MiB", replay_halo_exchange},
+};

@@ -1,0 +1,192 @@
+#include "json.h"
+#include "selftest/selftest.h"
+
+#include <ctype.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/utsname.h>
+
+/* Those that change what is tested. Never the job's token. */
+static const char *const variables[] = {"FERRY_ROUTE",
+                                        "FERRY_ORDER",
+                                        "FERRY_THREADS",
+                                        "FERRY_SLOT_BYTES",
+                                        "FERRY_ISA",
+                                        "FERRY_TIMEOUT",
+                                        "ZE_AFFINITY_MASK",
+                                        "ZE_ENABLE_PCI_ID_DEVICE_ORDER",
+                                        "NEOReadDebugKeys",
+                                        "EnableDeferBacking",
+                                        "ForceZeDeviceCanAccessPerReturnValue",
+                                        "CUDA_VISIBLE_DEVICES",
+                                        NULL};
+
+bool card_is_tried(const struct report *report, int index) {
+    const struct cards *cards = &report->cards;
+    return !cards->at[index].integrated || cards->at[card_of_rank(cards, 0)].integrated;
+}
+
+static int working_routes(const struct report *report, int index) {
+    int count = 0;
+    for (int i = 0; i < ROUTES_TRIED; i++)
+        count += report->of_card[index].verdicts[i].passed;
+    return count;
+}
+
+bool card_works(const struct report *report, int index) {
+    return working_routes(report, index) > 0;
+}
+
+/* The replays run only if every card works. */
+bool report_passes(const struct report *report) {
+    bool passes = true;
+    for (int i = 0; i < REPLAY_COUNT; i++)
+        passes = passes && report->replayed[i].passed;
+    return passes;
+}
+
+static const char *device_name(const struct report *report) {
+    return report->kind ? report->kind->name : "cpu";
+}
+
+static const char *kernel_release(void) {
+    static struct utsname system;
+    return uname(&system) == 0 ? system.release : "unknown";
+}
+
+static void put_text(const char *text) {
+    for (; *text; text++)
+        putchar(iscntrl((unsigned char)*text) ? '?' : *text);
+}
+
+static void put_failure(const struct verdict *verdict) {
+    fputs("FAILED: ", stdout);
+    put_text(verdict->error);
+}
+
+static void end_line(void) {
+    putchar('\n');
+    fflush(stdout);
+}
+
+void print_heading(const struct report *report) {
+    printf("ferry %s selftest on %s, Linux %s", ferry_version(), device_name(report),
+           kernel_release());
+    end_line();
+    for (const char *const *name = variables; *name; name++) {
+        const char *value = getenv(*name);
+        if (!value)
+            continue;
+        printf("  %s=", *name);
+        put_text(value);
+        end_line();
+    }
+    if (report->listing.ran && !report->listing.passed) {
+        put_failure(&report->listing);
+        end_line();
+    }
+}
+
+void print_card(const struct report *report, int index) {
+    const struct card *card = &report->cards.at[index];
+    printf("\ncard %d: ", index);
+    put_text(card->name);
+    printf(", %s, %.1f GiB, %s", *card->pci ? card->pci : "address unknown",
+           (double)card->memory_bytes / (1 << 30), card->driver);
+    if (!card_is_tried(report, index))
+        fputs("\n  integrated, so not tried", stdout);
+    for (int i = 0; i < ROUTES_TRIED && card_is_tried(report, index); i++) {
+        const struct route_trial *trial = &report->of_card[index].trials[i];
+        printf("\n  %-16s", route_name(trial->route));
+        if (report->of_card[index].verdicts[i].passed)
+            printf("ok  %.1f GB/s to the host, %.1f GB/s to the card", trial->up_rate / 1e9,
+                   trial->down_rate / 1e9);
+        else
+            put_failure(&report->of_card[index].verdicts[i]);
+    }
+    end_line();
+}
+
+void print_replay(const struct report *report, int number) {
+    const struct verdict *verdict = &report->replayed[number];
+    if (number == 0)
+        printf("\n%d rank%s\n", report->ranks, report->ranks > 1 ? "s" : "");
+    printf("  %-16s", replays[number].name);
+    if (verdict->passed)
+        printf("ok  %s (%.1f s)", replays[number].description, report->replay_seconds[number]);
+    else
+        put_failure(verdict);
+    end_line();
+}
+
+void print_conclusion(const struct report *report) {
+    bool all_routes_work = true;
+    for (int i = 0; i < report->cards.count; i++)
+        all_routes_work &= !card_is_tried(report, i) || working_routes(report, i) == ROUTES_TRIED;
+    if (!report_passes(report))
+        puts("\nFAILED. Do not rely on Ferry on this machine. `ferry doctor` may say why.");
+    else if (!all_routes_work)
+        puts("\nPASSED, though a route failed. Ferry takes the one that works.");
+    else
+        puts("\nPASSED");
+}
+
+static void write_verdict(struct json *json, const struct verdict *verdict) {
+    json_bool(json, "ok", verdict->passed);
+    json_string(json, "error", verdict->passed ? NULL : verdict->ran ? verdict->error : "not run");
+}
+
+static void write_card(struct json *json, const struct report *report, int index) {
+    const struct card *card = &report->cards.at[index];
+    json_begin_object(json, NULL);
+    json_string(json, "name", card->name);
+    json_string(json, "pci", *card->pci ? card->pci : NULL);
+    json_integer(json, "memory_bytes", (int64_t)card->memory_bytes);
+    json_bool(json, "integrated", card->integrated);
+    json_string(json, "driver", card->driver);
+    json_begin_array(json, "routes");
+    for (int i = 0; i < ROUTES_TRIED && card_is_tried(report, index); i++) {
+        const struct route_trial *trial = &report->of_card[index].trials[i];
+        const struct verdict *verdict = &report->of_card[index].verdicts[i];
+        json_begin_object(json, NULL);
+        json_string(json, "name", route_name(trial->route));
+        write_verdict(json, verdict);
+        json_number(json, "up_gbps", verdict->passed ? trial->up_rate / 1e9 : NAN);
+        json_number(json, "down_gbps", verdict->passed ? trial->down_rate / 1e9 : NAN);
+        json_end_object(json);
+    }
+    json_end_array(json);
+    json_end_object(json);
+}
+
+void print_json(const struct report *report) {
+    struct json json = {0};
+    json_begin_object(&json, NULL);
+    json_bool(&json, "ok", report_passes(report));
+    json_string(&json, "error",
+                report->listing.ran && !report->listing.passed ? report->listing.error : NULL);
+    json_string(&json, "version", ferry_version());
+    json_string(&json, "kernel", kernel_release());
+    json_string(&json, "device", device_name(report));
+    json_integer(&json, "ranks", report->ranks);
+    json_begin_object(&json, "environment");
+    for (const char *const *name = variables; *name; name++)
+        if (getenv(*name))
+            json_string(&json, *name, getenv(*name));
+    json_end_object(&json);
+    json_begin_array(&json, "cards");
+    for (int i = 0; i < report->cards.count; i++)
+        write_card(&json, report, i);
+    json_end_array(&json);
+    json_begin_array(&json, "replays");
+    for (int i = 0; i < REPLAY_COUNT; i++) {
+        json_begin_object(&json, NULL);
+        json_string(&json, "name", replays[i].name);
+        write_verdict(&json, &report->replayed[i]);
+        json_number(&json, "seconds", report->replayed[i].ran ? report->replay_seconds[i] : NAN);
+        json_end_object(&json);
+    }
+    json_end_array(&json);
+    json_end_object(&json);
+}

@@ -1,0 +1,202 @@
+#include "selftest/selftest.h"
+
+#include "base/numbers.h"
+#include "child.h"
+#include "cli.h"
+#include "launch.h"
+#include "machine/machine.h"
+#include "selftest/tensors.h"
+
+#include <getopt.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static const char help[] =
+    "Usage: ferry selftest [--device ze|cuda|cpu] [-n N] [--json]\n"
+    "\n"
+    "Proves and times each route to each card with real data, and then replays on all cards the\n"
+    "three kinds of job that fail under XCCL. Exits with 0 if Ferry works here, else with 1.\n"
+    "\n"
+    "  --device D  what to test (default: Intel cards, else NVIDIA cards, else the CPU)\n"
+    "  -n N        ranks for the replays (default: one a card, and at least 2)\n"
+    "  --json      print JSON\n";
+
+/* A step gets longer than any one wait in it, so that it can say what it waited for. */
+#define LONGEST_WAIT (60 * SECOND)
+enum { WAITS_A_STEP = 4 };
+
+struct selftest {
+    struct report report;
+    int64_t timeout; /* of each step */
+    bool as_json;
+};
+
+static void judge(struct verdict *verdict, ferry_result result) {
+    *verdict = (struct verdict){.ran = true, .passed = result == FERRY_OK};
+    if (result != FERRY_OK)
+        snprintf(verdict->error, sizeof verdict->error, "%s", ferry_last_error());
+}
+
+struct listing {
+    const struct card_kind *kind;
+    struct cards cards;
+};
+
+static ferry_result list_in_child(int child, void *data) {
+    (void)child;
+    struct listing *listing = data;
+    return listing->kind->list(&listing->cards);
+}
+
+static void list_cards(struct selftest *test, const struct card_kind *kind) {
+    static struct listing listing;
+    struct report *report = &test->report;
+    report->kind = listing.kind = kind;
+    report->listing = (struct verdict){0};
+    if (kind)
+        judge(&report->listing,
+              children_run(1, list_in_child, &listing, sizeof listing, test->timeout));
+    report->cards = listing.cards;
+    if (!report->listing.passed)
+        report->cards.count = 0;
+}
+
+/* Cards that are in the machine count even if their driver is broken: that must be a failure, and
+ * not a pass on the CPU. */
+static void choose_device(struct selftest *test) {
+    static struct machine machine;
+    const struct report *report = &test->report;
+    bool is_known = machine_read(&machine, NULL) == FERRY_OK;
+    list_cards(test, &ze_kind);
+    bool has_discrete =
+        report->cards.count && !report->cards.at[card_of_rank(&report->cards, 0)].integrated;
+    if (has_discrete || (is_known && machine_cards(&machine, PCI_VENDOR_INTEL)))
+        return;
+    list_cards(test, &cuda_kind);
+    if (!report->cards.count && !(is_known && machine_cards(&machine, PCI_VENDOR_NVIDIA)))
+        list_cards(test, NULL);
+}
+
+/* Gives whether every card has a route that works. */
+static bool try_cards(struct selftest *test) {
+    struct report *report = &test->report;
+    bool all_work = !report->kind || report->listing.passed;
+    for (int index = 0; index < report->cards.count; index++) {
+        struct card_report *card = &report->of_card[index];
+        for (int i = 0; i < ROUTES_TRIED && card_is_tried(report, index); i++) {
+            card->trials[i] = (struct route_trial){report->kind, index, .route = ROUTE_IMPORT + i};
+            judge(&card->verdicts[i], children_run(1, route_trial_run, &card->trials[i],
+                                                   sizeof card->trials[i], test->timeout));
+        }
+        all_work &= !card_is_tried(report, index) || card_works(report, index);
+        if (!test->as_json)
+            print_card(report, index);
+    }
+    return all_work;
+}
+
+struct performance {
+    const struct selftest *test;
+    int number;
+};
+
+static ferry_result play(struct player *player, const struct replay *replay) {
+    TRY(player_join(player));
+    TRY(replay->run(player));
+    return player_leave(player);
+}
+
+static void set_number(const char *name, int value) {
+    char text[16];
+    snprintf(text, sizeof text, "%d", value);
+    setenv(name, text, true);
+}
+
+static ferry_result play_in_child(int rank, void *data) {
+    const struct performance *performance = data;
+    const struct report *report = &performance->test->report;
+
+    struct player player = {report->kind, .rank = rank, .size = report->ranks,
+                            .timeout = performance->test->timeout / WAITS_A_STEP};
+    if (report->kind) {
+        size_t sharers = divide_up((size_t)report->ranks, (size_t)cards_for_ranks(&report->cards));
+        player.index = card_of_rank(&report->cards, rank);
+        player.memory_share = report->cards.at[player.index].memory_bytes / sharers;
+    }
+    char job[48];
+    snprintf(job, sizeof job, "selftest-%d", getppid());
+    setenv("MASTER_ADDR", job, true);
+    set_number("MASTER_PORT", performance->number);
+    set_number("WORLD_SIZE", report->ranks);
+    set_number("RANK", rank);
+    unsetenv("LOCAL_WORLD_SIZE");
+    ferry_result result = play(&player, &replays[performance->number]);
+    if (result == FERRY_OK)
+        return FERRY_OK;
+    return fail(result, "rank %d: %s", rank, ferry_last_error());
+}
+
+static void run_replays(struct selftest *test) {
+    struct report *report = &test->report;
+    for (int number = 0; number < REPLAY_COUNT; number++) {
+        struct performance performance = {test, number};
+        int64_t start = clock_now();
+        ferry_result result = launch_set_token();
+        if (result == FERRY_OK)
+            result = children_run(report->ranks, play_in_child, &performance, sizeof performance,
+                                  test->timeout);
+        judge(&report->replayed[number], result);
+        report->replay_seconds[number] = (double)(clock_now() - start) / SECOND;
+        if (!test->as_json)
+            print_replay(report, number);
+    }
+}
+
+static int run_selftest(struct selftest *test, const char *device) {
+    struct report *report = &test->report;
+    if (device)
+        list_cards(test, card_kind_named(device));
+    else
+        choose_device(test);
+    if (!report->ranks)
+        report->ranks = MAX(cards_for_ranks(&report->cards), 2);
+    if (!test->as_json)
+        print_heading(report);
+    if (try_cards(test))
+        run_replays(test);
+    (test->as_json ? print_json : print_conclusion)(report);
+    return report_passes(report) ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+int selftest_command(int count, char **arguments) {
+    static const struct option options[] = {{"device", required_argument, NULL, 'd'},
+                                            {"json", no_argument, NULL, 'j'},
+                                            {"help", no_argument, NULL, 'h'},
+                                            {0}};
+    static struct selftest test;
+    const char *device = NULL;
+    for (int option; (option = getopt_long(count, arguments, ":n:h", options, NULL)) != -1;) {
+        if (option == 'h')
+            return fputs(help, stdout) < 0;
+        if (option == 'd')
+            device = optarg;
+        else if (option == 'j')
+            test.as_json = true;
+        else if (option != 'n')
+            return option_error("selftest", option, arguments);
+        else if (!parse_rank_count("selftest", optarg, &test.report.ranks))
+            return EXIT_USAGE;
+    }
+    if (device && !card_kind_named(device) && strcmp(device, "cpu") != 0)
+        return usage_error("selftest", "--device is \"%s\"; it must be ze, cuda or cpu", device);
+    if (optind != count)
+        return usage_error("selftest", "unexpected argument \"%s\"", arguments[optind]);
+    struct settings settings;
+    if (settings_read(&settings) != FERRY_OK)
+        return usage_error("selftest", "%s", ferry_last_error());
+    test.timeout =
+        WAITS_A_STEP * MIN((int64_t)settings.number[SETTING_TIMEOUT] * SECOND, LONGEST_WAIT);
+    return run_selftest(&test, device);
+}

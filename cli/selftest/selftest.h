@@ -1,0 +1,64 @@
+/* `ferry selftest`: selftest.c runs the steps, each in child processes; routes.c proves and times
+ * one route; replays.c has the collectives; report.c prints. */
+#pragma once
+
+#include "device/route.h"
+
+struct verdict {
+    bool ran, passed;
+    char error[MESSAGE_BYTES];
+};
+
+struct route_trial {
+    const struct card_kind *kind;
+    int index;
+    enum route route;
+    double up_rate, down_rate; /* bytes a second */
+};
+
+ferry_result route_trial_run(int child, void *trial);
+
+/* One rank of a replay. Its buffers lie on the card, or without a `kind` in host memory. */
+struct player {
+    const struct card_kind *kind;
+    int index;
+    uint64_t memory_share; /* of its card; 0 if unknown */
+    int rank, size;
+    int64_t timeout;
+    ferry_comm *comm;
+    ferry_device *device;
+    char *host; /* pinned, for filling and checking */
+};
+
+struct replay {
+    const char *name, *description;
+    ferry_result (*run)(const struct player *player);
+};
+
+enum { REPLAY_COUNT = 3, ROUTES_TRIED = 2 };
+extern const struct replay replays[REPLAY_COUNT];
+
+struct report {
+    const struct card_kind *kind;
+    int ranks;
+    struct verdict listing;
+    struct cards cards;
+    struct card_report {
+        struct route_trial trials[ROUTES_TRIED];
+        struct verdict verdicts[ROUTES_TRIED];
+    } of_card[MOST_CARDS];
+    struct verdict replayed[REPLAY_COUNT];
+    double replay_seconds[REPLAY_COUNT];
+};
+
+/* Integrated graphics are named, and tried only where there is nothing else. */
+bool card_is_tried(const struct report *report, int index);
+bool card_works(const struct report *report, int index);
+bool report_passes(const struct report *report);
+
+/* The text comes step by step, so that a machine that freezes leaves part of it. */
+void print_heading(const struct report *report);
+void print_card(const struct report *report, int index);
+void print_replay(const struct report *report, int number);
+void print_conclusion(const struct report *report);
+void print_json(const struct report *report);

@@ -1,0 +1,129 @@
+#include "selftest/tensors.h"
+
+#include "base/random.h"
+#include "device/device.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Values repeat after a prime number of elements, which no piece or block is a multiple of. */
+enum { PERIOD = 65521, PERIODS_AT_ONCE = 32 };
+#define PERIOD_BYTES (PERIOD * sizeof(uint16_t))
+#define HOST_BYTES round_up(PERIODS_AT_ONCE *PERIOD_BYTES, 64 * KIB)
+
+ferry_result player_join(struct player *player) {
+    ferry_config config = {sizeof config, .timeout_ms = player->timeout / MILLISECOND};
+    player->host = aligned_alloc(64 * KIB, HOST_BYTES);
+    if (!player->host)
+        return fail_system("cannot allocate a buffer");
+    if (player->kind) {
+        TRY(ferry_device_open(player->kind->name, player->index, &player->device));
+        TRY(DEVICE_CALL(player->device, pin, player->host, HOST_BYTES));
+    }
+    return ferry_comm_create_from_env(&player->comm, &config);
+}
+
+ferry_result player_leave(struct player *player) {
+    TRY(ferry_comm_destroy(player->comm));
+    if (player->device)
+        player->device->ops.unpin(player->device->context, player->host);
+    ferry_device_release(player->device);
+    free(player->host);
+    return FERRY_OK;
+}
+
+static void *stream_of(const struct player *player) {
+    return player->device ? player->device->queues[QUEUE_DOWN] : NULL;
+}
+
+ferry_options player_options(const struct player *player) {
+    return *FERRY_OPTIONS(.device = player->device, .stream = stream_of(player));
+}
+
+ferry_result tensor_allocate(const struct player *player, size_t count, struct tensor *tensor) {
+    size_t bytes = count * sizeof(uint16_t);
+    tensor->count = count;
+    if (player->device)
+        return DEVICE_CALL(player->device, memory_allocate, bytes, (void **)&tensor->at);
+    tensor->at = malloc(bytes);
+    return tensor->at ? FERRY_OK : fail_system("cannot allocate a tensor");
+}
+
+void tensor_free(const struct player *player, struct tensor tensor) {
+    if (player->device)
+        player->device->ops.memory_free(player->device->context, tensor.at);
+    else
+        free(tensor.at);
+}
+
+/* To nearest even, without Ferry's own arithmetic. */
+static uint16_t to_bfloat16(unsigned number) {
+    float value = (float)number;
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return (uint16_t)((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+}
+
+static const uint16_t *one_period(const struct player *player, int of_rank, int salt,
+                                  size_t count) {
+    static uint16_t values[PERIOD];
+    static uint8_t addends[PERIOD];
+    count = MIN(count, PERIOD);
+    memset(values, of_rank == POISON ? 0xff : 0, count * sizeof *values);
+    if (of_rank == POISON)
+        return values;
+    for (int rank = 0; rank < player->size; rank++) {
+        if (of_rank != rank && of_rank != SUM_OF_RANKS)
+            continue;
+        random_fill(addends, count, (uint64_t)salt * FERRY_MAX_RANKS + (uint64_t)rank);
+        for (size_t i = 0; i < count; i++)
+            values[i] += addends[i];
+    }
+    for (size_t i = 0; i < count; i++)
+        values[i] = to_bfloat16(values[i]);
+    return values;
+}
+
+static ferry_result copy_now(const struct player *player, struct copy copy) {
+    if (!player->device) {
+        memcpy(copy.to, copy.from, copy.bytes);
+        return FERRY_OK;
+    }
+    TRY(DEVICE_CALL(player->device, copy, stream_of(player), copy.to, copy.from, copy.bytes,
+                    copy.direction));
+    return device_drain(player->device, stream_of(player), player->timeout);
+}
+
+ferry_result tensor_fill(const struct player *player, struct tensor tensor, int of_rank, int salt) {
+    const uint16_t *period = one_period(player, of_rank, salt, tensor.count);
+    size_t bytes = tensor.count * sizeof *period, step = PERIODS_AT_ONCE * PERIOD_BYTES;
+    for (size_t at = 0; at < MIN(bytes, step); at += PERIOD_BYTES)
+        memcpy(player->host + at, period, window_bytes(bytes, at, PERIOD_BYTES));
+    for (size_t at = 0; at < bytes; at += step)
+        TRY(copy_now(player, (struct copy){tensor.at + at, player->host,
+                                           window_bytes(bytes, at, step), FERRY_TO_DEVICE}));
+    return FERRY_OK;
+}
+
+ferry_result tensor_check(const struct player *player, struct tensor tensor, int of_rank, int salt,
+                          const char *what) {
+    const uint16_t *period = one_period(player, of_rank, salt, tensor.count);
+    size_t bytes = tensor.count * sizeof *period, step = PERIODS_AT_ONCE * PERIOD_BYTES;
+    for (size_t at = 0; at < bytes; at += PERIOD_BYTES) {
+        if (at % step == 0) {
+            /* Every step holds the same values, so a copy that moved nothing would pass. */
+            memset(player->host, 0xfe, window_bytes(bytes, at, step));
+            TRY(copy_now(player, (struct copy){player->host, tensor.at + at,
+                                               window_bytes(bytes, at, step), FERRY_TO_HOST}));
+        }
+        const uint16_t *got = (const uint16_t *)(player->host + at % step);
+        if (memcmp(got, period, window_bytes(bytes, at, PERIOD_BYTES)) == 0)
+            continue;
+        size_t i = 0;
+        while (got[i] == period[i])
+            i++;
+        return fail(FERRY_DEVICE_ERROR, "%s is wrong: element %zu of %zu is 0x%04x, not 0x%04x",
+                    what, at / sizeof *period + i, tensor.count, got[i], period[i]);
+    }
+    return FERRY_OK;
+}

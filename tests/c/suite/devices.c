@@ -1,0 +1,100 @@
+#include "devices.h"
+
+#include "device/cards.h"
+#include "sim_device.h"
+
+#include <dlfcn.h>
+
+ferry_device *device, *owner;
+void *stream;
+
+static const char *suite_kind;
+
+static bool is_on_ze(int of_rank) {
+    return strcmp(suite_kind, "ze") == 0 || (strcmp(suite_kind, "mixed") == 0 && of_rank % 2 == 0);
+}
+
+static void *software_driver(const char *function) {
+    void *driver = dlopen(getenv("ZE_ENABLE_ALT_DRIVERS"), RTLD_NOW | RTLD_NOLOAD);
+    CHECK(driver && dlsym(driver, function));
+    return dlsym(driver, function);
+}
+
+void ze_inject(const char *faults) {
+    ((void (*)(const char *))software_driver("softze_inject"))(faults);
+}
+
+void ze_allow(const char *what) {
+    ((void (*)(const char *))software_driver("softze_allow"))(what);
+}
+
+/* The buffers and the stream are another device's, as a program's would be. */
+static void open_card(const struct card_kind *kind) {
+    static struct cards cards;
+    OK(kind->list(&cards));
+    int index = card_of_rank(&cards, rank);
+    OK(kind->open_bare(index, &owner));
+    OK(ferry_device_open(kind->name, index, &device));
+    const char *route;
+    OK(ferry_setting("FERRY_ROUTE", &route));
+    CHECK(strcmp(ferry_device_route(device), strcmp(route, "auto") ? route : "import") == 0);
+}
+
+void devices_open(const char *kind) {
+    suite_kind = kind;
+    if (strcmp(kind, "cpu") == 0)
+        return;
+    if (is_on_ze(rank) || strcmp(kind, "cuda") == 0) {
+        open_card(is_on_ze(rank) ? &ze_kind : &cuda_kind);
+    } else {
+        owner = sim_device_create(strcmp(kind, "sim-ring") == 0, (uint64_t)rank);
+        if (strcmp(kind, "sim-caller") == 0)
+            OK(ferry_device_open_for(owner, NULL, NULL, &device));
+        else
+            device = device_retain(owner);
+    }
+    OK(DEVICE_CALL(owner, queue_create, &stream));
+}
+
+/* The software driver looks for leaks by itself, at exit. */
+void devices_close(void) {
+    if (owner)
+        owner->ops.queue_destroy(owner->context, stream);
+    ferry_device_release(device);
+    ferry_device_release(owner);
+    CHECK_THAT(sim_device_handles() == 0, "%d leaked", sim_device_handles());
+}
+
+void devices_stay_open(void) {
+    if (is_on_ze(rank))
+        ze_allow("leaks");
+}
+
+void device_break(void) {
+    if (is_on_ze(rank))
+        ze_inject("lost");
+    else
+        sim_device_break();
+}
+
+const char *device_fault_words(int of_rank) {
+    return is_on_ze(of_rank) ? "ZE_RESULT_ERROR_DEVICE_LOST" : "off the bus";
+}
+
+static void hold_ze(bool held) {
+    ((void (*)(bool))software_driver("softze_hold"))(held);
+}
+
+void stream_hold(struct buffer gate) {
+    if (is_on_ze(rank))
+        hold_ze(true);
+    else
+        OK(DEVICE_CALL(owner, wait_word, stream, gate.host, POISON + 1));
+}
+
+void stream_let_go(struct buffer gate) {
+    if (is_on_ze(rank))
+        hold_ze(false);
+    else
+        atomic_store((_Atomic uint32_t *)gate.host, POISON + 1);
+}

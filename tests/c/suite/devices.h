@@ -1,0 +1,30 @@
+/* The kinds of device that the suite runs on:
+ *
+ *   cpu        host memory
+ *   sim        the software device; sim-ring runs all of its queues through one ring
+ *   sim-caller the same as a framework's, on the caller route
+ *   cuda, ze   through the drivers, on the route that FERRY_ROUTE chooses
+ *   mixed      ze on even ranks and sim on odd ones */
+#pragma once
+
+#include "suite.h"
+
+/* Sets `device`, `owner` and `stream`. */
+void devices_open(const char *kind);
+/* Fails the test if anything is left over. */
+void devices_close(void);
+/* For a rank that exits on purpose without that. */
+void devices_stay_open(void);
+
+/* From now on the card's work is dropped and its calls fail. */
+void device_break(void);
+/* What the errors of that rank's broken device say. */
+const char *device_fault_words(int of_rank);
+
+/* Work in `stream` waits from one call until the next. `gate` is a poisoned word. */
+void stream_hold(struct buffer gate);
+void stream_let_go(struct buffer gate);
+
+/* Of the software Level Zero driver. */
+void ze_inject(const char *faults);
+void ze_allow(const char *what);

@@ -1,0 +1,115 @@
+/* Opening a card while its driver misbehaves. tests/test_level_zero.py sets the faults, and reads
+ * what each rank prints. */
+#include "device/relay.h"
+#include "devices.h"
+
+#define U32 FERRY_UINT32
+enum { WORDS = 700001, ROUNDS = 4 };
+
+static struct cards cards;
+
+/* Like PyTorch, it copies from memory that is not registered, which the data faults spare. */
+static ferry_result open_framework(int index, ferry_device **framework) {
+    TRY(ze_kind.open_bare(index, framework));
+    (*framework)->ops.pin = NULL;
+    return FERRY_OK;
+}
+
+static ferry_result copy_now(void *to, const void *from, size_t count, ferry_direction direction) {
+    TRY(DEVICE_CALL(owner, copy, owner->queues[0], to, from, count * sizeof(uint32_t), direction));
+    return device_drain(owner, owner->queues[0], 20 * SECOND);
+}
+
+/* Any call may fail, but one that succeeds must be right. */
+static ferry_result sum_and_pass_on(uint32_t *host, uint32_t *on_card, size_t count, int salt) {
+    const ferry_options *options = FERRY_OPTIONS(.device = device, .stream = owner->queues[0]);
+    int before = (rank + size - 1) % size;
+    fill_pattern(host, count, rank, salt);
+    memset(host + count, 0xee, count * sizeof *host);
+    TRY(copy_now(on_card, host, 2 * count, FERRY_TO_DEVICE));
+    OK(ferry_group_start());
+    ferry_send(on_card, count, U32, (rank + 1) % size, comm, options);
+    ferry_recv(on_card + count, count, U32, before, comm, options);
+    TRY(ferry_group_end(NULL));
+    TRY(ferry_all_reduce(on_card, on_card, count, U32, FERRY_SUM, comm, options));
+    TRY(copy_now(host, on_card, 2 * count, FERRY_TO_HOST));
+    check_sum(host, count, salt);
+    check_pattern(host + count, count, before, salt);
+    return FERRY_OK;
+}
+
+static ferry_result open_and_work(bool for_framework, void **on_card) {
+    static uint32_t host[2 * WORDS];
+    TRY(ze_kind.list(&cards));
+    int index = card_of_rank(&cards, rank);
+    TRY(open_framework(index, &owner));
+    const struct card *card = &cards.at[index];
+    TRY(for_framework
+            ? ferry_device_open_for(owner, "ze", rank % 2 ? card->pci : card->uuid, &device)
+            : ferry_device_open("ze", index, &device));
+    TRY(DEVICE_CALL(owner, memory_allocate, sizeof host, on_card));
+    if (rank == size - 1 && getenv("LATER_FAULT"))
+        ze_inject(getenv("LATER_FAULT"));
+    for (int round = 0; round < ROUNDS; round++)
+        TRY(sum_and_pass_on(host, *on_card, round % 2 ? 1001 : WORDS, round));
+    return ferry_barrier(comm, NULL);
+}
+
+/* The faults of FIRST_FAULT and LATER_FAULT hit the last rank, before and after it opens its card.
+ */
+static void meet_faults(bool for_framework) {
+    if (rank == size - 1 && getenv("FIRST_FAULT")) {
+        OK(ze_kind.list(&cards));
+        ze_inject(getenv("FIRST_FAULT"));
+    }
+    void *on_card = NULL;
+    if (open_and_work(for_framework, &on_card) == FERRY_OK) {
+        printf("%d ok %s\n", rank, ferry_device_route(device));
+    } else {
+        printf("%d error %s\n", rank, ferry_last_error());
+        ferry_comm_abort(comm);
+    }
+    fflush(stdout);
+    if (getenv("CARD_IS_STUCK"))
+        _exit(EXIT_SUCCESS);
+    ferry_comm_destroy(comm);
+    if (on_card)
+        owner->ops.memory_free(owner->context, on_card);
+    ferry_device_release(device);
+    ferry_device_release(owner);
+    exit(EXIT_SUCCESS);
+}
+
+CASE(faults_alone, BY_NAME) {
+    meet_faults(false);
+}
+
+CASE(faults_under_a_framework, BY_NAME) {
+    meet_faults(true);
+}
+
+/* For a driver that moves no data, where the start-up check would stop at the first copy. */
+CASE(every_call_is_accepted, BY_NAME) {
+    for (enum route route = ROUTE_IMPORT; route <= ROUTE_BOUNCE; route++) {
+        struct relay_parts parts = {route, .kind = &ze_kind};
+        OK(ze_kind.list(&cards));
+        OK(ze_kind.open_bare(card_of_rank(&cards, rank), &parts.copies));
+        OK(relay_create(&parts, &device));
+        char *card;
+        OK(DEVICE_CALL(device, memory_allocate, 16 * MIB, (void **)&card));
+        const ferry_options *options =
+            FERRY_OPTIONS(.device = device, .stream = parts.copies->queues[0]);
+        for (size_t bytes = 1; bytes < 4 * MIB; bytes *= 7) {
+            OK(ferry_all_gather(card + 1, card + 8 * MIB + 3, bytes, FERRY_UINT8, comm, options));
+            OK(ferry_group_start());
+            OK(ferry_send(card, bytes, FERRY_UINT8, (rank + 1) % size, comm, options));
+            OK(ferry_recv(card + 8 * MIB, bytes, FERRY_UINT8, (rank + 1) % size, comm, options));
+            OK(ferry_group_end(NULL));
+        }
+        CHECK(!ze_kind.check_health(parts.copies->context));
+        device->ops.memory_free(device->context, card);
+        ferry_device_release(device);
+        ferry_device_release(parts.copies);
+    }
+    device = NULL;
+}
