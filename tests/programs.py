@@ -9,6 +9,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 BUILD = ROOT / "build"
+SUITE = BUILD / "tests/c/suite"
 FERRY = shutil.which("ferry", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
 
 

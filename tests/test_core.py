@@ -3,14 +3,16 @@
 import re
 
 import pytest
-from programs import BUILD, FERRY, ROOT, run
+from level_zero import software_driver
+from programs import BUILD, FERRY, ROOT, SUITE, run
 
 pytestmark = pytest.mark.any_torch
-SUITE = BUILD / "tests/c/suite"
+
 
 # Small slots put every boundary within quick reach.
 SMALL = {"FERRY_SLOT_BYTES": "64K"}
 HOST_ORDER = {"FERRY_ORDER": "host"}
+BOUNCE = {"FERRY_ROUTE": "bounce"}
 SETUPS = {
     "cpu-1": ("cpu", 1, SMALL),
     "cpu-2-threads": ("cpu", 2, {"FERRY_THREADS": "3"}),
@@ -20,6 +22,13 @@ SETUPS = {
     "sim-2-host": ("sim", 2, SMALL | HOST_ORDER),
     "ring-4-stream": ("sim-ring", 4, SMALL),
     "ring-3-host": ("sim-ring", 3, SMALL | HOST_ORDER),
+    "sim-2-caller": ("sim-caller", 2, SMALL),
+    "ze-2-import": ("ze", 2, {"FERRY_SLOT_BYTES": "256K"}),
+    "ze-2-bounce": ("ze", 2, {"FERRY_SLOT_BYTES": "256K"} | BOUNCE),
+    "ze-4-import": ("ze", 4, SMALL),
+    "ze-4-bounce": ("ze", 4, SMALL | BOUNCE),
+    "mixed-4": ("mixed", 4, SMALL),
+    "cuda-2-bounce": ("cuda", 2, {"FERRY_SLOT_BYTES": "2M"} | BOUNCE),
     "cuda-2-stream": ("cuda", 2, {"FERRY_SLOT_BYTES": "1M"}),
     "cuda-4-stream": ("cuda", 4, SMALL),
     "cuda-2-host": ("cuda", 2, SMALL | HOST_ORDER),
@@ -36,6 +45,8 @@ def suite_cases():
 
 @pytest.mark.parametrize(("case", "device", "ranks", "env"), list(suite_cases()))
 def test_suite(case, device, ranks, env):
+    if device in ("ze", "mixed"):
+        env = software_driver(cards=ranks) | env
     run(SUITE, case, device, ranks, env={"FERRY_TIMEOUT": "60"} | env)
 
 

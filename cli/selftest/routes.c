@@ -25,7 +25,7 @@ ferry_result route_trial_run(int child, void *data) {
     (void)child;
     struct route_trial *trial = data;
     ferry_device *device;
-    TRY(route_open(trial->kind, trial->index, trial->route, NULL, &device));
+    TRY(route_try(trial->kind, trial->index, trial->route, &device));
     for (int i = 0; i < MORE_PROOFS; i++)
         TRY(prove((struct proof){.device = device, .allocator = device}));
 

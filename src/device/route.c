@@ -119,16 +119,9 @@ static ferry_result find_card(struct opening *opening, const char *identity) {
     return result;
 }
 
-ferry_result route_open(const struct card_kind *kind, int index, enum route route,
-                        ferry_device *framework, ferry_device **device) {
-    if (route == ROUTE_CALLER && !framework)
-        return fail(FERRY_INVALID_ARGUMENT,
-                    "%s is \"caller\", but this program has no copies of "
-                    "its own to offer",
-                    setting_name(SETTING_ROUTE));
-    struct opening opening = {kind, index, .wanted = route, .framework = framework};
-    TRY(find_card(&opening, NULL));
-    return choose_route(&opening, device);
+ferry_result route_try(const struct card_kind *kind, int index, enum route route,
+                       ferry_device **device) {
+    return build_and_prove(&(struct opening){kind, index, .wanted = route}, route, device);
 }
 
 static ferry_result read_arguments(const char *function, const char *kind, ferry_device **device,
@@ -146,11 +139,16 @@ static ferry_result read_arguments(const char *function, const char *kind, ferry
 }
 
 ferry_result ferry_device_open(const char *kind, int index, ferry_device **device) {
-    struct opening opening = {0};
+    struct opening opening = {.index = index};
     TRY(read_arguments(__func__, kind, device, &opening));
     if (!kind)
         return fail(FERRY_INVALID_ARGUMENT, "%s: kind is NULL", __func__);
-    return route_open(opening.kind, index, opening.wanted, NULL, device);
+    if (opening.wanted == ROUTE_CALLER)
+        return fail(FERRY_INVALID_ARGUMENT,
+                    "%s is \"caller\", but this program has no copies of its own to offer",
+                    setting_name(SETTING_ROUTE));
+    TRY(find_card(&opening, NULL));
+    return choose_route(&opening, device);
 }
 
 ferry_result ferry_device_open_for(ferry_device *framework, const char *kind, const char *card,

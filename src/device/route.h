@@ -6,6 +6,6 @@
 
 const char *route_name(enum route route);
 
-/* Like ferry_device_open, with `route` for the setting. `framework` may be NULL. */
-ferry_result route_open(const struct card_kind *kind, int index, enum route route,
-                        ferry_device *framework, ferry_device **device);
+/* Opens a card that `kind` lists on the import or the bounce route, if that passes. */
+ferry_result route_try(const struct card_kind *kind, int index, enum route route,
+                       ferry_device **device);
