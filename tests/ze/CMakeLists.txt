@@ -1,0 +1,23 @@
+# Built only where install.sh has unpacked Intel's headers and loader.
+set(unpacked ${CMAKE_BINARY_DIR}/level-zero)
+# Globbed, so that a build notices when they arrive.
+file(GLOB loader CONFIGURE_DEPENDS ${unpacked}/loader/libze_loader.so.1)
+if(NOT loader)
+  return()
+endif()
+include_directories(SYSTEM ${unpacked}/debian/usr/include)
+include_directories(. ../c)
+
+file(GLOB driver_sources CONFIGURE_DEPENDS driver/*.c)
+add_library(softze MODULE ${driver_sources})
+# The API fixes the signatures.
+target_compile_options(softze PRIVATE -Wno-unused-parameter)
+target_link_libraries(softze PRIVATE Threads::Threads)
+# Its engines outlive the loader's dlclose.
+target_link_options(softze PRIVATE -Wl,-z,nodelete -Wl,--no-undefined)
+
+file(GLOB probe_sources CONFIGURE_DEPENDS probe/*.c)
+add_executable(probe ${probe_sources})
+target_link_libraries(probe PRIVATE ${loader} Threads::Threads ${CMAKE_DL_LIBS})
+# The library path picks the loader.
+set_target_properties(probe PROPERTIES SKIP_BUILD_RPATH ON)

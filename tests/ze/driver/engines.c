@@ -1,0 +1,171 @@
+#include "engines.h"
+
+#include "events.h"
+#include "faults.h"
+#include "softze.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+
+#define SECOND UINT64_C(1000000000)
+#define LATENESS (SECOND / 20)
+
+static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
+static struct ring *started_rings;
+static int engines_at_work;
+static bool held;
+
+void announce_change(void) {
+    pthread_cond_broadcast(&changed);
+}
+
+static struct timespec from_now(uint64_t nanoseconds) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    uint64_t fraction = (uint64_t)now.tv_nsec + nanoseconds % SECOND;
+    return (struct timespec){now.tv_sec + (time_t)(nanoseconds / SECOND + fraction / SECOND),
+                             (long)(fraction % SECOND)};
+}
+
+static bool times_out(pthread_cond_t *condition, struct timespec deadline) {
+    return pthread_cond_clockwait(condition, &driver_lock, CLOCK_MONOTONIC, &deadline) != 0;
+}
+
+ze_result_t wait_until(bool (*is_ready)(const void *), const void *subject, uint64_t nanoseconds) {
+    struct timespec deadline = from_now(nanoseconds);
+    for (bool expired = nanoseconds == 0;; expired = times_out(&changed, deadline)) {
+        TRY(card_status());
+        if (is_ready(subject))
+            return ZE_RESULT_SUCCESS;
+        if (expired)
+            return ZE_RESULT_NOT_READY;
+    }
+}
+
+bool has_passed(struct ticket ticket) {
+    return !ticket.ring || ticket.ring->finished >= ticket.number;
+}
+
+static bool can_run(const void *subject) {
+    const struct command *command = subject;
+    return !held && has_passed(command->awaited_ticket) &&
+           (!command->awaited_event || command->awaited_event->signalled) && !has_struck(STALL) &&
+           !strikes(STALL);
+}
+
+static void dawdle(unsigned *seed) {
+    if (rand_r(seed) % 16)
+        return;
+    pthread_mutex_unlock(&driver_lock);
+    usleep((unsigned)rand_r(seed) % 300);
+    pthread_mutex_lock(&driver_lock);
+}
+
+static void execute(struct ring *ring, const struct command *command) {
+    if (command->copy.bytes) {
+        land(&ring->late);
+        engines_at_work++;
+        perform_copy(&command->copy, &ring->late);
+        engines_at_work--;
+    }
+    if (command->event_to_reset)
+        command->event_to_reset->signalled = false;
+    if (command->event_to_signal)
+        command->event_to_signal->signalled = true;
+}
+
+static void wait_for_work(struct ring *ring) {
+    while (!ring->first)
+        if (!ring->late.bytes)
+            pthread_cond_wait(&ring->has_work, &driver_lock);
+        else if (times_out(&ring->has_work, from_now(LATENESS)))
+            land(&ring->late);
+}
+
+static void *run_engine(void *argument) {
+    struct ring *ring = argument;
+    pthread_setname_np(pthread_self(), "softze-engine");
+    LOCK_UNTIL_RETURN();
+    static unsigned engines;
+    unsigned seed = (unsigned)number_from_environment("SOFTZE_SEED", 1) * 64 + engines++;
+    for (;;) {
+        wait_for_work(ring);
+        dawdle(&seed);
+        struct command *command = ring->first;
+        if (wait_until(can_run, command, UINT64_MAX) == ZE_RESULT_SUCCESS)
+            execute(ring, command);
+        ring->first = command->next;
+        ring->finished++;
+        free(command);
+        announce_change();
+    }
+    return NULL;
+}
+
+static void start_engine(struct ring *ring) {
+    pthread_cond_init(&ring->has_work, NULL);
+    ring->next = started_rings;
+    started_rings = ring;
+    /* Hardware takes none of the program's signals. */
+    sigset_t blocked, before;
+    sigfillset(&blocked);
+    pthread_sigmask(SIG_SETMASK, &blocked, &before);
+    pthread_t thread;
+    REQUIRE(pthread_create(&thread, NULL, run_engine, ring) == 0, "cannot start an engine");
+    pthread_detach(thread);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+struct ticket submit(struct ring *ring, struct command command) {
+    if (ring->submitted == 0)
+        start_engine(ring);
+    struct command *queued = malloc(sizeof *queued);
+    REQUIRE(queued, "no memory for a command");
+    *queued = command;
+    *(ring->first ? &ring->last->next : &ring->first) = queued;
+    ring->last = queued;
+    pthread_cond_signal(&ring->has_work);
+    return (struct ticket){ring, ++ring->submitted};
+}
+
+static const struct command *work_of(const struct ring *ring) {
+    return has_struck(LOST) ? NULL : ring->first;
+}
+
+bool queued_work_touches(const void *address, size_t bytes) {
+    for (const struct ring *ring = started_rings; ring; ring = ring->next)
+        for (const struct command *command = work_of(ring); command; command = command->next)
+            if (copy_touches(&command->copy, address, bytes))
+                return true;
+    return false;
+}
+
+unsigned queued_uses_of(const struct event *event) {
+    unsigned uses = 0;
+    for (const struct ring *ring = started_rings; ring; ring = ring->next)
+        for (const struct command *command = work_of(ring); command; command = command->next)
+            uses |= (command->awaited_event == event ? TO_BE_AWAITED : 0) |
+                    (command->event_to_reset == event ? TO_BE_RESET : 0) |
+                    (command->event_to_signal == event ? TO_BE_SIGNALLED : 0);
+    return uses;
+}
+
+void land_late_bytes(void) {
+    for (struct ring *ring = started_rings; ring; ring = ring->next)
+        land(&ring->late);
+}
+
+void finish_running_copies(void) {
+    while (engines_at_work)
+        pthread_cond_wait(&changed, &driver_lock);
+}
+
+void softze_hold(bool hold) {
+    LOCK_UNTIL_RETURN();
+    held = hold;
+    announce_change();
+    if (held)
+        finish_running_copies();
+}

@@ -1,0 +1,44 @@
+/* Each engine is a thread that runs one ring of commands, strictly in order. */
+#pragma once
+
+#include "copies.h"
+
+struct event;
+
+/* A place in a ring. With no ring, it has been passed from the start. */
+struct ticket {
+    const struct ring *ring;
+    uint64_t number;
+};
+
+/* Does each part that it has, in this order. */
+struct command {
+    struct ticket awaited_ticket;
+    struct event *awaited_event;
+    struct copy copy;
+    struct event *event_to_reset, *event_to_signal;
+    struct command *next;
+};
+
+struct ring {
+    /* The first one stays until it has finished. */
+    struct command *first, *last;
+    uint64_t submitted, finished;
+    pthread_cond_t has_work;
+    struct late_bytes late;
+    struct ring *next;
+};
+
+struct ticket submit(struct ring *ring, struct command command);
+bool has_passed(struct ticket ticket);
+bool queued_work_touches(const void *address, size_t bytes);
+enum event_use { TO_BE_AWAITED = 1, TO_BE_RESET = 2, TO_BE_SIGNALLED = 4 };
+unsigned queued_uses_of(const struct event *event);
+void land_late_bytes(void);
+/* Drops the lock meanwhile. */
+void finish_running_copies(void);
+
+/* Wakes all that wait, to look again. */
+void announce_change(void);
+/* Drops the lock meanwhile. Gives success, NOT_READY or DEVICE_LOST. */
+ze_result_t wait_until(bool (*is_ready)(const void *), const void *subject, uint64_t nanoseconds);

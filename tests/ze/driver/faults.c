@@ -1,0 +1,132 @@
+#include "faults.h"
+
+#include "engines.h"
+#include "softze.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static const char *const fault_names[FAULTS] = {
+    [NO_IMPORT] = "no-import",
+    [IMPORT_REFUSED] = "import-refused",
+    [NO_DEFAULT_CONTEXT] = "no-default-context",
+    [NO_COPY_ENGINE] = "no-copy-engine",
+    [SAME_UUID] = "same-uuid",
+    [WRONG_BYTES] = "wrong-bytes",
+    [STALE_BYTES] = "stale-bytes",
+    [DROPPED_BYTES] = "dropped-bytes",
+    [DROPPED_OFFSET] = "dropped-offset",
+    [EARLY_EVENT] = "early-event",
+    [TORN_SEGMENTS] = "torn-segments",
+    [LOST] = "lost",
+    [OUT_OF_RESOURCES] = "out-of-resources",
+    [STALL] = "stall",
+};
+/* In the order of their bits. */
+static const char *const trait_names[] = {"import", "host", "up", "down", "engine"};
+
+static struct rule {
+    enum fault fault;
+    unsigned traits;
+    long first_call, calls;
+} rules[32];
+static size_t rule_count;
+static bool struck[FAULTS];
+
+static void strike(enum fault fault) {
+    if (struck[fault])
+        return;
+    struck[fault] = true;
+    dprintf(STDERR_FILENO, "softze: injected %s\n", fault_names[fault]);
+    announce_change();
+}
+
+bool is_armed(enum fault fault) {
+    for (size_t i = 0; i < rule_count; i++)
+        if (rules[i].fault == fault)
+            return true;
+    return false;
+}
+
+bool strikes_copy(enum fault fault, unsigned traits) {
+    bool hit = false;
+    for (struct rule *rule = rules; rule < rules + rule_count; rule++) {
+        if (rule->fault != fault || (rule->traits & ~traits))
+            continue;
+        rule->calls++;
+        hit |= fault == OUT_OF_RESOURCES ? rule->calls == rule->first_call
+                                         : rule->calls >= rule->first_call;
+    }
+    if (hit)
+        strike(fault);
+    return hit;
+}
+
+bool strikes(enum fault fault) {
+    return strikes_copy(fault, 0);
+}
+
+bool has_struck(enum fault fault) {
+    return struck[fault];
+}
+
+ze_result_t card_status(void) {
+    if (!struck[LOST])
+        return ZE_RESULT_SUCCESS;
+    /* A card that is known to be lost touches no more memory. */
+    finish_running_copies();
+    land_late_bytes();
+    return ZE_RESULT_ERROR_DEVICE_LOST;
+}
+
+/* Polls are not counted, so that the Nth call is the same one in every run. */
+ze_result_t take_resources(ze_result_t shortage) {
+    strikes(LOST);
+    TRY(card_status());
+    return strikes(OUT_OF_RESOURCES) ? shortage : ZE_RESULT_SUCCESS;
+}
+
+static size_t index_of(const char *word, size_t length, const char *const *names, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (strlen(names[i]) == length && memcmp(word, names[i], length) == 0)
+            return i;
+    violation("\"%.*s\" is no fault and no part of one", (int)length, word);
+}
+
+static struct rule parse_rule(char *text) {
+    size_t length = strcspn(text, ":@");
+    struct rule rule = {.fault = index_of(text, length, fault_names, FAULTS), .first_call = 1};
+    for (char *part = text + length; *part; part += 1 + length) {
+        length = strcspn(part + 1, ":@");
+        if (*part == '@')
+            rule.first_call = strtol(part + 1, NULL, 10);
+        else
+            rule.traits |= 1U << index_of(part + 1, length, trait_names, LENGTH(trait_names));
+    }
+    REQUIRE(rule.first_call >= 1, "\"%s\" must count calls from 1", text);
+    REQUIRE(!rule.traits || (rule.fault >= WRONG_BYTES && rule.fault <= TORN_SEGMENTS),
+            "\"%s\" is not a fault of copies", text);
+    return rule;
+}
+
+void softze_inject(const char *faults) {
+    LOCK_UNTIL_RETURN();
+    for (enum fault fault = 0; fault < FAULTS; fault++)
+        struck[fault] &= fault == LOST || fault == STALL;
+    char words[512], *rest = words;
+    snprintf(words, sizeof words, "%s", faults ? faults : "");
+    rule_count = 0;
+    for (char *word; (word = strtok_r(rest, ",", &rest));) {
+        REQUIRE(rule_count < LENGTH(rules), "too many faults");
+        rules[rule_count++] = parse_rule(word);
+        /* With no count, it also meets a program that is only polling. */
+        if (strcmp(word, fault_names[LOST]) == 0)
+            strike(LOST);
+    }
+}
+
+__attribute__((constructor)) static void read_faults(void) {
+    softze_inject(getenv("SOFTZE_FAULT"));
+}

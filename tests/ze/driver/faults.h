@@ -1,0 +1,37 @@
+/* Which injected fault strikes which call. */
+#pragma once
+
+#include "guards.h"
+
+enum fault {
+    NO_IMPORT,
+    IMPORT_REFUSED,
+    NO_DEFAULT_CONTEXT,
+    NO_COPY_ENGINE,
+    SAME_UUID,
+    WRONG_BYTES,
+    STALE_BYTES,
+    DROPPED_BYTES,
+    DROPPED_OFFSET,
+    EARLY_EVENT,
+    TORN_SEGMENTS,
+    LOST,
+    OUT_OF_RESOURCES,
+    STALL,
+    FAULTS
+};
+
+/* What a data fault can be confined to. Up is from the card to the host. */
+enum trait { VIA_IMPORT = 1, VIA_HOST = 2, UPWARD = 4, DOWNWARD = 8, ON_ENGINE = 16 };
+
+bool is_armed(enum fault fault);
+/* Counts a relevant call, and says whether the fault hits it. */
+bool strikes(enum fault fault);
+bool strikes_copy(enum fault fault, unsigned traits);
+/* For LOST and STALL, which last. */
+bool has_struck(enum fault fault);
+
+/* Success, or DEVICE_LOST. */
+ze_result_t card_status(void);
+/* Begins every call that takes resources. `shortage` is how that call reports their lack. */
+ze_result_t take_resources(ze_result_t shortage);

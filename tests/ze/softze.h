@@ -1,0 +1,18 @@
+/* What a test can ask of the software driver while it runs. README.md has the names of faults.
+ * Find these with dlsym on dlopen(getenv("ZE_ENABLE_ALT_DRIVERS"), RTLD_NOW | RTLD_NOLOAD). */
+#pragma once
+
+#include <stdbool.h>
+
+#define SOFTZE_API __attribute__((visibility("default")))
+
+enum { SOFTZE_VIOLATION_STATUS = 86 };
+
+/* Replaces the faults, and counts calls afresh. A lost or stalled card stays so. */
+SOFTZE_API void softze_inject(const char *faults);
+/* Pauses or resumes every engine. Once it has paused them, no copy is under way. */
+SOFTZE_API void softze_hold(bool held);
+/* Replaces what SOFTZE_ALLOW allowed. */
+SOFTZE_API void softze_allow(const char *what);
+/* Handles, allocations, reservations, mappings and imports that have not been given back. */
+SOFTZE_API int softze_live_handles(void);
