@@ -8,6 +8,7 @@ from programs import BUILD
 UNPACKED = BUILD / "level-zero"
 HEADERS = UNPACKED / "debian/usr/include"
 SOFTWARE_DRIVER = BUILD / "tests/ze/libsoftze.so"
+RESIDENCY_SHIM = BUILD / "tests/ze/libresidency.so"
 VIOLATION = 86
 VALIDATION = {"ZE_ENABLE_VALIDATION_LAYER": "1", "ZE_ENABLE_PARAMETER_VALIDATION": "1"}
 
@@ -36,15 +37,17 @@ def software_driver(cards=2, **more):
     }
 
 
-def real_driver(*command):
+def real_driver(*command, residency=False):
     """The command line and environment for Intel's driver, posing as two B60s that move no data.
 
     The driver needs a newer libc, so the command starts through that libc's dynamic linker. A
     child that it forks keeps the driver; a program that it executes needs the same prefix.
+    zeVirtualMemMap and zeContextMakeMemoryResident succeed only with `residency`.
     """
     libraries = UNPACKED / "debian/usr/lib/x86_64-linux-gnu"
+    driver = RESIDENCY_SHIM if residency else libraries / "libze_intel_gpu.so.1"
     env = {
-        "ZE_ENABLE_ALT_DRIVERS": str(installed(libraries / "libze_intel_gpu.so.1")),
+        "ZE_ENABLE_ALT_DRIVERS": str(installed(driver)),
         "NEOReadDebugKeys": "1",
         "SetCommandStreamReceiver": "1",
         "UseAubStream": "0",

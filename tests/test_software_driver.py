@@ -88,6 +88,7 @@ def test_the_cpu_cannot_touch_device_memory():
         "engines_are_asynchronous",
         "small_copies_block",
         "loss_drops_queued_work",
+        "a_hang_is_hidden_from_polls",
         "a_stall_is_silent",
         "a_shortage_hits_one_call",
         "imports_can_be_refused",
@@ -162,6 +163,13 @@ def test_intels_driver_poses_as_the_same_cards():
     assert [[card[t] for t in traits] for card in real] == [
         [card[t] for t in traits] for card in cards()
     ]
+
+
+def test_intels_driver_maps_memory_only_with_the_shim():
+    command, env = real_driver(PROBE, "copies_across_blocks")
+    assert "zeVirtualMemMap" in run(*command, env=env, status=1).stderr
+    command, env = real_driver(PROBE, "copies_across_blocks", residency=True)
+    run(*command, env=env)
 
 
 @pytest.mark.parametrize(

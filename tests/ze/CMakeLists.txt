@@ -21,3 +21,7 @@ add_executable(probe ${probe_sources})
 target_link_libraries(probe PRIVATE ${loader} Threads::Threads ${CMAKE_DL_LIBS})
 # The library path picks the loader.
 set_target_properties(probe PROPERTIES SKIP_BUILD_RPATH ON)
+
+add_library(residency MODULE residency.c)
+target_link_libraries(residency PRIVATE -Wl,--no-as-needed
+                      ${unpacked}/debian/usr/lib/x86_64-linux-gnu/libze_intel_gpu.so.1)

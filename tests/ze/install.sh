@@ -32,7 +32,7 @@ loader() {
     rm -r "$1/prefix"
 }
 
-# Usage: wheels DIR PATTERN REQUIREMENT... Keeps the files that match, from include/ or lib/ down.
+# Usage: wheels DIR PATTERN REQUIREMENT... Keeps the files whose path matches, less two folders.
 wheels() {
     "${PYTHON:-python3}" -m pip download -q --disable-pip-version-check --no-deps \
         -d "$1/wheels" "${@:3}"
@@ -42,8 +42,8 @@ import pathlib, re, sys, zipfile
 root = pathlib.Path(sys.argv[1])
 for wheel in map(zipfile.ZipFile, root.glob("wheels/*.whl")):
     for entry in wheel.infolist():
-        if kept := re.search(f"/({sys.argv[2]})$", entry.filename):
-            entry.filename = kept[1]
+        entry.filename = entry.filename.split("/", 2)[-1]
+        if re.fullmatch(sys.argv[2], entry.filename):
             wheel.extract(entry, root)
 EOF
     basename -a "$1"/wheels/*.whl | cut -d- -f1,2 >"$1/versions"

@@ -8,7 +8,7 @@
 
 enum { SOFTZE_VIOLATION_STATUS = 86 };
 
-/* Replaces the faults, and counts calls afresh. A lost or stalled card stays so. */
+/* Replaces the faults, and counts calls afresh. A lost, hung or stalled card stays so. */
 SOFTZE_API void softze_inject(const char *faults);
 /* Pauses or resumes every engine. Once it has paused them, no copy is under way. */
 SOFTZE_API void softze_hold(bool held);

@@ -56,6 +56,15 @@ static ze_result_t allocate_on_host(ze_context_handle_t context_handle,
     return ZE_RESULT_SUCCESS;
 }
 
+/* SYCL makes a byte of it to learn the page size. It stays in host memory. */
+static ze_result_t allocate_shared(ze_context_handle_t context,
+                                   const ze_device_mem_alloc_desc_t *on_card,
+                                   const ze_host_mem_alloc_desc_t *on_host, size_t bytes,
+                                   size_t alignment, ze_device_handle_t card, void **address) {
+    REQUIRE_STYPE(on_card, DEVICE_MEM_ALLOC_DESC);
+    return allocate_on_host(context, on_host, bytes, alignment, address);
+}
+
 static ze_result_t free_memory(ze_context_handle_t context_handle, void *address) {
     LOCK_UNTIL_RETURN();
     struct context *context = object_from(context_handle, CONTEXT);
@@ -68,6 +77,27 @@ static ze_result_t free_memory(ze_context_handle_t context_handle, void *address
     if (region->card)
         region->card->allocated -= region->bytes;
     return card_status();
+}
+
+static bool is_unused(const void *subject) {
+    const struct region *region = subject;
+    return !region || !queued_work_touches(region->address, region->bytes);
+}
+
+static void wait_until_unused(ze_context_handle_t handle, const void *address) {
+    LOCK_UNTIL_RETURN();
+    const struct context *context = object_from(handle, CONTEXT);
+    wait_until(is_unused, memory_at(context->driver, address), UINT64_MAX);
+}
+
+static ze_result_t free_by_policy(ze_context_handle_t context,
+                                  const ze_memory_free_ext_desc_t *wanted, void *address) {
+    REQUIRE_STYPE(wanted, MEMORY_FREE_EXT_DESC);
+    REQUIRE(wanted->freePolicy != ZE_DRIVER_MEMORY_FREE_POLICY_EXT_FLAG_DEFER_FREE,
+            "deferred frees are not imitated");
+    if (wanted->freePolicy == ZE_DRIVER_MEMORY_FREE_POLICY_EXT_FLAG_BLOCKING_FREE)
+        wait_until_unused(context, address);
+    return free_memory(context, address);
 }
 
 /* These queries know nothing of imports. */
@@ -112,7 +142,9 @@ static ze_result_t get_range(ze_context_handle_t context, const void *address, v
 ze_result_t zeGetMemProcAddrTable(ze_api_version_t version, ze_mem_dditable_t *table) {
     table->pfnAllocDevice = allocate_on_card;
     table->pfnAllocHost = allocate_on_host;
+    table->pfnAllocShared = allocate_shared;
     table->pfnFree = free_memory;
+    table->pfnFreeExt = free_by_policy;
     table->pfnGetAllocProperties = get_properties;
     table->pfnGetAddressRange = get_range;
     REFUSE_IPC(table->pfnGetIpcHandle);

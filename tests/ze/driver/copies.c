@@ -56,10 +56,12 @@ bool has_unregistered_end(const struct copy *copy) {
     return !region_of(copy, copy->to) || !region_of(copy, copy->from);
 }
 
-/* Battlemage's limits. */
+/* Battlemage's limits. Virtual ranges always go to an engine. */
 bool is_small_enough_for_cpu(const struct copy *copy) {
     bool down = is_device_address(copy->to);
     if (!copy->from || !copy->bytes || down == is_device_address(copy->from))
+        return false;
+    if (region_of(copy, down ? copy->to : copy->from)->object.kind == MAPPING)
         return false;
     if (has_unregistered_end(copy))
         return copy->bytes <= (down ? 10 * MIB : 64 * KIB);

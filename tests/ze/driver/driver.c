@@ -37,6 +37,7 @@ static ze_result_t get_extensions(ze_driver_handle_t handle, uint32_t *count,
         {ZE_PCI_PROPERTIES_EXT_NAME, ZE_MAKE_VERSION(1, 0)},
         {ZE_DEVICE_IP_VERSION_EXT_NAME, ZE_MAKE_VERSION(1, 0)},
         {ZE_EVENT_POOL_COUNTER_BASED_EXP_NAME, ZE_MAKE_VERSION(1, 0)},
+        {ZE_MEMORY_FREE_POLICIES_EXT_NAME, ZE_MAKE_VERSION(1, 0)},
         {"ZE_intel_get_driver_version_string", ZE_MAKE_VERSION(1, 0)},
         {"ZEX_driver_import_host_pointer", ZE_MAKE_VERSION(1, 0)},
     };

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #define SECOND UINT64_C(1000000000)
+#define HANG_CHECK_PERIOD (SECOND / 2)
 #define LATENESS (SECOND / 20)
 
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
@@ -39,6 +40,9 @@ ze_result_t wait_until(bool (*is_ready)(const void *), const void *subject, uint
         TRY(card_status());
         if (is_ready(subject))
             return ZE_RESULT_SUCCESS;
+        /* The real driver looks for a hang only once a wait has lasted this long. */
+        if (has_struck(HUNG) && nanoseconds >= HANG_CHECK_PERIOD)
+            return ZE_RESULT_ERROR_DEVICE_LOST;
         if (expired)
             return ZE_RESULT_NOT_READY;
     }
@@ -48,11 +52,12 @@ bool has_passed(struct ticket ticket) {
     return !ticket.ring || ticket.ring->finished >= ticket.number;
 }
 
-static bool can_run(const void *subject) {
-    const struct command *command = subject;
-    return !held && has_passed(command->awaited_ticket) &&
-           (!command->awaited_event || command->awaited_event->signalled) && !has_struck(STALL) &&
-           !strikes(STALL);
+static bool can_run(const struct command *command) {
+    if (held || card_was_reset() || has_struck(STALL) || !has_passed(command->awaited_ticket))
+        return false;
+    if (command->awaited_event && !command->awaited_event->signalled)
+        return false;
+    return !strikes(STALL) && !strikes(HUNG);
 }
 
 static void dawdle(unsigned *seed) {
@@ -94,8 +99,9 @@ static void *run_engine(void *argument) {
         wait_for_work(ring);
         dawdle(&seed);
         struct command *command = ring->first;
-        if (wait_until(can_run, command, UINT64_MAX) == ZE_RESULT_SUCCESS)
-            execute(ring, command);
+        while (!can_run(command))
+            pthread_cond_wait(&changed, &driver_lock);
+        execute(ring, command);
         ring->first = command->next;
         ring->finished++;
         free(command);
@@ -131,7 +137,7 @@ struct ticket submit(struct ring *ring, struct command command) {
 }
 
 static const struct command *work_of(const struct ring *ring) {
-    return has_struck(LOST) ? NULL : ring->first;
+    return card_was_reset() ? NULL : ring->first;
 }
 
 bool queued_work_touches(const void *address, size_t bytes) {

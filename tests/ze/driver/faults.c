@@ -21,6 +21,7 @@ static const char *const fault_names[FAULTS] = {
     [EARLY_EVENT] = "early-event",
     [TORN_SEGMENTS] = "torn-segments",
     [LOST] = "lost",
+    [HUNG] = "hung",
     [OUT_OF_RESOURCES] = "out-of-resources",
     [STALL] = "stall",
 };
@@ -72,6 +73,10 @@ bool has_struck(enum fault fault) {
     return struck[fault];
 }
 
+bool card_was_reset(void) {
+    return struck[LOST] || struck[HUNG];
+}
+
 ze_result_t card_status(void) {
     if (!struck[LOST])
         return ZE_RESULT_SUCCESS;
@@ -114,7 +119,7 @@ static struct rule parse_rule(char *text) {
 void softze_inject(const char *faults) {
     LOCK_UNTIL_RETURN();
     for (enum fault fault = 0; fault < FAULTS; fault++)
-        struck[fault] &= fault == LOST || fault == STALL;
+        struck[fault] &= fault == LOST || fault == HUNG || fault == STALL;
     char words[512], *rest = words;
     snprintf(words, sizeof words, "%s", faults ? faults : "");
     rule_count = 0;

@@ -16,6 +16,7 @@ enum fault {
     EARLY_EVENT,
     TORN_SEGMENTS,
     LOST,
+    HUNG,
     OUT_OF_RESOURCES,
     STALL,
     FAULTS
@@ -28,8 +29,10 @@ bool is_armed(enum fault fault);
 /* Counts a relevant call, and says whether the fault hits it. */
 bool strikes(enum fault fault);
 bool strikes_copy(enum fault fault, unsigned traits);
-/* For LOST and STALL, which last. */
+/* For LOST, HUNG and STALL, which last. */
 bool has_struck(enum fault fault);
+/* Queued work will never run, and the driver knows it. */
+bool card_was_reset(void);
 
 /* Success, or DEVICE_LOST. */
 ze_result_t card_status(void);

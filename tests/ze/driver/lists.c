@@ -10,7 +10,7 @@ struct list {
     struct object object;
     struct card *card;
     uint32_t ordinal;
-    bool in_order, synchronous, has_dependencies;
+    bool in_order, synchronous, offloads_copies, has_dependencies;
     struct ticket last;
     atomic_bool occupied;
 };
@@ -37,6 +37,8 @@ static ze_result_t create(ze_context_handle_t context_handle, ze_device_handle_t
     list->ordinal = wanted->ordinal;
     list->in_order = wanted->flags & ZE_COMMAND_QUEUE_FLAG_IN_ORDER;
     list->synchronous = wanted->mode == ZE_COMMAND_QUEUE_MODE_SYNCHRONOUS;
+    list->offloads_copies =
+        (wanted->flags & ZE_COMMAND_QUEUE_FLAG_COPY_OFFLOAD_HINT) && !is_armed(NO_COPY_ENGINE);
     *handle = (ze_command_list_handle_t)list;
     return ZE_RESULT_SUCCESS;
 }
@@ -49,7 +51,7 @@ static ze_result_t destroy(ze_command_list_handle_t handle) {
     LOCK_UNTIL_RETURN();
     struct list *list = object_from(handle, LIST);
     REQUIRE(!list->occupied, "two threads are inside one command list");
-    REQUIRE(has_drained(list) || has_struck(LOST), "command list destroyed with work queued");
+    REQUIRE(has_drained(list) || card_was_reset(), "command list destroyed with work queued");
     object_destroy(&list->object);
     return card_status();
 }
@@ -91,6 +93,11 @@ static ze_result_t copy_on_cpu(struct list *list, const struct copy *copy, const
     return ZE_RESULT_SUCCESS;
 }
 
+/* SYCL's second adapter asks for offload, so its copies share the copy engine with all others. */
+static struct ring *ring_for(const struct list *list, const struct copy *copy) {
+    return &list->card->rings[list->offloads_copies && copy->from ? COPY_ORDINAL : list->ordinal];
+}
+
 static ze_result_t append_alone(struct list *list, struct command command, struct ties ties) {
     LOCK_UNTIL_RETURN();
     object_from(list, LIST);
@@ -107,7 +114,9 @@ static ze_result_t append_alone(struct list *list, struct command command, struc
     if (goes_to_cpu(list, &command.copy, &ties))
         return copy_on_cpu(list, &command.copy, &ties, signal);
 
-    struct ring *ring = &list->card->rings[list->ordinal];
+    struct ring *ring = ring_for(list, &command.copy);
+    if (list->last.ring != ring && !has_passed(list->last))
+        submit(ring, (struct command){.awaited_ticket = list->last});
     for (uint32_t i = 0; i < ties.wait_count; i++) {
         struct event *event = object_from(ties.waits[i], EVENT);
         submit(ring, event->counter_based ? (struct command){.awaited_ticket = event->ticket}

@@ -122,7 +122,17 @@ static ze_result_t get_access(ze_device_handle_t handle,
 static ze_result_t get_status(ze_device_handle_t handle) {
     LOCK_UNTIL_RETURN();
     card_from(handle);
-    return card_status();
+    return has_struck(HUNG) ? ZE_RESULT_ERROR_DEVICE_LOST : card_status();
+}
+
+static bool is_idle(const void *subject) {
+    const struct card *card = subject;
+    return !card->rings[COMPUTE_ORDINAL].first && !card->rings[COPY_ORDINAL].first;
+}
+
+static ze_result_t synchronize(ze_device_handle_t handle) {
+    LOCK_UNTIL_RETURN();
+    return wait_until(is_idle, card_from(handle), UINT64_MAX);
 }
 
 ze_result_t zeGetDeviceProcAddrTable(ze_api_version_t version, ze_device_dditable_t *table) {
@@ -135,6 +145,7 @@ ze_result_t zeGetDeviceProcAddrTable(ze_api_version_t version, ze_device_dditabl
     table->pfnGetMemoryProperties = get_memories;
     table->pfnGetMemoryAccessProperties = get_access;
     table->pfnGetStatus = get_status;
+    table->pfnSynchronize = synchronize;
     table->pfnCanAccessPeer = can_access_peer;
     table->pfnGetP2PProperties = get_peer_properties;
     return ZE_RESULT_SUCCESS;

@@ -42,7 +42,7 @@ struct region *region_create(enum kind kind, struct object *owner, struct region
 }
 
 void region_destroy(struct region *region) {
-    if (has_struck(LOST))
+    if (card_was_reset())
         finish_running_copies();
     land_late_bytes();
     REQUIRE(!queued_work_touches(region->address, region->bytes),

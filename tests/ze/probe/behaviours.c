@@ -62,6 +62,14 @@ static void loss_drops_queued_work(void) {
     CHECK(memcmp(rig.imported, rig.host, LARGE) == 0);
 }
 
+static void a_hang_is_hidden_from_polls(void) {
+    rig.inject("hung");
+    ZE(start_copy(rig.host, rig.device, LARGE, rig.event));
+    GIVES(zeEventHostSynchronize(rig.event, UINT64_MAX), ZE_RESULT_ERROR_DEVICE_LOST);
+    GIVES(zeEventQueryStatus(rig.event), ZE_RESULT_NOT_READY);
+    GIVES(zeDeviceGetStatus(rig.cards[0]), ZE_RESULT_ERROR_DEVICE_LOST);
+}
+
 static void a_stall_is_silent(void) {
     rig.inject("stall@2");
     copy(rig.host, rig.device, LARGE);
@@ -158,6 +166,11 @@ static void print_mirror(void) {
     ZE(zeMemFree(rig.context, memory));
 }
 
+static void copies_across_blocks(void) {
+    ZE(zeContextMakeMemoryResident(rig.context, rig.cards[0], rig.device, LARGE));
+    copy(rig.imported, rig.spanning + LARGE / 2, LARGE);
+}
+
 const struct scenario behaviours[] = {
     {"engines_are_asynchronous", engines_are_asynchronous},
     {"small_copies_block", small_copies_block},
@@ -168,6 +181,8 @@ const struct scenario behaviours[] = {
     {"an_early_event_precedes_the_tail", an_early_event_precedes_the_tail},
     {"print_broken_copies", print_broken_copies},
     {"a_null_pointer_is_refused", a_null_pointer_is_refused},
+    {"a_hang_is_hidden_from_polls", a_hang_is_hidden_from_polls},
+    {"copies_across_blocks", copies_across_blocks},
     {"print_mirror", print_mirror},
     {0},
 };

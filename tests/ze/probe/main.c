@@ -28,10 +28,11 @@ void leave_in_flight(void *to, const void *from) {
 static void find_functions(void) {
     void *driver = dlopen(getenv("ZE_ENABLE_ALT_DRIVERS"), RTLD_NOW | RTLD_NOLOAD);
     CHECK(driver);
-    CHECK(rig.inject = dlsym(driver, "softze_inject"));
-    CHECK(rig.hold = dlsym(driver, "softze_hold"));
-    CHECK(rig.allow = dlsym(driver, "softze_allow"));
-    CHECK(rig.live_handles = dlsym(driver, "softze_live_handles"));
+    /* NULL in Intel's driver. */
+    rig.inject = dlsym(driver, "softze_inject");
+    rig.hold = dlsym(driver, "softze_hold");
+    rig.allow = dlsym(driver, "softze_allow");
+    rig.live_handles = dlsym(driver, "softze_live_handles");
     ZE(zeDriverGetExtensionFunctionAddress(rig.driver, "zexDriverImportExternalPointer",
                                            (void **)&rig.import));
     ZE(zeDriverGetExtensionFunctionAddress(rig.driver, "zexDriverReleaseImportedPointer",
