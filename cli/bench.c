@@ -101,6 +101,9 @@ static ferry_result run_sizes(struct request *request, uint64_t *wrong) {
     }
     if (bench->rank == 0 && request->as_json)
         printf("\n]}\n");
+    if (bench->device)
+        device_destroy_queues(bench->device, bench->queues);
+    ferry_device_release(bench->device);
     return ferry_comm_destroy(bench->comm);
 }
 

@@ -30,7 +30,8 @@ step_build() {
 }
 
 step_core() {
-    limited 200 "${pytest[@]}" -n 6 tests/test_core.py tests/test_command.py
+    limited 260 "${pytest[@]}" -n 6 tests/test_core.py tests/test_command.py
+    limited 90 "${pytest[@]}" -rP -m gpu tests/test_selftest.py
 }
 
 step_torch() {
@@ -40,7 +41,8 @@ step_torch() {
 step_routes() {
     local tests=(tests/test_{collectives,tensors,work,training}.py -k 'not inductor')
     local expandable=PYTORCH_ALLOC_CONF=expandable_segments:True
-    for setting in $expandable FERRY_ORDER=host "FERRY_ORDER=host $expandable" FERRY_ROUTE=caller; do
+    for setting in $expandable FERRY_ORDER=host "FERRY_ORDER=host $expandable" \
+        "FERRY_ROUTE=bounce $expandable" FERRY_ROUTE=caller; do
         # shellcheck disable=SC2086
         limited 150 env $setting "${pytest[@]}" -n 4 --dist loadfile "${tests[@]}"
     done

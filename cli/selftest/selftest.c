@@ -26,6 +26,8 @@ static const char help[] =
 /* A step gets longer than any one wait in it, so that it can say what it waited for. */
 #define LONGEST_WAIT (60 * SECOND)
 enum { WAITS_A_STEP = 4 };
+/* The size of a model matters only on a card. */
+#define HOST_MEMORY_SHARE (256 * MIB)
 
 struct selftest {
     struct report report;
@@ -119,6 +121,7 @@ static ferry_result play_in_child(int rank, void *data) {
     const struct report *report = &performance->test->report;
 
     struct player player = {report->kind, .rank = rank, .size = report->ranks,
+                            .memory_share = HOST_MEMORY_SHARE,
                             .timeout = performance->test->timeout / WAITS_A_STEP};
     if (report->kind) {
         size_t sharers = divide_up((size_t)report->ranks, (size_t)cards_for_ranks(&report->cards));

@@ -22,7 +22,7 @@ ferry_result route_trial_run(int child, void *trial);
 struct player {
     const struct card_kind *kind;
     int index;
-    uint64_t memory_share; /* of its card; 0 if unknown */
+    uint64_t memory_share; /* of its card's bytes; 0 if unknown */
     int rank, size;
     int64_t timeout;
     ferry_comm *comm;

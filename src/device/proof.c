@@ -15,6 +15,9 @@ static const size_t lengths[] = {1,     3,     127,    257,    257,    8187,   8
 
 #define LONGEST_WAIT (60 * SECOND)
 #define MARGIN ((size_t)37)
+/* A copy's end is looked at first, as that is what is missing if it is called finished too early.
+ * Intel's driver reads so few bytes with the CPU, and not behind the engine that wrote them. */
+#define TAIL_BYTES ((size_t)128)
 #define AREA_BYTES (2 * MIB + 64 * KIB)
 /* Every window lies across a multiple of this, where a virtual range's physical blocks meet. */
 #define BOUNDARY (2 * MIB)
@@ -41,12 +44,7 @@ static void fill(struct trial *trial, char *memory, size_t bytes) {
     random_fill(memory, bytes, trial->seed++);
 }
 
-/* From the end, which is what is missing if a copy is called finished too early. */
-static ferry_result compare(const char *got, const char *expected, size_t length, const char *way) {
-    size_t bytes = length + 2 * MARGIN, tail = MIN(bytes, 4 * KIB);
-    if (memcmp(got + bytes - tail, expected + bytes - tail, tail) == 0 &&
-        memcmp(got, expected, bytes) == 0)
-        return FERRY_OK;
+static ferry_result wrong(size_t length, const char *way) {
     return fail(FERRY_DEVICE_ERROR,
                 "a copy of %zu byte%s %s reported success, but its data is wrong", length,
                 length == 1 ? "" : "s", way);
@@ -59,10 +57,17 @@ static ferry_result witness_writes(struct trial *trial, char *window, size_t len
 
 static ferry_result witness_reads(struct trial *trial, const char *window, size_t length,
                                   const char *way) {
-    fill(trial, trial->witness_slot, length + 2 * MARGIN);
-    TRY(copy_now(trial, trial->witness, trial->witness_slot, window - MARGIN, length + 2 * MARGIN,
-                 FERRY_TO_HOST));
-    return compare(trial->witness_slot, trial->expected, length, way);
+    size_t framed = length + 2 * MARGIN;
+    const size_t starts[] = {framed - MIN(framed, TAIL_BYTES), 0};
+    for (size_t i = 0; i < COUNT_OF(starts); i++) {
+        size_t bytes = framed - starts[i];
+        fill(trial, trial->witness_slot, bytes);
+        TRY(copy_now(trial, trial->witness, trial->witness_slot, window - MARGIN + starts[i], bytes,
+                     FERRY_TO_HOST));
+        if (memcmp(trial->witness_slot, trial->expected + starts[i], bytes) != 0)
+            return wrong(length, way);
+    }
+    return FERRY_OK;
 }
 
 static ferry_result try_length(struct trial *trial, size_t length) {
@@ -78,15 +83,19 @@ static ferry_result try_length(struct trial *trial, size_t length) {
     memcpy(trial->expected, slot - MARGIN, framed);
     memcpy(trial->expected + MARGIN, written + MARGIN, length);
     TRY(copy_now(trial, trial->device, slot, window, length, FERRY_TO_HOST));
-    TRY(compare(slot - MARGIN, trial->expected, length, "to the host"));
+    size_t tail = framed - MIN(framed, TAIL_BYTES);
+    if (memcmp(slot - MARGIN + tail, trial->expected + tail, framed - tail) != 0 ||
+        memcmp(slot - MARGIN, trial->expected, framed) != 0)
+        return wrong(length, "to the host");
 
     fill(trial, slot, length);
     memcpy(trial->expected, written, framed);
     memcpy(trial->expected + MARGIN, slot, length);
     TRY(copy_now(trial, trial->device, window, slot, length, FERRY_TO_DEVICE));
     slot[length - 1] ^= 1; /* a copy that has finished no longer reads it */
-    TRY(copy_now(trial, trial->device, second_window, window, length, FERRY_ON_DEVICE));
     TRY(witness_reads(trial, window, length, "to the card"));
+
+    TRY(copy_now(trial, trial->device, second_window, window, length, FERRY_ON_DEVICE));
     return witness_reads(trial, second_window, length, "within the card");
 }
 

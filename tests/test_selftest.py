@@ -1,0 +1,108 @@
+import json
+
+import pytest
+from level_zero import real_driver, software_driver
+from programs import BUILD, FERRY, run
+
+pytestmark = pytest.mark.any_torch
+REPLAYS = ["large-tensors", "virtual-memory", "halo-exchange"]
+
+
+def selftest(*arguments, status=0, env=None):
+    return json.loads(run(FERRY, "selftest", "--json", *arguments, env=env, status=status).stdout)
+
+
+def routes_of(report):
+    return [{route["name"]: route["ok"] for route in card["routes"]} for card in report["cards"]]
+
+
+def replays_of(report):
+    return {replay["name"]: replay["ok"] for replay in report["replays"]}
+
+
+@pytest.mark.cpu
+def test_on_the_cpu():
+    token = {"FERRY_JOB_TOKEN": "secret", "ZE_AFFINITY_MASK": "\x1b[2J"}
+    text = run(FERRY, "selftest", "--device", "cpu", "-n", 3, env=token).stdout
+    assert "3 ranks" in text and text.endswith("\nPASSED\n") and text.count(" ok ") == 3
+    assert "secret" not in text and "ZE_AFFINITY_MASK=?[2J" in text
+
+
+@pytest.mark.gpu
+def test_on_cuda():
+    report = selftest("-n", 4)
+    print(json.dumps(report))
+    assert report["ok"] and report["device"] == "cuda"
+    assert routes_of(report) == [{"import": True, "bounce": True}]
+    assert replays_of(report) == dict.fromkeys(REPLAYS, True)
+
+
+@pytest.mark.cpu
+def test_on_the_software_driver():
+    report = selftest(env=software_driver(SOFTZE_INTEGRATED=1))
+    assert report["ok"] and (report["device"], report["ranks"]) == ("ze", 2)
+    cards = [card for card in report["cards"] if not card["integrated"]]
+    assert sorted(card["pci"] for card in cards) == ["0000:18:00.0", "0000:36:00.0"]
+    assert all("B60" in card["name"] for card in cards)
+    assert sorted(routes_of(report), key=len) == [{}] + [{"import": True, "bounce": True}] * 2
+    assert all(r["up_gbps"] > 0 and r["down_gbps"] > 0 for card in cards for r in card["routes"])
+    assert replays_of(report) == dict.fromkeys(REPLAYS, True)
+
+
+@pytest.mark.cpu
+def test_one_sound_route_is_enough():
+    env = software_driver(cards=1, SOFTZE_FAULT="import-refused,torn-segments")
+    text = run(FERRY, "selftest", env=env).stdout
+    assert "import          FAILED" in text and "bounce          ok" in text
+    assert "PASSED, though a route failed" in text
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        ("dropped-bytes", "its data is wrong"),
+        ("wrong-bytes@600", "its data is wrong"),
+        ("lost@100", "DEVICE_LOST"),
+        ("stall", "timed out after 1 s"),
+    ],
+)
+def test_a_bad_card_fails(fault, words):
+    env = software_driver(cards=1, SOFTZE_FAULT=fault, FERRY_TIMEOUT=1 if fault == "stall" else 60)
+    report = selftest("--device", "ze", status=1, env=env)
+    assert not report["ok"] and replays_of(report) == dict.fromkeys(REPLAYS, False)
+    assert all(words in route["error"] for route in report["cards"][0]["routes"])
+
+
+@pytest.mark.cpu
+def test_intels_driver_without_cards_does_not_fool_it():
+    command, env = real_driver(BUILD / "ferry", "selftest", "--device", "ze")
+    text = run(*command, env=env, status=1).stdout
+    assert text.count(": Intel(R) ") == 2 and text.count("its data is wrong") == 4
+    assert "PASSED" not in text
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize(("device", "words"), [("ze", "Level Zero"), ("cuda", "CUDA")])
+def test_no_card_is_a_failure(device, words):
+    hidden = {"ZE_AFFINITY_MASK": "99", "CUDA_VISIBLE_DEVICES": ""}
+    report = selftest("--device", device, status=1, env=hidden)
+    assert not report["ok"] and words in report["error"] and report["cards"] == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [(["--device", "tpu"], '"tpu"'), (["-n", "0"], "-n is"), (["now"], '"now"'), (["-x"], "-x")],
+)
+def test_bad_usage(arguments, words):
+    assert words in run(FERRY, "selftest", *arguments, status=2).stderr
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize("route", ["import", "bounce"])
+def test_bench_on_the_software_driver(route):
+    env = software_driver(FERRY_ROUTE=route)
+    arguments = ["all_reduce", "--device", "ze", "--sizes", "8,5M", "--samples", 2, "--json"]
+    report = json.loads(run(FERRY, "bench", *arguments, env=env).stdout)
+    assert report["device"] == "ze"
+    assert [(row["bytes"], row["wrong"]) for row in report["results"]] == [(8, 0), (5 << 20, 0)]

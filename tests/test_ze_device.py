@@ -1,0 +1,145 @@
+"""The ze device's choice of route, and what it makes of a driver's faults."""
+
+import itertools
+
+import pytest
+from level_zero import real_driver, software_driver
+from programs import SUITE, run
+
+pytestmark = [pytest.mark.any_torch, pytest.mark.cpu]
+DATA_FAULTS = ["wrong-bytes", "stale-bytes", "dropped-bytes", "early-event"]
+
+
+def meet(first=None, later=None, framework=False, **env):
+    """Two ranks exchange data and check it; faults hit rank 1. Gives their outcomes, and stderr."""
+    env = {"FERRY_TIMEOUT": "30", "FERRY_SLOT_BYTES": "1M", "SOFTZE_ALLOW": "unregistered"} | env
+    env |= {name: f for name, f in [("FIRST_FAULT", first), ("LATER_FAULT", later)] if f}
+    case = "faults_under_a_framework" if framework else "faults_alone"
+    done = run(SUITE, case, "cpu", 2, env=software_driver(**env), timeout=100)
+    return [line[2:] for line in sorted(done.stdout.splitlines())], done.stderr
+
+
+def ferrys_lines(stderr):
+    return [line for line in stderr.splitlines() if line.startswith("ferry:")]
+
+
+@pytest.mark.parametrize("framework", [False, True])
+@pytest.mark.parametrize(
+    "machine",
+    [
+        {},
+        {"cards": 1},
+        {"cards": 4, "ZE_AFFINITY_MASK": "3"},
+        {"SOFTZE_INTEGRATED": "1"},
+        {"SOFTZE_FAULT": "no-default-context"},
+        {"SOFTZE_FAULT": "no-copy-engine"},
+        {"ZE_ENABLE_LOADER_INTERCEPT": "1", "ZE_ENABLE_LOADER_DRIVER_DDI_PATH": "0"},
+    ],
+    ids=str,
+)
+def test_a_sound_card_is_imported_in_silence(machine, framework):
+    outcomes, stderr = meet(framework=framework, **machine)
+    assert outcomes == ["ok import"] * 2
+    assert not ferrys_lines(stderr)
+
+
+@pytest.mark.parametrize("route", ["import", "bounce", "caller"])
+def test_the_setting_forces_a_route(route):
+    outcomes, stderr = meet(framework=True, FERRY_ROUTE=route)
+    assert outcomes == [f"ok {route}"] * 2
+    assert not ferrys_lines(stderr)
+
+
+@pytest.mark.parametrize("framework", [False, True])
+@pytest.mark.parametrize(
+    "fault",
+    ["no-import", "import-refused", "dropped-offset"]
+    + [f"{name}:import:{way}" for name in DATA_FAULTS for way in ("up", "down")],
+)
+def test_a_failed_import_leads_to_the_bounce_route(fault, framework):
+    outcomes, stderr = meet(fault, framework=framework)
+    assert outcomes == ["ok import", "ok bounce"]
+    (line,) = ferrys_lines(stderr)
+    assert "Arc" in line and "import failed (" in line and line.endswith("using the bounce route")
+
+
+@pytest.mark.parametrize("way", ["up", "down"])
+@pytest.mark.parametrize("fault", DATA_FAULTS)
+def test_a_failed_bounce_leads_to_the_callers_route(fault, way):
+    outcomes, stderr = meet(f"no-import,{fault}:host:{way}", framework=True)
+    assert outcomes == ["ok import", "ok caller"]
+    (line,) = ferrys_lines(stderr)
+    assert "its data is wrong" in line and line.endswith("using the caller route")
+
+
+@pytest.mark.parametrize("framework", [False, True])
+@pytest.mark.parametrize("fault", DATA_FAULTS)
+def test_a_card_with_no_sound_route_is_refused(fault, framework):
+    outcomes, _ = meet(fault, framework=framework)
+    assert outcomes[0].startswith("error rank 1 ")
+    assert "cannot be used: import failed" in outcomes[1] and "; bounce failed" in outcomes[1]
+    assert ("; caller failed" in outcomes[1]) == framework
+
+
+@pytest.mark.parametrize(
+    ("route", "fault"), [("import", "import-refused"), ("bounce", "wrong-bytes:host")]
+)
+def test_a_forced_route_is_checked_too(route, fault):
+    outcomes, _ = meet(fault, framework=True, FERRY_ROUTE=route)
+    assert f"cannot be used: {route} failed" in outcomes[1]
+
+
+def test_an_arena_that_cannot_be_imported_is_bounced():
+    outcomes, stderr = meet(later="import-refused", framework=True)
+    assert outcomes == ["ok import"] * 2
+    (line,) = ferrys_lines(stderr)
+    assert "zexDriverImportExternalPointer gave" in line and "bounce" in line
+
+
+def test_it_is_not_bounced_through_an_unproved_buffer():
+    outcomes, _ = meet(later="import-refused,wrong-bytes:host", framework=True)
+    assert all("on rank 1" in outcome and "bounce failed" in outcome for outcome in outcomes)
+
+
+def test_cards_that_cannot_be_told_apart_are_not_guessed_at():
+    outcomes, stderr = meet(framework=True, SOFTZE_FAULT="same-uuid")
+    assert outcomes == ["ok caller", "ok import"]  # rank 1 goes by its PCI address
+    assert "2 of the 2 visible cards have the UUID" in stderr
+
+
+@pytest.mark.parametrize("route", ["import", "bounce"])
+@pytest.mark.parametrize(
+    ("fault", "words"), [("lost", "DEVICE_LOST"), ("out-of-resources", "ZE_RESULT_ERROR_OUT_OF")]
+)
+def test_a_fault_at_work_reaches_every_rank(fault, words, route):
+    """The case's own copies are hit too, and it then aborts."""
+    through_ferry = 0
+    for call in (1, 2, 3, 4, 5, 6, 8, 11, 15, 20, 27, 36):
+        outcomes, stderr = meet(later=f"{fault}@{call}", FERRY_ROUTE=route)
+        assert "injected" in stderr and words in outcomes[1], outcomes
+        assert outcomes[0] == outcomes[1] or "rank 1 aborted" in outcomes[0], outcomes
+        through_ferry += "on rank 1" in outcomes[0]
+    assert through_ferry >= 4
+
+
+@pytest.mark.parametrize("fault", ["lost", "out-of-resources"])
+def test_a_fault_while_opening_ends_in_a_route_or_an_error(fault):
+    seen = set()
+    for call in itertools.chain(range(1, 14), range(14, 400, 43)):
+        outcomes, stderr = meet(f"{fault}@{call}")
+        assert "injected" in stderr
+        assert outcomes[1].startswith("ok") or "ZE_RESULT_ERROR" in outcomes[1], outcomes
+        assert outcomes[0].startswith("ok") == outcomes[1].startswith("ok"), outcomes
+        seen.add(outcomes[1].split()[0 if outcomes[1].startswith("error") else 1])
+    assert seen == ({"error"} if fault == "lost" else {"error", "bounce"})
+
+
+def test_a_card_that_stalls_while_opening_is_given_up():
+    outcomes, _ = meet("stall@40", FERRY_TIMEOUT="1", CARD_IS_STUCK="1")
+    assert "import failed (timed out after 1 s" in outcomes[1]
+    assert outcomes[0].startswith("error")
+
+
+def test_intels_driver_accepts_every_call():
+    command, env = real_driver(SUITE, "every_call_is_accepted", "cpu", 2)
+    assert run(*command, env=env).stderr == ""
