@@ -20,7 +20,7 @@ limited() {
 }
 
 pytest=(python3 -m pytest -q --device cuda --tb=short -p no:cacheprovider -p no:benchmark)
-torch_tests=(tests/test_{collectives,tensors,work,training,failures,reported_cases,takeover}.py)
+torch_tests=(tests/test_{collectives,tensors,work,training,failures,reported_cases,takeover,first_use}.py)
 
 step_build() {
     limited 120 python3 -m pip install -q --no-build-isolation --no-index --no-deps --upgrade \
