@@ -6,6 +6,7 @@
 static const char help[] = "Usage: ferry COMMAND [OPTIONS]\n"
                            "\n"
                            "  run       start a job whose ranks communicate through Ferry\n"
+                           "  doctor    check this machine, or explain a log, and say what to do\n"
                            "  selftest  prove with real data that Ferry works on this machine\n"
                            "  bench     time a collective, and check its results\n"
                            "\n"
@@ -19,6 +20,8 @@ int main(int count, char **arguments) {
     const char *command = arguments[1];
     if (strcmp(command, "run") == 0)
         return run_command(count - 1, arguments + 1);
+    if (strcmp(command, "doctor") == 0)
+        return doctor_command(count - 1, arguments + 1);
     if (strcmp(command, "selftest") == 0)
         return selftest_command(count - 1, arguments + 1);
     if (strcmp(command, "bench") == 0)

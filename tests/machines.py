@@ -1,6 +1,7 @@
 """Snapshots of machines for --root, laid out as the kernel lays out sysfs and procfs."""
 
 import os
+import struct
 from pathlib import Path
 
 MIB, GIB = 1 << 20, 1 << 30
@@ -210,3 +211,72 @@ def nvidia_server(root, count=2):
     for index in range(count):
         machine.nvidia(machine.root_port(0x17 + 0x20 * index), trained=(1, 16))
     return machine
+
+
+def config_space(acs_control):
+    """A port's, with a serial number and then ACS among the extended capabilities."""
+    config = bytearray(4096)
+    config[0x100:0x10C] = struct.pack("<I", 0x148 << 20 | 1 << 16 | 0x3) + b"SERIAL99"
+    config[0x148:0x150] = struct.pack("<IHH", 1 << 16 | 0xD, 0x5F, acs_control)
+    return bytes(config)
+
+
+def probed(machine, **answers):
+    """Gives the snapshot what a live doctor would have saved from its probes."""
+    lines = "".join(f"{key.replace('__', '.')}={value}\n" for key, value in answers.items())
+    machine.write("ferry-probes", f"\n{lines}end\n")
+    return machine
+
+
+def drm_client(machine, pid, card, vram, gtt, client=7):
+    machine.write(
+        f"proc/{pid}/fdinfo/5",
+        f"drm-driver:\txe\ndrm-client-id:\t{client}\ndrm-pdev:\t{card.name}\n"
+        f"drm-resident-gtt:\t{gtt // 1024} KiB\ndrm-resident-vram0:\t{vram // MIB} MiB\n",
+    )
+
+
+def guc_firmware(machine, card, version):
+    machine.write(
+        f"sys/kernel/debug/dri/{card.name}/gt0/uc/guc_info",
+        f"GuC firmware: xe/bmg_guc_70.bin\n\twanted release version 70.54.0\n"
+        f"\tfound release version {version}\n",
+    )
+
+
+def troubled(root):
+    """Every kind of file that doctor reads, many faults, and names that a snapshot must lose."""
+    machine = Machine(root, host_bridge=CLIENT_BRIDGE)
+    machine.integrated()
+    ports = machine.switch(machine.root_port(0x17), 2)
+    first, second = machine.arc(ports[0]), machine.arc(ports[1], trained=(3, 2))
+    machine.virtual_function(first, driver="xe")
+    small = machine.arc(machine.root_port(0x37), B70, bar=256 * MIB)
+    machine.nvidia(machine.root_port(0x57))
+    machine.give_nodes(first, second, small)
+    machine.write(ports[0] / "config", config_space(0x1D))
+    machine.write("sys/kernel/iommu_groups/3/type", "DMA-FQ\n")
+    machine.link(first / "iommu_group", "sys/kernel/iommu_groups/3")
+    machine.write(first / "tile0/physical_vram_size_bytes", "0x600000000\n")
+    guc_firmware(machine, first, "70.44.1")
+    drm_client(machine, 4242, first, 20 * GIB, 20 * GIB)
+    machine.set_ram(64 * GIB, f"GPUActive: {20 * GIB // 1024} kB\n")
+    machine.write(".dockerenv", "")
+    machine.write("proc/self/cgroup", "0::/user.slice/alice.scope\n")
+    machine.write("sys/fs/cgroup/user.slice/alice.scope/memory.max", f"{40 * GIB}\n")
+    machine.write("sys/fs/cgroup/user.slice/alice.scope/memory.current", f"{GIB}\n")
+    machine.write("sys/fs/cgroup/user.slice/alice.scope/memory.stat", "inactive_file 4096\n")
+    machine.write("proc/mounts", "/home/alice /w ext4 rw\nshm /dev/shm tmpfs rw,size=65536k 0 0\n")
+    machine.write("proc/sys/kernel/osrelease", "6.17.0-40-alice\n")
+    machine.write("proc/sys/kernel/hostname", "secret-host\n")
+    machine.write("proc/version", "Linux version 6.17.0-40-alice (alice@secret-host) #1\n")
+    machine.write("proc/cmdline", "root=UUID=5ec2e75e-0000 BOOTIF=aa:bb:cc:dd:ee:ff\n")
+    machine.write("proc/cpuinfo", "model name\t: Core\nflags\t\t: hypervisor\nSerial\t: SERIAL99\n")
+    return probed(
+        machine,
+        runtime_build=38646,
+        oneccl_version=2022_000_000,
+        has_pidfd_getfd=0,
+        ze__failure="cannot open /home/alice smith/lib/libze_loader.so.1: invalid header",
+        cuda__card=f"{machine.cards[-1].name} 0 {24 * GIB} NVIDIA GeForce RTX 4090",
+    )

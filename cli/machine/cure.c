@@ -40,7 +40,7 @@ bool cure_is_active(void) {
 
 void cure_unset(void) {
     char name[NAME_BYTES];
-    for (int variable = 0; variable < CURE_VARIABLE_COUNT; variable++)
+    for (int variable = CURE_DEFER_BACKING; variable < CURE_VARIABLE_COUNT; variable++)
         for (size_t i = 0; i < COUNT_OF(prefixes); i++)
             unsetenv(spell(i, variable, name));
 }

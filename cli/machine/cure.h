@@ -18,5 +18,5 @@ const char *cure_current_value(int variable);
 bool cure_has(int variable);
 /* The keys are read, and at least one of them stops the mirror. */
 bool cure_is_active(void);
-/* Removes every spelling of the three from the environment. */
+/* Removes every spelling of the two keys. The switch stays, as other keys may need it. */
 void cure_unset(void);

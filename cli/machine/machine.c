@@ -8,7 +8,6 @@
 #include <sys/stat.h>
 
 enum { CLASS_DISPLAY = 3, INTEGRATED_SLOT = 2 << 3 /* 0000:00:02.0 */ };
-#define GIB ((int64_t)(1024 * MIB))
 
 struct gpu *machine_add_gpu(struct machine *machine, pci_address address) {
     struct gpu *gpu = machine->gpus, *end = gpu + machine->gpu_count;
@@ -65,7 +64,7 @@ static enum gpu_kind judge_kind(const struct root *root, const struct gpu *gpu) 
     /* Its virtual functions carry the card's own device id. */
     if (pci_function(gpu->pci.address) != 0)
         return GPU_VIRTUAL;
-    enum gpu_family family = intel_model(gpu->ids.device)->family;
+    enum gpu_family family = intel_family(gpu);
     bool is_integrated = family == FAMILY_UNKNOWN ? gpu->pci.address == INTEGRATED_SLOT
                                                   : family == FAMILY_INTEGRATED;
     return is_integrated ? GPU_INTEGRATED : GPU_DISCRETE;
@@ -131,8 +130,8 @@ static enum gpu_obstacle find_obstacle(const struct machine *machine, const stru
     if (!is_intel)
         return OBSTACLE_NONE;
     /* A larger BAR that is still below the memory may be a virtual function, seen by a guest. */
-    bool is_on_xe = has_driver(gpu, "xe") ||
-                    (!*gpu->driver && intel_model(gpu->ids.device)->family == FAMILY_BATTLEMAGE);
+    bool is_on_xe =
+        has_driver(gpu, "xe") || (!*gpu->driver && intel_family(gpu) == FAMILY_BATTLEMAGE);
     if (is_on_xe && gpu->bar_bytes != UNKNOWN && gpu->bar_bytes <= GIB)
         return OBSTACLE_SMALL_BAR;
     return lacks_node(machine, gpu) ? OBSTACLE_NO_NODE : OBSTACLE_NONE;
@@ -144,14 +143,18 @@ static void consider(struct machine *machine, const struct pci_device *device) {
                       .ids = pci_read_ids(root, device),
                       .memory_bytes = UNKNOWN,
                       .bar_bytes = UNKNOWN};
-    if (!*device->path || (!is_gpu(gpu.ids) && gpu.ids.class_code != UNKNOWN))
+    if (!is_gpu(gpu.ids) && gpu.ids.class_code != UNKNOWN)
         return;
-    read_driver(root, &gpu);
+    if (*device->path)
+        read_driver(root, &gpu);
     bool is_nvidia = has_driver(&gpu, "nvidia");
-    if (!is_gpu(gpu.ids) && !has_intel_driver(&gpu) && !is_nvidia)
+    if (!is_gpu(gpu.ids) && !has_intel_driver(&gpu) && !is_nvidia) {
+        machine->unidentified_count += !*gpu.driver || has_driver(&gpu, "none");
         return;
+    }
     if (gpu.ids.vendor == UNKNOWN && (is_nvidia || has_intel_driver(&gpu)))
         gpu.ids.vendor = is_nvidia ? PCI_VENDOR_NVIDIA : PCI_VENDOR_INTEL;
+    machine->unidentified_count += gpu.ids.vendor == UNKNOWN;
     gpu.kind = judge_kind(root, &gpu);
     if (gpu.kind == GPU_VIRTUAL && !has_intel_driver(&gpu))
         return;
@@ -178,7 +181,7 @@ static void add_nvidia_card(const char *directory, const char *name, void *conte
 }
 
 void machine_find_gpus(struct machine *machine, const struct pci_devices *devices) {
-    machine->gpu_count = 0;
+    machine->gpu_count = machine->unidentified_count = 0;
     machine->has_pci_list = devices->is_listed;
     machine->render_nodes = find_render_nodes(&machine->root);
     for (int i = 0; i < devices->count; i++)

@@ -18,7 +18,8 @@ enum gpu_obstacle {
     OBSTACLE_NONE,
     OBSTACLE_KERNEL_DRIVER, /* none is bound, or one such as vfio-pci or nouveau */
     OBSTACLE_SMALL_BAR,
-    OBSTACLE_NO_NODE, /* a container was not given its node in /dev/dri */
+    OBSTACLE_NO_NODE,  /* a container was not given its node in /dev/dri */
+    OBSTACLE_UNLISTED, /* none of these, but it was asked; only the doctor asks */
 };
 
 enum presence { PRESENCE_UNKNOWN, ABSENT, PRESENT };
@@ -37,6 +38,7 @@ struct gpu {
 struct machine {
     struct root root;
     bool has_pci_list;          /* if not, there may be GPUs that are not listed */
+    int unidentified_count;     /* PCI devices that may be GPUs too, for all that can be read */
     enum presence render_nodes; /* in /dev/dri; unknown in a snapshot that has no dev */
     int gpu_count;
     struct gpu gpus[MAX_GPUS]; /* in PCI order */
@@ -49,6 +51,10 @@ void machine_find_gpus(struct machine *machine, const struct pci_devices *device
 
 /* The GPU at that address, added in its place with nothing known if it is new. NULL if full. */
 struct gpu *machine_add_gpu(struct machine *machine, pci_address address);
+
+static inline enum gpu_family intel_family(const struct gpu *gpu) {
+    return intel_model(gpu->ids.vendor == PCI_VENDOR_INTEL ? gpu->ids.device : UNKNOWN)->family;
+}
 
 /* Bit N stands for `gpus[N]`. */
 typedef uint64_t gpu_set;

@@ -45,7 +45,8 @@ static uint64_t numbers_in_term(const char *term) {
     return numbers;
 }
 
-static uint64_t numbers_in_selector(const char *selector) {
+uint64_t masks_selected_numbers(void) {
+    const char *selector = getenv("ONEAPI_DEVICE_SELECTOR");
     uint64_t accepted = 0, discarded = 0;
     bool accepts_any = false;
     for (const char *term = selector ? selector : ""; *term; term = past(term, ";")) {
@@ -76,7 +77,7 @@ static gpu_set pick(const struct machine *machine, gpu_set from, uint64_t number
 gpu_set masks_visible_to_sycl(const struct machine *machine) {
     gpu_set visible = machine_reachable(machine, PCI_VENDOR_INTEL);
     visible = pick(machine, visible, numbers_in_mask(getenv("ZE_AFFINITY_MASK")));
-    return pick(machine, visible, numbers_in_selector(getenv("ONEAPI_DEVICE_SELECTOR")));
+    return pick(machine, visible, masks_selected_numbers());
 }
 
 int masks_number_in_pci_order(const struct machine *machine, int gpu) {

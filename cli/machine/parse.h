@@ -6,6 +6,7 @@
 
 /* Of any number that could not be read. */
 enum { UNKNOWN = -1 };
+#define GIB (INT64_C(1) << 30)
 
 /* Domain, bus, device and function in one number, which sorts in PCI order. */
 typedef int64_t pci_address;

@@ -8,5 +8,7 @@ foreach(test test_reduce test_plans suite)
 endforeach()
 add_executable(fuzz_explain fuzz_explain.c)
 target_link_libraries(fuzz_explain PRIVATE ferry_cli)
+add_executable(fuzz_machine fuzz_machine.c)
+target_link_libraries(fuzz_machine PRIVATE ferry_cli)
 
 add_subdirectory(../ze ${CMAKE_BINARY_DIR}/tests/ze)

@@ -1,0 +1,62 @@
+/* What the checks conclude from a survey and the environment. */
+#pragma once
+
+#include "base/text.h"
+#include "doctor/survey.h"
+
+enum severity { SEVERITY_ERROR, SEVERITY_WARNING, SEVERITY_INFO };
+
+enum certainty {
+    MEASURED, /* seen to happen here */
+    CERTAIN,  /* follows from what was read */
+    LIKELY,   /* what was read fits several reports */
+    POSSIBLE, /* few reports, or a fact is unknown */
+};
+
+enum audience { FOR_EVERY_JOB, FOR_XCCL, FOR_PEER_TO_PEER, FOR_OTHER_LIBRARIES };
+
+struct diagnosis {
+    const char *id;
+    enum severity severity;
+    enum certainty certainty;
+    enum audience audience;
+    const char *message, *fix;
+};
+
+struct finding {
+    struct diagnosis diagnosis;
+    pci_address device; /* or UNKNOWN */
+    struct text evidence;
+};
+
+/* A few for each card, and the machine's own. */
+enum { MAX_FINDINGS = 5 * MAX_GPUS + 32 };
+
+struct findings {
+    int count;
+    struct finding at[MAX_FINDINGS]; /* the gravest first */
+    bool needs_isolation;            /* only one card a process will do */
+};
+
+void findings_make(struct findings *findings, const struct survey *survey);
+bool findings_have_error(const struct findings *findings);
+struct words recommended_command(const struct survey *survey, const struct findings *findings);
+/* Says each fact that a check lacked. */
+void list_unknowns(const struct survey *survey, void (*say)(const char *what, void *context),
+                   void *context);
+
+const char *severity_name(enum severity severity);
+const char *certainty_name(enum certainty certainty);
+
+/* For the checks. Gives the evidence to fill in, until the next call. */
+struct text *add_finding(struct findings *findings, pci_address device,
+                         const struct diagnosis *diagnosis);
+
+void check_memory(struct findings *findings, const struct survey *survey);
+void check_cards(struct findings *findings, const struct survey *survey);
+void check_links(struct findings *findings, const struct survey *survey);
+void check_peers(struct findings *findings, const struct survey *survey);
+void check_xccl(struct findings *findings, const struct survey *survey);
+
+/* Every variable that a check reads; NULL ends it. */
+extern const char *const variables_of_interest[];

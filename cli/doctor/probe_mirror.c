@@ -1,0 +1,175 @@
+/* Does what SYCL does with device memory, and watches the host's. The memory is taken in steps and
+ * kept: most steps must agree, so another process's bursts do not count, and no step can be served
+ * from pages that an earlier one gave back to the kernel's pools. */
+#include "child.h"
+#include "device/ze_cards.h"
+#include "doctor/probes.h"
+#include "doctor/words.h"
+#include "machine/cure.h"
+#include "machine/masks.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { STEPS = 8, STEPS_THAT_MUST_AGREE = 6, ATTEMPTS = 3 };
+#define LARGEST_STEP ((int64_t)(64 * MIB))
+#define SMALLEST_STEP ((int64_t)(8 * MIB))
+
+struct experiment {
+    bool is_cured;
+    int64_t room;
+    bool is_noisy;
+    struct mirror_trial trial;
+};
+
+/* The cards of one driver, which SYCL puts into one context. The first owns the memory. */
+struct platform {
+    ze_driver driver;
+    ze_context context;
+    uint32_t count;
+    ze_device devices[MOST_CARDS];
+    int64_t owner_bytes;
+    int block_count;
+    void *blocks[STEPS];
+};
+
+static int64_t sum_lines(const char *path, const char *key) {
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return 0;
+    int64_t sum = 0;
+    for (char line[256]; fgets(line, sizeof line, file);) {
+        const char *value = value_after(line + strspn(line, " "), key);
+        int64_t number = take_decimal(&value);
+        sum += MAX(number, 0);
+    }
+    fclose(file);
+    return sum;
+}
+
+/* MemAvailable leaves out the free pages that each core holds, which can hide hundreds of MiB. */
+static int64_t available_bytes(void) {
+    return sum_lines("/proc/meminfo", "MemAvailable:") * (int64_t)KIB +
+           sum_lines("/proc/zoneinfo", "count:") * sysconf(_SC_PAGESIZE);
+}
+
+static ferry_result find_platform(struct platform *platform) {
+    static struct cards cards;
+    const struct ze_card *handles;
+    TRY(ze_list(&cards));
+    TRY(ze_cards(&handles, &cards.count));
+    uint64_t selected = masks_selected_numbers();
+    for (int i = 0; i < cards.count; i++) {
+        if (cards.at[i].integrated || !has_gpu(selected, i) ||
+            (platform->count && handles[i].driver != platform->driver))
+            continue;
+        if (!platform->count)
+            platform->owner_bytes = (int64_t)cards.at[i].memory_bytes;
+        platform->driver = handles[i].driver;
+        platform->devices[platform->count++] = handles[i].device;
+    }
+    return platform->count >= 2 ? FERRY_OK : fail(FERRY_UNSUPPORTED, "no two cards share a driver");
+}
+
+static const char *allocate_as_sycl_does(struct platform *platform, size_t bytes) {
+    struct ze_device_mem_alloc_desc plain = {.stype = L0_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC};
+    ze_device owner = platform->devices[0];
+    void *memory;
+    const char *reason =
+        ZE_CALL(zeMemAllocDevice, platform->context, &plain, bytes, 0, owner, &memory);
+    if (!reason)
+        platform->blocks[platform->block_count++] = memory;
+    for (uint32_t i = 0; !reason && i < platform->count; i++) {
+        uint8_t has_access = i == 0;
+        if (i)
+            reason = ZE_CALL(zeDeviceCanAccessPeer, platform->devices[i], owner, &has_access);
+        if (!reason && has_access)
+            reason = ZE_CALL(zeContextMakeMemoryResident, platform->context, platform->devices[i],
+                             memory, bytes);
+    }
+    return reason;
+}
+
+static int by_size(const void *one, const void *other) {
+    int64_t a = *(const int64_t *)one, b = *(const int64_t *)other;
+    return (a > b) - (a < b);
+}
+
+/* A mirror for each peer would still leave three quarters of the room. */
+static int64_t choose_step(const struct platform *platform, int64_t room) {
+    int64_t step = MIN(LARGEST_STEP, room / 4 / (platform->count - 1) / STEPS);
+    if (platform->owner_bytes)
+        step = MIN(step, platform->owner_bytes / 4 / STEPS);
+    return (int64_t)round_down((size_t)step, 2 * MIB);
+}
+
+static ferry_result take_steps(struct platform *platform, struct experiment *experiment) {
+    int64_t step = choose_step(platform, experiment->room), costs[STEPS];
+    if (step < SMALLEST_STEP)
+        return fail(FERRY_UNSUPPORTED, "too little memory is free to try it safely");
+    size_t taken = 0;
+    int mirrored = 0, free_of_cost = 0;
+    while (taken < STEPS && MAX(mirrored, free_of_cost) < STEPS_THAT_MUST_AGREE) {
+        int64_t before = available_bytes();
+        const char *reason = allocate_as_sycl_does(platform, (size_t)step);
+        if (reason)
+            return fail(FERRY_DEVICE_ERROR, "%s", reason);
+        int64_t cost = costs[taken++] = before - available_bytes();
+        mirrored += cost >= step * 3 / 4;
+        free_of_cost += llabs(cost) <= step / 4;
+    }
+    experiment->is_noisy = MAX(mirrored, free_of_cost) < STEPS_THAT_MUST_AGREE;
+    if (experiment->is_noisy)
+        return fail(FERRY_SYSTEM_ERROR, "other processes kept changing the free host RAM");
+    qsort(costs, taken, sizeof *costs, by_size);
+    experiment->trial.device_bytes = step * (int64_t)taken;
+    experiment->trial.host_bytes = MAX(costs[taken / 2], 0) * (int64_t)taken;
+    return FERRY_OK;
+}
+
+static ferry_result run_experiment(int child, void *data) {
+    (void)child;
+    struct experiment *experiment = data;
+    if (!experiment->is_cured)
+        cure_unset();
+    else if (!cure_is_active())
+        for (int i = 0; i < CURE_VARIABLE_COUNT; i++)
+            setenv(cure_variables[i].name, cure_variables[i].value, false);
+    struct platform platform = {0};
+    TRY(find_platform(&platform));
+    struct ze_context_desc plain = {.stype = L0_STRUCTURE_TYPE_CONTEXT_DESC};
+    const char *reason = ZE_CALL(zeContextCreateEx, platform.driver, &plain, platform.count,
+                                 platform.devices, &platform.context);
+    experiment->trial.has_context = !reason;
+    if (reason)
+        return fail(FERRY_DEVICE_ERROR, "%s", reason);
+    ferry_result result = take_steps(&platform, experiment);
+    while (platform.block_count)
+        ze.zeMemFree(platform.context, platform.blocks[--platform.block_count]);
+    ze.zeContextDestroy(platform.context);
+    return result;
+}
+
+static ferry_result run_trial(struct mirror_trial *trial, bool is_cured, int64_t room,
+                              int64_t timeout) {
+    struct experiment experiment;
+    ferry_result result;
+    int attempts = 0;
+    do {
+        experiment = (struct experiment){.is_cured = is_cured, .room = room, .trial = *trial};
+        result = children_run(1, run_experiment, &experiment, sizeof experiment, timeout);
+    } while (experiment.is_noisy && ++attempts < ATTEMPTS);
+    *trial = experiment.trial;
+    if (result != FERRY_OK && trial_verdict(trial) == PRESENCE_UNKNOWN)
+        copy_line(trial->failure, sizeof trial->failure, ferry_last_error());
+    return result;
+}
+
+void probe_mirror(struct probes *probes, int64_t room, int64_t timeout) {
+    if (room == UNKNOWN)
+        copy_line(probes->plain.failure, FAILURE_BYTES, "/proc/meminfo has no MemAvailable");
+    /* A driver that has stalled once is not given a second process to hold. */
+    else if (run_trial(&probes->plain, false, room, timeout) != FERRY_TIMEOUT)
+        run_trial(&probes->cured, true, room, timeout);
+}

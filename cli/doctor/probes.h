@@ -1,0 +1,59 @@
+/* What sysfs and procfs do not say, and only the live machine can be asked. Numbers may be UNKNOWN
+ * and texts empty. A snapshot keeps all of it in one file. */
+#pragma once
+
+#include "machine/machine.h"
+
+#include <stdio.h>
+
+enum { NAME_BYTES = 96, FAILURE_BYTES = 256 };
+#define PROBES_FILE "ferry-probes"
+
+struct listed_card {
+    pci_address address;
+    int64_t memory_bytes;
+    bool is_integrated;
+    char name[NAME_BYTES];
+};
+
+/* A driver's own list of cards. If it was not asked, there is neither a card nor a failure. */
+struct listing {
+    int count;
+    struct listed_card cards[MAX_GPUS];
+    char version[NAME_BYTES], failure[FAILURE_BYTES];
+};
+
+struct mirror_trial {
+    int64_t has_context; /* 0 if the driver refused a context over all cards */
+    int64_t device_bytes, host_bytes;
+    char failure[FAILURE_BYTES];
+};
+
+struct probes {
+    struct listing ze, cuda;
+    int64_t runtime_build;
+    struct mirror_trial plain, cured;
+    int64_t logged_guc_version; /* the oldest in the kernel's log */
+    int64_t denied_nodes;       /* how many render nodes this user cannot open */
+    int64_t has_pidfd_getfd;
+    int64_t shm_bytes, shm_free_bytes;
+    int64_t torch_version, torch_is_for_xpu, oneccl_version;
+};
+
+void probes_clear(struct probes *probes);
+void probes_read(struct probes *probes, const struct root *root);
+/* Leaves out any path in a driver's message. */
+void probes_write(const struct probes *probes, FILE *file);
+
+/* All but the trials. Each driver gets `timeout`. */
+void probe_machine(struct probes *probes, const struct machine *machine, int64_t timeout);
+/* From the names of installed packages, without running Python. */
+void probe_python(struct probes *probes);
+/* Both trials. `room` is the host RAM that may still be taken. */
+void probe_mirror(struct probes *probes, int64_t room, int64_t timeout);
+
+static inline enum presence trial_verdict(const struct mirror_trial *trial) {
+    if (trial->device_bytes <= 0 || trial->host_bytes == UNKNOWN)
+        return PRESENCE_UNKNOWN;
+    return trial->host_bytes >= trial->device_bytes / 2 ? PRESENT : ABSENT;
+}

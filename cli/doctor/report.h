@@ -1,0 +1,10 @@
+/* Both write to stdout. */
+#pragma once
+
+#include "doctor/findings.h"
+
+void report_as_text(const struct survey *survey, const struct findings *findings);
+void report_as_json(const struct survey *survey, const struct findings *findings);
+
+/* The text report's drawing of the GPUs and the bridges above them. */
+void report_tree(const struct survey *survey);

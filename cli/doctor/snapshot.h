@@ -1,0 +1,9 @@
+/* Writes a survey as the files that give it again. No file is copied, so nothing that the survey
+ * does not hold, such as a host name or a serial number, can get in. */
+#pragma once
+
+#include "doctor/survey.h"
+
+/* Makes the directory if need be, and fails unless it is empty. */
+ferry_result snapshot_prepare(const char *directory);
+ferry_result snapshot_save(const struct survey *survey, const char *directory);
