@@ -6,8 +6,14 @@ PYTEST_ARGS ?=
 
 BIN := $(abspath $(VENV))/bin
 PIP := $(BIN)/python -m pip install --quiet
-SOURCES := CMakeLists.txt pyproject.toml $(wildcard include/* src/*/* cli/* c10d/* python/*/*.py)
-C_FILES := $(wildcard include/*.h src/*/*.[ch] cli/*.[ch] examples/*.c tests/c/*.[ch] tests/c/*/*.[ch])
+SOURCES := CMakeLists.txt pyproject.toml $(wildcard include/* src/*/* cli/*.[ch] cli/*/* c10d/* python/*/*.py)
+C_FILES := $(wildcard include/*.h src/*/*.[ch] cli/*.[ch] cli/*/*.[ch] examples/*.c \
+    tests/*/*.[ch] tests/*/*/*.[ch])
+CPP_FILES := $(wildcard c10d/* tests/ze/*pp)
+# tests/ze compiles only against the headers that tests/ze/install.sh unpacks.
+UNBUILT := $(if $(wildcard build/level-zero/sycl-2026),,tests/ze/%)
+TIDY_SYCL := clang-tidy --quiet tests/ze/sycl_all_reduce.cpp -- -std=c++17 -Iinclude \
+    -DSYCL_DISABLE_FSYCL_SYCLHPP_WARNING -isystem build/level-zero/sycl-2025/include
 export PATH := $(PATH):$(BIN)
 MAKEFLAGS += --no-print-directory
 
@@ -27,17 +33,20 @@ c-tests: $(VENV)/has-torch
 
 # The shim is checked as it is built, as one unit.
 lint: $(VENV)/has-ferry $(VENV)/has-lint-tools c-tests
-	clang-format --dry-run --Werror $(C_FILES) c10d/*
+	clang-format --dry-run --Werror $(C_FILES) $(CPP_FILES)
 	$(BIN)/ruff format --check --quiet .
 	$(BIN)/ruff check --quiet .
 	$(BIN)/mypy
-	printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P $(shell nproc) -n 8 clang-tidy --quiet -p build
+	printf '%s\n' $(filter-out $(UNBUILT),$(filter %.c,$(C_FILES))) | \
+	    xargs -P $(shell nproc) -n 8 clang-tidy --quiet -p build
 	printf '#include "../%s" // NOLINT(bugprone-suspicious-include)\n' c10d/*.cpp >build/shim.cpp
+	$(if $(UNBUILT),true,$(TIDY_SYCL)) & \
 	clang-tidy --quiet --config-file=.clang-tidy build/shim.cpp -- -std=c++20 -Iinclude -isystem \
-	    "$$($(BIN)/python -c 'from ferryccl import _build; print(_build.include_directory())')"
+	    "$$($(BIN)/python -c 'from ferryccl import _build; print(_build.include_directory())')" \
+	    && wait $$!
 
 format: $(VENV)/has-lint-tools
-	clang-format -i $(C_FILES) c10d/*
+	clang-format -i $(C_FILES) $(CPP_FILES)
 	$(BIN)/ruff format --quiet .
 
 clean:

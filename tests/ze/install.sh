@@ -1,13 +1,14 @@
 #!/usr/bin/env bash
 # Unpacks what the Level Zero, SYCL and declaration tests need, and leaves the system alone.
-# Usage: install.sh [DIR]. Needs Debian's apt, micromamba and pip.
+# Usage: install.sh [DIR]. Needs Debian's apt, micromamba, and pip in $PYTHON (python3).
 set -euo pipefail
 root=$(realpath -m "${1:-$(dirname "$0")/../../build/level-zero}")
 
 # Intel's headers and GPU driver, with the newer libc that the driver needs.
 debian() {
     local apt=$1/apt uri
-    uri=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep -m1 '/debian/$')
+    uri=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep '/debian/$')
+    uri=${uri%%$'\n'*}
     mkdir -p "$apt"/{lists/partial,cache/archives/partial,parts}
     touch "$apt/status"
     echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $uri sid main" >"$apt/list"
@@ -58,8 +59,9 @@ sycl() {
 }
 
 cuda() {
-    local header
-    if header=$(dirname "$(realpath "$(command -v nvcc)")")/../include/cuda.h && [ -f "$header" ]; then
+    local nvcc header
+    if nvcc=$(command -v nvcc) && header=$(realpath -m "$nvcc/../../include/cuda.h") &&
+        [ -f "$header" ]; then
         mkdir "$1/include"
         cp "$header" "$1/include"
         awk '/^#define CUDA_VERSION/ { print "cuda.h-" $3 }' "$header" >"$1/versions"

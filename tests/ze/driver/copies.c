@@ -27,8 +27,9 @@ static void check_end(const struct copy *copy, const char *address) {
     for (size_t done = 0; done < copy->bytes;) {
         const struct region *region = memory_at(copy->card->driver, address + done);
         /* Only the blocks of one reservation join up. */
-        REQUIRE(region && (region == first || (region->object.kind == MAPPING &&
-                                               region->object.owner == first->object.owner)),
+        REQUIRE(first && region &&
+                    (region == first || (region->object.kind == MAPPING &&
+                                         region->object.owner == first->object.owner)),
                 "a copy of %zu bytes at %p lies outside an allocation", copy->bytes,
                 (const void *)address);
         if (region->card && region->card != copy->card)
