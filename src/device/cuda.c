@@ -185,6 +185,7 @@ static const ferry_device_ops cuda_ops = {
 };
 
 static ferry_result open_bare(int index, ferry_device **device) {
+    TRY(cuda_driver_load());
     struct state opened = {.lock = PTHREAD_MUTEX_INITIALIZER};
     TRY(device_result("cuDeviceGet", cuda_reason(cu.device_get(&opened.device, index))));
     TRY(device_result("cuDevicePrimaryCtxRetain",
