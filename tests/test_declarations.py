@@ -102,8 +102,8 @@ def structure_checks(ours, theirs, body):
     for field in fields:
         yield holds(f"offsetof({ours}, {field}) == offsetof({theirs}, {field})", f"{ours}.{field}")
         yield holds(f"alike<decltype({ours}::{field}), decltype({theirs}::{field})>()", field)
-    # This finds a missing field that would hide in padding.
-    yield f"void has_every_field({theirs} {ours}) {{ auto [{', '.join(fields)}] = {ours}; }}"
+    # The compiler's warning finds a missing field that would hide in padding.
+    yield f"{theirs} whole_{ours} = {{{'{}, ' * len(fields)}}};"
 
 
 def function_checks(vendor, table, body, symbols):
@@ -160,7 +160,8 @@ def complaints(vendor, text, folder):
             lines += [f"{declaration};", *checks(vendor, declaration, symbols)]
     program.write_text("\n".join(lines))
     folders = ["-isystem", installed(vendor.folder), "-I", ROOT / "tests/ze"]
-    done = run("c++", "-std=c++17", "-fsyntax-only", *folders, program, status=None)
+    options = ["-std=c++17", "-fsyntax-only", "-Werror=missing-field-initializers"]
+    done = run("c++", *options, *folders, program, status=None)
     return done.stderr if done.returncode else ""
 
 
@@ -177,7 +178,7 @@ MISTAKES = {
         ("index, signal, wait;", "index, wait, signal;", "ze_event_desc.signal differs"),
         ("uint64_t totalSize;", "uint32_t totalSize;", "totalSize differs"),
         ("size_t maxMemoryFill", "void *maxMemoryFill", "maxMemoryFillPatternSize differs"),
-        ("uint32_t flags, count;", "uint32_t flags;", "structured binding"),
+        ("uint32_t flags, count;", "uint32_t flags;", "missing initializer"),
         (
             "Synchronize, ze_event, uint64_t",
             "Synchronize, ze_event, uint32_t",
