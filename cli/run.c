@@ -1,6 +1,8 @@
 #include "base/settings.h"
 #include "cli.h"
 #include "launch.h"
+#include "run/isolate.h"
+#include "run/keys.h"
 
 #include <errno.h>
 #include <getopt.h>
@@ -9,53 +11,106 @@
 #include <unistd.h>
 
 static const char help[] =
-    "Usage: ferry run [-n N] [--replace NAME[,NAME]] COMMAND...\n"
+    "Usage: ferry run [OPTIONS] COMMAND...\n"
     "\n"
     "Runs COMMAND so that PyTorch's back ends \"xccl\" and \"nccl\" mean Ferry in every Python\n"
-    "process below it.\n"
+    "process below it. With several Intel cards, it also tells their driver not to mirror their\n"
+    "memory in host RAM.\n"
     "\n"
     "  -n N             start N ranks with torchrun's variables; if one fails, end the others\n"
     "                   and exit with its status\n"
+    "  --isolate        let each rank see one card; LOCAL_RANK becomes 0, and FERRY_LOCAL_RANK\n"
+    "                   keeps the real one\n"
+    "  --no-cure        leave the Intel driver's mirror as it is\n"
     "  --replace NAMES  the back ends to take over: xccl, nccl, gloo, or none\n"
+    "  --root DIR       take the cards from a snapshot, as `ferry doctor --save` writes\n"
     "\n"
     "  ferry run -n 4 python train.py\n"
     "  ferry run torchrun --nproc-per-node 4 train.py\n";
 
+struct request {
+    int ranks;
+    bool isolates;
+    char **command;
+};
+
 static int execute(void *context) {
-    char **command = context;
+    const struct request *request = context;
+    char **command = request->command;
+    if (request->ranks && request->isolates) /* a new rank, even below an isolated one */
+        unsetenv(setting_name(SETTING_LOCAL_RANK));
+    if (request->isolates && isolate_command(command) != FERRY_OK) {
+        log_line("%s", ferry_last_error());
+        return EXIT_FAILURE;
+    }
     execvp(command[0], command);
     int error = errno;
     log_line("cannot run %s: %m", command[0]);
     return error == ENOENT ? 127 : 126; /* as a shell does */
 }
 
-int run_command(int count, char **arguments) {
-    static const struct option options[] = {
-        {"replace", required_argument, NULL, 'r'}, {"help", no_argument, NULL, 'h'}, {0}};
-    const char *replace = setting_name(SETTING_REPLACE);
-    int ranks = 0;
-    setenv(replace, "xccl,nccl", false);
-    for (int option; (option = getopt_long(count, arguments, "+:n:h", options, NULL)) != -1;) {
-        if (option == 'h')
-            return fputs(help, stdout) < 0;
-        if (option == 'r' && !*optarg)
-            return usage_error("run", "--replace needs a value");
-        if (option == 'r')
-            setenv(replace, optarg, true);
-        else if (option != 'n')
-            return option_error("run", option, arguments);
-        else if (!parse_rank_count("run", optarg, &ranks))
-            return EXIT_USAGE;
-    }
-    if (optind == count)
-        return usage_error("run", "no command to run");
+static int start(struct request *request) {
+    static struct machine machine;
     struct settings settings;
     if (settings_read(&settings) != FERRY_OK)
         return usage_error("run", "%s", ferry_last_error());
-    if (ranks)
-        return launch(ranks, execute, arguments + optind);
+    const char *snapshot = settings.text[SETTING_SNAPSHOT];
+    if (machine_read(&machine, *snapshot ? snapshot : NULL) != FERRY_OK)
+        return usage_error("run", "%s", ferry_last_error());
+    char absolute[PATH_MAX]; /* the job may change its directory */
+    if (*snapshot && realpath(snapshot, absolute))
+        setenv(setting_name(SETTING_SNAPSHOT), absolute, true);
+    if (settings.number[SETTING_CURE] == CURE_ON)
+        keys_set(&machine);
+    if (request->isolates)
+        isolate_prepare(&machine);
+    if (request->ranks)
+        return launch(request->ranks, execute, request);
     if (launch_set_token() == FERRY_OK)
-        return execute(arguments + optind);
+        return execute(request);
     log_line("%s", ferry_last_error());
     return EXIT_FAILURE;
+}
+
+int run_command(int count, char **arguments) {
+    enum { ISOLATE = 256, NO_CURE, REPLACE, ROOT };
+    static const struct option options[] = {{"isolate", no_argument, NULL, ISOLATE},
+                                            {"no-cure", no_argument, NULL, NO_CURE},
+                                            {"replace", required_argument, NULL, REPLACE},
+                                            {"root", required_argument, NULL, ROOT},
+                                            {"help", no_argument, NULL, 'h'},
+                                            {0}};
+    struct request request = {0};
+    setenv(setting_name(SETTING_REPLACE), "xccl,nccl", false);
+    for (int option; (option = getopt_long(count, arguments, "+:n:h", options, NULL)) != -1;) {
+        switch (option) {
+        case 'h':
+            return fputs(help, stdout) < 0;
+        case 'n':
+            if (!parse_rank_count("run", optarg, &request.ranks))
+                return EXIT_USAGE;
+            break;
+        case ISOLATE:
+            request.isolates = true;
+            break;
+        case NO_CURE:
+            setenv(setting_name(SETTING_CURE), "off", true);
+            break;
+        case REPLACE:
+        case ROOT:
+            if (!*optarg)
+                return usage_error("run", "--%s needs a value",
+                                   option == ROOT ? "root" : "replace");
+            setenv(setting_name(option == ROOT ? SETTING_SNAPSHOT : SETTING_REPLACE), optarg, true);
+            break;
+        default:
+            if (optopt >= ISOLATE && option == '?')
+                return usage_error("run", "%s takes no value", arguments[optind - 1]);
+            return option_error("run", option, arguments);
+        }
+    }
+    if (optind == count)
+        return usage_error("run", "no command to run");
+    request.command = arguments + optind;
+    return start(&request);
 }

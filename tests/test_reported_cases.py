@@ -11,6 +11,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import machines
 import pytest
 import ranks
 import torch
@@ -55,6 +56,13 @@ def test_many_large_tensors_leave_host_memory_flat(me):
         if index == 0:
             after_the_first = arena_bytes()
     assert arena_bytes() - after_the_first < MIB
+
+
+@pytest.mark.any_torch
+def test_each_rank_of_a_large_model_has_the_cure(tmp_path):
+    show = "echo $NEOReadDebugKeys $EnableDeferBacking $ForceZeDeviceCanAccessPerReturnValue"
+    done = run(FERRY, "run", "--root", machines.four_b60s(tmp_path), "-n", 4, "sh", "-c", show)
+    assert done.stdout == "1 0 0\n" * 4
 
 
 @pytest.mark.parametrize("dtype", [torch.float, torch.bfloat16], ids=str)

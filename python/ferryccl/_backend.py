@@ -10,7 +10,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from ferryccl import _build, _compatibility, _library
+from ferryccl import _build, _compatibility, _library, _mirror
 
 
 @ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_size_t)
@@ -36,6 +36,7 @@ def _shim() -> ctypes.CDLL:
 
 def create(name: str, store: Any, rank: int, size: int, timeout: timedelta) -> Any:
     """Gives a c10d Backend that calls itself `name`. Returns when all ranks have come."""
+    _mirror.warn_once(rank)
     # A process group is the one way to pass C++ objects both ways without pybind11.
     carrier = dist.ProcessGroup(store, rank, size)
     milliseconds = timeout // timedelta(milliseconds=1)

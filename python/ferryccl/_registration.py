@@ -50,3 +50,7 @@ def register() -> None:
         from ferryccl import _takeover
 
         _takeover.install()
+    if os.environ.get("FERRY_ISOLATE"):
+        from ferryccl import _isolation
+
+        _isolation.watch()

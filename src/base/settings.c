@@ -30,6 +30,10 @@ static const struct row {
     [SETTING_REPLACE] = {"FERRY_REPLACE", "none", CHOICES,
                          .choices = {"xccl", "nccl", "gloo", "none"}},
     [SETTING_CACHE_DIR] = {"FERRY_CACHE_DIR", "", .form = TEXT},
+    [SETTING_CURE] = {"FERRY_CURE", "on", CHOICE, .choices = {"on", "off"}},
+    [SETTING_SNAPSHOT] = {"FERRY_SNAPSHOT", "", .form = TEXT},
+    [SETTING_ISOLATE] = {"FERRY_ISOLATE", "", .form = TEXT},
+    [SETTING_LOCAL_RANK] = {"FERRY_LOCAL_RANK", "", .form = TEXT},
 };
 
 /* Finds the first `length` characters of `word`, which is part of `value`. */

@@ -15,12 +15,17 @@ enum setting {
     SETTING_ON_ERROR,
     SETTING_REPLACE,
     SETTING_CACHE_DIR,
+    SETTING_CURE,
+    SETTING_SNAPSHOT,
+    SETTING_ISOLATE,
+    SETTING_LOCAL_RANK,
     SETTING_COUNT,
 };
 
 /* Choices are numbered in the order of their row in the table. */
 enum order_choice { ORDER_STREAM, ORDER_HOST };
 enum route { ROUTE_AUTO, ROUTE_IMPORT, ROUTE_BOUNCE, ROUTE_CALLER };
+enum cure_choice { CURE_ON, CURE_OFF };
 enum isa { ISA_AUTO, ISA_SCALAR, ISA_PORTABLE, ISA_AVX2, ISA_AVX512 };
 
 struct settings {
