@@ -1,6 +1,7 @@
 #include "doctor/explain.h"
 
 #include "base/numbers.h"
+#include "base/text.h"
 #include "cli.h"
 #include "doctor/explain_clues.h"
 #include "json.h"
@@ -50,6 +51,15 @@ static struct match make_match(const struct known_failure *failure, const struct
     return match;
 }
 
+static struct text quote_lines(const struct match *match, const struct clues *clues,
+                               const char *separator) {
+    struct text text = {0};
+    for (int i = 0; i < match->evidence_count; i++)
+        text_add(&text, "%sline %" PRIu64 ": %s", i ? separator : "",
+                 clues_line_number(clues, match->evidence[i]), match->evidence[i]->text);
+    return text;
+}
+
 static void write_json(struct json *json, const struct match *match, const struct clues *clues) {
     json_begin_object(json, NULL);
     json_string(json, "id", match->failure->id);
@@ -57,6 +67,8 @@ static void write_json(struct json *json, const struct match *match, const struc
     json_string(json, "device", match->device);
     json_string(json, "message", match->failure->message);
     json_string(json, "fix", match->failure->fix);
+    struct text evidence = quote_lines(match, clues, "\n");
+    json_string(json, "evidence", evidence.string);
     json_string(json, "certainty", match->failure->certainty);
     json_begin_array(json, "lines");
     for (int i = 0; i < match->evidence_count; i++) {
@@ -85,9 +97,8 @@ static void write_text(const struct match *match, const struct clues *clues) {
     const struct known_failure *failure = match->failure;
     printf("%s: %s%s%s (%s)\n", failure->severity, failure->id, match->device ? " on " : "",
            match->device ? match->device : "", failure->certainty);
-    for (int i = 0; i < match->evidence_count; i++)
-        printf("  line %" PRIu64 ": %s\n", clues_line_number(clues, match->evidence[i]),
-               match->evidence[i]->text);
+    struct text evidence = quote_lines(match, clues, "\n  ");
+    printf("  %s\n", evidence.string);
     write_paragraph("why:", failure->message);
     write_paragraph("fix:", failure->fix);
     putchar('\n');

@@ -80,7 +80,15 @@ static bool is_news(const struct clues *clues, enum clue clue, const char *devic
     for (int i = 0; i < clues->counts[clue]; i++)
         if (strcmp(clues->sightings[clue][i].device, device) == 0)
             return false;
-    return clues->counts[clue] < MOST_SIGHTINGS;
+    return true;
+}
+
+/* A log may repeat one line without end. Only the drivers' own lines are about one card each. */
+static bool has_enough(const struct clues *clues, enum clue clue) {
+    bool for_each_device = clue == CLUE_SMALL_BAR || clue == CLUE_P2P_REFUSED ||
+                           clue == CLUE_GPU_FAULT || clue == CLUE_COREDUMP;
+    return clue != CLUE_KERNEL_SHORTAGE &&
+           clues->counts[clue] == (for_each_device ? MOST_SIGHTINGS : 1);
 }
 
 static bool is_in_shortage(const struct clues *clues, const struct line *line) {
@@ -118,7 +126,7 @@ static void search_line(const struct line *line, void *context) {
     for (size_t at = line->from, to = line->to; at < to; at++) {
         const char *here = line->text + at;
         for (int n = clues->first_sign[hash_start(here)]; n; n = clues->next_sign[n])
-            if (clues->lengths[n] <= line->length - at &&
+            if (!has_enough(clues, signs[n - 1].clue) && clues->lengths[n] <= line->length - at &&
                 memcmp(here, signs[n - 1].fragment, clues->lengths[n]) == 0)
                 note_sign(clues, &signs[n - 1], line, at);
     }

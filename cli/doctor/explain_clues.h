@@ -13,7 +13,7 @@ struct sighting {
 };
 
 struct clues {
-    /* The first for each device. */
+    /* The first, or for some clues the first for each device. */
     struct sighting sightings[CLUE_COUNT][MOST_SIGHTINGS];
     int counts[CLUE_COUNT];
 

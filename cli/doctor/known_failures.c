@@ -27,7 +27,7 @@ const struct known_failure known_failures[] = {
     {"host-ram-mirror", "error", "certain", CLUE_XE_EXPORT, CLUE_KERNEL_SHORTAGE,
      .message = "Host RAM ran out while xe exported a card's memory. " THE_MIRROR,
      .fix = CURE_THE_MIRROR},
-    {"host-ram-mirror", "error", "possible", CLUE_OUT_OF_RESOURCES, CLUE_CURE_ON,
+    {"host-ram-mirror", "error", "possible", CLUE_OUT_OF_RESOURCES, CLUE_CURE_ON, CLUE_NO_CURE,
      .message = "The runtime ran out of resources although `ferry run` had set the keys against "
                 "the mirror in host RAM. Either the driver ignores them, or the card is full.",
      .fix = "Use `ferry run --isolate`. If the failure remains, use less device memory. "
@@ -69,7 +69,7 @@ const struct known_failure known_failures[] = {
      .message = "The kernel refused peer-to-peer DMA between two devices. That matters only to "
                 "XCCL and to direct copies between cards.",
      .fix = AVOID_P2P " Never force the kernel to allow it: copies may then be wrong."},
-    {"p2p-refused", "note", "possible", CLUE_OUT_OF_DEVICE_MEMORY, .unless = CLUE_ALLOCATOR_FULL,
+    {"p2p-refused", "info", "possible", CLUE_OUT_OF_DEVICE_MEMORY, .unless = CLUE_ALLOCATOR_FULL,
      .message = "The card may simply be full. But the runtime gives the same error for a copy "
                 "between cards when the kernel refuses peer-to-peer DMA.",
      .fix = "If the card had room, give this command the output of dmesg too. " AVOID_P2P},
@@ -89,7 +89,7 @@ const struct known_failure known_failures[] = {
      .fix = "Run the job under `ferry run`, which avoids the first three. If the failure remains, "
             "remove expandable_segments from PYTORCH_ALLOC_CONF and PYTORCH_CUDA_ALLOC_CONF, and "
             "give this command the output of dmesg."},
-    {"runtime-unknown-error", "warning", "possible", CLUE_UNKNOWN_ERROR,
+    {"multi-card-context", "warning", "possible", CLUE_UNKNOWN_ERROR,
      .message = "If this came at start-up: Intel's drivers from 25.44 until 26.27 may fail to "
                 "make a context when a process sees several cards.",
      .fix = "Install driver 26.27 or later, or use `ferry run --isolate`."},

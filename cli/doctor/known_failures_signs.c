@@ -47,8 +47,9 @@ const struct sign signs[] = {
     {CLUE_COREDUMP, .fragment = "Xe device coredump has been created"},
 
     {CLUE_TAKEN_OVER, .fragment = "ferry: active, in place of"},
-    {CLUE_CURE_ON, "ferry: set ", .with = "EnableDeferBacking=0", .without = "but your"},
+    {CLUE_CURE_ON, "ferry: set ", .with = "EnableDeferBacking=0"},
     {CLUE_NO_CURE, "may mirror their memory in host RAM", .with = "ferry: warning"},
+    {CLUE_NO_CURE, "defeats the cure", .with = "ferry: "},
     {CLUE_NOT_ISOLATED, "was not isolated", .with = "ferry: "},
     {CLUE_MISMATCH, "memory; rank", .with = " called "},
     {CLUE_MISMATCH, "called barrier #", .with = "; rank"},
@@ -64,6 +65,7 @@ const struct sign signs[] = {
     {CLUE_TIMEOUT, .fragment = "Ferry timeout error"},
     {CLUE_DEVICE_FAILED, " s waiting for the device", .with = "timed out after "},
     {CLUE_DEVICE_FAILED, .fragment = "the device failed in "},
+    {CLUE_DEVICE_FAILED, " cannot be used: ", .with = " failed ("},
     {CLUE_SEVERAL_HOSTS, .fragment = "Ferry needs all ranks on one host"},
     {CLUE_PORT_IN_USE, .fragment = "another job is starting with the same MASTER_PORT"},
     {CLUE_HOOK, .fragment = "Ferry: a future's callback started a collective"},

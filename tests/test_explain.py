@@ -1,0 +1,236 @@
+"""`ferry doctor --explain`. The logs are made up, around the real error text."""
+
+import json
+import re
+import resource
+import subprocess
+
+import pytest
+from programs import BUILD, FERRY, ROOT, run, run_ranks
+
+pytestmark = pytest.mark.any_torch
+
+
+def runtime_error(number, name):
+    return f"RuntimeError: level_zero backend failed with error: {number} (UR_RESULT_ERROR_{name})"
+
+
+def kernel_trace(opening, *frames):
+    lines = [opening, "Call Trace:", " <TASK>", *(f" {f}+0x4c/0x1a0" for f in frames), " </TASK>"]
+    return "".join(f"[  812.{n:06}] {line}\n" for n, line in enumerate(lines))
+
+
+NO_RESOURCES = runtime_error(40, "OUT_OF_RESOURCES")
+NO_VRAM = runtime_error(39, "OUT_OF_DEVICE_MEMORY")
+LOST = runtime_error(20, "DEVICE_LOST")
+EXPANDABLE = "+ export PYTORCH_CUDA_ALLOC_CONF=max_split_size_mb:512,expandable_segments:True"
+FULL_CARD = (
+    "torch.OutOfMemoryError: XPU out of memory. Tried to allocate 2.00 GiB. If reserved but "
+    "unallocated memory is large try setting PYTORCH_ALLOC_CONF=expandable_segments:True to avoid "
+    "fragmentation."
+)
+SHORTAGE = "python3: page allocation failure: order:0, mode:0x104cc2(GFP_HIGHUSER)"
+KILLER = "python3 invoked oom-killer: gfp_mask=0x140dca, order=0"
+EXPORT = ["ttm_pool_alloc", "xe_ttm_tt_populate", "ttm_bo_populate", "xe_gem_prime_export"]
+REFUSAL = (
+    "xe 0000:18:00.0: cannot be used for peer-to-peer DMA as the client and provider "
+    "(0000:3d:00.0) do not share an upstream bridge or whitelisted host bridge"
+)
+COPY = "    ur_command_list_manager::appendUSMMemcpy (libur_adapter_level_zero_v2.so.0)"
+BATCH = '  File "halo.py", line 31, in exchange\n    works = dist.batch_isend_irecv(steps)'
+
+
+def explain(tmp_path, log):
+    path = tmp_path / "job.log"
+    path.write_bytes(log if isinstance(log, bytes) else log.encode())
+    done = run(FERRY, "doctor", "--explain", path, "--json", status=None)
+    findings = json.loads(done.stdout)["findings"]
+    assert done.returncode == any(finding["severity"] == "error" for finding in findings)
+    assert all(finding["message"] and finding["fix"] for finding in findings)
+    return findings
+
+
+def summary(findings):
+    return "; ".join(
+        " ".join(filter(None, (f["severity"], f["id"], f["device"]))) for f in findings
+    )
+
+
+CASES = {
+    "large model": (NO_RESOURCES, "error host-ram-mirror"),
+    "host memory": (runtime_error(38, "OUT_OF_HOST_MEMORY"), "error host-ram-mirror"),
+    "export": (kernel_trace(SHORTAGE, *EXPORT), "error host-ram-mirror"),
+    "killer": (kernel_trace(KILLER, *EXPORT), "error host-ram-mirror"),
+    "no export": (kernel_trace(SHORTAGE, "xe_ttm_tt_populate"), "warning host-ram-mirror"),
+    "expandable": (f"{EXPANDABLE}\n{LOST}", "error expandable-segments"),
+    "lost": (LOST, "error device-lost"),
+    "lost after advice": (f"{FULL_CARD}\n{LOST}", "error device-lost"),
+    "lost without": (f"PYTORCH_ALLOC_CONF=expandable_segments:False\n{LOST}", "error device-lost"),
+    "hang": (f"{EXPANDABLE}\n{COPY}", "error expandable-segments"),
+    "hang alone": (COPY, "warning expandable-segments"),
+    "halo": (f"backend=xccl\n{BATCH}", "warning halo-exchange"),
+    "refusal": (REFUSAL, "warning p2p-refused 0000:18:00.0"),
+    "refused copy": (f"{NO_VRAM}\n{REFUSAL}", "error p2p-refused 0000:18:00.0"),
+    "full or refused": (NO_VRAM, "info p2p-refused"),
+    "resets": (
+        "xe 0000:18:00.0: [drm] Tile0: GT0: Engine reset: engine_class=ccs, guc_id=4\n"
+        "xe 0000:18:00.0: [drm] Tile0: GT0: Engine reset: engine_class=bcs, guc_id=5\n"
+        "xe 10000:E1:00.0: [drm] Tile0: GT0: Fault response: Unsuccessful -ENOENT\n"
+        "xe 0000:18:00.0: [drm] Xe device coredump has been created\n",
+        "error gpu-fault 0000:18:00.0; error gpu-fault 10000:e1:00.0; "
+        "warning gpu-coredump 0000:18:00.0",
+    ),
+    "bar": (
+        "WARNING: Small BAR detected for device 0000:03:00.0\n"
+        "2026:03:01:12:10.5 WARNING: Resizable BAR not detected for device 0000:07:00.0",
+        "error small-bar 0000:03:00.0; error small-bar 0000:07:00.0",
+    ),
+    "pidfd": ("|CCL_WARN| pidfd is not supported, fallbacks to drmfd", "warning xccl-container"),
+    "context": (runtime_error(2147483646, "UNKNOWN"), "warning multi-card-context"),
+    "empty": ("", ""),
+    "full card": (f"{FULL_CARD}\n{NO_VRAM}", ""),
+    "full host": (kernel_trace(KILLER, "do_anonymous_page"), ""),
+    "other driver": (kernel_trace(SHORTAGE, "iwl_pcie_rx_alloc_page", "? xe_gem_prime_export"), ""),
+    "other trace": (kernel_trace(SHORTAGE, "new_slab") + kernel_trace("WARNING:", *EXPORT), ""),
+    "far apart": (SHORTAGE + "\nusb 1-2: reset" * 200 + "\nxe_gem_prime_export", ""),
+    "option alone": (EXPANDABLE, ""),
+    "halo on nccl": (f"backend=nccl\n{BATCH}", ""),
+    "halo on ferry": (f"ferry: active, in place of xccl\n{BATCH}", ""),
+    "vulkan": ("vkQueueSubmit: VK_ERROR_DEVICE_LOST", ""),
+    "store": ("Timed out after 901 seconds waiting for clients. 1/2 clients joined.", ""),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_findings(case, tmp_path):
+    log, expected = CASES[case]
+    assert summary(explain(tmp_path, log)) == expected
+
+
+LINES = [
+    "loading 模型上 100%|█████| é 😀 done",
+    EXPANDABLE,
+    *kernel_trace(SHORTAGE, *EXPORT).splitlines(),
+    LOST,
+    REFUSAL,
+]
+PLAIN = "\n".join(LINES) + "\n"
+
+
+def each_line(change):
+    return "".join(change(number, line) + "\n" for number, line in enumerate(LINES))
+
+
+SAVED = {
+    "crlf": PLAIN.replace("\n", "\r\n"),
+    "cr": PLAIN.replace("\n", "\r"),
+    "no last newline": PLAIN.rstrip(),
+    "progress bars": each_line(lambda _, line: f" 1%|▏|\r 2%|▎|\r\x1b[K{line}"),
+    "colours": re.sub(r"[ _]", "\x1b[1;38;5;9m\\g<0>\x1b(B\x1b[m", PLAIN),
+    "titles": each_line(lambda _, line: f"\x1b]0;job\x07\x1b]8;;file:a\x1b\\{line}"),
+    "bom": PLAIN.encode("utf-8-sig"),
+    "utf-16 le": PLAIN.encode("utf-16-le"),
+    "utf-16 be": PLAIN.encode("utf-16-be"),
+    "utf-16 le, bom": ("\ufeff" + PLAIN).encode("utf-16-le"),
+    "utf-16 be, bom": ("\ufeff" + PLAIN).encode("utf-16-be"),
+    "utf-16, a byte lost": PLAIN.encode("utf-16")[:9] + PLAIN.encode("utf-16")[10:],
+    "utf-16 appended": b"." * 300 + PLAIN.replace(LINES[0], "").encode("utf-16"),
+    "hole": bytes(100_000) + PLAIN.encode(),
+    "stray bytes": b"\xff\xfe" + PLAIN.encode().replace(b"_", b"\xe2\0_\x80\x1b\xff\x01"),
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_however_it_was_saved(form, tmp_path):
+    expected = explain(tmp_path, PLAIN)
+    quoted = [[(line["number"], line["text"]) for line in f["lines"]] for f in expected]
+    assert quoted == [[(n, LINES[n - 1]) for n in found] for found in [(3, 9), (2, 11), (12,)]]
+    assert explain(tmp_path, SAVED[form]) == expected
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        each_line(lambda n, line: f"2026-03-01T12:00:{n:02}.5Z [rank{n % 4}]: {line}"),
+        each_line(lambda n, line: f"[rank0]: {line}\n[rank1]: step {n}"),
+        PLAIN.replace("\n", " " * 300),
+        each_line(lambda _, line: json.dumps({"log": line, "stream": "stderr"})),
+    ],
+    ids=["prefixes", "interleaved", "one line", "json"],
+)
+def test_whatever_surrounds_it(log, tmp_path):
+    assert summary(explain(tmp_path, log)) == summary(explain(tmp_path, PLAIN))
+
+
+def test_a_fragment_across_two_reads(tmp_path):
+    for before in range(2**16 - len(LOST), 2**16, 9):
+        [finding] = explain(tmp_path, "." * before + LOST)
+        assert finding["lines"][0]["text"].endswith(LOST)
+
+
+def test_a_quoted_line_stays_text(tmp_path):
+    words = '"}], \\ %s%n $(id) é😀'
+    [finding] = explain(tmp_path, f"{words}\x1b]0;title\x07\x1b[2J\x9b\u202e\b {LOST}")
+    assert finding["lines"] == [{"number": 1, "text": f"{words} {LOST}"}]
+    assert finding["evidence"] == f"line 1: {words} {LOST}"
+    text = run(FERRY, "doctor", "--explain", tmp_path / "job.log", status=1).stdout
+    assert text.startswith(f"error: device-lost (certain)\n  line 1: {words} {LOST}\n")
+
+
+def test_a_line_on_stdin_that_is_larger_than_memory():
+    command = [FERRY, "doctor", "--explain", "-", "--json"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as reader:
+        resource.prlimit(reader.pid, resource.RLIMIT_AS, (32 * 2**20,) * 2)
+        for _ in range(128):
+            reader.stdin.write(b"step 1 loss 2.5 " * 2**16)
+        output = reader.communicate(NO_RESOURCES.encode())[0]
+    assert summary(json.loads(output)["findings"]) == "error host-ram-mirror"
+
+
+@pytest.mark.parametrize("name", ["absent", "."])
+def test_an_unreadable_file(name, tmp_path):
+    done = run(FERRY, "doctor", "--explain", tmp_path / name, "--json", status=2)
+    assert "cannot read" in done.stderr and not done.stdout
+
+
+def test_ferrys_own_errors_as_they_are_printed(tmp_path):
+    script = """
+        from datetime import timedelta
+        dist.init_process_group("ferry")
+        def show(action, seconds=60):
+            group = dist.new_group(timeout=timedelta(seconds=seconds))
+            try:
+                action(group)
+            except RuntimeError as error:
+                print(repr(error), flush=True)
+        if dist.get_rank() == 0:
+            show(lambda group: dist.all_reduce(torch.ones(2), group=group))
+            show(lambda group: dist.barrier(group))
+            show(lambda group: dist.recv(torch.ones(2), 1, group))
+            show(lambda group: dist.barrier(group), seconds=2)
+            dist.barrier()
+            show(lambda group: dist.barrier(group))
+        else:
+            sys.stdout = open(os.devnull, "w")
+            show(lambda group: dist.all_reduce(torch.ones(3), group=group))
+            show(lambda group: dist.all_reduce(torch.ones(3), group=group))
+            show(lambda group: dist.send(torch.ones(3), 0, group))
+            show(lambda group: None, seconds=2)
+            dist.barrier()
+            show(lambda group: None)
+        os._exit(0)
+    """
+    lines = run_ranks(2, script).stdout.splitlines()
+    expected = ["mismatch"] * 3 + ["timeout", "peer-lost"]
+    assert [summary(explain(tmp_path, n)) for n in lines] == [f"error ferry-{e}" for e in expected]
+
+
+def test_every_id_is_in_the_manual():
+    table = (ROOT / "cli/doctor/known_failures.c").read_text()
+    ids = set(re.findall(r'^    \{"([\w-]+)"', table, re.M))
+    manual = (ROOT / "docs/troubleshooting.md").read_text()
+    assert len(ids) > 10 and not {name for name in ids if f"`{name}`" not in manual}
+
+
+def test_mutated_logs():
+    run(BUILD / "tests/c/fuzz_explain")
