@@ -12,8 +12,8 @@ C_FILES := $(wildcard include/*.h src/*/*.[ch] cli/*.[ch] cli/*/*.[ch] examples/
 CPP_FILES := $(wildcard c10d/* tests/ze/*pp)
 # tests/ze compiles only against the headers that tests/ze/install.sh unpacks.
 UNBUILT := $(if $(wildcard build/level-zero/sycl-2026),,tests/ze/%)
-TIDY_SYCL := clang-tidy --quiet tests/ze/sycl_all_reduce.cpp -- -std=c++17 -Iinclude \
-    -DSYCL_DISABLE_FSYCL_SYCLHPP_WARNING -isystem build/level-zero/sycl-2025/include
+SYCL_FLAGS := -DSYCL_DISABLE_FSYCL_SYCLHPP_WARNING -isystem build/level-zero/sycl-2025/include
+TIDY_SYCL := clang-tidy --quiet tests/ze/sycl_all_reduce.cpp -- -std=c++17 -Iinclude $(SYCL_FLAGS)
 export PATH := $(PATH):$(BIN)
 MAKEFLAGS += --no-print-directory
 
@@ -39,9 +39,11 @@ lint: $(VENV)/has-ferry $(VENV)/has-lint-tools c-tests
 	$(BIN)/mypy
 	printf '%s\n' $(filter-out $(UNBUILT),$(filter %.c,$(C_FILES))) | \
 	    xargs -P $(shell nproc) -n 8 clang-tidy --quiet -p build
-	printf '#include "../%s" // NOLINT(bugprone-suspicious-include)\n' c10d/*.cpp >build/shim.cpp
+	printf '#include "../%s" // NOLINT(bugprone-suspicious-include)\n' c10d/*.cpp \
+	    $(filter-out $(UNBUILT),tests/ze/xpu_stand_in.cpp) >build/shim.cpp
 	$(if $(UNBUILT),true,$(TIDY_SYCL)) & \
-	clang-tidy --quiet --config-file=.clang-tidy build/shim.cpp -- -std=c++20 -Iinclude -isystem \
+	clang-tidy --quiet --config-file=.clang-tidy build/shim.cpp -- -std=c++20 -Iinclude \
+	    $(SYCL_FLAGS) -isystem \
 	    "$$($(BIN)/python -c 'from ferryccl import _build; print(_build.include_directory())')" \
 	    && wait $$!
 

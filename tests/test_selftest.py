@@ -39,7 +39,7 @@ def test_on_cuda():
 
 @pytest.mark.cpu
 def test_on_the_software_driver():
-    report = selftest(env=software_driver(SOFTZE_INTEGRATED=1))
+    report = selftest(env=software_driver(SOFTZE_INTEGRATED=1, SOFTZE_MEMORY=400))
     assert report["ok"] and (report["device"], report["ranks"]) == ("ze", 2)
     cards = [card for card in report["cards"] if not card["integrated"]]
     assert sorted(card["pci"] for card in cards) == ["0000:18:00.0", "0000:36:00.0"]
@@ -51,8 +51,8 @@ def test_on_the_software_driver():
 
 @pytest.mark.cpu
 def test_one_sound_route_is_enough():
-    env = software_driver(cards=1, SOFTZE_FAULT="import-refused,torn-segments")
-    text = run(FERRY, "selftest", env=env).stdout
+    env = software_driver(cards=1, SOFTZE_MEMORY=400, SOFTZE_FAULT="import-refused,torn-segments")
+    text = run(FERRY, "selftest", "-n", 1, env=env).stdout
     assert "import          FAILED" in text and "bounce          ok" in text
     assert "PASSED, though a route failed" in text
 
@@ -64,6 +64,7 @@ def test_one_sound_route_is_enough():
         ("dropped-bytes", "its data is wrong"),
         ("wrong-bytes@600", "its data is wrong"),
         ("lost@100", "DEVICE_LOST"),
+        ("hung@50", "DEVICE_LOST"),
         ("stall", "timed out after 1 s"),
     ],
 )

@@ -52,7 +52,7 @@ VIOLATIONS = {
     "leak": "leaked at exit: context (1), device allocation (1), import (1)",
 }
 ALLOWANCES = {
-    "peer": ["peer_query", "peer_properties", "peer_residency", "peer_copy"],
+    "peer": ["peer_query", "peer_properties", "peer_residency"],
     "unregistered": ["unregistered"],
     "leaks": ["leak"],
     "address-range": ["address_range"],

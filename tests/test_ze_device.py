@@ -54,7 +54,8 @@ def test_the_setting_forces_a_route(route):
 @pytest.mark.parametrize(
     "fault",
     ["no-import", "import-refused", "dropped-offset"]
-    + [f"{name}:import:{way}" for name in DATA_FAULTS for way in ("up", "down")],
+    + [f"{name}:import:{way}" for name in DATA_FAULTS for way in ("up", "down")]
+    + ["stale-bytes:import:engine", "wrong-bytes:import:engine"],
 )
 def test_a_failed_import_leads_to_the_bounce_route(fault, framework):
     outcomes, stderr = meet(fault, framework=framework)
@@ -120,6 +121,13 @@ def test_a_fault_at_work_reaches_every_rank(fault, words, route):
         assert outcomes[0] == outcomes[1] or "rank 1 aborted" in outcomes[0], outcomes
         through_ferry += "on rank 1" in outcomes[0]
     assert through_ferry >= 4
+
+
+@pytest.mark.parametrize("route", ["import", "bounce"])
+@pytest.mark.parametrize("command", [2, 9])
+def test_a_hung_card_is_noticed_though_its_events_say_nothing(command, route):
+    outcomes, _ = meet(later=f"hung@{command}", FERRY_ROUTE=route, CARD_IS_STUCK="1")
+    assert all("on rank 1" in outcome and "DEVICE_LOST" in outcome for outcome in outcomes)
 
 
 @pytest.mark.parametrize("fault", ["lost", "out-of-resources"])

@@ -11,12 +11,11 @@
 enum { FLIGHTS = 8 };
 #define BOUNCE_BYTES_A_FLIGHT MIB
 
-/* Intel's driver does copies up to SMALL_COPY on the CPU. It first blocks until the list is idle,
- * and then maps only the physical block in which the copy starts, so one that goes on into the next
- * block of a virtual range runs off the mapping. Blocks are multiples of SMALLEST_BLOCK. Larger
- * copies may take that path too when PyTorch makes them, and its blocks are multiples of BLOCK. */
+/* Intel's driver does copies up to this size on the CPU, after blocking until the list is idle. */
 #define SMALL_COPY (64 * KIB)
-#define SMALLEST_BLOCK (64 * KIB)
+/* The physical blocks of PyTorch's virtual ranges meet at multiples of this. Copies that span
+ * blocks should work, but such ranges are known to break other things, and cutting there costs
+ * little. */
 #define BLOCK (2 * MIB)
 
 #define HEALTH_INTERVAL (100 * MILLISECOND)
@@ -85,18 +84,13 @@ static const char *land_flights(struct relay_queue *queue) {
     return NULL;
 }
 
-static size_t within_block(const struct copy *copy, size_t bytes, size_t block) {
-    if (copy->direction != FERRY_TO_DEVICE)
-        bytes = MIN(bytes, block - (uintptr_t)copy->from % block);
-    if (copy->direction != FERRY_TO_HOST)
-        bytes = MIN(bytes, block - (uintptr_t)copy->to % block);
-    return bytes;
-}
-
 static size_t next_part_bytes(const struct waiting_copy *copy) {
-    size_t bytes =
-        within_block(&copy->rest, copy->rest.bytes, copy->bounces ? BOUNCE_BYTES_A_FLIGHT : BLOCK);
-    return bytes > SMALL_COPY ? bytes : within_block(&copy->rest, bytes, SMALLEST_BLOCK);
+    size_t bytes = copy->rest.bytes, unit = copy->bounces ? BOUNCE_BYTES_A_FLIGHT : BLOCK;
+    if (copy->rest.direction != FERRY_TO_DEVICE)
+        bytes = MIN(bytes, unit - (uintptr_t)copy->rest.from % unit);
+    if (copy->rest.direction != FERRY_TO_HOST)
+        bytes = MIN(bytes, unit - (uintptr_t)copy->rest.to % unit);
+    return bytes;
 }
 
 static bool may_take_off(const struct relay_queue *queue, ferry_direction direction, size_t bytes) {

@@ -4,7 +4,7 @@
 #include "engines.h"
 
 enum { MOST_CARDS = 16, COMPUTE_ORDINAL = 0, COPY_ORDINAL = 1 };
-#define CARD_BYTES (24 * GIB)
+#define CARD_BYTES ((size_t)number_from_environment("SOFTZE_MEMORY", 24 << 10) << 20)
 #define LARGEST_ALLOCATION (CARD_BYTES / 100 * 95)
 
 struct card {

@@ -2,7 +2,6 @@
 
 #include "faults.h"
 #include "memory.h"
-#include "peers.h"
 
 #include <string.h>
 
@@ -32,8 +31,8 @@ static void check_end(const struct copy *copy, const char *address) {
                                          region->object.owner == first->object.owner)),
                 "a copy of %zu bytes at %p lies outside an allocation", copy->bytes,
                 (const void *)address);
-        if (region->card && region->card != copy->card)
-            require_peers_allowed("a copy touches another card's memory");
+        REQUIRE(!region->card || region->card == copy->card,
+                "peer access: a copy touches another card's memory");
         done += bytes_from(region, address + done);
     }
 }
