@@ -141,7 +141,7 @@ def test_when_the_back_end_warns(four_cards, before, warns):
     assert (WARNING in done.stderr) == warns
 
 
-@pytest.mark.parametrize("default", ["ferry", "gloo"])
+@pytest.mark.parametrize("default", [pytest.param("ferry", marks=any_torch), "gloo"])
 def test_one_warning_a_job(four_cards, default, tmp_path):
     script = f"""
         rank = int(os.fork() == 0)

@@ -245,6 +245,7 @@ def test_accelerate_with_its_own_choice_of_cards(tmp_path, require):
     assert lines(done) == ["1 True [0, 1]", "3 True [0, 1]"] and "ferry: active" in done.stderr
 
 
+@any_torch
 def test_a_rank_that_was_not_reached_says_so(isolate, tmp_path):
     script = """
         dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
