@@ -151,6 +151,7 @@ def test_small_bars_that_may_not_hide_the_card(tmp_path, model, driver, bar, sev
     [
         (B60, (5, 16), None, False),
         (B70, (4, 16), None, False),
+        (B70, (5, 16), (4, 16), False),
         (B70, (3, 16), None, False),
         (B70, (5, 8), None, False),
         (B60, (5, 16), (5, 4), True),

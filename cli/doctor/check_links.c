@@ -3,6 +3,8 @@
 
 /* A card in an older or narrower slot is normal, down to these. */
 enum { LOWEST_USUAL_GENERATION = 3, LOWEST_USUAL_WIDTH = 8 };
+/* A Gen5 processor's port may still say Gen5 on a board that is wired for Gen4. */
+enum { ALWAYS_ENOUGH_GENERATION = 4 };
 
 /* What any decent slot gives this card. */
 static int least(int card_best, int usual) {
@@ -17,7 +19,8 @@ static bool falls_short(int value, int least_value, int device_best, int port_be
 static bool is_slow(struct span span, struct link card_best, bool slows_when_idle) {
     return falls_short(slows_when_idle ? span.port_best.generation : span.current.generation,
                        least(card_best.generation, LOWEST_USUAL_GENERATION),
-                       span.device_best.generation, span.port_best.generation) ||
+                       span.device_best.generation,
+                       MIN(span.port_best.generation, ALWAYS_ENOUGH_GENERATION)) ||
            falls_short(span.current.width, least(card_best.width, LOWEST_USUAL_WIDTH),
                        span.device_best.width, span.port_best.width);
 }

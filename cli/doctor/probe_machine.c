@@ -46,7 +46,7 @@ static int64_t list_cards(struct listing *listing, const struct card_kind *kind,
         const struct card *card = &question.cards.at[i];
         pci_address address = parse_pci_address(card->pci);
         if (address <= 0 || is_taken(listing, address))
-            address = FIRST_NON_ADDRESS + (kind == &cuda_kind) * (MAX_GPUS << 8) + (i << 8);
+            address = FIRST_NON_ADDRESS + ((kind == &cuda_kind ? MAX_GPUS + i : i) << 8);
         struct listed_card *listed = &listing->cards[listing->count++];
         *listed = (struct listed_card){
             .address = address,

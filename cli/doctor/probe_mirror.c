@@ -1,6 +1,7 @@
 /* Does what SYCL does with device memory, and watches the host's. The memory is taken in steps and
  * kept: most steps must agree, so another process's bursts do not count, and no step can be served
  * from pages that an earlier one gave back to the kernel's pools. */
+#include "base/thread.h"
 #include "child.h"
 #include "device/ze_cards.h"
 #include "doctor/probes.h"
@@ -91,6 +92,16 @@ static const char *allocate_as_sycl_does(struct platform *platform, size_t bytes
     return reason;
 }
 
+/* A pause of the same length shows what other processes take or give back meanwhile. */
+static const char *take_step(struct platform *platform, int64_t bytes, int64_t *cost) {
+    int64_t before = available_bytes(), start = clock_now();
+    const char *reason = allocate_as_sycl_does(platform, (size_t)bytes);
+    int64_t duration = clock_now() - start, after = available_bytes();
+    sleep_for(duration);
+    *cost = (before - after) - (after - available_bytes());
+    return reason;
+}
+
 static int by_size(const void *one, const void *other) {
     int64_t a = *(const int64_t *)one, b = *(const int64_t *)other;
     return (a > b) - (a < b);
@@ -111,12 +122,12 @@ static ferry_result take_steps(struct platform *platform, struct experiment *exp
     size_t taken = 0;
     int mirrored = 0, free_of_cost = 0;
     while (taken < STEPS && MAX(mirrored, free_of_cost) < STEPS_THAT_MUST_AGREE) {
-        int64_t before = available_bytes();
-        const char *reason = allocate_as_sycl_does(platform, (size_t)step);
+        int64_t cost;
+        const char *reason = take_step(platform, step, &cost);
         if (reason)
             return fail(FERRY_DEVICE_ERROR, "%s", reason);
-        int64_t cost = costs[taken++] = before - available_bytes();
-        mirrored += cost >= step * 3 / 4;
+        costs[taken++] = cost;
+        mirrored += cost >= step / 2;
         free_of_cost += llabs(cost) <= step / 4;
     }
     experiment->is_noisy = MAX(mirrored, free_of_cost) < STEPS_THAT_MUST_AGREE;

@@ -15,7 +15,7 @@
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t count);
 
 enum { MOST_FILES = 1024, MOST_EDITS = 16, FILE_BYTES = 8192, OPEN_DIRECTORIES = 32 };
-enum { REPLACE, OVERWRITE, INSERT, CUT_SHORT, SET_VARIABLE, WAY_COUNT };
+enum { REPLACE, OVERWRITE, INSERT, CUT_SHORT, SET_VARIABLE, ONLY_PARSE, WAY_COUNT };
 
 struct edit {
     uint16_t target, offset;
@@ -127,7 +127,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t count) {
         start();
     const struct file *edited[MOST_EDITS];
     int edit_count = 0;
-    bool also_saves = count % 8 == 0;
+    bool also_saves = count % 8 == 0, has_changed = false;
     for (struct edit edit; count >= sizeof edit && edit_count < MOST_EDITS;) {
         memcpy(&edit, bytes, sizeof edit);
         bytes += sizeof edit;
@@ -137,15 +137,17 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t count) {
         char *text = strndup((const char *)bytes, edit.length);
         CHECK(text);
         parse_directly(text);
+        has_changed |= edit.way != ONLY_PARSE;
         if (edit.way == SET_VARIABLE)
             setenv(variables_of_interest[edit.target % variable_count], text, true);
-        else
+        else if (edit.way != ONLY_PARSE)
             write_edited(edited[edit_count++] = &files[edit.target % file_count], edit, bytes);
         free(text);
         bytes += edit.length;
         count -= edit.length;
     }
-    check_snapshot(also_saves);
+    if (has_changed)
+        check_snapshot(also_saves);
     while (edit_count)
         write_edited(edited[--edit_count], (struct edit){.way = INSERT}, bytes);
     for (size_t i = 0; i < variable_count; i++)
