@@ -2,6 +2,7 @@
 
 #include "communicator.hpp"
 
+#include <c10/core/AllocatorConfig.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
 #include <dlfcn.h>
@@ -35,6 +36,16 @@ std::string uuidOf(c10::Device device) {
 }
 
 } // namespace
+
+// Ranges outlive the setting that made them.
+bool copiesRaceWithAllocator(c10::Device device) {
+    static std::atomic<bool> wasOn = false;
+    if (!device.is_xpu())
+        return false;
+    if (c10::CachingAllocator::AcceleratorAllocatorConfig::use_expandable_segments())
+        wasOn = true;
+    return wasOn;
+}
 
 bool hasCudaStreams() {
     return cudaStreamGetter() != nullptr;

@@ -38,6 +38,10 @@ private:
 ferry_device *createTorchDevice(c10::Stream home);
 bool isCapturing(const c10::Stream &stream);
 
+// With expandable segments, Intel's driver walks a range's blocks for each copy, with no lock
+// against an allocator that is unmapping some on the program's thread.
+bool copiesRaceWithAllocator(c10::Device device);
+
 // Whether PyTorch's "cuda" is NVIDIA's, and if so the CUstream of one of its streams.
 bool hasCudaStreams();
 void *cudaStreamOf(const c10::Stream &stream);

@@ -11,7 +11,8 @@ Backend::Backend(std::string name, c10d::Store &store, int rank, int size,
                  std::chrono::milliseconds timeout)
     : c10d::Backend(rank, size), name_(std::move(name)),
       communicator_(std::make_shared<Communicator>(store, rank, size, timeout)),
-      blocking_(settingIs("FERRY_BLOCKING", "1")), timeoutMs_(timeout.count()) {
+      alwaysBlocks_(settingIs("FERRY_BLOCKING", "1")),
+      mayBlock_(settingIs("FERRY_BLOCKING", "auto")), timeoutMs_(timeout.count()) {
     init();
 }
 
@@ -121,7 +122,8 @@ WorkPtr Backend::launch(Launch launch, Staging staging, Issue issue) {
                     "), and ranks would not agree on its place among the others. "
                     "Set FERRY_BLOCKING=1 to run such hooks");
     }
-    bool waits = !launch.async || (collective && blocking_);
+    bool blocks = alwaysBlocks_ || (mayBlock_ && copiesRaceWithAllocator(staging.device()));
+    bool waits = !launch.async || (collective && blocks);
     std::vector<Footprint> writes = waits ? std::vector<Footprint>() : staging.writes();
     // A check of the card runs on this thread, and leaves that card current.
     c10::OptionalDeviceGuard guard;

@@ -116,7 +116,7 @@ private:
 
     const std::string name_;
     const std::shared_ptr<Communicator> communicator_;
-    const bool blocking_;
+    const bool alwaysBlocks_, mayBlock_;
     std::atomic<int64_t> timeoutMs_;
     std::atomic<uint64_t> sequence_ = 0;
     std::atomic<Accelerator *> lastAccelerator_ = nullptr;

@@ -47,6 +47,19 @@ const char *queueCreate(void *context, void **queue) {
 // Pool streams are never given back.
 void queueDestroy(void * /*context*/, void * /*queue*/) {}
 
+// Only the start-up check allocates here. Real tensors are written and read by kernels, which go
+// through caches and compression that copies may bypass, so its bytes take that way too.
+void passThroughKernel(void *context, const at::Tensor &bytes) {
+    if (!bytes.is_xpu() && !bytes.is_cuda())
+        return;
+    auto &[home, mutex, allocations] = *static_cast<Context *>(context);
+    std::lock_guard lock(mutex);
+    for (const auto &[start, block] : allocations)
+        if (reinterpret_cast<uintptr_t>(bytes.data_ptr()) - reinterpret_cast<uintptr_t>(start) <
+            block.nbytes())
+            bytes.bitwise_not_().bitwise_not_();
+}
+
 const char *copy(void *context, void *queue, void *to, const void *from, size_t bytes,
                  ferry_direction direction) {
     return reasonIfThrown([&] {
@@ -55,8 +68,10 @@ const char *copy(void *context, void *queue, void *to, const void *from, size_t 
         // Not restored: going back to this thread's default card would start a context there.
         c10::impl::VirtualGuardImpl(card.type()).setDevice(card);
         c10::StreamGuard guard(streamOf(context, queue));
-        bytesAt(to, bytes, direction == FERRY_TO_HOST ? host : card)
-            .copy_(bytesAt(from, bytes, direction == FERRY_TO_DEVICE ? host : card), true);
+        at::Tensor source = bytesAt(from, bytes, direction == FERRY_TO_DEVICE ? host : card);
+        at::Tensor target = bytesAt(to, bytes, direction == FERRY_TO_HOST ? host : card);
+        passThroughKernel(context, source);
+        passThroughKernel(context, target.copy_(source, true));
     });
 }
 

@@ -31,7 +31,7 @@ step_build() {
 
 step_core() {
     limited 260 "${pytest[@]}" -n 6 tests/test_core.py tests/test_command.py
-    limited 90 "${pytest[@]}" -rP -m gpu tests/test_selftest.py
+    limited 150 "${pytest[@]}" -rP -m gpu tests/test_{selftest,doctor*,launcher*}.py
 }
 
 step_torch() {

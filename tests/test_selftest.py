@@ -1,5 +1,6 @@
 import json
 
+import machines
 import pytest
 from level_zero import real_driver, software_driver
 from programs import BUILD, FERRY, run
@@ -51,8 +52,8 @@ def test_on_the_software_driver():
 
 @pytest.mark.cpu
 def test_one_sound_route_is_enough():
-    env = software_driver(cards=1, SOFTZE_MEMORY=400, SOFTZE_FAULT="import-refused,torn-segments")
-    text = run(FERRY, "selftest", "-n", 1, env=env).stdout
+    env = software_driver(cards=1, SOFTZE_MEMORY=800, SOFTZE_FAULT="import-refused,torn-segments")
+    text = run(FERRY, "selftest", env=env).stdout
     assert "import          FAILED" in text and "bounce          ok" in text
     assert "PASSED, though a route failed" in text
 
@@ -76,6 +77,21 @@ def test_a_bad_card_fails(fault, words):
 
 
 @pytest.mark.cpu
+def test_copies_torn_between_blocks_fail_their_replay():
+    env = software_driver(cards=1, SOFTZE_MEMORY=800, SOFTZE_FAULT="torn-segments")
+    report = selftest(status=1, env=env)
+    assert [name for name, ok in replays_of(report).items() if not ok] == ["virtual-memory"]
+
+
+@pytest.mark.cpu
+def test_a_card_that_the_driver_leaves_out_is_a_failure(tmp_path):
+    env = software_driver(cards=3, FERRY_SNAPSHOT=machines.four_b60s(tmp_path))
+    report = selftest(status=1, env=env)
+    assert "lists 3 of this machine's 4" in report["error"]
+    assert report["environment"]["EnableDeferBacking"] == "0"
+
+
+@pytest.mark.cpu
 def test_intels_driver_without_cards_does_not_fool_it():
     command, env = real_driver(BUILD / "ferry", "selftest", "--device", "ze")
     text = run(*command, env=env, status=1).stdout
@@ -93,7 +109,13 @@ def test_no_card_is_a_failure(device, words):
 
 @pytest.mark.parametrize(
     ("arguments", "words"),
-    [(["--device", "tpu"], '"tpu"'), (["-n", "0"], "-n is"), (["now"], '"now"'), (["-x"], "-x")],
+    [
+        (["--device", "tpu"], '"tpu"'),
+        (["-n", "0"], "-n is"),
+        (["-n", "1"], "2 ranks"),
+        (["now"], '"now"'),
+        (["-x"], "-x"),
+    ],
 )
 def test_bad_usage(arguments, words):
     assert words in run(FERRY, "selftest", *arguments, status=2).stderr

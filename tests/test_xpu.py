@@ -36,15 +36,16 @@ def stand_in(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("fault", "fallback"),
+    ("fault", "fallback", "settings"),
     [
-        ("", None),
-        ("stale-bytes:import,wrong-bytes:host", "caller"),
+        ("", None, {}),
+        ("", None, {"PYTORCH_ALLOC_CONF": "expandable_segments:True"}),
+        ("stale-bytes:import,wrong-bytes:host", "caller", {}),
     ],
 )
-def test_xpu_tensors(stand_in, fault, fallback):
+def test_xpu_tensors(stand_in, fault, fallback, settings):
     library, runtime = stand_in
-    env = software_driver(SOFTZE_FAULT=fault, SOFTZE_ALLOW="unregistered,peer,leaks")
+    env = software_driver(SOFTZE_FAULT=fault, SOFTZE_ALLOW="unregistered,peer,leaks", **settings)
     env["LD_LIBRARY_PATH"] += f":{runtime}"
     done = run(FERRY, "run", "-n", 2, sys.executable, ROOT / "tests/xpu_job.py", library, env=env)
     assert done.stdout.split() == ["right"] * 2

@@ -90,6 +90,13 @@ def test_a_forced_route_is_checked_too(route, fault):
     assert f"cannot be used: {route} failed" in outcomes[1]
 
 
+@pytest.mark.parametrize(("fault", "route"), [(None, "import"), ("torn-segments:import", "bounce")])
+def test_memory_that_spans_physical_blocks(fault, route):
+    env = {"EXPANDABLE_SEGMENTS": "1", "SOFTZE_ALLOW": "unregistered,leaks"}
+    outcomes, _ = meet(fault, framework=True, **env)
+    assert outcomes == ["ok import", f"ok {route}"]
+
+
 def test_an_arena_that_cannot_be_imported_is_bounced():
     outcomes, stderr = meet(later="import-refused", framework=True)
     assert outcomes == ["ok import"] * 2

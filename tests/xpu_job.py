@@ -1,7 +1,9 @@
 """xpu_job.py STAND_IN: one rank that moves xpu tensors through the back end."""
 
 import ctypes
+import os
 import sys
+import time
 import uuid
 from types import SimpleNamespace
 
@@ -52,6 +54,16 @@ for count in (1, 40001, 3000001):
     for work in works:
         work.wait()
     assert torch.equal(halo.cpu(), torch.cat([poison(1).cpu(), values(peer, count)]))
+
+late = values(rank, 5).to(card)
+store = dist.distributed_c10d._get_default_store()
+blocks = "PYTORCH_ALLOC_CONF" in os.environ
+if rank == 1:
+    time.sleep(0.2) if blocks else store.wait(["issued"])
+work = backend.allreduce([late])
+assert rank == 1 or work.is_completed() == blocks
+store.set("issued", "")
+work.wait()
 
 dist.destroy_process_group()
 print("right")

@@ -111,7 +111,7 @@ void print_card(const struct report *report, int index) {
 void print_replay(const struct report *report, int number) {
     const struct verdict *verdict = &report->replayed[number];
     if (number == 0)
-        printf("\n%d rank%s\n", report->ranks, report->ranks > 1 ? "s" : "");
+        printf("\n%d ranks\n", report->ranks);
     printf("  %-16s", replays[number].name);
     if (verdict->passed)
         printf("ok  %s (%.1f s)", replays[number].description, report->replay_seconds[number]);

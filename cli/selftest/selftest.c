@@ -4,7 +4,7 @@
 #include "child.h"
 #include "cli.h"
 #include "launch.h"
-#include "machine/machine.h"
+#include "run/keys.h"
 #include "selftest/tensors.h"
 
 #include <getopt.h>
@@ -31,6 +31,7 @@ enum { WAITS_A_STEP = 4 };
 
 struct selftest {
     struct report report;
+    struct machine machine;
     int64_t timeout; /* of each step */
     bool as_json;
 };
@@ -52,6 +53,25 @@ static ferry_result list_in_child(int child, void *data) {
     return listing->kind->list(&listing->cards);
 }
 
+/* Intel's driver leaves out, without a word, a card that it cannot start. */
+static ferry_result check_none_is_missing(const struct machine *machine,
+                                          const struct cards *cards) {
+    const char *mask = getenv("ZE_AFFINITY_MASK");
+    gpu_set discrete = mask && *mask ? 0 : machine_cards(machine, PCI_VENDOR_INTEL);
+    int listed = 0, expected = 0;
+    for (int i = 0; i < cards->count; i++)
+        listed += !cards->at[i].integrated;
+    for (int i = 0; i < machine->gpu_count; i++)
+        expected += has_gpu(discrete, i) && machine->gpus[i].obstacle != OBSTACLE_NO_NODE &&
+                    machine->gpus[i].obstacle != OBSTACLE_KERNEL_DRIVER;
+    if (listed >= expected && (listed || !discrete))
+        return FERRY_OK;
+    return fail(FERRY_DEVICE_ERROR,
+                "Level Zero lists %d of this machine's %d discrete Intel cards. `ferry doctor` may "
+                "say why; ZE_AFFINITY_MASK tests the others alone",
+                listed, count_gpus(discrete));
+}
+
 static void list_cards(struct selftest *test, const struct card_kind *kind) {
     static struct listing listing;
     struct report *report = &test->report;
@@ -60,6 +80,8 @@ static void list_cards(struct selftest *test, const struct card_kind *kind) {
     if (kind)
         judge(&report->listing,
               children_run(1, list_in_child, &listing, sizeof listing, test->timeout));
+    if (kind == &ze_kind && report->listing.passed)
+        judge(&report->listing, check_none_is_missing(&test->machine, &listing.cards));
     report->cards = listing.cards;
     if (!report->listing.passed)
         report->cards.count = 0;
@@ -68,16 +90,14 @@ static void list_cards(struct selftest *test, const struct card_kind *kind) {
 /* Cards that are in the machine count even if their driver is broken: that must be a failure, and
  * not a pass on the CPU. */
 static void choose_device(struct selftest *test) {
-    static struct machine machine;
     const struct report *report = &test->report;
-    bool is_known = machine_read(&machine, NULL) == FERRY_OK;
     list_cards(test, &ze_kind);
     bool has_discrete =
         report->cards.count && !report->cards.at[card_of_rank(&report->cards, 0)].integrated;
-    if (has_discrete || (is_known && machine_cards(&machine, PCI_VENDOR_INTEL)))
+    if (has_discrete || machine_cards(&test->machine, PCI_VENDOR_INTEL))
         return;
     list_cards(test, &cuda_kind);
-    if (!report->cards.count && !(is_known && machine_cards(&machine, PCI_VENDOR_NVIDIA)))
+    if (!report->cards.count && !machine_cards(&test->machine, PCI_VENDOR_NVIDIA))
         list_cards(test, NULL);
 }
 
@@ -196,9 +216,17 @@ int selftest_command(int count, char **arguments) {
         return usage_error("selftest", "--device is \"%s\"; it must be ze, cuda or cpu", device);
     if (optind != count)
         return usage_error("selftest", "unexpected argument \"%s\"", arguments[optind]);
+    if (test.report.ranks == 1)
+        return usage_error("selftest", "-n is 1, but nothing travels between fewer than 2 ranks");
     struct settings settings;
     if (settings_read(&settings) != FERRY_OK)
         return usage_error("selftest", "%s", ferry_last_error());
+    const char *snapshot = settings.text[SETTING_SNAPSHOT];
+    if (machine_read(&test.machine, *snapshot ? snapshot : NULL) != FERRY_OK && *snapshot)
+        return usage_error("selftest", "%s", ferry_last_error());
+    if (settings.number[SETTING_CURE] != CURE_OFF &&
+        (!device || card_kind_named(device) == &ze_kind))
+        keys_set(&test.machine);
     test.timeout =
         WAITS_A_STEP * MIN((int64_t)settings.number[SETTING_TIMEOUT] * SECOND, LONGEST_WAIT);
     return run_selftest(&test, device);

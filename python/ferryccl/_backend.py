@@ -13,7 +13,6 @@ import torch.distributed as dist
 from ferryccl import _build, _compatibility, _library, _mirror
 
 
-@ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_size_t)
 def _write_uuid(name: bytes, buffer: int, capacity: int) -> None:
     """With no UUID, Ferry says that it cannot find the card, and uses PyTorch's own copies."""
     with contextlib.suppress(Exception):
@@ -22,13 +21,18 @@ def _write_uuid(name: bytes, buffer: int, capacity: int) -> None:
         ctypes.memmove(buffer, uuid, min(len(uuid), capacity))
 
 
+_uuid_source = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_size_t)(
+    _write_uuid
+)
+
+
 @functools.cache
 def _shim() -> ctypes.CDLL:
     _library.load()
     shim = ctypes.CDLL(str(_build.ensure_built()))
     shim.ferry_c10d_create.argtypes = [ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int64]
     shim.ferry_c10d_create.restype = ctypes.c_char_p
-    shim.ferry_c10d_set_uuid_source(_write_uuid)
+    shim.ferry_c10d_set_uuid_source(_uuid_source)
     atexit.register(shim.ferry_c10d_prepare_for_exit)
     _compatibility.install()
     return shim

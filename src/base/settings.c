@@ -25,7 +25,7 @@ static const struct row {
     [SETTING_JOB_TOKEN] = {"FERRY_JOB_TOKEN", "", .form = TEXT},
     [SETTING_ROUTE] = {"FERRY_ROUTE", "auto", CHOICE,
                        .choices = {"auto", "import", "bounce", "caller"}},
-    [SETTING_BLOCKING] = {"FERRY_BLOCKING", "0", CHOICE, .choices = {"0", "1"}},
+    [SETTING_BLOCKING] = {"FERRY_BLOCKING", "auto", CHOICE, .choices = {"auto", "0", "1"}},
     [SETTING_ON_ERROR] = {"FERRY_ON_ERROR", "exit", CHOICE, .choices = {"exit", "continue"}},
     [SETTING_REPLACE] = {"FERRY_REPLACE", "none", CHOICES,
                          .choices = {"xccl", "nccl", "gloo", "none"}},

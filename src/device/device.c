@@ -50,7 +50,7 @@ ferry_device *device_retain(ferry_device *device) {
 }
 
 void ferry_device_release(ferry_device *device) {
-    if (!device || atomic_fetch_sub(&device->references, 1) > 1)
+    if (!device || atomic_fetch_sub(&device->references, 1) > 1 || device_is_stuck(device))
         return;
     device_destroy_queues(device, device->queues);
     if (device->ops.close)
@@ -60,6 +60,10 @@ void ferry_device_release(ferry_device *device) {
 
 bool device_has_stream_order(const ferry_device *device) {
     return device->ops.wait_event && device->ops.wait_word && device->ops.write_word;
+}
+
+bool device_is_stuck(const ferry_device *device) {
+    return atomic_load(&(device->below ? device->below : device)->is_stuck);
 }
 
 ferry_result device_create_queues(ferry_device *device, void *queues[QUEUE_COUNT]) {

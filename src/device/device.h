@@ -19,7 +19,9 @@ struct ferry_device {
     void *context;
     atomic_int references;
     void *queues[QUEUE_COUNT];
-    enum route route; /* once it has passed the start-up check */
+    enum route route;          /* once it has passed the start-up check */
+    const ferry_device *below; /* that makes its copies, if it is a relay */
+    atomic_bool is_stuck;
 };
 
 struct copy {
@@ -40,6 +42,9 @@ static inline ferry_result device_result(const char *function, const char *reaso
 
 ferry_device *device_retain(ferry_device *device);
 bool device_has_stream_order(const ferry_device *device);
+/* Whether it has copies that were never seen to end. Nothing that they may use is given back then,
+ * which also keeps out of driver calls that would wait for them without end. */
+bool device_is_stuck(const ferry_device *device);
 
 ferry_result device_create_queues(ferry_device *device, void *queues[QUEUE_COUNT]);
 void device_destroy_queues(ferry_device *device, void *queues[QUEUE_COUNT]);

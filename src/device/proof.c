@@ -16,17 +16,21 @@ static const size_t lengths[] = {1,     3,     127,    257,    257,    8187,   8
 #define LONGEST_WAIT (60 * SECOND)
 #define MARGIN ((size_t)37)
 /* A copy's end is looked at first, as that is what is missing if it is called finished too early.
- * Intel's driver reads so few bytes with the CPU, and not behind the engine that wrote them. */
+ */
 #define TAIL_BYTES ((size_t)128)
 #define AREA_BYTES (2 * MIB + 64 * KIB)
 /* Every window lies across a multiple of this, where a virtual range's physical blocks meet. */
 #define BOUNDARY (2 * MIB)
-#define CARD_BYTES (BOUNDARY + 2 * AREA_BYTES)
+/* PyTorch's blocks have 20 MiB, so one of this many is a real one. */
+enum { BOUNDARIES = 11 };
+#define CARD_BYTES (BOUNDARIES * BOUNDARY + 2 * AREA_BYTES)
+#define RUN_BYTES (4 * KIB)
 
 struct trial {
     ferry_device *device, *witness, *allocator;
     int64_t timeout;
     uint64_t seed;
+    bool in_runs; /* of one byte, which a card that compresses its memory stores differently */
     char *card;
     /* Shared memory, as the arena is. */
     char *slot, *witness_slot, *expected;
@@ -42,6 +46,8 @@ static ferry_result copy_now(const struct trial *trial, ferry_device *device, vo
 
 static void fill(struct trial *trial, char *memory, size_t bytes) {
     random_fill(memory, bytes, trial->seed++);
+    for (size_t at = 0; trial->in_runs && at < bytes; at += RUN_BYTES)
+        memset(memory + at, memory[at], MIN(RUN_BYTES, bytes - at));
 }
 
 static ferry_result wrong(size_t length, const char *way) {
@@ -70,8 +76,9 @@ static ferry_result witness_reads(struct trial *trial, const char *window, size_
     return FERRY_OK;
 }
 
-static ferry_result try_length(struct trial *trial, size_t length) {
-    uintptr_t boundary = round_up((uintptr_t)trial->card + AREA_BYTES / 2, BOUNDARY);
+static ferry_result try_length(struct trial *trial, size_t length, size_t place) {
+    uintptr_t boundary =
+        round_up((uintptr_t)trial->card + AREA_BYTES / 2, BOUNDARY) + place * BOUNDARY;
     char *window = (char *)boundary - (length / 2 | 1), *second_window = window + AREA_BYTES - 2;
     char *slot = trial->slot + 4 * KIB + MARGIN, *written = trial->witness_slot;
     size_t framed = length + 2 * MARGIN;
@@ -115,7 +122,11 @@ static ferry_result run(struct trial *trial, bool unpinned) {
     TRY(DEVICE_CALL(trial->allocator, memory_allocate, CARD_BYTES, &card));
     trial->card = card;
     for (size_t i = 0; i < COUNT_OF(lengths); i++)
-        TRY(try_length(trial, lengths[i]));
+        TRY(try_length(trial, lengths[i], 0));
+    for (size_t place = 0; place < BOUNDARIES; place++) {
+        trial->in_runs = place % 2 == 0;
+        TRY(try_length(trial, 70001, place));
+    }
     return FERRY_OK;
 }
 
@@ -157,7 +168,8 @@ ferry_result prove(struct proof proof) {
                           .seed = (uint64_t)clock_now()};
     TRY(map_areas(&trial));
     ferry_result result = run(&trial, proof.unpinned);
-    if (result != FERRY_TIMEOUT)
+    if (result != FERRY_TIMEOUT && !device_is_stuck(trial.device) &&
+        !device_is_stuck(trial.witness))
         release(&trial);
     return result;
 }

@@ -162,7 +162,7 @@ static const char *pin(void *context, void *host, size_t bytes) {
 
 static void unpin(void *context, void *host) {
     struct relay *relay = context;
-    if (forget(relay, &relay->pinned, host))
+    if (forget(relay, &relay->pinned, host) && !device_is_stuck(relay->self))
         ON(relay->parts.copies, unpin, host);
 }
 
@@ -217,9 +217,11 @@ ferry_result relay_create(const struct relay_parts *parts, ferry_device **device
         device_retain(parts->witness);
     pthread_mutex_init(&relay->lock, NULL);
     ferry_result result = ferry_device_create(&relay_ops, relay, device);
-    if (result == FERRY_OK)
-        relay->self = *device;
-    else
+    if (result != FERRY_OK) {
         close_relay(relay);
-    return result;
+        return result;
+    }
+    relay->self = *device;
+    relay->self->below = parts->copies;
+    return FERRY_OK;
 }

@@ -13,10 +13,6 @@ enum { FLIGHTS = 8 };
 
 /* Intel's driver does copies up to this size on the CPU, after blocking until the list is idle. */
 #define SMALL_COPY (64 * KIB)
-/* The physical blocks of PyTorch's virtual ranges meet at multiples of this. Copies that span
- * blocks should work, but such ranges are known to break other things, and cutting there costs
- * little. */
-#define BLOCK (2 * MIB)
 
 #define HEALTH_INTERVAL (100 * MILLISECOND)
 /* One engine may have hung while ours still copies. */
@@ -46,7 +42,7 @@ struct relay_queue {
     uint64_t flights_given, flights_landed, last_delivery;
     int64_t waiting_since;
     char *bounce_buffer;
-    bool is_stuck; /* so the card may still use the bounce buffer */
+    bool has_unseen_work; /* a copy that no flight stands for */
     char failure[256];
 };
 
@@ -84,8 +80,12 @@ static const char *land_flights(struct relay_queue *queue) {
     return NULL;
 }
 
-static size_t next_part_bytes(const struct waiting_copy *copy) {
-    size_t bytes = copy->rest.bytes, unit = copy->bounces ? BOUNCE_BYTES_A_FLIGHT : BLOCK;
+/* Cuts at aligned addresses keep a bounced part within one physical block of a virtual range, in
+ * case it was spanning them that failed the import route. */
+static size_t next_part_bytes(const struct waiting_copy *copy, enum route route) {
+    size_t bytes = copy->rest.bytes, unit = BOUNCE_BYTES_A_FLIGHT;
+    if (!copy->bounces && route != ROUTE_BOUNCE)
+        return bytes;
     if (copy->rest.direction != FERRY_TO_DEVICE)
         bytes = MIN(bytes, unit - (uintptr_t)copy->rest.from % unit);
     if (copy->rest.direction != FERRY_TO_HOST)
@@ -129,8 +129,8 @@ static const char *give_part(struct relay_queue *queue, struct waiting_copy *cop
     const char *reason = copy->bounces ? bounce(queue, &part, flight) : NULL;
     if (!reason)
         reason = BELOW(queue, copy, queue->below, part.to, part.from, bytes, part.direction);
-    if (!reason)
-        reason = BELOW(queue, event_record, queue->below, &flight->event);
+    if (!reason && (reason = BELOW(queue, event_record, queue->below, &flight->event)))
+        queue->has_unseen_work = true;
     if (reason)
         return reason;
     queue->flights_given++;
@@ -148,7 +148,7 @@ static void drop_first(struct relay_queue *queue) {
 
 static const char *give_flights(struct relay_queue *queue) {
     for (struct waiting_copy *copy; (copy = queue->first);) {
-        size_t bytes = next_part_bytes(copy);
+        size_t bytes = next_part_bytes(copy, queue->parts->route);
         if (!may_take_off(queue, copy->rest.direction, bytes))
             break;
         const char *reason = give_part(queue, copy, bytes);
@@ -160,23 +160,33 @@ static const char *give_flights(struct relay_queue *queue) {
     return NULL;
 }
 
+static bool comes_to_rest(struct relay_queue *queue, int64_t grace) {
+    if (queue->has_unseen_work &&
+        device_drain(queue->parts->copies, queue->below, grace) != FERRY_OK)
+        return false;
+    for (int64_t start = clock_now(); !land_flights(queue);) {
+        int64_t waited = clock_now() - start;
+        if (queue->flights_landed == queue->flights_given)
+            return true;
+        if (waited > grace)
+            break;
+        sleep_for(polling_nap(waited));
+    }
+    return false;
+}
+
 /* Whoever hears of a failure lets go of the buffers, so the card must be done with them first. */
 static void stop(struct relay_queue *queue, const char *reason, int64_t grace) {
     snprintf(queue->failure, sizeof queue->failure, "%s", *reason ? reason : "no reason given");
     while (queue->first)
         drop_first(queue);
-    for (int64_t start = clock_now();
-         !land_flights(queue) && queue->flights_landed < queue->flights_given;) {
-        queue->is_stuck = clock_now() - start > grace;
-        if (queue->is_stuck)
-            break;
-        sleep_for(polling_nap(clock_now() - start));
-    }
-    for (; queue->flights_landed < queue->flights_given; queue->flights_landed++)
-        BELOW(queue, event_release, queue->flights[queue->flights_landed % FLIGHTS].event);
+    if (!comes_to_rest(queue, grace))
+        atomic_store(&queue->parts->copies->is_stuck, true);
 }
 
 static void advance(struct relay_queue *queue) {
+    if (*queue->failure)
+        return;
     const char *reason = land_flights(queue);
     if (!reason)
         reason = give_flights(queue);
@@ -243,8 +253,10 @@ const char *relay_queue_create(const struct relay_parts *parts, struct relay_que
 void relay_queue_destroy(struct relay_queue *queue) {
     if (!*queue->failure)
         stop(queue, "the queue was destroyed", DEVICE_GRACE);
-    BELOW(queue, queue_destroy, queue->below);
-    if (queue->bounce_buffer && !queue->is_stuck)
-        queue->parts->kind->host_free(queue->parts->copies->context, queue->bounce_buffer);
+    if (!device_is_stuck(queue->parts->copies)) {
+        BELOW(queue, queue_destroy, queue->below);
+        if (queue->bounce_buffer)
+            queue->parts->kind->host_free(queue->parts->copies->context, queue->bounce_buffer);
+    }
     free(queue);
 }

@@ -58,13 +58,10 @@ static const char *event_record(void *context, void *stream, void **recorded) {
         reason = ZE_CALL(zeCommandListAppendBarrier, stream, event->handle, 0, NULL);
         event->in_flight = !reason;
     }
-    if (!reason) {
+    if (reason)
+        event_release(state, event);
+    else
         *recorded = event;
-        return NULL;
-    }
-    event_release(state, event);
-    /* With no event to wait for, the caller will let go of what the queued copies use. */
-    ze.zeCommandListHostSynchronize(stream, DEVICE_GRACE);
     return reason;
 }
 
@@ -112,9 +109,7 @@ static void memory_free(void *context, void *memory) {
         ze.zeMemFree(((const struct ze_open_card *)context)->context, memory);
 }
 
-/* Intel's driver looks for a hung card here and in blocking waits, but not when asked about an
- * event.
- */
+/* Intel's driver looks for a hung card here and in blocking waits, but not in a poll. */
 static const char *check_health(void *context) {
     ze_result result = ze.zeDeviceGetStatus(((const struct ze_open_card *)context)->card.device);
     return result == L0_RESULT_ERROR_DEVICE_LOST ? ze_reason("zeDeviceGetStatus", result) : NULL;
@@ -122,7 +117,7 @@ static const char *check_health(void *context) {
 
 static void close_card(void *context) {
     struct state *state = context;
-    if (ze_events_destroy(&state->events, check_health(state) != NULL) && state->owns_context)
+    if (ze_events_destroy(&state->events) && state->owns_context)
         ze.zeContextDestroy(state->open.context);
     free(state);
 }

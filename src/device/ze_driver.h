@@ -196,7 +196,6 @@ struct ze_physical_mem_desc {
     X(zeMemFree, ze_context, void *)                                                               \
     X(zeDeviceCanAccessPeer, ze_device, ze_device, uint8_t *)                                      \
     X(zeContextMakeMemoryResident, ze_context, ze_device, void *, size_t)                          \
-    X(zeVirtualMemQueryPageSize, ze_context, ze_device, size_t, size_t *)                          \
     X(zeVirtualMemReserve, ze_context, const void *, size_t, void **)                              \
     X(zeVirtualMemFree, ze_context, const void *, size_t)                                          \
     X(zePhysicalMemCreate, ze_context, ze_device, struct ze_physical_mem_desc *,                   \

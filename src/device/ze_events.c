@@ -1,8 +1,11 @@
 #include "device/ze_events.h"
 
+#include "base/numbers.h"
+
 #include <stdlib.h>
 
 enum { BLOCK_EVENTS = 64 };
+#define LAST_WAIT (100 * MILLISECOND)
 
 struct event_block {
     struct event_block *next;
@@ -23,17 +26,6 @@ const char *ze_event_query(struct pooled_event *event, bool *done) {
 static void push(struct pooled_event **list, struct pooled_event *event) {
     event->next = *list;
     *list = event;
-}
-
-static void reclaim_abandoned(struct ze_events *events) {
-    struct pooled_event *event = events->abandoned;
-    events->abandoned = NULL;
-    for (struct pooled_event *next; event; event = next) {
-        bool done;
-        next = event->next;
-        ze_event_query(event, &done);
-        push(done ? &events->spare : &events->abandoned, event);
-    }
 }
 
 /* A pool that names no device would be made for every card in the context. */
@@ -73,8 +65,7 @@ static const char *add_spare(struct ze_events *events, const struct ze_open_card
 const char *ze_events_take(struct ze_events *events, const struct ze_open_card *card,
                            struct pooled_event **taken) {
     pthread_mutex_lock(&events->lock);
-    if (!events->spare)
-        reclaim_abandoned(events);
+
     const char *reason = events->spare ? NULL : add_spare(events, card);
     struct pooled_event *event = events->spare;
     if (event && event->needs_reset)
@@ -88,15 +79,22 @@ const char *ze_events_take(struct ze_events *events, const struct ze_open_card *
     return reason;
 }
 
+/* An event that stays in flight is never touched again: Intel's driver would follow its pointer to
+ * a list that the caller may have destroyed by then. */
 void ze_events_give_back(struct ze_events *events, struct pooled_event *event) {
+    bool is_stray = event->in_flight &&
+                    ze.zeEventHostSynchronize(event->handle, LAST_WAIT) != L0_RESULT_SUCCESS;
+    event->in_flight = is_stray;
     pthread_mutex_lock(&events->lock);
-    push(event->in_flight ? &events->abandoned : &events->spare, event);
+    if (is_stray)
+        events->has_strays = true;
+    else
+        push(&events->spare, event);
     pthread_mutex_unlock(&events->lock);
 }
 
-bool ze_events_destroy(struct ze_events *events, bool card_is_lost) {
-    reclaim_abandoned(events);
-    if (events->abandoned && !card_is_lost)
+bool ze_events_destroy(struct ze_events *events) {
+    if (events->has_strays)
         return false;
     for (struct event_block *block; (block = events->blocks); free(block)) {
         events->blocks = block->next;

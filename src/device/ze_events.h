@@ -17,7 +17,7 @@ struct ze_events {
     pthread_mutex_t lock;
     struct event_block *blocks;
     struct pooled_event *spare;
-    struct pooled_event *abandoned; /* given back while in flight */
+    bool has_strays; /* that were given back in flight */
 };
 
 /* The event is unsignalled. */
@@ -26,4 +26,4 @@ const char *ze_events_take(struct ze_events *events, const struct ze_open_card *
 const char *ze_event_query(struct pooled_event *event, bool *done);
 void ze_events_give_back(struct ze_events *events, struct pooled_event *event);
 /* False if a list may still signal one of them, in which case they all stay. */
-bool ze_events_destroy(struct ze_events *events, bool card_is_lost);
+bool ze_events_destroy(struct ze_events *events);

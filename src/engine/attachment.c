@@ -92,7 +92,7 @@ static bool queues_are_done(const struct attachment *attachment) {
         if (device_drain(attachment->device, attachment->queues[queue], DEVICE_GRACE) ==
             FERRY_TIMEOUT)
             return false;
-    return true;
+    return !device_is_stuck(attachment->device);
 }
 
 static void detach(struct attachment *attachment) {

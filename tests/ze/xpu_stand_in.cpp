@@ -133,6 +133,17 @@ at::Tensor &copy(at::Tensor &to, const at::Tensor &from, bool nonBlocking) {
     return to;
 }
 
+// The software driver has no kernels.
+at::Tensor &invert(at::Tensor &tensor) {
+    std::vector<unsigned char> bytes(tensor.nbytes());
+    sycl::queue &queue = queueOf(currentStream(tensor.device()));
+    queue.memcpy(bytes.data(), tensor.data_ptr(), bytes.size()).wait();
+    for (size_t i = 0; i < bytes.size(); i++)
+        bytes.data()[i] ^= 0xff;
+    queue.memcpy(tensor.data_ptr(), bytes.data(), bytes.size()).wait();
+    return tensor;
+}
+
 C10_REGISTER_GUARD_IMPL(XPU, Guard);
 
 } // namespace
@@ -141,6 +152,7 @@ TORCH_LIBRARY_IMPL(aten, XPU, library) {
     library.impl("empty.memory_format", empty);
     library.impl("empty_strided", emptyStrided);
     library.impl("copy_", copy);
+    library.impl("bitwise_not_", invert);
     library.impl("as_strided", at::native::as_strided_tensorimpl);
     library.impl("view", at::native::view);
 }

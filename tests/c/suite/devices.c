@@ -58,11 +58,12 @@ void devices_open(const char *kind) {
 
 /* The software driver looks for leaks by itself, at exit. */
 void devices_close(void) {
+    bool stays_open = device && device_is_stuck(device);
     if (owner)
         owner->ops.queue_destroy(owner->context, stream);
     ferry_device_release(device);
     ferry_device_release(owner);
-    CHECK_THAT(sim_device_handles() == 0, "%d leaked", sim_device_handles());
+    CHECK_THAT(stays_open || sim_device_handles() == 0, "%d leaked", sim_device_handles());
 }
 
 void devices_stay_open(void) {

@@ -1,17 +1,42 @@
-/* Opening a card while its driver misbehaves. tests/test_level_zero.py sets the faults, and reads
+/* Opening a card while its driver misbehaves. tests/test_ze_device.py sets the faults, and reads
  * what each rank prints. */
 #include "device/relay.h"
 #include "devices.h"
+#include "selftest/segments.h"
 
 #define U32 FERRY_UINT32
 enum { WORDS = 700001, ROUNDS = 4 };
 
 static struct cards cards;
 
+/* As PyTorch's allocator does with expandable segments. The range lasts as long as the process. */
+static const char *allocate_over_blocks(void *context, size_t bytes, void **memory) {
+    static struct segments segments;
+    static size_t used;
+    (void)context;
+    if (!segments.base) {
+        OK(segments_reserve(&segments, &ze_kind, card_of_rank(&cards, rank)));
+        OK(segments_map(&segments));
+    }
+    /* The case's own buffer then lies across two blocks. */
+    *memory = segments.base + used + SEGMENT_BYTES - MIB - 512;
+    used += round_up(bytes, SEGMENT_BYTES) + SEGMENT_BYTES;
+    CHECK(used <= SEGMENT_COUNT * SEGMENT_BYTES);
+    return NULL;
+}
+
+static void keep(void *context, void *memory) {
+    (void)context, (void)memory;
+}
+
 /* Like PyTorch, it copies from memory that is not registered, which the data faults spare. */
 static ferry_result open_framework(int index, ferry_device **framework) {
     TRY(ze_kind.open_bare(index, framework));
     (*framework)->ops.pin = NULL;
+    if (getenv("EXPANDABLE_SEGMENTS")) {
+        (*framework)->ops.memory_allocate = allocate_over_blocks;
+        (*framework)->ops.memory_free = keep;
+    }
     return FERRY_OK;
 }
 
@@ -70,12 +95,12 @@ static void meet_faults(bool for_framework) {
         ferry_comm_abort(comm);
     }
     fflush(stdout);
-    if (getenv("CARD_IS_STUCK"))
-        _exit(EXIT_SUCCESS);
     ferry_comm_destroy(comm);
+    ferry_device_release(device);
+    if (rank == size - 1 && getenv("CARD_IS_STUCK"))
+        exit(EXIT_SUCCESS);
     if (on_card)
         owner->ops.memory_free(owner->context, on_card);
-    ferry_device_release(device);
     ferry_device_release(owner);
     exit(EXIT_SUCCESS);
 }

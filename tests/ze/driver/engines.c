@@ -137,7 +137,7 @@ struct ticket submit(struct ring *ring, struct command command) {
 }
 
 static const struct command *work_of(const struct ring *ring) {
-    return card_was_reset() ? NULL : ring->first;
+    return has_struck(LOST) ? NULL : ring->first;
 }
 
 bool queued_work_touches(const void *address, size_t bytes) {
