@@ -136,6 +136,14 @@ def test_outside_or_inside_an_unknown_launcher(isolate, name):
 
 
 @any_torch
+@pytest.mark.parametrize("shell", ["sh", "bash"])
+def test_a_rank_that_is_a_shell_script(isolate, shell):
+    script = f"{SHOW[2]}; printenv FERRY_LOCAL_RANK LOCAL_RANK {MASK} | xargs"
+    done = run(*isolate, "env", "LOCAL_RANK=1", shell, "-c", script, env={MASK: "2,3"})
+    assert lines(done) == ["1 0 3"] * 2
+
+
+@any_torch
 def test_only_the_ranks_own_number_changes_in_its_arguments(isolate):
     words = "--local-rank=12 --local_rank 12 --local-rank 3 --local-ranks=12 12 --local_rank"
     done = run(*isolate, "env", "LOCAL_RANK=12", "echo", *words.split())

@@ -2,6 +2,26 @@
  * before main, whatever the language, so no script has read LOCAL_RANK and no driver its mask. */
 #include "run/rank.h"
 
+#include <dlfcn.h>
+#include <stdlib.h>
+
+/* bash has its own functions of these names, which do not work before its main. These stand in for
+ * them inside this library alone, and lead to libc's. */
+#define LOCAL __attribute__((visibility("hidden")))
+#define IN_LIBC(function) ((__typeof__(function) *)dlsym(RTLD_NEXT, #function))
+
+LOCAL char *getenv(const char *name) {
+    return IN_LIBC(getenv)(name);
+}
+
+LOCAL int setenv(const char *name, const char *value, int replace) {
+    return IN_LIBC(setenv)(name, value, replace);
+}
+
+LOCAL int unsetenv(const char *name) {
+    return IN_LIBC(unsetenv)(name);
+}
+
 /* glibc gives a constructor the program's arguments. */
 __attribute__((constructor)) static void before_main(int count, char **arguments) {
     (void)count;
