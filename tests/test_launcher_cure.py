@@ -58,20 +58,30 @@ def test_other_machines_are_left_alone(build, tmp_path):
 
 @any_torch
 @pytest.mark.parametrize(
-    ("options", "env", "cards"),
+    ("options", "env", "cures"),
     [
-        (["--no-cure"], {}, 0),
-        ([], {"FERRY_CURE": "off"}, 0),
-        ([], {"ZE_AFFINITY_MASK": "2"}, 0),
-        ([], {"ONEAPI_DEVICE_SELECTOR": "level_zero:1"}, 0),
-        ([], {"ZE_AFFINITY_MASK": "1,3"}, 2),
+        (["--no-cure"], {}, False),
+        ([], {"FERRY_CURE": "off"}, False),
+        ([], {"ZE_AFFINITY_MASK": "2"}, True),
+        ([], {"ONEAPI_DEVICE_SELECTOR": "level_zero:1"}, True),
+        ([], {"ZE_AFFINITY_MASK": "1,3"}, True),
     ],
 )
-def test_the_flag_and_masks(four_cards, options, env, cards):
+def test_the_flag_and_masks(four_cards, options, env, cures):
     seen, said = launch(four_cards, *options, **env)
     assert seen.pop("ZE_AFFINITY_MASK", None) == env.get("ZE_AFFINITY_MASK")
-    assert seen == (CURE if cards else {})
-    assert f"{cards} Intel cards" in said if cards else not said
+    assert seen == (CURE if cures else {})
+    assert "4 Intel cards" in said if cures else not said
+
+
+@any_torch
+def test_cards_that_the_driver_is_only_thought_to_hide_count(tmp_path):
+    assert launch(machines.desktop(tmp_path, cards=2))[0] == CURE
+
+
+@any_torch
+def test_one_visible_card_has_no_cure_to_defeat(four_cards):
+    assert "defeats" not in launch(four_cards, NEOReadDebugKeys="0", ZE_AFFINITY_MASK="2")[1]
 
 
 @any_torch

@@ -19,7 +19,8 @@ const char *intel_config_file(void) {
 }
 
 void keys_set(const struct machine *machine) {
-    int cards = count_visible_intel_cards(machine);
+    /* Whatever the masks say now, as a job's script may change them. */
+    int cards = count_gpus(machine_cards(machine, PCI_VENDOR_INTEL));
     if (cards < 2)
         return;
     struct text set = {0}, opposed = {0};
@@ -33,9 +34,11 @@ void keys_set(const struct machine *machine) {
         }
     }
     if (set.length)
-        log_line("set %s, as the driver would mirror the memory of %d Intel cards in host RAM "
-                 "(--no-cure turns this off)",
+        log_line("set %s, as the driver may mirror the memory of this machine's %d Intel cards in "
+                 "host RAM (--no-cure turns this off)",
                  set.string, cards);
+    if (count_visible_intel_cards(machine) < 2)
+        return;
     if (opposed.length)
         log_line("kept your%s, which %s", opposed.string,
                  cure_is_active() ? "leaves only half of the cure for the mirror in host RAM"

@@ -6,7 +6,7 @@
 /* The discrete Intel cards that this process's masks leave visible. Two make a mirror. */
 int count_visible_intel_cards(const struct machine *machine);
 
-/* Where there would be a mirror, sets those keys that the user has not, and says so. */
+/* With two or more discrete Intel cards, sets the keys that the user has not, and says so. */
 void keys_set(const struct machine *machine);
 
 /* A file in the working directory that the driver reads in place of the environment, or NULL. */
