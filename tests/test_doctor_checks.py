@@ -154,6 +154,8 @@ def test_small_bars_that_may_not_hide_the_card(tmp_path, model, driver, bar, sev
         (B70, (5, 16), (4, 16), False),
         (B70, (3, 16), None, False),
         (B70, (5, 8), None, False),
+        (B70, (5, 16), (5, 8), False),
+        (B70, (5, 16), (4, 8), True),
         (B60, (5, 16), (5, 4), True),
         (B60, (5, 16), (3, 8), True),
         (B60, (5, 16), (1, 1), True),

@@ -25,6 +25,11 @@ static bool is_slow(struct span span, struct link card_best, bool slows_when_idl
                        span.device_best.width, span.port_best.width);
 }
 
+/* Two Arc cards often share a processor's 16 lanes. Each still has the rate of Gen4 x16. */
+static bool is_ample_for_arc(struct link link) {
+    return link.generation > ALWAYS_ENOUGH_GENERATION && link.width >= LOWEST_USUAL_WIDTH;
+}
+
 static void check_card_links(struct findings *findings, const struct survey *survey, int gpu) {
     static const struct diagnosis diagnosis = {
         .id = "slow-link",
@@ -32,14 +37,16 @@ static void check_card_links(struct findings *findings, const struct survey *sur
         .certainty = LIKELY,
         .message = "A PCIe link between this card and the host is slower than it should be. "
                    "Every collective goes at the pace of the slowest card.",
-        .fix = "Move the card to a slot with at least 8 lanes from the CPU, reseat it and any "
-               "riser, and check the slot's speed and bifurcation in the firmware."};
+        .fix = "Move the card to a wider or faster slot from the CPU, reseat it and any riser, and "
+               "check the slot's speed and bifurcation in the firmware."};
     const struct gpu_details *details = &survey->details[gpu];
     int edge = card_edge(survey, gpu);
     struct link card_best = span_above(survey, gpu, edge).device_best;
     for (int hop = edge; hop == edge || hop > 0; hop -= 2) {
         struct span span = span_above(survey, gpu, hop);
-        if (!is_slow(span, card_best, hop == edge && has_gpu(survey->nvidia, gpu)))
+        bool is_nvidia = has_gpu(survey->nvidia, gpu);
+        if (!is_slow(span, card_best, hop == edge && is_nvidia) ||
+            (hop == edge && !is_nvidia && is_ample_for_arc(span.current)))
             continue;
         text_add(add_finding(findings, survey->machine.gpus[gpu].pci.address, &diagnosis),
                  "The link above %s runs at %s. The %s can do: %s. The port can do: %s.",
