@@ -38,7 +38,8 @@ def listed(done):
     return sorted(line for line in done.stdout.splitlines() if line.startswith("rank "))
 
 
-def test_intels_driver_reads_the_keys(tmp_path):
+def test_intels_driver_reads_the_keys(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # the driver also dumps its settings into a file there
     command, env = real_driver(sys.executable, "-c", LIST)
     del env["NEOReadDebugKeys"]  # without which it would not even pose as two cards
     env["PrintDebugSettings"] = "1"
