@@ -68,6 +68,7 @@ static void a_hang_is_hidden_from_polls(void) {
     GIVES(zeEventHostSynchronize(rig.event, UINT64_MAX), ZE_RESULT_ERROR_DEVICE_LOST);
     GIVES(zeEventQueryStatus(rig.event), ZE_RESULT_NOT_READY);
     GIVES(zeDeviceGetStatus(rig.cards[0]), ZE_RESULT_ERROR_DEVICE_LOST);
+    exit(EXIT_SUCCESS); /* the copy keeps its memory */
 }
 
 static void a_stall_is_silent(void) {
