@@ -7,6 +7,8 @@ project(ferry VERSION ${version} LANGUAGES C)
 option(FERRY_BUILD_TESTS "Build the C tests and the C example" OFF)
 option(FERRY_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 
+set(FERRY_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE RelWithDebInfo)
 endif()
@@ -24,6 +26,10 @@ add_compile_options(-ffp-contract=off -fno-fast-math -Wall -Wextra -Wshadow -Wvl
                     -Wstrict-prototypes -Wmissing-prototypes)
 if(FERRY_WARNINGS_AS_ERRORS)
   add_compile_options(-Werror)
+endif()
+if(FERRY_SANITIZE)
+  add_compile_options(-fsanitize=${FERRY_SANITIZE} -fno-sanitize-recover=all -O1)
+  add_link_options(-fsanitize=${FERRY_SANITIZE})
 endif()
 include_directories(include src)
 

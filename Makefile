@@ -14,15 +14,16 @@ CPP_FILES := $(wildcard c10d/* tests/ze/*pp)
 UNBUILT := $(if $(wildcard build/level-zero/sycl-2026),,tests/ze/%)
 SYCL_FLAGS := -DSYCL_DISABLE_FSYCL_SYCLHPP_WARNING -isystem build/level-zero/sycl-2025/include
 TIDY_SYCL := clang-tidy --quiet tests/ze/sycl_all_reduce.cpp -- -std=c++17 -Iinclude $(SYCL_FLAGS)
+SANITIZED := -DFERRY_BUILD_TESTS=ON --log-level=WARNING
 export PATH := $(PATH):$(BIN)
 MAKEFLAGS += --no-print-directory
 
-.PHONY: demo test lint format c-tests clean
+.PHONY: demo test lint format c-tests sanitized clean
 
 demo: $(VENV)/has-ferry
 	$(BIN)/ferry run -n $(RANKS) $(BIN)/python examples/train_gpt.py $(TEXT)
 
-test: $(VENV)/has-ferry $(VENV)/has-test-tools c-tests
+test: $(VENV)/has-ferry $(VENV)/has-test-tools sanitized
 	$(BIN)/python -m ferryccl build
 	$(BIN)/python -m pytest -q $(PYTEST_ARGS)
 
@@ -30,6 +31,12 @@ c-tests: $(VENV)/has-torch
 	command -v cmake >/dev/null || $(PIP) cmake
 	cmake -S . -B build -DFERRY_BUILD_TESTS=ON --log-level=WARNING $(CMAKE_ARGS)
 	cmake --build build --parallel $(shell nproc)
+
+sanitized: c-tests
+	cmake -S . -B build/asan $(SANITIZED) -DFERRY_SANITIZE=address,undefined
+	cmake --build build/asan --parallel $(shell nproc) --target suite shortages
+	cmake -S . -B build/tsan $(SANITIZED) -DFERRY_SANITIZE=thread
+	cmake --build build/tsan --parallel $(shell nproc) --target suite
 
 # The shim is checked as it is built, as one unit.
 lint: $(VENV)/has-ferry $(VENV)/has-lint-tools c-tests

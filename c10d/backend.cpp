@@ -8,9 +8,9 @@
 namespace ferry {
 
 Backend::Backend(std::string name, c10d::Store &store, int rank, int size,
-                 std::chrono::milliseconds timeout)
+                 std::chrono::milliseconds timeout, const Membership &membership)
     : c10d::Backend(rank, size), name_(std::move(name)),
-      communicator_(std::make_shared<Communicator>(store, rank, size, timeout)),
+      communicator_(std::make_shared<Communicator>(store, rank, size, timeout, membership)),
       alwaysBlocks_(settingIs("FERRY_BLOCKING", "1")),
       mayBlock_(settingIs("FERRY_BLOCKING", "auto")), timeoutMs_(timeout.count()) {
     init();
@@ -40,8 +40,12 @@ c10::intrusive_ptr<c10d::Backend> Backend::split(const c10::intrusive_ptr<c10d::
         return child;
     // The parts of one split may all be given the same keys.
     c10d::PrefixStore ownKeys(c10::Join(",", ranks), store);
+    Membership membership = {opts ? opts->group_name : "", {}, communicator_};
+    for (int rank : ranks)
+        membership.jobRanks.push_back(communicator_->jobRank(rank));
     child = c10::make_intrusive<Backend>(name_, ownKeys, place - ranks.begin(), ranks.size(),
-                                         opts ? opts->timeout : getBackendOptions()->timeout);
+                                         opts ? opts->timeout : getBackendOptions()->timeout,
+                                         membership);
     lastSplitStore_ = store;
     lastSplit_ = c10::weak_intrusive_ptr<c10d::Backend>(child);
     return child;

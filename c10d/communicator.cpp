@@ -1,5 +1,7 @@
 #include "communicator.hpp"
 
+#include "interrupts.hpp"
+
 #include <cstdio>
 #include <cstdlib>
 #include <utility>
@@ -34,6 +36,8 @@ void endProcess(void * /*context*/, ferry_result /*result*/, const char *message
 
 void throwError(ferry_result result) {
     std::string message = ferry_last_error();
+    if (result == FERRY_INTERRUPTED || result == FERRY_PEER_LOST)
+        throwIfInterrupted("Ferry: " + message);
     if (result == FERRY_INVALID_ARGUMENT)
         C10_THROW_ERROR(ValueError, "Ferry: " + message);
     if (result == FERRY_UNSUPPORTED)
@@ -49,9 +53,20 @@ bool settingIs(const char *name, std::string_view value) {
 }
 
 Communicator::Communicator(c10d::Store &store, int rank, int size,
-                           std::chrono::milliseconds timeout) {
+                           std::chrono::milliseconds timeout, const Membership &membership)
+    : jobRanks_(membership.jobRanks) {
     ferry_store adapter = {&store, storeSet, storeGet};
-    ferry_config config = {sizeof config, std::max<int64_t>(timeout.count(), 0), nullptr, nullptr};
+    ferry_config config = {};
+    config.size = sizeof config;
+    config.timeout_ms = std::max<int64_t>(timeout.count(), 0);
+    config.is_interrupted = isInterrupted;
+    config.name = membership.name.c_str();
+    config.job_ranks = jobRanks_.empty() ? nullptr : jobRanks_.data();
+    std::shared_lock<std::shared_mutex> parentStays;
+    if (membership.parent) {
+        parentStays = std::shared_lock(membership.parent->mutex_);
+        config.parent = membership.parent->comm_;
+    }
     // A bad value is left to ferry_comm_create, which tells the other ranks too.
     const char *onError = nullptr;
     if (ferry_setting("FERRY_ON_ERROR", &onError) == FERRY_OK && onError == std::string("exit"))
@@ -92,7 +107,7 @@ void Communicator::destroy() {
     if (result == FERRY_OK || result == FERRY_ABORTED || failureWasRaised_)
         return;
     // A send can finish before its receiver finds that it does not fit.
-    if (result == FERRY_MISMATCH)
+    if (result == FERRY_MISMATCH || result == FERRY_CORRUPTED)
         throwError(result);
     std::fprintf(stderr, "ferry: a process group had failed: %s\n", ferry_last_error());
 }

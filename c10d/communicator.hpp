@@ -10,6 +10,7 @@
 #include <mutex>
 #include <shared_mutex>
 #include <string_view>
+#include <vector>
 
 namespace ferry {
 
@@ -36,9 +37,19 @@ template <typename Action> const char *reasonIfThrown(Action &&action) noexcept 
 
 bool settingIs(const char *name, std::string_view value);
 
+class Communicator;
+
+// Where a group stands in its job. All is empty for the whole job.
+struct Membership {
+    std::string name;
+    std::vector<int> jobRanks;
+    std::shared_ptr<Communicator> parent;
+};
+
 class Communicator {
 public:
-    Communicator(c10d::Store &store, int rank, int size, std::chrono::milliseconds timeout);
+    Communicator(c10d::Store &store, int rank, int size, std::chrono::milliseconds timeout,
+                 const Membership &membership);
     ~Communicator();
     Communicator(const Communicator &) = delete;
     Communicator &operator=(const Communicator &) = delete;
@@ -53,6 +64,7 @@ public:
     // Like ferry::check, and notes that the program has now heard of a failure.
     void check(ferry_result result);
     void noteFailureWasRaised() { failureWasRaised_ = true; }
+    int jobRank(int rank) const { return jobRanks_.empty() ? rank : jobRanks_.at(rank); }
     ferry_result error();
     void abort();
     void destroy();
@@ -62,6 +74,7 @@ public:
     static void leaveAllToExit();
 
 private:
+    const std::vector<int> jobRanks_;
     std::shared_mutex mutex_;
     ferry_comm *comm_ = nullptr;
     std::atomic<bool> failureWasRaised_ = false;

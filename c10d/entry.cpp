@@ -1,6 +1,7 @@
 // What Python calls, through ctypes. The shim needs neither Python's headers nor pybind11.
 #include "backend.hpp"
 #include "completions.hpp"
+#include "interrupts.hpp"
 #include "lazy_views.hpp"
 
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
@@ -8,17 +9,33 @@
 extern "C" {
 
 // Makes a back end and sets it as the CPU's in the process group at `address`, from which Python
-// takes it. Gives NULL, or why it failed.
-FERRY_API const char *ferry_c10d_create(void *address, const char *name, int64_t timeoutMs) {
+// takes it. `jobRanks` is NULL for the default group, and with an empty `groupName` for one
+// that torch.distributed did not make. Gives NULL, or why it failed.
+FERRY_API const char *ferry_c10d_create(void *address, const char *name, int64_t timeoutMs,
+                                        const char *groupName, const int *jobRanks) {
     return ferry::reasonIfThrown([&] {
         static std::once_flag once;
+        static std::weak_ptr<ferry::Communicator> world;
+        static std::mutex worldMutex;
         std::call_once(once, ferry::letLazyViewsThrough);
         auto *group = static_cast<c10d::ProcessGroup *>(address);
-        auto backend = c10::make_intrusive<ferry::Backend>(name, *group->getStore(),
-                                                           group->getRank(), group->getSize(),
-                                                           std::chrono::milliseconds(timeoutMs));
+        ferry::Membership membership;
+        if (jobRanks) {
+            std::lock_guard lock(worldMutex);
+            membership = {groupName, {jobRanks, jobRanks + group->getSize()}, world.lock()};
+        }
+        auto backend = c10::make_intrusive<ferry::Backend>(
+            name, *group->getStore(), group->getRank(), group->getSize(),
+            std::chrono::milliseconds(timeoutMs), membership);
         group->setBackend(at::kCPU, c10d::ProcessGroup::BackendType::CUSTOM, backend);
+        std::lock_guard lock(worldMutex);
+        if (!jobRanks && *groupName)
+            world = backend->communicator();
     });
+}
+
+FERRY_API const char *ferry_c10d_watch_for_interrupts(bool handlerIsDefault) {
+    return ferry::reasonIfThrown([&] { ferry::watchForInterrupts(handlerIsDefault); });
 }
 
 FERRY_API void ferry_c10d_set_uuid_source(ferry::Accelerator::UuidSource source) {

@@ -7,6 +7,7 @@ enum { EXIT_USAGE = 2 };
 /* Each gets the arguments from its own name on, and gives the exit status. */
 int run_command(int count, char **arguments);
 int doctor_command(int count, char **arguments);
+int status_command(int count, char **arguments);
 int selftest_command(int count, char **arguments);
 int bench_command(int count, char **arguments);
 

@@ -1,39 +1,15 @@
 #include "json.h"
 
+#include "base/escape.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 
-/* Of the character that starts here, or 0 if it is malformed, overlong or a surrogate. */
-static int utf8_length(const unsigned char *at) {
-    static const uint32_t lowest[] = {0, 0, 0x80, 0x800, 0x10000};
-    int length = *at < 0x80 ? 1 : *at < 0xc0 ? 0 : *at < 0xe0 ? 2 : *at < 0xf0 ? 3 : 4;
-    if (length < 2)
-        return length;
-    uint32_t code = *at & (0xffU >> length);
-    for (int i = 1; i < length; i++) {
-        if ((at[i] & 0xc0) != 0x80)
-            return 0;
-        code = code << 6 | (at[i] & 0x3f);
-    }
-    bool is_surrogate = code >= 0xd800 && code <= 0xdfff;
-    return code >= lowest[length] && code <= 0x10ffff && !is_surrogate ? length : 0;
-}
-
 static void put_quoted(const char *text) {
     putchar('"');
-    for (const unsigned char *at = (const unsigned char *)text; *at;) {
-        int length = utf8_length(at);
-        if (!length)
-            fputs("\\ufffd", stdout);
-        else if (*at == '"' || *at == '\\')
-            printf("\\%c", *at);
-        else if (*at < ' ' || *at == 0x7f)
-            printf("\\u%04x", *at);
-        else
-            fwrite(at, 1, (size_t)length, stdout);
-        at += length ? length : 1;
-    }
+    for (char escaped[ESCAPED_BYTES]; *text; fputs(escaped, stdout))
+        text = escape_character(text, escaped);
     putchar('"');
 }
 

@@ -34,6 +34,8 @@ typedef enum ferry_result {
     FERRY_PEER_LOST,
     FERRY_TIMEOUT,
     FERRY_ABORTED,
+    FERRY_INTERRUPTED, /* see ferry_config.is_interrupted */
+    FERRY_CORRUPTED,   /* data changed on its way; see FERRY_VERIFY */
 } ferry_result;
 
 /* The message of this thread's latest failure. */
@@ -151,7 +153,18 @@ typedef struct ferry_config {
      * their streams go on with undefined results. It may end the process, but must not call
      * Ferry. If it is NULL, the message goes to stderr. This rank's own abort does not count. */
     void (*on_error)(void *context, ferry_result result, const char *message);
-    void *on_error_context;
+    /* Asked on any thread, every 20 ms, once a call or start-up has waited half a second for
+     * another rank. True fails the communicator. It must be quick, and must not call Ferry. */
+    bool (*is_interrupted)(void *context);
+    void *context; /* for those two */
+
+    /* The rest is for a communicator of some of a job's ranks, and is read only during the call. */
+    const char *name; /* for errors, traces and `ferry status`; cut to 63 bytes */
+    /* Each rank's number in the job, which errors then use. A split takes its parent's. */
+    const int *job_ranks;
+    /* Another communicator of the job, which may have failed. Start-up does not wait for a rank
+     * that has left that one or died. */
+    ferry_comm *parent;
 } ferry_config;
 
 /* These three return when every rank has joined. `config` may be NULL. */
@@ -160,7 +173,7 @@ FERRY_API ferry_result ferry_comm_create(ferry_comm **comm, int size, const ferr
 /* From RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT, as `ferry run` and torchrun set them. */
 FERRY_API ferry_result ferry_comm_create_from_env(ferry_comm **comm, const ferry_config *config);
 /* A collective. Ranks of one color form a communicator, ordered by key and then by their old rank.
- * FERRY_NO_COLOR gives NULL. Without `config`, the parent's is inherited. */
+ * FERRY_NO_COLOR gives NULL. Without `config`, the parent's timeout and functions are inherited. */
 #define FERRY_NO_COLOR (-1)
 FERRY_API ferry_result ferry_comm_split(ferry_comm *comm, int color, int key, ferry_comm **child,
                                         const ferry_config *config);

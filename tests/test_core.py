@@ -13,6 +13,8 @@ pytestmark = pytest.mark.any_torch
 SMALL = {"FERRY_SLOT_BYTES": "64K"}
 HOST_ORDER = {"FERRY_ORDER": "host"}
 BOUNCE = {"FERRY_ROUTE": "bounce"}
+ALL_SCHEDULES = BUILD / "tests/c/test_all_schedules"
+VERIFY = {"FERRY_VERIFY": "1"}
 SETUPS = {
     "cpu-1": ("cpu", 1, SMALL),
     "cpu-2-threads": ("cpu", 2, {"FERRY_THREADS": "3"}),
@@ -28,6 +30,9 @@ SETUPS = {
     "ze-4-import": ("ze", 4, SMALL),
     "ze-4-bounce": ("ze", 4, SMALL | BOUNCE),
     "mixed-4": ("mixed", 4, SMALL),
+    "cpu-3-verify": ("cpu", 3, {"FERRY_SLOT_BYTES": "256K", "FERRY_THREADS": "2"} | VERIFY),
+    "ring-2-verify": ("sim-ring", 2, SMALL | VERIFY),
+    "cuda-2-verify": ("cuda", 2, {"FERRY_SLOT_BYTES": "1M"} | VERIFY),
     "cuda-2-bounce": ("cuda", 2, {"FERRY_SLOT_BYTES": "2M"} | BOUNCE),
     "cuda-2-stream": ("cuda", 2, {"FERRY_SLOT_BYTES": "1M"}),
     "cuda-4-stream": ("cuda", 4, SMALL),
@@ -60,6 +65,21 @@ def test_64_ranks(case):
 @pytest.mark.parametrize("ranks", range(1, 10))
 def test_plans_under_random_schedules(ranks):
     assert int(run(BUILD / "tests/c/test_plans", ranks).stdout.split()[0]) > 1000
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize(("slots", "pieces"), [(1, 2), (2, 3)])
+def test_plans_under_every_schedule(slots, pieces):
+    assert int(run(ALL_SCHEDULES, 2, slots, pieces).stdout.split()[0]) > 10**6
+
+
+@pytest.mark.cpu
+def test_the_search_catches_a_slot_that_is_reused_too_soon():
+    assert "stamp" in run(ALL_SCHEDULES, 2, 1, 2, "weakened", status=1).stderr
+
+
+def test_checksums():
+    run(BUILD / "tests/c/test_crc32c")
 
 
 @pytest.mark.parametrize("isa", ["scalar", "portable", "avx2", "avx512"])

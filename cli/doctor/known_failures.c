@@ -138,13 +138,18 @@ const struct known_failure known_failures[] = {
                 "may be the cause.",
      .fix = "Give this command the output of dmesg. FERRY_ROUTE=caller makes Ferry use PyTorch's "
             "own copies."},
+    {"ferry-corrupted", "error", "certain", CLUE_CORRUPTED,
+     .message = "Data changed on its way. The line names the rank and the hop.",
+     .fix = "For a copy, run `ferry selftest`, and try FERRY_ROUTE=bounce or another slot. For the "
+            "arena, test the host's RAM."},
     {"ferry-peer-lost", "error", "certain", CLUE_PEER_LOST,
      .message = "A rank ended or left while another waited for it.",
      .fix = "Read the output of the rank that the line names first. If it has none, it may have "
             "been killed for lack of memory: give this command the output of dmesg."},
     {"ferry-timeout", "error", "certain", CLUE_TIMEOUT,
      .message = "A wait ran out: a rank is slow or stuck, or never makes the call.",
-     .fix = "See where the awaited rank is, with `py-spy dump --native`. If it is only slow, "
+     .fix = "See where the awaited rank is, with `ferry status` and `py-spy dump --native`. If it "
+            "is only slow, "
             "raise the process group's timeout, or FERRY_TIMEOUT for a C program."},
 };
 const size_t known_failure_count = COUNT_OF(known_failures);

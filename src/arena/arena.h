@@ -1,7 +1,14 @@
 /* The shared memory of one communicator: a sparse memfd that every rank maps. */
 #pragma once
 
+#include "arena/board.h"
 #include "arena/layout.h"
+
+/* What the ranks agree on at start-up. */
+struct terms {
+    size_t slot_bytes; /* rank 0's */
+    bool verifies;     /* if any rank asks for it */
+};
 
 struct arena {
     int rank, size;
@@ -16,11 +23,19 @@ struct arena {
     struct letter *letters;
     struct pipe *pipes;
     char *pipe_slots;
+    struct seal *seals; /* NULL unless it verifies */
+
+    /* Set by the owner once it is open. */
+    const struct group *group;
+    struct notice *notice;
+
+    atomic_bool is_failing;
+    _Atomic uint32_t first_to_fail; /* the header's, kept where no peer can clear it */
 };
 
-ferry_result arena_create_file(int size, size_t slot_bytes, int *fd);
+ferry_result arena_create_file(int size, struct terms terms, int *fd);
 /* Maps the file and takes this rank's place in it. Owns `fd` from here on, also if it fails. */
-ferry_result arena_open(struct arena *arena, int fd, int rank, int size, size_t slot_bytes);
+ferry_result arena_open(struct arena *arena, int fd, int rank, int size, struct terms terms);
 void arena_set_standing(struct arena *arena, enum standing standing);
 void arena_close(struct arena *arena);
 
@@ -30,6 +45,8 @@ void arena_populate(const void *part, size_t bytes);
 
 /* Those of `ranks` that have left or died. */
 uint64_t arena_departed(const struct arena *arena, uint64_t ranks);
+/* The same for peers with that standing. */
+uint64_t arena_with_standing(const struct arena *arena, uint64_t ranks, enum standing standing);
 
 /* Makes the thread's latest error the communicator's, unless it has one already. */
 void arena_fail(struct arena *arena, ferry_result result);
@@ -38,10 +55,20 @@ void arena_fail(struct arena *arena, ferry_result result);
  * next one would be paired with this one of its peers. */
 ferry_result arena_fail_here(struct arena *arena, ferry_result result);
 /* The communicator's failure, with its message made the thread's latest, or FERRY_OK. */
-ferry_result arena_failure(const struct arena *arena);
+ferry_result arena_failure(struct arena *arena);
+void arena_note_failure(struct arena *arena, uint32_t first_to_fail);
 
-static inline bool arena_has_failed(const struct arena *arena) {
-    return atomic_load(&arena->header->first_to_fail) != 0;
+static inline bool arena_has_failed(struct arena *arena) {
+    if (atomic_load(&arena->first_to_fail))
+        return true;
+    uint32_t first = atomic_load(&arena->header->first_to_fail);
+    if (first)
+        arena_note_failure(arena, first);
+    return first != 0;
+}
+
+static inline int arena_job_rank(const struct arena *arena) {
+    return job_rank(arena->group, arena->rank);
 }
 
 static inline struct rank_block *arena_own_block(const struct arena *arena) {

@@ -1,6 +1,7 @@
 /* What lies in the arena. Each word has one writer, except for the failure and the bell. */
 #pragma once
 
+#include "arena/journal.h"
 #include "base/error.h"
 #include "base/numbers.h"
 
@@ -47,8 +48,14 @@ struct arena_header {
 /* A stream-ordered GPU waits only on gates, which its own process opens. */
 enum gate { GATE_UP, GATE_DOWN, GATE_DONE, GATE_COUNT };
 
-/* A rank that is gone while still present has died. */
-enum standing { STANDING_PRESENT, STANDING_EXITING, STANDING_LEFT };
+/* A rank that is gone while still present has died. A deaf one is in destroy, with no receives. */
+enum standing { STANDING_PRESENT, STANDING_DEAF, STANDING_EXITING, STANDING_LEFT };
+
+/* What its process's other communicators have to say: "waits in another group, ...". */
+struct aside {
+    int64_t good_until;
+    char words[504];
+};
 
 struct rank_block {
     struct padded_counter counters[4];
@@ -58,11 +65,14 @@ struct rank_block {
     cpu_set_t cores;
     _Atomic int32_t failure;
     char failure_message[MESSAGE_BYTES];
+    struct aside aside;
+    OWN_LINE struct journal journal;
 };
 
 /* The flag, the descriptor and the first of the data share one cache line. */
 struct letter {
     counter sequence;
+    uint32_t checksum; /* of the descriptor, under FERRY_VERIFY */
     _Alignas(8) unsigned char descriptor[LETTER_HEAD_BYTES - 8];
     _Alignas(8) unsigned char data[LETTER_STRIDE - LETTER_HEAD_BYTES];
 };
@@ -86,4 +96,10 @@ struct pipe {
     OWN_LINE counter noted; /* offers */
     counter granted;
     uint32_t granted_offer;
+};
+
+/* Under FERRY_VERIFY, one for each cache line of the arena. */
+struct seal {
+    uint32_t checksum;
+    uint32_t writer;
 };

@@ -59,12 +59,19 @@ void life_end(int fd) {
     pthread_mutex_unlock(&files_lock);
 }
 
-bool life_goes_on(int fd, int rank) {
+static bool find_lock(int fd, struct flock *lock) {
     /* Only the first kind of query sees the locks of this process's own threads. */
+    return fcntl(fd, F_OFD_GETLK, lock) == 0 || fcntl(fd, F_GETLK, lock) == 0;
+}
+
+bool life_goes_on(int fd, int rank) {
     struct flock lock = lock_of(rank);
-    if (fcntl(fd, F_OFD_GETLK, &lock) != 0 && fcntl(fd, F_GETLK, &lock) != 0)
-        return true; /* unknown: the deadline still holds */
-    return lock.l_type != F_UNLCK;
+    return !find_lock(fd, &lock) || lock.l_type != F_UNLCK; /* if unknown, the deadline holds */
+}
+
+int life_pid(int fd, int rank) {
+    struct flock lock = lock_of(rank);
+    return find_lock(fd, &lock) && lock.l_type != F_UNLCK ? lock.l_pid : 0;
 }
 
 /* A forked worker must not keep the arenas' memory alive. */

@@ -8,5 +8,7 @@
 ferry_result life_begin(int fd, int rank);
 void life_end(int fd);
 bool life_goes_on(int fd, int rank);
+/* As this process knows it, even across PID namespaces. 0 if it does not. */
+int life_pid(int fd, int rank);
 
 void life_forget_after_fork(void);

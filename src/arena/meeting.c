@@ -1,7 +1,8 @@
 #include "arena/meeting.h"
 
+#include "arena/wait.h"
 #include "base/ranks.h"
-#include "base/text.h"
+#include "base/settings.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -12,7 +13,7 @@
 /* Rank 0 knows who is missing, so the others give it time to say so. */
 #define PATIENCE_WITH_HOST SECOND
 /* Connections that have not yet shown the token. When there are more, the oldest goes. */
-enum { MOST_STRANGERS = FERRY_MAX_RANKS };
+enum { MOST_STRANGERS = MOST_SOCKETS - FERRY_MAX_RANKS };
 
 /* Keeps its layout in every version, so that versions can refuse each other by name. */
 struct note {
@@ -21,6 +22,7 @@ struct note {
     int32_t rank, size;
     int32_t result;
     uint64_t slot_bytes;
+    uint64_t verifies;
     char message[MESSAGE_BYTES];
 };
 
@@ -41,7 +43,8 @@ static void send_note(const struct meeting *meeting, int socket, ferry_result re
     note.rank = meeting->rank;
     note.size = meeting->size;
     note.result = result;
-    note.slot_bytes = meeting->slot_bytes;
+    note.slot_bytes = meeting->terms.slot_bytes;
+    note.verifies = meeting->terms.verifies;
     if (result != FERRY_OK)
         snprintf(note.message, sizeof note.message, "%s", ferry_last_error());
     /* If the peer has gone, the next receive from it says so. */
@@ -49,6 +52,7 @@ static void send_note(const struct meeting *meeting, int socket, ferry_result re
 }
 
 static bool receive_note(const struct meeting *meeting, int socket, struct note *note, int *fd) {
+    note->result = FERRY_OK;
     if (!socket_receive(socket, note, sizeof *note, fd))
         return false;
     note->message[sizeof note->message - 1] = '\0';
@@ -61,19 +65,19 @@ static bool receive_note(const struct meeting *meeting, int socket, struct note 
 static ferry_result result_of(const struct note *note) {
     if (note->result == FERRY_OK)
         return FERRY_OK;
-    bool known = note->result > FERRY_PENDING && note->result <= FERRY_ABORTED;
-    return fail(known ? note->result : FERRY_SYSTEM_ERROR, "%s", note->message);
+    return fail(is_failure(note->result) ? note->result : FERRY_SYSTEM_ERROR, "%s", note->message);
 }
 
 static ferry_result blame_self(const struct meeting *meeting, ferry_result result) {
     if (result == FERRY_OK)
         return FERRY_OK;
-    return fail(result, "rank %d cannot start: %s", meeting->rank, ferry_last_error());
+    return fail(result, "rank %d cannot start: %s", job_rank(meeting->group, meeting->rank),
+                ferry_last_error());
 }
 
 static ferry_result fail_late(const struct meeting *meeting, uint64_t missing) {
     struct text ranks = {0};
-    text_add_ranks(&ranks, missing);
+    text_add_ranks(&ranks, meeting->group, missing);
     return fail(FERRY_TIMEOUT, "timed out after %g s in start-up waiting for %s",
                 (double)meeting->timeout / SECOND, ranks.string);
 }
@@ -81,11 +85,12 @@ static ferry_result fail_late(const struct meeting *meeting, uint64_t missing) {
 /* ---- Rank 0 ---- */
 
 struct hall {
-    const struct meeting *meeting;
+    struct meeting *meeting;
     /* The listener in rank 0's place, the ranks by number, and then the strangers. */
-    struct pollfd sockets[FERRY_MAX_RANKS + MOST_STRANGERS];
+    struct pollfd sockets[MOST_SOCKETS];
     int socket_count;
     unsigned accepted;
+    int64_t next_look;
     uint64_t missing;
     /* The first failure. Ranks that come after it are told, too. */
     ferry_result result;
@@ -116,14 +121,16 @@ static void note_result(struct hall *hall, ferry_result result) {
 
 static ferry_result check_newcomer(const struct hall *hall, const struct note *note) {
     int size = hall->meeting->size;
+    int newcomer = job_rank(hall->meeting->group, note->rank),
+        host = job_rank(hall->meeting->group, 0);
     if (note->version != PROTOCOL_VERSION)
-        return fail(FERRY_MISMATCH, "rank %d runs another version of Ferry than rank 0",
-                    note->rank);
+        return fail(FERRY_MISMATCH, "rank %d runs another version of Ferry than rank %d", newcomer,
+                    host);
     if (note->size != size || note->rank < 1 || note->rank >= size)
-        return fail(FERRY_MISMATCH, "rank %d gives the size as %d, but rank 0 as %d", note->rank,
-                    note->size, size);
+        return fail(FERRY_MISMATCH, "rank %d gives the size as %d, but rank %d as %d", newcomer,
+                    note->size, host, size);
     if (!has_rank(hall->missing, note->rank))
-        return fail(FERRY_MISMATCH, "two processes claim to be rank %d", note->rank);
+        return fail(FERRY_MISMATCH, "two processes claim to be rank %d", newcomer);
     return result_of(note);
 }
 
@@ -140,6 +147,7 @@ static void hear_stranger(struct hall *hall, struct pollfd *socket) {
         turn_away(hall, socket);
         return;
     }
+    hall->meeting->terms.verifies |= note.verifies != 0;
     hall->sockets[note.rank].fd = socket->fd;
     socket->fd = -1;
 }
@@ -149,23 +157,50 @@ static void hear_rank(struct hall *hall, int rank) {
     if (receive_note(hall->meeting, hall->sockets[rank].fd, &note, NULL))
         note_result(hall, result_of(&note));
     else
-        note_result(hall, fail(FERRY_PEER_LOST, "rank %d ended during start-up", rank));
+        note_result(hall, fail(FERRY_PEER_LOST, "rank %d ended during start-up",
+                               job_rank(hall->meeting->group, rank)));
     hall->missing &= ~rank_bit(rank);
+}
+
+/* It may be a rank that has yet to speak, so it is told to come again. */
+static bool make_room(struct pollfd *stranger) {
+    static const struct note come_again = {.version = PROTOCOL_VERSION, .result = FERRY_PENDING};
+    if (stranger->fd < 0)
+        return false;
+    socket_send(stranger->fd, &come_again, sizeof come_again, -1);
+    hang_up(stranger);
+    return true;
+}
+
+static struct pollfd *stranger_at(struct hall *hall, unsigned turn) {
+    return &hall->sockets[hall->meeting->size + turn % MOST_STRANGERS];
+}
+
+static void free_a_descriptor(struct hall *hall) {
+    for (unsigned age = 0; age < MOST_STRANGERS; age++)
+        if (make_room(stranger_at(hall, hall->accepted + age)))
+            return;
+    note_result(hall, blame_self(hall->meeting, fail_system("cannot accept a rank")));
+    hall->missing = 0;
 }
 
 static void admit_stranger(struct hall *hall) {
     int socket = socket_accept(hall->sockets[0].fd);
-    if (socket < 0 && (errno == EMFILE || errno == ENFILE || errno == ENOMEM)) {
-        note_result(hall, blame_self(hall->meeting, fail_system("cannot accept a rank")));
-        hall->missing = 0;
-    }
+    if (socket < 0 && (errno == EMFILE || errno == ENFILE || errno == ENOMEM))
+        free_a_descriptor(hall);
     if (socket < 0)
         return;
-    int size = hall->meeting->size;
-    struct pollfd *place = &hall->sockets[size + hall->accepted++ % MOST_STRANGERS];
-    hang_up(place);
+    struct pollfd *place = stranger_at(hall, hall->accepted++);
+    make_room(place);
     place->fd = socket;
-    hall->socket_count = size + (int)MIN(hall->accepted, MOST_STRANGERS);
+    hall->socket_count = hall->meeting->size + (int)MIN(hall->accepted, MOST_STRANGERS);
+}
+
+static void look_around(struct hall *hall) {
+    uint64_t gone = 0;
+    note_result(hall, hall->meeting->look_around(hall->meeting, hall->missing, &gone));
+    hall->missing &= ~gone;
+    hall->next_look = clock_now() + PROBE_INTERVAL;
 }
 
 /* Until each of the other ranks has sent one note. */
@@ -177,9 +212,13 @@ static void hear_everyone(struct hall *hall) {
             return;
         if (hall->result != FERRY_OK)
             deadline = MIN(deadline, clock_now() + FAILED_START_LINGER);
-        if (!socket_wait(hall->sockets, hall->socket_count, deadline)) {
+        if (clock_now() >= deadline) {
             note_result(hall, fail_late(meeting, hall->missing));
             return;
+        }
+        if (!socket_wait(hall->sockets, hall->socket_count, MIN(deadline, hall->next_look))) {
+            look_around(hall);
+            continue;
         }
         for (int i = hall->socket_count - 1; i >= 0; i--) {
             if (!hall->sockets[i].revents || hall->sockets[i].fd < 0)
@@ -196,10 +235,10 @@ static void hear_everyone(struct hall *hall) {
 
 static ferry_result make_arena(const struct meeting *meeting, struct arena *arena) {
     if (meeting->all_came)
-        TRY(meeting->all_came(meeting->context));
+        TRY(meeting->all_came(meeting->store));
     int fd;
-    TRY(arena_create_file(meeting->size, meeting->slot_bytes, &fd));
-    return arena_open(arena, fd, 0, meeting->size, meeting->slot_bytes);
+    TRY(arena_create_file(meeting->size, meeting->terms, &fd));
+    return arena_open(arena, fd, 0, meeting->size, meeting->terms);
 }
 
 static void tell_everyone(const struct hall *hall, int fd) {
@@ -207,8 +246,10 @@ static void tell_everyone(const struct hall *hall, int fd) {
         send_note(hall->meeting, hall->sockets[rank].fd, FERRY_OK, fd);
 }
 
-ferry_result meeting_host(const struct meeting *meeting, int listener, struct arena *arena) {
-    struct hall hall = {.meeting = meeting, .socket_count = meeting->size};
+ferry_result meeting_host(struct meeting *meeting, int listener, struct arena *arena) {
+    struct hall hall = {.meeting = meeting,
+                        .socket_count = meeting->size,
+                        .next_look = clock_now() + PROBE_INTERVAL};
     for (size_t i = 0; i < COUNT_OF(hall.sockets); i++)
         hall.sockets[i] = (struct pollfd){.fd = i ? -1 : listener, .events = POLLIN};
     note_result(&hall, blame_self(meeting, meeting->failure));
@@ -231,16 +272,44 @@ ferry_result meeting_host(const struct meeting *meeting, int listener, struct ar
 
 /* ---- The other ranks ---- */
 
+static ferry_result await_host(const struct meeting *meeting, int socket) {
+    struct pollfd host = {.fd = socket, .events = POLLIN};
+    while (!socket_wait(&host, 1, clock_now() + PROBE_INTERVAL)) {
+        if (clock_now() >= meeting->deadline + PATIENCE_WITH_HOST)
+            return fail_late(meeting, rank_bit(0));
+        uint64_t gone;
+        ferry_result result = meeting->look_around(meeting, rank_bit(0), &gone);
+        if (result == FERRY_OK)
+            continue;
+        /* Rank 0 may have answered and left since the wait ended. */
+        if (socket_wait(&host, 1, clock_now() + MILLISECOND))
+            break;
+        send_note(meeting, socket, result, -1);
+        return result;
+    }
+    return FERRY_OK;
+}
+
 static ferry_result hear_host(const struct meeting *meeting, int socket, struct note *note,
                               int *fd) {
-    struct pollfd host = {.fd = socket, .events = POLLIN};
-    if (!socket_wait(&host, 1, meeting->deadline + PATIENCE_WITH_HOST))
-        return fail(FERRY_TIMEOUT, "timed out after %g s in start-up waiting for all ranks to come",
-                    (double)meeting->timeout / SECOND);
-    if (!receive_note(meeting, socket, note, fd))
-        return fail(FERRY_PEER_LOST, "rank 0 ended during start-up, or refused rank %d's token",
-                    meeting->rank);
-    return result_of(note);
+    TRY(await_host(meeting, socket));
+    if (receive_note(meeting, socket, note, fd))
+        return result_of(note);
+    if (note->result == FERRY_PENDING && fd)
+        return FERRY_PENDING;
+    return fail(FERRY_PEER_LOST, "rank %d ended during start-up%s", job_rank(meeting->group, 0),
+                fd ? ", or refused this rank's token" : "");
+}
+
+static ferry_result take_arena(const struct meeting *meeting, const struct note *note, int fd,
+                               struct arena *arena) {
+    if (fd < 0)
+        return fail(FERRY_SYSTEM_ERROR, "cannot take the arena: too many open files");
+    if (note->slot_bytes - 1 < MOST_SLOT_BYTES && note->slot_bytes % LEAST_SLOT_BYTES == 0)
+        return arena_open(arena, fd, meeting->rank, meeting->size,
+                          (struct terms){note->slot_bytes, note->verifies != 0});
+    close(fd);
+    return fail(FERRY_MISMATCH, "the arena that it was sent has impossible slots");
 }
 
 static ferry_result attend(const struct meeting *meeting, int socket, struct arena *arena) {
@@ -254,16 +323,16 @@ static ferry_result attend(const struct meeting *meeting, int socket, struct are
             close(fd);
         return result;
     }
-    result = fd < 0 ? fail(FERRY_SYSTEM_ERROR, "cannot take the arena: too many open files")
-                    : arena_open(arena, fd, meeting->rank, meeting->size, note.slot_bytes);
+    result = take_arena(meeting, &note, fd, arena);
     send_note(meeting, socket, blame_self(meeting, result), -1);
     TRY(result);
     return hear_host(meeting, socket, &note, NULL);
 }
 
-ferry_result meeting_join(const struct meeting *meeting, struct arena *arena) {
+ferry_result meeting_join(const struct meeting *meeting, struct arena *arena, int *absence) {
     int socket = socket_connect(meeting->address.name);
-    if (socket < 0 && (errno == ECONNREFUSED || errno == EAGAIN))
+    *absence = socket < 0 ? errno : EAGAIN;
+    if (socket < 0 && (errno == ECONNREFUSED || errno == EACCES || errno == EAGAIN))
         return FERRY_PENDING;
     if (socket < 0)
         return meeting->failure ? meeting->failure : fail_system("cannot connect to rank 0");

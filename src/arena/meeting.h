@@ -24,19 +24,24 @@ ferry_result address_make_random(struct address *address);
 
 struct meeting {
     int rank, size;
+    const struct group *group;
     struct address address;
     int64_t timeout;
     int64_t deadline;
-    size_t slot_bytes; /* rank 0's counts */
+    struct terms terms; /* this rank's wishes */
     /* A rank that has failed already still comes, to tell the others its latest error. */
     ferry_result failure;
     /* Rank 0 calls it, if given, when all have come and before any can leave. */
-    ferry_result (*all_came)(void *context);
-    void *context;
+    ferry_result (*all_came)(void *store);
+    void *store;
+    /* Called at intervals while this rank waits for `missing`. A failure ends the wait, and `gone`
+     * then has the ranks that will never come. */
+    ferry_result (*look_around)(const struct meeting *meeting, uint64_t missing, uint64_t *gone);
 };
 
 /* For rank 0. Closes the listener. */
-ferry_result meeting_host(const struct meeting *meeting, int listener, struct arena *arena);
+ferry_result meeting_host(struct meeting *meeting, int listener, struct arena *arena);
 
-/* For the others. FERRY_PENDING if nobody listens at the address. */
-ferry_result meeting_join(const struct meeting *meeting, struct arena *arena);
+/* For the others. With FERRY_PENDING, `absence` is ECONNREFUSED if nobody listens at the address,
+ * EACCES if another user does, and EAGAIN if the listener is too busy just now. */
+ferry_result meeting_join(const struct meeting *meeting, struct arena *arena, int *absence);

@@ -4,17 +4,21 @@
 
 #include <errno.h>
 #include <poll.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
 
-static int open_socket(const char *name, struct sockaddr_un *address, socklen_t *length) {
+#define PATIENCE_WITH_BACKLOG (100 * MILLISECOND)
+
+static int open_socket(const char *name, int flags, struct sockaddr_un *address,
+                       socklen_t *length) {
     size_t name_length = strnlen(name, SOCKET_NAME_BYTES);
     *address = (struct sockaddr_un){.sun_family = AF_UNIX};
     memcpy(address->sun_path + 1, name, name_length);
     *length = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + name_length);
-    return socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    return socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | flags, 0);
 }
 
 static int close_with(int socket, int error) {
@@ -34,15 +38,11 @@ static int only_own_user(int socket) {
 ferry_result socket_listen(const char *name, int *listener) {
     struct sockaddr_un address;
     socklen_t length;
-    *listener = open_socket(name, &address, &length);
+    *listener = open_socket(name, SOCK_NONBLOCK, &address, &length);
     if (*listener >= 0 && (bind(*listener, (struct sockaddr *)&address, length) != 0 ||
                            listen(*listener, 2 * FERRY_MAX_RANKS) != 0))
         *listener = close_with(*listener, errno);
-    if (*listener >= 0)
-        return FERRY_OK;
-    if (errno == EADDRINUSE)
-        return fail(FERRY_SYSTEM_ERROR, "another job is starting with the same MASTER_PORT");
-    return fail_system("cannot listen for the other ranks");
+    return *listener >= 0 ? FERRY_OK : fail_system("cannot listen for the other ranks");
 }
 
 int socket_accept(int listener) {
@@ -53,12 +53,31 @@ int socket_accept(int listener) {
 int socket_connect(const char *name) {
     struct sockaddr_un address;
     socklen_t length;
-    int socket = open_socket(name, &address, &length);
+    int socket = open_socket(name, 0, &address, &length);
     if (socket < 0)
         return -1;
-    if (connect(socket, (struct sockaddr *)&address, length) != 0)
-        return close_with(socket, errno);
+    /* Those who wait for room in the backlog get it in turn, however many others knock. */
+    struct timeval patience = {.tv_usec = PATIENCE_WITH_BACKLOG / MICROSECOND};
+    if (setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) != 0 ||
+        connect(socket, (struct sockaddr *)&address, length) != 0)
+        return close_with(socket, errno == EINTR ? EAGAIN : errno);
     return only_own_user(socket);
+}
+
+bool socket_find(const char *prefix, int skip, char name[SOCKET_NAME_BYTES]) {
+    FILE *table = fopen("/proc/net/unix", "re");
+    if (!table)
+        return false;
+    char line[256];
+    bool found = false;
+    for (size_t length = strlen(prefix); !found && fgets(line, sizeof line, table);) {
+        const char *path = strstr(line, " @");
+        found = path && strncmp(path + 2, prefix, length) == 0 && skip-- == 0;
+        if (found)
+            snprintf(name, SOCKET_NAME_BYTES, "%.*s", (int)strcspn(path + 2, "\n"), path + 2);
+    }
+    fclose(table);
+    return found;
 }
 
 union room_for_fd {
@@ -78,7 +97,7 @@ bool socket_send(int socket, const void *message, size_t bytes, int fd) {
         packet.msg_control = &control;
         packet.msg_controllen = sizeof control;
     }
-    return sendmsg(socket, &packet, MSG_NOSIGNAL) == (ssize_t)bytes;
+    return sendmsg(socket, &packet, MSG_NOSIGNAL | MSG_DONTWAIT) == (ssize_t)bytes;
 }
 
 bool socket_receive(int socket, void *message, size_t bytes, int *fd) {
@@ -90,10 +109,10 @@ bool socket_receive(int socket, void *message, size_t bytes, int *fd) {
         packet.msg_control = &control;
         packet.msg_controllen = CMSG_LEN(sizeof *fd);
     }
-    ssize_t received = recvmsg(socket, &packet, MSG_CMSG_CLOEXEC);
+    ssize_t received = recvmsg(socket, &packet, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
     /* A peer that closed without reading is reported once, ahead of what it sent. */
     if (received < 0 && errno == ECONNRESET)
-        received = recvmsg(socket, &packet, MSG_CMSG_CLOEXEC);
+        received = recvmsg(socket, &packet, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
     if (fd && received >= 0 && control.header.cmsg_type == SCM_RIGHTS &&
         control.header.cmsg_len == CMSG_LEN(sizeof *fd))
         memcpy(fd, CMSG_DATA(&control.header), sizeof *fd);
@@ -101,10 +120,22 @@ bool socket_receive(int socket, void *message, size_t bytes, int *fd) {
 }
 
 bool socket_wait(struct pollfd *sockets, int count, int64_t deadline) {
+    /* poll() refuses more entries than the process may have descriptors, even empty ones. */
+    struct pollfd open[MOST_SOCKETS];
+    nfds_t open_count = 0;
+    for (int i = 0; i < count; i++)
+        if (sockets[i].fd >= 0)
+            open[open_count++] = sockets[i];
     for (int64_t left; (left = deadline - clock_now()) > 0;) {
         struct timespec timeout = to_timespec(left);
-        if (ppoll(sockets, (nfds_t)count, &timeout, NULL) > 0)
-            return true;
+        if (ppoll(open, open_count, &timeout, NULL) <= 0)
+            continue;
+        for (int i = 0, next = 0; i < count; i++)
+            if (sockets[i].fd >= 0)
+                sockets[i].revents = open[next++].revents;
+            else
+                sockets[i].revents = 0;
+        return true;
     }
     return false;
 }

@@ -3,18 +3,22 @@
 
 #include "base/error.h"
 
-enum { SOCKET_NAME_BYTES = 96 };
+enum { SOCKET_NAME_BYTES = 96, MOST_SOCKETS = 2 * FERRY_MAX_RANKS };
 
+/* Leaves errno set if it fails. */
 ferry_result socket_listen(const char *name, int *listener);
-/* These give -1 with errno set, also if the other end belongs to another user. */
+/* These give -1 with errno set: EACCES if the other end belongs to another user, EAGAIN if it is
+ * too busy. */
 int socket_accept(int listener);
 int socket_connect(const char *name);
+/* The name of a socket in use that starts so, after skipping some. */
+bool socket_find(const char *prefix, int skip, char name[SOCKET_NAME_BYTES]);
 
 /* `fd` travels along unless it is -1. */
 bool socket_send(int socket, const void *message, size_t bytes, int fd);
 /* Whether a message of just that length came. If `fd` is given, it gets what came along, or -1. */
 bool socket_receive(int socket, void *message, size_t bytes, int *fd);
 
-/* poll() that goes on after a signal. False at the deadline. */
+/* poll() that goes on after a signal, for up to MOST_SOCKETS. False at the deadline. */
 struct pollfd;
 bool socket_wait(struct pollfd *sockets, int count, int64_t deadline);

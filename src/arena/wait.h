@@ -6,6 +6,8 @@
 
 /* How often deadlines and the peers' lives are checked. */
 #define PROBE_INTERVAL (20 * MILLISECOND)
+/* A shorter wait is left to end by itself, so that Ctrl-C in a healthy job fails nothing. */
+#define PATIENCE_WHEN_INTERRUPTED (500 * MILLISECOND)
 
 /* What one pass found. */
 struct pass {
@@ -14,21 +16,31 @@ struct pass {
     uint64_t wake_on; /* a post by one of these ranks may let the next pass move */
 };
 
+/* The waits that one probe found unmet. */
+struct probe {
+    struct stall collective, transfer; /* the longest of each */
+    uint64_t lanes_await;
+    struct stall late;
+    int64_t timeout; /* the late one's */
+};
+
 /* One communicator's watch over its peers. */
 struct watch {
     struct arena *arena;
+    const ferry_config *config;
     struct pass pass;
     int64_t next_probe;
-    int64_t uptime;    /* the clock that waits are measured on */
-    bool probing;      /* this pass checks deadlines and lives */
-    uint64_t suspects; /* awaited at the last probe */
-    uint64_t departed; /* sampled before the counters, so that a last post is never missed */
+    int64_t uptime;          /* the clock that waits are measured on */
+    bool probing;            /* this pass checks deadlines and lives */
+    uint64_t suspects;       /* awaited at the last probe */
+    uint64_t departed, deaf; /* sampled before the counters, so that a last post is never missed */
+    struct scribe scribe;
+    struct probe probe;
 };
 
 /* One sequence of waits, such as a lane's. */
 struct wait {
-    const char *call; /* for messages */
-    int64_t number;   /* the call's, or 0 */
+    const struct call_record *call;
     int64_t timeout;
     int64_t since; /* 0 while it moves */
 };
@@ -46,10 +58,20 @@ static inline struct goal goal_at(const counter *word, int rank, uint32_t value)
 
 /* `now` may be old, or 0 if the caller has not read the clock. */
 void watch_begin_pass(struct watch *watch, int64_t now);
+/* After a pass that was `probing`. Fails the communicator if a wait has lasted too long. */
+void watch_end_probe(struct watch *watch);
 
-/* Whether all the ranks have reached the value. If a rank that has not is gone, or the wait has
- * lasted too long, this fails the communicator. */
+/* The latest probe's most telling wait. A receive may be posted long before it is needed. */
+static inline const struct stall *watch_stall(const struct watch *watch) {
+    return watch->probe.collective.ranks ? &watch->probe.collective : &watch->probe.transfer;
+}
+
+/* Whether all the ranks have reached the value. If a rank that has not is gone, this fails the
+ * communicator. */
 bool wait_for(struct watch *watch, struct wait *wait, struct goal goal);
+
+/* In a probe, for a wait that is yet to come: only fails the communicator if it can never end. */
+void wait_foresee(struct watch *watch, const struct wait *wait, struct goal goal);
 
 /* For a wait that its caller has found unmet, and that any one of `ranks` could end. */
 void wait_for_any(struct watch *watch, struct wait *wait, uint64_t ranks);

@@ -1,5 +1,6 @@
 #include "base/error.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -16,11 +17,13 @@ const char *ferry_version(void) {
 
 void set_error_message(const char *format, ...) {
     char message[MESSAGE_BYTES];
+    int error = errno;
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
     memcpy(last_message, message, strlen(message) + 1);
+    errno = error;
 }
 
 void set_system_message(const char *action) {

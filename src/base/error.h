@@ -7,6 +7,11 @@
 
 enum { MESSAGE_BYTES = 1024 };
 
+/* For a number that came from another process. */
+static inline bool is_failure(int32_t result) {
+    return result > FERRY_PENDING && result <= FERRY_CORRUPTED;
+}
+
 /* The arguments may include ferry_last_error() itself. */
 void set_error_message(const char *format, ...) PRINTF_LIKE(1);
 

@@ -30,3 +30,10 @@ void random_fill(void *memory, size_t bytes, uint64_t seed) {
     word = mix(position);
     memcpy(at, &word, bytes);
 }
+
+uint64_t fingerprint(uint64_t before, const char *text) {
+    do
+        before = mix(before + (unsigned char)*text + 1);
+    while (*text++);
+    return before;
+}

@@ -9,3 +9,6 @@ ferry_result random_token(char token[TOKEN_BYTES]);
 
 /* Bytes that depend only on the seed, and differ by position. Not for secrets. */
 void random_fill(void *memory, size_t bytes, uint64_t seed);
+
+/* A hash that goes on from `before`. It tells names apart, and is not made to resist attack. */
+uint64_t fingerprint(uint64_t before, const char *text);

@@ -1,7 +1,11 @@
 /* The one table of settings. They are read from the environment when a communicator is made. */
 #pragma once
 
+#include "base/numbers.h"
 #include "ferry.h"
+
+#define LEAST_SLOT_BYTES (4 * KIB)
+#define MOST_SLOT_BYTES (64 * MIB)
 
 enum setting {
     SETTING_TIMEOUT,
@@ -11,6 +15,8 @@ enum setting {
     SETTING_ISA,
     SETTING_JOB_TOKEN,
     SETTING_ROUTE,
+    SETTING_VERIFY,
+    SETTING_TRACE,
     SETTING_BLOCKING,
     SETTING_ON_ERROR,
     SETTING_REPLACE,

@@ -1,6 +1,6 @@
 #include "base/text.h"
 
-#include "base/ranks.h"
+#include "base/escape.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -15,20 +15,15 @@ void text_add(struct text *text, const char *format, ...) {
     text->length += strlen(end);
 }
 
-void text_add_ranks(struct text *text, uint64_t ranks) {
-    text_add(text, ranks & (ranks - 1) ? "ranks " : "rank ");
-    for (bool leading = true; ranks; leading = false) {
-        int first = lowest_rank(ranks);
-        int last = first;
-        while (last + 1 < FERRY_MAX_RANKS && has_rank(ranks, last + 1))
-            last++;
-        if (last - first < 3)
-            last = first;
-        ranks &= ~all_ranks(last + 1);
-        text_add(text, "%s%d", leading ? "" : ranks ? ", " : " and ", first);
-        if (last > first)
-            text_add(text, " to %d", last);
+void text_add_quoted(struct text *text, const char *string) {
+    text_add(text, "\"");
+    /* The closing quote always fits. */
+    for (char escaped[ESCAPED_BYTES];
+         *string && text->length + sizeof escaped < sizeof text->string - 1;) {
+        string = escape_character(string, escaped);
+        text_add(text, "%s", escaped);
     }
+    text_add(text, "\"");
 }
 
 /* Gives what follows the digits, or NULL. */

@@ -10,8 +10,8 @@ struct text {
 
 /* Cuts off what does not fit. */
 void text_add(struct text *text, const char *format, ...) PRINTF_LIKE(2);
-/* "rank 2", "ranks 0, 1 and 3", "ranks 0 to 7 and 9". */
-void text_add_ranks(struct text *text, uint64_t ranks);
+/* As a JSON string. */
+void text_add_quoted(struct text *text, const char *string);
 
 /* Plain decimal digits and nothing else. */
 bool parse_number(const char *string, uint64_t *number);

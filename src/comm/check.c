@@ -1,6 +1,7 @@
 #include "base/types.h"
 #include "comm/comm.h"
 #include "device/device.h"
+#include "engine/aside.h"
 
 ferry_result check_comm(const char *name, const ferry_comm *comm) {
     if (!comm)
@@ -58,7 +59,8 @@ ferry_result call_begin(struct call *call, const char *name, ferry_comm *comm, f
     if ((unsigned)dtype >= DTYPE_COUNT)
         return refuse(call, "dtype is %d, which is no ferry_dtype", (int)dtype);
     call->element_bytes = dtype_size(dtype);
-    TRY(arena_failure(&call->endpoint->arena));
+    if (arena_has_failed(&call->endpoint->arena))
+        return aside_about_failure(call->endpoint);
     return check_not_capturing(call);
 }
 

@@ -16,7 +16,8 @@ ferry_result ferry_comm_error(ferry_comm *comm) {
 
 ferry_result ferry_comm_abort(ferry_comm *comm) {
     TRY(check_comm("comm_abort", comm));
-    set_error_message("rank %d aborted the communicator", ferry_comm_rank(comm));
+    set_error_message("rank %d aborted the communicator",
+                      arena_job_rank(&endpoint_of(comm)->arena));
     endpoint_abort(endpoint_of(comm));
     return FERRY_OK;
 }

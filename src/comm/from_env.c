@@ -1,12 +1,17 @@
-/* A communicator from a launcher's variables. MASTER_ADDR and MASTER_PORT only name the socket:
- * the port itself stays free, as torchrun's own store listens there. */
+/* A communicator from a launcher's variables. MASTER_ADDR, MASTER_PORT and the token only name the
+ * socket: the port itself stays free, as torchrun's own store listens there. */
 #include "base/text.h"
 #include "comm/start.h"
 
+#include <errno.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+/* Reading the list of all sockets is slow on a busy host. */
+#define SEARCH_INTERVAL (200 * MILLISECOND)
 
 static const struct call call = {.name = "comm_create_from_env"};
 
@@ -38,7 +43,8 @@ static ferry_result read_address(struct address *address) {
         return refuse(&call, "%s is longer than %d characters", setting_name(SETTING_JOB_TOKEN),
                       TOKEN_BYTES - 1);
     *address = (struct address){0};
-    snprintf(address->name, sizeof address->name, "ferry-%u-%d-%.64s", geteuid(), port, master);
+    snprintf(address->name, sizeof address->name, "ferry-%u-%d-%016" PRIx64, geteuid(), port,
+             fingerprint(fingerprint(0, master), token));
     memcpy(address->token, token, strlen(token));
     return FERRY_OK;
 }
@@ -54,16 +60,55 @@ static ferry_result check_one_host(int size) {
     return FERRY_OK;
 }
 
+/* Anyone can take a name that can be foreseen. Rank 0 then adds a random ending to it. */
+static ferry_result listen_at(const char *name, int *listener) {
+    ferry_result result = socket_listen(name, listener);
+    if (result == FERRY_OK || errno != EADDRINUSE)
+        return result;
+    int occupant = socket_connect(name);
+    if (occupant >= 0) {
+        close(occupant);
+        return fail(FERRY_SYSTEM_ERROR, "another job is starting with the same MASTER_PORT");
+    }
+    char ending[TOKEN_BYTES], other_name[SOCKET_NAME_BYTES];
+    TRY(random_token(ending));
+    snprintf(other_name, sizeof other_name, "%.60s-%s", name, ending);
+    return socket_listen(other_name, listener);
+}
+
+static ferry_result join_under_any_ending(struct start *start) {
+    struct address *address = &start->meeting.address, usual = *address;
+    char prefix[SOCKET_NAME_BYTES];
+    snprintf(prefix, sizeof prefix, "%.60s-", usual.name);
+    ferry_result result = FERRY_PENDING;
+    for (int tried = 0; result == FERRY_PENDING && clock_now() < start->meeting.deadline &&
+                        socket_find(prefix, tried, address->name);
+         tried++)
+        result = start_join(start);
+    *address = usual;
+    return result;
+}
+
 static ferry_result meet(struct start *start) {
     if (start->meeting.rank == 0) {
         int listener;
-        TRY(socket_listen(start->meeting.address.name, &listener));
+        TRY(listen_at(start->meeting.address.name, &listener));
         return start_host(start, listener);
     }
-    ferry_result result;
-    while ((result = start_join(start)) == FERRY_PENDING)
-        TRY(start_pause(start));
-    return result;
+    for (int64_t next_search = clock_now() + SEARCH_INTERVAL;;) {
+        ferry_result result = start_join(start);
+        if (result == FERRY_PENDING && clock_now() >= next_search) {
+            result = join_under_any_ending(start);
+            next_search = clock_now() + SEARCH_INTERVAL;
+        }
+        if (result != FERRY_PENDING)
+            return result;
+        result = start_pause(start);
+        if (result == FERRY_TIMEOUT)
+            return fail(result, "%s, which must have the same MASTER_ADDR, MASTER_PORT and %s",
+                        ferry_last_error(), setting_name(SETTING_JOB_TOKEN));
+        TRY(result);
+    }
 }
 
 ferry_result ferry_comm_create_from_env(ferry_comm **comm, const ferry_config *config) {

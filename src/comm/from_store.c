@@ -2,6 +2,7 @@
  * before anyone gets a communicator, so that the same keys can serve again. */
 #include "comm/start.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -51,7 +52,7 @@ static ferry_result host(struct start *start, const ferry_store *store) {
         return result;
     }
     start->meeting.all_came = spend_address;
-    start->meeting.context = (void *)store;
+    start->meeting.store = (void *)store;
     return start_host(start, listener);
 }
 
@@ -59,11 +60,11 @@ static ferry_result fail_unreachable(const struct start *start, const char *its_
     char host[HOST_BYTES];
     identify_host(host);
     if (strcmp(host, its_host) == 0)
-        return fail(FERRY_PEER_LOST, "rank 0 ended or gave up during start-up");
+        return start_fail_without_host(start);
     return fail(FERRY_UNSUPPORTED,
-                "rank %d is on another host than rank 0, or in another network namespace; "
+                "rank %d is on another host than rank %d, or in another network namespace; "
                 "Ferry needs all ranks on one host",
-                start->meeting.rank);
+                job_rank(&start->group, start->meeting.rank), job_rank(&start->group, 0));
 }
 
 static ferry_result join(struct start *start, const ferry_store *store) {
@@ -79,7 +80,11 @@ static ferry_result join(struct start *start, const ferry_store *store) {
             ferry_result result = start_join(start);
             if (result != FERRY_PENDING)
                 return result;
-            refused_at = refused_at ? refused_at : clock_now();
+            if (start->absence == EACCES)
+                return fail(FERRY_UNSUPPORTED, "rank %d runs as another user",
+                            job_rank(&start->group, 0));
+            if (!refused_at || start->absence == EAGAIN)
+                refused_at = clock_now();
             if (clock_now() - refused_at > PATIENCE_WITH_STALE_ADDRESS)
                 return fail_unreachable(start, host);
         }

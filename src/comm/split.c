@@ -1,6 +1,7 @@
 /* A communicator from some of another's ranks, which carries the addresses. */
 #include "comm/start.h"
 
+#include <errno.h>
 #include <unistd.h>
 
 struct wish {
@@ -10,20 +11,29 @@ struct wish {
 struct place_in_child {
     int rank, size;
     int leader; /* the parent's rank that becomes rank 0 */
+    int job_ranks[FERRY_MAX_RANKS];
 };
 
 static bool goes_before(const struct wish *wishes, int a, int b) {
     return wishes[a].key != wishes[b].key ? wishes[a].key < wishes[b].key : a < b;
 }
 
-static struct place_in_child find_place(const struct wish *wishes, int rank, int size) {
-    struct place_in_child place = {.leader = rank};
-    for (int other = 0; other < size; other++) {
-        if (wishes[other].color != wishes[rank].color)
+static int rank_in_child(const struct wish *wishes, int size, int rank) {
+    int before = 0;
+    for (int other = 0; other < size; other++)
+        before += wishes[other].color == wishes[rank].color && goes_before(wishes, other, rank);
+    return before;
+}
+
+static struct place_in_child find_place(const struct wish *wishes, const struct arena *parent) {
+    struct place_in_child place = {.rank = rank_in_child(wishes, parent->size, parent->rank)};
+    for (int other = 0; other < parent->size; other++) {
+        if (wishes[other].color != wishes[parent->rank].color)
             continue;
+        int its_rank = rank_in_child(wishes, parent->size, other);
         place.size++;
-        place.rank += goes_before(wishes, other, rank);
-        if (goes_before(wishes, other, place.leader))
+        place.job_ranks[its_rank] = job_rank(parent->group, other);
+        if (its_rank == 0)
             place.leader = other;
     }
     return place;
@@ -37,9 +47,9 @@ static ferry_result open_address(struct address *address, int *listener) {
 static ferry_result meet(struct start *start, int listener) {
     if (start->meeting.rank == 0)
         return start_host(start, listener);
-    ferry_result result = start_join(start);
-    if (result == FERRY_PENDING)
-        return fail(FERRY_PEER_LOST, "the new rank 0 ended or gave up during a split");
+    ferry_result result;
+    while ((result = start_join(start)) == FERRY_PENDING)
+        TRY(start->absence == EAGAIN ? start_pause(start) : start_fail_without_host(start));
     return result;
 }
 
@@ -58,7 +68,7 @@ ferry_result ferry_comm_split(ferry_comm *comm, int color, int key, ferry_comm *
 
     struct wish wishes[FERRY_MAX_RANKS];
     TRY(ferry_all_gather(&(struct wish){color, key}, wishes, 2, FERRY_INT32, comm, NULL));
-    struct place_in_child place = find_place(wishes, ferry_comm_rank(comm), ferry_comm_size(comm));
+    struct place_in_child place = find_place(wishes, &endpoint_of(comm)->arena);
 
     /* A leader listens before it gives out its address. If it cannot, its ranks find nobody. */
     struct address own = {0}, addresses[FERRY_MAX_RANKS];
@@ -74,8 +84,12 @@ ferry_result ferry_comm_split(ferry_comm *comm, int color, int key, ferry_comm *
     if (color == FERRY_NO_COLOR)
         return FERRY_OK;
 
+    ferry_config own_config = config ? *config : endpoint_of(comm)->config;
+    own_config.job_ranks = place.job_ranks;
+    own_config.parent = comm;
     struct start start;
-    start_begin(&start, place.rank, place.size, config ? config : &endpoint_of(comm)->config);
+    start_begin(&start, place.rank, place.size, &own_config);
+    start.fails_with_parent = true;
     start.meeting.address = addresses[place.leader];
     return start_end(&start, meet(&start, listener), child);
 }

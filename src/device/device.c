@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #define DRAIN_SPIN (2 * MILLISECOND)
+enum { MOST_RECORDING_TRIES = 4 };
 
 static const char *missing_function(const ferry_device_ops *ops) {
     return !ops->queue_create        ? "queue_create"
@@ -79,9 +80,19 @@ void device_destroy_queues(ferry_device *device, void *queues[QUEUE_COUNT]) {
         device->ops.queue_destroy(device->context, queues[queue]);
 }
 
+ferry_result device_record(ferry_device *device, void *stream, void **event) {
+    for (int tries = 1; DEVICE_CALL(device, event_record, stream, event) != FERRY_OK; tries++) {
+        *event = NULL;
+        if (tries == MOST_RECORDING_TRIES)
+            return FERRY_DEVICE_ERROR;
+        sleep_for(MILLISECOND);
+    }
+    return FERRY_OK;
+}
+
 ferry_result device_drain(ferry_device *device, void *stream, int64_t timeout) {
     void *event;
-    TRY(DEVICE_CALL(device, event_record, stream, &event));
+    TRY(device_record(device, stream, &event));
     int64_t start = clock_now();
     bool done = false;
     ferry_result result;

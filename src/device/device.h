@@ -49,5 +49,9 @@ bool device_is_stuck(const ferry_device *device);
 ferry_result device_create_queues(ferry_device *device, void *queues[QUEUE_COUNT]);
 void device_destroy_queues(ferry_device *device, void *queues[QUEUE_COUNT]);
 
+/* event_record, for work that must be seen to end before its memory is given back. A shortage may
+ * pass, so it tries again for a moment. A device that goes on failing is taken to have stopped. */
+ferry_result device_record(ferry_device *device, void *stream, void **event);
+
 /* Waits until the work now in the stream has finished. */
 ferry_result device_drain(ferry_device *device, void *stream, int64_t timeout);

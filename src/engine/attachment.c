@@ -1,11 +1,15 @@
 #include "engine/attachment.h"
 
+#include "base/shared_file.h"
 #include "base/thread.h"
 #include "engine/copier.h"
 #include "engine/process.h"
 #include "engine/progress.h"
+#include "engine/verify.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 static ferry_result find_or_add(struct endpoint *endpoint, ferry_device *device,
                                 struct attachment **found) {
@@ -36,10 +40,26 @@ static ferry_result pin_once(struct attachment *attachment, void *part, size_t b
     return FERRY_OK;
 }
 
-static ferry_result prepare(const struct task *task, void *part, size_t bytes, void ***queues) {
+static ferry_result prepare_read_back(struct attachment *attachment, struct task *task) {
+    size_t bytes = read_back_bytes(task->endpoint);
+    if (!attachment->read_back) {
+        int fd;
+        TRY(shared_file_create("ferry-read-back", "room to read copies back", bytes, 0, &fd));
+        ferry_result result =
+            shared_file_map(fd, "room to read copies back", bytes, (void **)&attachment->read_back);
+        close(fd);
+        TRY(result);
+    }
+    task->read_back = attachment->read_back;
+    return pin_once(attachment, attachment->read_back, bytes);
+}
+
+static ferry_result prepare(struct task *task, void *part, size_t bytes, void ***queues) {
     struct attachment *attachment;
     TRY(find_or_add(task->endpoint, task->device, &attachment));
     TRY(pin_once(attachment, part, bytes));
+    if (task->endpoint->arena.seals)
+        TRY(prepare_read_back(attachment, task));
     if (!task->stream_ordered)
         return FERRY_OK;
     if (!attachment->has_queues)
@@ -49,7 +69,7 @@ static ferry_result prepare(const struct task *task, void *part, size_t bytes, v
     return FERRY_OK;
 }
 
-ferry_result attachment_prepare(const struct task *task, void *part, size_t bytes, void ***queues) {
+ferry_result attachment_prepare(struct task *task, void *part, size_t bytes, void ***queues) {
     pthread_mutex_lock(&task->endpoint->attachments_lock);
     ferry_result result = prepare(task, part, bytes, queues);
     pthread_mutex_unlock(&task->endpoint->attachments_lock);
@@ -95,12 +115,14 @@ static bool queues_are_done(const struct attachment *attachment) {
     return !device_is_stuck(attachment->device);
 }
 
-static void detach(struct attachment *attachment) {
+static void detach(const struct endpoint *endpoint, struct attachment *attachment) {
     ferry_device *device = attachment->device;
     if (attachment->has_queues)
         device_destroy_queues(device, attachment->queues);
     for (int i = 0; i < attachment->pinned_count && device->ops.pin; i++)
         device->ops.unpin(device->context, attachment->pinned[i]);
+    if (attachment->read_back)
+        munmap(attachment->read_back, read_back_bytes(endpoint));
     ferry_device_release(device);
     free(attachment);
 }
@@ -112,7 +134,7 @@ bool attachments_close(struct endpoint *endpoint) {
         done = done && queues_are_done(each);
     for (struct attachment *first; done && (first = endpoint->attachments);) {
         endpoint->attachments = first->next;
-        detach(first);
+        detach(endpoint, first);
     }
     pthread_mutex_unlock(&endpoint->attachments_lock);
     return done;

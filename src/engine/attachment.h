@@ -10,13 +10,14 @@ struct attachment {
     ferry_device *device;
     bool has_queues;
     void *queues[QUEUE_COUNT]; /* for stream order, where they may be parked on a gate */
+    char *read_back;           /* under FERRY_VERIFY */
     int pinned_count;
-    void *pinned[1 + 2 * FERRY_MAX_RANKS];
+    void *pinned[2 + 2 * FERRY_MAX_RANKS];
 };
 
 /* Prepares the task's device to copy to and from that part of the arena, if it has any bytes.
- * Stream-ordered tasks get their `queues`. */
-ferry_result attachment_prepare(const struct task *task, void *part, size_t bytes, void ***queues);
+ * Stream-ordered tasks get their `queues`, and verified ones their `read_back`. */
+ferry_result attachment_prepare(struct task *task, void *part, size_t bytes, void ***queues);
 
 /* Fails the communicator if a device with stream-ordered work reports an error. */
 void attachments_check(struct endpoint *endpoint);

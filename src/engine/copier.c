@@ -3,6 +3,7 @@
 #include "arena/bell.h"
 #include "base/thread.h"
 #include "engine/progress.h"
+#include "engine/verify.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -15,7 +16,8 @@ struct job {
     bool watches; /* the caller's stream, so it came with its event and has no copies */
     counter *word;
     uint32_t value;
-    int copy_count;
+    uint32_t seed;
+    int copy_count, copies_queued;
     struct copy copies[];
 };
 
@@ -54,7 +56,7 @@ ferry_result copier_watch_stream(struct task *task) {
 }
 
 void copier_copy_and_post(struct task *task, enum queue queue, const struct copy *copies, int count,
-                          counter *word, uint32_t value) {
+                          uint32_t seed, counter *word, uint32_t value) {
     struct job *job = malloc(sizeof *job + (size_t)count * sizeof *copies);
     if (!job) {
         arena_fail_here(&task->endpoint->arena, fail_system("cannot allocate a copy"));
@@ -64,6 +66,7 @@ void copier_copy_and_post(struct task *task, enum queue queue, const struct copy
                         .stream = task->device->queues[queue],
                         .word = word,
                         .value = value,
+                        .seed = seed,
                         .copy_count = count};
     memcpy(job->copies, copies, (size_t)count * sizeof *copies);
     hand_over(job);
@@ -71,24 +74,29 @@ void copier_copy_and_post(struct task *task, enum queue queue, const struct copy
 
 /* Gives whether the job has an event to wait for. Copies that were queued before a failure must
  * still be waited for. */
-static bool begin(struct job *job) {
-    ferry_device *device = job->task->device;
-    struct arena *arena = &job->task->endpoint->arena;
-    if (job->watches)
-        return true;
+static bool queue_copies(struct job *job, int count) {
+    const struct task *task = job->task;
+    struct arena *arena = &task->endpoint->arena;
     if (arena_has_failed(arena))
         return false;
     ferry_result result = FERRY_OK;
-    for (const struct copy *copy = job->copies;
-         copy < job->copies + job->copy_count && result == FERRY_OK; copy++)
-        result = DEVICE_CALL(device, copy, job->stream, copy->to, copy->from, copy->bytes,
-                             copy->direction);
+    for (; count && result == FERRY_OK; count--) {
+        struct copy copy = job->copies[job->copies_queued++];
+        result = DEVICE_CALL(task->device, copy, job->stream, copy.to, copy.from, copy.bytes,
+                             copy.direction);
+        if (result == FERRY_OK && task->read_back)
+            result = read_back_queue(task, job->stream, copy);
+    }
     if (result != FERRY_OK)
         arena_fail_here(arena, result);
-    result = DEVICE_CALL(device, event_record, job->stream, &job->event);
+    result = device_record(task->device, job->stream, &job->event);
     if (result != FERRY_OK)
         arena_fail_here(arena, result);
     return result == FERRY_OK;
+}
+
+static bool begin(struct job *job) {
+    return job->watches || queue_copies(job, job->task->read_back ? 0 : job->copy_count);
 }
 
 static bool has_landed(struct job *job) {
@@ -98,6 +106,21 @@ static bool has_landed(struct job *job) {
     if (result != FERRY_OK)
         arena_fail_here(arena, result);
     return done || result != FERRY_OK;
+}
+
+/* For the first job of its queue, once it has landed. Copies that are read back go one at a time,
+ * as they share the room for that. Gives whether another is under way. */
+static bool verify_and_go_on(struct job *job) {
+    const struct task *task = job->task;
+    if (!task->read_back || arena_has_failed(&task->endpoint->arena))
+        return false;
+    if (job->copies_queued)
+        read_back_verify(task, job->copies[job->copies_queued - 1], job->seed);
+    if (job->copies_queued == job->copy_count)
+        return false;
+    task->device->ops.event_release(task->device->context, job->event);
+    job->event = NULL;
+    return queue_copies(job, 1);
 }
 
 static void end(struct job *job) {
@@ -139,10 +162,11 @@ static struct job **sweep(struct job **link, bool *moved) {
         /* However many of the caller's streams are busy, copies keep half of the places. */
         int places = (int)COUNT_OF(busy.at) / (job->watches ? 2 : 1);
         bool skipped = is_behind(&busy, job) || busy.count >= places;
-        if (pointless || (!skipped && has_landed(job))) {
+        bool landed = pointless || (!skipped && has_landed(job));
+        *moved |= landed;
+        if (landed && !verify_and_go_on(job)) {
             *link = job->next;
             end(job);
-            *moved = true;
             continue;
         }
         if (!skipped) {

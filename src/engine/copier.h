@@ -11,8 +11,9 @@ ferry_result copier_start(void);
 /* Sets the task's `ready` when the work now in its stream has finished. Calls the driver. */
 ferry_result copier_watch_stream(struct task *task);
 
-/* Posts follow the order of the calls on each queue. Does not call the driver. */
+/* Posts follow the order of the calls on each queue. Does not call the driver. `seed` is for the
+ * seals. */
 void copier_copy_and_post(struct task *task, enum queue queue, const struct copy *copies, int count,
-                          counter *word, uint32_t value);
+                          uint32_t seed, counter *word, uint32_t value);
 
 void copier_forget_after_fork(void);

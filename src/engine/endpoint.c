@@ -1,18 +1,42 @@
 #include "engine/endpoint.h"
 
 #include "base/cores.h"
+#include "base/trace_file.h"
 #include "engine/attachment.h"
 #include "engine/engine.h"
 #include "engine/process.h"
 #include "engine/progress.h"
+#include "engine/trace.h"
 #include "reduce/reduce.h"
 
 #include <stdlib.h>
+#include <sys/stat.h>
 
 #define HOST_PIECE_BYTES_A_THREAD (256 * KIB)
 enum { MOST_AUTOMATIC_THREADS = 4 };
 
-ferry_result endpoint_create(const ferry_config *config, struct endpoint **created) {
+static void configure(struct endpoint *endpoint, const ferry_config *config,
+                      const struct settings *settings) {
+    /* What only start-up reads may be gone afterwards. */
+    endpoint->config = (ferry_config){sizeof *config, config->timeout_ms, config->on_error,
+                                      config->is_interrupted, .context = config->context};
+    endpoint->timeout = config->timeout_ms ? from_milliseconds(config->timeout_ms)
+                                           : (int64_t)settings->number[SETTING_TIMEOUT] * SECOND;
+    endpoint->wishes =
+        (struct terms){round_up(settings->number[SETTING_SLOT_BYTES], LEAST_SLOT_BYTES),
+                       settings->number[SETTING_VERIFY]};
+    endpoint->threads = (int)settings->number[SETTING_THREADS];
+    endpoint->may_use_streams = settings->number[SETTING_ORDER] == ORDER_STREAM;
+}
+
+static ferry_result open_to_view(struct endpoint *endpoint, int rank, const char *trace_directory) {
+    TRY(board_post(&endpoint->group, rank, &endpoint->notice));
+    endpoint->watch.scribe.copies[0] = &endpoint->notice->journal;
+    return *trace_directory ? trace_create(endpoint, trace_directory) : FERRY_OK;
+}
+
+ferry_result endpoint_create(const ferry_config *config, const struct group *group, int rank,
+                             struct endpoint **created) {
     struct settings settings;
     enum isa isa;
     TRY(settings_read(&settings));
@@ -22,21 +46,20 @@ ferry_result endpoint_create(const ferry_config *config, struct endpoint **creat
     struct endpoint *endpoint = calloc(1, sizeof *endpoint);
     if (!endpoint)
         return fail_system("cannot allocate a communicator");
-    if (config)
-        endpoint->config = *config;
-    endpoint->timeout = endpoint->config.timeout_ms
-                            ? from_milliseconds(endpoint->config.timeout_ms)
-                            : (int64_t)settings.number[SETTING_TIMEOUT] * SECOND;
-    endpoint->limits.slot_bytes = round_up(settings.number[SETTING_SLOT_BYTES], 4 * KIB);
+    configure(endpoint, config, &settings);
+    endpoint->group = *group;
     endpoint->isa = isa;
-    endpoint->threads = (int)settings.number[SETTING_THREADS];
-    endpoint->may_use_streams = settings.number[SETTING_ORDER] == ORDER_STREAM;
     endpoint->watch.arena = &endpoint->arena;
+    endpoint->watch.config = &endpoint->config;
     atomic_init(&endpoint->references, 1);
     pthread_mutex_init(&endpoint->issuer.lock, NULL);
     pthread_mutex_init(&endpoint->attachments_lock, NULL);
-    *created = endpoint;
-    return FERRY_OK;
+    ferry_result result = open_to_view(endpoint, rank, settings.text[SETTING_TRACE]);
+    if (result == FERRY_OK)
+        *created = endpoint;
+    else
+        endpoint_release(endpoint);
+    return result;
 }
 
 static int ranks_on_own_cores(const struct arena *arena) {
@@ -54,14 +77,29 @@ static int threads_for(int cores) {
     return CLAMP(cores - 1, 1, MOST_AUTOMATIC_THREADS);
 }
 
+static void show_as_open(struct endpoint *endpoint) {
+    struct arena *arena = &endpoint->arena;
+    struct stat file = {0};
+    fstat(arena->fd, &file);
+    arena->group = &endpoint->group;
+    arena->notice = endpoint->notice;
+    journal_note_stall(&endpoint->watch.scribe, &(struct stall){0});
+    endpoint->watch.scribe.copies[1] = &arena_own_block(arena)->journal;
+    endpoint->notice->group_id = file.st_ino;
+    atomic_store(&endpoint->notice->state, NOTICE_OPEN);
+}
+
 void endpoint_open(struct endpoint *endpoint) {
     const struct arena *arena = &endpoint->arena;
+    show_as_open(endpoint);
+    /* Only the CPU can check a piece before it is posted, and only slots have seals. */
+    endpoint->may_use_streams &= !arena->seals;
     /* All ranks must cut calls alike, so this goes by rank 0's cores. */
     int likely_threads = threads_for(CPU_COUNT(&arena->blocks[0].cores) / arena->size);
     endpoint->limits = (struct limits){
         .slot_bytes = arena->slot_bytes,
         .slot_count = SLOT_COUNT,
-        .letter_bytes = sizeof arena->letters->data,
+        .letter_bytes = arena->seals ? 0 : sizeof arena->letters->data,
         .letter_count = LETTER_COUNT,
         .host_piece_bytes =
             MIN(arena->slot_bytes, (size_t)likely_threads * HOST_PIECE_BYTES_A_THREAD),
@@ -78,12 +116,15 @@ void endpoint_drain(struct endpoint *endpoint) {
     atomic_store(&endpoint->closing, true);
     progress_wait(endpoint, NULL, ETERNITY);
     atomic_store(&endpoint->closing, false);
+    if (endpoint->trace)
+        trace_file_flush();
 }
 
 ferry_result endpoint_close(struct endpoint *endpoint) {
     if (endpoint->inherited)
         return FERRY_OK;
     process_remove(endpoint);
+    atomic_store(&endpoint->destroyed, true);
     endpoint_drain(endpoint);
     arena_set_standing(&endpoint->arena, STANDING_LEFT);
     /* A device that never finished may still write to the arena, which then has to stay. */
@@ -112,5 +153,8 @@ void endpoint_release(struct endpoint *endpoint) {
         return;
     transfers_free(&endpoint->transfers);
     arena_close(&endpoint->arena);
+    if (endpoint->notice)
+        board_remove(endpoint->notice);
+    free(endpoint->trace);
     free(endpoint);
 }

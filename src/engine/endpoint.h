@@ -14,6 +14,10 @@
 
 struct endpoint {
     struct arena arena;
+    struct group group;
+    struct notice *notice;
+    struct trace *trace; /* NULL unless tracing */
+    struct terms wishes;
     struct limits limits;
     size_t most_block_bytes;
     ferry_config config;
@@ -32,8 +36,10 @@ struct endpoint {
     atomic_int outstanding;
     atomic_int waiters;
     atomic_int copier_jobs;
-    atomic_bool closing;
+    atomic_bool closing; /* in destroy, or at exit */
+    atomic_bool destroyed;
     atomic_bool aborted_here;
+    atomic_bool failure_is_told;  /* to the other communicators */
     atomic_bool device_is_broken; /* so its queued work may never finish */
 
     atomic_bool in_pass; /* guards the rest of this group */
@@ -43,6 +49,7 @@ struct endpoint {
     struct task_list failing; /* until the device has stopped touching their buffers */
     int64_t failed_at;
     bool failure_reported;
+    int64_t next_aside;
 
     /* Links in the engine's list and the process's, under their locks. */
     bool enlisted;
@@ -51,7 +58,8 @@ struct endpoint {
 };
 
 /* All that can fail, so that a rank has nothing left to fail at once it has met the others. */
-ferry_result endpoint_create(const ferry_config *config, struct endpoint **endpoint);
+ferry_result endpoint_create(const ferry_config *config, const struct group *group, int rank,
+                             struct endpoint **endpoint);
 /* Once `arena` is open. */
 void endpoint_open(struct endpoint *endpoint);
 /* Finishes what can be finished, and cancels the other receives. */

@@ -41,6 +41,19 @@ static bool can_stream(const struct collective *call, int64_t finished) {
            (finished == issuer->calls || issuer->streaming_on == call->task.device);
 }
 
+static void describe(struct task *task, const struct plan *plan) {
+    enum kind kind = plan->descriptor.kind;
+    task->record = (struct call_record){plan->descriptor, .number = plan->sequence};
+    uint64_t sent = 0, received = 0;
+    for (int rank = 0; rank < plan->size; rank++) {
+        uint64_t to = plan->blocks.to[rank], from = plan->blocks.from[rank];
+        sent = kind_splits(kind) ? sent + to : MAX(sent, to);
+        received = kind_reduces(kind) ? MAX(received, from) : received + from;
+    }
+    task->bytes_sent = sent;
+    task->bytes_received = received;
+}
+
 static ferry_result issue(struct collective *call, void ***queues) {
     struct task *task = &call->task;
     struct endpoint *endpoint = task->endpoint;
@@ -55,6 +68,7 @@ static ferry_result issue(struct collective *call, void ***queues) {
         TRY(progress_watch_stream(task));
     }
     plan->sequence = ++issuer->calls;
+    describe(task, plan);
     issuer->streaming_on = task->stream_ordered ? task->device : NULL;
     find_predecessor(issuer, call, finished);
     if (!plan->descriptor.open_ended) {

@@ -42,7 +42,13 @@ static void note_offers(struct endpoint *endpoint, int sender) {
     struct peer *peer = &endpoint->transfers.peers[sender];
     struct pipe *pipe = pipe_between(arena, sender, arena->rank, PIPE_TAGGED);
     struct offer **link = &peer->offers;
-    while (counter_reached(atomic_load(&pipe->offered), peer->offers_noted + 1)) {
+    uint32_t offered = atomic_load(&pipe->offered);
+    if (offered - peer->offers_noted > OFFER_COUNT) {
+        arena_fail_here(arena, fail(FERRY_CORRUPTED, "rank %d's tagged messages are unreadable",
+                                    job_rank(arena->group, sender)));
+        return;
+    }
+    while (peer->offers_noted != offered) {
         while (*link)
             link = &(*link)->next;
         *link = malloc(sizeof **link);
@@ -121,6 +127,7 @@ static bool match(struct endpoint *endpoint, struct transfer *receive, struct ar
     int sender = receive->has_offer ? receive->peer : find_sender(endpoint, receive, arrivals);
     if (sender != FERRY_ANY_RANK) {
         receive->peer = sender;
+        receive->task.record.peer = (int16_t)sender;
         receive->wait.since = 0;
         /* Tagged receives enter their pipe out of order, so this one could block that one. */
         if (receive->tag && transfer_follows_overlap(receive))

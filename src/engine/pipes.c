@@ -1,5 +1,6 @@
 #include "arena/bell.h"
 #include "engine/progress.h"
+#include "engine/verify.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -43,15 +44,15 @@ static void write_head(const struct flow *flow, struct message_head *head) {
 static bool accept_head(const struct flow *flow, struct message_head head) {
     struct arena *arena = &flow->endpoint->arena;
     struct transfer *receive = flow->transfer;
+    int sender = job_rank(arena->group, receive->peer);
     if (head.bytes != receive->bytes)
-        set_error_message("rank %d sent %" PRIu64 " bytes to rank %d, whose recv takes %zu",
-                          receive->peer, head.bytes, arena->rank, receive->bytes);
+        arena_fail(arena, fail(FERRY_MISMATCH,
+                               "rank %d sent %" PRIu64 " bytes to rank %d, whose recv takes %zu",
+                               sender, head.bytes, arena_job_rank(arena), receive->bytes));
     else if (!head.chunk_bytes || head.chunk_bytes > arena->pipe_slot_bytes)
-        set_error_message("rank %d sent rank %d an unreadable message", receive->peer, arena->rank);
+        arena_fail_here(arena, fail(FERRY_CORRUPTED, "rank %d's message is unreadable", sender));
     else
         receive->chunk_bytes = head.chunk_bytes;
-    if (!receive->chunk_bytes)
-        arena_fail(arena, FERRY_MISMATCH);
     return receive->chunk_bytes != 0;
 }
 
@@ -87,12 +88,17 @@ static void move_piece(const struct flow *flow) {
     char *user = bytes ? transfer->buffer + offset : NULL;
     struct copy copy = transfer->sends ? (struct copy){slot, user, bytes, FERRY_TO_HOST}
                                        : (struct copy){user, slot, bytes, FERRY_TO_DEVICE};
+    /* The seals then also vouch for the head, and for the message that a tag was granted to. */
+    uint32_t seed =
+        seed_of_inputs((int64_t)(flow->end->pieces + transfer->chunk_bytes) + transfer->tag);
     if (transfer->task.device) {
         copier_copy_and_post(&transfer->task, transfer->sends ? QUEUE_UP : QUEUE_DOWN, &copy,
-                             bytes != 0, own_counter(flow), flow->end->pieces);
+                             bytes != 0, seed, own_counter(flow), flow->end->pieces);
     } else {
         if (bytes)
             memcpy(copy.to, copy.from, bytes);
+        if (bytes && arena->seals)
+            verify_copy(&transfer->task, copy, copy.from, copy.to, seed);
         arena_post(arena, own_counter(flow), flow->end->pieces);
     }
     flow->endpoint->watch.pass.moved = true;

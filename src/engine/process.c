@@ -1,6 +1,8 @@
 #include "engine/process.h"
 
 #include "arena/life.h"
+#include "base/shared_words.h"
+#include "base/trace_file.h"
 #include "engine/copier.h"
 #include "engine/crew.h"
 #include "engine/engine.h"
@@ -8,6 +10,8 @@
 
 #include <stdlib.h>
 #include <unistd.h>
+
+enum { MOST_TRIES = 16 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct endpoint *open_endpoints;
@@ -31,6 +35,17 @@ void process_remove(struct endpoint *endpoint) {
     pthread_mutex_unlock(&lock);
 }
 
+bool process_leave_aside(const struct endpoint *source, const struct aside *aside) {
+    for (int tries = 0; pthread_mutex_trylock(&lock) != 0; sched_yield())
+        if (++tries == MOST_TRIES)
+            return false;
+    for (struct endpoint *endpoint = open_endpoints; endpoint; endpoint = endpoint->next_open)
+        if (endpoint != source)
+            store_words(&arena_own_block(&endpoint->arena)->aside, aside, sizeof *aside);
+    pthread_mutex_unlock(&lock);
+    return true;
+}
+
 /* Peers may need this rank's sums, so a clean exit finishes them. A failing one must not linger. */
 static void finish_at_exit(int status, void *unused) {
     (void)unused;
@@ -42,7 +57,7 @@ static void finish_at_exit(int status, void *unused) {
         if (status == 0 || !atomic_load(&endpoint->outstanding))
             continue;
         set_error_message("rank %d (pid %d) exited with status %d and calls in flight",
-                          endpoint->arena.rank, getpid(), status);
+                          arena_job_rank(&endpoint->arena), getpid(), status);
         endpoint_abort(endpoint);
     }
     for (struct endpoint *endpoint = open_endpoints; endpoint; endpoint = endpoint->next_open) {
@@ -70,6 +85,8 @@ static void forget_after_fork(void) {
     for (; open_endpoints; open_endpoints = open_endpoints->next_open)
         open_endpoints->inherited = true;
     life_forget_after_fork();
+    board_forget_after_fork();
+    trace_file_forget_after_fork();
     engine_forget_after_fork();
     copier_forget_after_fork();
     crew_forget_after_fork();

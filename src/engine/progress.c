@@ -2,10 +2,13 @@
 
 #include "arena/bell.h"
 #include "base/cores.h"
+#include "base/trace_file.h"
+#include "engine/aside.h"
 #include "engine/attachment.h"
 #include "engine/copier.h"
 #include "engine/engine.h"
 #include "engine/stream.h"
+#include "engine/trace.h"
 
 /* A few times what it costs to sleep and be woken. */
 #define SPIN (200 * MICROSECOND)
@@ -59,6 +62,10 @@ void progress_finish(struct task *task, ferry_result result) {
     void *context = task->on_finish_context;
     if (is_host_ordered_on_device(task))
         atomic_fetch_sub(&host_ordered_device_tasks, 1);
+    journal_end(&endpoint->watch.scribe, &task->record, task->place_in_journal, result == FERRY_OK,
+                task->bytes_sent, task->bytes_received);
+    if (endpoint->trace)
+        trace_call_ends(task, result);
     atomic_store_explicit(&task->result, result, memory_order_release);
     if (on_finish)
         on_finish(context);
@@ -88,6 +95,9 @@ static void empty_inbox(struct endpoint *endpoint) {
     }
     for (struct task *task = oldest, *newer; task; task = newer) {
         newer = task->next;
+        task->place_in_journal = journal_begin(&endpoint->watch.scribe, &task->record);
+        if (endpoint->trace)
+            trace_call_begins(task);
         if (task->is_transfer)
             transfers_add(endpoint, (struct transfer *)task);
         else
@@ -101,7 +111,7 @@ static void report_once(struct endpoint *endpoint) {
     endpoint->failure_reported = true;
     ferry_result result = arena_failure(&endpoint->arena);
     if (endpoint->config.on_error)
-        endpoint->config.on_error(endpoint->config.on_error_context, result, ferry_last_error());
+        endpoint->config.on_error(endpoint->config.context, result, ferry_last_error());
     else
         log_line("%s", ferry_last_error());
 }
@@ -109,6 +119,7 @@ static void report_once(struct endpoint *endpoint) {
 static void fail_all(struct endpoint *endpoint) {
     if (!endpoint->failed_at)
         endpoint->failed_at = clock_now();
+    aside_about_failure(endpoint);
     lanes_drop(&endpoint->lanes, &endpoint->failing);
     transfers_drop(&endpoint->transfers, &endpoint->failing);
     bool give_up = atomic_load(&endpoint->device_is_broken) ||
@@ -128,6 +139,14 @@ static void fail_all(struct endpoint *endpoint) {
     endpoint->watch.pass.must_poll = true;
 }
 
+static void end_probe(struct endpoint *endpoint) {
+    watch_end_probe(&endpoint->watch);
+    aside_about_stall(endpoint);
+    /* A job that is stuck is likely to be killed. */
+    if (endpoint->trace)
+        trace_file_flush();
+}
+
 struct pass progress_pass(struct endpoint *endpoint, int64_t now) {
     making_pass = true;
     if (atomic_exchange_explicit(&endpoint->in_pass, true, memory_order_acquire)) {
@@ -139,6 +158,8 @@ struct pass progress_pass(struct endpoint *endpoint, int64_t now) {
     if (!arena_has_failed(&endpoint->arena)) {
         lanes_advance(endpoint);
         transfers_advance(endpoint);
+        if (endpoint->watch.probing)
+            end_probe(endpoint);
     }
     if (arena_has_failed(&endpoint->arena))
         fail_all(endpoint);

@@ -16,9 +16,13 @@ struct task {
     void (*on_finish)(void *context);
     void *on_finish_context;
     bool is_transfer;
+    struct call_record record;
+    uint64_t place_in_journal;
+    uint64_t bytes_sent, bytes_received;
 
     ferry_device *device; /* NULL for host memory */
     void *stream;         /* the caller's */
+    char *read_back;      /* under FERRY_VERIFY */
     bool stream_ordered;
     void *done_event;      /* in stream order */
     atomic_bool abandoned; /* its last posts were never queued */

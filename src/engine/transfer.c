@@ -14,11 +14,21 @@ static ferry_result prepare_device(struct transfer *transfer) {
     return progress_watch_stream(&transfer->task);
 }
 
+static void describe(struct transfer *transfer) {
+    struct task *task = &transfer->task;
+    task->record = (struct call_record){{.bytes = transfer->bytes,
+                                         .kind = transfer->sends ? KIND_SEND : KIND_RECV,
+                                         .on_device = task->device != NULL},
+                                        .tag = transfer->tag,
+                                        .peer = (int16_t)transfer->peer};
+    *(transfer->sends ? &task->bytes_sent : &task->bytes_received) = transfer->bytes;
+}
+
 ferry_result transfer_issue(struct transfer *transfer) {
     struct arena *arena = &transfer->task.endpoint->arena;
     transfer->task.is_transfer = true;
-    transfer->wait =
-        (struct wait){.call = transfer->sends ? "send" : "recv", .timeout = transfer->task.timeout};
+    describe(transfer);
+    transfer->wait = (struct wait){&transfer->task.record, .timeout = transfer->task.timeout};
     ferry_result result = transfer->task.device ? prepare_device(transfer) : FERRY_OK;
     if (result != FERRY_OK)
         return arena_fail_here(arena, result);
@@ -81,6 +91,11 @@ void transfers_advance(struct endpoint *endpoint) {
     matching_advance(endpoint);
     for (int peer = 0; peer < endpoint->arena.size; peer++)
         pipes_advance(endpoint, peer);
+    /* Or two ranks that each have a send left over would wait out the timeout. */
+    if (endpoint->watch.probing && atomic_load(&endpoint->destroyed) &&
+        !atomic_load(&endpoint->inbox) && endpoint->transfers.send_count &&
+        !endpoint->transfers.receives)
+        atomic_store(&arena_own_block(&endpoint->arena)->standing, STANDING_DEAF);
 }
 
 void transfers_drop(struct transfers *transfers, struct task_list *dropped) {

@@ -6,12 +6,12 @@
 
 #include <inttypes.h>
 
-const char *kind_name(enum kind kind) {
+const char *kind_name(int kind) {
     static const char *const names[KIND_COUNT] = {
         "barrier",    "broadcast",  "all_gather", "gather",         "scatter",
         "all_to_all", "all_reduce", "reduce",     "reduce_scatter",
     };
-    return names[kind];
+    return kind >= 0 && kind < KIND_COUNT ? names[kind] : "something unreadable";
 }
 
 /* Calls that do not reduce compare bytes, not types. */
@@ -22,13 +22,10 @@ static bool same_call(const struct descriptor *a, const struct descriptor *b) {
            (!kind_reduces(a->kind) || (a->dtype == b->dtype && a->op == b->op));
 }
 
-static void describe(struct text *text, const struct descriptor *call, uint64_t sequence) {
-    if (call->kind >= KIND_COUNT || call->dtype >= DTYPE_COUNT || call->op >= OP_COUNT) {
-        text_add(text, "something unreadable");
-        return;
-    }
-    text_add(text, "%s #%" PRIu64, kind_name(call->kind), sequence);
-    if (call->kind == KIND_BARRIER)
+void text_add_arguments(struct text *text, const struct group *group,
+                        const struct descriptor *call) {
+    if (call->kind == KIND_BARRIER || call->kind >= KIND_COUNT || call->dtype >= DTYPE_COUNT ||
+        call->op >= OP_COUNT)
         return;
     bool uneven = call->open_ended || (call->has_blocks && call->kind != KIND_ALL_TO_ALL);
     text_add(text, " with %s%" PRIu64 " %s", uneven ? "blocks of up to " : "",
@@ -36,23 +33,50 @@ static void describe(struct text *text, const struct descriptor *call, uint64_t 
     if (kind_reduces(call->kind))
         text_add(text, ", %s", op_name(call->op));
     if (kind_starts_at_root(call->kind) || kind_ends_at_root(call->kind))
-        text_add(text, ", root %d", call->root);
-    text_add(text, ", in %s memory", call->on_device ? "device" : "host");
+        text_add(text, ", root %d", job_rank(group, call->root));
 }
 
+static uint64_t camp_of(const struct roll_call *roll, uint64_t ranks, int member) {
+    uint64_t camp = 0;
+    while (ranks) {
+        int rank = take_lowest_rank(&ranks);
+        if (same_call(&roll->descriptors[member], &roll->descriptors[rank]))
+            camp |= rank_bit(rank);
+    }
+    return camp;
+}
+
+static uint64_t smallest_camp(const struct roll_call *roll, uint64_t ranks) {
+    uint64_t smallest = ranks;
+    while (ranks) {
+        uint64_t camp = camp_of(roll, ranks, lowest_rank(ranks));
+        ranks &= ~camp;
+        if (__builtin_popcountll(camp) < __builtin_popcountll(smallest))
+            smallest = camp;
+    }
+    return smallest;
+}
+
+/* The fewest come first, as they are the likeliest to be wrong. */
 static ferry_result name_the_camps(const struct roll_call *roll) {
+    bool memory_differs = false;
+    for (int rank = 1; rank < roll->size; rank++)
+        memory_differs |= roll->descriptors[rank].on_device != roll->descriptors[0].on_device;
     struct text text = {0};
+    int kind_before = -1;
     for (uint64_t unnamed = all_ranks(roll->size); unnamed;) {
-        int first = take_lowest_rank(&unnamed);
-        uint64_t camp = rank_bit(first);
-        for (int rank = first + 1; rank < roll->size; rank++)
-            if (has_rank(unnamed, rank) &&
-                same_call(&roll->descriptors[first], &roll->descriptors[rank]))
-                camp |= rank_bit(rank);
+        uint64_t camp = smallest_camp(roll, unnamed);
+        const struct descriptor *call = &roll->descriptors[lowest_rank(camp)];
         unnamed &= ~camp;
-        text_add_ranks(&text, camp);
-        text_add(&text, " called ");
-        describe(&text, &roll->descriptors[first], roll->sequence);
+        text_add_ranks(&text, roll->group, camp);
+        if (call->kind == kind_before)
+            text_add(&text, " called it");
+        else
+            text_add(&text, " called %s #%" PRIu64, kind_name(call->kind), roll->sequence);
+        kind_before = call->kind;
+        text_add_arguments(&text, roll->group, call);
+        if (memory_differs && call->kind != KIND_BARRIER)
+            text_add(&text, ", in %s memory", call->on_device ? "device" : "host");
         text_add(&text, "%s", unnamed ? "; " : "");
     }
     return fail(FERRY_MISMATCH, "%s", text.string);
@@ -67,8 +91,9 @@ static ferry_result compare_pairwise(const struct roll_call *roll) {
                 return fail(FERRY_MISMATCH,
                             "in %s #%" PRIu64 ", rank %d sends %" PRIu64
                             " bytes to rank %d, which expects %" PRIu64,
-                            kind_name(roll->descriptors[0].kind), roll->sequence, sender, sent,
-                            receiver, expected);
+                            kind_name(roll->descriptors[0].kind), roll->sequence,
+                            job_rank(roll->group, sender), sent, job_rank(roll->group, receiver),
+                            expected);
         }
     return FERRY_OK;
 }
@@ -89,7 +114,7 @@ ferry_result roll_call_compare(const struct roll_call *roll, uint64_t *longest) 
             return fail(FERRY_MISMATCH,
                         "in %s #%" PRIu64 ", rank %d takes all blocks to have %" PRIu64
                         " bytes, but others exchange %" PRIu64,
-                        kind_name(first->kind), roll->sequence, rank, roll->descriptors[rank].bytes,
-                        *longest);
+                        kind_name(first->kind), roll->sequence, job_rank(roll->group, rank),
+                        roll->descriptors[rank].bytes, *longest);
     return FERRY_OK;
 }

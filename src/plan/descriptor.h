@@ -1,7 +1,7 @@
 /* What a rank says of a collective, and whether the ranks say the same. */
 #pragma once
 
-#include "base/text.h"
+#include "base/group.h"
 
 enum kind {
     KIND_BARRIER,
@@ -34,7 +34,11 @@ struct blocks {
     uint64_t from[FERRY_MAX_RANKS];
 };
 
-const char *kind_name(enum kind kind);
+/* These two take any values. */
+const char *kind_name(int kind);
+/* " with 555 float32, sum". */
+void text_add_arguments(struct text *text, const struct group *group,
+                        const struct descriptor *call);
 
 static inline bool kind_reduces(enum kind kind) {
     return kind >= KIND_ALL_REDUCE;
@@ -56,6 +60,7 @@ static inline bool kind_ends_at_root(enum kind kind) {
 /* One collective as all the ranks described it. */
 struct roll_call {
     uint64_t sequence;
+    const struct group *group;
     int size;
     struct descriptor descriptors[FERRY_MAX_RANKS];
     const struct blocks *blocks[FERRY_MAX_RANKS]; /* read only where has_blocks is set */

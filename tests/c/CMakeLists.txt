@@ -1,15 +1,34 @@
-add_executable(test_reduce test_reduce.c)
-add_executable(test_plans test_plans.c)
-file(GLOB suite_sources CONFIGURE_DEPENDS suite/*.c)
-add_executable(suite ${suite_sources})
-foreach(test test_reduce test_plans suite)
-  target_include_directories(${test} PRIVATE .)
-  target_link_libraries(${test} PRIVATE ferry_internal)
-endforeach()
-target_link_libraries(suite PRIVATE ferry_cli)
-add_executable(fuzz_explain fuzz_explain.c)
-target_link_libraries(fuzz_explain PRIVATE ferry_cli)
-add_executable(fuzz_machine fuzz_machine.c)
-target_link_libraries(fuzz_machine PRIVATE ferry_cli)
-
 add_subdirectory(../ze ${CMAKE_BINARY_DIR}/tests/ze)
+
+include_directories(.)
+link_libraries(ferry_cli)
+
+add_executable(test_reduce test_reduce.c)
+add_executable(test_crc32c test_crc32c.c)
+add_executable(test_plans plans/random_schedules.c plans/world.c)
+add_executable(test_all_schedules plans/all_schedules.c plans/world.c)
+add_executable(fuzz_explain fuzz_explain.c)
+add_executable(fuzz_machine fuzz_machine.c)
+
+set(rig_sources suite/devices.c suite/helpers.c suite/sim_device.c)
+add_library(rig OBJECT ${rig_sources})
+file(GLOB suite_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} suite/*.c)
+list(REMOVE_ITEM suite_sources ${rig_sources})
+add_executable(suite ${suite_sources} $<TARGET_OBJECTS:rig>)
+target_link_options(suite PRIVATE -Wl,--wrap=shared_file_map,--wrap=munmap)
+
+add_library(errands OBJECT stress/errands.c)
+foreach(test chaos soak)
+  add_executable(${test} stress/${test}.c $<TARGET_OBJECTS:errands> $<TARGET_OBJECTS:rig>)
+endforeach()
+
+# Only the library's requests may fail, so the rig's go straight to the real functions.
+set(scarce malloc calloc aligned_alloc free mmap memfd_create ftruncate socket accept4 fopen
+           pthread_create)
+add_library(unfailing_rig OBJECT ${rig_sources})
+add_executable(shortages stress/shortages.c stress/scarcity.c $<TARGET_OBJECTS:errands>
+                         $<TARGET_OBJECTS:unfailing_rig>)
+foreach(function ${scarce})
+  target_compile_definitions(unfailing_rig PRIVATE ${function}=__real_${function})
+  target_link_options(shortages PRIVATE -Wl,--wrap=${function})
+endforeach()

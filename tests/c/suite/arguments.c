@@ -76,7 +76,7 @@ CASE(bad_arguments, ANYWHERE) {
     expect_pattern(in, rank, 0);
 }
 
-CASE(capture_is_refused, SIM_ONLY) {
+CASE(capture_is_refused, SIM_ONLY | OWN_PROCESS) {
     struct buffer buffer = buffer_with_pattern(4, 0);
     sim_device_set_capturing(true);
     FAILS(ferry_all_reduce(buffer.at, buffer.at, 4, U32, FERRY_SUM, comm, BLOCKING),

@@ -5,10 +5,10 @@
 
 #include <dlfcn.h>
 
-ferry_device *device, *owner;
-void *stream;
+_Thread_local ferry_device *device, *owner;
+_Thread_local void *stream;
 
-static const char *suite_kind;
+static _Thread_local const char *suite_kind;
 
 static bool is_on_ze(int of_rank) {
     return strcmp(suite_kind, "ze") == 0 || (strcmp(suite_kind, "mixed") == 0 && of_rank % 2 == 0);
@@ -63,7 +63,8 @@ void devices_close(void) {
         owner->ops.queue_destroy(owner->context, stream);
     ferry_device_release(device);
     ferry_device_release(owner);
-    CHECK_THAT(stays_open || sim_device_handles() == 0, "%d leaked", sim_device_handles());
+    CHECK_THAT(stays_open || ranks_are_threads || sim_device_handles() == 0, "%d leaked",
+               sim_device_handles());
 }
 
 void devices_stay_open(void) {

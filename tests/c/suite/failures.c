@@ -48,13 +48,13 @@ static ferry_result disagree(int how, uint32_t *in, uint32_t *out, size_t count)
 
 CASE(disagreement_is_named_on_every_rank, NEEDS_PEERS) {
     static const char *const last_rank_said[] = {
-        "rank %d called all_reduce #1 with ",
+        "rank %d called ",
         "float32, sum",
         "uint32, max",
         "uint32, root 1",
         "rank %d called barrier #1",
         "rank 0 sends 4 bytes to rank %d, which expects 8",
-        "rank %d called all_reduce #1 with 8 uint32, sum, in host memory",
+        "with 8 uint32, sum, in host memory",
     };
     ferry_comm *parent = comm;
     for (int i = 0; i < (device ? 14 : 12); i++) {
@@ -64,6 +64,9 @@ CASE(disagreement_is_named_on_every_rank, NEEDS_PEERS) {
         atomic_store(&errors_reported, 0);
         CHECK(outcome(disagree(i / 2, in.at, out.at, in.count)) == FERRY_MISMATCH);
         says_last_rank(last_rank_said[i / 2]);
+        if (size > 2 && i / 2 != 5)
+            CHECK_THAT(strtol(ferry_last_error() + strlen("rank "), NULL, 10) == size - 1, "%s",
+                       ferry_last_error());
         CHECK(sum(in) == FERRY_MISMATCH);
         CHECK(ferry_comm_destroy(comm) == FERRY_MISMATCH);
         buffer_pull(out);
@@ -116,7 +119,7 @@ CASE(a_killed_rank_is_named, FAULT | KILLS_A_RANK) {
     ferry_result result = sum(buffer);
     CHECK((result == FERRY_OK ? sum(buffer) : result) == FERRY_PEER_LOST);
     says_last_rank("rank %d (pid ");
-    SAYS(") ended while");
+    SAYS(") ended during all_reduce #");
     buffer_free(buffer);
 }
 
@@ -125,7 +128,7 @@ CASE(a_receive_sees_its_sender_die, FAULT | KILLS_A_RANK) {
     if (IS_LAST)
         raise(SIGKILL);
     int peer = device || rank % 2 ? size - 1 : FERRY_ANY_RANK;
-    FAILS(ferry_recv(buffer.at, 4, U32, peer, comm, BLOCKING), FERRY_PEER_LOST, "in recv");
+    FAILS(ferry_recv(buffer.at, 4, U32, peer, comm, BLOCKING), FERRY_PEER_LOST, "'s recv from ");
     says_last_rank("rank %d (pid ");
     buffer_free(buffer);
 }
@@ -139,7 +142,7 @@ CASE(a_late_rank_is_named, FAULT) {
     FAILS(outcome(ferry_all_reduce(buffer.at, buffer.at, buffer.count, U32, FERRY_SUM, comm,
                                    OPTIONS(.timeout_ms = 1500))),
           FERRY_TIMEOUT, "timed out after 1.5 s in all_reduce #3");
-    says_last_rank("waiting for rank %d");
+    says_last_rank("waiting for rank %d, which last finished barrier #2");
     buffer_free(buffer);
 }
 
@@ -157,7 +160,7 @@ CASE(a_first_wait_lasts_its_whole_timeout, HOST_ONLY | FAULT) {
 CASE(a_rank_that_left_is_named, NEEDS_PEERS) {
     struct buffer buffer = buffer_with_pattern(8, 0);
     if (!IS_LAST) {
-        FAILS(sum(buffer), FERRY_PEER_LOST, ") left while");
+        FAILS(sum(buffer), FERRY_PEER_LOST, ") left during all_reduce #1");
         says_last_rank("rank %d (pid ");
     }
     CHECK((ferry_comm_destroy(comm) == FERRY_OK) == IS_LAST);

@@ -7,10 +7,24 @@
 /* Not a multiple of a vector, so that buffers are only as aligned as they must be. */
 enum { GUARD_WORDS = 6 };
 
+int size;
+bool ranks_are_threads;
+_Thread_local int rank;
+_Thread_local ferry_comm *comm;
+_Thread_local atomic_int errors_reported;
+
+void set_number(const char *variable, int value) {
+    char text[16];
+    snprintf(text, sizeof text, "%d", value);
+    setenv(variable, text, true);
+}
+
 bool in_stream_order(void) {
-    const char *order;
+    const char *order, *verify;
+    OK(ferry_setting("FERRY_VERIFY", &verify));
     OK(ferry_setting("FERRY_ORDER", &order));
-    return device && device_has_stream_order(device) && strcmp(order, "stream") == 0;
+    return device && device_has_stream_order(device) && strcmp(order, "stream") == 0 &&
+           *verify == '0';
 }
 
 void finish_stream(void) {
@@ -150,4 +164,17 @@ size_t arena_bytes_in_memory(void) {
     CHECK(fstat(endpoint_of(comm)->arena.fd, &status) == 0);
     OK(ferry_barrier(comm, NULL));
     return (size_t)status.st_blocks * 512;
+}
+
+size_t ferry_bytes_mapped(void) {
+    FILE *maps = fopen("/proc/self/maps", "r");
+    CHECK(maps);
+    size_t bytes = 0;
+    for (char line[512], *end; fgets(line, sizeof line, maps);)
+        if (strstr(line, "/memfd:ferry-")) {
+            size_t begin = strtoull(line, &end, 16);
+            bytes += strtoull(end + 1, NULL, 16) - begin;
+        }
+    fclose(maps);
+    return bytes;
 }

@@ -28,7 +28,9 @@ static const char *event_query(void *context, void *event, bool *done) {
     return NULL;
 }
 
-CASE(the_least_device_works_and_its_memory_is_flat, HOST_ONLY) {
+CASE(the_least_device_works_and_its_memory_is_flat, HOST_ONLY | NO_COMM) {
+    unsetenv("FERRY_VERIFY"); /* its seals get their pages as the slots are used */
+    OK(ferry_comm_create_from_env(&comm, NULL));
     static const ferry_device_ops ops = {sizeof ops,
                                          queue_create,
                                          release_nothing,
@@ -44,7 +46,8 @@ CASE(the_least_device_works_and_its_memory_is_flat, HOST_ONLY) {
         OK(ferry_all_reduce(buffer.at, buffer.at, count, FERRY_UINT32, FERRY_SUM, comm,
                             FERRY_OPTIONS(.device = least)));
         expect_sum(buffer, 0);
-        for (int call = 0; call < 16; call++) /* so that every letter has been used */
+        for (int call = 0; call < 32;
+             call++) /* so that every letter, and the journal, has been used */
             OK(ferry_barrier(comm, NULL));
         size_t used = arena_bytes_in_memory();
         after_the_first = after_the_first ? after_the_first : used;

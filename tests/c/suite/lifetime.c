@@ -26,7 +26,7 @@ static void leave_early(bool by_exit) {
     expect_sum(buffer, 0);
 }
 
-CASE(exit_finishes_what_a_rank_owes, NEEDS_PEERS) {
+CASE(exit_finishes_what_a_rank_owes, NEEDS_PEERS | OWN_PROCESS) {
     leave_early(true);
 }
 
@@ -34,7 +34,7 @@ CASE(destroy_finishes_what_a_rank_owes, NEEDS_PEERS) {
     leave_early(false);
 }
 
-CASE(a_forked_child_is_refused_and_harmless, HOST_ONLY) {
+CASE(a_forked_child_is_refused_and_harmless, HOST_ONLY | OWN_PROCESS) {
     pid_t child = fork();
     if (child == 0) {
         FAILS(ferry_barrier(comm, NULL), FERRY_INVALID_ARGUMENT, "forked");
@@ -101,7 +101,7 @@ CASE(destroy_may_follow_abort_at_once, HOST_ONLY) {
     }
 }
 
-CASE(time_spent_stopped_is_no_timeout, HOST_ONLY | NEEDS_PEERS) {
+CASE(time_spent_stopped_is_no_timeout, HOST_ONLY | NEEDS_PEERS | OWN_PROCESS) {
     pid_t waiter = getpid();
     uint32_t word = 5;
     OK(ferry_broadcast(&waiter, &waiter, 1, FERRY_INT32, 0, comm, NULL));

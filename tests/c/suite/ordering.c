@@ -153,24 +153,32 @@ CASE(split, ANYWHERE) {
     OK(ferry_comm_destroy(rest));
 }
 
-static void *exchange_in_ring(void *tag) {
+struct ring_user {
+    ferry_comm *comm;
+    int rank, tag;
+};
+
+static void *exchange_in_ring(void *context) {
+    struct ring_user *user = context;
+    comm = user->comm;
+    rank = user->rank;
     for (int i = 0; i < 200; i++) {
-        uint32_t sent = pattern(rank, *(int *)tag, (size_t)i), got = POISON;
-        const ferry_options *options = FERRY_OPTIONS(.tag = *(int *)tag);
+        uint32_t sent = pattern(rank, user->tag, (size_t)i), got = POISON;
+        const ferry_options *options = FERRY_OPTIONS(.tag = user->tag);
         OK(ferry_group_start());
         OK(ferry_send(&sent, 1, U32, (rank + 1) % size, comm, options));
         OK(ferry_recv(&got, 1, U32, (rank + size - 1) % size, comm, options));
         OK(ferry_group_end(NULL));
-        CHECK(got == pattern((rank + size - 1) % size, *(int *)tag, (size_t)i));
+        CHECK(got == pattern((rank + size - 1) % size, user->tag, (size_t)i));
     }
     return NULL;
 }
 
 CASE(threads_share_a_communicator, HOST_ONLY) {
     pthread_t threads[2];
-    int tags[] = {0, 9};
+    struct ring_user users[] = {{comm, rank, 0}, {comm, rank, 9}};
     for (int i = 0; i < 2; i++)
-        CHECK(pthread_create(&threads[i], NULL, exchange_in_ring, &tags[i]) == 0);
+        CHECK(pthread_create(&threads[i], NULL, exchange_in_ring, &users[i]) == 0);
     for (int i = 0; i < 100; i++) {
         struct buffer buffer = buffer_with_pattern(varied_count(i), i);
         OK(ferry_all_reduce(buffer.at, buffer.at, buffer.count, U32, FERRY_SUM, comm, NULL));

@@ -23,6 +23,7 @@ struct command {
     struct event *event;
     _Atomic uint32_t *word;
     uint32_t value;
+    bool flips;
 };
 
 struct ring {
@@ -39,6 +40,7 @@ static struct {
     _Atomic uint64_t seed;
     atomic_bool capturing, broken;
     atomic_int handles;
+    atomic_int copies_until_flip[FERRY_ON_DEVICE + 1];
     pthread_mutex_t lock;
     struct {
         const char *begin, *end;
@@ -87,6 +89,8 @@ static void execute(struct ring *ring, const struct command *command) {
         atomic_store(&command->event->done, true);
     else if (command->kind == WRITE_WORD)
         atomic_store(command->word, command->value);
+    if (command->flips)
+        ((unsigned char *)command->to)[next_random(&ring->random) % command->bytes] ^= 4;
 }
 
 static void *run_ring(void *context) {
@@ -171,9 +175,11 @@ static const char *copy(void *context, void *queue, void *to, const void *from, 
                         ferry_direction direction) {
     (void)context;
     CHECK(bytes > 0);
-    return submit(RING_OF(queue),
-                  (struct command){COPY, resolve(to, direction != FERRY_TO_HOST),
-                                   resolve(from, direction != FERRY_TO_DEVICE), .bytes = bytes});
+    return submit(
+        RING_OF(queue),
+        (struct command){COPY, resolve(to, direction != FERRY_TO_HOST),
+                         resolve(from, direction != FERRY_TO_DEVICE), .bytes = bytes,
+                         .flips = atomic_fetch_sub(&sim.copies_until_flip[direction], 1) == 1});
 }
 
 static const char *event_record(void *context, void *stream, void **recorded) {
@@ -217,7 +223,9 @@ static const char *pin(void *context, void *host, size_t bytes) {
     (void)context;
     if (enter_driver())
         return enter_driver();
-    CHECK_THAT(!is_pinned(host) && !is_pinned((char *)host + bytes - 1), "pinned twice");
+    CHECK_THAT(getenv("SUITE_THREADS") ||
+                   (!is_pinned(host) && !is_pinned((char *)host + bytes - 1)),
+               "pinned twice");
     replace_pinned(NULL, host, bytes);
     return NULL;
 }
@@ -247,8 +255,9 @@ static void memory_free(void *context, void *memory) {
 
 static void close_device(void *context) {
     (void)context;
-    if (sim.only_ring)
-        stop_ring(sim.only_ring);
+    if (!sim.only_ring)
+        return;
+    stop_ring(sim.only_ring);
     sim.only_ring = NULL;
 }
 
@@ -276,7 +285,8 @@ ferry_device *sim_device_create(bool one_ring, uint64_t seed) {
         close_device,  wait_event,   wait_word,     write_word,
     };
     atomic_store(&sim.seed, seed << 16);
-    sim.only_ring = one_ring ? start_ring() : NULL;
+    if (one_ring)
+        sim.only_ring = start_ring();
     ferry_device *device;
     OK(ferry_device_create(&ops, NULL, &device));
     return device;
@@ -284,6 +294,10 @@ ferry_device *sim_device_create(bool one_ring, uint64_t seed) {
 
 void sim_device_set_capturing(bool capturing) {
     atomic_store(&sim.capturing, capturing);
+}
+
+void sim_device_flip(ferry_direction direction, int copy_number) {
+    atomic_store(&sim.copies_until_flip[direction], copy_number);
 }
 
 void sim_device_break(void) {

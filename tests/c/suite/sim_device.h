@@ -8,6 +8,8 @@
 ferry_device *sim_device_create(bool one_ring, uint64_t seed);
 
 void sim_device_set_capturing(bool capturing);
+/* One bit of that copy, counting from 1 in that direction, arrives wrong. */
+void sim_device_flip(ferry_direction direction, int copy_number);
 /* From now on every call fails and queued work is dropped. */
 void sim_device_break(void);
 /* Queues, events and pinned ranges that have not been given back. */

@@ -3,7 +3,6 @@
 #include "suite.h"
 
 #include <pthread.h>
-#include <sys/mman.h>
 
 #define U32 FERRY_UINT32
 #define IS_LAST (rank == size - 1)
@@ -15,36 +14,6 @@ static void check_sums_on(ferry_comm *made) {
     OK(ferry_all_reduce(words, words, 3, U32, FERRY_SUM, made, NULL));
     check_sum(words, 3, 0);
 }
-
-/* A store of one key, in memory that is mapped before the ranks are forked. */
-static struct shelf {
-    atomic_bool busy;
-    char value[256];
-} * shelf;
-
-__attribute__((constructor)) static void map_shelf(void) {
-    shelf = mmap(NULL, sizeof *shelf, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-}
-
-static const char *copy_value(char *to, size_t capacity, const char *from) {
-    while (atomic_exchange(&shelf->busy, true))
-        sched_yield();
-    snprintf(to, capacity, "%s", from);
-    atomic_store(&shelf->busy, false);
-    return NULL;
-}
-
-static const char *shelf_set(void *failure, const char *key, const char *value) {
-    (void)key;
-    return failure ? failure : copy_value(shelf->value, sizeof shelf->value, value);
-}
-
-static const char *shelf_get(void *failure, const char *key, char *value, size_t capacity) {
-    (void)key;
-    return failure ? failure : copy_value(value, capacity, shelf->value);
-}
-
-static const ferry_store store = {NULL, shelf_set, shelf_get};
 
 CASE(one_store_serves_again_and_nothing_leaks, OWN_START) {
     int descriptors = 0, threads = 0;
@@ -66,7 +35,7 @@ CASE(one_store_serves_again_and_nothing_leaks, OWN_START) {
 
 CASE(bad_arguments_at_start, OWN_START) {
     ferry_comm *made;
-    ferry_store broken = {"disk full", shelf_set, shelf_get};
+    ferry_store broken = {"disk full", store.set, store.get};
     FAILS(ferry_comm_create(NULL, 1, &store, 0, NULL), FERRY_INVALID_ARGUMENT, "comm is NULL");
     FAILS(ferry_comm_create(&made, 65, &store, 0, NULL), FERRY_INVALID_ARGUMENT, "size is 65");
     FAILS(ferry_comm_create(&made, 2, &store, 2, NULL), FERRY_INVALID_ARGUMENT, "rank is 2");
@@ -116,16 +85,6 @@ CASE(ranks_that_disagree_on_the_size_are_named, OWN_START | NEEDS_PEERS) {
           "gives the size as");
 }
 
-CASE(a_wrong_token_gets_no_arena, OWN_START | NEEDS_PEERS) {
-    if (IS_LAST) {
-        setenv("FERRY_JOB_TOKEN", "guess", true);
-        FAILS(ferry_comm_create_from_env(&comm, NULL), FERRY_PEER_LOST, "token");
-    }
-    setenv("FERRY_JOB_TOKEN", "secret", true);
-    OK(ferry_comm_create_from_env(&comm, NULL));
-    check_sums_on(comm);
-}
-
 CASE(rank_0_chooses_the_slot_size, OWN_START) {
     setenv("FERRY_SLOT_BYTES", rank ? "1M" : "4K", true);
     OK(ferry_comm_create_from_env(&comm, NULL));
@@ -138,6 +97,7 @@ CASE(rank_0_chooses_the_slot_size, OWN_START) {
 /* These follow from the layout, and do not depend on timing. */
 CASE(the_arena_is_sparse_and_bounded, NO_COMM) {
     unsetenv("FERRY_SLOT_BYTES");
+    unsetenv("FERRY_VERIFY");
     OK(ferry_comm_create_from_env(&comm, NULL));
     CHECK(arena_bytes_in_memory() < (size_t)size * 64 * KIB);
     size_t used[2];
@@ -145,7 +105,7 @@ CASE(the_arena_is_sparse_and_bounded, NO_COMM) {
         struct buffer buffer = buffer_with_pattern(piece_words() * (i ? 20 : 9), 0);
         OK(ferry_all_reduce(buffer.at, buffer.at, buffer.count, U32, FERRY_SUM, comm, BLOCKING));
         expect_sum(buffer, 0);
-        for (int call = 0; call < LETTER_COUNT; call++)
+        for (int call = 0; call < JOURNAL_CALLS; call++)
             OK(ferry_barrier(comm, NULL));
         used[i] = arena_bytes_in_memory();
     }

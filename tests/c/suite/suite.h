@@ -1,16 +1,22 @@
-/* One suite for every device and ordering. A case runs on each rank, in a process of its own. */
+/* One suite for every device and ordering. A case runs on each rank, in a process or a thread of
+ * its own. */
 #pragma once
 
 #include "base/thread.h"
 #include "check.h"
 #include "device/device.h"
 
-extern int rank, size;
-extern ferry_comm *comm;     /* a case that destroys it sets it to NULL */
-extern ferry_device *device; /* NULL for the CPU */
-extern ferry_device *owner;  /* of the buffers and the stream */
-extern void *stream;
-extern atomic_int errors_reported; /* to the communicator's handler */
+extern int size;
+extern bool ranks_are_threads;
+extern _Thread_local int rank;
+extern _Thread_local ferry_comm *comm;     /* a case that destroys it sets it to NULL */
+extern _Thread_local ferry_device *device; /* NULL for the CPU */
+extern _Thread_local ferry_device *owner;  /* of the buffers and the stream */
+extern _Thread_local void *stream;
+extern _Thread_local atomic_int errors_reported; /* to the communicator's handler */
+
+/* Of one key, in memory that forked ranks share. With a context, it fails with that as its text. */
+extern const ferry_store store;
 
 enum case_flags {
     ANYWHERE = 0,
@@ -23,6 +29,9 @@ enum case_flags {
     DEVICE_ONLY = 64,
     NO_HARDWARE = 128, /* a device in software, which can be broken */
     BY_NAME = 256,     /* not listed: it needs a setup of its own */
+    OWN_PROCESS = 512, /* it exits, forks or changes what a process has only one of */
+    THREE_OR_MORE = 1024,
+    RACES_ON_PURPOSE = 2048, /* so not under ThreadSanitizer */
 };
 
 void register_case(const char *name, void (*run)(void), int flags);
@@ -77,4 +86,7 @@ void expect_sum(struct buffer buffer, int salt);
 size_t piece_words(void);
 /* A collective: the pages of the arena that exist. */
 size_t arena_bytes_in_memory(void);
+/* Of the address space, by arenas and the like. */
+size_t ferry_bytes_mapped(void);
 int count_entries(const char *directory);
+void set_number(const char *variable, int value);

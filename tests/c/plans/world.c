@@ -1,59 +1,8 @@
-/* Runs all ranks' plans in one process, step by step, under seeded random schedules. Each word of
- * the arena remembers the round that it holds, so that a slot that is read too early or
- * overwritten too soon is caught at that read, whatever the values. */
-#include "base/ranks.h"
-#include "check.h"
-#include "plan/plan.h"
+#include "world.h"
 
-typedef uint64_t word;
-enum { MOST_RANKS = 9, MOST_SLOTS = 4, SLOT_BYTES = 1152, LETTER_BYTES = 128, LETTERS = 2 };
-enum { CALLS = 4, SLOT_WORDS = SLOT_BYTES / sizeof(word), POISON = 0x5555 };
+struct world world;
 
-struct cell {
-    word value;
-    int64_t stamp; /* the round + 1, or minus the call's number in a letter */
-};
-
-struct call {
-    struct plan plan;
-    int64_t first_round;
-    bool is_cut, published;
-    word *send[MOST_RANKS], *recv[MOST_RANKS], *memory;
-    size_t room; /* words a block */
-};
-
-struct cursor {
-    int call;
-    int64_t piece, round;
-    int step;
-    bool loaded;
-    struct steps steps;
-};
-
-struct rank {
-    struct call calls[CALLS];
-    struct cursor lanes[LANE_COUNT];
-    int64_t counters[COUNTER_COUNT];
-    /* If set, device pieces run strictly in plan_serial_turn's order. */
-    bool one_ring;
-    int ring_call;
-    int64_t ring_turn;
-    struct cell slots[MOST_SLOTS * SLOT_WORDS];
-    struct cell letters[LETTERS][LETTER_BYTES / sizeof(word)];
-    int64_t letter_of[LETTERS];
-};
-
-static struct world {
-    int size;
-    struct limits limits;
-    uint64_t random, seed;
-    struct rank ranks[MOST_RANKS];
-} world;
-
-#define REQUIRE(condition)                                                                         \
-    CHECK_THAT(condition, "%d ranks, seed %llu", world.size, (unsigned long long)world.seed)
-
-static size_t pick(size_t choices) {
+size_t pick(size_t choices) {
     CHECK(choices > 0);
     return next_random(&world.random) % choices;
 }
@@ -67,6 +16,46 @@ static word combine(word total, word value) {
     return total * 31 + value;
 }
 
+/* ---- Undoing ---- */
+
+static struct change {
+    void *address;
+    size_t bytes;
+    uint64_t memory_hash;
+    unsigned char before[32];
+} changes[1 << 16];
+static size_t change_count;
+
+static void remember(void *address, size_t bytes) {
+    if (!world.is_undoable)
+        return;
+    CHECK(change_count < COUNT_OF(changes) && bytes <= sizeof changes->before);
+    changes[change_count] = (struct change){address, bytes, .memory_hash = world.memory_hash};
+    memcpy(changes[change_count++].before, address, bytes);
+}
+
+#define REMEMBER(place) remember(&(place), sizeof(place))
+
+static void set_word(word *place, word value) {
+    REMEMBER(*place);
+    if (world.is_undoable)
+        world.memory_hash ^= scramble(scramble((uintptr_t)place) + *place) ^
+                             scramble(scramble((uintptr_t)place) + value);
+    *place = value;
+}
+
+size_t world_mark(void) {
+    return change_count;
+}
+
+void world_undo(size_t mark) {
+    while (change_count > mark) {
+        const struct change *change = &changes[--change_count];
+        memcpy(change->address, change->before, change->bytes);
+        world.memory_hash = change->memory_hash;
+    }
+}
+
 /* ---- Memory ---- */
 
 static struct cell *cell_at(const struct call *call, struct place place, size_t i) {
@@ -77,7 +66,7 @@ static struct cell *cell_at(const struct call *call, struct place place, size_t 
         return &owner->slots[at];
     }
     REQUIRE(at < COUNT_OF(owner->letters[0]));
-    return &owner->letters[call->plan.sequence % LETTERS][at];
+    return &owner->letters[call->plan.sequence % (int64_t)world.limits.letter_count][at];
 }
 
 static word *user_word(const struct call *call, struct place place, size_t i) {
@@ -100,13 +89,14 @@ static void store(const struct call *call, struct place place, size_t i, int64_t
                   word value) {
     REQUIRE(place.space != SPACE_SEND);
     if (place.space != SPACE_RECV) {
-        *cell_at(call, place, i) = (struct cell){value, stamp};
+        set_word(&cell_at(call, place, i)->value, value);
+        set_word((word *)&cell_at(call, place, i)->stamp, (word)stamp);
         return;
     }
     /* No output before the ranks have compared descriptors. */
     for (int rank = 0; rank < world.size; rank++)
         REQUIRE(world.ranks[rank].calls[call->plan.sequence - 1].published);
-    *user_word(call, place, i) = value;
+    set_word(user_word(call, place, i), value);
 }
 
 /* ---- Steps ---- */
@@ -124,18 +114,22 @@ static void move(const struct call *call, const struct step *step, int64_t stamp
 }
 
 static bool agree(struct call *call) {
-    struct roll_call roll = {.size = world.size};
+    static const struct group unnamed;
+    struct roll_call roll = {.group = &unnamed, .size = world.size};
     int64_t sequence = call->plan.sequence;
     for (int rank = 0; rank < world.size; rank++) {
         const struct call *theirs = &world.ranks[rank].calls[sequence - 1];
         if (!theirs->published)
             return false;
-        REQUIRE(world.ranks[rank].letter_of[sequence % LETTERS] == sequence);
+        REQUIRE(world.ranks[rank].letter_of[sequence % (int64_t)world.limits.letter_count] ==
+                sequence);
         roll.descriptors[rank] = theirs->plan.descriptor;
         roll.blocks[rank] = &theirs->plan.blocks;
     }
     uint64_t longest;
     OK(roll_call_compare(&roll, &longest));
+    REMEMBER(call->is_cut);
+    REMEMBER(call->plan.pieces);
     if (!call->is_cut)
         plan_cut(&call->plan, longest);
     call->is_cut = true;
@@ -148,15 +142,19 @@ static bool run_step(struct rank *rank, struct cursor *cursor, const struct step
     switch (step->kind) {
     case STEP_WAIT:
         for (uint64_t ranks = step->ranks; ranks;)
-            if (world.ranks[take_lowest_rank(&ranks)].counters[step->counter] < step->value)
+            if (world.ranks[take_lowest_rank(&ranks)].counters[step->counter] <
+                step->value - (step->counter == COUNTER_DOWN ? world.slot_wait_slack : 0))
                 return false;
         return true;
     case STEP_POST:
         REQUIRE(step->value == rank->counters[step->counter] + 1);
+        REMEMBER(rank->counters[step->counter]);
         rank->counters[step->counter] = step->value;
         return true;
     case STEP_PUBLISH:
-        rank->letter_of[sequence % LETTERS] = sequence;
+        REMEMBER(rank->letter_of);
+        REMEMBER(call->published);
+        rank->letter_of[sequence % (int64_t)world.limits.letter_count] = sequence;
         call->published = true;
         return true;
     case STEP_AGREE:
@@ -172,6 +170,8 @@ static bool ring_allows(struct rank *rank, enum lane lane) {
     const struct plan *plan = &rank->calls[cursor->call].plan;
     if (!rank->one_ring || lane == LANE_SUM || cursor->piece < 0 || !plan->descriptor.on_device)
         return true;
+    REMEMBER(rank->ring_call);
+    REMEMBER(rank->ring_turn);
     for (; rank->ring_call < cursor->call; rank->ring_call++, rank->ring_turn = 0) {
         const struct call *earlier = &rank->calls[rank->ring_call];
         if (earlier->plan.descriptor.on_device && rank->ring_turn < 2 * earlier->plan.pieces)
@@ -181,25 +181,25 @@ static bool ring_allows(struct rank *rank, enum lane lane) {
     return plan_serial_turn(plan, rank->ring_turn, &piece) == lane && piece == cursor->piece;
 }
 
-/* One step, if it can run. */
-static bool advance(struct rank *rank, enum lane lane) {
+bool world_advance(struct rank *rank, enum lane lane) {
     struct cursor *cursor = &rank->lanes[lane];
-    if (cursor->call == CALLS || !ring_allows(rank, lane))
+    if (cursor->call == world.calls || !ring_allows(rank, lane))
         return false;
     struct call *call = &rank->calls[cursor->call];
-    if (!cursor->loaded && cursor->piece < 0)
-        plan_opening(&call->plan, lane, &cursor->steps);
-    else if (!cursor->loaded)
-        plan_piece(&call->plan, lane, cursor->round, cursor->piece, &cursor->steps);
-    cursor->loaded = true;
-    if (cursor->step < cursor->steps.count) {
-        bool ran = run_step(rank, cursor, &cursor->steps.at[cursor->step]);
-        cursor->step += ran;
-        return ran;
-    }
+    struct steps steps;
+    if (cursor->piece < 0)
+        plan_opening(&call->plan, lane, &steps);
+    else
+        plan_piece(&call->plan, lane, cursor->round, cursor->piece, &steps);
+    REMEMBER(*cursor);
+    if (steps.count && !run_step(rank, cursor, &steps.at[cursor->step]))
+        return false;
+    if (++cursor->step < steps.count)
+        return true;
+    REMEMBER(rank->ring_turn);
     REQUIRE(call->is_cut);
     rank->ring_turn += cursor->piece >= 0 && lane != LANE_SUM && call->plan.descriptor.on_device;
-    cursor->loaded = false;
+
     cursor->step = 0;
     if (++cursor->piece == call->plan.pieces) {
         cursor->round += call->plan.pieces;
@@ -209,32 +209,7 @@ static bool advance(struct rank *rank, enum lane lane) {
     return true;
 }
 
-/* Lanes get very different speeds, which change now and then. */
-static void run_schedule(void) {
-    size_t lanes = (size_t)world.size * LANE_COUNT;
-    size_t laziness[MOST_RANKS * LANE_COUNT] = {0};
-    for (bool moved = true; moved;) {
-        moved = false;
-        if (pick(16) == 0)
-            for (size_t i = 0; i < lanes; i++)
-                laziness[i] = pick(3) ? 0 : 1000;
-        for (int eager = 1; eager >= 0 && !moved; eager--)
-            for (size_t i = pick(lanes), end = i + lanes; i < end && (eager || !moved); i++)
-                for (size_t burst = eager && laziness[i % lanes] ? 0 : 1 + pick(8); burst; burst--)
-                    moved |= advance(&world.ranks[i % lanes / LANE_COUNT], i % LANE_COUNT);
-    }
-    for (size_t i = 0; i < lanes; i++)
-        REQUIRE(world.ranks[i / LANE_COUNT].lanes[i % LANE_COUNT].call == CALLS); /* no deadlock */
-}
-
 /* ---- Calls ---- */
-
-struct shape_of_call {
-    enum kind kind;
-    bool on_device, in_place;
-    enum { EVEN, UNEVEN, PAIRWISE } form;
-    uint64_t bytes;
-};
 
 static void give_memory(struct call *call, int number, size_t room, bool in_place) {
     enum kind kind = call->plan.descriptor.kind;
@@ -254,7 +229,7 @@ static void give_memory(struct call *call, int number, size_t room, bool in_plac
     }
 }
 
-static void make_call(int number, struct shape_of_call shape) {
+void world_make_call(int number, struct shape_of_call shape) {
     uint64_t lengths[MOST_RANKS][MOST_RANKS] = {{0}};
     for (int a = 0; a < world.size; a++)
         for (int b = 0; b < world.size; b++)
@@ -298,7 +273,7 @@ static void check_call(const struct call *call, int number) {
         }
 }
 
-static struct shape_of_call random_shape(enum kind kind, bool on_device, uint64_t bytes) {
+struct shape_of_call random_shape(enum kind kind, bool on_device, uint64_t bytes) {
     bool whole = kind == KIND_BROADCAST || (kind_reduces(kind) && !kind_splits(kind));
     int form = whole || kind == KIND_BARRIER || pick(2) ? EVEN
                : kind == KIND_ALL_TO_ALL                ? PAIRWISE
@@ -306,59 +281,28 @@ static struct shape_of_call random_shape(enum kind kind, bool on_device, uint64_
     return (struct shape_of_call){kind, on_device, pick(2), form, kind == KIND_BARRIER ? 0 : bytes};
 }
 
-/* The call under test runs among random others, as slots pass from one kind to another. */
-static void run_trial(enum kind kind, bool on_device, uint64_t bytes) {
+void world_begin_trial(int calls) {
     world.random = ++world.seed << 32;
+    world.calls = calls;
     memset(world.ranks, 0, (size_t)world.size * sizeof *world.ranks);
     for (int rank = 0; rank < world.size; rank++) {
         world.ranks[rank].one_ring = pick(2);
         for (int lane = 0; lane < LANE_COUNT; lane++)
             world.ranks[rank].lanes[lane].piece = -1;
     }
-    for (int number = 0; number < CALLS; number++) {
-        struct shape_of_call other =
-            random_shape(pick(KIND_COUNT), pick(2), 8 * pick(1 << pick(8)));
-        make_call(number, number == 1 ? random_shape(kind, on_device, bytes) : other);
-    }
-    run_schedule();
-    for (int rank = 0; rank < world.size; rank++)
-        for (int number = 0; number < CALLS; number++) {
+}
+
+void world_check_results(void) {
+    for (int rank = 0; rank < world.size; rank++) {
+        for (int lane = 0; lane < LANE_COUNT; lane++)
+            REQUIRE(world.ranks[rank].lanes[lane].call == world.calls); /* no deadlock */
+        for (int number = 0; number < world.calls; number++)
             check_call(&world.ranks[rank].calls[number], number);
-            free(world.ranks[rank].calls[number].memory);
-        }
-}
-
-static void run_around(enum kind kind, bool on_device, uint64_t boundary) {
-    boundary = round_up(boundary, sizeof(word));
-    for (uint64_t bytes = boundary - sizeof(word); bytes <= boundary + sizeof(word); bytes += 8)
-        run_trial(kind, on_device, bytes);
-}
-
-static void run_kind(enum kind kind, bool on_device) {
-    size_t cells = kind_splits(kind) ? (size_t)world.size : 1;
-    size_t piece = on_device ? SLOT_BYTES : world.limits.host_piece_bytes;
-    size_t chunk = round_down(piece / cells, CACHE_LINE);
-    run_around(kind, on_device, sizeof(word));
-    run_around(kind, on_device, LETTER_BYTES / cells);
-    run_around(kind, on_device, SLOT_BYTES / 2);
-    for (size_t lines = 1; lines <= (size_t)world.size; lines++)
-        run_around(kind, on_device, (kind_splits(kind) ? 0 : chunk) + lines * CACHE_LINE);
-    for (size_t pieces = 1; pieces <= 2 * world.limits.slot_count + 1; pieces++)
-        run_around(kind, on_device, pieces * chunk);
-}
-
-/* Takes the number of ranks. */
-int main(int count, char **arguments) {
-    CHECK(count == 2);
-    world.size = (int)strtol(arguments[1], NULL, 10);
-    CHECK(world.size >= 1 && world.size <= MOST_RANKS);
-    for (size_t slots = 1; slots <= MOST_SLOTS; slots *= 2) {
-        world.limits = (struct limits){SLOT_BYTES, slots, LETTER_BYTES, LETTERS, 640};
-        for (int kind = 0; kind < KIND_COUNT; kind++) {
-            run_kind(kind, false);
-            run_kind(kind, true);
-        }
     }
-    printf("%llu schedules\n", (unsigned long long)world.seed);
-    return 0;
+}
+
+void world_end_trial(void) {
+    for (int rank = 0; rank < world.size; rank++)
+        for (int number = 0; number < world.calls; number++)
+            free(world.ranks[rank].calls[number].memory);
 }

@@ -1,0 +1,139 @@
+#include "interrupts.hpp"
+
+#include <atomic>
+#include <cerrno>
+#include <chrono>
+#include <csignal>
+#include <dlfcn.h>
+#include <mutex>
+#include <semaphore.h>
+#include <stdexcept>
+#include <thread>
+#include <unistd.h>
+
+// PyTorch's bindings let this one class set the Python error itself. It is matched by name, and has
+// had this layout in every pybind11.
+namespace pybind11 {
+class __attribute__((visibility("default"))) builtin_exception : public std::runtime_error {
+public:
+    using std::runtime_error::runtime_error;
+    virtual void set_error() const = 0;
+};
+} // namespace pybind11
+
+namespace ferry {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// Ample for a main thread that is running Python.
+constexpr std::chrono::milliseconds kTimeToHandle(100);
+
+struct Sigint {
+    std::mutex mutex;
+    std::atomic<void (*)(int)> pythonsHandler = nullptr;
+    std::atomic<pid_t> watchedProcess = 0;
+    std::atomic<int> signalsNeeded = 1, unhandled = 0, announced = 0;
+    std::atomic<Clock::time_point> arrivedAt;
+    sem_t arrival;
+} sigint;
+
+template <typename Type> Type *inPython(const char *name) {
+    return reinterpret_cast<Type *>(dlsym(RTLD_DEFAULT, name));
+}
+
+class Interrupted final : public pybind11::builtin_exception {
+public:
+    using builtin_exception::builtin_exception;
+
+    void set_error() const override {
+        if (inPython<int()>("PyErr_CheckSignals")() == 0)
+            inPython<void(void *, const char *)>("PyErr_SetString")(
+                *inPython<void *>("PyExc_RuntimeError"), what());
+    }
+};
+
+int noteHandled(void * /*unused*/) {
+    sigint.unhandled = 0;
+    return 0;
+}
+
+// Python runs pending calls when it runs handlers. A signal handler may not add one itself.
+void announceSignals() {
+    pthread_setname_np(pthread_self(), "ferry-sigint");
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, nullptr);
+    for (;;) {
+        if (sem_wait(&sigint.arrival) != 0)
+            continue;
+        if (!inPython<int()>("Py_IsInitialized")() ||
+            inPython<int(int (*)(void *), void *)>("Py_AddPendingCall")(noteHandled, nullptr) != 0)
+            sigint.unhandled = 0;
+        sigint.announced++;
+    }
+}
+
+void onSigint(int signal) {
+    int error = errno;
+    if (getpid() == sigint.watchedProcess) {
+        sigint.arrivedAt = Clock::now();
+        sigint.unhandled++;
+        int before = sigint.announced;
+        sem_post(&sigint.arrival);
+        // Or Python could handle it, and be in its next wait before the pending call is there.
+        for (int naps = 0; sigint.announced == before && naps < 500; naps++)
+            std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+    sigint.pythonsHandler.load()(signal);
+    errno = error;
+}
+
+// Gives whether it did so.
+bool stepInFrontOfPython() {
+    struct sigaction action = {};
+    sigaction(SIGINT, nullptr, &action);
+    if (!sigint.pythonsHandler || action.sa_handler != sigint.pythonsHandler)
+        return false;
+    action.sa_handler = onSigint;
+    return sigaction(SIGINT, &action, nullptr) == 0;
+}
+
+} // namespace
+
+void watchForInterrupts(bool handlerIsDefault) {
+    std::lock_guard lock(sigint.mutex);
+    struct sigaction action = {};
+    sigaction(SIGINT, nullptr, &action);
+    bool isPlainFunction = !(action.sa_flags & SA_SIGINFO) && action.sa_handler != SIG_DFL &&
+                           action.sa_handler != SIG_IGN;
+    if (!sigint.pythonsHandler && isPlainFunction)
+        sigint.pythonsHandler = action.sa_handler;
+    if (!sigint.pythonsHandler || !inPython<void>("Py_AddPendingCall"))
+        return;
+    if (sigint.watchedProcess != getpid()) {
+        sem_init(&sigint.arrival, 0, 0);
+        std::thread(announceSignals).detach();
+        sigint.unhandled = 0;
+        sigint.watchedProcess = getpid();
+    }
+    sigint.signalsNeeded = handlerIsDefault ? 1 : 2;
+    stepInFrontOfPython();
+}
+
+bool isInterrupted(void * /*context*/) {
+    if (sigint.watchedProcess != getpid())
+        return false;
+    // signal.signal() has been called since.
+    if (stepInFrontOfPython())
+        sigint.signalsNeeded = 2;
+    return sigint.unhandled >= sigint.signalsNeeded &&
+           Clock::now() - sigint.arrivedAt.load() > kTimeToHandle;
+}
+
+void throwIfInterrupted(const std::string &message) {
+    if (sigint.unhandled >= sigint.signalsNeeded)
+        throw Interrupted(message);
+}
+
+} // namespace ferry

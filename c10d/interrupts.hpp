@@ -1,0 +1,20 @@
+// Ctrl-C. Python runs its handler only between bytecodes, so not while the main thread waits in
+// C++: in Ferry, on a future, or on a GPU's stream. A SIGINT that stays unhandled therefore fails
+// the communicators that are stuck, which ends all of those waits.
+#pragma once
+
+#include <string>
+
+namespace ferry {
+
+// Only where Python has a handler for it. Unless that is the default, which raises
+// KeyboardInterrupt, the script may mean to finish its step, and it takes a second signal.
+void watchForInterrupts(bool handlerIsDefault);
+
+// For ferry_config.
+bool isInterrupted(void *context);
+
+// If a SIGINT is waiting, throws what makes Python run its handler and raise what that raises.
+void throwIfInterrupted(const std::string &message);
+
+} // namespace ferry

@@ -1,0 +1,32 @@
+/* The communicators of this user's processes, as their boards show them at one moment. */
+#pragma once
+
+#include "arena/board.h"
+
+/* One rank of one communicator. Whatever the board held, its counts and strings are in bounds. */
+struct member {
+    int pid;
+    int job; /* the lowest pid of the processes that communicators join to this one */
+    bool is_stopped;
+    enum notice_state state;
+    int rank;
+    uint64_t group_id;
+    struct group group;
+    struct journal journal;
+    char failure[MESSAGE_BYTES];
+};
+
+/* Sorted by job, then by communicator with the largest first, then by rank. */
+struct census {
+    struct member *members;
+    size_t count, capacity;
+};
+
+/* Only reads: no process is signalled, traced or made to wait. */
+ferry_result census_take(struct census *census);
+void census_free(struct census *census);
+
+bool share_a_group(const struct member *a, const struct member *b);
+
+/* The process's command line, with spaces between its words. */
+void read_command(int pid, struct text *command);

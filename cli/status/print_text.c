@@ -1,0 +1,104 @@
+#include "base/escape.h"
+#include "base/numbers.h"
+#include "base/ranks.h"
+
+#include "status/view.h"
+
+#include <stdio.h>
+#include <string.h>
+
+enum { COMMAND_COLUMNS = 80 };
+#define ROW "    %4s %8s  %-7s  %10s  %10s  %s\n"
+
+static void put_safely(const char *text) {
+    for (char escaped[ESCAPED_BYTES]; *text;) {
+        bool is_harmless = *text == '"' || *text == '\\';
+        text = escape_character(text, escaped);
+        fputs(escaped + is_harmless, stdout);
+    }
+}
+
+static void add_size(struct text *text, uint64_t bytes) {
+    static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+    int unit = bytes ? (63 - __builtin_clzll(bytes)) / 10 : 0;
+    text_add(text, "%.*f %s", unit > 0, (double)bytes / (double)(UINT64_C(1) << 10 * unit),
+             units[unit]);
+}
+
+static void describe_doings(struct text *text, const struct group *group,
+                            const struct rank_view *view) {
+    if (view->current)
+        text_add_whole_call(text, group, view->current);
+    uint64_t peers = view->awaited & ~rank_bit(view->member->rank);
+    if (view->awaited)
+        text_add(text, ": %.1f s for %s", view->waited, peers ? "" : "its own device");
+    if (peers)
+        text_add_ranks(text, group, peers);
+    if (!view->current && view->last_finished) {
+        text_add(text, "last finished ");
+        text_add_call(text, group, view->last_finished);
+        text_add(text, ", %.1f s ago", view->since_last_finished);
+    }
+    if (!text->length)
+        text_add(text, "none yet");
+}
+
+static void print_rank(const struct group *group, int rank, const struct rank_view *view) {
+    char number[16], pid[16];
+    snprintf(number, sizeof number, "%d", job_rank(group, rank));
+    if (!view->member) {
+        printf(ROW, number, "-", view->state, "-", "-", "has not come, has left or has ended");
+        return;
+    }
+    const struct totals *totals = &view->member->journal.totals;
+    struct text doings = {0}, sent = {0}, received = {0};
+    add_size(&sent, totals->bytes_sent);
+    add_size(&received, totals->bytes_received);
+    describe_doings(&doings, group, view);
+    snprintf(pid, sizeof pid, "%d", view->member->pid);
+    printf(ROW, number, pid, view->state, sent.string, received.string, doings.string);
+}
+
+static void print_group(const struct group_view *view) {
+    struct text title = {0}, at_fault = {0};
+    text_add_group(&title, view->group);
+    printf("  %s%s\n", title.string, view->is_starting ? ", starting" : "");
+    printf(ROW, "RANK", "PID", "STATE", "SENT", "RECEIVED", "CALL");
+    for (int rank = 0; rank < view->group->size; rank++)
+        print_rank(view->group, rank, &view->ranks[rank]);
+    text_add_ranks(&at_fault, view->group, view->at_fault);
+    if (view->failure) {
+        fputs("    failed: ", stdout);
+        put_safely(view->failure);
+        putchar('\n');
+    } else if (view->at_fault) {
+        printf("    held up by %s\n", at_fault.string);
+    } else if (view->is_deadlocked) {
+        puts("    the ranks wait for each other");
+    }
+}
+
+static void print_job(int job) {
+    struct text command;
+    read_command(job, &command);
+    bool is_cut = command.length > COMMAND_COLUMNS;
+    command.string[COMMAND_COLUMNS] = '\0';
+    printf("job %d: ", job);
+    put_safely(command.string);
+    puts(is_cut ? "..." : "");
+}
+
+void print_status_text(const struct census *census) {
+    if (!census->count) {
+        puts("This user has no Ferry job running.");
+        return;
+    }
+    const struct member *next = census->members, *end = next + census->count;
+    while (next < end) {
+        if (next == census->members || next->job != next[-1].job)
+            print_job(next->job);
+        struct group_view view;
+        view_group(&view, &next, end);
+        print_group(&view);
+    }
+}

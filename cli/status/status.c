@@ -1,0 +1,54 @@
+#include "base/numbers.h"
+#include "base/thread.h"
+#include "cli.h"
+#include "status/view.h"
+
+#include <getopt.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static const char help[] =
+    "Usage: ferry status [--watch] [--json]\n"
+    "\n"
+    "Shows this user's running jobs: each rank's call, how long it has waited and for whom, and\n"
+    "the bytes that it has moved. It only reads, so it works on a job that is stuck or stopped.\n"
+    "\n"
+    "  --watch  again every second, until Ctrl-C\n"
+    "  --json   as JSON; with --watch, one object after another\n";
+
+static ferry_result show(bool as_json, bool clears) {
+    struct census census;
+    ferry_result result = census_take(&census);
+    if (result == FERRY_OK && clears)
+        fputs("\033[H\033[J", stdout);
+    if (result == FERRY_OK)
+        (as_json ? print_status_json : print_status_text)(&census);
+    census_free(&census);
+    TRY(result);
+    return fflush(stdout) == 0 ? FERRY_OK : fail_system("cannot write the status");
+}
+
+int status_command(int count, char **arguments) {
+    static const struct option options[] = {{"watch", no_argument, NULL, 'w'},
+                                            {"json", no_argument, NULL, 'j'},
+                                            {"help", no_argument, NULL, 'h'},
+                                            {0}};
+    bool watches = false, as_json = false;
+    for (int option; (option = getopt_long(count, arguments, ":h", options, NULL)) != -1;) {
+        if (option == 'h')
+            return fputs(help, stdout) < 0;
+        if (option != 'w' && option != 'j')
+            return option_error("status", option, arguments);
+        *(option == 'w' ? &watches : &as_json) = true;
+    }
+    if (optind < count)
+        return usage_error("status", "unexpected \"%s\"", arguments[optind]);
+    while (show(as_json, watches && !as_json && isatty(STDOUT_FILENO)) == FERRY_OK) {
+        if (!watches)
+            return EXIT_SUCCESS;
+        sleep_for(SECOND);
+    }
+    log_line("%s", ferry_last_error());
+    return EXIT_FAILURE;
+}

@@ -1,0 +1,71 @@
+/* A communicator's first failure, which reaches every rank through the arena and then sticks. */
+#include "arena/bell.h"
+#include "arena/blame.h"
+
+#include <stdio.h>
+#include <string.h>
+
+enum { LISTING_BYTES = 16 * MESSAGE_BYTES };
+
+/* The message is whole before the claim, so a rank that dies here leaves nothing half written. */
+static bool publish(struct arena *arena, ferry_result result, const char *message) {
+    struct rank_block *own = arena_own_block(arena);
+    atomic_store(&own->failure, result);
+    snprintf(own->failure_message, sizeof own->failure_message, "%s", message);
+    uint32_t first = 0, own_number = (uint32_t)arena->rank + 1;
+    bool is_first =
+        atomic_compare_exchange_strong(&arena->header->first_to_fail, &first, own_number);
+    arena_note_failure(arena, is_first ? own_number : first);
+    bell_ring_everyone(arena);
+    return is_first;
+}
+
+/* Only the first rank to fail prints, and lists the calls before the others start to give up. */
+static void publish_and_print(struct arena *arena, ferry_result result) {
+    struct text message = {0};
+    char listing[LISTING_BYTES];
+    text_add(&message, "%s", ferry_last_error());
+    if (arena->group->is_part) {
+        text_add(&message, " (in ");
+        text_add_group(&message, arena->group);
+        text_add(&message, ")");
+    }
+    blame_list_calls(listing, sizeof listing, arena);
+    if (publish(arena, result, message.string) && result != FERRY_ABORTED)
+        fprintf(stderr, "ferry: %s\n%s", message.string, listing);
+}
+
+void arena_fail(struct arena *arena, ferry_result result) {
+    if (!arena_has_failed(arena) && !atomic_exchange(&arena->is_failing, true))
+        publish_and_print(arena, result);
+    /* Another of this rank's threads may be at it. */
+    while (!arena_has_failed(arena))
+        sched_yield();
+}
+
+ferry_result arena_fail_here(struct arena *arena, ferry_result result) {
+    arena_fail(arena, fail(result, "on rank %d, %s", arena_job_rank(arena), ferry_last_error()));
+    return arena_failure(arena);
+}
+
+static const struct rank_block *block_of_first(const struct arena *arena) {
+    return &arena->blocks[MIN(atomic_load(&arena->first_to_fail), (uint32_t)arena->size) - 1];
+}
+
+void arena_note_failure(struct arena *arena, uint32_t first_to_fail) {
+    uint32_t nobody = 0;
+    if (!atomic_compare_exchange_strong(&arena->first_to_fail, &nobody, first_to_fail))
+        return;
+    memcpy(arena->notice->failure, block_of_first(arena)->failure_message, MESSAGE_BYTES - 1);
+    atomic_store(&arena->notice->state, NOTICE_FAILED);
+}
+
+ferry_result arena_failure(struct arena *arena) {
+    if (!arena_has_failed(arena))
+        return FERRY_OK;
+    const struct rank_block *block = block_of_first(arena);
+    int32_t result = atomic_load(&block->failure);
+    if (!is_failure(result))
+        return fail(FERRY_CORRUPTED, "something has overwritten the arena's record of failures");
+    return fail(result, "%.*s", MESSAGE_BYTES - 1, block->failure_message);
+}

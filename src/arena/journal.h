@@ -1,0 +1,72 @@
+/* What one rank has done lately on one communicator, and what it waits for. Only its passes write
+ * this. It exists twice: in the arena for the peers' errors, and on the board for `ferry status`.
+ */
+#pragma once
+
+#include "base/group.h"
+#include "plan/descriptor.h"
+
+enum { JOURNAL_CALLS = 32 };
+
+/* Besides the collectives' kinds. */
+enum { KIND_SEND = KIND_COUNT, KIND_RECV, KIND_START_UP };
+
+enum outcome { OUTCOME_NO_CALL, OUTCOME_UNFINISHED, OUTCOME_FINISHED, OUTCOME_FAILED };
+
+struct call_record {
+    struct descriptor what;
+    int64_t number; /* of a collective */
+    int32_t tag;
+    int16_t peer;
+    uint16_t outcome;
+};
+
+/* A wait, as the latest probe found it. */
+struct stall {
+    struct call_record call;
+    uint64_t ranks; /* the rank's own stands for its device; none if there is no such wait */
+    int64_t waited;
+    int64_t seen_at;
+};
+
+struct totals {
+    uint64_t begun, ended;
+    uint64_t bytes_sent, bytes_received; /* the callers' inputs and outputs */
+    int64_t ended_at;
+};
+
+struct journal {
+    struct totals totals;
+    struct call_record last_finished;
+    struct stall stall;
+    struct call_record calls[JOURNAL_CALLS]; /* the nth that began is at n % JOURNAL_CALLS */
+};
+
+/* The writer's side. It never reads the copies back. */
+struct scribe {
+    struct journal *copies[2]; /* the first may be there before the second */
+    struct totals totals;
+    bool shows_stall;
+};
+
+/* Gives the call's place, for journal_end. */
+uint64_t journal_begin(struct scribe *scribe, struct call_record *call);
+void journal_end(struct scribe *scribe, struct call_record *call, uint64_t place, bool succeeded,
+                 uint64_t bytes_sent, uint64_t bytes_received);
+void journal_note_stall(struct scribe *scribe, const struct stall *stall);
+
+/* The copy may hold any values, as its writer does not pause. */
+void journal_read(const struct journal *shared, struct journal *copy);
+/* The ranks that it waits for now. A rank that has been stopped waits for nobody. */
+uint64_t journal_awaited(const struct journal *journal, int size);
+
+static inline bool is_collective(const struct call_record *call) {
+    return call->what.kind < KIND_COUNT;
+}
+
+const char *call_name(const struct call_record *call);
+/* "all_reduce #7", "recv from rank 1". */
+void text_add_call(struct text *text, const struct group *group, const struct call_record *call);
+/* The same, and " with 555 float32, sum". */
+void text_add_whole_call(struct text *text, const struct group *group,
+                         const struct call_record *call);

@@ -1,0 +1,53 @@
+#include "engine/aside.h"
+
+#include "engine/process.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#define LEAST_STALL (100 * MILLISECOND)
+#define STALL_LIFETIME SECOND
+/* After that, the program has probably got over it. */
+#define FAILURE_LIFETIME (60 * SECOND)
+#define FAILURE_WORDS "has seen a failure in another group: "
+
+static bool tell(const struct endpoint *endpoint, const struct text *words, int64_t lifetime) {
+    struct aside aside = {.good_until = clock_now() + lifetime};
+    snprintf(aside.words, sizeof aside.words, "%.*s", (int)sizeof aside.words - 1, words->string);
+    return process_leave_aside(endpoint, &aside);
+}
+
+void aside_about_stall(struct endpoint *endpoint) {
+    const struct stall *stall = watch_stall(&endpoint->watch);
+    if (!stall->ranks || stall->waited < LEAST_STALL || stall->seen_at < endpoint->next_aside ||
+        arena_has_failed(&endpoint->arena))
+        return;
+
+    endpoint->next_aside = stall->seen_at + STALL_LIFETIME / 4;
+
+    struct text words = {0};
+    text_add(&words, "waits in another group, in ");
+    text_add_call(&words, &endpoint->group, &stall->call);
+    text_add(&words, ", for ");
+    text_add_ranks(&words, &endpoint->group, stall->ranks);
+    tell(endpoint, &words, STALL_LIFETIME);
+}
+
+/* Only the first cause is passed along a chain of groups. */
+static bool tell_latest_error(const struct endpoint *endpoint) {
+    const char *earlier = strstr(ferry_last_error(), FAILURE_WORDS);
+    struct text words = {0};
+    text_add(&words, "%s%s", earlier ? "" : FAILURE_WORDS, earlier ? earlier : ferry_last_error());
+    return tell(endpoint, &words, FAILURE_LIFETIME);
+}
+
+ferry_result aside_about_failure(struct endpoint *endpoint) {
+    ferry_result result = arena_failure(&endpoint->arena);
+    if (result != FERRY_ABORTED && !atomic_load(&endpoint->failure_is_told))
+        atomic_store(&endpoint->failure_is_told, tell_latest_error(endpoint));
+    return result;
+}
+
+void aside_about_failed_start(void) {
+    tell_latest_error(NULL);
+}

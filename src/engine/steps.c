@@ -1,0 +1,206 @@
+#include "engine/steps.h"
+
+#include "arena/bell.h"
+#include "base/crc32c.h"
+#include "engine/crew.h"
+#include "engine/verify.h"
+
+#include <string.h>
+
+/* What one summing thread reads at a time. */
+#define PART_BYTES (32 * KIB)
+
+_Static_assert(sizeof(struct descriptor) <= sizeof(((struct letter *)0)->descriptor), "fits");
+_Static_assert(sizeof(struct blocks) <= sizeof(((struct letter *)0)->data), "fits");
+_Static_assert(COUNTER_COUNT == COUNT_OF(((struct rank_block *)0)->counters), "one each");
+
+void *collective_address(const struct collective *call, struct place place) {
+    const struct arena *arena = &call->task.endpoint->arena;
+    switch (place.space) {
+    case SPACE_SEND:
+        return (char *)call->send[place.rank] + place.offset;
+    case SPACE_RECV:
+        return call->recv[place.rank] + place.offset;
+    case SPACE_SLOTS:
+        return arena_slots(arena, place.rank) + place.offset;
+    default:
+        return arena_letter(arena, place.rank, call->plan.sequence)->data + place.offset;
+    }
+}
+
+struct copy collective_copy(const struct collective *call, const struct step *step) {
+    ferry_direction direction = step->to.space != SPACE_RECV     ? FERRY_TO_HOST
+                                : step->from.space != SPACE_SEND ? FERRY_TO_DEVICE
+                                                                 : FERRY_ON_DEVICE;
+    struct copy copy = {collective_address(call, step->to), collective_address(call, step->from),
+                        step->bytes, direction};
+    if (copy.to == copy.from)
+        copy.bytes = 0;
+    return copy;
+}
+
+int64_t lowest_count(const struct arena *arena, enum counter_name name, int64_t near) {
+    int32_t lowest = INT32_MAX;
+    for (int rank = 0; rank < arena->size; rank++) {
+        uint32_t word = atomic_load(&arena->blocks[rank].counters[name].word);
+        lowest = MIN(lowest, (int32_t)(word - counter_word(near)));
+    }
+    return near + lowest;
+}
+
+static bool run_wait(struct endpoint *endpoint, struct wait *wait, const struct step *step) {
+    int64_t *agreed = &endpoint->lanes.agreed_by_all;
+    if (step->counter == COUNTER_AGREED && step->ranks == all_ranks(endpoint->arena.size)) {
+        if (*agreed < step->value)
+            *agreed = lowest_count(&endpoint->arena, COUNTER_AGREED, step->value);
+        if (*agreed >= step->value) {
+            wait->since = 0;
+            return true;
+        }
+    }
+    return wait_for(&endpoint->watch, wait,
+                    count_goal(endpoint, step->counter, step->ranks, step->value));
+}
+
+static uint32_t checksum_of(const struct descriptor *descriptor, int64_t sequence) {
+    return crc32c(~(uint32_t)sequence, descriptor, sizeof *descriptor);
+}
+
+static void run_publish(struct arena *arena, const struct plan *plan) {
+    struct letter *letter = arena_letter(arena, arena->rank, plan->sequence);
+    memcpy(letter->descriptor, &plan->descriptor, sizeof plan->descriptor);
+    if (arena->seals)
+        letter->checksum = checksum_of(&plan->descriptor, plan->sequence);
+    if (plan->descriptor.has_blocks) {
+        struct blocks *blocks = (struct blocks *)letter->data;
+        memcpy(blocks->to, plan->blocks.to, (size_t)plan->size * sizeof *blocks->to);
+        memcpy(blocks->from, plan->blocks.from, (size_t)plan->size * sizeof *blocks->from);
+    }
+    arena_post(arena, &letter->sequence, (uint32_t)plan->sequence);
+}
+
+static bool fail_unreadable(struct arena *arena, const struct collective *call, int writer) {
+    struct text name = {0};
+    text_add_call(&name, arena->group, &call->task.record);
+    arena_fail(arena, fail(FERRY_CORRUPTED,
+                           "data was corrupted in %s, in the arena, between rank %d's description "
+                           "of the call and rank %d's reading of it",
+                           name.string, job_rank(arena->group, writer), arena_job_rank(arena)));
+    return false;
+}
+
+static bool run_agree(struct endpoint *endpoint, struct wait *wait, struct collective *call) {
+    struct arena *arena = &endpoint->arena;
+    struct plan *plan = &call->plan;
+    struct goal goal = {&arena_letter(arena, 0, plan->sequence)->sequence,
+                        LETTER_COUNT * sizeof(struct letter), all_ranks(arena->size),
+                        (uint32_t)plan->sequence};
+    if (!wait_for(&endpoint->watch, wait, goal))
+        return false;
+
+    struct roll_call roll;
+    roll.sequence = (uint64_t)plan->sequence;
+    roll.group = arena->group;
+    roll.size = arena->size;
+    for (int rank = 0; rank < arena->size; rank++) {
+        const struct letter *letter = arena_letter(arena, rank, plan->sequence);
+        memcpy(&roll.descriptors[rank], letter->descriptor, sizeof *roll.descriptors);
+        if (roll.descriptors[rank].bytes > endpoint->most_block_bytes ||
+            (arena->seals &&
+             letter->checksum != checksum_of(&roll.descriptors[rank], plan->sequence)))
+            return fail_unreadable(arena, call, rank);
+        roll.blocks[rank] = (const struct blocks *)letter->data;
+        call->factors[rank] = roll.descriptors[rank].factor;
+    }
+    uint64_t longest;
+    if (roll_call_compare(&roll, &longest) != FERRY_OK) {
+        arena_fail(arena, FERRY_MISMATCH);
+        return false;
+    }
+    if (plan->descriptor.open_ended) {
+        plan_cut(plan, longest);
+        atomic_fetch_add(&endpoint->issuer.rounds, plan->pieces);
+    }
+    return true;
+}
+
+uint32_t step_seed(const struct lane_state *state, const struct step *step) {
+    bool reads_sums =
+        step->to.space == SPACE_RECV && kind_reduces(state->call->plan.descriptor.kind);
+    return (reads_sums ? seed_of_sums : seed_of_inputs)(state->round + state->piece);
+}
+
+struct host_copy {
+    const struct task *task;
+    struct copy whole;
+    uint32_t seed;
+};
+
+static void copy_part(const void *context, size_t begin, size_t end) {
+    const struct host_copy *copy = context;
+    struct copy part = {(char *)copy->whole.to + begin, (const char *)copy->whole.from + begin,
+                        end - begin, copy->whole.direction};
+    memcpy(part.to, part.from, part.bytes);
+    if (copy->task->endpoint->arena.seals)
+        verify_copy(copy->task, part, part.from, part.to, copy->seed);
+}
+
+static void run_copy(const struct lane_state *state, const struct step *step) {
+    const struct task *task = &state->call->task;
+    struct host_copy copy = {task, collective_copy(state->call, step), step_seed(state, step)};
+    crew_run(task->endpoint->threads, copy_part, &copy, copy.whole.bytes, PART_BYTES);
+}
+
+struct sum {
+    const struct task *task;
+    int64_t round;
+    struct reduction reduction;
+};
+
+static void reduce_part(const void *context, size_t begin, size_t end) {
+    const struct sum *sum = context;
+    const struct endpoint *endpoint = sum->task->endpoint;
+    if (endpoint->arena.seals)
+        verify_reduce(sum->task, &sum->reduction, begin, end, sum->round);
+    else
+        reduce_range(endpoint->isa, &sum->reduction, begin, end);
+}
+
+static void run_reduce(const struct lane_state *state, const struct step *step) {
+    const struct collective *call = state->call;
+    const struct plan *plan = &call->plan;
+    const struct endpoint *endpoint = call->task.endpoint;
+    const void *inputs[FERRY_MAX_RANKS];
+    for (struct place from = {step->from.space, 0, step->from.offset}; from.rank < plan->size;
+         from.rank++)
+        inputs[from.rank] = collective_address(call, from.rank == plan->rank ? step->own : from);
+    struct sum sum = {&call->task,
+                      state->round + state->piece,
+                      {plan->descriptor.dtype, plan->descriptor.op, plan->size, inputs,
+                       call->factors, collective_address(call, step->to)}};
+    size_t part_bytes = round_up(PART_BYTES / (size_t)plan->size, 16 * KIB);
+    crew_run(endpoint->threads, reduce_part, &sum, step->bytes, part_bytes);
+}
+
+bool step_run(struct endpoint *endpoint, struct lane_state *state, const struct step *step) {
+    switch (step->kind) {
+    case STEP_WAIT:
+        return run_wait(endpoint, &state->wait, step);
+    case STEP_AGREE:
+        return run_agree(endpoint, &state->wait, state->call);
+    case STEP_POST:
+        arena_post(&endpoint->arena, own_counter(endpoint, step->counter),
+                   counter_word(step->value));
+        break;
+    case STEP_PUBLISH:
+        run_publish(&endpoint->arena, &state->call->plan);
+        break;
+    case STEP_COPY:
+        run_copy(state, step);
+        break;
+    case STEP_REDUCE:
+        run_reduce(state, step);
+        break;
+    }
+    return true;
+}

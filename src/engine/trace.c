@@ -1,0 +1,113 @@
+#include "engine/trace.h"
+
+#include "base/trace_file.h"
+#include "engine/endpoint.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+enum { TRACK_OF_CALLS = LANE_COUNT, TRACK_COUNT };
+
+static void name_track(const struct endpoint *endpoint, int track) {
+    static const char *const names[TRACK_COUNT] = {"up", "sum", "down", "calls"};
+    struct text name = {0}, event = {0};
+    text_add(&name, "%s", names[track]);
+    if (endpoint->group.is_part && *endpoint->group.name)
+        text_add(&name, " (group %s)", endpoint->group.name);
+    else if (endpoint->group.is_part)
+        text_add(&name, " (%d ranks)", endpoint->group.size);
+    text_add(&event, "\"tid\":%d,\"ph\":\"M\",\"name\":\"thread_name\",\"args\":{\"name\":",
+             endpoint->trace->first_track + track);
+    text_add_quoted(&event, name.string);
+    text_add(&event, "}");
+    trace_file_add(&event);
+}
+
+ferry_result trace_create(struct endpoint *endpoint, const char *directory) {
+    static atomic_int tracks_made;
+    TRY(trace_file_open(directory, job_rank(&endpoint->group, endpoint->notice->rank)));
+    endpoint->trace = calloc(1, sizeof *endpoint->trace);
+    if (!endpoint->trace)
+        return fail_system("cannot allocate a trace");
+    endpoint->trace->first_track = 1 + atomic_fetch_add(&tracks_made, TRACK_COUNT);
+    for (int track = 0; track < TRACK_COUNT; track++)
+        name_track(endpoint, track);
+    return FERRY_OK;
+}
+
+/* In microseconds, and not through a double, whose point depends on the locale. */
+static void add_time(struct text *event, const char *key, int64_t time) {
+    text_add(event, ",\"%s\":%" PRId64 ".%03d", key, time / MICROSECOND, (int)(time % MICROSECOND));
+}
+
+/* Calls overlap, so they are asynchronous events. */
+static void add_call_event(const struct task *task, char phase, const char *key,
+                           const char *value) {
+    int track = task->endpoint->trace->first_track + TRACK_OF_CALLS;
+    struct text event = {0};
+    text_add(
+        &event,
+        "\"tid\":%d,\"ph\":\"%c\",\"cat\":\"call\",\"name\":\"%s\",\"id2\":{\"local\":\"%d-%" PRIu64
+        "\"}",
+        track, phase, call_name(&task->record), track, task->place_in_journal);
+    add_time(&event, "ts", clock_now());
+    text_add(&event, ",\"args\":{\"%s\":\"%s\"}", key, value);
+    trace_file_add(&event);
+}
+
+void trace_call_begins(const struct task *task) {
+    struct text call = {0};
+    text_add_whole_call(&call, &task->endpoint->group, &task->record);
+    add_call_event(task, 'b', "call", call.string);
+}
+
+void trace_call_ends(const struct task *task, ferry_result result) {
+    add_call_event(task, 'e', "outcome", result == FERRY_OK ? "finished" : "failed");
+    if (result != FERRY_OK)
+        trace_file_flush();
+}
+
+static void add_span(const struct trace *trace, int lane, struct piece_span span, int64_t ended) {
+    if (!span.bytes)
+        return;
+    struct text event = {0};
+    text_add(&event, "\"tid\":%d,\"ph\":\"X\",\"cat\":\"piece\",\"name\":\"%s\"",
+             trace->first_track + lane, kind_name(span.kind));
+    add_time(&event, "ts", span.began);
+    add_time(&event, "dur", ended - span.began);
+    text_add(&event, ",\"args\":{\"number\":%" PRId64 ",\"bytes\":%zu}", span.number, span.bytes);
+    trace_file_add(&event);
+}
+
+static void land_pieces(struct endpoint *endpoint, int lane) {
+    struct trace *trace = endpoint->trace;
+    uint32_t posted = atomic_load(&arena_own_block(&endpoint->arena)->counters[lane].word);
+    for (unsigned *landed = &trace->lanes[lane].landed; *landed != trace->lanes[lane].given;
+         ++*landed) {
+        struct piece_span span = trace->lanes[lane].spans[*landed % COUNT_OF(trace->lanes->spans)];
+        if (!counter_reached(posted, counter_word(span.round + 1)))
+            return;
+        /* A queue runs its pieces one after another. */
+        span.began = MAX(span.began, trace->lanes[lane].last_landed_at);
+        trace->lanes[lane].last_landed_at = clock_now();
+        add_span(trace, lane, span, trace->lanes[lane].last_landed_at);
+    }
+}
+
+void trace_landings(struct endpoint *endpoint) {
+    land_pieces(endpoint, LANE_UP);
+    land_pieces(endpoint, LANE_DOWN);
+}
+
+void trace_piece(const struct task *task, enum lane lane, const struct steps *steps, int64_t round,
+                 int64_t began, bool by_device) {
+    struct trace *trace = task->endpoint->trace;
+    struct piece_span span = {task->record.number, round, 0, began, task->record.what.kind};
+    for (const struct step *step = steps->at; step < steps->at + steps->count; step++)
+        span.bytes += step->kind == STEP_COPY || step->kind == STEP_REDUCE ? step->bytes : 0;
+    land_pieces(task->endpoint, lane);
+    if (by_device)
+        trace->lanes[lane].spans[trace->lanes[lane].given++ % COUNT_OF(trace->lanes->spans)] = span;
+    else
+        add_span(trace, lane, span, clock_now());
+}

@@ -1,0 +1,198 @@
+/* chaos DEVICE FIRST_SEED ROUNDS
+ *
+ * In each round a job runs random calls over two groups, and one rank is killed or stopped at a
+ * random moment. Every other rank must finish with right results, or fail and name that rank.
+ * Prints how long after a kill the errors came. */
+#include "base/text.h"
+#include "errands.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+enum { MOST_RANKS = 5, CALLS = 40, SECONDS_ALLOWED = 60, SHORT_TIMEOUT_MS = 1500 };
+enum phase { BEFORE, FIRST_START, SPLIT, WORKING, IDLE, DESTROY, PHASE_COUNT };
+
+static struct trial {
+    uint64_t seed;
+    int victim, signal;
+    enum phase phase;
+    bool has_workers;
+} trial;
+
+static struct notes {
+    atomic_int ready, victims_phase;
+    int64_t failed_at[MOST_RANKS];
+    bool timed_out[MOST_RANKS];
+    atomic_bool is_over;
+} * notes;
+
+/* ---- A rank ---- */
+
+static void enter(enum phase phase) {
+    if (rank == trial.victim)
+        atomic_store(&notes->victims_phase, phase);
+}
+
+static bool names_victim(const char *message) {
+    static const char *const forms[] = {"rank %d (pid ",
+                                        "rank %d ended ",
+                                        "waiting for rank %d",
+                                        "rank %d last finished",
+                                        "rank %d has finished no call",
+                                        ", for rank %d"};
+    for (size_t i = 0; i < COUNT_OF(forms); i++) {
+        char words[64];
+        snprintf(words, sizeof words, forms[i], trial.victim);
+        if (strstr(message, words))
+            return true;
+    }
+    return false;
+}
+
+/* As a DataLoader does. It outlives the rank. */
+static void fork_worker(void) {
+    if (!trial.has_workers || fork() != 0)
+        return;
+    while (!atomic_load(&notes->is_over))
+        sleep_for(2 * MILLISECOND);
+    _exit(EXIT_SUCCESS);
+}
+
+static ferry_result work(ferry_comm **half, struct errand *errand) {
+    /* Nothing tells a rank that died before it came from one that is late. */
+    bool may_time_out = trial.signal == SIGSTOP || trial.phase == FIRST_START;
+    ferry_config config = {sizeof config, .timeout_ms = may_time_out ? SHORT_TIMEOUT_MS : 0};
+    enter(FIRST_START);
+    TRY(ferry_comm_create_from_env(&comm, &config));
+    fork_worker();
+    enter(SPLIT);
+    TRY(ferry_comm_split(comm, rank % 2, -rank, half, NULL));
+    enter(WORKING);
+    for (uint64_t call = 0; call < CALLS; call++) {
+        if (call == CALLS / 2 && rank == trial.victim) {
+            enter(IDLE);
+            sleep_for(2 * MILLISECOND);
+        }
+        uint64_t seed = trial.seed * CALLS + call;
+        TRY(errand_start(errand, scramble(seed) % 3 ? comm : *half, seed));
+        TRY(errand_finish(errand));
+    }
+    enter(DESTROY);
+    return FERRY_OK;
+}
+
+static void be_rank(const char *kind) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    alarm(SECONDS_ALLOWED);
+    set_number("RANK", rank);
+    devices_open(kind);
+    struct errand errand = errand_create(size);
+    ferry_comm *half = NULL;
+    for (atomic_fetch_add(&notes->ready, 1); atomic_load(&notes->ready) < size;)
+        sleep_for(100 * MICROSECOND);
+    ferry_result result = work(&half, &errand);
+    if (result != FERRY_OK && rank != trial.victim) {
+        notes->failed_at[rank] = clock_now();
+        notes->timed_out[rank] = result == FERRY_TIMEOUT;
+        CHECK_THAT(names_victim(ferry_last_error()), "seed %llu, victim %d, rank %d: %s",
+                   (unsigned long long)trial.seed, trial.victim, rank, ferry_last_error());
+        CHECK(result == FERRY_PEER_LOST || trial.signal == SIGSTOP || !comm);
+    }
+    ferry_comm_destroy(half);
+    ferry_comm_destroy(comm);
+    errand_free(&errand);
+    devices_close();
+    enter(PHASE_COUNT);
+    exit(EXIT_SUCCESS);
+}
+
+/* ---- The supervisor ---- */
+
+static struct tally {
+    int kills, stops, errors, unannounced;
+    int64_t *delays;
+} tally;
+
+static void choose(uint64_t seed) {
+    uint64_t random = seed << 8;
+    size = 2 + (int)(next_random(&random) % (MOST_RANKS - 1));
+    /* The rounds that last until a timeout are rarer. */
+    bool stops = seed % 25 == 3, early = seed % 25 == 7;
+    trial = (struct trial){
+        seed, (int)(next_random(&random) % (uint64_t)size), stops ? SIGSTOP : SIGKILL,
+        early ? FIRST_START : SPLIT + next_random(&random) % 4, next_random(&random) % 2};
+    if (stops)
+        trial.phase = WORKING;
+    *notes = (struct notes){0};
+    set_number("WORLD_SIZE", size);
+    set_number("MASTER_PORT", (int)(seed % 60000));
+}
+
+static int64_t strike(pid_t victim) {
+    static const int64_t spans[PHASE_COUNT] = {0, 1500, 600, 5000, 1000, 100};
+    while (atomic_load(&notes->victims_phase) < (int)trial.phase)
+        sleep_for(10 * MICROSECOND);
+    sleep_for((int64_t)(scramble(trial.seed) % (uint64_t)(spans[trial.phase] * MICROSECOND)));
+    int64_t now = clock_now();
+    CHECK(kill(victim, trial.signal) == 0);
+    return now;
+}
+
+static void run_round(const char *kind, uint64_t seed) {
+    pid_t ranks[MOST_RANKS] = {0};
+    choose(seed);
+    for (rank = 0; rank < size; rank++) {
+        CHECK((ranks[rank] = fork()) >= 0);
+        if (!ranks[rank])
+            be_rank(kind);
+    }
+    int64_t struck_at = strike(ranks[trial.victim]);
+    for (int status = 0, other = 0; other < size; other++) {
+        if (other == trial.victim)
+            continue;
+        CHECK_THAT(waitpid(ranks[other], &status, 0) > 0 && status == 0, "seed %llu: status %#x",
+                   (unsigned long long)seed, status);
+        if (trial.signal == SIGKILL && notes->timed_out[other])
+            tally.unannounced++;
+        else if (trial.signal == SIGKILL && notes->failed_at[other])
+            tally.delays[tally.errors++] = notes->failed_at[other] - struck_at;
+    }
+    kill(ranks[trial.victim], SIGKILL);
+    atomic_store(&notes->is_over, true);
+    /* Orphans come here too, so no process is left once there is no child. */
+    while (wait(NULL) > 0) {
+    }
+    CHECK(errno == ECHILD);
+    ++*(trial.signal == SIGKILL ? &tally.kills : &tally.stops);
+}
+
+static int by_length(const void *a, const void *b) {
+    return (*(const int64_t *)a > *(const int64_t *)b) -
+           (*(const int64_t *)a < *(const int64_t *)b);
+}
+
+int main(int count, char **arguments) {
+    uint64_t first, rounds;
+    CHECK(count == 4 && parse_number(arguments[2], &first) && parse_number(arguments[3], &rounds));
+    char job[32];
+    snprintf(job, sizeof job, "chaos-%d", getpid());
+    setenv("MASTER_ADDR", job, true);
+    setenv("FERRY_SLOT_BYTES", "4K", false);
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    prctl(PR_SET_TIMERSLACK, MICROSECOND);
+    notes = mmap(NULL, sizeof *notes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    tally.delays = allocate(rounds * MOST_RANKS * sizeof *tally.delays);
+    for (uint64_t seed = first; seed < first + rounds; seed++)
+        run_round(arguments[1], seed);
+    CHECK(tally.errors > 0);
+    qsort(tally.delays, (size_t)tally.errors, sizeof *tally.delays, by_length);
+    int64_t median = tally.delays[tally.errors / 2], longest = tally.delays[tally.errors - 1];
+    printf("%d kills, %d stops; %d errors after a kill: median %.0f ms, longest %.0f ms; "
+           "%d timeouts for a rank that was killed before it came\n",
+           tally.kills, tally.stops, tally.errors, (double)median / MILLISECOND,
+           (double)longest / MILLISECOND, tally.unannounced);
+    return EXIT_SUCCESS;
+}

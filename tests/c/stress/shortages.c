@@ -1,0 +1,119 @@
+/* shortages DEVICE
+ *
+ * Fails each of the library's allocations, descriptors and threads in turn, on each of two ranks.
+ * Every call must work or give an error, nothing may leak, and a new group must then work. */
+#include "errands.h"
+#include "scarcity.h"
+
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+enum { SECONDS_ALLOWED = 60, CALLS = 24, NOTHING_LEFT_TO_FAIL = 77 };
+
+static const char *kind;
+static atomic_int *arrivals;
+
+static void meet_the_other_rank(int for_the_nth_time) {
+    for (atomic_fetch_add(arrivals, 1); atomic_load(arrivals) < 2 * for_the_nth_time;)
+        sleep_for(200 * MICROSECOND);
+}
+
+static ferry_result open_device_again(void) {
+    if (strcmp(kind, "ze") == 0)
+        return ferry_device_open("ze", rank, &device);
+    if (strcmp(kind, "sim-caller") == 0)
+        return ferry_device_open_for(owner, NULL, NULL, &device);
+    device = owner ? device_retain(owner) : NULL;
+    return FERRY_OK;
+}
+
+static ferry_result use(ferry_comm **child, struct errand *errand, int64_t timeout_ms) {
+    ferry_config config = {sizeof config, .timeout_ms = timeout_ms};
+    TRY(ferry_comm_create_from_env(&comm, &config));
+    TRY(ferry_comm_split(comm, 0, -rank, child, NULL));
+    TRY(open_device_again());
+    for (uint64_t call = 0; call < CALLS; call++) {
+        TRY(errand_start(errand, *child, call));
+        TRY(errand_finish(errand));
+    }
+    /* Large enough for the summing threads. */
+    static uint32_t words[100000];
+    fill_pattern(words, COUNT_OF(words), rank, 0);
+    TRY(ferry_all_reduce(words, words, COUNT_OF(words), FERRY_UINT32, FERRY_SUM, comm, NULL));
+    check_sum(words, COUNT_OF(words), 0);
+    return FERRY_OK;
+}
+
+static ferry_result run_job(struct errand *errand, int64_t timeout_ms) {
+    ferry_comm *child = NULL;
+    ferry_device *before = device;
+    device = NULL;
+    ferry_result result = use(&child, errand, timeout_ms);
+    CHECK(result == FERRY_OK || (is_failure(result) && *ferry_last_error()));
+    ferry_comm_destroy(child);
+    ferry_comm_destroy(comm);
+    ferry_device_release(device);
+    device = before;
+    finish_stream();
+    return result;
+}
+
+static int be_rank(int victim, int nth) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    alarm(SECONDS_ALLOWED);
+    set_number("RANK", rank);
+    devices_open(kind);
+    struct errand errand = errand_create(size);
+    int descriptors = count_entries("/proc/self/fd");
+    long blocks = scarcity_live_blocks();
+    meet_the_other_rank(1);
+
+    scarcity_fail_request(rank == victim ? nth : 0);
+    /* A rank that gets no socket cannot tell the other, which then times out. */
+    run_job(&errand, 1000);
+    scarcity_fail_request(0);
+    /* The engine's thread may be the last to let go. If it never does, the alarm rings. */
+    while (scarcity_live_blocks() != blocks || count_entries("/proc/self/fd") != descriptors ||
+           ferry_bytes_mapped())
+        sleep_for(MILLISECOND);
+
+    meet_the_other_rank(2);
+    OK(run_job(&errand, 0));
+    errand_free(&errand);
+    devices_close();
+    return rank == victim && !scarcity_has_struck() ? NOTHING_LEFT_TO_FAIL : EXIT_SUCCESS;
+}
+
+static bool run_round(int victim, int nth) {
+    atomic_store(arrivals, 0);
+    for (rank = 0; rank < size; rank++)
+        if (fork() == 0)
+            exit(be_rank(victim, nth));
+    bool struck = true;
+    for (int status; wait(&status) > 0; struck &= status == 0)
+        CHECK_THAT(status == 0 || status == NOTHING_LEFT_TO_FAIL << 8,
+                   "request %d of rank %d: status %#x", nth, victim, status);
+    return struck;
+}
+
+int main(int count, char **arguments) {
+    CHECK(count == 2);
+    char job[32];
+    snprintf(job, sizeof job, "shortages-%d", getpid());
+    setenv("MASTER_ADDR", job, true);
+    set_number("MASTER_PORT", 1);
+    set_number("WORLD_SIZE", size = 2);
+    setenv("FERRY_THREADS", "3", true);
+    setenv("FERRY_SLOT_BYTES", "512K", true);
+    kind = arguments[1];
+    arrivals =
+        mmap(NULL, sizeof *arrivals, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    int failed = 0;
+    for (int victim = 0; victim < 2; victim++)
+        for (int nth = 1; run_round(victim, nth); nth++)
+            failed++;
+    printf("%d requests were failed in turn\n", failed);
+    return EXIT_SUCCESS;
+}

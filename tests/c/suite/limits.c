@@ -1,0 +1,97 @@
+/* Counters wrap, and the process runs into its limits. */
+#include "comm/comm.h"
+#include "suite.h"
+
+#include <sys/resource.h>
+
+#define U32 FERRY_UINT32
+#define IS_LAST (rank == size - 1)
+#define OWN_START (HOST_ONLY | NO_COMM)
+
+static void wind_pipes_to(struct endpoint *endpoint, uint32_t count) {
+    for (int other = 0; other < size; other++) {
+        struct peer *peer = &endpoint->transfers.peers[other];
+        peer->offers_made = peer->grants_seen = peer->offers_noted = peer->grants_made = count;
+        for (int kind = 0; kind < PIPE_KIND_COUNT; kind++) {
+            struct pipe *pipe = pipe_between(&endpoint->arena, rank, other, kind);
+            peer->out[kind].pieces = peer->in[kind].pieces = count;
+            pipe->sent = pipe->taken = pipe->offered = pipe->noted = pipe->granted = count;
+        }
+    }
+}
+
+/* As if it had made that many calls, rounds and messages. */
+static void wind_to(struct endpoint *endpoint, int64_t count) {
+    struct rank_block *own = arena_own_block(&endpoint->arena);
+    endpoint->issuer.calls = endpoint->issuer.rounds = count;
+    endpoint->lanes.finished = endpoint->lanes.agreed_by_all = count;
+    for (int lane = 0; lane < LANE_COUNT; lane++)
+        endpoint->lanes.at[lane].round = count;
+    for (int name = 0; name < COUNTER_COUNT; name++)
+        own->counters[name].word = counter_word(count);
+    for (int gate = 0; gate < GATE_COUNT; gate++)
+        own->gates[gate].word = counter_word(count);
+    for (int64_t call = count - LETTER_COUNT + 1; call <= count; call++)
+        arena_letter(&endpoint->arena, rank, call)->sequence = (uint32_t)call;
+    wind_pipes_to(endpoint, (uint32_t)count);
+}
+
+CASE(counters_cross_their_wrap, ANYWHERE) {
+    ferry_comm *parent = comm;
+    for (int bits = 31; bits <= 32; bits++) {
+        OK(ferry_comm_split(parent, 0, 0, &comm, NULL));
+        wind_to(endpoint_of(comm), (INT64_C(1) << bits) - 5);
+        OK(ferry_barrier(parent, NULL));
+        for (int salt = 0; salt < 30; salt++) {
+            struct buffer in = buffer_with_pattern(salt % 3 ? 7 : 2 * piece_words(), salt);
+            struct buffer sum = buffer_poisoned(in.count), message = buffer_poisoned(in.count);
+            int previous = (rank + size - 1) % size;
+            OK(ferry_all_reduce(in.at, sum.at, in.count, U32, FERRY_SUM, comm, BLOCKING));
+            OK(ferry_group_start());
+            OK(ferry_send(in.at, in.count, U32, (rank + 1) % size, comm, OPTIONS(.tag = salt % 2)));
+            OK(ferry_recv(message.at, in.count, U32, previous, comm, OPTIONS(.tag = salt % 2)));
+            OK(ferry_group_end(NULL));
+            expect_sum(sum, salt);
+            expect_pattern(message, previous, salt);
+            buffer_free(in);
+        }
+        OK(ferry_comm_destroy(comm));
+    }
+    comm = parent;
+}
+
+/* Start-up fails on every rank and names the cause. With the limit lifted, it works. */
+static void start_under_limit(int resource, rlim_t limit, int culprit, const char *words) {
+    struct rlimit before;
+    ferry_comm *made;
+    int descriptors = count_entries("/proc/self/fd");
+    CHECK(getrlimit(resource, &before) == 0);
+    CHECK(rank != culprit || setrlimit(resource, &(struct rlimit){limit, before.rlim_max}) == 0);
+    OK(ferry_barrier(comm, NULL));
+    FAILS(ferry_comm_create_from_env(&made, NULL), FERRY_SYSTEM_ERROR, words);
+    CHECK(setrlimit(resource, &before) == 0 && count_entries("/proc/self/fd") == descriptors);
+    OK(ferry_barrier(comm, NULL));
+    OK(ferry_comm_create_from_env(&made, NULL));
+    OK(ferry_barrier(made, NULL));
+    OK(ferry_comm_destroy(made));
+}
+
+CASE(a_memory_cap_is_named, HOST_ONLY | OWN_PROCESS) {
+    char pages[64];
+    FILE *file = fopen("/proc/self/statm", "r");
+    CHECK(file && fgets(pages, sizeof pages, file) && fclose(file) == 0);
+    rlim_t in_use = strtoull(pages, NULL, 10) * (rlim_t)getpagesize();
+    setenv("FERRY_SLOT_BYTES", "64M", true);
+    start_under_limit(RLIMIT_AS, in_use + 256 * MIB, size - 1, "cannot map the arena");
+}
+
+CASE(a_file_size_limit_is_named, HOST_ONLY | OWN_PROCESS) {
+    setenv("FERRY_SLOT_BYTES", "64M", true);
+    start_under_limit(RLIMIT_FSIZE, 64 * MIB, 0, "more than `ulimit -f` allows");
+}
+
+CASE(a_descriptor_limit_is_named, HOST_ONLY | OWN_PROCESS | NEEDS_PEERS) {
+    int next = dup(STDERR_FILENO);
+    close(next);
+    start_under_limit(RLIMIT_NOFILE, (rlim_t)next + 1, size - 1, "too many open files");
+}

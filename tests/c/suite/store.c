@@ -1,0 +1,33 @@
+#include "suite.h"
+
+#include <sched.h>
+#include <sys/mman.h>
+
+static struct shelf {
+    atomic_bool busy;
+    char value[256];
+} * shelf;
+
+__attribute__((constructor)) static void map_shelf(void) {
+    shelf = mmap(NULL, sizeof *shelf, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+}
+
+static const char *copy_value(char *to, size_t capacity, const char *from) {
+    while (atomic_exchange(&shelf->busy, true))
+        sched_yield();
+    snprintf(to, capacity, "%s", from);
+    atomic_store(&shelf->busy, false);
+    return NULL;
+}
+
+static const char *shelf_set(void *failure, const char *key, const char *value) {
+    (void)key;
+    return failure ? failure : copy_value(shelf->value, sizeof shelf->value, value);
+}
+
+static const char *shelf_get(void *failure, const char *key, char *value, size_t capacity) {
+    (void)key;
+    return failure ? failure : copy_value(value, capacity, shelf->value);
+}
+
+const ferry_store store = {NULL, shelf_set, shelf_get};

@@ -1,0 +1,207 @@
+/* Others knock at a job's socket during start-up. They get no arena, and hold nobody up. */
+#include "comm/start.h"
+#include "suite.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <sys/wait.h>
+
+#define IS_LAST (rank == size - 1)
+#define OWN_START (HOST_ONLY | NO_COMM | NEEDS_PEERS)
+#define TOKEN "secret"
+
+enum { ANOTHER_USER = 65534 };
+
+static struct address job_address(void) {
+    struct address address = {.token = TOKEN};
+    setenv("FERRY_JOB_TOKEN", TOKEN, true);
+    snprintf(address.name, sizeof address.name, "ferry-%u-1-%016" PRIx64, geteuid(),
+             fingerprint(fingerprint(0, getenv("MASTER_ADDR")), TOKEN));
+    return address;
+}
+
+static void start_and_sum(void) {
+    OK(ferry_comm_create_from_env(&comm,
+                                  &(ferry_config){sizeof(ferry_config), .timeout_ms = 30000}));
+    struct buffer buffer = buffer_with_pattern(100, 0);
+    OK(ferry_all_reduce(buffer.at, buffer.at, buffer.count, FERRY_UINT32, FERRY_SUM, comm, NULL));
+    expect_sum(buffer, 0);
+}
+
+static pid_t fork_stranger(bool as_another_user) {
+    pid_t pid = fork();
+    CHECK(pid >= 0);
+    if (pid)
+        return pid;
+    CHECK(!as_another_user || setuid(ANOTHER_USER) == 0);
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    return 0;
+}
+
+static void expect_success(pid_t pid) {
+    int status = -1;
+    CHECK(waitpid(pid, &status, 0) == pid && status == 0);
+}
+
+static void end_stranger(pid_t pid) {
+    int status;
+    CHECK(kill(pid, SIGKILL) == 0 && waitpid(pid, &status, 0) == pid && status == SIGKILL);
+}
+
+/* With none of the library's care about who listens. */
+static int knock(const char *name) {
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    memcpy(address.sun_path + 1, name, strlen(name));
+    socklen_t length = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + strlen(name));
+    for (;; sleep_for(MILLISECOND)) {
+        int door = socket(AF_UNIX, SOCK_SEQPACKET, 0);
+        CHECK(door >= 0);
+        if (connect(door, (struct sockaddr *)&address, length) == 0)
+            return door;
+        close(door);
+    }
+}
+
+/* Garbage of every length, and connections that stay silent. Says when it has begun. */
+static void flood(const char *name, int begun) {
+    int doors[200];
+    char garbage[2048];
+    for (uint64_t turn = 0;; turn++) {
+        int *door = &doors[turn % COUNT_OF(doors)], passed = -1;
+        if (turn >= COUNT_OF(doors)) {
+            socket_receive(*door, garbage, sizeof garbage, &passed);
+            CHECK(passed < 0 && !memmem(garbage, sizeof garbage, TOKEN, strlen(TOKEN)));
+            close(*door);
+        }
+        *door = knock(name);
+        random_fill(garbage, sizeof garbage, turn);
+        if (turn % 2)
+            socket_send(*door, garbage, turn / 2 % sizeof garbage, turn % 3 ? -1 : begun);
+        if (turn == 2 * sizeof garbage)
+            CHECK(write(begun, "", 1) == 1);
+    }
+}
+
+static void start_under_flood(bool as_another_user) {
+    struct address address = job_address();
+    int begun[2];
+    pid_t stranger = 0;
+    if (IS_LAST) {
+        CHECK(pipe(begun) == 0);
+        if (!(stranger = fork_stranger(as_another_user)))
+            flood(address.name, begun[1]);
+        CHECK(read(begun[0], &(char){0}, 1) == 1);
+    }
+    start_and_sum();
+    if (IS_LAST)
+        end_stranger(stranger);
+}
+
+CASE(a_flood_of_garbage_holds_nobody_up, OWN_START) {
+    start_under_flood(false);
+}
+
+CASE(a_flood_does_not_use_up_the_descriptors, OWN_START) {
+    if (rank == 0)
+        CHECK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){24, 24}) == 0);
+    start_under_flood(false);
+}
+
+CASE(another_users_flood_holds_nobody_up, OWN_START | BY_NAME) {
+    start_under_flood(true);
+}
+
+static ferry_result see_nothing(const struct meeting *meeting, uint64_t missing, uint64_t *gone) {
+    (void)meeting, (void)missing, (void)gone;
+    return FERRY_OK;
+}
+
+static struct meeting last_ranks_meeting(struct address address) {
+    static const struct group unnamed;
+    return (struct meeting){
+        size - 1, size, &unnamed, address, ETERNITY, ETERNITY, .look_around = see_nothing};
+}
+
+CASE(a_wrong_token_gets_no_arena, OWN_START) {
+    struct meeting meeting = last_ranks_meeting(job_address());
+    struct arena arena = {0};
+    ferry_result result = FERRY_PENDING;
+    meeting.address.token[0] ^= 1;
+    for (int absence;
+         IS_LAST && (result = meeting_join(&meeting, &arena, &absence)) == FERRY_PENDING;)
+        sleep_for(MILLISECOND);
+    if (IS_LAST)
+        FAILS(result, FERRY_PEER_LOST, "token");
+    CHECK(!arena.base);
+    start_and_sum();
+}
+
+/* Even with the token. The stranger relays a real rank's words over a connection of its own. */
+CASE(another_user_gets_no_arena, OWN_START | BY_NAME) {
+    struct address address = job_address();
+    if (IS_LAST) {
+        struct meeting meeting = last_ranks_meeting(address);
+        int listener, absence;
+        char note[4096];
+        snprintf(meeting.address.name, sizeof meeting.address.name, "overheard-%d", getpid());
+        OK(socket_listen(meeting.address.name, &listener));
+        pid_t speaker = fork_stranger(false);
+        if (!speaker)
+            _exit((int)meeting_join(&meeting, &(struct arena){0}, &absence));
+        CHECK(socket_wait(&(struct pollfd){listener, POLLIN, 0}, 1, ETERNITY));
+        ssize_t length = read(accept(listener, NULL, NULL), note, sizeof note);
+        CHECK(length > 0 && strcmp(note, TOKEN) == 0);
+        end_stranger(speaker);
+        pid_t stranger = fork_stranger(true);
+        if (!stranger) {
+            int door = knock(address.name);
+            socket_send(door, note, (size_t)length, -1);
+            _exit(read(door, note, sizeof note) > 0);
+        }
+        expect_success(stranger);
+    }
+    start_and_sum();
+}
+
+CASE(another_user_cannot_take_the_address, OWN_START | BY_NAME) {
+    struct address address = job_address();
+    pid_t stranger = rank == 0 ? fork_stranger(true) : -1;
+    if (!stranger) {
+        int listener;
+        OK(socket_listen(address.name, &listener));
+        while (socket_wait(&(struct pollfd){listener, POLLIN, 0}, 1, ETERNITY)) {
+            int guest = accept(listener, NULL, NULL);
+            CHECK(read(guest, &(char){0}, 1) <= 0);
+            close(guest);
+        }
+    }
+    close(knock(address.name));
+    start_and_sum();
+    if (rank == 0)
+        end_stranger(stranger);
+}
+
+/* Not even its own user can open it through /proc, or shrink it under the ranks. */
+CASE(the_arena_cannot_be_opened_or_cut, HOST_ONLY) {
+    struct stat status;
+    int fd = endpoint_of(comm)->arena.fd;
+    CHECK(fstat(fd, &status) == 0 && (status.st_mode & 0777) == 0);
+    CHECK(ftruncate(fd, 0) != 0 && errno == EPERM);
+}
+
+CASE(two_jobs_may_share_a_port, OWN_START | THREE_OR_MORE) {
+    bool second = rank >= 2;
+    setenv("FERRY_JOB_TOKEN", second ? "second" : "first", true);
+    set_number("WORLD_SIZE", size = second ? size - 2 : 2);
+    set_number("RANK", rank -= second ? 2 : 0);
+    sleep_for(rank ? 100 * MILLISECOND : 0);
+    start_and_sum();
+}

@@ -1,0 +1,62 @@
+"""The C suite under ASan with UBSan, and under TSan. `make sanitized` builds them."""
+
+import platform
+
+import pytest
+from level_zero import software_driver
+from programs import BUILD, SUITE, run
+
+pytestmark = [pytest.mark.any_torch, pytest.mark.cpu]
+
+ASAN, TSAN = BUILD / "asan/tests/c", BUILD / "tsan/tests/c"
+THREADS = {"SUITE_THREADS": "1"}
+HELPERS = {"FERRY_SLOT_BYTES": "256K", "FERRY_THREADS": "2"}
+TRACED = {"FERRY_VERIFY": "1", "FERRY_TRACE": None}
+SETUPS = {
+    "asan-cpu": (ASAN, "cpu", 3, HELPERS),
+    "asan-stream": (ASAN, "sim-ring", 3, {}),
+    "asan-verify": (ASAN, "sim-caller", 2, TRACED),
+    "asan-ze": (ASAN, "ze", 2, {"FERRY_ROUTE": "bounce"}),
+    "tsan-threads-cpu": (TSAN, "cpu", 3, THREADS | HELPERS),
+    "tsan-threads-stream": (TSAN, "sim", 2, THREADS),
+    "tsan-threads-verify": (TSAN, "sim", 2, THREADS | TRACED),
+    # What needs a process a rank.
+    "tsan-rest-cpu": (TSAN, "cpu", 3, {}),
+    "tsan-rest-host": (TSAN, "sim", 2, {"FERRY_ORDER": "host"}),
+}
+
+
+def listed(device, ranks, env):
+    return run(SUITE, "--list", device, ranks, env=env).stdout.split()
+
+
+def cases():
+    for name, (folder, device, ranks, env) in SETUPS.items():
+        mode = {"SUITE_NO_RACES": "1"} if folder == TSAN else {}
+        names = listed(device, ranks, mode | (THREADS if "threads" in name else {}))
+        elsewhere = listed(device, ranks, THREADS) if "rest" in name else []
+        for case in (case for case in names if case not in elsewhere):
+            yield pytest.param(folder, case, device, ranks, env, id=f"{name}-{case}")
+
+
+def sanitized(*command, env):
+    # Older sanitizers cannot cope with as much address randomness as newer kernels give.
+    fixed = ["setarch", platform.machine(), "-R"]
+    prefix = fixed if run(*fixed, "true", status=None).returncode == 0 else []
+    options = {"TSAN_OPTIONS": "halt_on_error=1 die_after_fork=0 atexit_sleep_ms=0"}
+    done = run(*prefix, *command, env={"FERRY_SLOT_BYTES": "64K"} | options | env)
+    assert "Sanitizer" not in done.stderr and "runtime error" not in done.stderr, done.stderr
+
+
+@pytest.mark.parametrize(("folder", "case", "device", "ranks", "env"), list(cases()))
+def test_suite(folder, case, device, ranks, env, tmp_path):
+    env = {name: value or str(tmp_path) for name, value in env.items()}
+    if device == "ze":
+        env = software_driver(cards=ranks) | env
+    sanitized(folder / "suite", case, device, ranks, env={"FERRY_TIMEOUT": "60"} | env)
+
+
+@pytest.mark.parametrize("device", ["cpu", "sim"])
+def test_shortages(device, tmp_path):
+    extras = {"FERRY_VERIFY": "1", "FERRY_TRACE": str(tmp_path)} if device == "sim" else {}
+    sanitized(ASAN / "shortages", device, env=extras)

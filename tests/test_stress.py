@@ -1,0 +1,86 @@
+"""Short versions of the programs in tests/c/stress, and jobs in unkind places."""
+
+import os
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from level_zero import software_driver
+from programs import BUILD, FERRY, SUITE, run
+
+pytestmark = [pytest.mark.any_torch, pytest.mark.cpu]
+
+PROGRAMS = BUILD / "tests/c"
+SMALL = {"FERRY_SLOT_BYTES": "16K"}
+
+
+def driver_for(device, cards):
+    return software_driver(cards=cards) if device in ("ze", "mixed") else {}
+
+
+def soak(ranks, device, calls, *before, env=None):
+    env = SMALL | driver_for(device, ranks) | (env or {})
+    done = run(*before, FERRY, "run", "-n", ranks, PROGRAMS / "soak", device, calls, env=env)
+    assert f"{calls} calls on each of {ranks} ranks were right" in done.stdout
+
+
+@pytest.mark.parametrize(("device", "rounds"), [("cpu", 100), ("sim", 25)])
+def test_kills_and_stops_at_random_moments(device, rounds, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    done = run(PROGRAMS / "chaos", device, 1, rounds, env={"TMPDIR": str(tmp_path)})
+    kills, stops, errors = map(int, re.findall(r"\d+", done.stdout)[:3])
+    assert kills + stops == rounds and stops and errors > rounds // 2
+    assert not os.listdir(tmp_path) and not [n for n in os.listdir("/dev/shm") if "ferry" in n]
+
+
+@pytest.mark.parametrize(("device", "calls"), [("cpu", 20000), ("sim-ring", 2000), ("mixed", 2000)])
+def test_soak(device, calls):
+    soak(4, device, calls)
+
+
+@pytest.mark.parametrize("device", ["sim", "sim-caller", "ze"])
+def test_each_request_fails_in_turn(device):
+    done = run(PROGRAMS / "shortages", device, env=driver_for(device, 2))
+    assert int(done.stdout.split()[0]) > 50
+
+
+def test_16_ranks_on_2_cores():
+    soak(16, "cpu", 1000, "taskset", "-c", ",".join(map(str, sorted(os.sched_getaffinity(0))[:2])))
+
+
+def test_two_jobs_at_once_on_one_port():
+    with ThreadPoolExecutor() as pool:
+        jobs = [pool.submit(soak, n, "cpu", 3000, env={"MASTER_PORT": "29500"}) for n in (2, 3)]
+        for job in jobs:
+            job.result()
+
+
+def test_a_small_dev_shm():
+    mount = 'mount -t tmpfs -o size=64m,ro none /dev/shm && exec "$@"'
+    confined = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, "sh"]
+    if run(*confined, "true", status=None).returncode:
+        pytest.skip("this sandbox allows no mount namespace")
+    options = ["-n", 4, "--device", "cpu", "--sizes", "256M", "--json"]
+    assert '"wrong": 0' in run(*confined, FERRY, "bench", "all_reduce", *options).stdout
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        "another_users_flood_holds_nobody_up",
+        "another_user_gets_no_arena",
+        "another_user_cannot_take_the_address",
+    ],
+)
+def test_another_user(case, require):
+    require(os.geteuid() == 0, "root, to act as another user")
+    run(SUITE, case, "cpu", 3)
+
+
+@pytest.mark.parametrize("route", ["import", "bounce"])
+@pytest.mark.parametrize(
+    "fault", ["wrong-bytes:up", "wrong-bytes:down", "dropped-bytes", "dropped-bytes:down"]
+)
+def test_verify_catches_a_card_that_goes_wrong_later(fault, route):
+    env = {"FAULT": fault, "FERRY_ROUTE": route, "FERRY_SLOT_BYTES": "256K"}
+    run(SUITE, "a_late_fault_is_caught", "ze", 2, env=software_driver(cards=2) | env)
