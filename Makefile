@@ -75,7 +75,7 @@ $(VENV)/has-ferry: $(VENV)/has-torch $(SOURCES)
 	touch $@
 
 $(VENV)/has-test-tools: $(VENV)/has-torch
-	$(PIP) pytest expecttest transformers accelerate peft
+	$(PIP) pytest pytest-xdist expecttest transformers accelerate peft
 	touch $@
 
 $(VENV)/has-lint-tools: $(VENV)/has-torch

@@ -20,7 +20,7 @@ limited() {
 }
 
 pytest=(python3 -m pytest -q --device cuda --tb=short -p no:cacheprovider -p no:benchmark)
-torch_tests=(tests/test_{collectives,tensors,work,training,failures,reported_cases,takeover,first_use}.py)
+torch_tests=(tests/test_{collectives,tensors,work,training,failures,reported_cases,takeover,first_use,interrupts}.py)
 
 step_build() {
     limited 120 python3 -m pip install -q --no-build-isolation --no-index --no-deps --upgrade \
@@ -30,12 +30,14 @@ step_build() {
 }
 
 step_core() {
-    limited 260 "${pytest[@]}" -n 6 tests/test_core.py tests/test_command.py
+    limited 260 "${pytest[@]}" -n 6 tests/test_{core,command}.py
+    limited 60 "${pytest[@]}" tests/test_trace.py -k "pieces and sim"
     limited 150 "${pytest[@]}" -rP -m gpu tests/test_{selftest,doctor*,launcher*}.py
 }
 
 step_torch() {
     limited 300 "${pytest[@]}" -n 4 --dist loadfile "${torch_tests[@]}"
+    limited 60 "${pytest[@]}" -rP -m gpu tests/test_failures.py
 }
 
 step_routes() {
@@ -72,6 +74,12 @@ step_bench() {
     limited 90 ferry run -n 4 python3 bench/beside_gloo.py --device cuda
     limited 90 ferry run -n 2 python3 bench/beside_gloo.py --device cpu
     limited 60 ferry run -n 4 python3 bench/memory.py --device cuda
+    for verify in 0 1; do
+        for device in cpu cuda; do
+            limited 60 env FERRY_VERIFY=$verify FERRY_ORDER=host ferry bench all_reduce -n 4 \
+                --device $device --sizes 4K,1M,256M
+        done
+    done
 }
 
 [ $# -gt 0 ] || set -- core torch routes examples outside bench

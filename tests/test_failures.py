@@ -7,6 +7,7 @@ import pytest
 import ranks
 import torch
 import torch.distributed as dist
+from live_job import free_port, hear, live_job, script
 from programs import run_ranks
 from ranks import assert_same, on_ranks
 
@@ -22,7 +23,9 @@ def assert_the_world_still_works(me):
 def test_a_mismatch_is_raised_however_one_waits(me, how):
     group = dist.new_group()
     tensor = torch.ones(777 if me.rank == 2 else 555)
-    message = "ranks 0, 1 and 3 called all_reduce #1 with 555 float32, sum.*rank 2 .* 777 float32"
+    message = (
+        "rank 2 called all_reduce #1 with 777 float32, sum; ranks 0, 1 and 3 called it with 555"
+    )
     with pytest.raises(RuntimeError, match=message):
         work = dist.all_reduce(tensor, group=group, async_op=how != "call")
         while how == "poll" and not work.is_completed():
@@ -87,18 +90,18 @@ def test_a_sender_hears_of_a_misfit_at_destroy(me):
 
 
 def test_an_exception_ends_a_rank_that_has_calls_in_flight():
-    script = f"""
+    source = f"""
         dist.init_process_group("ferry")
         if dist.get_rank() == 1:
             time.sleep(200)
         dist.all_reduce(torch.ones(10**6, device="{ranks.device_type}"), async_op=True).get_future()
         raise KeyError("the script's own mistake")
     """
-    assert "the script's own mistake" in run_ranks(2, script, status=1, timeout=100).stderr
+    assert "the script's own mistake" in run_ranks(2, source, status=1, timeout=100).stderr
 
 
 def test_a_rank_may_exit_without_waiting_or_destroying():
-    script = f"""
+    source = f"""
         dist.init_process_group("ferry")
         tensor = torch.full((10**7,), dist.get_rank() + 1.0, device="{ranks.device_type}")
         time.sleep(2 * dist.get_rank())
@@ -107,24 +110,94 @@ def test_a_rank_may_exit_without_waiting_or_destroying():
             work.wait()
             print(tensor.unique().tolist())
     """
-    assert run_ranks(2, script).stdout == "[3.0]\n"
+    assert run_ranks(2, source).stdout == "[3.0]\n"
+
+
+@on_ranks(4)
+def test_a_subgroups_errors_use_global_ranks(me):
+    group = dist.new_group([1, 3], group_desc="odd")
+    message = (
+        "rank 1 called broadcast #1 with 2 float32, root 1; rank 3 called it with 2 float32, "
+        'root 3 .in group "odd" of ranks 1 and 3.'
+    )
+    if me.rank % 2:
+        with pytest.raises(dist.DistBackendError, match=message):
+            dist.broadcast(torch.ones(2), me.rank, group)
+        dist.destroy_process_group(group)
+
+
+def test_survivors_are_told_who_died_and_build_a_new_world():
+    source = f"""
+        dist.init_process_group("ferry")
+        workers = iter(torch.utils.data.DataLoader(range(100), num_workers=1))
+        for count in range(1, 13):
+            dist.all_reduce(torch.ones(count))
+        say("ready")
+        if rank == 2:
+            time.sleep(100)
+        gather = lambda: dist.all_gather([torch.ones(5)] * 3, torch.ones(5))
+        for attempt in (gather, dist.new_group):
+            try:
+                attempt()
+            except dist.DistBackendError as error:
+                say(error)
+        dist.destroy_process_group()
+        address = "tcp://127.0.0.1:{free_port()}"
+        dist.init_process_group("ferry", address, rank=1 - rank, world_size=2)
+        tensor = torch.full((3,), rank + 1.0, device="{ranks.device_type}")
+        dist.all_reduce(tensor)
+        say(tensor.tolist())
+    """
+    with live_job(3, script(source)) as (*survivors, victim):
+        assert [hear(rank) for rank in (*survivors, victim)] == ["ready"] * 3
+        victim.kill()
+        for rank in survivors:
+            assert f"rank 2 (pid {victim.pid}) ended during all_gather #13" in hear(rank)
+            assert f"rank 2 (pid {victim.pid}) ended during start-up" in hear(rank)
+            assert hear(rank) == "[3.0, 3.0, 3.0]"
+        log = "".join(rank.communicate()[1] for rank in survivors)
+    listing = log[log.index("last calls of rank 2:") :].splitlines()[1:9]
+    assert listing == [f"ferry:     all_reduce #{n} with {n} float32, sum" for n in range(5, 13)]
+    assert log.count("last calls of rank 2:") == 1
+    assert "all_gather #13 with 5 float32 (unfinished)" in log
 
 
 @pytest.mark.gpu
-def test_a_failure_in_stream_order_ends_the_process_before_the_result_is_used():
-    script = """
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        ("os.kill(os.getpid(), 9)", ") ended during all_reduce #2"),
+        ("tensor = tensor[1:]", "rank 2 called all_reduce #2 with 49999999 float32"),
+    ],
+)
+def test_a_failure_in_stream_order_lets_no_checkpoint_be_written(fault, words, tmp_path):
+    source = f"""
         dist.init_process_group("ferry")
-        tensor = torch.ones(100 + dist.get_rank(), device="cuda")
-        time.sleep(2 * dist.get_rank())
+        tensor = torch.ones(50_000_000, device="cuda")
         dist.all_reduce(tensor)
-        print(tensor.sum().item(), flush=True)
+        say(tensor[-1].item())
+        if rank == 2:
+            time.sleep(1)
+            say(time.monotonic())
+            {fault}
+        dist.all_reduce(tensor)
+        torch.save(tensor, f"{tmp_path}/checkpoint-{{rank}}")
     """
-    done = run_ranks(2, script, env={"FERRY_ORDER": "stream", "FERRY_ROUTE": "auto"}, status=1)
-    assert not done.stdout and "with 101 float32" in done.stderr and "ending this" in done.stderr
+    (tmp_path / "checkpoint-0").write_text("good")
+    stream_order = {"FERRY_ORDER": "stream", "FERRY_ROUTE": "auto"}
+    with live_job(3, script(source), env=stream_order) as job:
+        assert [hear(rank) for rank in job] == ["3.0"] * 3
+        fault_at = float(hear(job[2]))
+        for rank in job[:2]:
+            errors = rank.communicate(timeout=60)[1]
+            assert rank.returncode == 1 and words in errors and "ending this" in errors
+        print(f"the others had ended after {time.monotonic() - fault_at:.2f} s")
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"checkpoint-0": "good"}
+    assert torch.arange(1000, device="cuda").sum().item() == 499500
 
 
 def test_futures_complete_in_an_exit_handler():
-    script = """
+    source = """
         import atexit
 
         @atexit.register
@@ -134,4 +207,4 @@ def test_futures_complete_in_an_exit_handler():
 
         dist.init_process_group("ferry")
     """
-    assert run_ranks(2, script, timeout=100).stdout.count("2.0") == 2
+    assert run_ranks(2, source, timeout=100).stdout.count("2.0") == 2

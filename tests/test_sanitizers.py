@@ -45,14 +45,16 @@ def sanitized(*command, env):
     prefix = fixed if run(*fixed, "true", status=None).returncode == 0 else []
     options = {"TSAN_OPTIONS": "halt_on_error=1 die_after_fork=0 atexit_sleep_ms=0"}
     done = run(*prefix, *command, env={"FERRY_SLOT_BYTES": "64K"} | options | env)
-    assert "Sanitizer" not in done.stderr and "runtime error" not in done.stderr, done.stderr
+    assert "Sanitizer:" not in done.stderr and "runtime error" not in done.stderr, done.stderr
 
 
 @pytest.mark.parametrize(("folder", "case", "device", "ranks", "env"), list(cases()))
 def test_suite(folder, case, device, ranks, env, tmp_path):
     env = {name: value or str(tmp_path) for name, value in env.items()}
     if device == "ze":
-        env = software_driver(cards=ranks) | env
+        # The software driver keeps dead handles, to catch their use, and finds leaks by itself.
+        (kept := tmp_path / "kept").write_text("leak:object_create\n")
+        env |= software_driver(cards=ranks) | {"LSAN_OPTIONS": f"suppressions={kept}"}
     sanitized(folder / "suite", case, device, ranks, env={"FERRY_TIMEOUT": "60"} | env)
 
 

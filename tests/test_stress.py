@@ -41,7 +41,7 @@ def test_soak(device, calls):
 @pytest.mark.parametrize("device", ["sim", "sim-caller", "ze"])
 def test_each_request_fails_in_turn(device):
     done = run(PROGRAMS / "shortages", device, env=driver_for(device, 2))
-    assert int(done.stdout.split()[0]) > 50
+    assert int(done.stdout.split()[0]) > 30
 
 
 def test_16_ranks_on_2_cores():

@@ -5,6 +5,7 @@ import copyreg
 import functools
 import importlib.abc
 import importlib.machinery
+import io
 import sys
 import warnings
 from collections.abc import Callable, Sequence
@@ -110,6 +111,25 @@ def _when_imported(name: str, action: Callable[[ModuleType], None]) -> None:
         sys.meta_path.insert(0, _AfterImport(name, action))
 
 
+def _settle_before_saving() -> None:
+    """torch.save truncates its file before it waits for the GPU. If a stream-ordered call then
+    failed and ended the process, the checkpoint that was there would be lost."""
+    check = torch.serialization._check_save_filelike
+
+    @functools.wraps(check)
+    def check_and_settle(file: Any) -> None:
+        check(file)
+        is_on_disk = not isinstance(file, io.BytesIO)
+        if (
+            is_on_disk
+            and torch.cuda.is_initialized()
+            and torch._C._cuda_hasPrimaryContext(torch.cuda.current_device())
+        ):
+            torch.cuda.current_stream().synchronize()
+
+    torch.serialization._check_save_filelike = check_and_settle  # type: ignore[assignment]
+
+
 def install() -> None:
     _add_to_backends("options", lambda backend: Backend.Options(backend.name()))
     # split_group makes a deep copy of them.
@@ -120,5 +140,6 @@ def install() -> None:
     for attribute in ("perform_nocolor_split", "_group_start", "_group_end"):
         _add_to_backends(attribute, lambda _: _nothing_to_do)
     _allow_monitored_barrier()
+    _settle_before_saving()
     if _build.torch_version() < (2, 11):
         _when_imported("torch.distributed.pipelining.stage", _mend_pipeline_warm_up)

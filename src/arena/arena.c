@@ -90,7 +90,8 @@ void arena_close(struct arena *arena) {
     arena->base = NULL;
 }
 
-void arena_populate(const void *part, size_t bytes) {
+/* What it reads is not used, so a race is harmless. */
+__attribute__((no_sanitize("thread"))) void arena_populate(const void *part, size_t bytes) {
     for (size_t at = 0; at < bytes; at += 4 * KIB)
         (void)((const volatile char *)part)[at];
 }

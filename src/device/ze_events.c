@@ -94,13 +94,13 @@ void ze_events_give_back(struct ze_events *events, struct pooled_event *event) {
 }
 
 bool ze_events_destroy(struct ze_events *events) {
-    if (events->has_strays)
-        return false;
     for (struct event_block *block; (block = events->blocks); free(block)) {
         events->blocks = block->next;
+        if (events->has_strays)
+            continue;
         while (block->made)
             ze.zeEventDestroy(block->events[--block->made].handle);
         ze.zeEventPoolDestroy(block->pool);
     }
-    return true;
+    return !events->has_strays;
 }

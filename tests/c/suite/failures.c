@@ -46,7 +46,7 @@ static ferry_result disagree(int how, uint32_t *in, uint32_t *out, size_t count)
     }
 }
 
-CASE(disagreement_is_named_on_every_rank, NEEDS_PEERS) {
+CASE(disagreement_is_named_on_every_rank, NEEDS_PEERS | MEETS_AN_ERROR) {
     static const char *const last_rank_said[] = {
         "rank %d called ",
         "float32, sum",
@@ -157,7 +157,7 @@ CASE(a_first_wait_lasts_its_whole_timeout, HOST_ONLY | FAULT) {
         sleep_for(10 * MILLISECOND);
 }
 
-CASE(a_rank_that_left_is_named, NEEDS_PEERS) {
+CASE(a_rank_that_left_is_named, NEEDS_PEERS | MEETS_AN_ERROR) {
     struct buffer buffer = buffer_with_pattern(8, 0);
     if (!IS_LAST) {
         FAILS(sum(buffer), FERRY_PEER_LOST, ") left during all_reduce #1");

@@ -4,6 +4,7 @@
  * With SUITE_THREADS set, the ranks are threads. SUITE_NO_RACES lists no case that has a data race
  * on purpose. */
 #include "devices.h"
+#include "sim_device.h"
 
 #include <pthread.h>
 #include <signal.h>
@@ -54,6 +55,8 @@ static void *run_rank(void *number) {
     else if (!(chosen->flags & NO_COMM))
         OK(ferry_comm_create_from_env(&comm, &config));
 
+    if (chosen->flags & (ENDS_IN_ERROR | MEETS_AN_ERROR) && in_stream_order())
+        sim_device_let_copies_race();
     chosen->run();
 
     if (comm)

@@ -38,7 +38,7 @@ struct ring {
 static struct {
     struct ring *only_ring;
     _Atomic uint64_t seed;
-    atomic_bool capturing, broken;
+    atomic_bool capturing, broken, copies_may_race;
     atomic_int handles;
     atomic_int copies_until_flip[FERRY_ON_DEVICE + 1];
     pthread_mutex_t lock;
@@ -76,6 +76,12 @@ static bool must_wait(const struct command *command) {
     return command->kind == WAIT_WORD && (int32_t)(atomic_load(command->word) - command->value) < 0;
 }
 
+__attribute__((no_sanitize("thread"))) static void copy_unwatched(volatile char *to,
+                                                                  const char *from, size_t bytes) {
+    while (bytes--)
+        *to++ = *from++;
+}
+
 static void execute(struct ring *ring, const struct command *command) {
     if (next_random(&ring->random) % 16 == 0)
         sleep_for((int64_t)(next_random(&ring->random) % 300) * MICROSECOND);
@@ -83,7 +89,9 @@ static void execute(struct ring *ring, const struct command *command) {
         sleep_for(20 * MICROSECOND);
     if (atomic_load(&sim.broken))
         return;
-    if (command->kind == COPY)
+    if (command->kind == COPY && atomic_load(&sim.copies_may_race))
+        copy_unwatched(command->to, command->from, command->bytes);
+    else if (command->kind == COPY)
         memcpy(command->to, command->from, command->bytes);
     else if (command->kind == SIGNAL_EVENT)
         atomic_store(&command->event->done, true);
@@ -298,6 +306,10 @@ void sim_device_set_capturing(bool capturing) {
 
 void sim_device_flip(ferry_direction direction, int copy_number) {
     atomic_store(&sim.copies_until_flip[direction], copy_number);
+}
+
+void sim_device_let_copies_race(void) {
+    atomic_store(&sim.copies_may_race, true);
 }
 
 void sim_device_break(void) {

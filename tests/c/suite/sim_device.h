@@ -10,6 +10,9 @@ ferry_device *sim_device_create(bool one_ring, uint64_t seed);
 void sim_device_set_capturing(bool capturing);
 /* One bit of that copy, counting from 1 in that direction, arrives wrong. */
 void sim_device_flip(ferry_direction direction, int copy_number);
+/* After a failure in stream order, the queued copies run in no order, and their results are
+ * undefined. This hides the device's copies from ThreadSanitizer. */
+void sim_device_let_copies_race(void);
 /* From now on every call fails and queued work is dropped. */
 void sim_device_break(void);
 /* Queues, events and pinned ranges that have not been given back. */

@@ -32,6 +32,7 @@ enum case_flags {
     OWN_PROCESS = 512, /* it exits, forks or changes what a process has only one of */
     THREE_OR_MORE = 1024,
     RACES_ON_PURPOSE = 2048, /* so not under ThreadSanitizer */
+    MEETS_AN_ERROR = 4096,   /* but leaves none for destroy */
 };
 
 void register_case(const char *name, void (*run)(void), int flags);

@@ -1,0 +1,54 @@
+"""Ranks with no launcher above them, which would end the others when one fails."""
+
+import contextlib
+import os
+import socket
+import subprocess
+
+from programs import python
+
+PRELUDE = """
+def say(*words):
+    os.write(1, (" ".join(map(str, words)) + "\\n").encode())
+rank = int(os.environ["RANK"])
+"""
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return str(probe.getsockname()[1])
+
+
+def script(source):
+    command = python(source)
+    imports, body = command[-1].split("\n", 1)
+    return [*command[:-1], imports + PRELUDE + body]
+
+
+@contextlib.contextmanager
+def live_job(size, command, env=None, present=None):
+    """Gives the processes, and kills those that are left at the end."""
+    common = {"WORLD_SIZE": str(size), "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    ranks = [
+        subprocess.Popen(
+            [str(word) for word in command],
+            env={**os.environ, **common, "RANK": str(rank), **(env or {})},
+            text=True,
+            **pipes,
+        )
+        for rank in present or range(size)
+    ]
+    try:
+        yield ranks
+    finally:
+        for rank in ranks:
+            rank.kill()
+            rank.communicate()
+
+
+def hear(rank):
+    line = rank.stdout.readline()
+    assert line, rank.stderr.read()
+    return line.strip()

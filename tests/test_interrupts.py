@@ -1,0 +1,123 @@
+"""Ctrl-C ends a wait that is stuck, and harms nothing otherwise."""
+
+import signal
+import time
+
+import ranks
+from live_job import hear, live_job, script
+
+START = 'import signal\nsignal.alarm(150)\ndist.init_process_group("ferry")\n'
+
+
+def job(source):
+    command = script(source)
+    command[-1] = command[-1].replace("\ndef say", "\n" + START + "def say")
+    return live_job(2, command)
+
+
+def press_ctrl_c(process):
+    time.sleep(0.3)
+    process.send_signal(signal.SIGINT)
+
+
+def test_every_kind_of_wait_raises_keyboard_interrupt():
+    source = """
+        tensor = torch.ones(4)
+        model = torch.nn.Linear(4, 4)
+        waits = [
+            lambda: dist.all_reduce(tensor, group=group),
+            lambda: dist.irecv(tensor, 1, group).wait(),
+            lambda: dist.all_reduce(tensor, group=group, async_op=True).get_future().wait(),
+            lambda: loss.backward(),
+        ]
+        for wait in waits:
+            group = dist.new_group()
+            loss = torch.nn.parallel.DistributedDataParallel(model, process_group=group)
+            keep, loss = loss, loss(tensor).sum()
+            if rank == 0:
+                try:
+                    say("waiting")
+                    wait()
+                except KeyboardInterrupt:
+                    say("interrupted")
+            dist.barrier()
+            if rank == 1:
+                try:
+                    dist.barrier(group)
+                except dist.DistBackendError as error:
+                    say(error)
+            model = torch.nn.Linear(4, 4)
+        if rank == 0:
+            try:
+                say("waiting")
+                dist.new_group()
+            except KeyboardInterrupt:
+                say("interrupted")
+        dist.barrier()
+    """
+    with job(source) as (first, second):
+        for call in ["all_reduce #", "recv from rank 1", "all_reduce #", "all_reduce #", None]:
+            assert hear(first) == "waiting"
+            press_ctrl_c(first)
+            assert hear(first) == "interrupted"
+            assert not call or f"rank 0 was interrupted in {call}" in hear(second)
+        assert first.wait() == second.wait() == 0
+
+
+def test_an_interrupt_that_was_caught_leaves_the_group_working():
+    source = """
+        tensor = torch.full((3,), rank + 1.0)
+        if rank == 0:
+            try:
+                say("sleeping")
+                time.sleep(100)
+            except KeyboardInterrupt:
+                pass
+        time.sleep(2 * rank)
+        dist.all_reduce(tensor)
+        say(tensor.tolist())
+    """
+    with job(source) as (first, second):
+        hear(first)
+        press_ctrl_c(first)
+        assert hear(first) == hear(second) == "[3.0, 3.0, 3.0]"
+
+
+def test_a_scripts_own_handler_takes_a_second_signal():
+    source = """
+        signal.signal(signal.SIGINT, lambda *_: say("handled"))
+        for delay in (3, 100):
+            dist.barrier()
+            say("waiting")
+            time.sleep(delay * rank)
+            try:
+                dist.barrier()
+                say("passed")
+            except RuntimeError as error:
+                say(error)
+    """
+    with job(source) as (first, _):
+        hear(first)
+        time.sleep(0.7)
+        press_ctrl_c(first)
+        assert [hear(first) for _ in range(3)] == ["handled", "passed", "waiting"]
+        press_ctrl_c(first)
+        press_ctrl_c(first)
+        assert hear(first) == "handled" and "was interrupted in barrier #4" in hear(first)
+
+
+def test_ctrl_c_ends_a_script_that_waits_for_a_result():
+    source = f"""
+        tensor = torch.ones(4, device="{ranks.device_type}")
+        dist.all_reduce(tensor)
+        say(tensor.sum().item())
+        time.sleep(100 * rank)
+        dist.all_reduce(tensor)
+        say(tensor.sum().item())
+    """
+    with job(source) as (first, _):
+        hear(first)
+        press_ctrl_c(first)
+        output, errors = first.communicate(timeout=60)
+        assert first.returncode != 0 and not output
+        assert "interrupted in all_reduce #2 waiting for rank 1, which last finished" in errors
