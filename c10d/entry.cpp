@@ -34,7 +34,7 @@ FERRY_API const char *ferry_c10d_create(void *address, const char *name, int64_t
     });
 }
 
-FERRY_API const char *ferry_c10d_watch_for_interrupts(bool handlerIsDefault) {
+FERRY_API const char *ferry_c10d_watch_for_interrupts(bool (*handlerIsDefault)()) {
     return ferry::reasonIfThrown([&] { ferry::watchForInterrupts(handlerIsDefault); });
 }
 

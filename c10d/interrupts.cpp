@@ -32,6 +32,8 @@ constexpr std::chrono::milliseconds kTimeToHandle(100);
 struct Sigint {
     std::mutex mutex;
     std::atomic<void (*)(int)> pythonsHandler = nullptr;
+    std::atomic<bool (*)()> handlerIsDefault = nullptr;
+    std::atomic<bool> handlerHasChanged = false;
     std::atomic<pid_t> watchedProcess = 0;
     std::atomic<int> signalsNeeded = 1, unhandled = 0, announced = 0;
     std::atomic<Clock::time_point> arrivedAt;
@@ -58,6 +60,14 @@ int noteHandled(void * /*unused*/) {
     return 0;
 }
 
+// Only while the main thread is stuck: one that is running may be shutting Python down.
+void lookAtHandler() {
+    std::this_thread::sleep_for(kTimeToHandle);
+    if (sigint.unhandled && inPython<int()>("Py_IsInitialized")() &&
+        sigint.handlerHasChanged.exchange(false))
+        sigint.signalsNeeded = sigint.handlerIsDefault.load()() ? 1 : 2;
+}
+
 // Python runs pending calls when it runs handlers. A signal handler may not add one itself.
 void announceSignals() {
     pthread_setname_np(pthread_self(), "ferry-sigint");
@@ -71,6 +81,8 @@ void announceSignals() {
             inPython<int(int (*)(void *), void *)>("Py_AddPendingCall")(noteHandled, nullptr) != 0)
             sigint.unhandled = 0;
         sigint.announced++;
+        if (sigint.handlerHasChanged)
+            lookAtHandler();
     }
 }
 
@@ -101,7 +113,9 @@ bool stepInFrontOfPython() {
 
 } // namespace
 
-void watchForInterrupts(bool handlerIsDefault) {
+void watchForInterrupts(bool (*handlerIsDefault)()) {
+    bool isDefault = handlerIsDefault();
+    sigint.handlerIsDefault = handlerIsDefault;
     std::lock_guard lock(sigint.mutex);
     struct sigaction action = {};
     sigaction(SIGINT, nullptr, &action);
@@ -117,7 +131,7 @@ void watchForInterrupts(bool handlerIsDefault) {
         sigint.unhandled = 0;
         sigint.watchedProcess = getpid();
     }
-    sigint.signalsNeeded = handlerIsDefault ? 1 : 2;
+    sigint.signalsNeeded = isDefault ? 1 : 2;
     stepInFrontOfPython();
 }
 
@@ -125,8 +139,10 @@ bool isInterrupted(void * /*context*/) {
     if (sigint.watchedProcess != getpid())
         return false;
     // signal.signal() has been called since.
-    if (stepInFrontOfPython())
+    if (stepInFrontOfPython()) {
         sigint.signalsNeeded = 2;
+        sigint.handlerHasChanged = true;
+    }
     return sigint.unhandled >= sigint.signalsNeeded &&
            Clock::now() - sigint.arrivedAt.load() > kTimeToHandle;
 }

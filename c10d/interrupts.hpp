@@ -9,7 +9,8 @@ namespace ferry {
 
 // Only where Python has a handler for it. Unless that is the default, which raises
 // KeyboardInterrupt, the script may mean to finish its step, and it takes a second signal.
-void watchForInterrupts(bool handlerIsDefault);
+// `handlerIsDefault` takes the GIL.
+void watchForInterrupts(bool (*handlerIsDefault)());
 
 // For ferry_config.
 bool isInterrupted(void *context);

@@ -6,7 +6,7 @@ import pytest
 from level_zero import software_driver
 from programs import BUILD, FERRY, ROOT, SUITE, run
 
-pytestmark = pytest.mark.any_torch
+pytestmark = [pytest.mark.any_torch, pytest.mark.side_by_side]
 
 
 # Small slots put every boundary within quick reach.

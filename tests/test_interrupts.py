@@ -106,6 +106,20 @@ def test_a_scripts_own_handler_takes_a_second_signal():
         assert hear(first) == "handled" and "was interrupted in barrier #4" in hear(first)
 
 
+def test_one_signal_is_enough_once_the_default_handler_is_back():
+    source = """
+        signal.signal(signal.SIGINT, signal.signal(signal.SIGINT, print))
+        say("waiting")
+        time.sleep(100 * rank)
+        dist.barrier()
+    """
+    with job(source) as (first, _):
+        hear(first)
+        time.sleep(1.5)
+        press_ctrl_c(first)
+        assert "KeyboardInterrupt" in first.communicate(timeout=60)[1]
+
+
 def test_ctrl_c_ends_a_script_that_waits_for_a_result():
     source = f"""
         tensor = torch.ones(4, device="{ranks.device_type}")

@@ -6,7 +6,7 @@ import pytest
 from level_zero import software_driver
 from programs import BUILD, SUITE, run
 
-pytestmark = [pytest.mark.any_torch, pytest.mark.cpu]
+pytestmark = [pytest.mark.any_torch, pytest.mark.cpu, pytest.mark.side_by_side]
 
 ASAN, TSAN = BUILD / "asan/tests/c", BUILD / "tsan/tests/c"
 THREADS = {"SUITE_THREADS": "1"}

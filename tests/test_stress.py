@@ -8,7 +8,7 @@ import pytest
 from level_zero import software_driver
 from programs import BUILD, FERRY, SUITE, run
 
-pytestmark = [pytest.mark.any_torch, pytest.mark.cpu]
+pytestmark = [pytest.mark.any_torch, pytest.mark.cpu, pytest.mark.side_by_side]
 
 PROGRAMS = BUILD / "tests/c"
 SMALL = {"FERRY_SLOT_BYTES": "16K"}
@@ -42,6 +42,10 @@ def test_soak(device, calls):
 def test_each_request_fails_in_turn(device):
     done = run(PROGRAMS / "shortages", device, env=driver_for(device, 2))
     assert int(done.stdout.split()[0]) > 30
+
+
+def test_a_rank_that_was_turned_away_for_lack_of_room_comes_again():
+    run(SUITE, "a_rank_with_no_token_comes_again_when_told_to", "cpu", 2)
 
 
 def test_16_ranks_on_2_cores():

@@ -28,6 +28,11 @@ _uuid_source = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c
 )
 
 
+_sigint_has_default_handler = ctypes.CFUNCTYPE(ctypes.c_bool)(
+    lambda: signal.getsignal(signal.SIGINT) is signal.default_int_handler
+)
+
+
 @functools.cache
 def _shim() -> ctypes.CDLL:
     _library.load()
@@ -39,7 +44,7 @@ def _shim() -> ctypes.CDLL:
         ctypes.c_char_p,
         ctypes.c_void_p,
     ]
-    shim.ferry_c10d_watch_for_interrupts.argtypes = [ctypes.c_bool]
+    shim.ferry_c10d_watch_for_interrupts.argtypes = [ctypes.c_void_p]
     shim.ferry_c10d_watch_for_interrupts.restype = ctypes.c_char_p
     shim.ferry_c10d_create.restype = ctypes.c_char_p
     shim.ferry_c10d_set_uuid_source(_uuid_source)
@@ -68,8 +73,8 @@ def create(name: str, store: Any, rank: int, size: int, timeout: timedelta) -> A
     """Gives a c10d Backend that calls itself `name`. Returns when all ranks have come."""
     _mirror.warn_once(rank)
     shim = _shim()
-    if callable(handler := signal.getsignal(signal.SIGINT)):
-        _check(shim.ferry_c10d_watch_for_interrupts(handler is signal.default_int_handler))
+    if callable(signal.getsignal(signal.SIGINT)):
+        _check(shim.ferry_c10d_watch_for_interrupts(_sigint_has_default_handler))
     # A process group is the one way to pass C++ objects both ways without pybind11.
     carrier = dist.ProcessGroup(store, rank, size)
     milliseconds = timeout // timedelta(milliseconds=1)

@@ -5,7 +5,7 @@ import copyreg
 import functools
 import importlib.abc
 import importlib.machinery
-import io
+import os
 import sys
 import warnings
 from collections.abc import Callable, Sequence
@@ -119,13 +119,9 @@ def _settle_before_saving() -> None:
     @functools.wraps(check)
     def check_and_settle(file: Any) -> None:
         check(file)
-        is_on_disk = not isinstance(file, io.BytesIO)
-        if (
-            is_on_disk
-            and torch.cuda.is_initialized()
-            and torch._C._cuda_hasPrimaryContext(torch.cuda.current_device())
-        ):
-            torch.cuda.current_stream().synchronize()
+        if isinstance(file, (str, os.PathLike)) and torch.cuda.is_initialized():
+            for card in filter(torch._C._cuda_hasPrimaryContext, range(torch.cuda.device_count())):
+                torch.cuda.current_stream(card).synchronize()
 
     torch.serialization._check_save_filelike = check_and_settle  # type: ignore[assignment]
 

@@ -130,6 +130,7 @@ static void list_calls(struct text *text, const struct arena *arena, int rank) {
 }
 
 void blame_list_calls(char *lines, size_t capacity, const struct arena *arena) {
+    static const char no_room[] = "ferry:   the other ranks' calls do not fit here\n";
     *lines = '\0';
     for (uint64_t unlisted = all_ranks(arena->size); unlisted;) {
         struct text calls = {0}, ranks = {0};
@@ -146,8 +147,8 @@ void blame_list_calls(char *lines, size_t capacity, const struct arena *arena) {
         size_t length = strlen(lines);
         int added = snprintf(lines + length, capacity - length, "ferry:   last calls of %s:\n%s",
                              ranks.string, calls.string);
-        if ((size_t)added >= capacity - length) {
-            lines[length] = '\0';
+        if ((size_t)added + sizeof no_room >= capacity - length) {
+            memcpy(lines + length, no_room, sizeof no_room);
             return;
         }
     }

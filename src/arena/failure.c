@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { LISTING_BYTES = 16 * MESSAGE_BYTES };
+enum { LISTING_BYTES = 32 * MESSAGE_BYTES };
 
 /* The message is whole before the claim, so a rank that dies here leaves nothing half written. */
 static bool publish(struct arena *arena, ferry_result result, const char *message) {

@@ -10,8 +10,11 @@
 #include <string.h>
 #include <unistd.h>
 
-/* Rank 0 knows who is missing, so the others give it time to say so. */
+/* Rank 0 knows who is missing, so a rank whose time is up tells it that, with FERRY_PENDING, and
+ * gives it this long to say who. */
 #define PATIENCE_WITH_HOST SECOND
+/* Shorter than for other failures, so that rank 0 too reports a death within a second. */
+#define LINGER_AFTER_DEATH (SECOND / 2)
 /* Connections that have not yet shown the token. When there are more, the oldest goes. */
 enum { MOST_STRANGERS = MOST_SOCKETS - FERRY_MAX_RANKS };
 
@@ -115,6 +118,8 @@ static void note_result(struct hall *hall, ferry_result result) {
         return;
     hall->result = result;
     snprintf(hall->message, sizeof hall->message, "%s", ferry_last_error());
+    if (hall->meeting->gave_up && hall->sockets[0].fd >= 0)
+        hall->meeting->gave_up(hall->meeting, hall->message);
     for (int rank = 1; rank < hall->meeting->size; rank++)
         turn_away(hall, &hall->sockets[rank]);
 }
@@ -155,7 +160,8 @@ static void hear_stranger(struct hall *hall, struct pollfd *socket) {
 static void hear_rank(struct hall *hall, int rank) {
     struct note note;
     if (receive_note(hall->meeting, hall->sockets[rank].fd, &note, NULL))
-        note_result(hall, result_of(&note));
+        note_result(hall, note.result == FERRY_PENDING ? fail_late(hall->meeting, hall->missing)
+                                                       : result_of(&note));
     else
         note_result(hall, fail(FERRY_PEER_LOST, "rank %d ended during start-up",
                                job_rank(hall->meeting->group, rank)));
@@ -211,7 +217,9 @@ static void hear_everyone(struct hall *hall) {
         if (hall->result != FERRY_OK && hall->sockets[0].fd < 0)
             return;
         if (hall->result != FERRY_OK)
-            deadline = MIN(deadline, clock_now() + FAILED_START_LINGER);
+            deadline = MIN(deadline,
+                           clock_now() + (hall->result == FERRY_PEER_LOST ? LINGER_AFTER_DEATH
+                                                                          : FAILED_START_LINGER));
         if (clock_now() >= deadline) {
             note_result(hall, fail_late(meeting, hall->missing));
             return;
@@ -275,8 +283,12 @@ ferry_result meeting_host(struct meeting *meeting, int listener, struct arena *a
 static ferry_result await_host(const struct meeting *meeting, int socket) {
     struct pollfd host = {.fd = socket, .events = POLLIN};
     while (!socket_wait(&host, 1, clock_now() + PROBE_INTERVAL)) {
-        if (clock_now() >= meeting->deadline + PATIENCE_WITH_HOST)
-            return fail_late(meeting, rank_bit(0));
+        if (clock_now() >= meeting->deadline) {
+            send_note(meeting, socket, FERRY_PENDING, -1);
+            return socket_wait(&host, 1, clock_now() + PATIENCE_WITH_HOST)
+                       ? FERRY_OK
+                       : fail_late(meeting, rank_bit(0));
+        }
         uint64_t gone;
         ferry_result result = meeting->look_around(meeting, rank_bit(0), &gone);
         if (result == FERRY_OK)
@@ -293,10 +305,11 @@ static ferry_result await_host(const struct meeting *meeting, int socket) {
 static ferry_result hear_host(const struct meeting *meeting, int socket, struct note *note,
                               int *fd) {
     TRY(await_host(meeting, socket));
-    if (receive_note(meeting, socket, note, fd))
-        return result_of(note);
+    bool has_token = receive_note(meeting, socket, note, fd);
     if (note->result == FERRY_PENDING && fd)
         return FERRY_PENDING;
+    if (has_token)
+        return result_of(note);
     return fail(FERRY_PEER_LOST, "rank %d ended during start-up%s", job_rank(meeting->group, 0),
                 fd ? ", or refused this rank's token" : "");
 }
@@ -330,7 +343,7 @@ static ferry_result attend(const struct meeting *meeting, int socket, struct are
 }
 
 ferry_result meeting_join(const struct meeting *meeting, struct arena *arena, int *absence) {
-    int socket = socket_connect(meeting->address.name);
+    int socket = socket_connect(meeting->address.name, !meeting->address_is_a_guess);
     *absence = socket < 0 ? errno : EAGAIN;
     if (socket < 0 && (errno == ECONNREFUSED || errno == EACCES || errno == EAGAIN))
         return FERRY_PENDING;

@@ -26,6 +26,7 @@ struct meeting {
     int rank, size;
     const struct group *group;
     struct address address;
+    bool address_is_a_guess; /* so not worth queuing at */
     int64_t timeout;
     int64_t deadline;
     struct terms terms; /* this rank's wishes */
@@ -33,6 +34,8 @@ struct meeting {
     ferry_result failure;
     /* Rank 0 calls it, if given, when all have come and before any can leave. */
     ferry_result (*all_came)(void *store);
+    /* Instead, if it fails first. For ranks that come when it has left. */
+    void (*gave_up)(const struct meeting *meeting, const char *message);
     void *store;
     /* Called at intervals while this rank waits for `missing`. A failure ends the wait, and `gone`
      * then has the ranks that will never come. */

@@ -50,10 +50,10 @@ int socket_accept(int listener) {
     return socket < 0 ? -1 : only_own_user(socket);
 }
 
-int socket_connect(const char *name) {
+int socket_connect(const char *name, bool may_queue) {
     struct sockaddr_un address;
     socklen_t length;
-    int socket = open_socket(name, 0, &address, &length);
+    int socket = open_socket(name, may_queue ? 0 : SOCK_NONBLOCK, &address, &length);
     if (socket < 0)
         return -1;
     /* Those who wait for room in the backlog get it in turn, however many others knock. */
@@ -64,20 +64,20 @@ int socket_connect(const char *name) {
     return only_own_user(socket);
 }
 
-bool socket_find(const char *prefix, int skip, char name[SOCKET_NAME_BYTES]) {
-    FILE *table = fopen("/proc/net/unix", "re");
-    if (!table)
-        return false;
-    char line[256];
-    bool found = false;
-    for (size_t length = strlen(prefix); !found && fgets(line, sizeof line, table);) {
+FILE *socket_list_open(void) {
+    return fopen("/proc/net/unix", "re");
+}
+
+bool socket_list_next(FILE *list, const char *prefix, char name[SOCKET_NAME_BYTES]) {
+    static const char listens[] = " 00010000 ";
+    for (char line[256]; fgets(line, sizeof line, list);) {
         const char *path = strstr(line, " @");
-        found = path && strncmp(path + 2, prefix, length) == 0 && skip-- == 0;
-        if (found)
+        if (path && strstr(line, listens) && strncmp(path + 2, prefix, strlen(prefix)) == 0) {
             snprintf(name, SOCKET_NAME_BYTES, "%.*s", (int)strcspn(path + 2, "\n"), path + 2);
+            return true;
+        }
     }
-    fclose(table);
-    return found;
+    return false;
 }
 
 union room_for_fd {

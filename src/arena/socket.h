@@ -3,6 +3,8 @@
 
 #include "base/error.h"
 
+#include <stdio.h>
+
 enum { SOCKET_NAME_BYTES = 96, MOST_SOCKETS = 2 * FERRY_MAX_RANKS };
 
 /* Leaves errno set if it fails. */
@@ -10,9 +12,11 @@ ferry_result socket_listen(const char *name, int *listener);
 /* These give -1 with errno set: EACCES if the other end belongs to another user, EAGAIN if it is
  * too busy. */
 int socket_accept(int listener);
-int socket_connect(const char *name);
-/* The name of a socket in use that starts so, after skipping some. */
-bool socket_find(const char *prefix, int skip, char name[SOCKET_NAME_BYTES]);
+int socket_connect(const char *name, bool may_queue);
+
+/* The names of all listening sockets, where /proc has them. */
+FILE *socket_list_open(void);
+bool socket_list_next(FILE *list, const char *prefix, char name[SOCKET_NAME_BYTES]);
 
 /* `fd` travels along unless it is -1. */
 bool socket_send(int socket, const void *message, size_t bytes, int fd);

@@ -78,8 +78,11 @@ static bool is_interrupted(const struct watch *watch, const struct stall *stall)
            stall->waited >= PATIENCE_WHEN_INTERRUPTED && config->is_interrupted(config->context);
 }
 
-void watch_end_probe(struct watch *watch) {
+void watch_end_probe(struct watch *watch, bool is_attended) {
     struct probe *probe = &watch->probe;
+    /* A receive may be posted long before it is needed. */
+    if (!is_attended)
+        probe->transfer.ranks = 0;
     uint64_t lanes_await = probe->lanes_await ? probe->lanes_await : rank_bit(watch->arena->rank);
     if (probe->collective.ranks)
         probe->collective.ranks = lanes_await;
@@ -88,10 +91,8 @@ void watch_end_probe(struct watch *watch) {
     journal_note_stall(&watch->scribe, watch_stall(watch));
     if (probe->late.ranks)
         fail_stalled(watch->arena, &probe->late, probe->timeout);
-    else if (is_interrupted(watch, &probe->collective))
-        fail_stalled(watch->arena, &probe->collective, 0);
-    else if (is_interrupted(watch, &probe->transfer))
-        fail_stalled(watch->arena, &probe->transfer, 0);
+    else if (is_interrupted(watch, watch_stall(watch)))
+        fail_stalled(watch->arena, watch_stall(watch), 0);
 }
 
 /* ---- Waits ---- */

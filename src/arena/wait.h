@@ -58,10 +58,11 @@ static inline struct goal goal_at(const counter *word, int rank, uint32_t value)
 
 /* `now` may be old, or 0 if the caller has not read the clock. */
 void watch_begin_pass(struct watch *watch, int64_t now);
-/* After a pass that was `probing`. Fails the communicator if a wait has lasted too long. */
-void watch_end_probe(struct watch *watch);
+/* After a pass that was `probing`. Fails the communicator if a wait has lasted too long.
+ * `is_attended` if a thread is blocked on the communicator. */
+void watch_end_probe(struct watch *watch, bool is_attended);
 
-/* The latest probe's most telling wait. A receive may be posted long before it is needed. */
+/* The latest probe's most telling wait. */
 static inline const struct stall *watch_stall(const struct watch *watch) {
     return watch->probe.collective.ranks ? &watch->probe.collective : &watch->probe.transfer;
 }

@@ -6,7 +6,7 @@
 ferry_result check_comm(const char *name, const ferry_comm *comm) {
     if (!comm)
         return fail(FERRY_INVALID_ARGUMENT, "ferry_%s: comm is NULL", name);
-    if (endpoint_of(comm)->inherited)
+    if (endpoint_is_inherited(endpoint_of(comm)))
         return fail(FERRY_INVALID_ARGUMENT,
                     "ferry_%s: comm belongs to the process that this one was forked from", name);
     return FERRY_OK;

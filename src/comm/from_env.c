@@ -65,7 +65,7 @@ static ferry_result listen_at(const char *name, int *listener) {
     ferry_result result = socket_listen(name, listener);
     if (result == FERRY_OK || errno != EADDRINUSE)
         return result;
-    int occupant = socket_connect(name);
+    int occupant = socket_connect(name, true);
     if (occupant >= 0) {
         close(occupant);
         return fail(FERRY_SYSTEM_ERROR, "another job is starting with the same MASTER_PORT");
@@ -81,10 +81,14 @@ static ferry_result join_under_any_ending(struct start *start) {
     char prefix[SOCKET_NAME_BYTES];
     snprintf(prefix, sizeof prefix, "%.60s-", usual.name);
     ferry_result result = FERRY_PENDING;
-    for (int tried = 0; result == FERRY_PENDING && clock_now() < start->meeting.deadline &&
-                        socket_find(prefix, tried, address->name);
-         tried++)
+    FILE *list = socket_list_open();
+    if (!list)
+        return result;
+    start->meeting.address_is_a_guess = true;
+    while (result == FERRY_PENDING && socket_list_next(list, prefix, address->name))
         result = start_join(start);
+    start->meeting.address_is_a_guess = false;
+    fclose(list);
     *address = usual;
     return result;
 }

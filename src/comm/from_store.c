@@ -13,7 +13,10 @@
 /* An address at which nobody listens may be left from a start that failed. */
 #define PATIENCE_WITH_STALE_ADDRESS (500 * MILLISECOND)
 
-enum { HOST_BYTES = 64, RECORD_BYTES = HOST_BYTES + SOCKET_NAME_BYTES + TOKEN_BYTES };
+enum {
+    HOST_BYTES = 64,
+    RECORD_BYTES = HOST_BYTES + SOCKET_NAME_BYTES + TOKEN_BYTES + MESSAGE_BYTES
+};
 
 /* The same for processes that can reach each other's sockets: one boot, one network namespace. */
 static void identify_host(char host[HOST_BYTES]) {
@@ -38,26 +41,40 @@ static ferry_result spend_address(void *context) {
     return store_result(store->set(store->context, ADDRESS_KEY, SPENT));
 }
 
-static ferry_result host(struct start *start, const ferry_store *store) {
-    struct address *address = &start->meeting.address;
+static const char *leave_address(const struct meeting *meeting, const char *failure) {
+    const ferry_store *store = meeting->store;
     char host[HOST_BYTES], record[RECORD_BYTES];
-    int listener;
     identify_host(host);
-    TRY(address_make_random(address));
-    TRY(socket_listen(address->name, &listener));
-    snprintf(record, sizeof record, "%s %s %s", host, address->name, address->token);
-    ferry_result result = store_result(store->set(store->context, ADDRESS_KEY, record));
-    if (result != FERRY_OK) {
-        close(listener);
-        return result;
-    }
-    start->meeting.all_came = spend_address;
-    start->meeting.store = (void *)store;
-    return start_host(start, listener);
+    snprintf(record, sizeof record, "%s %s %s %s", host, meeting->address.name,
+             meeting->address.token, failure);
+    return store->set(store->context, ADDRESS_KEY, record);
 }
 
-static ferry_result fail_unreachable(const struct start *start, const char *its_host) {
+static void leave_failure(const struct meeting *meeting, const char *message) {
+    leave_address(meeting, message);
+}
+
+static ferry_result host(struct start *start, const ferry_store *store) {
+    struct meeting *meeting = &start->meeting;
+    int listener;
+    meeting->all_came = spend_address;
+    meeting->gave_up = leave_failure;
+    meeting->store = (void *)store;
+    TRY(address_make_random(&meeting->address));
+    TRY(socket_listen(meeting->address.name, &listener));
+    ferry_result result = store_result(leave_address(meeting, ""));
+    if (result == FERRY_OK)
+        return start_host(start, listener);
+    close(listener);
+    return result;
+}
+
+static ferry_result fail_unreachable(const struct start *start, const char *its_host,
+                                     const char *its_failure) {
     char host[HOST_BYTES];
+    if (*its_failure)
+        return fail(FERRY_PEER_LOST, "rank %d gave up before this rank came: %s",
+                    job_rank(&start->group, 0), its_failure);
     identify_host(host);
     if (strcmp(host, its_host) == 0)
         return start_fail_without_host(start);
@@ -75,7 +92,8 @@ static ferry_result join(struct start *start, const ferry_store *store) {
         TRY(store_result(store->get(store->context, ADDRESS_KEY, record, sizeof record)));
         record[sizeof record - 1] = '\0';
         if (*record && strcmp(record, SPENT) != 0) {
-            if (sscanf(record, "%63s %95s %32s", host, address->name, address->token) != 3)
+            int end = 0;
+            if (sscanf(record, "%63s %95s %32s %n", host, address->name, address->token, &end) != 3)
                 return fail(FERRY_MISMATCH, "the store's value for " ADDRESS_KEY " is unreadable");
             ferry_result result = start_join(start);
             if (result != FERRY_PENDING)
@@ -86,7 +104,7 @@ static ferry_result join(struct start *start, const ferry_store *store) {
             if (!refused_at || start->absence == EAGAIN)
                 refused_at = clock_now();
             if (clock_now() - refused_at > PATIENCE_WITH_STALE_ADDRESS)
-                return fail_unreachable(start, host);
+                return fail_unreachable(start, host, record + end);
         }
         TRY(start_pause(start));
     }

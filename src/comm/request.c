@@ -27,7 +27,7 @@ static void request_add(ferry_request *request, struct task *task) {
 }
 
 static void let_go(struct task *task) {
-    if (task->endpoint->inherited)
+    if (endpoint_is_inherited(task->endpoint))
         return;
     if (task->done_event)
         task->device->ops.event_release(task->device->context, task->done_event);
@@ -47,7 +47,7 @@ static ferry_result wait_until(struct task *task, int64_t deadline) {
 }
 
 static ferry_result join(struct task *task, void *stream) {
-    if (!task->stream_ordered || task_has_finished(task) || task->endpoint->inherited)
+    if (!task->stream_ordered || task_has_finished(task) || endpoint_is_inherited(task->endpoint))
         return wait_until(task, ETERNITY);
     if (DEVICE_CALL(task->device, wait_event, stream, task->done_event) == FERRY_OK)
         return FERRY_OK;

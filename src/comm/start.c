@@ -9,7 +9,7 @@
 
 static ferry_result check_parent(const struct start *start, uint64_t missing, uint64_t *gone) {
     struct endpoint *parent = endpoint_of(start->config.parent);
-    if (!parent || parent->inherited)
+    if (!parent || endpoint_is_inherited(parent))
         return FERRY_OK;
     ferry_result result = FERRY_OK;
     bool names_a_death = false;

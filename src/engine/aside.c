@@ -9,7 +9,11 @@
 #define STALL_LIFETIME SECOND
 /* After that, the program has probably got over it. */
 #define FAILURE_LIFETIME (60 * SECOND)
+/* For so long, word of a stall does not replace word of a failure. */
+#define FAILURE_PRECEDENCE (5 * SECOND)
 #define FAILURE_WORDS "has seen a failure in another group: "
+
+static _Atomic int64_t no_stalls_until;
 
 static bool tell(const struct endpoint *endpoint, const struct text *words, int64_t lifetime) {
     struct aside aside = {.good_until = clock_now() + lifetime};
@@ -20,7 +24,7 @@ static bool tell(const struct endpoint *endpoint, const struct text *words, int6
 void aside_about_stall(struct endpoint *endpoint) {
     const struct stall *stall = watch_stall(&endpoint->watch);
     if (!stall->ranks || stall->waited < LEAST_STALL || stall->seen_at < endpoint->next_aside ||
-        arena_has_failed(&endpoint->arena))
+        stall->seen_at < atomic_load(&no_stalls_until) || arena_has_failed(&endpoint->arena))
         return;
 
     endpoint->next_aside = stall->seen_at + STALL_LIFETIME / 4;
@@ -38,6 +42,7 @@ static bool tell_latest_error(const struct endpoint *endpoint) {
     const char *earlier = strstr(ferry_last_error(), FAILURE_WORDS);
     struct text words = {0};
     text_add(&words, "%s%s", earlier ? "" : FAILURE_WORDS, earlier ? earlier : ferry_last_error());
+    atomic_store(&no_stalls_until, clock_now() + FAILURE_PRECEDENCE);
     return tell(endpoint, &words, FAILURE_LIFETIME);
 }
 

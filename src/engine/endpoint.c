@@ -49,6 +49,7 @@ ferry_result endpoint_create(const ferry_config *config, const struct group *gro
     configure(endpoint, config, &settings);
     endpoint->group = *group;
     endpoint->isa = isa;
+    endpoint->generation = process_generation;
     endpoint->watch.arena = &endpoint->arena;
     endpoint->watch.config = &endpoint->config;
     atomic_init(&endpoint->references, 1);
@@ -121,7 +122,7 @@ void endpoint_drain(struct endpoint *endpoint) {
 }
 
 ferry_result endpoint_close(struct endpoint *endpoint) {
-    if (endpoint->inherited)
+    if (endpoint_is_inherited(endpoint))
         return FERRY_OK;
     process_remove(endpoint);
     atomic_store(&endpoint->destroyed, true);

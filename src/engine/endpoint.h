@@ -26,7 +26,7 @@ struct endpoint {
     int threads;
     bool may_use_streams;
     atomic_int references;
-    bool inherited; /* by a forked child, which cannot use it */
+    unsigned generation; /* of the process that made it */
 
     struct issuer issuer;
     pthread_mutex_t attachments_lock;
@@ -56,6 +56,14 @@ struct endpoint {
     struct endpoint *next_enlisted;
     struct endpoint *next_open;
 };
+
+/* Counts the forks that led to this process. */
+extern unsigned process_generation;
+
+/* By a forked child, which cannot use it. */
+static inline bool endpoint_is_inherited(const struct endpoint *endpoint) {
+    return endpoint->generation != process_generation;
+}
 
 /* All that can fail, so that a rank has nothing left to fail at once it has met the others. */
 ferry_result endpoint_create(const ferry_config *config, const struct group *group, int rank,

@@ -13,6 +13,8 @@
 
 enum { MOST_TRIES = 16 };
 
+unsigned process_generation;
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct endpoint *open_endpoints;
 static bool prepared;
@@ -82,8 +84,8 @@ static void unlock_after_fork(void) {
 
 /* The child has neither the threads nor the mappings. It may make communicators of its own. */
 static void forget_after_fork(void) {
-    for (; open_endpoints; open_endpoints = open_endpoints->next_open)
-        open_endpoints->inherited = true;
+    process_generation++;
+    open_endpoints = NULL;
     life_forget_after_fork();
     board_forget_after_fork();
     trace_file_forget_after_fork();

@@ -140,7 +140,7 @@ static void fail_all(struct endpoint *endpoint) {
 }
 
 static void end_probe(struct endpoint *endpoint) {
-    watch_end_probe(&endpoint->watch);
+    watch_end_probe(&endpoint->watch, atomic_load(&endpoint->waiters) > 0);
     aside_about_stall(endpoint);
     /* A job that is stuck is likely to be killed. */
     if (endpoint->trace)

@@ -144,6 +144,23 @@ CASE(waits_can_be_interrupted, HOST_ONLY | NEEDS_PEERS) {
               "rank 1 was interrupted in start-up waiting for rank 0");
 }
 
+CASE(a_receive_that_nobody_waits_for_is_not_interrupted_and_shifts_no_blame,
+     HOST_ONLY | NEEDS_PEERS) {
+    ferry_comm *made;
+    ferry_request *request = NULL;
+    OK(ferry_comm_split(
+        comm, 0, 0, &made,
+        &(ferry_config){sizeof(ferry_config), .is_interrupted = IS_LAST ? always : NULL}));
+    if (IS_LAST)
+        OK(ferry_recv(NULL, 0, U32, 0, made, OPTIONS(.request = &request)));
+    else
+        ferry_barrier(made, OPTIONS(.timeout_ms = 1000));
+    await_failure(made);
+    SAYS_FORMATTED("waiting for rank %d, which has finished no call (in", size - 1);
+    CHECK(ferry_comm_destroy(made) == FERRY_TIMEOUT);
+    ferry_request_free(request);
+}
+
 CASE(sends_left_over_at_destroy_fail_at_once, NEEDS_PEERS) {
     struct buffer buffer = buffer_with_pattern(12 * piece_words(), 0);
     ferry_request *request;

@@ -47,6 +47,19 @@ CASE(a_forked_child_is_refused_and_harmless, HOST_ONLY | OWN_PROCESS) {
     OK(ferry_barrier(comm, NULL));
 }
 
+CASE(a_forked_child_may_free_a_request_that_outlived_its_communicator, HOST_ONLY | OWN_PROCESS) {
+    ferry_request *request;
+    OK(ferry_barrier(comm, OPTIONS(.request = &request)));
+    OK(ferry_comm_destroy(comm));
+    comm = NULL;
+    pid_t child = fork();
+    ferry_request_free(request);
+    if (child == 0)
+        _exit(EXIT_SUCCESS);
+    int status = -1;
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
+}
+
 static void meet_once_more(void) {
     sleep_for(IS_LAST ? 200 * MILLISECOND : 0);
     OK(ferry_barrier(comm, NULL));

@@ -79,6 +79,31 @@ CASE(a_rank_that_never_starts_is_named, OWN_START | NEEDS_PEERS) {
               FERRY_TIMEOUT, words);
 }
 
+CASE(the_earliest_deadline_names_the_rank_that_is_missing, OWN_START | THREE_OR_MORE) {
+    ferry_comm *made;
+    char words[64];
+    snprintf(words, sizeof words, "in start-up waiting for rank %d", size - 1);
+    sleep_for(rank == 1 ? 0 : 1200 * MILLISECOND);
+    if (!IS_LAST)
+        FAILS(ferry_comm_create_from_env(&made,
+                                         &(ferry_config){sizeof(ferry_config), .timeout_ms = 2200}),
+              FERRY_TIMEOUT, words);
+}
+
+CASE(a_rank_that_comes_too_late_learns_why_from_the_store,
+     HOST_ONLY | THREE_OR_MORE | OWN_PROCESS) {
+    ferry_comm *made;
+    if (IS_LAST)
+        OK(ferry_barrier(comm, NULL));
+    if (rank == 1)
+        setenv("FERRY_ORDER", "sideways", true);
+    CHECK(ferry_comm_create(&made, size, &store, rank, NULL) != FERRY_OK);
+    SAYS(IS_LAST ? "rank 0 gave up before this rank came: rank 1 cannot start: FERRY_ORDER"
+                 : "FERRY_ORDER");
+    if (!IS_LAST)
+        OK(ferry_barrier(comm, NULL));
+}
+
 CASE(ranks_that_disagree_on_the_size_are_named, OWN_START | NEEDS_PEERS) {
     ferry_comm *made;
     FAILS(ferry_comm_create(&made, size + IS_LAST, &store, rank, NULL), FERRY_MISMATCH,

@@ -5,7 +5,7 @@
 
 static struct shelf {
     atomic_bool busy;
-    char value[256];
+    char value[2048];
 } * shelf;
 
 __attribute__((constructor)) static void map_shelf(void) {

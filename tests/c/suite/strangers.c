@@ -144,6 +144,26 @@ CASE(a_wrong_token_gets_no_arena, OWN_START) {
     start_and_sum();
 }
 
+/* Here rank 0 is played by hand, and has no room at first. */
+CASE(a_rank_with_no_token_comes_again_when_told_to, OWN_START | BY_NAME) {
+    char name[SOCKET_NAME_BYTES], note[4096];
+    unsetenv("FERRY_JOB_TOKEN");
+    snprintf(name, sizeof name, "ferry-%u-1-%016" PRIx64, geteuid(),
+             fingerprint(fingerprint(0, getenv("MASTER_ADDR")), ""));
+    if (rank == 0) {
+        int listener;
+        OK(socket_listen(name, &listener));
+        CHECK(socket_wait(&(struct pollfd){listener, POLLIN, 0}, 1, ETERNITY));
+        int guest = accept(listener, NULL, NULL);
+        ssize_t length = read(guest, note, sizeof note);
+        size_t result_at = round_up(TOKEN_BYTES, sizeof(int32_t)) + 3 * sizeof(int32_t);
+        memcpy(note + result_at, &(int32_t){FERRY_PENDING}, sizeof(int32_t));
+        close(listener);
+        CHECK(length > 0 && socket_send(guest, note, (size_t)length, -1) && close(guest) == 0);
+    }
+    start_and_sum();
+}
+
 /* Even with the token. The stranger relays a real rank's words over a connection of its own. */
 CASE(another_user_gets_no_arena, OWN_START | BY_NAME) {
     struct address address = job_address();
