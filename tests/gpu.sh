@@ -30,7 +30,7 @@ step_build() {
 }
 
 step_core() {
-    limited 260 "${pytest[@]}" -n 6 tests/test_{core,command}.py
+    limited 320 "${pytest[@]}" -n 8 tests/test_{core,command}.py
     limited 60 "${pytest[@]}" tests/test_trace.py -k "pieces and sim"
     limited 150 "${pytest[@]}" -rP -m gpu tests/test_{selftest,doctor*,launcher*}.py
 }

@@ -123,7 +123,7 @@ def _settle_before_saving() -> None:
             for card in filter(torch._C._cuda_hasPrimaryContext, range(torch.cuda.device_count())):
                 torch.cuda.current_stream(card).synchronize()
 
-    torch.serialization._check_save_filelike = check_and_settle  # type: ignore[assignment]
+    torch.serialization._check_save_filelike = check_and_settle
 
 
 def install() -> None:

@@ -149,7 +149,7 @@ static void *scribble(void *context) {
     struct scribbler *scribbler = context;
     while (!atomic_load(&scribbler->done)) {
         for (int i = 0; i < 20; i++)
-            *pick_byte(scribbler) ^= (char)(1 + next_random(&scribbler->random) % 127) * 2;
+            *(unsigned char *)pick_byte(scribbler) ^= 1 + next_random(&scribbler->random) % 255;
         sleep_for(50 * MICROSECOND);
     }
     return NULL;

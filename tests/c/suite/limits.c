@@ -15,7 +15,10 @@ static void wind_pipes_to(struct endpoint *endpoint, uint32_t count) {
         for (int kind = 0; kind < PIPE_KIND_COUNT; kind++) {
             struct pipe *pipe = pipe_between(&endpoint->arena, rank, other, kind);
             peer->out[kind].pieces = peer->in[kind].pieces = count;
-            pipe->sent = pipe->taken = pipe->offered = pipe->noted = pipe->granted = count;
+            counter *words[] = {&pipe->sent, &pipe->taken, &pipe->offered, &pipe->noted,
+                                &pipe->granted};
+            for (size_t i = 0; i < COUNT_OF(words); i++)
+                atomic_store(words[i], count);
         }
     }
 }
@@ -23,7 +26,7 @@ static void wind_pipes_to(struct endpoint *endpoint, uint32_t count) {
 /* As if it had made that many calls, rounds and messages. */
 static void wind_to(struct endpoint *endpoint, int64_t count) {
     struct rank_block *own = arena_own_block(&endpoint->arena);
-    endpoint->issuer.calls = endpoint->issuer.rounds = count;
+    endpoint->issuer.rounds = endpoint->issuer.calls = count;
     endpoint->lanes.finished = endpoint->lanes.agreed_by_all = count;
     for (int lane = 0; lane < LANE_COUNT; lane++)
         endpoint->lanes.at[lane].round = count;
