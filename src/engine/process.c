@@ -42,7 +42,8 @@ bool process_leave_aside(const struct endpoint *source, const struct aside *asid
         if (++tries == MOST_TRIES)
             return false;
     for (struct endpoint *endpoint = open_endpoints; endpoint; endpoint = endpoint->next_open)
-        if (endpoint != source)
+        if (!source || (endpoint != source &&
+                        arena_job_rank(&endpoint->arena) == arena_job_rank(&source->arena)))
             store_words(&arena_own_block(&endpoint->arena)->aside, aside, sizeof *aside);
     pthread_mutex_unlock(&lock);
     return true;

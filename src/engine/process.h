@@ -11,5 +11,6 @@ void process_renew_exit_handler(void);
 void process_add(struct endpoint *endpoint);
 void process_remove(struct endpoint *endpoint);
 
-/* In every open endpoint but that one. It never waits, and gives false if it would have had to. */
+/* In the other open endpoints of that rank of the job, or with NULL in all. It never waits, and
+ * gives false if it would have had to. */
 bool process_leave_aside(const struct endpoint *source, const struct aside *aside);
