@@ -5,21 +5,23 @@
 #include <chrono>
 #include <csignal>
 #include <dlfcn.h>
+#include <exception>
 #include <mutex>
 #include <semaphore.h>
-#include <stdexcept>
+
 #include <thread>
 #include <unistd.h>
 
-// PyTorch's bindings let this one class set the Python error itself. It is matched by name, and has
-// had this layout in every pybind11.
-namespace pybind11 {
-class __attribute__((visibility("default"))) builtin_exception : public std::runtime_error {
-public:
-    using std::runtime_error::runtime_error;
-    virtual void set_error() const = 0;
+// PyTorch's bindings let this one class choose its Python type. Its own header needs Python's, and
+// it is matched by name. A torch that lacked it would raise RuntimeError first.
+struct _object; // NOLINT(bugprone-reserved-identifier): Python's name
+namespace torch {
+struct __attribute__((visibility("default"))) PyTorchError : std::exception {
+    virtual _object *python_type() = 0;
+    const char *what() const noexcept override { return msg.c_str(); }
+    std::string msg;
 };
-} // namespace pybind11
+} // namespace torch
 
 namespace ferry {
 namespace {
@@ -44,14 +46,13 @@ template <typename Type> Type *inPython(const char *name) {
     return reinterpret_cast<Type *>(dlsym(RTLD_DEFAULT, name));
 }
 
-class Interrupted final : public pybind11::builtin_exception {
-public:
-    using builtin_exception::builtin_exception;
+struct Interrupted final : torch::PyTorchError {
+    explicit Interrupted(const std::string &message) { msg = message; }
 
-    void set_error() const override {
-        if (inPython<int()>("PyErr_CheckSignals")() == 0)
-            inPython<void(void *, const char *)>("PyErr_SetString")(
-                *inPython<void *>("PyExc_RuntimeError"), what());
+    // Taking the signal keeps Python from raising a second time.
+    _object *python_type() override {
+        bool isWaiting = inPython<int()>("PyOS_InterruptOccurred")();
+        return *inPython<_object *>(isWaiting ? "PyExc_KeyboardInterrupt" : "PyExc_RuntimeError");
     }
 };
 
@@ -148,7 +149,7 @@ bool isInterrupted(void * /*context*/) {
 }
 
 void throwIfInterrupted(const std::string &message) {
-    if (sigint.unhandled >= sigint.signalsNeeded)
+    if (sigint.unhandled && sigint.signalsNeeded == 1)
         throw Interrupted(message);
 }
 

@@ -15,7 +15,7 @@ void watchForInterrupts(bool (*handlerIsDefault)());
 // For ferry_config.
 bool isInterrupted(void *context);
 
-// If a SIGINT is waiting, throws what makes Python run its handler and raise what that raises.
+// If a SIGINT is waiting for the default handler, throws what becomes KeyboardInterrupt.
 void throwIfInterrupted(const std::string &message);
 
 } // namespace ferry

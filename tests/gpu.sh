@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Builds, tests and benchmarks on a machine with an NVIDIA card, which the ranks share.
 #
-#   tests/gpu.sh [STEP...]     steps: core torch routes examples outside bench (default: all)
+#   tests/gpu.sh [STEP...]     steps: core torch faults routes examples outside bench
+#                              (default: all, which takes 20 minutes)
 #
 # Needs no network, but a Python with torch, pytest, pytest-xdist and scikit-build-core; the step
 # "outside" also needs expecttest.
@@ -20,7 +21,7 @@ limited() {
 }
 
 pytest=(python3 -m pytest -q --device cuda --tb=short -p no:cacheprovider -p no:benchmark)
-torch_tests=(tests/test_{collectives,tensors,work,training,failures,reported_cases,takeover,first_use,interrupts}.py)
+torch_tests=(tests/test_{collectives,tensors,work,training,reported_cases,takeover,first_use}.py)
 
 step_build() {
     limited 120 python3 -m pip install -q --no-build-isolation --no-index --no-deps --upgrade \
@@ -37,7 +38,10 @@ step_core() {
 
 step_torch() {
     limited 300 "${pytest[@]}" -n 4 --dist loadfile "${torch_tests[@]}"
-    limited 60 "${pytest[@]}" -rP -m gpu tests/test_failures.py
+}
+
+step_faults() {
+    limited 200 "${pytest[@]}" -n 4 -v -rP tests/test_{failures,interrupts}.py
 }
 
 step_routes() {
@@ -82,7 +86,7 @@ step_bench() {
     done
 }
 
-[ $# -gt 0 ] || set -- core torch routes examples outside bench
+[ $# -gt 0 ] || set -- core torch faults routes examples outside bench
 step_build
 [ ${#failed[@]} -gt 0 ] || for step in "$@"; do "step_$step"; done
 for command in "${failed[@]}"; do echo "FAILED: $command"; done

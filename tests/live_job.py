@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import socket
 import subprocess
 
@@ -28,7 +29,7 @@ def script(source):
 
 @contextlib.contextmanager
 def live_job(size, command, env=None, present=None):
-    """Gives the processes, and kills those that are left at the end."""
+    """Gives the processes, and at the end kills what is left of them and their children."""
     common = {"WORLD_SIZE": str(size), "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
     ranks = [
@@ -36,6 +37,7 @@ def live_job(size, command, env=None, present=None):
             [str(word) for word in command],
             env={**os.environ, **common, "RANK": str(rank), **(env or {})},
             text=True,
+            start_new_session=True,
             **pipes,
         )
         for rank in present or range(size)
@@ -44,7 +46,8 @@ def live_job(size, command, env=None, present=None):
         yield ranks
     finally:
         for rank in ranks:
-            rank.kill()
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(rank.pid, signal.SIGKILL)
             rank.communicate()
 
 

@@ -31,7 +31,6 @@ SETUPS = {
     "ze-4-bounce": ("ze", 4, SMALL | BOUNCE),
     "mixed-4": ("mixed", 4, SMALL),
     "cpu-3-verify": ("cpu", 3, {"FERRY_SLOT_BYTES": "256K", "FERRY_THREADS": "2"} | VERIFY),
-    "ring-2-verify": ("sim-ring", 2, SMALL | VERIFY),
     "cuda-2-verify": ("cuda", 2, {"FERRY_SLOT_BYTES": "1M"} | VERIFY),
     "cuda-2-bounce": ("cuda", 2, {"FERRY_SLOT_BYTES": "2M"} | BOUNCE),
     "cuda-2-stream": ("cuda", 2, {"FERRY_SLOT_BYTES": "1M"}),

@@ -129,7 +129,7 @@ def test_a_subgroups_errors_use_global_ranks(me):
 def test_survivors_are_told_who_died_and_build_a_new_world():
     source = f"""
         dist.init_process_group("ferry")
-        workers = iter(torch.utils.data.DataLoader(range(100), num_workers=1))
+        next(workers := iter(torch.utils.data.DataLoader(range(100), num_workers=1)))
         for count in range(1, 13):
             dist.all_reduce(torch.ones(count))
         say("ready")

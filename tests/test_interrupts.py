@@ -6,7 +6,12 @@ import time
 import ranks
 from live_job import hear, live_job, script
 
-START = 'import signal\nsignal.alarm(150)\ndist.init_process_group("ferry")\n'
+# A job that a shell started in the background would inherit an ignored SIGINT.
+START = """import signal
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.alarm(90)
+dist.init_process_group("ferry")
+"""
 
 
 def job(source):

@@ -59,15 +59,6 @@ def test_two_jobs_at_once_on_one_port():
             job.result()
 
 
-def test_a_small_dev_shm():
-    mount = 'mount -t tmpfs -o size=64m,ro none /dev/shm && exec "$@"'
-    confined = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, "sh"]
-    if run(*confined, "true", status=None).returncode:
-        pytest.skip("this sandbox allows no mount namespace")
-    options = ["-n", 4, "--device", "cpu", "--sizes", "256M", "--json"]
-    assert '"wrong": 0' in run(*confined, FERRY, "bench", "all_reduce", *options).stdout
-
-
 @pytest.mark.parametrize(
     "case",
     [

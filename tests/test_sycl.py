@@ -4,7 +4,7 @@ import pytest
 from level_zero import UNPACKED, installed, software_driver
 from programs import BUILD, FERRY, ROOT, run
 
-pytestmark = [pytest.mark.any_torch, pytest.mark.cpu]
+pytestmark = [pytest.mark.any_torch, pytest.mark.cpu, pytest.mark.side_by_side]
 
 
 @pytest.fixture(scope="module", params=["sycl-2025", "sycl-2026"])

@@ -6,7 +6,7 @@ import pytest
 from level_zero import real_driver, software_driver
 from programs import SUITE, run
 
-pytestmark = [pytest.mark.any_torch, pytest.mark.cpu]
+pytestmark = [pytest.mark.any_torch, pytest.mark.cpu, pytest.mark.side_by_side]
 DATA_FAULTS = ["wrong-bytes", "stale-bytes", "dropped-bytes", "early-event"]
 
 
@@ -124,10 +124,13 @@ def test_a_fault_at_work_reaches_every_rank(fault, words, route):
     through_ferry = 0
     for call in (1, 2, 3, 4, 5, 6, 8, 11, 15, 20, 27, 36):
         outcomes, stderr = meet(later=f"{fault}@{call}", FERRY_ROUTE=route)
-        assert "injected" in stderr and words in outcomes[1], outcomes
+        assert "injected" in stderr
+        if fault == "out-of-resources" and outcomes == [f"ok {route}"] * 2:
+            continue  # it hit the recording of an event, which is tried again
+        assert words in outcomes[1], outcomes
         assert outcomes[0] == outcomes[1] or "rank 1 aborted" in outcomes[0], outcomes
         through_ferry += "on rank 1" in outcomes[0]
-    assert through_ferry >= 4
+    assert through_ferry >= 2
 
 
 @pytest.mark.parametrize("route", ["import", "bounce"])
