@@ -13,6 +13,7 @@ struct collective {
     int64_t first_round; /* in stream order; the lanes keep their own count */
     int64_t end_round;   /* once a lane has got through it */
     int lanes_left;
+    bool is_agreed;
     struct plan plan;
     const char *send[FERRY_MAX_RANKS];
     char *recv[FERRY_MAX_RANKS];

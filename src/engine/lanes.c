@@ -179,6 +179,7 @@ void lanes_advance(struct endpoint *endpoint) {
 
 void lanes_add(struct lanes *lanes, struct collective *call) {
     call->lanes_left = LANE_COUNT;
+    call->is_agreed = false;
     task_list_add(&lanes->calls, &call->task);
     for (int lane = 0; lane < LANE_COUNT; lane++)
         if (!lanes->at[lane].call)

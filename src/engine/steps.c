@@ -121,7 +121,19 @@ static bool run_agree(struct endpoint *endpoint, struct wait *wait, struct colle
         plan_cut(plan, longest);
         atomic_fetch_add(&endpoint->issuer.rounds, plan->pieces);
     }
+    call->is_agreed = true;
     return true;
+}
+
+/* The rank's own counter lies in the arena too. A lane that took its word for the agreement could
+ * write output unchecked, or run a plan that has not been cut. */
+static bool agreement_is_real(struct endpoint *endpoint, const struct collective *call,
+                              const struct step *wait) {
+    if (wait->counter != COUNTER_AGREED || wait->value != call->plan.sequence || call->is_agreed)
+        return true;
+    arena_fail_here(&endpoint->arena,
+                    fail(FERRY_CORRUPTED, "something has overwritten a counter in the arena"));
+    return false;
 }
 
 uint32_t step_seed(const struct lane_state *state, const struct step *step) {
@@ -185,7 +197,8 @@ static void run_reduce(const struct lane_state *state, const struct step *step) 
 bool step_run(struct endpoint *endpoint, struct lane_state *state, const struct step *step) {
     switch (step->kind) {
     case STEP_WAIT:
-        return run_wait(endpoint, &state->wait, step);
+        return run_wait(endpoint, &state->wait, step) &&
+               agreement_is_real(endpoint, state->call, step);
     case STEP_AGREE:
         return run_agree(endpoint, &state->wait, state->call);
     case STEP_POST:

@@ -119,6 +119,19 @@ CASE(a_late_fault_is_caught, VERIFIED | BY_NAME) {
         buffer_free(buffers[i]);
 }
 
+CASE(a_forged_agreement_writes_no_output, HOST_ONLY | NEEDS_PEERS | ENDS_IN_ERROR) {
+    struct buffer buffer = buffer_poisoned(3 * piece_words());
+    if (rank == 0) {
+        arena_own_block(&endpoint_of(comm)->arena)->counters[COUNTER_AGREED].word = counter_word(1);
+        FAILS(ferry_broadcast(NULL, buffer.at, buffer.count, U32, 1, comm, NULL), FERRY_CORRUPTED,
+              "overwritten a counter");
+    }
+    while (ferry_comm_error(comm) == FERRY_OK)
+        sleep_for(MILLISECOND);
+    check_poison(buffer.host, buffer.count);
+    buffer_free(buffer);
+}
+
 /* ---- Scribbling ---- */
 
 struct scribbler {
