@@ -35,6 +35,7 @@ struct endpoint {
     _Atomic(struct task *) inbox; /* newest first */
     atomic_int outstanding;
     atomic_int waiters;
+    atomic_int long_waiters; /* also while they check the device, and make no passes */
     atomic_int copier_jobs;
     atomic_bool closing; /* in destroy, or at exit */
     atomic_bool destroyed;

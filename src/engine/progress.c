@@ -140,7 +140,8 @@ static void fail_all(struct endpoint *endpoint) {
 }
 
 static void end_probe(struct endpoint *endpoint) {
-    watch_end_probe(&endpoint->watch, atomic_load(&endpoint->waiters) > 0);
+    watch_end_probe(&endpoint->watch,
+                    atomic_load(&endpoint->waiters) || atomic_load(&endpoint->long_waiters));
     aside_about_stall(endpoint);
     /* A job that is stuck is likely to be killed. */
     if (endpoint->trace)
@@ -203,13 +204,17 @@ static void drive(struct endpoint *endpoint, const struct task *task, int64_t de
 }
 
 bool progress_wait(struct endpoint *endpoint, const struct task *task, int64_t deadline) {
-    while (!is_over(endpoint, task)) {
+    if (!is_over(endpoint, task))
         drive(endpoint, task, deadline);
-        if (is_over(endpoint, task))
-            break;
+    if (is_over(endpoint, task))
+        return true;
+    atomic_fetch_add(&endpoint->long_waiters, 1);
+    while (!is_over(endpoint, task)) {
         attachments_check(endpoint);
         if (clock_now() >= deadline)
-            return false;
+            break;
+        drive(endpoint, task, deadline);
     }
-    return true;
+    atomic_fetch_sub(&endpoint->long_waiters, 1);
+    return is_over(endpoint, task);
 }
