@@ -129,7 +129,7 @@ static void fail_all(struct endpoint *endpoint) {
         bool device_is_done = atomic_load(&task->jobs) == 0;
         if (task->stream_ordered) {
             report_once(endpoint);
-            device_is_done = stream_release((struct collective *)task);
+            device_is_done = stream_release((struct collective *)task, give_up);
         }
         if (device_is_done || give_up)
             progress_finish(task, arena_failure(&endpoint->arena));

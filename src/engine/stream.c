@@ -82,15 +82,20 @@ static void raise_gate(struct rank_block *own, enum gate gate, int64_t count) {
         atomic_store(&own->gates[gate].word, counter_word(count));
 }
 
-bool stream_release(const struct collective *call) {
+static bool has_posted(const struct rank_block *own, enum counter_name name, int64_t count) {
+    return counter_reached(atomic_load(&own->counters[name].word), counter_word(count));
+}
+
+bool stream_release(const struct collective *call, bool gives_up) {
     struct rank_block *own = arena_own_block(&call->task.endpoint->arena);
     int64_t end = call->first_round + call->plan.pieces;
     raise_gate(own, GATE_UP, end);
     raise_gate(own, GATE_DOWN, end);
-    /* With the gates forced, downloads no longer follow uploads. */
-    bool through =
-        counter_reached(atomic_load(&own->counters[COUNTER_UP].word), counter_word(end)) &&
-        counter_reached(atomic_load(&own->counters[COUNTER_DOWN].word), counter_word(end));
+    /* With the gates forced, downloads no longer follow uploads, and the caller may free its buffer
+     * as soon as its stream goes on. */
+    gives_up |= atomic_load(&call->task.abandoned);
+    if (!gives_up && !has_posted(own, COUNTER_UP, end))
+        return false;
     raise_gate(own, GATE_DONE, call->plan.sequence);
-    return through || atomic_load(&call->task.abandoned);
+    return gives_up || has_posted(own, COUNTER_DOWN, end);
 }

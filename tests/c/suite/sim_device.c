@@ -23,7 +23,7 @@ struct command {
     struct event *event;
     _Atomic uint32_t *word;
     uint32_t value;
-    bool flips;
+    bool flips, is_upload;
 };
 
 struct ring {
@@ -89,6 +89,9 @@ static void execute(struct ring *ring, const struct command *command) {
         sleep_for(20 * MICROSECOND);
     if (atomic_load(&sim.broken))
         return;
+    /* Slow uploads show up a stream that goes on while they still read its buffer. */
+    if (command->is_upload && atomic_load(&sim.copies_may_race))
+        sleep_for(3 * MILLISECOND);
     if (command->kind == COPY && atomic_load(&sim.copies_may_race))
         copy_unwatched(command->to, command->from, command->bytes);
     else if (command->kind == COPY)
@@ -187,6 +190,7 @@ static const char *copy(void *context, void *queue, void *to, const void *from, 
         RING_OF(queue),
         (struct command){COPY, resolve(to, direction != FERRY_TO_HOST),
                          resolve(from, direction != FERRY_TO_DEVICE), .bytes = bytes,
+                         .is_upload = direction == FERRY_TO_HOST,
                          .flips = atomic_fetch_sub(&sim.copies_until_flip[direction], 1) == 1});
 }
 
