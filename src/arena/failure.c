@@ -30,8 +30,10 @@ static void publish_and_print(struct arena *arena, ferry_result result) {
         text_add_group(&message, arena->group);
         text_add(&message, ")");
     }
-    blame_list_calls(listing, sizeof listing, arena);
-    if (publish(arena, result, message.string) && result != FERRY_ABORTED)
+    bool prints = result != FERRY_ABORTED;
+    if (prints)
+        blame_list_calls(listing, sizeof listing, arena);
+    if (publish(arena, result, message.string) && prints)
         fprintf(stderr, "ferry: %s\n%s", message.string, listing);
 }
 

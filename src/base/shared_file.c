@@ -42,3 +42,11 @@ ferry_result shared_file_map(int fd, const char *what, size_t bytes, void **base
     *base = mapped;
     return FERRY_OK;
 }
+
+ferry_result shared_memory_create(const char *name, const char *what, size_t bytes, void **base) {
+    int fd;
+    TRY(shared_file_create(name, what, bytes, 0, &fd));
+    ferry_result result = shared_file_map(fd, what, bytes, base);
+    close(fd);
+    return result;
+}

@@ -32,23 +32,31 @@ static ferry_result check_parent(const struct start *start, uint64_t missing, ui
     return result;
 }
 
-static ferry_result look_around(const struct meeting *meeting, uint64_t missing, uint64_t *gone) {
-    const struct start *start = (const struct start *)meeting;
+/* Shows the wait to `ferry status`, and gives up if the user has interrupted it. */
+static ferry_result attend(const struct start *start, uint64_t missing) {
+    const struct meeting *meeting = &start->meeting;
     int64_t now = clock_now(), waited = now - (meeting->deadline - meeting->timeout);
-    *gone = 0;
     if (start->endpoint)
         journal_note_stall(&start->endpoint->watch.scribe,
                            &(struct stall){{.what.kind = KIND_START_UP}, missing, waited, now});
-    TRY(check_parent(start, missing, gone));
     const ferry_config *config = &start->config;
     if (waited < PATIENCE_WHEN_INTERRUPTED || !config->is_interrupted ||
         !config->is_interrupted(config->context))
         return FERRY_OK;
     struct text ranks = {0};
     text_add_ranks(&ranks, &start->group, missing);
-    *gone = missing;
     return fail(FERRY_INTERRUPTED, "rank %d was interrupted in start-up waiting for %s",
                 job_rank(&start->group, meeting->rank), ranks.string);
+}
+
+static ferry_result look_around(const struct meeting *meeting, uint64_t missing, uint64_t *gone) {
+    const struct start *start = (const struct start *)meeting;
+    *gone = 0;
+    TRY(check_parent(start, missing, gone));
+    ferry_result result = attend(start, missing);
+    if (result != FERRY_OK)
+        *gone = missing;
+    return result;
 }
 
 void start_begin(struct start *start, int rank, int size, const ferry_config *config) {
@@ -96,7 +104,7 @@ ferry_result start_pause(const struct start *start) {
                     (double)meeting->timeout / SECOND, job_rank(&start->group, 0));
     uint64_t gone = 0;
     TRY(check_parent(start, all_ranks(meeting->size), &gone));
-    TRY(look_around(meeting, rank_bit(0), &gone));
+    TRY(attend(start, rank_bit(0)));
     sleep_for(CLAMP((meeting->timeout - left) / 8, 100 * MICROSECOND, 20 * MILLISECOND));
     return FERRY_OK;
 }

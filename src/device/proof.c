@@ -3,10 +3,10 @@
 #include "base/numbers.h"
 #include "base/random.h"
 #include "base/settings.h"
+#include "base/shared_file.h"
 
 #include <string.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 /* On both sides of the sizes at which drivers change their method. Those that repeat use the same
  * addresses again, where a cache would give stale bytes. */
@@ -131,15 +131,10 @@ static ferry_result run(struct trial *trial, bool unpinned) {
 }
 
 static ferry_result map_areas(struct trial *trial) {
-    int fd = memfd_create("ferry-check", MFD_CLOEXEC);
-    char *areas = MAP_FAILED;
-    if (fd >= 0 && ftruncate(fd, 3 * AREA_BYTES) == 0)
-        areas =
-            mmap(NULL, 3 * AREA_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, fd, 0);
-    ferry_result result = areas == MAP_FAILED ? fail_system("cannot map memory") : FERRY_OK;
-    if (fd >= 0)
-        close(fd);
-    TRY(result);
+    char *areas;
+    TRY(shared_memory_create("ferry-check", "room for the check", 3 * AREA_BYTES, (void **)&areas));
+    /* The arena too has its pages before it is pinned. */
+    memset(areas, 0, 3 * AREA_BYTES);
     trial->slot = areas;
     trial->witness_slot = areas + AREA_BYTES;
     trial->expected = areas + 2 * AREA_BYTES;

@@ -26,9 +26,7 @@ void aside_about_stall(struct endpoint *endpoint) {
     if (!stall->ranks || stall->waited < LEAST_STALL || stall->seen_at < endpoint->next_aside ||
         stall->seen_at < atomic_load(&no_stalls_until) || arena_has_failed(&endpoint->arena))
         return;
-
     endpoint->next_aside = stall->seen_at + STALL_LIFETIME / 4;
-
     struct text words = {0};
     text_add(&words, "waits in another group, in ");
     text_add_call(&words, &endpoint->group, &stall->call);

@@ -9,7 +9,6 @@
 
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 static ferry_result find_or_add(struct endpoint *endpoint, ferry_device *device,
                                 struct attachment **found) {
@@ -42,14 +41,9 @@ static ferry_result pin_once(struct attachment *attachment, void *part, size_t b
 
 static ferry_result prepare_read_back(struct attachment *attachment, struct task *task) {
     size_t bytes = read_back_bytes(task->endpoint);
-    if (!attachment->read_back) {
-        int fd;
-        TRY(shared_file_create("ferry-read-back", "room to read copies back", bytes, 0, &fd));
-        ferry_result result =
-            shared_file_map(fd, "room to read copies back", bytes, (void **)&attachment->read_back);
-        close(fd);
-        TRY(result);
-    }
+    if (!attachment->read_back)
+        TRY(shared_memory_create("ferry-read-back", "room to read copies back", bytes,
+                                 (void **)&attachment->read_back));
     task->read_back = attachment->read_back;
     return pin_once(attachment, attachment->read_back, bytes);
 }

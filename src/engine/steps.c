@@ -80,13 +80,11 @@ static void run_publish(struct arena *arena, const struct plan *plan) {
 }
 
 static bool fail_unreadable(struct arena *arena, const struct collective *call, int writer) {
-    struct text name = {0};
-    text_add_call(&name, arena->group, &call->task.record);
-    arena_fail(arena, fail(FERRY_CORRUPTED,
-                           "data was corrupted in %s, in the arena, between rank %d's description "
-                           "of the call and rank %d's reading of it",
-                           name.string, job_rank(arena->group, writer), arena_job_rank(arena)));
-    return false;
+    struct text hop = {0};
+    text_add(&hop,
+             "in the arena, between rank %d's description of the call and rank %d's reading of it",
+             job_rank(arena->group, writer), arena_job_rank(arena));
+    return fail_at_hop(&call->task, &hop);
 }
 
 static bool run_agree(struct endpoint *endpoint, struct wait *wait, struct collective *call) {

@@ -11,7 +11,7 @@ static bool is_in_arena(const struct arena *arena, const void *address) {
     return (uintptr_t)address - (uintptr_t)arena->base < arena->bytes;
 }
 
-static bool fail_at_hop(const struct task *task, const struct text *hop) {
+bool fail_at_hop(const struct task *task, const struct text *hop) {
     struct arena *arena = &task->endpoint->arena;
     struct text call = {0};
     text_add_call(&call, arena->group, &task->record);

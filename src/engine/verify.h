@@ -15,6 +15,9 @@ static inline uint32_t seed_of_sums(int64_t round) {
     return seed_of_inputs(round) + 1;
 }
 
+/* Fails the communicator with "data was corrupted in CALL, HOP", and gives false. */
+bool fail_at_hop(const struct task *task, const struct text *hop);
+
 /* Checks a copy that has landed. What lies on a device has been read back to `source` or `target`;
  * otherwise these are the copy's own addresses. */
 bool verify_copy(const struct task *task, struct copy copy, const void *source, const void *target,

@@ -71,34 +71,12 @@ static ferry_result pass_round_ring(struct errand *errand) {
 }
 
 static ferry_result issue(struct errand *errand, const ferry_options *options) {
-    const uint32_t *in = errand->in.at;
-    uint32_t *out = errand->out.at;
-    size_t count = errand->count;
-    ferry_comm *on = errand->comm;
-    switch (errand->kind) {
-    case KIND_BARRIER:
-        return ferry_barrier(on, options);
-    case KIND_BROADCAST:
-        return ferry_broadcast(in, out, count, U32, errand->root, on, options);
-    case KIND_ALL_GATHER:
-        return ferry_all_gather(in, out, count, U32, on, options);
-    case KIND_GATHER:
-        return ferry_gather(in, out, count, U32, errand->root, on, options);
-    case KIND_SCATTER:
-        return ferry_scatter(in, out, count, U32, errand->root, on, options);
-    case KIND_ALL_TO_ALL:
-        return ferry_all_to_all(in, out, count, U32, on, options);
-    case KIND_ALL_REDUCE:
-        return ferry_all_reduce(in, out, count, U32, FERRY_SUM, on, options);
-    case KIND_REDUCE:
-        return ferry_reduce(in, out, count, U32, FERRY_SUM, errand->root, on, options);
-    case KIND_REDUCE_SCATTER:
-        return ferry_reduce_scatter(in, out, count, U32, FERRY_SUM, on, options);
-    case UNEVEN_ALL_TO_ALL:
-        return exchange_unevenly(errand, options);
-    default:
+    if (errand->kind == RING)
         return pass_round_ring(errand);
-    }
+    if (errand->kind == UNEVEN_ALL_TO_ALL)
+        return exchange_unevenly(errand, options);
+    return call_even(errand->kind, errand->in.at, errand->out.at, errand->count, errand->root,
+                     errand->comm, options);
 }
 
 ferry_result errand_start(struct errand *errand, ferry_comm *on, uint64_t seed) {

@@ -24,29 +24,6 @@ static size_t block_count(const struct trial *trial, int sender, int receiver) {
     return trial->uneven ? trial->count * (size_t)((chooser + trial->root) % 4) / 3 : trial->count;
 }
 
-static ferry_result call_even(const struct trial *trial, const void *send, void *recv,
-                              const ferry_options *options) {
-    size_t count = trial->count;
-    switch (trial->kind) {
-    case KIND_ALL_REDUCE:
-        return ferry_all_reduce(send, recv, count, U32, FERRY_SUM, comm, options);
-    case KIND_REDUCE:
-        return ferry_reduce(send, recv, count, U32, FERRY_SUM, trial->root, comm, options);
-    case KIND_REDUCE_SCATTER:
-        return ferry_reduce_scatter(send, recv, count, U32, FERRY_SUM, comm, options);
-    case KIND_BROADCAST:
-        return ferry_broadcast(send, recv, count, U32, trial->root, comm, options);
-    case KIND_ALL_GATHER:
-        return ferry_all_gather(send, recv, count, U32, comm, options);
-    case KIND_GATHER:
-        return ferry_gather(send, recv, count, U32, trial->root, comm, options);
-    case KIND_SCATTER:
-        return ferry_scatter(send, recv, count, U32, trial->root, comm, options);
-    default:
-        return ferry_all_to_all(send, recv, count, U32, comm, options);
-    }
-}
-
 static ferry_result call_uneven(const struct trial *trial, const uint32_t *send, uint32_t *recv,
                                 const ferry_options *options) {
     const void *sends[FERRY_MAX_RANKS];
@@ -104,7 +81,8 @@ static void run_trial(const struct trial *trial) {
     ferry_request *request = NULL;
     OK((trial->uneven ? call_uneven(trial, send.at + send_at, recv.at + recv_at,
                                     OPTIONS(.request = trial->with_request ? &request : NULL))
-                      : call_even(trial, send.at + send_at, recv.at + recv_at,
+                      : call_even(trial->kind, send.at + send_at, recv.at + recv_at, trial->count,
+                                  trial->root, comm,
                                   OPTIONS(.request = trial->with_request ? &request : NULL))));
     if (request) {
         bool open_ended = trial->uneven && trial->kind == KIND_ALL_TO_ALL;

@@ -37,6 +37,30 @@ void join(ferry_request *request) {
     ferry_request_free(request);
 }
 
+ferry_result call_even(enum kind kind, const void *send, void *recv, size_t count, int root,
+                       ferry_comm *on, const ferry_options *options) {
+    switch (kind) {
+    case KIND_BARRIER:
+        return ferry_barrier(on, options);
+    case KIND_ALL_REDUCE:
+        return ferry_all_reduce(send, recv, count, FERRY_UINT32, FERRY_SUM, on, options);
+    case KIND_REDUCE:
+        return ferry_reduce(send, recv, count, FERRY_UINT32, FERRY_SUM, root, on, options);
+    case KIND_REDUCE_SCATTER:
+        return ferry_reduce_scatter(send, recv, count, FERRY_UINT32, FERRY_SUM, on, options);
+    case KIND_BROADCAST:
+        return ferry_broadcast(send, recv, count, FERRY_UINT32, root, on, options);
+    case KIND_ALL_GATHER:
+        return ferry_all_gather(send, recv, count, FERRY_UINT32, on, options);
+    case KIND_GATHER:
+        return ferry_gather(send, recv, count, FERRY_UINT32, root, on, options);
+    case KIND_SCATTER:
+        return ferry_scatter(send, recv, count, FERRY_UINT32, root, on, options);
+    default:
+        return ferry_all_to_all(send, recv, count, FERRY_UINT32, on, options);
+    }
+}
+
 ferry_result outcome(ferry_result returned) {
     if (returned != FERRY_OK || !in_stream_order())
         return returned;

@@ -5,6 +5,7 @@
 #include "base/thread.h"
 #include "check.h"
 #include "device/device.h"
+#include "plan/descriptor.h"
 
 extern int size;
 extern bool ranks_are_threads;
@@ -51,6 +52,9 @@ bool in_stream_order(void);
 void finish_stream(void);
 /* Joins the request to the stream, and frees it. */
 void join(ferry_request *request);
+/* A collective on words, with blocks of one length; reductions sum. */
+ferry_result call_even(enum kind kind, const void *send, void *recv, size_t count, int root,
+                       ferry_comm *on, const ferry_options *options);
 /* The result of a blocking call, also where that shows only once the stream has got there. */
 ferry_result outcome(ferry_result returned);
 
