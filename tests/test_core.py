@@ -77,8 +77,9 @@ def test_the_search_catches_a_slot_that_is_reused_too_soon():
     assert "stamp" in run(ALL_SCHEDULES, 2, 1, 2, "weakened", status=1).stderr
 
 
-def test_checksums():
-    run(BUILD / "tests/c/test_crc32c")
+@pytest.mark.parametrize("program", ["test_crc32c", "test_uncached"])
+def test_small_parts(program):
+    run(BUILD / "tests/c" / program)
 
 
 @pytest.mark.parametrize("isa", ["scalar", "portable", "avx2", "avx512"])

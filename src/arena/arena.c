@@ -2,7 +2,6 @@
 
 #include "arena/bell.h"
 #include "arena/life.h"
-#include "base/cores.h"
 #include "base/ranks.h"
 #include "base/shared_file.h"
 
@@ -23,7 +22,7 @@ static struct offsets lay_out(int size, struct terms terms) {
     size_t pipes = ranks * ranks * PIPE_KIND_COUNT;
     struct offsets at;
     /* A rank's plain pipes together are about as large as its slots. */
-    at.pipe_slot_bytes = round_up(slot_bytes / MAX(ranks, 4), PART_ALIGNMENT / PIPE_SLOT_COUNT);
+    at.pipe_slot_bytes = round_up(slot_bytes / 2 / MAX(ranks, 4), PART_ALIGNMENT / PIPE_SLOT_COUNT);
     at.blocks = sizeof(struct arena_header);
     at.slots = round_up(at.blocks + ranks * sizeof(struct rank_block), PART_ALIGNMENT);
     at.letters = round_up(at.slots + ranks * SLOT_COUNT * slot_bytes, PART_ALIGNMENT);
@@ -73,7 +72,7 @@ ferry_result arena_open(struct arena *arena, int fd, int rank, int size, struct 
     for (size_t i = 0; i < COUNT_OF(own->gates); i++)
         atomic_store(&own->gates[i].word, counter_word(0));
     own->pid = getpid();
-    cores_allowed(&own->cores);
+    cores_survey("", &own->cores);
     return FERRY_OK;
 }
 
@@ -91,9 +90,22 @@ void arena_close(struct arena *arena) {
 }
 
 /* What it reads is not used, so a race is harmless. */
-__attribute__((no_sanitize("thread"))) void arena_populate(const void *part, size_t bytes) {
+__attribute__((no_sanitize("thread"))) static void touch_pages(const void *part, size_t bytes) {
     for (size_t at = 0; at < bytes; at += 4 * KIB)
         (void)((const volatile char *)part)[at];
+}
+
+void arena_populate(const struct arena *arena, void *part, size_t bytes,
+                    const struct numa_home *home) {
+    /* Only where the machine's settings allow them for shared memory. */
+    madvise(part, bytes, MADV_HUGEPAGE);
+    bool prefers = numa_prefer(home);
+    /* Before a peer gets to them. */
+    if (part == arena->base)
+        touch_pages(arena_slots(arena, arena->rank), SLOT_COUNT * arena->slot_bytes);
+    touch_pages(part, bytes);
+    if (prefers)
+        numa_end_preference();
 }
 
 uint64_t arena_departed(const struct arena *arena, uint64_t ranks) {

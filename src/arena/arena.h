@@ -3,6 +3,7 @@
 
 #include "arena/board.h"
 #include "arena/layout.h"
+#include "base/numa.h"
 
 /* What the ranks agree on at start-up. */
 struct terms {
@@ -40,8 +41,10 @@ void arena_set_standing(struct arena *arena, enum standing standing);
 void arena_close(struct arena *arena);
 
 /* Gives a part its pages now, as not all pinning does, so that memory is flat from a device's first
- * call on. It only reads, since peers may be using the part. */
-void arena_populate(const void *part, size_t bytes);
+ * call on. Those that it lacks come from near the device. It only reads, since peers may be using
+ * the part. */
+void arena_populate(const struct arena *arena, void *part, size_t bytes,
+                    const struct numa_home *home);
 
 /* Those of `ranks` that have left or died. */
 uint64_t arena_departed(const struct arena *arena, uint64_t ranks);

@@ -2,17 +2,17 @@
 #pragma once
 
 #include "arena/journal.h"
+#include "base/cores.h"
 #include "base/error.h"
 #include "base/numbers.h"
 
-#include <sched.h>
 #include <stdatomic.h>
 
 /* Changes with anything that ranks must read the same way: layout, plans, start-up. */
 enum { PROTOCOL_VERSION = 1 };
 
 enum {
-    SLOT_COUNT = 8,
+    SLOT_COUNT = 5,
     LETTER_COUNT = 16,
     LETTER_STRIDE = 8192,
     LETTER_HEAD_BYTES = 32,
@@ -62,7 +62,7 @@ struct rank_block {
     struct padded_counter gates[GATE_COUNT];
     int32_t pid;
     _Atomic uint32_t standing;
-    cpu_set_t cores;
+    struct cores cores;
     _Atomic int32_t failure;
     char failure_message[MESSAGE_BYTES];
     struct aside aside;

@@ -2,12 +2,18 @@
 #pragma once
 
 #include <sched.h>
+#include <stdint.h>
 
-void cores_allowed(cpu_set_t *cores);
+struct cores {
+    cpu_set_t allowed;
+    int32_t quota;        /* whole cores, by the tightest cgroup above the process */
+    uint32_t cache_bytes; /* of one core's own; 0 if unknown */
+};
 
-/* Notes that `ranks` ranks run on this host, of which `rivals` (this one included) may run on this
- * process's cores. The most crowded communicator decides. */
-void cores_note_ranks(int ranks, int rivals);
+/* `root` goes before /proc and /sys, and is "" but in tests. */
+void cores_survey(const char *root, struct cores *cores);
 
-/* Whole cores for each rank, within affinity and the cgroup's quota; 0 if ranks outnumber them. */
+/* Notes what one communicator leaves each rank. The most crowded one decides. */
+void cores_note_share(int share);
+/* Whole cores for each rank; 0 if ranks outnumber them. */
 int cores_per_rank(void);

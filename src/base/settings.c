@@ -18,8 +18,8 @@ static const struct row {
 } table[SETTING_COUNT] = {
     [SETTING_TIMEOUT] = {"FERRY_TIMEOUT", "600", NUMBER, .lowest = 1, .highest = 1000000000},
     [SETTING_ORDER] = {"FERRY_ORDER", "stream", CHOICE, .choices = {"stream", "host"}},
-    [SETTING_THREADS] = {"FERRY_THREADS", "0", NUMBER, .highest = 16},
-    [SETTING_SLOT_BYTES] = {"FERRY_SLOT_BYTES", "4M", SIZE, .lowest = LEAST_SLOT_BYTES,
+    [SETTING_THREADS] = {"FERRY_THREADS", "0", NUMBER, .highest = MOST_THREADS},
+    [SETTING_SLOT_BYTES] = {"FERRY_SLOT_BYTES", "8M", SIZE, .lowest = LEAST_SLOT_BYTES,
                             .highest = MOST_SLOT_BYTES},
     [SETTING_ISA] = {"FERRY_ISA", "auto", CHOICE,
                      .choices = {"auto", "scalar", "portable", "avx2", "avx512"}},

@@ -6,6 +6,7 @@
 
 #define LEAST_SLOT_BYTES (4 * KIB)
 #define MOST_SLOT_BYTES (64 * MIB)
+enum { MOST_THREADS = 16 };
 
 enum setting {
     SETTING_TIMEOUT,

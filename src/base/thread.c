@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
+#include "base/settings.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -11,6 +12,41 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+static struct threads {
+    pthread_mutex_t lock;
+    int count;
+    pthread_t started[MOST_THREADS + 1]; /* the helpers, the engine and the copier */
+    bool has_cores;
+    cpu_set_t cores;
+} threads = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static void keep_all_to_cores(void) {
+    for (int i = 0; threads.has_cores && i < threads.count; i++)
+        pthread_setaffinity_np(threads.started[i], sizeof threads.cores, &threads.cores);
+}
+
+static void note_started(pthread_t thread) {
+    pthread_mutex_lock(&threads.lock);
+    if (threads.count < (int)COUNT_OF(threads.started))
+        threads.started[threads.count++] = thread;
+    keep_all_to_cores();
+    pthread_mutex_unlock(&threads.lock);
+}
+
+void threads_keep_to(const cpu_set_t *cores) {
+    pthread_mutex_lock(&threads.lock);
+    if (!threads.has_cores) {
+        threads.has_cores = true;
+        threads.cores = *cores;
+        keep_all_to_cores();
+    }
+    pthread_mutex_unlock(&threads.lock);
+}
+
+void threads_forget_after_fork(void) {
+    threads = (struct threads){.lock = PTHREAD_MUTEX_INITIALIZER};
+}
 
 static void *thread_main(void *run) {
     /* The default slack of 50 us would dwarf the shortest naps. */
@@ -32,6 +68,7 @@ ferry_result thread_start(const char *name, void (*run)(void)) {
     }
     pthread_setname_np(thread, name);
     pthread_detach(thread);
+    note_started(thread);
     return FERRY_OK;
 }
 

@@ -3,10 +3,15 @@
 
 #include "ferry.h"
 
+#include <sched.h>
 #include <stdatomic.h>
 
-/* Detached, with all signals blocked, so that handlers run on the program's own threads. */
+/* Detached, with all signals blocked, so that handlers run on the program's own threads. `run` must
+ * never return. */
 ferry_result thread_start(const char *name, void (*run)(void));
+/* For all of those, later ones too. The first call decides. */
+void threads_keep_to(const cpu_set_t *cores);
+void threads_forget_after_fork(void);
 
 #define FUTEX_EVERYONE UINT32_MAX
 /* Sleeps while *word is `expected`, until `deadline` or a wake that shares one of `bits`. The word

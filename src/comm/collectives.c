@@ -125,6 +125,17 @@ static ferry_result check_overlap(const struct call *call, const struct argument
     return FERRY_OK;
 }
 
+/* Blocks that overlap start at the same address. */
+static bool own_block_is_apart(const struct collective *collective) {
+    const struct plan *plan = &collective->plan;
+    const char *from = collective->send[plan->rank], *to = collective->recv[plan->rank];
+    for (int peer = 0; peer < plan->size; peer++)
+        if (peer != plan->rank && ((plan->blocks.from[peer] && collective->recv[peer] == from) ||
+                                   (plan->blocks.to[peer] && collective->send[peer] == to)))
+            return false;
+    return true;
+}
+
 static ferry_result prepare(const struct call *call, const struct arguments *given,
                             struct collective *collective) {
     struct plan *plan = &collective->plan;
@@ -135,6 +146,8 @@ static ferry_result prepare(const struct call *call, const struct arguments *giv
     TRY(measure(call, given, plan));
     TRY(locate(call, "send", &given->send, plan->blocks.to, collective->send));
     TRY(locate(call, "recv", &given->recv, plan->blocks.from, (const char **)collective->recv));
+    /* Verifying reads each copy back, into no more room than a slot. */
+    plan->own_block_is_apart = !call->endpoint->arena.seals && own_block_is_apart(collective);
     return check_overlap(call, given, collective);
 }
 

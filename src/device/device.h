@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/numa.h"
 #include "base/numbers.h"
 #include "base/settings.h"
 
@@ -21,6 +22,7 @@ struct ferry_device {
     void *queues[QUEUE_COUNT];
     enum route route;          /* once it has passed the start-up check */
     const ferry_device *below; /* that makes its copies, if it is a relay */
+    struct numa_home home;
     atomic_bool is_stuck;
 };
 

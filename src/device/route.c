@@ -12,6 +12,7 @@ struct opening {
     const struct card_kind *kind; /* NULL if only the framework knows the card */
     int index;
     struct text label;
+    struct numa_home home;
     enum route wanted;
     ferry_device *framework;
     ferry_device *caller; /* that route, if it has passed; it witnesses the others */
@@ -57,6 +58,7 @@ static ferry_result build_and_prove(const struct opening *opening, enum route ro
         ferry_device_release(built);
     TRY(result);
     built->route = route;
+    built->home = opening->home;
     *device = built;
     return FERRY_OK;
 }
@@ -114,6 +116,7 @@ static ferry_result find_card(struct opening *opening, const char *identity) {
     if (result == FERRY_OK) {
         const struct card *card = &cards->at[opening->index];
         text_add(&opening->label, "%.60s at %s", card->name, *card->pci ? card->pci : card->uuid);
+        opening->home = numa_home_of("", card->pci);
     }
     free(cards);
     return result;

@@ -5,6 +5,7 @@
 #include "engine/copier.h"
 #include "engine/process.h"
 #include "engine/progress.h"
+#include "engine/tuning.h"
 #include "engine/verify.h"
 
 #include <stdlib.h>
@@ -17,6 +18,9 @@ static ferry_result find_or_add(struct endpoint *endpoint, ferry_device *device,
             return FERRY_OK;
     TRY(copier_start());
     process_renew_exit_handler();
+    cpu_set_t near;
+    if (tuning_cores_near(&endpoint->arena, &device->home, endpoint->threads, &near))
+        threads_keep_to(&near);
     *found = calloc(1, sizeof **found);
     if (!*found)
         return fail_system("cannot allocate a device's state");
@@ -26,13 +30,14 @@ static ferry_result find_or_add(struct endpoint *endpoint, ferry_device *device,
     return FERRY_OK;
 }
 
-static ferry_result pin_once(struct attachment *attachment, void *part, size_t bytes) {
+static ferry_result pin_once(const struct task *task, struct attachment *attachment, void *part,
+                             size_t bytes) {
     if (!bytes)
         return FERRY_OK;
     for (int i = 0; i < attachment->pinned_count; i++)
         if (attachment->pinned[i] == part)
             return FERRY_OK;
-    arena_populate(part, bytes);
+    arena_populate(&task->endpoint->arena, part, bytes, &task->device->home);
     if (attachment->device->ops.pin)
         TRY(DEVICE_CALL(attachment->device, pin, part, bytes));
     attachment->pinned[attachment->pinned_count++] = part;
@@ -45,13 +50,13 @@ static ferry_result prepare_read_back(struct attachment *attachment, struct task
         TRY(shared_memory_create("ferry-read-back", "room to read copies back", bytes,
                                  (void **)&attachment->read_back));
     task->read_back = attachment->read_back;
-    return pin_once(attachment, attachment->read_back, bytes);
+    return pin_once(task, attachment, attachment->read_back, bytes);
 }
 
 static ferry_result prepare(struct task *task, void *part, size_t bytes, void ***queues) {
     struct attachment *attachment;
     TRY(find_or_add(task->endpoint, task->device, &attachment));
-    TRY(pin_once(attachment, part, bytes));
+    TRY(pin_once(task, attachment, part, bytes));
     if (task->endpoint->arena.seals)
         TRY(prepare_read_back(attachment, task));
     if (!task->stream_ordered)

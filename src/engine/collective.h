@@ -13,7 +13,7 @@ struct collective {
     int64_t first_round; /* in stream order; the lanes keep their own count */
     int64_t end_round;   /* once a lane has got through it */
     int lanes_left;
-    bool is_agreed;
+    bool is_published, is_agreed;
     struct plan plan;
     const char *send[FERRY_MAX_RANKS];
     char *recv[FERRY_MAX_RANKS];
@@ -69,6 +69,8 @@ struct lanes {
 
 void lanes_add(struct lanes *lanes, struct collective *call);
 void lanes_advance(struct endpoint *endpoint);
+/* Lets what follows the call go on. */
+void lanes_note_finished(struct endpoint *endpoint, const struct collective *call);
 /* Moves every call to `dropped`. */
 void lanes_drop(struct lanes *lanes, struct task_list *dropped);
 

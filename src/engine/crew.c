@@ -1,47 +1,62 @@
 #include "engine/crew.h"
 
 #include "base/cores.h"
-#include "base/numbers.h"
+#include "base/settings.h"
 #include "base/thread.h"
 
 /* Long enough to bridge the gap between two pieces. */
 #define HELPER_SPIN (500 * MICROSECOND)
+/* Handing work over costs about as much as doing this, and one more helper much less. */
+#define LEAST_SHARED_BYTES (32 * KIB)
+#define LEAST_PART_BYTES (4 * KIB)
 enum { SPINS_BEFORE_YIELD = 4096 };
 
+enum part_state { PART_DONE, PART_OFFERED, PART_TAKEN };
+
 static struct crew {
-    struct doorbell doorbell;
-    atomic_bool taken;
-    int helpers;
-    /* Whoever has claimed a part may read these. */
+    /* Whoever has taken a part may read the job, which comes in one line with the ring. */
+    _Alignas(2 * CACHE_LINE) struct doorbell doorbell;
     crew_work *work;
     const void *context;
-    size_t bytes, part_bytes, parts;
-    /* Contended, so apart from the doorbell that helpers spin on. */
-    _Alignas(CACHE_LINE) atomic_size_t unclaimed;
-    atomic_size_t unfinished;
+    size_t bytes, part_bytes;
+
+    _Alignas(2 * CACHE_LINE) atomic_bool taken;
+    int helpers;
+    atomic_int seats_taken;
+    /* A helper always gets the same part, and so finds the same lines in its own cache. */
+    struct {
+        _Alignas(2 * CACHE_LINE) _Atomic enum part_state state;
+    } parts[MOST_THREADS];
 } crew;
 
-static void work_on_parts(void) {
-    for (size_t left = atomic_load(&crew.unclaimed); left;) {
-        if (!atomic_compare_exchange_weak(&crew.unclaimed, &left, left - 1))
-            continue;
-        size_t begin = (crew.parts - left) * crew.part_bytes;
-        crew.work(crew.context, begin, MIN(begin + crew.part_bytes, crew.bytes));
-        atomic_fetch_sub(&crew.unfinished, 1);
-        left = atomic_load(&crew.unclaimed);
-    }
+static void try_part(size_t part) {
+    enum part_state offered = PART_OFFERED;
+    if (!atomic_compare_exchange_strong(&crew.parts[part].state, &offered, PART_TAKEN))
+        return;
+    size_t begin = part * crew.part_bytes;
+    crew.work(crew.context, begin, MIN(begin + crew.part_bytes, crew.bytes));
+    atomic_store_explicit(&crew.parts[part].state, PART_DONE, memory_order_release);
 }
 
 static void help(void) {
+    size_t seat = (size_t)atomic_fetch_add(&crew.seats_taken, 1) + 1;
     for (;;) {
         uint32_t ticket = doorbell_ticket(&crew.doorbell);
-        work_on_parts();
+        try_part(seat);
         doorbell_wait(&crew.doorbell, ticket, cores_per_rank() > 2 ? HELPER_SPIN : 0, ETERNITY);
     }
 }
 
-void crew_run(int threads, crew_work *work, const void *context, size_t bytes, size_t part_bytes) {
-    if (threads < 2 || bytes < 2 * part_bytes || atomic_exchange(&crew.taken, true)) {
+static void await_part(size_t part) {
+    for (unsigned spins = 0; atomic_load(&crew.parts[part].state) != PART_DONE; spins++)
+        if (spins < SPINS_BEFORE_YIELD)
+            cpu_relax();
+        else
+            sched_yield();
+}
+
+void crew_run(int threads, crew_work *work, const void *context, size_t bytes) {
+    if (threads < 2 || bytes < LEAST_SHARED_BYTES || atomic_exchange(&crew.taken, true)) {
         work(context, 0, bytes);
         return;
     }
@@ -51,18 +66,20 @@ void crew_run(int threads, crew_work *work, const void *context, size_t bytes, s
     crew.work = work;
     crew.context = context;
     crew.bytes = bytes;
-    crew.part_bytes = part_bytes;
-    crew.parts = divide_up(bytes, part_bytes);
-    atomic_store(&crew.unfinished, crew.parts);
-    atomic_store(&crew.unclaimed, crew.parts);
+    crew.part_bytes =
+        round_up(divide_up(bytes, MIN(bytes / LEAST_PART_BYTES, (size_t)threads)), CACHE_LINE);
+    size_t parts = divide_up(bytes, crew.part_bytes);
+    for (size_t part = 1; part < parts; part++)
+        atomic_store_explicit(&crew.parts[part].state, PART_OFFERED, memory_order_release);
     doorbell_ring(&crew.doorbell);
-    work_on_parts();
-    for (unsigned spins = 0; atomic_load(&crew.unfinished); spins++)
-        if (spins < SPINS_BEFORE_YIELD)
-            cpu_relax();
-        else
-            sched_yield();
-    atomic_store(&crew.taken, false);
+    work(context, 0, crew.part_bytes);
+    /* Those of helpers that sleep, or have no core. */
+    for (size_t part = 1; part < parts; part++)
+        if (atomic_load(&crew.parts[part].state) == PART_OFFERED)
+            try_part(part);
+    for (size_t part = 1; part < parts; part++)
+        await_part(part);
+    atomic_store_explicit(&crew.taken, false, memory_order_release);
 }
 
 void crew_forget_after_fork(void) {

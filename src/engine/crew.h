@@ -5,8 +5,9 @@
 
 typedef void crew_work(const void *context, size_t begin, size_t end);
 
-/* Runs `work` over the range from 0 to `bytes`, in parts of `part_bytes`, on up to `threads`
- * threads including the caller's. It never waits for a helper that has not begun a part. */
-void crew_run(int threads, crew_work *work, const void *context, size_t bytes, size_t part_bytes);
+/* Runs `work` over the range from 0 to `bytes`, in parts that start on cache lines, on up to
+ * `threads` threads including the caller's. It never waits for a helper that has not begun its
+ * part. */
+void crew_run(int threads, crew_work *work, const void *context, size_t bytes);
 
 void crew_forget_after_fork(void);

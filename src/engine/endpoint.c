@@ -7,13 +7,11 @@
 #include "engine/process.h"
 #include "engine/progress.h"
 #include "engine/trace.h"
+#include "engine/tuning.h"
 #include "reduce/reduce.h"
 
 #include <stdlib.h>
 #include <sys/stat.h>
-
-#define HOST_PIECE_BYTES_A_THREAD (256 * KIB)
-enum { MOST_AUTOMATIC_THREADS = 4 };
 
 static void configure(struct endpoint *endpoint, const ferry_config *config,
                       const struct settings *settings) {
@@ -63,21 +61,6 @@ ferry_result endpoint_create(const ferry_config *config, const struct group *gro
     return result;
 }
 
-static int ranks_on_own_cores(const struct arena *arena) {
-    int rivals = 0;
-    for (int rank = 0; rank < arena->size; rank++) {
-        cpu_set_t common;
-        CPU_AND(&common, &arena->blocks[rank].cores, &arena_own_block(arena)->cores);
-        rivals += CPU_COUNT(&common) > 0;
-    }
-    return MAX(rivals, 1);
-}
-
-/* One core stays with the caller. */
-static int threads_for(int cores) {
-    return CLAMP(cores - 1, 1, MOST_AUTOMATIC_THREADS);
-}
-
 static void show_as_open(struct endpoint *endpoint) {
     struct arena *arena = &endpoint->arena;
     struct stat file = {0};
@@ -95,21 +78,18 @@ void endpoint_open(struct endpoint *endpoint) {
     show_as_open(endpoint);
     /* Only the CPU can check a piece before it is posted, and only slots have seals. */
     endpoint->may_use_streams &= !arena->seals;
-    /* All ranks must cut calls alike, so this goes by rank 0's cores. */
-    int likely_threads = threads_for(CPU_COUNT(&arena->blocks[0].cores) / arena->size);
     endpoint->limits = (struct limits){
         .slot_bytes = arena->slot_bytes,
         .slot_count = SLOT_COUNT,
         .letter_bytes = arena->seals ? 0 : sizeof arena->letters->data,
         .letter_count = LETTER_COUNT,
-        .host_piece_bytes =
-            MIN(arena->slot_bytes, (size_t)likely_threads * HOST_PIECE_BYTES_A_THREAD),
+        .host_piece_bytes = tuning_host_piece_bytes(arena),
     };
     /* Keeps a call's rounds well within what 32-bit counters can tell apart. */
     endpoint->most_block_bytes = (endpoint->limits.host_piece_bytes / (size_t)arena->size) << 29;
-    cores_note_ranks(arena->size, ranks_on_own_cores(arena));
+    cores_note_share(tuning_cores(arena, arena->rank));
     if (!endpoint->threads)
-        endpoint->threads = threads_for(cores_per_rank());
+        endpoint->threads = tuning_threads(cores_per_rank());
     process_add(endpoint);
 }
 

@@ -1,4 +1,5 @@
 #include "engine/attachment.h"
+#include "engine/express.h"
 #include "engine/progress.h"
 #include "engine/stream.h"
 
@@ -68,6 +69,7 @@ static ferry_result issue(struct collective *call, void ***queues) {
         TRY(progress_watch_stream(task));
     }
     plan->sequence = ++issuer->calls;
+    call->is_published = call->is_agreed = false;
     describe(task, plan);
     issuer->streaming_on = task->stream_ordered ? task->device : NULL;
     find_predecessor(issuer, call, finished);
@@ -76,6 +78,8 @@ static ferry_result issue(struct collective *call, void ***queues) {
         call->first_round = plan->pieces ? atomic_fetch_add(&issuer->rounds, plan->pieces)
                                          : atomic_load(&issuer->rounds);
     }
+    if (express_submit(call))
+        return FERRY_OK;
     /* First, because queuing may block until the engine has opened some gates. */
     progress_submit(task);
     return task->stream_ordered ? stream_queue(call, *queues) : FERRY_OK;

@@ -133,6 +133,11 @@ static bool has_landed(struct endpoint *endpoint, const struct collective *call)
     return await_own_count(endpoint, wait, COUNTER_DOWN, call->end_round);
 }
 
+void lanes_note_finished(struct endpoint *endpoint, const struct collective *call) {
+    atomic_store_explicit(&endpoint->lanes.finished, call->plan.sequence, memory_order_release);
+    open_gate(endpoint, GATE_DONE, call->plan.sequence);
+}
+
 /* A failed rank lets its device run on over the slots, so a result counts only if there was still
  * no failure after the last of it was read. */
 static void finish_calls(struct endpoint *endpoint) {
@@ -144,8 +149,7 @@ static void finish_calls(struct endpoint *endpoint) {
         lanes->device_wait.call = NULL;
         if (endpoint->trace)
             trace_landings(endpoint);
-        atomic_store_explicit(&lanes->finished, call->plan.sequence, memory_order_release);
-        open_gate(endpoint, GATE_DONE, call->plan.sequence);
+        lanes_note_finished(endpoint, call);
         progress_finish(&call->task, FERRY_OK);
     }
 }
@@ -179,11 +183,16 @@ void lanes_advance(struct endpoint *endpoint) {
 
 void lanes_add(struct lanes *lanes, struct collective *call) {
     call->lanes_left = LANE_COUNT;
-    call->is_agreed = false;
+
     task_list_add(&lanes->calls, &call->task);
     for (int lane = 0; lane < LANE_COUNT; lane++)
         if (!lanes->at[lane].call)
             enter_call(&lanes->at[lane], call);
+    /* The short cut has done all that the up lane would. */
+    if (call->is_published) {
+        lanes->at[LANE_UP].call = NULL;
+        call->lanes_left--;
+    }
 }
 
 void lanes_drop(struct lanes *lanes, struct task_list *dropped) {

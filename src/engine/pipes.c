@@ -1,4 +1,5 @@
 #include "arena/bell.h"
+#include "base/uncached.h"
 #include "engine/progress.h"
 #include "engine/verify.h"
 
@@ -95,8 +96,12 @@ static void move_piece(const struct flow *flow) {
         copier_copy_and_post(&transfer->task, transfer->sends ? QUEUE_UP : QUEUE_DOWN, &copy,
                              bytes != 0, seed, own_counter(flow), flow->end->pieces);
     } else {
-        if (bytes)
+        if (!transfer->sends && transfer->bytes >= LEAST_UNCACHED_BYTES) {
+            uncached_copy(copy.to, copy.from, bytes);
+            uncached_fence();
+        } else if (bytes) {
             memcpy(copy.to, copy.from, bytes);
+        }
         if (bytes && arena->seals)
             verify_copy(&transfer->task, copy, copy.from, copy.to, seed);
         arena_post(arena, own_counter(flow), flow->end->pieces);

@@ -2,6 +2,7 @@
 
 #include "arena/life.h"
 #include "base/shared_words.h"
+#include "base/thread.h"
 #include "base/trace_file.h"
 #include "engine/copier.h"
 #include "engine/crew.h"
@@ -90,6 +91,7 @@ static void forget_after_fork(void) {
     life_forget_after_fork();
     board_forget_after_fork();
     trace_file_forget_after_fork();
+    threads_forget_after_fork();
     engine_forget_after_fork();
     copier_forget_after_fork();
     crew_forget_after_fork();

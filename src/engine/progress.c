@@ -42,7 +42,7 @@ ferry_result progress_watch_stream(struct task *task) {
 
 void progress_submit(struct task *task) {
     struct endpoint *endpoint = task->endpoint;
-    bool on_heap = atomic_load_explicit(&task->references, memory_order_relaxed);
+    bool on_heap = !task_is_on_stack(task);
     task_retain(task);
     if (is_host_ordered_on_device(task))
         atomic_fetch_add(&host_ordered_device_tasks, 1);
@@ -55,13 +55,16 @@ void progress_submit(struct task *task) {
         engine_enlist(endpoint);
 }
 
-void progress_finish(struct task *task, ferry_result result) {
+void progress_begin(struct task *task) {
+    task->place_in_journal = journal_begin(&task->endpoint->watch.scribe, &task->record);
+    if (task->endpoint->trace)
+        trace_call_begins(task);
+}
+
+void progress_conclude(struct task *task, ferry_result result) {
     struct endpoint *endpoint = task->endpoint;
-    bool on_heap = atomic_load_explicit(&task->references, memory_order_relaxed);
     void (*on_finish)(void *) = task->on_finish;
     void *context = task->on_finish_context;
-    if (is_host_ordered_on_device(task))
-        atomic_fetch_sub(&host_ordered_device_tasks, 1);
     journal_end(&endpoint->watch.scribe, &task->record, task->place_in_journal, result == FERRY_OK,
                 task->bytes_sent, task->bytes_received);
     if (endpoint->trace)
@@ -69,6 +72,14 @@ void progress_finish(struct task *task, ferry_result result) {
     atomic_store_explicit(&task->result, result, memory_order_release);
     if (on_finish)
         on_finish(context);
+}
+
+void progress_finish(struct task *task, ferry_result result) {
+    struct endpoint *endpoint = task->endpoint;
+    bool on_heap = !task_is_on_stack(task);
+    if (is_host_ordered_on_device(task))
+        atomic_fetch_sub(&host_ordered_device_tasks, 1);
+    progress_conclude(task, result);
     atomic_fetch_sub(&endpoint->outstanding, 1);
     /* This also wakes peers that sleep on a counter that the GPU wrote. */
     bell_ring(&endpoint->arena);
@@ -95,9 +106,7 @@ static void empty_inbox(struct endpoint *endpoint) {
     }
     for (struct task *task = oldest, *newer; task; task = newer) {
         newer = task->next;
-        task->place_in_journal = journal_begin(&endpoint->watch.scribe, &task->record);
-        if (endpoint->trace)
-            trace_call_begins(task);
+        progress_begin(task);
         if (task->is_transfer)
             transfers_add(endpoint, (struct transfer *)task);
         else
@@ -148,13 +157,24 @@ static void end_probe(struct endpoint *endpoint) {
         trace_file_flush();
 }
 
-struct pass progress_pass(struct endpoint *endpoint, int64_t now) {
+bool progress_enter_pass(struct endpoint *endpoint, int64_t now) {
     making_pass = true;
     if (atomic_exchange_explicit(&endpoint->in_pass, true, memory_order_acquire)) {
         making_pass = false;
-        return (struct pass){.must_poll = true};
+        return false;
     }
     watch_begin_pass(&endpoint->watch, now);
+    return true;
+}
+
+void progress_leave_pass(struct endpoint *endpoint) {
+    atomic_store_explicit(&endpoint->in_pass, false, memory_order_release);
+    making_pass = false;
+}
+
+struct pass progress_pass(struct endpoint *endpoint, int64_t now) {
+    if (!progress_enter_pass(endpoint, now))
+        return (struct pass){.must_poll = true};
     empty_inbox(endpoint);
     if (!arena_has_failed(&endpoint->arena)) {
         lanes_advance(endpoint);
@@ -165,8 +185,7 @@ struct pass progress_pass(struct endpoint *endpoint, int64_t now) {
     if (arena_has_failed(&endpoint->arena))
         fail_all(endpoint);
     struct pass pass = endpoint->watch.pass;
-    atomic_store_explicit(&endpoint->in_pass, false, memory_order_release);
-    making_pass = false;
+    progress_leave_pass(endpoint);
     return pass;
 }
 

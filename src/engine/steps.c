@@ -2,13 +2,14 @@
 
 #include "arena/bell.h"
 #include "base/crc32c.h"
+#include "base/uncached.h"
 #include "engine/crew.h"
 #include "engine/verify.h"
 
 #include <string.h>
 
-/* What one summing thread reads at a time. */
-#define PART_BYTES (32 * KIB)
+/* A sum and the copy of its result take turns this often, so that reads and writes overlap. */
+#define STRETCH_BYTES KIB
 
 _Static_assert(sizeof(struct descriptor) <= sizeof(((struct letter *)0)->descriptor), "fits");
 _Static_assert(sizeof(struct blocks) <= sizeof(((struct letter *)0)->data), "fits");
@@ -90,9 +91,10 @@ static bool fail_unreadable(struct arena *arena, const struct collective *call, 
 static bool run_agree(struct endpoint *endpoint, struct wait *wait, struct collective *call) {
     struct arena *arena = &endpoint->arena;
     struct plan *plan = &call->plan;
+    /* A rank's own letter is not read back, as its line has by now gone to another core. */
+    uint64_t awaited = all_ranks(arena->size) & ~(call->is_published ? rank_bit(arena->rank) : 0);
     struct goal goal = {&arena_letter(arena, 0, plan->sequence)->sequence,
-                        LETTER_COUNT * sizeof(struct letter), all_ranks(arena->size),
-                        (uint32_t)plan->sequence};
+                        LETTER_COUNT * sizeof(struct letter), awaited, (uint32_t)plan->sequence};
     if (!wait_for(&endpoint->watch, wait, goal))
         return false;
 
@@ -102,7 +104,9 @@ static bool run_agree(struct endpoint *endpoint, struct wait *wait, struct colle
     roll.size = arena->size;
     for (int rank = 0; rank < arena->size; rank++) {
         const struct letter *letter = arena_letter(arena, rank, plan->sequence);
-        memcpy(&roll.descriptors[rank], letter->descriptor, sizeof *roll.descriptors);
+        memcpy(&roll.descriptors[rank],
+               has_rank(awaited, rank) ? (const void *)letter->descriptor : &plan->descriptor,
+               sizeof *roll.descriptors);
         if (roll.descriptors[rank].bytes > endpoint->most_block_bytes ||
             (arena->seals &&
              letter->checksum != checksum_of(&roll.descriptors[rank], plan->sequence)))
@@ -141,42 +145,79 @@ uint32_t step_seed(const struct lane_state *state, const struct step *step) {
 }
 
 struct host_copy {
-    const struct task *task;
     struct copy whole;
+    bool is_uncached;
+};
+
+/* An output that was the input too has only just been read, so it is in cache anyway. */
+static struct host_copy host_copy_of(const struct collective *call, const struct step *step) {
+    int rank = call->plan.rank;
+    bool was_input =
+        kind_reduces(call->plan.descriptor.kind) && call->send[rank] == call->recv[rank];
+    return (struct host_copy){collective_copy(call, step),
+                              step->to.space == SPACE_RECV &&
+                                  call->task.bytes_received >= LEAST_UNCACHED_BYTES && !was_input};
+}
+
+static void copy_range(const struct host_copy *copy, size_t begin, size_t end) {
+    char *to = (char *)copy->whole.to + begin;
+    const char *from = (const char *)copy->whole.from + begin;
+    if (copy->is_uncached)
+        uncached_copy(to, from, end - begin);
+    else
+        memcpy(to, from, end - begin);
+}
+
+struct copy_job {
+    const struct task *task;
+    struct host_copy copy;
     uint32_t seed;
 };
 
 static void copy_part(const void *context, size_t begin, size_t end) {
-    const struct host_copy *copy = context;
-    struct copy part = {(char *)copy->whole.to + begin, (const char *)copy->whole.from + begin,
-                        end - begin, copy->whole.direction};
-    memcpy(part.to, part.from, part.bytes);
-    if (copy->task->endpoint->arena.seals)
-        verify_copy(copy->task, part, part.from, part.to, copy->seed);
+    const struct copy_job *job = context;
+    copy_range(&job->copy, begin, end);
+    if (job->copy.is_uncached)
+        uncached_fence();
+    if (!job->task->endpoint->arena.seals)
+        return;
+    struct copy whole = job->copy.whole;
+    struct copy part = {(char *)whole.to + begin, (const char *)whole.from + begin, end - begin,
+                        whole.direction};
+    verify_copy(job->task, part, part.from, part.to, job->seed);
 }
 
 static void run_copy(const struct lane_state *state, const struct step *step) {
     const struct task *task = &state->call->task;
-    struct host_copy copy = {task, collective_copy(state->call, step), step_seed(state, step)};
-    crew_run(task->endpoint->threads, copy_part, &copy, copy.whole.bytes, PART_BYTES);
+    struct copy_job job = {task, host_copy_of(state->call, step), step_seed(state, step)};
+    crew_run(task->endpoint->threads, copy_part, &job, job.copy.whole.bytes);
 }
 
 struct sum {
     const struct task *task;
     int64_t round;
     struct reduction reduction;
+    struct host_copy passed_on; /* of the result, if it has any bytes */
 };
 
 static void reduce_part(const void *context, size_t begin, size_t end) {
     const struct sum *sum = context;
     const struct endpoint *endpoint = sum->task->endpoint;
-    if (endpoint->arena.seals)
+    if (endpoint->arena.seals) {
         verify_reduce(sum->task, &sum->reduction, begin, end, sum->round);
-    else
-        reduce_range(endpoint->isa, &sum->reduction, begin, end);
+        return;
+    }
+    size_t stretch = sum->passed_on.whole.bytes ? STRETCH_BYTES : end - begin;
+    for (size_t at = begin; at < end; at += stretch) {
+        reduce_range(endpoint->isa, &sum->reduction, at, MIN(at + stretch, end));
+        if (sum->passed_on.whole.bytes)
+            copy_range(&sum->passed_on, at, MIN(at + stretch, end));
+    }
+    if (sum->passed_on.is_uncached)
+        uncached_fence();
 }
 
-static void run_reduce(const struct lane_state *state, const struct step *step) {
+static void run_reduce(struct lane_state *state, const struct step *step) {
     const struct collective *call = state->call;
     const struct plan *plan = &call->plan;
     const struct endpoint *endpoint = call->task.endpoint;
@@ -184,12 +225,15 @@ static void run_reduce(const struct lane_state *state, const struct step *step) 
     for (struct place from = {step->from.space, 0, step->from.offset}; from.rank < plan->size;
          from.rank++)
         inputs[from.rank] = collective_address(call, from.rank == plan->rank ? step->own : from);
-    struct sum sum = {&call->task,
-                      state->round + state->piece,
-                      {plan->descriptor.dtype, plan->descriptor.op, plan->size, inputs,
-                       call->factors, collective_address(call, step->to)}};
-    size_t part_bytes = round_up(PART_BYTES / (size_t)plan->size, 16 * KIB);
-    crew_run(endpoint->threads, reduce_part, &sum, step->bytes, part_bytes);
+    struct sum sum = {&call->task, state->round + state->piece,
+                      .reduction = {plan->descriptor.dtype, plan->descriptor.op, plan->size, inputs,
+                                    call->factors, collective_address(call, step->to)}};
+    /* A copy that follows a sum takes its result on. */
+    if (step[1].kind == STEP_COPY && !endpoint->arena.seals) {
+        sum.passed_on = host_copy_of(call, &step[1]);
+        state->next_step++;
+    }
+    crew_run(endpoint->threads, reduce_part, &sum, step->bytes);
 }
 
 bool step_run(struct endpoint *endpoint, struct lane_state *state, const struct step *step) {
@@ -205,6 +249,7 @@ bool step_run(struct endpoint *endpoint, struct lane_state *state, const struct 
         break;
     case STEP_PUBLISH:
         run_publish(&endpoint->arena, &state->call->plan);
+        state->call->is_published = true;
         break;
     case STEP_COPY:
         run_copy(state, step);

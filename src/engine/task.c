@@ -21,12 +21,12 @@ ferry_result task_allocate(struct endpoint *endpoint, size_t size, struct task *
 }
 
 void task_retain(struct task *task) {
-    if (atomic_load_explicit(&task->references, memory_order_relaxed))
+    if (!task_is_on_stack(task))
         atomic_fetch_add(&task->references, 1);
 }
 
 void task_release(struct task *task) {
-    if (!atomic_load_explicit(&task->references, memory_order_relaxed)) {
+    if (task_is_on_stack(task)) {
         endpoint_release(task->endpoint);
     } else if (atomic_fetch_sub(&task->references, 1) == 1) {
         endpoint_release(task->endpoint);

@@ -37,6 +37,10 @@ void task_init_on_stack(struct endpoint *endpoint, struct task *task);
 void task_retain(struct task *task);
 void task_release(struct task *task);
 
+static inline bool task_is_on_stack(const struct task *task) {
+    return !atomic_load_explicit(&task->references, memory_order_relaxed);
+}
+
 static inline bool task_has_finished(const struct task *task) {
     return atomic_load(&task->result) != FERRY_PENDING;
 }

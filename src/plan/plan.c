@@ -3,11 +3,14 @@
 #include "base/numbers.h"
 #include "base/ranks.h"
 
-/* Up to here, one hand-over fewer is worth every rank reading all the inputs. */
+/* Up to here, one hand-over fewer to a device is worth every rank reading all the inputs. */
 #define DIRECT_REDUCE_BYTES (64 * KIB)
 /* Below this, a piece costs more in flags and driver calls than overlap gains. */
 #define LEAST_DEVICE_PIECE (512 * KIB)
 enum { WANTED_PIECES = 8 };
+/* How many pieces a device's uploads may be ahead of the slowest rank's. Where cards share a link,
+ * one would otherwise fill its ring while the downloads wait for another's first piece. */
+enum { UPLOAD_LEAD = 2 };
 
 void plan_set_lengths(struct plan *plan, const uint64_t *lengths) {
     struct descriptor *call = &plan->descriptor;
@@ -39,10 +42,15 @@ void plan_leave_open(struct plan *plan) {
         call->bytes = MAX(call->bytes, MAX(plan->blocks.to[peer], plan->blocks.from[peer]));
 }
 
+/* A block that a rank keeps needs a cell only if the CPU is to sum it. */
+size_t plan_cells(enum kind kind, int size) {
+    return kind_splits(kind) ? (size_t)MAX(size - !kind_reduces(kind), 1) : 1;
+}
+
 void plan_cut(struct plan *plan, uint64_t longest) {
     const struct descriptor *call = &plan->descriptor;
     const struct limits *limits = plan->limits;
-    size_t cells = kind_splits(call->kind) ? (size_t)plan->size : 1;
+    size_t cells = plan_cells(call->kind, plan->size);
     size_t total = longest * cells;
     if (!call->on_device && (!total || (!call->has_blocks && total <= limits->letter_bytes))) {
         plan->shape = SHAPE_LETTER;
@@ -51,17 +59,18 @@ void plan_cut(struct plan *plan, uint64_t longest) {
         return;
     }
 
-    /* On the host, even the least piece must be worth sharing among the summing threads. */
-    size_t least = call->on_device ? LEAST_DEVICE_PIECE : limits->host_piece_bytes / 4;
+    /* Ranks that reduce on the host all work at every stage, so small pieces would overlap nothing.
+     */
+    size_t least_on_host = limits->host_piece_bytes / (kind_reduces(call->kind) ? 1 : 4);
+    size_t least = call->on_device ? LEAST_DEVICE_PIECE : least_on_host;
     size_t most = call->on_device ? limits->slot_bytes : limits->host_piece_bytes;
     size_t piece_bytes = MIN(round_up(MAX(total / WANTED_PIECES, least), least), most);
     plan->chunk_bytes = MAX(round_down(piece_bytes / cells, CACHE_LINE), CACHE_LINE);
-    /* Even an empty call has a piece, whose posts show that the caller's stream has got this far.
-     */
+    /* Even an empty call has a piece: its posts show that the caller's stream has got this far. */
     plan->pieces = (int64_t)MAX(divide_up(longest, plan->chunk_bytes), 1);
 
     /* A direct result for a device goes into the slot's second half. */
-    bool small = longest * (size_t)plan->size <= DIRECT_REDUCE_BYTES &&
+    bool small = call->on_device && longest * (size_t)plan->size <= DIRECT_REDUCE_BYTES &&
                  round_up(longest, CACHE_LINE) <= limits->slot_bytes / 2;
     bool shared = kind_reduces(call->kind) && !kind_splits(call->kind) && !small;
     plan->shape = shared ? SHAPE_SHARED : SHAPE_DIRECT;
@@ -128,9 +137,11 @@ static size_t chunk_of(const struct piece *piece, uint64_t block_bytes) {
     return window_bytes(block_bytes, piece->offset, piece->plan->chunk_bytes);
 }
 
-/* Where in a sender's slot the chunk for `receiver` lies. */
-static size_t cell_of(const struct plan *plan, int receiver) {
-    return kind_splits(plan->descriptor.kind) ? (size_t)receiver * plan->chunk_bytes : 0;
+/* Where in the sender's slot the chunk for the receiver lies. */
+static size_t cell_of(const struct plan *plan, int sender, int receiver) {
+    enum kind kind = plan->descriptor.kind;
+    int cell = receiver - (receiver > sender && !kind_reduces(kind));
+    return kind_splits(kind) ? (size_t)cell * plan->chunk_bytes : 0;
 }
 
 /* ---- SHAPE_DIRECT and SHAPE_LETTER ---- */
@@ -142,7 +153,7 @@ static void direct_upload(const struct piece *piece) {
         size_t bytes = chunk_of(piece, plan->blocks.to[receiver]);
         if (!bytes || (receiver == plan->rank && !stages_own))
             continue;
-        add_copy(piece->steps, staged(piece, plan->rank, cell_of(plan, receiver)),
+        add_copy(piece->steps, staged(piece, plan->rank, cell_of(plan, plan->rank, receiver)),
                  user(piece, SPACE_SEND, receiver, 0), bytes);
         if (!kind_splits(plan->descriptor.kind))
             break;
@@ -156,24 +167,34 @@ static struct place direct_result(const struct piece *piece) {
     /* Nobody else reads a rank's own cell, but everybody reads an input that is not split. */
     bool splits = kind_splits(plan->descriptor.kind);
     return staged(piece, plan->rank,
-                  splits ? cell_of(plan, plan->rank)
+                  splits ? cell_of(plan, plan->rank, plan->rank)
                          : round_down(plan->limits->slot_bytes / 2, CACHE_LINE));
 }
 
 static void direct_reduce(const struct piece *piece) {
     const struct plan *plan = piece->plan;
-    add_reduce(piece, direct_result(piece), cell_of(plan, plan->rank), 0,
+    add_reduce(piece, direct_result(piece), cell_of(plan, plan->rank, plan->rank), 0,
                chunk_of(piece, plan->blocks.from[plan->rank]));
+}
+
+/* In place, another block may land on this one, so it goes first and in step with the others. Else
+ * a device copies it whole: each such copy is a kernel, for which ranks on one card take turns. */
+static void keep_own_block(const struct piece *piece) {
+    const struct plan *plan = piece->plan;
+    uint64_t bytes = plan->blocks.from[plan->rank];
+    bool whole = plan->descriptor.on_device && plan->own_block_is_apart;
+    if (!whole || !piece->offset)
+        add_copy(piece->steps, user(piece, SPACE_RECV, plan->rank, 0),
+                 user(piece, SPACE_SEND, plan->rank, 0), whole ? bytes : chunk_of(piece, bytes));
 }
 
 static void direct_download(const struct piece *piece) {
     const struct plan *plan = piece->plan;
-    /* The rank's own block goes first: in place, another block may land on it. */
-    for (int turn = 0; turn < plan->size; turn++) {
+    keep_own_block(piece);
+    for (int turn = 1; turn < plan->size; turn++) {
         int sender = (plan->rank + turn) % plan->size;
-        struct place from = turn ? staged(piece, sender, cell_of(plan, plan->rank))
-                                 : user(piece, SPACE_SEND, sender, 0);
-        add_copy(piece->steps, user(piece, SPACE_RECV, sender, 0), from,
+        add_copy(piece->steps, user(piece, SPACE_RECV, sender, 0),
+                 staged(piece, sender, cell_of(plan, sender, plan->rank)),
                  chunk_of(piece, plan->blocks.from[sender]));
     }
 }
@@ -200,10 +221,17 @@ static struct share share_of(const struct piece *piece, int rank) {
 }
 
 /* Results overwrite inputs, which saves memory and cache. For a device they all go into one slot,
- * so that one copy fetches them; on the host each goes where its rank's input was left out. */
+ * so that one copy fetches them. On the host each goes over the next rank's input, so that a line
+ * travels back the way that it came. */
 static int result_holder(const struct piece *piece, int summing_rank) {
     const struct plan *plan = piece->plan;
-    return plan->descriptor.on_device ? (int)(piece->round % plan->size) : summing_rank;
+    return (int)((plan->descriptor.on_device ? piece->round : summing_rank + 1) % plan->size);
+}
+
+static void fetch_result(const struct piece *piece, int summing_rank) {
+    struct share share = share_of(piece, summing_rank);
+    add_copy(piece->steps, user(piece, SPACE_RECV, piece->plan->rank, share.offset),
+             staged(piece, result_holder(piece, summing_rank), share.offset), share.bytes);
 }
 
 static void shared_upload(const struct piece *piece) {
@@ -219,9 +247,12 @@ static void shared_upload(const struct piece *piece) {
 }
 
 static void shared_reduce(const struct piece *piece) {
-    struct share share = share_of(piece, piece->plan->rank);
-    add_reduce(piece, staged(piece, result_holder(piece, piece->plan->rank), share.offset),
-               share.offset, share.offset, share.bytes);
+    const struct plan *plan = piece->plan;
+    struct share share = share_of(piece, plan->rank);
+    add_reduce(piece, staged(piece, result_holder(piece, plan->rank), share.offset), share.offset,
+               share.offset, share.bytes);
+    if (!plan->descriptor.on_device && plan->blocks.from[plan->rank])
+        fetch_result(piece, plan->rank);
 }
 
 static void shared_download(const struct piece *piece) {
@@ -232,12 +263,8 @@ static void shared_download(const struct piece *piece) {
                  chunk_of(piece, plan->descriptor.bytes));
         return;
     }
-    for (int turn = 0; turn < plan->size; turn++) {
-        int rank = (plan->rank + turn) % plan->size;
-        struct share share = share_of(piece, rank);
-        add_copy(piece->steps, user(piece, SPACE_RECV, plan->rank, share.offset),
-                 staged(piece, result_holder(piece, rank), share.offset), share.bytes);
-    }
+    for (int turn = 1; turn < plan->size; turn++)
+        fetch_result(piece, (plan->rank + turn) % plan->size);
 }
 
 /* ---- The lanes ---- */
@@ -246,6 +273,9 @@ static void up_piece(const struct piece *piece) {
     const struct plan *plan = piece->plan;
     add_wait(piece->steps, COUNTER_DOWN, all_ranks(plan->size),
              piece->round + 1 - (int64_t)plan->limits->slot_count);
+    if (plan->descriptor.on_device && !kind_starts_at_root(plan->descriptor.kind))
+        add_wait(piece->steps, COUNTER_UP, all_ranks(plan->size) & ~rank_bit(plan->rank),
+                 piece->round + 1 - UPLOAD_LEAD);
     if (plan->shape == SHAPE_SHARED)
         shared_upload(piece);
     else

@@ -5,7 +5,7 @@
  * each of which runs its steps in order, call after call:
  *
  *   up    publishes the descriptor in a letter, and copies pieces into the rank's slots
- *   sum   compares the ranks' descriptors, and reduces
+ *   sum   compares the ranks' descriptors, reduces, and on the host keeps its own results
  *   down  copies pieces out of the slots
  *
  * A lane's counter tells how many rounds it has finished. A rank posts `down` for a round only
@@ -77,7 +77,8 @@ struct plan {
     struct descriptor descriptor;
     const struct limits *limits;
     int rank, size;
-    int64_t sequence; /* calls are numbered from 1 */
+    int64_t sequence;        /* calls are numbered from 1 */
+    bool own_block_is_apart; /* no other block lies where it comes from, or where it goes */
     /* Set by plan_cut. */
     enum shape shape;
     size_t chunk_bytes; /* of each block in each piece */
@@ -91,6 +92,9 @@ struct plan {
 void plan_set_lengths(struct plan *plan, const uint64_t *lengths);
 /* Instead, for an all-to-all of which this rank knows only its own `blocks`. */
 void plan_leave_open(struct plan *plan);
+
+/* Into how many chunks a slot is divided. */
+size_t plan_cells(enum kind kind, int size);
 
 /* Chooses the pieces for a call whose longest block has `longest` bytes. An open-ended call is cut
  * by STEP_AGREE, which the opening of each lane waits for. */

@@ -2,7 +2,7 @@
 
 #include "reduce/reduce.h"
 
-/* The reference, which also takes the tails. */
+/* The reference, which also takes what the others cannot. */
 void reduce_scalar(const struct reduction *reduction, size_t begin, size_t end);
 
 /* These do whole vectors only, and give the byte at which they stopped. */

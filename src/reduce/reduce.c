@@ -3,6 +3,8 @@
 #include "base/error.h"
 #include "reduce/kernels.h"
 
+#include <string.h>
+
 #if defined(__x86_64__)
 #include <xmmintrin.h>
 
@@ -58,16 +60,41 @@ ferry_result reduce_choose_isa(enum isa wanted, enum isa *chosen) {
     return FERRY_OK;
 }
 
-void reduce_range(enum isa isa, const struct reduction *reduction, size_t begin, size_t end) {
-    float_mode before = enter_default_mode();
+static size_t reduce_vectors(enum isa isa, const struct reduction *reduction, size_t begin,
+                             size_t end) {
 #if defined(__x86_64__)
     if (isa == ISA_AVX512)
-        begin = reduce_avx512(reduction, begin, end);
+        return reduce_avx512(reduction, begin, end);
     if (isa == ISA_AVX2)
-        begin = reduce_avx2(reduction, begin, end);
+        return reduce_avx2(reduction, begin, end);
 #endif
-    if (isa == ISA_PORTABLE)
-        begin = reduce_portable(reduction, begin, end);
+    return isa == ISA_PORTABLE ? reduce_portable(reduction, begin, end) : begin;
+}
+
+/* The reference takes many times as long for one small float as a kernel for a whole line. */
+static size_t reduce_padded(enum isa isa, const struct reduction *reduction, size_t begin,
+                            size_t end) {
+    _Alignas(CACHE_LINE) char lines[FERRY_MAX_RANKS][CACHE_LINE];
+    const void *inputs[FERRY_MAX_RANKS];
+    for (int rank = 0; rank < reduction->ranks; rank++) {
+        memset(lines[rank], 0, CACHE_LINE);
+        inputs[rank] =
+            memcpy(lines[rank], (const char *)reduction->inputs[rank] + begin, end - begin);
+    }
+    struct reduction padded = *reduction;
+    padded.inputs = inputs;
+    padded.output = lines[0];
+    if (!reduce_vectors(isa, &padded, 0, CACHE_LINE))
+        return begin;
+    memcpy((char *)reduction->output + begin, lines[0], end - begin);
+    return end;
+}
+
+void reduce_range(enum isa isa, const struct reduction *reduction, size_t begin, size_t end) {
+    float_mode before = enter_default_mode();
+    begin = reduce_vectors(isa, reduction, begin, end);
+    if (begin < end && end - begin < CACHE_LINE)
+        begin = reduce_padded(isa, reduction, begin, end);
     if (begin < end)
         reduce_scalar(reduction, begin, end);
     restore_mode(&before);

@@ -5,6 +5,8 @@ link_libraries(ferry_cli)
 
 add_executable(test_reduce test_reduce.c)
 add_executable(test_crc32c test_crc32c.c)
+add_executable(test_tuning test_tuning.c)
+add_executable(test_uncached test_uncached.c)
 add_executable(test_plans plans/random_schedules.c plans/world.c)
 add_executable(test_all_schedules plans/all_schedules.c plans/world.c)
 add_executable(fuzz_explain fuzz_explain.c)

@@ -59,7 +59,7 @@ static void check_pair(enum kind first, enum kind second, int memories, uint64_t
         enum kind kind = number ? second : first;
         bool on_device = memories >> number & 1;
         size_t piece = on_device ? world.limits.slot_bytes : world.limits.host_piece_bytes;
-        size_t chunk = round_down(piece / (kind_splits(kind) ? (size_t)world.size : 1), CACHE_LINE);
+        size_t chunk = round_down(piece / plan_cells(kind, world.size), CACHE_LINE);
         /* The second is small enough for a letter, or has one piece. */
         uint64_t bytes = number ? (pick(2) ? 8 : chunk) : pieces * chunk;
         world_make_call(number, random_shape(kind, on_device, bytes));

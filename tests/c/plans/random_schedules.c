@@ -37,7 +37,7 @@ static void run_around(enum kind kind, bool on_device, uint64_t boundary) {
 }
 
 static void run_kind(enum kind kind, bool on_device) {
-    size_t cells = kind_splits(kind) ? (size_t)world.size : 1;
+    size_t cells = plan_cells(kind, world.size);
     size_t piece = on_device ? SLOT_BYTES : world.limits.host_piece_bytes;
     size_t chunk = round_down(piece / cells, CACHE_LINE);
     run_around(kind, on_device, sizeof(word));
@@ -54,7 +54,7 @@ int main(int count, char **arguments) {
     CHECK(count == 2);
     world.size = (int)strtol(arguments[1], NULL, 10);
     CHECK(world.size >= 1 && world.size <= MOST_RANKS);
-    for (size_t slots = 1; slots <= MOST_SLOTS; slots *= 2) {
+    for (size_t slots = 1; slots <= MOST_SLOTS; slots = slots * slots + 1) {
         world.limits = (struct limits){SLOT_BYTES, slots, LETTER_BYTES, LETTERS, 640};
         for (int kind = 0; kind < KIND_COUNT; kind++) {
             run_kind(kind, false);

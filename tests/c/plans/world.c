@@ -246,6 +246,7 @@ void world_make_call(int number, struct shape_of_call shape) {
                               rank,
                               world.size,
                               .sequence = number + 1};
+        plan->own_block_is_apart = !shape.in_place && pick(2);
         plan_set_lengths(plan, lengths[0]);
         /* Some ranks spell an even all-to-all out. */
         call->is_cut = shape.form != PAIRWISE && (shape.kind != KIND_ALL_TO_ALL || pick(2));

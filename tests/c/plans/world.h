@@ -8,7 +8,7 @@
 #include "plan/plan.h"
 
 typedef uint64_t word;
-enum { MOST_RANKS = 9, MOST_SLOTS = 4, SLOT_BYTES = 1152, LETTER_BYTES = 128, LETTERS = 2 };
+enum { MOST_RANKS = 9, MOST_SLOTS = 5, SLOT_BYTES = 1152, LETTER_BYTES = 128, LETTERS = 2 };
 enum { CALLS = 4, SLOT_WORDS = SLOT_BYTES / sizeof(word), POISON = 0x5555 };
 
 struct cell {

@@ -1,6 +1,7 @@
 /* Every collective gives the right answer, at sizes around each change of plan. */
 #include "base/types.h"
-#include "plan/descriptor.h"
+#include "base/uncached.h"
+#include "plan/plan.h"
 #include "reduce/reduce.h"
 #include "suite.h"
 
@@ -102,7 +103,7 @@ static void run_trial(const struct trial *trial) {
 }
 
 static void run_sizes(enum kind kind, bool uneven) {
-    size_t cells = kind_splits(kind) ? (size_t)size : 1;
+    size_t cells = plan_cells(kind, size);
     size_t piece = piece_words() / cells;
     size_t letter = 2040 / cells;
     size_t direct = 16384 / (size_t)size;
@@ -132,6 +133,40 @@ CASE(uneven_forms, ANYWHERE) {
                                       KIND_SCATTER, KIND_ALL_TO_ALL};
     for (size_t i = 0; i < COUNT_OF(kinds); i++)
         run_sizes(kinds[i], true);
+}
+
+CASE(outputs_too_large_for_the_cache, HOST_ONLY) {
+    size_t count = LEAST_UNCACHED_BYTES / sizeof(uint32_t) + 5;
+    run_trial(&(struct trial){KIND_ALL_REDUCE, .count = count});
+    run_trial(&(struct trial){KIND_BROADCAST, .count = count});
+    struct buffer out = buffer_with_pattern(count, 0), in = buffer_poisoned(count);
+    int previous = (rank + size - 1) % size;
+    OK(ferry_group_start());
+    OK(ferry_send(out.at, count, U32, (rank + 1) % size, comm, NULL));
+    OK(ferry_recv(in.at, count, U32, previous, comm, NULL));
+    OK(ferry_group_end(NULL));
+    expect_pattern(in, previous, 0);
+    buffer_free(out);
+}
+
+/* A rank's own block is then in the way of another, and cannot be copied whole. */
+CASE(blocks_may_change_places_in_one_buffer, ANYWHERE) {
+    size_t count = 3 * piece_words() + 1, counts[FERRY_MAX_RANKS];
+    struct buffer buffer = buffer_poisoned((size_t)size * count);
+    const void *sends[FERRY_MAX_RANKS];
+    void *recvs[FERRY_MAX_RANKS];
+    for (int peer = 0; peer < size; peer++) {
+        fill_pattern(buffer.host + (size_t)peer * count, count, rank, peer);
+        sends[peer] = buffer.at + (size_t)peer * count;
+        recvs[peer] = buffer.at + (size_t)((peer + 1) % size) * count;
+        counts[peer] = count;
+    }
+    buffer_push(buffer);
+    OK(ferry_all_to_all_v(sends, counts, recvs, counts, U32, comm, BLOCKING));
+    buffer_pull(buffer);
+    for (int peer = 0; peer < size; peer++)
+        check_pattern(buffer.host + (size_t)((peer + 1) % size) * count, count, peer, rank);
+    buffer_free(buffer);
 }
 
 /* The scalar reference has tests of its own. This checks that every path gives its bits. */

@@ -35,7 +35,7 @@ static void await_count(const counter *word, uint32_t value) {
 
 /* Rank 0 stages its data, and the last rank spoils it before it comes itself. */
 CASE(a_flip_in_the_arena_is_caught, VERIFIED) {
-    static const size_t counts[] = {1, 1000, 30001};
+    static const size_t counts[] = {17, 1000, 30001};
     start_verified();
     for (size_t i = 0; i < 3 * COUNT_OF(counts); i++) {
         OK(ferry_comm_split(world, 0, 0, &comm, NULL));

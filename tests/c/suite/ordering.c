@@ -118,6 +118,25 @@ CASE(a_request_finishes_by_itself, NEEDS_PEERS) {
     expect_sum(buffer, 0);
 }
 
+/* Some take the short cut, some start on it and wait in the lanes, and some follow a request. */
+CASE(small_blocking_calls_mix_with_late_ranks_and_requests, HOST_ONLY) {
+    for (int salt = 0; salt < 300; salt++) {
+        uint32_t first[3], second[3];
+        ferry_request *request = NULL;
+        fill_pattern(first, 3, rank, salt);
+        fill_pattern(second, 3, rank, ~salt & 0xffff);
+        if (pattern(rank, salt, 0) % 8 == 0)
+            sleep_for(300 * MICROSECOND);
+        OK(ferry_all_reduce(first, first, 3, U32, FERRY_SUM, comm,
+                            OPTIONS(.request = pattern(rank, salt, 1) % 4 ? NULL : &request)));
+        OK(ferry_all_reduce(second, second, 3, U32, FERRY_SUM, comm, NULL));
+        if (request)
+            join(request);
+        check_sum(first, 3, salt);
+        check_sum(second, 3, ~salt & 0xffff);
+    }
+}
+
 CASE(barrier_waits_for_the_last_rank, ANYWHERE) {
     for (int late = 0; late < MIN(size, 4); late++) {
         sleep_for(rank == late ? 30 * MILLISECOND : 0);

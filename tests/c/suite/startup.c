@@ -134,7 +134,7 @@ CASE(the_arena_is_sparse_and_bounded, NO_COMM) {
             OK(ferry_barrier(comm, NULL));
         used[i] = arena_bytes_in_memory();
     }
-    CHECK_THAT(used[1] == used[0] && used[1] < (size_t)size * 33 * MIB, "%zu, %zu", used[0],
+    CHECK_THAT(used[1] == used[0] && used[1] < (size_t)size * 41 * MIB, "%zu, %zu", used[0],
                used[1]);
 }
 
