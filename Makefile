@@ -7,7 +7,7 @@ PYTEST_ARGS ?=
 BIN := $(abspath $(VENV))/bin
 PIP := $(BIN)/python -m pip install --quiet
 SOURCES := CMakeLists.txt pyproject.toml $(wildcard include/* src/*/* cli/*.[ch] cli/*/* c10d/* python/*/*.py)
-C_FILES := $(wildcard include/*.h src/*/*.[ch] cli/*.[ch] cli/*/*.[ch] examples/*.c \
+C_FILES := $(wildcard include/*.h src/*/*.[ch] cli/*.[ch] cli/*/*.[ch] examples/*.c bench/*/*.c \
     tests/*/*.[ch] tests/*/*/*.[ch])
 CPP_FILES := $(wildcard c10d/* tests/ze/*pp)
 # tests/ze compiles only against the headers that tests/ze/install.sh unpacks.
@@ -75,7 +75,7 @@ $(VENV)/has-ferry: $(VENV)/has-torch $(SOURCES)
 	touch $@
 
 $(VENV)/has-test-tools: $(VENV)/has-torch
-	$(PIP) pytest pytest-xdist expecttest transformers accelerate peft
+	$(PIP) pytest pytest-xdist expecttest transformers accelerate peft matplotlib
 	touch $@
 
 $(VENV)/has-lint-tools: $(VENV)/has-torch

@@ -1,12 +1,10 @@
-"""What a group holds: unused, and after all-reduces of 256 MiB and of 1 GiB.
-
-ferry run -n 2 python bench/memory.py --device cpu
-"""
+"""MiB a rank that a group holds: unused, and after all-reduces of 256 MiB and of 1 GiB."""
 
 import argparse
 import os
 from pathlib import Path
 
+import common
 import torch
 import torch.distributed as dist
 
@@ -25,22 +23,20 @@ def held() -> tuple[float, float]:
     return arenas / dist.get_world_size() / MIB, private / MIB
 
 
-def report(what: str, before: tuple[float, float], groups: int = 1) -> None:
+def growth(before: tuple[float, float], groups: int = 1) -> dict[str, float]:
     arena, private = ((now - then) / groups for now, then in zip(held(), before, strict=True))
-    if dist.get_rank() == 0:
-        print(f"{what:28} arena {arena:6.2f} MiB a rank, private {private:6.2f} MiB")
+    return {"Arena": arena, "Private": private}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Ferry's host memory.")
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    device = parser.parse_args().device
-    dist.init_process_group("ferry")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cpu")
+    device = common.start(parser.parse_args().device)
     tensor = torch.ones(1024 * MIB // 4, device=device)
 
     before = held()
     groups = [dist.new_group() for _ in range(GROUPS)]
-    report("an unused group", before, GROUPS)
+    figures = {"A group that was never used": growth(before, GROUPS)}
 
     before = held()
     for mebibytes in (256, 1024):
@@ -48,8 +44,8 @@ def main() -> None:
         dist.all_reduce(part, group=groups[0])
         if not part.min().item() == part.max().item() == dist.get_world_size():
             raise SystemExit("wrong sum")
-        report(f"after {mebibytes} MiB", before)
-    dist.destroy_process_group()
+        figures[f"After an all-reduce of {mebibytes} MiB"] = growth(before)
+    common.finish(figures)
 
 
 if __name__ == "__main__":

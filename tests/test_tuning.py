@@ -1,0 +1,77 @@
+"""The defaults that depend on the machine, and the benchmarks' command."""
+
+import json
+import sys
+
+import pytest
+from programs import BUILD, ROOT, run
+
+pytestmark = [pytest.mark.any_torch, pytest.mark.side_by_side, pytest.mark.cpu]
+
+CARD = "sys/bus/pci/devices/0000:18:00.0"
+
+
+def choices(root, ranks, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text + "\n")
+    return json.loads(run(BUILD / "tests/c/test_tuning", root, ranks).stdout)
+
+
+@pytest.mark.parametrize(("ranks", "cores", "threads"), [(1, 16, 8), (4, 4, 3), (32, 0, 1)])
+def test_ranks_share_the_cores(tmp_path, ranks, cores, threads):
+    chosen = choices(tmp_path, ranks, {})
+    assert (chosen["cores"], chosen["threads"]) == (cores, threads)
+    assert chosen["piece"] == threads * 2**17
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({"sys/fs/cgroup/cpu.max": "max 100000"}, 8),
+        ({"sys/fs/cgroup/cpu.max": "450000 100000"}, 2),
+        ({"sys/fs/cgroup/cpu.max": "400000 0"}, 8),
+        (
+            {
+                "proc/self/cgroup": "0::/jobs/mine",
+                "sys/fs/cgroup/jobs/mine/cpu.max": "1200000 100000",
+                "sys/fs/cgroup/jobs/cpu.max": "600000 100000",
+            },
+            3,
+        ),
+        (
+            {
+                "proc/self/cgroup": "5:cpuset:/other\n4:cpu,cpuacct:/job",
+                "sys/fs/cgroup/cpu/cpu.cfs_quota_us": "-1",
+                "sys/fs/cgroup/cpu/cpu.cfs_period_us": "100000",
+                "sys/fs/cgroup/cpu/job/cpu.cfs_quota_us": "100000",
+                "sys/fs/cgroup/cpu/job/cpu.cfs_period_us": "50000",
+                "sys/fs/cgroup/cpu/other/cpu.cfs_quota_us": "1",
+                "sys/fs/cgroup/cpu/other/cpu.cfs_period_us": "50000",
+            },
+            1,
+        ),
+    ],
+)
+def test_the_tightest_cgroup_counts(tmp_path, files, cores):
+    assert choices(tmp_path, 2, files)["cores"] == cores
+
+
+@pytest.mark.parametrize(
+    ("node", "cpus", "expected"),
+    [("1", "0-5,8,10-40", (1, 13)), ("0", "0-7", (0, 0)), ("-1", "0-15", (-1, 0))],
+    ids=["near", "crowded", "unknown"],
+)
+def test_threads_keep_near_the_card_unless_crowded(tmp_path, node, cpus, expected):
+    chosen = choices(tmp_path, 4, {f"{CARD}/numa_node": node, f"{CARD}/local_cpulist": cpus})
+    assert (chosen["node"], chosen["near"]) == expected
+
+
+def test_the_comparison_writes_a_table_json_and_a_chart(tmp_path):
+    options = ["--most-bytes", 4096, "--rounds", 1, "--out", tmp_path]
+    run(sys.executable, ROOT / "bench/compare.py", "cpu_c", *options)
+    rows = json.loads((tmp_path / "results.json").read_text())["sections"]["cpu_c"]["rows"]
+    assert [row["Size"] for row in rows if row["Ranks"] == 2] == [8, 4096]
+    assert all(row["Ferry"] > 0 for row in rows)
+    assert "| 2 | 4 KiB |" in (tmp_path / "results.md").read_text()
+    assert ">Ferry<" in (tmp_path / "chart.svg").read_text()
