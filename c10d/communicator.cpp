@@ -2,6 +2,9 @@
 
 #include "interrupts.hpp"
 
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
+#include <torch/csrc/distributed/c10d/TCPStore.hpp>
+
 #include <cstdio>
 #include <cstdlib>
 #include <utility>
@@ -21,6 +24,13 @@ const char *storeGet(void *context, const char *key, char *value, size_t capacit
         std::snprintf(value, capacity, "%s",
                       store->check({key}) ? store->get_to_str(key).c_str() : "");
     });
+}
+
+const char *hostOf(c10d::Store *store) {
+    if (auto *prefixed = dynamic_cast<c10d::PrefixStore *>(store))
+        store = prefixed->getUnderlyingNonPrefixStore().get();
+    auto *tcp = dynamic_cast<c10d::TCPStore *>(store);
+    return tcp ? tcp->getHost().c_str() : nullptr;
 }
 
 // The GPU's stream is about to go on with undefined results, and no exception can reach it.
@@ -60,6 +70,7 @@ Communicator::Communicator(c10d::Store &store, int rank, int size,
     config.size = sizeof config;
     config.timeout_ms = std::max<int64_t>(timeout.count(), 0);
     config.is_interrupted = isInterrupted;
+    config.store_host = hostOf(&store);
     config.name = membership.name.c_str();
     config.job_ranks = jobRanks_.empty() ? nullptr : jobRanks_.data();
     std::shared_lock<std::shared_mutex> parentStays;

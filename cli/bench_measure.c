@@ -20,7 +20,7 @@ struct trial {
 
 static void make_pattern(const struct trial *trial, int rank, int block, unsigned char *pattern) {
     ferry_dtype dtype = trial->bench->dtype;
-    uint64_t state = (uint64_t)rank * FERRY_MAX_RANKS + (uint64_t)block + 1;
+    uint64_t state = (uint64_t)rank * FERRY_MAX_HOST_RANKS + (uint64_t)block + 1;
     for (size_t i = 0; i < PERIOD * trial->element_bytes; i++) {
         state = state * 6364136223846793005U + 1442695040888963407U;
         pattern[i] = (unsigned char)(state >> 56) & (dtype == FERRY_BOOL ? 1 : 0xff);
@@ -39,13 +39,13 @@ static void expect_pattern(const struct trial *trial, int block, unsigned char *
         make_pattern(trial, sender, their_block, pattern);
         return;
     }
-    static unsigned char patterns[FERRY_MAX_RANKS][PERIOD_BYTES];
-    const void *inputs[FERRY_MAX_RANKS];
+    static unsigned char patterns[FERRY_MAX_HOST_RANKS][PERIOD_BYTES];
+    const void *inputs[FERRY_MAX_HOST_RANKS];
     for (int rank = 0; rank < bench->size; rank++) {
         make_pattern(trial, rank, their_block, patterns[rank]);
         inputs[rank] = patterns[rank];
     }
-    struct reduction sum = {bench->dtype, FERRY_SUM, bench->size, inputs, NULL, pattern};
+    struct reduction sum = {bench->dtype, FERRY_SUM, bench->size, inputs, .output = pattern};
     reduce_range(ISA_SCALAR, &sum, 0, PERIOD * trial->element_bytes);
 }
 

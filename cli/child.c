@@ -19,13 +19,13 @@ struct shared {
     struct outcome {
         ferry_result result;
         char message[MESSAGE_BYTES];
-    } outcomes[FERRY_MAX_RANKS];
+    } outcomes[FERRY_MAX_HOST_RANKS];
     _Alignas(max_align_t) char data[];
 };
 
 struct family {
     int count, running;
-    pid_t pids[FERRY_MAX_RANKS]; /* 0 once reaped */
+    pid_t pids[FERRY_MAX_HOST_RANKS]; /* 0 once reaped */
     struct shared *shared;
 };
 

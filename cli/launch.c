@@ -24,8 +24,8 @@ struct job {
     int ranks, running;
     /* Each leads a process group. An ended rank stays a zombie until the job is over, so that its
      * number cannot go to a stranger. */
-    pid_t pids[FERRY_MAX_RANKS];
-    bool ended[FERRY_MAX_RANKS];
+    pid_t pids[FERRY_MAX_HOST_RANKS];
+    bool ended[FERRY_MAX_HOST_RANKS];
     int status;
     int next_signal;
     int64_t next_signal_at;

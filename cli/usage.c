@@ -25,10 +25,10 @@ int option_error(const char *command, int option, char **arguments) {
 
 bool parse_rank_count(const char *command, const char *text, int *ranks) {
     uint64_t number;
-    if (parse_number(text, &number) && number >= 1 && number <= FERRY_MAX_RANKS) {
+    if (parse_number(text, &number) && number >= 1 && number <= FERRY_MAX_HOST_RANKS) {
         *ranks = (int)number;
         return true;
     }
-    usage_error(command, "-n is \"%s\"; it must be from 1 to %d", text, FERRY_MAX_RANKS);
+    usage_error(command, "-n is \"%s\"; it must be from 1 to %d", text, FERRY_MAX_HOST_RANKS);
     return false;
 }

@@ -1,4 +1,4 @@
-/* Ferry: collective communication through shared host memory.
+/* Ferry: collective communication through shared host memory, and libfabric between hosts.
  *
  * Every function that can fail returns a ferry_result and leaves a message for
  * ferry_last_error(). A call that is refused for its arguments changes nothing, and the
@@ -19,7 +19,9 @@ extern "C" {
 #define FERRY_API __attribute__((visibility("default")))
 
 #define FERRY_VERSION "0.1.0"
-#define FERRY_MAX_RANKS 64
+#define FERRY_MAX_RANKS 512
+#define FERRY_MAX_HOSTS 64
+#define FERRY_MAX_HOST_RANKS 64
 
 /* ---- Results ---- */
 
@@ -158,7 +160,11 @@ typedef struct ferry_config {
     bool (*is_interrupted)(void *context);
     void *context; /* for those two */
 
-    /* The rest is for a communicator of some of a job's ranks, and is read only during the call. */
+    /* The rest is read only during the call. */
+    /* The name or address of the machine that holds the store; NULL for MASTER_ADDR. Across hosts,
+     * Ferry uses the network that leads there. */
+    const char *store_host;
+    /* These three are for a communicator of some of a job's ranks. */
     const char *name; /* for errors, traces and `ferry status`; cut to 63 bytes */
     /* Each rank's number in the job, which errors then use. A split takes its parent's. */
     const int *job_ranks;
@@ -170,7 +176,8 @@ typedef struct ferry_config {
 /* These three return when every rank has joined. `config` may be NULL. */
 FERRY_API ferry_result ferry_comm_create(ferry_comm **comm, int size, const ferry_store *store,
                                          int rank, const ferry_config *config);
-/* From RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT, as `ferry run` and torchrun set them. */
+/* From RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT, as `ferry run` and torchrun set them. On
+ * several hosts it also needs LOCAL_WORLD_SIZE and FERRY_JOB_TOKEN. */
 FERRY_API ferry_result ferry_comm_create_from_env(ferry_comm **comm, const ferry_config *config);
 /* A collective. Ranks of one color form a communicator, ordered by key and then by their old rank.
  * FERRY_NO_COLOR gives NULL. Without `config`, the parent's timeout and functions are inherited. */

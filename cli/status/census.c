@@ -45,6 +45,7 @@ static ferry_result add_member(struct census *census, int pid, const struct noti
                               .state = notice->state,
                               .rank = notice->rank,
                               .group_id = notice->group_id,
+                              .elsewhere = notice->elsewhere,
                               .journal = notice->journal};
     char name[GROUP_NAME_BYTES] = "";
     memcpy(name, notice->group.name, sizeof name - 1);

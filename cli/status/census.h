@@ -12,6 +12,7 @@ struct member {
     int rank;
     uint64_t group_id;
     struct group group;
+    struct ranks elsewhere;
     struct journal journal;
     char failure[MESSAGE_BYTES];
 };

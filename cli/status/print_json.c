@@ -1,12 +1,11 @@
-#include "base/ranks.h"
 #include "json.h"
 #include "status/view.h"
 
 static void put_ranks(struct json *json, const char *key, const struct group *group,
-                      uint64_t ranks) {
+                      struct ranks ranks) {
     json_begin_array(json, key);
-    while (ranks)
-        json_integer(json, NULL, job_rank(group, take_lowest_rank(&ranks)));
+    FOR_EACH_RANK (rank, ranks)
+        json_integer(json, NULL, job_rank(group, rank));
     json_end_array(json);
 }
 

@@ -1,7 +1,5 @@
 #include "base/escape.h"
 #include "base/numbers.h"
-#include "base/ranks.h"
-
 #include "status/view.h"
 
 #include <stdio.h>
@@ -29,10 +27,10 @@ static void describe_doings(struct text *text, const struct group *group,
                             const struct rank_view *view) {
     if (view->current)
         text_add_whole_call(text, group, view->current);
-    uint64_t peers = view->awaited & ~rank_bit(view->member->rank);
-    if (view->awaited)
-        text_add(text, ": %.1f s for %s", view->waited, peers ? "" : "its own device");
-    if (peers)
+    struct ranks peers = without_rank(view->awaited, view->member->rank);
+    if (any_rank(view->awaited))
+        text_add(text, ": %.1f s for %s", view->waited, any_rank(peers) ? "" : "its own device");
+    if (any_rank(peers))
         text_add_ranks(text, group, peers);
     if (!view->current && view->last_finished) {
         text_add(text, "last finished ");
@@ -47,7 +45,8 @@ static void print_rank(const struct group *group, int rank, const struct rank_vi
     char number[16], pid[16];
     snprintf(number, sizeof number, "%d", job_rank(group, rank));
     if (!view->member) {
-        printf(ROW, number, "-", view->state, "-", "-", "has not come, has left or has ended");
+        printf(ROW, number, "-", view->state, "-", "-",
+               view->is_elsewhere ? "on another host" : "has not come, has left or has ended");
         return;
     }
     const struct totals *totals = &view->member->journal.totals;
@@ -71,7 +70,7 @@ static void print_group(const struct group_view *view) {
         fputs("    failed: ", stdout);
         put_safely(view->failure);
         putchar('\n');
-    } else if (view->at_fault) {
+    } else if (any_rank(view->at_fault)) {
         printf("    held up by %s\n", at_fault.string);
     } else if (view->is_deadlocked) {
         puts("    the ranks wait for each other");

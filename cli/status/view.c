@@ -26,7 +26,7 @@ static struct rank_view view_rank(const struct member *member) {
     }
     if (!member->is_stopped && member->state != NOTICE_FAILED)
         view.awaited = journal_awaited(journal, member->group.size);
-    if (view.awaited) {
+    if (any_rank(view.awaited)) {
         view.current = &journal->stall.call;
         view.waited = (double)journal->stall.waited / SECOND;
     }
@@ -34,27 +34,30 @@ static struct rank_view view_rank(const struct member *member) {
         journal->totals.begun != journal->totals.ended || member->state == NOTICE_STARTING;
     view.state = member->is_stopped               ? "stopped"
                  : member->state == NOTICE_FAILED ? "failed"
-                 : view.awaited                   ? "waiting"
+                 : any_rank(view.awaited)         ? "waiting"
                  : is_busy                        ? "busy"
                                                   : "idle";
     return view;
 }
 
 static void find_fault(struct group_view *view) {
-    uint64_t awaited[FERRY_MAX_RANKS] = {0}, long_awaited = 0;
+    struct ranks awaited[FERRY_MAX_RANKS] = {0}, long_awaited = {0};
     for (int rank = 0; rank < view->group->size; rank++) {
         awaited[rank] = view->ranks[rank].awaited;
-        long_awaited |= view->ranks[rank].waited >= LONG_WAIT ? awaited[rank] : 0;
+        if (view->ranks[rank].waited >= LONG_WAIT)
+            long_awaited = ranks_or(long_awaited, awaited[rank]);
     }
     view->at_fault = ranks_at_fault(awaited, long_awaited);
-    view->is_deadlocked = long_awaited && !view->at_fault;
+    view->is_deadlocked = any_rank(long_awaited) && !any_rank(view->at_fault);
 }
 
 void view_group(struct group_view *view, const struct member **next, const struct member *end) {
     const struct member *first = *next;
     *view = (struct group_view){&first->group, first->state == NOTICE_STARTING, .failure = NULL};
-    for (int rank = 0; rank < first->group.size; rank++)
-        view->ranks[rank].state = "absent";
+    for (int rank = 0; rank < first->group.size; rank++) {
+        view->ranks[rank].is_elsewhere = has_rank(&first->elsewhere, rank);
+        view->ranks[rank].state = view->ranks[rank].is_elsewhere ? "remote" : "absent";
+    }
     for (; *next < end && share_a_group(first, *next); ++*next) {
         view->ranks[(*next)->rank] = view_rank(*next);
         if ((*next)->state == NOTICE_FAILED)

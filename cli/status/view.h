@@ -4,10 +4,11 @@
 #include "status/census.h"
 
 struct rank_view {
-    const struct member *member; /* NULL if no process has that rank */
+    const struct member *member; /* NULL if no process here has that rank */
+    bool is_elsewhere;
     const char *state;
     const struct call_record *current, *last_finished; /* NULL if there is none */
-    uint64_t awaited;
+    struct ranks awaited;
     double waited, since_last_finished; /* in seconds */
 };
 
@@ -15,7 +16,7 @@ struct group_view {
     const struct group *group;
     bool is_starting;
     const char *failure; /* or NULL */
-    uint64_t at_fault;
+    struct ranks at_fault;
     bool is_deadlocked;
     struct rank_view ranks[FERRY_MAX_RANKS];
 };

@@ -2,7 +2,6 @@
 
 #include "arena/bell.h"
 #include "arena/life.h"
-#include "base/ranks.h"
 #include "base/shared_file.h"
 
 #include <sys/mman.h>
@@ -13,19 +12,21 @@
 #define PART_ALIGNMENT (64 * KIB)
 
 struct offsets {
-    size_t pipe_slot_bytes;
-    size_t blocks, slots, letters, pipes, pipe_slots, seals, end;
+    size_t slot_bytes, dock_bytes, pipe_slot_bytes;
+    size_t blocks, slots, dock, letters, pipes, pipe_slots, seals, end;
 };
 
-static struct offsets lay_out(int size, struct terms terms) {
-    size_t ranks = (size_t)size, slot_bytes = terms.slot_bytes;
+static struct offsets lay_out(const struct spread *spread, struct terms terms) {
+    size_t ranks = (size_t)spread->size, seats = (size_t)spread_seats(spread, spread->host);
+    size_t slot_bytes = MAX(terms.slot_bytes, round_up(ranks * CACHE_LINE, 4 * KIB));
     size_t pipes = ranks * ranks * PIPE_KIND_COUNT;
-    struct offsets at;
+    struct offsets at = {slot_bytes, .dock_bytes = plan_dock_bytes(spread, slot_bytes)};
     /* A rank's plain pipes together are about as large as its slots. */
     at.pipe_slot_bytes = round_up(slot_bytes / 2 / MAX(ranks, 4), PART_ALIGNMENT / PIPE_SLOT_COUNT);
     at.blocks = sizeof(struct arena_header);
     at.slots = round_up(at.blocks + ranks * sizeof(struct rank_block), PART_ALIGNMENT);
-    at.letters = round_up(at.slots + ranks * SLOT_COUNT * slot_bytes, PART_ALIGNMENT);
+    at.dock = round_up(at.slots + seats * SLOT_COUNT * slot_bytes, PART_ALIGNMENT);
+    at.letters = round_up(at.dock + SLOT_COUNT * at.dock_bytes, PART_ALIGNMENT);
     at.pipes = at.letters + ranks * LETTER_COUNT * sizeof(struct letter);
     at.pipe_slots = round_up(at.pipes + pipes * sizeof(struct pipe), PART_ALIGNMENT);
     at.seals = at.pipe_slots + pipes * PIPE_SLOT_COUNT * at.pipe_slot_bytes;
@@ -33,25 +34,35 @@ static struct offsets lay_out(int size, struct terms terms) {
     return at;
 }
 
-ferry_result arena_create_file(int size, struct terms terms, int *fd) {
-    return shared_file_create("ferry-arena", "the arena", lay_out(size, terms).end, 0, fd);
+ferry_result arena_create_file(const struct spread *spread, struct terms terms, int *fd) {
+    return shared_file_create("ferry-arena", "the arena", lay_out(spread, terms).end, 0, fd);
 }
 
 static ferry_result map(struct arena *arena) {
     struct stat status;
     if (fstat(arena->fd, &status) != 0 || (size_t)status.st_size != arena->bytes)
-        return fail(FERRY_MISMATCH, "the arena that rank 0 sent has the wrong size");
+        return fail(FERRY_MISMATCH, "the arena that it was sent has the wrong size");
     return shared_file_map(arena->fd, "the arena", arena->bytes, (void **)&arena->base);
 }
 
-ferry_result arena_open(struct arena *arena, int fd, int rank, int size, struct terms terms) {
-    struct offsets at = lay_out(size, terms);
+static void zero_counters(struct rank_block *block) {
+    for (size_t i = 0; i < COUNT_OF(block->counters); i++)
+        atomic_store(&block->counters[i].word, counter_word(0));
+    for (size_t i = 0; i < COUNT_OF(block->gates); i++)
+        atomic_store(&block->gates[i].word, counter_word(0));
+}
+
+ferry_result arena_open(struct arena *arena, int fd, int rank, const struct spread *spread,
+                        struct terms terms) {
+    struct offsets at = lay_out(spread, terms);
     *arena = (struct arena){.rank = rank,
-                            .size = size,
+                            .size = spread->size,
                             .fd = fd,
                             .bytes = at.end,
-                            .slot_bytes = terms.slot_bytes,
-                            .pipe_slot_bytes = at.pipe_slot_bytes};
+                            .slot_bytes = at.slot_bytes,
+                            .dock_bytes = at.dock_bytes,
+                            .pipe_slot_bytes = at.pipe_slot_bytes,
+                            .spread = *spread};
     TRY(life_begin(fd, rank));
     ferry_result result = map(arena);
     if (result != FERRY_OK) {
@@ -61,16 +72,16 @@ ferry_result arena_open(struct arena *arena, int fd, int rank, int size, struct 
     arena->header = (struct arena_header *)arena->base;
     arena->blocks = (struct rank_block *)(arena->base + at.blocks);
     arena->slots = arena->base + at.slots;
+    arena->dock = arena->base + at.dock;
     arena->letters = (struct letter *)(arena->base + at.letters);
     arena->pipes = (struct pipe *)(arena->base + at.pipes);
     arena->pipe_slots = arena->base + at.pipe_slots;
     arena->seals = terms.verifies ? (struct seal *)(arena->base + at.seals) : NULL;
 
+    for (int each = 0; each < spread->size; each++)
+        if (spread_agent(spread, spread->host, each) == rank)
+            zero_counters(&arena->blocks[each]);
     struct rank_block *own = arena_own_block(arena);
-    for (size_t i = 0; i < COUNT_OF(own->counters); i++)
-        atomic_store(&own->counters[i].word, counter_word(0));
-    for (size_t i = 0; i < COUNT_OF(own->gates); i++)
-        atomic_store(&own->gates[i].word, counter_word(0));
     own->pid = getpid();
     cores_survey("", &own->cores);
     return FERRY_OK;
@@ -108,22 +119,22 @@ void arena_populate(const struct arena *arena, void *part, size_t bytes,
         numa_end_preference();
 }
 
-uint64_t arena_departed(const struct arena *arena, uint64_t ranks) {
-    uint64_t departed = 0;
-    for (ranks &= ~rank_bit(arena->rank); ranks;) {
-        int rank = take_lowest_rank(&ranks);
-        if (atomic_load(&arena->blocks[rank].standing) == STANDING_LEFT ||
-            !life_goes_on(arena->fd, rank))
-            departed |= rank_bit(rank);
-    }
-    return departed;
+enum standing arena_standing(const struct arena *arena, int rank) {
+    return spread_is_here(&arena->spread, rank) ? atomic_load(&arena->blocks[rank].standing)
+                                                : atomic_load(&arena->hearsay[rank].standing);
 }
 
-uint64_t arena_with_standing(const struct arena *arena, uint64_t ranks, enum standing standing) {
-    uint64_t found = 0;
-    for (ranks &= ~rank_bit(arena->rank); ranks;) {
-        int rank = take_lowest_rank(&ranks);
-        found |= atomic_load(&arena->blocks[rank].standing) == standing ? rank_bit(rank) : 0;
-    }
-    return found;
+bool arena_has_departed(const struct arena *arena, int rank) {
+    return arena_standing(arena, rank) == STANDING_LEFT ||
+           (spread_is_here(&arena->spread, rank)
+                ? !life_goes_on(arena->fd, rank)
+                : atomic_load(&arena->hearsay[rank].fate) != FATE_LIVES);
+}
+
+void text_add_process(struct text *text, const struct arena *arena, int rank) {
+    const struct rank_block *block = &arena->blocks[rank];
+    text_add(text, "rank %d (pid %d", job_rank(arena->group, rank), block->pid);
+    if (arena->spread.hosts > 1)
+        text_add(text, " on %.*s", (int)sizeof block->host, block->host);
+    text_add(text, ")");
 }

@@ -1,8 +1,8 @@
-/* Sleeping until another rank posts. Posting costs no system call unless someone sleeps on it. */
+/* Sleeping until another rank posts. Posting costs no system call unless someone sleeps on it.
+ * Ranks are given by their rank_bit, so a sleeper may be woken for another rank than its own. */
 #pragma once
 
 #include "arena/arena.h"
-#include "base/ranks.h"
 
 /* A sleeper takes a ticket, looks once more at what it waits for, and only then sleeps. */
 uint32_t bell_ticket(struct arena *arena, uint64_t ranks);
@@ -10,11 +10,16 @@ void bell_sleep(struct arena *arena, uint32_t ticket, uint64_t ranks, int64_t de
 
 void bell_wake(struct arena *arena, uint64_t ranks);
 
-/* Wakes those who sleep on this rank, its own threads among them. What they wait for must have
- * been stored with sequential consistency. */
+/* Wakes those who sleep on that rank. What they wait for must have been stored with sequential
+ * consistency. */
+static inline void bell_ring_for(struct arena *arena, int rank) {
+    if (atomic_load(&arena->header->slept_on) & rank_bit(rank))
+        bell_wake(arena, rank_bit(rank));
+}
+
+/* A rank's own threads always sleep on it. */
 static inline void bell_ring(struct arena *arena) {
-    if (has_rank(atomic_load(&arena->header->slept_on), arena->rank))
-        bell_wake(arena, rank_bit(arena->rank));
+    bell_ring_for(arena, arena->rank);
 }
 
 static inline void bell_ring_everyone(struct arena *arena) {

@@ -2,20 +2,21 @@
 
 #include "arena/life.h"
 #include "base/process_state.h"
-#include "base/ranks.h"
 #include "base/shared_words.h"
 
 #include <stdio.h>
 #include <string.h>
 
-uint64_t ranks_at_fault(const uint64_t awaited[], uint64_t ranks) {
-    uint64_t at_fault = 0;
-    for (uint64_t seen = ranks; ranks;) {
-        int rank = take_lowest_rank(&ranks);
-        if (!(awaited[rank] & ~rank_bit(rank)))
-            at_fault |= rank_bit(rank);
-        ranks |= awaited[rank] & ~seen;
-        seen |= awaited[rank];
+/* Journals come from other hosts several times as often. */
+#define TELLING_SILENCE (750 * MILLISECOND)
+
+struct ranks ranks_at_fault(const struct ranks awaited[], struct ranks ranks) {
+    struct ranks at_fault = {0}, seen = ranks;
+    for (int rank; (rank = lowest_rank(ranks)) >= 0;) {
+        if (!any_rank(without_rank(awaited[rank], rank)))
+            add_rank(&at_fault, rank);
+        ranks = ranks_or(without_rank(ranks, rank), ranks_minus(awaited[rank], seen));
+        seen = ranks_or(seen, awaited[rank]);
     }
     return at_fault;
 }
@@ -31,25 +32,35 @@ void blame_add_aside(struct text *text, const struct arena *arena, int rank, con
 
 struct scene {
     const struct arena *arena;
-    uint64_t awaited[FERRY_MAX_RANKS];
-    uint64_t stopped;
+    struct ranks awaited[FERRY_MAX_RANKS];
+    struct ranks stopped;
 };
+
+static bool is_stopped(const struct arena *arena, int rank) {
+    if (spread_is_here(&arena->spread, rank))
+        return rank != arena->rank && process_is_stopped(life_pid(arena->fd, rank));
+    /* Its journal comes by way of its agent, so a silence may be the agent's. */
+    int agent = spread_agent(&arena->spread, arena->spread.host, rank);
+    return atomic_load(&arena->blocks[rank].heard_at) < clock_now() - TELLING_SILENCE &&
+           (agent == arena->rank ||
+            !(arena_has_departed(arena, agent) || process_is_stopped(life_pid(arena->fd, agent))));
+}
 
 static void look_at_ranks(struct scene *scene) {
     const struct arena *arena = scene->arena;
     for (int rank = 0; rank < arena->size; rank++) {
         struct journal journal;
         journal_read(&arena->blocks[rank].journal, &journal);
-        scene->awaited[rank] = journal_awaited(&journal, arena->size);
-        if (rank != arena->rank && process_is_stopped(life_pid(arena->fd, rank))) {
-            scene->stopped |= rank_bit(rank);
-            scene->awaited[rank] = 0;
-        }
+        if (is_stopped(arena, rank))
+            add_rank(&scene->stopped, rank);
+        else
+            scene->awaited[rank] = journal_awaited(&journal, arena->size);
     }
 }
 
-static int most_telling(const struct scene *scene, uint64_t ranks) {
-    return lowest_rank(ranks & scene->stopped ? ranks & scene->stopped : ranks);
+/* Those of `ranks` that are `preferred`, or else all of them. */
+static struct ranks preferring(struct ranks ranks, struct ranks preferred) {
+    return any_rank(ranks_and(ranks, preferred)) ? ranks_and(ranks, preferred) : ranks;
 }
 
 static void add_doings(struct text *text, const struct scene *scene, int rank) {
@@ -60,12 +71,16 @@ static void add_doings(struct text *text, const struct scene *scene, int rank) {
     text_add(text, has_finished_one ? "last finished " : "has finished no call");
     if (has_finished_one)
         text_add_call(text, group, &journal.last_finished);
-    uint64_t peers = scene->awaited[rank] & ~rank_bit(rank);
-    if (has_rank(scene->stopped, rank)) {
+    struct ranks peers = without_rank(scene->awaited[rank], rank);
+    const struct rank_block *block = &scene->arena->blocks[rank];
+    if (has_rank(&scene->stopped, rank) && spread_is_here(&scene->arena->spread, rank)) {
         text_add(text, " and is stopped, by a signal or a debugger");
-    } else if (scene->awaited[rank]) {
-        text_add(text, " and waits for %s", peers ? "" : "its own device");
-        if (peers)
+    } else if (has_rank(&scene->stopped, rank)) {
+        text_add(text, " and is stopped, or cut off, on %.*s", (int)sizeof block->host,
+                 block->host);
+    } else if (any_rank(scene->awaited[rank])) {
+        text_add(text, " and waits for %s", any_rank(peers) ? "" : "its own device");
+        if (any_rank(peers))
             text_add_ranks(text, group, peers);
         text_add(text, " in ");
         text_add_call(text, group, &journal.stall.call);
@@ -74,28 +89,28 @@ static void add_doings(struct text *text, const struct scene *scene, int rank) {
     }
 }
 
-void blame_wait(struct text *text, const struct arena *arena, uint64_t missing) {
-    missing &= ~rank_bit(arena->rank);
-    if (!missing) {
+void blame_wait(struct text *text, const struct arena *arena, struct ranks missing) {
+    remove_rank(&missing, arena->rank);
+    if (!any_rank(missing)) {
         text_add(text, "its own earlier work");
         return;
     }
     struct scene scene = {.arena = arena};
     look_at_ranks(&scene);
     scene.awaited[arena->rank] = missing;
-    uint64_t at_fault = ranks_at_fault(scene.awaited, missing);
+    struct ranks at_fault = ranks_at_fault(scene.awaited, missing);
     /* The rest are only held up themselves. */
-    uint64_t named = at_fault & missing ? at_fault & missing : missing;
-    int example = most_telling(&scene, named);
+    struct ranks named = preferring(missing, at_fault);
+    int example = lowest_rank(preferring(named, scene.stopped));
     text_add_ranks(text, arena->group, named);
-    if (named == rank_bit(example))
+    if (count_ranks(named) == 1)
         text_add(text, ", which ");
     else
         text_add(text, ", of which rank %d ", job_rank(arena->group, example));
     add_doings(text, &scene, example);
     /* One that is stopped may hold this group up by way of another. */
-    uint64_t causes = scene.stopped ? scene.stopped : at_fault;
-    if (causes && !has_rank(causes, example)) {
+    struct ranks causes = any_rank(scene.stopped) ? scene.stopped : at_fault;
+    if (any_rank(causes) && !has_rank(&causes, example)) {
         int cause = lowest_rank(causes);
         text_add(text, "; rank %d ", job_rank(arena->group, cause));
         add_doings(text, &scene, cause);
@@ -132,17 +147,19 @@ static void list_calls(struct text *text, const struct arena *arena, int rank) {
 void blame_list_calls(char *lines, size_t capacity, const struct arena *arena) {
     static const char no_room[] = "ferry:   the other ranks' calls do not fit here\n";
     *lines = '\0';
-    for (uint64_t unlisted = all_ranks(arena->size); unlisted;) {
+    struct ranks unlisted = arena->spread.here;
+    FOR_EACH_RANK (rank, unlisted) {
         struct text calls = {0}, ranks = {0};
-        uint64_t alike = rank_bit(lowest_rank(unlisted));
-        list_calls(&calls, arena, take_lowest_rank(&unlisted));
-        for (uint64_t others = unlisted; others;) {
+        struct ranks alike = only_rank(rank);
+        list_calls(&calls, arena, rank);
+        remove_rank(&unlisted, rank);
+        FOR_EACH_RANK (other, unlisted) {
             struct text theirs = {0};
-            int other = take_lowest_rank(&others);
             list_calls(&theirs, arena, other);
-            alike |= strcmp(calls.string, theirs.string) == 0 ? rank_bit(other) : 0;
+            if (strcmp(calls.string, theirs.string) == 0)
+                add_rank(&alike, other);
         }
-        unlisted &= ~alike;
+        unlisted = ranks_minus(unlisted, alike);
         text_add_ranks(&ranks, arena->group, alike);
         size_t length = strlen(lines);
         int added = snprintf(lines + length, capacity - length, "ferry:   last calls of %s:\n%s",

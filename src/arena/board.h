@@ -17,6 +17,7 @@ struct notice {
     int32_t rank;
     uint64_t group_id; /* the same on all its ranks; 0 while rank 0 has not been found */
     struct group group;
+    struct ranks elsewhere; /* on other hosts */
     struct journal journal;
     char failure[MESSAGE_BYTES];
 };

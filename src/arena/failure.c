@@ -20,29 +20,46 @@ static bool publish(struct arena *arena, ferry_result result, const char *messag
     return is_first;
 }
 
-/* Only the first rank to fail prints, and lists the calls before the others start to give up. */
-static void publish_and_print(struct arena *arena, ferry_result result) {
-    struct text message = {0};
+/* Only a host's first rank to fail prints, and lists the calls before the others start to give up.
+ */
+static void publish_and_print(struct arena *arena, ferry_result result, const char *message) {
     char listing[LISTING_BYTES];
+    bool prints = result != FERRY_ABORTED;
+    if (prints)
+        blame_list_calls(listing, sizeof listing, arena);
+    if (publish(arena, result, message) && prints)
+        fprintf(stderr, "ferry: %s\n%s", message, listing);
+}
+
+static bool is_first_to_fail(struct arena *arena) {
+    return !arena_has_failed(arena) && !atomic_exchange(&arena->is_failing, true);
+}
+
+static void fail_first(struct arena *arena, ferry_result result) {
+    struct text message = {0};
     text_add(&message, "%s", ferry_last_error());
     if (arena->group->is_part) {
         text_add(&message, " (in ");
         text_add_group(&message, arena->group);
         text_add(&message, ")");
     }
-    bool prints = result != FERRY_ABORTED;
-    if (prints)
-        blame_list_calls(listing, sizeof listing, arena);
-    if (publish(arena, result, message.string) && prints)
-        fprintf(stderr, "ferry: %s\n%s", message.string, listing);
+    /* First, as ranks that see the failure here may end at once, and be blamed for it there. */
+    if (arena->tell_hosts)
+        arena->tell_hosts(arena->tell_context, result, message.string);
+    publish_and_print(arena, result, message.string);
 }
 
 void arena_fail(struct arena *arena, ferry_result result) {
-    if (!arena_has_failed(arena) && !atomic_exchange(&arena->is_failing, true))
-        publish_and_print(arena, result);
+    if (is_first_to_fail(arena))
+        fail_first(arena, result);
     /* Another of this rank's threads may be at it. */
     while (!arena_has_failed(arena))
         sched_yield();
+}
+
+void arena_adopt_failure(struct arena *arena, ferry_result result, const char *message) {
+    if (is_first_to_fail(arena))
+        publish_and_print(arena, result, message);
 }
 
 ferry_result arena_fail_here(struct arena *arena, ferry_result result) {

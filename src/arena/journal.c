@@ -1,7 +1,6 @@
 #include "arena/journal.h"
 
 #include "base/numbers.h"
-#include "base/ranks.h"
 #include "base/shared_words.h"
 
 #include <inttypes.h>
@@ -58,18 +57,18 @@ void journal_end(struct scribe *scribe, struct call_record *call, uint64_t place
 }
 
 void journal_note_stall(struct scribe *scribe, const struct stall *stall) {
-    if (stall->ranks || scribe->shows_stall)
+    if (any_rank(stall->ranks) || scribe->shows_stall)
         PUT(scribe, stall, stall);
-    scribe->shows_stall = stall->ranks != 0;
+    scribe->shows_stall = any_rank(stall->ranks);
 }
 
 void journal_read(const struct journal *shared, struct journal *copy) {
     load_words(copy, shared, sizeof *copy);
 }
 
-uint64_t journal_awaited(const struct journal *journal, int size) {
+struct ranks journal_awaited(const struct journal *journal, int size) {
     bool fresh = journal->stall.seen_at > clock_now() - STALL_LIFETIME;
-    return fresh ? journal->stall.ranks & all_ranks(size) : 0;
+    return ranks_and(journal->stall.ranks, all_ranks(fresh ? size : 0));
 }
 
 const char *call_name(const struct call_record *call) {

@@ -24,7 +24,7 @@ struct call_record {
 /* A wait, as the latest probe found it. */
 struct stall {
     struct call_record call;
-    uint64_t ranks; /* the rank's own stands for its device; none if there is no such wait */
+    struct ranks ranks; /* the rank's own stands for its device; none if there is no such wait */
     int64_t waited;
     int64_t seen_at;
 };
@@ -58,7 +58,7 @@ void journal_note_stall(struct scribe *scribe, const struct stall *stall);
 /* The copy may hold any values, as its writer does not pause. */
 void journal_read(const struct journal *shared, struct journal *copy);
 /* The ranks that it waits for now. A rank that has been stopped waits for nobody. */
-uint64_t journal_awaited(const struct journal *journal, int size);
+struct ranks journal_awaited(const struct journal *journal, int size);
 
 static inline bool is_collective(const struct call_record *call) {
     return call->what.kind < KIND_COUNT;

@@ -1,10 +1,14 @@
-/* What lies in the arena. Each word has one writer, except for the failure and the bell. */
+/* What lies in the arena. Each word has one writer, except for the failure and the bell.
+ *
+ * Each host has an arena of its own. A rank on another host has no slots in it, but has a block,
+ * letters and pipes, which the network keeps up to date. */
 #pragma once
 
 #include "arena/journal.h"
 #include "base/cores.h"
 #include "base/error.h"
 #include "base/numbers.h"
+#include "plan/plan.h"
 
 #include <stdatomic.h>
 
@@ -14,7 +18,7 @@ enum { PROTOCOL_VERSION = 1 };
 enum {
     SLOT_COUNT = 5,
     LETTER_COUNT = 16,
-    LETTER_STRIDE = 8192,
+    LETTER_STRIDE = 8320, /* room for the block lengths of the most ranks */
     LETTER_HEAD_BYTES = 32,
     PIPE_SLOT_COUNT = 8,
     OFFER_COUNT = 16,
@@ -57,12 +61,16 @@ struct aside {
     char words[504];
 };
 
+enum { HOST_NAME_BYTES = 112 };
+
 struct rank_block {
-    struct padded_counter counters[4];
+    struct padded_counter counters[COUNTER_COUNT];
     struct padded_counter gates[GATE_COUNT];
     int32_t pid;
     _Atomic uint32_t standing;
     struct cores cores;
+    char host[HOST_NAME_BYTES]; /* if there are several */
+    _Atomic int64_t heard_at;   /* for a rank on another host: when its journal last came */
     _Atomic int32_t failure;
     char failure_message[MESSAGE_BYTES];
     struct aside aside;

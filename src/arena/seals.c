@@ -2,24 +2,20 @@
 
 #include "base/crc32c.h"
 
-static struct seal *seal_of(const struct arena *arena, const void *place) {
-    return &arena->seals[(size_t)((const char *)place - arena->base) / CACHE_LINE];
-}
-
 static uint32_t checksum(const char *data, size_t at, size_t bytes, uint32_t seed) {
     return crc32c(~seed, data + at, MIN(bytes - at, CACHE_LINE));
 }
 
 void seals_write(const struct arena *arena, const void *place, const void *data, size_t bytes,
                  uint32_t seed) {
-    struct seal *seal = seal_of(arena, place);
+    struct seal *seal = arena_seal(arena, place);
     for (size_t at = 0; at < bytes; at += CACHE_LINE)
         *seal++ = (struct seal){checksum(data, at, bytes, seed), (uint32_t)arena->rank};
 }
 
 size_t seals_check(const struct arena *arena, const void *place, const void *data, size_t bytes,
                    uint32_t seed) {
-    const struct seal *seal = seal_of(arena, place);
+    const struct seal *seal = arena_seal(arena, place);
     for (size_t at = 0; at < bytes; at += CACHE_LINE)
         if (seal++->checksum != checksum(data, at, bytes, seed))
             return at;
@@ -27,5 +23,5 @@ size_t seals_check(const struct arena *arena, const void *place, const void *dat
 }
 
 int seals_writer(const struct arena *arena, const void *place) {
-    return (int)(seal_of(arena, place)->writer % (uint32_t)arena->size);
+    return (int)(arena_seal(arena, place)->writer % (uint32_t)arena->size);
 }

@@ -8,9 +8,14 @@ static void begin_probe(struct watch *watch, int64_t now) {
     /* Time in which this process was stopped, as by Ctrl-Z, is not held against its peers. */
     watch->uptime += MIN(now - (watch->next_probe - PROBE_INTERVAL), SECOND / 2);
     watch->next_probe = now + PROBE_INTERVAL;
-    watch->departed |= arena_departed(watch->arena, watch->suspects & ~watch->departed);
-    watch->deaf |= arena_with_standing(watch->arena, watch->suspects, STANDING_DEAF);
-    watch->suspects = 0;
+    remove_rank(&watch->suspects, watch->arena->rank);
+    FOR_EACH_RANK (rank, watch->suspects) {
+        if (!has_rank(&watch->departed, rank) && arena_has_departed(watch->arena, rank))
+            add_rank(&watch->departed, rank);
+        if (arena_standing(watch->arena, rank) == STANDING_DEAF)
+            add_rank(&watch->deaf, rank);
+    }
+    watch->suspects = (struct ranks){0};
     watch->probe = (struct probe){0};
 }
 
@@ -23,16 +28,28 @@ void watch_begin_pass(struct watch *watch, int64_t now) {
 
 /* ---- Probes ---- */
 
-static void fail_departed(struct arena *arena, const struct call_record *call, uint64_t lost) {
+static struct ranks those_that_died(const struct arena *arena, struct ranks departed) {
+    FOR_EACH_RANK (rank, departed)
+        if (arena_standing(arena, rank) != STANDING_PRESENT)
+            remove_rank(&departed, rank);
+    return departed;
+}
+
+static void fail_departed(struct arena *arena, const struct call_record *call, struct ranks lost) {
+    if (!any_rank(lost))
+        return;
     /* The others may have left because of it. */
-    uint64_t died = arena_with_standing(arena, lost, STANDING_PRESENT);
-    int rank = lowest_rank(died ? died : lost);
+    struct ranks died = those_that_died(arena, lost);
+    int rank = lowest_rank(any_rank(died) ? died : lost);
     struct text text = {0};
-    text_add(&text, "rank %d (pid %d) %s during ", job_rank(arena->group, rank),
-             arena->blocks[rank].pid, died ? "ended" : "left");
+    text_add_process(&text, arena, rank);
+    bool is_cut_off = atomic_load(&arena->hearsay[rank].fate) == FATE_CUT_OFF;
+    text_add(&text, " %s during ", is_cut_off ? "was cut off" : any_rank(died) ? "ended" : "left");
     if (!is_collective(call))
         text_add(&text, "rank %d's ", arena_job_rank(arena));
     text_add_call(&text, arena->group, call);
+    if (is_cut_off)
+        text_add(&text, ": its host does not answer rank %d", arena_job_rank(arena));
     blame_add_aside(&text, arena, rank, "; it ");
     arena_fail(arena, fail(FERRY_PEER_LOST, "%s", text.string));
 }
@@ -50,23 +67,32 @@ static void fail_stalled(struct arena *arena, const struct stall *stall, int64_t
     arena_fail(arena, fail(timeout ? FERRY_TIMEOUT : FERRY_INTERRUPTED, "%s", text.string));
 }
 
-static void check_stalled(struct watch *watch, struct wait *wait, uint64_t missing, uint64_t lost) {
+/* Notes them for the next probe, and gives those of them that are known to be gone. */
+static struct ranks suspect(struct watch *watch, const struct wait *wait, struct ranks missing) {
+    const struct spread *spread = &watch->arena->spread;
+    /* What other hosts post in collectives comes by way of their agents. */
+    for (int rank = 0; rank < spread->size && is_collective(wait->call); rank++)
+        if (has_rank(&missing, rank))
+            add_rank(&missing, spread_agent(spread, spread->host, rank));
+    watch->suspects = ranks_or(watch->suspects, missing);
+    bool sends = wait->call->what.kind == KIND_SEND;
+    return ranks_and(missing, sends ? ranks_or(watch->departed, watch->deaf) : watch->departed);
+}
+
+static void check_stalled(struct watch *watch, struct wait *wait, struct ranks missing) {
     struct probe *probe = &watch->probe;
-    watch->suspects |= missing;
     if (!wait->since)
         wait->since = watch->uptime;
-    if (lost)
-        fail_departed(watch->arena, wait->call, lost);
     struct stall stall = {*wait->call, missing, watch->uptime - wait->since,
                           watch->next_probe - PROBE_INTERVAL};
     bool in_lanes = is_collective(wait->call);
     struct stall *longest = in_lanes ? &probe->collective : &probe->transfer;
-    if (!longest->ranks || stall.waited > longest->waited)
+    if (!any_rank(longest->ranks) || stall.waited > longest->waited)
         *longest = stall;
     /* A lane that waits for its own rank too is held up by another lane, or by the device. */
-    if (in_lanes && !has_rank(missing, watch->arena->rank))
-        probe->lanes_await |= missing;
-    if (stall.waited >= wait->timeout && !probe->late.ranks) {
+    if (in_lanes && !has_rank(&missing, watch->arena->rank))
+        probe->lanes_await = ranks_or(probe->lanes_await, missing);
+    if (stall.waited >= wait->timeout && !any_rank(probe->late.ranks)) {
         probe->late = stall;
         probe->timeout = wait->timeout;
     }
@@ -74,7 +100,7 @@ static void check_stalled(struct watch *watch, struct wait *wait, uint64_t missi
 
 static bool is_interrupted(const struct watch *watch, const struct stall *stall) {
     const ferry_config *config = watch->config;
-    return stall->ranks & ~rank_bit(watch->arena->rank) && config->is_interrupted &&
+    return any_rank(without_rank(stall->ranks, watch->arena->rank)) && config->is_interrupted &&
            stall->waited >= PATIENCE_WHEN_INTERRUPTED && config->is_interrupted(config->context);
 }
 
@@ -82,14 +108,16 @@ void watch_end_probe(struct watch *watch, bool is_attended) {
     struct probe *probe = &watch->probe;
     /* A receive may be posted long before it is needed. */
     if (!is_attended)
-        probe->transfer.ranks = 0;
-    uint64_t lanes_await = probe->lanes_await ? probe->lanes_await : rank_bit(watch->arena->rank);
-    if (probe->collective.ranks)
+        probe->transfer.ranks = (struct ranks){0};
+    struct ranks lanes_await =
+        any_rank(probe->lanes_await) ? probe->lanes_await : only_rank(watch->arena->rank);
+    if (any_rank(probe->collective.ranks))
         probe->collective.ranks = lanes_await;
-    if (probe->late.ranks && is_collective(&probe->late.call))
+    bool is_late = any_rank(probe->late.ranks);
+    if (is_late && is_collective(&probe->late.call))
         probe->late.ranks = lanes_await;
     journal_note_stall(&watch->scribe, watch_stall(watch));
-    if (probe->late.ranks)
+    if (is_late)
         fail_stalled(watch->arena, &probe->late, probe->timeout);
     else if (is_interrupted(watch, watch_stall(watch)))
         fail_stalled(watch->arena, watch_stall(watch), 0);
@@ -97,49 +125,64 @@ void watch_end_probe(struct watch *watch, bool is_attended) {
 
 /* ---- Waits ---- */
 
-static uint64_t ranks_short_of(struct goal goal) {
-    uint64_t missing = 0;
-    for (uint64_t ranks = goal.ranks; ranks;) {
-        int rank = take_lowest_rank(&ranks);
-        const counter *word = (const counter *)((const char *)goal.word + goal.stride * rank);
-        if (!counter_reached(atomic_load(word), goal.value))
-            missing |= rank_bit(rank);
-    }
+static bool has_reached(const struct goal *goal, int rank) {
+    const counter *word = (const counter *)((const char *)goal->word + goal->stride * rank);
+    return counter_reached(atomic_load(word), goal->value);
+}
+
+/* Or -1. */
+static int first_short_of(const struct goal *goal) {
+    if (!goal->ranks)
+        return has_reached(goal, goal->rank) ? -1 : goal->rank;
+    FOR_EACH_RANK (rank, *goal->ranks)
+        if (!has_reached(goal, rank))
+            return rank;
+    return -1;
+}
+
+static struct ranks ranks_short_of(const struct goal *goal) {
+    struct ranks missing = goal->ranks ? *goal->ranks : only_rank(goal->rank);
+    FOR_EACH_RANK (rank, missing)
+        if (has_reached(goal, rank))
+            remove_rank(&missing, rank);
     return missing;
 }
 
 bool wait_for(struct watch *watch, struct wait *wait, struct goal goal) {
-    uint64_t missing = ranks_short_of(goal);
-    if (!missing) {
+    int first = first_short_of(&goal);
+    if (first < 0) {
         wait->since = 0;
         return true;
     }
     /* All of them are needed, so waking for one is enough. */
-    watch->pass.wake_on |= rank_bit(lowest_rank(missing));
+    watch->pass.wake_on |= rank_bit(first);
     if (watch->probing) {
-        uint64_t gone = watch->departed | (wait->call->what.kind == KIND_SEND ? watch->deaf : 0);
-        check_stalled(watch, wait, missing, missing & gone);
+        struct ranks missing = ranks_or(ranks_short_of(&goal), only_rank(first));
+        fail_departed(watch->arena, wait->call, suspect(watch, wait, missing));
+        check_stalled(watch, wait, missing);
     }
     return false;
 }
 
 void wait_foresee(struct watch *watch, const struct wait *wait, struct goal goal) {
-    uint64_t missing = ranks_short_of(goal);
-    watch->suspects |= missing;
-    if (missing & watch->departed)
-        fail_departed(watch->arena, wait->call, missing & watch->departed);
+    fail_departed(watch->arena, wait->call, suspect(watch, wait, ranks_short_of(&goal)));
 }
 
-void wait_for_any(struct watch *watch, struct wait *wait, uint64_t ranks) {
-    watch->pass.wake_on |= ranks;
+void wait_for_any(struct watch *watch, struct wait *wait, struct ranks ranks) {
+    watch->pass.wake_on |= rank_bits(ranks);
     if (!watch->probing)
         return;
     /* A rank that left in good order owed nothing, as long as another may still send. */
-    uint64_t peers = ranks & ~rank_bit(watch->arena->rank);
-    uint64_t lost = peers & watch->departed;
-    if (lost != peers)
-        lost = arena_with_standing(watch->arena, lost, STANDING_PRESENT);
-    check_stalled(watch, wait, ranks, lost);
+    struct ranks lost = suspect(watch, wait, ranks);
+    if (any_rank(ranks_minus(without_rank(ranks, watch->arena->rank), lost)))
+        lost = those_that_died(watch->arena, lost);
+    fail_departed(watch->arena, wait->call, lost);
+    check_stalled(watch, wait, ranks);
+}
+
+void wait_for_network(struct watch *watch, struct wait *wait, int rank) {
+    if (watch->probing)
+        check_stalled(watch, wait, only_rank(rank));
 }
 
 int64_t rest_after(struct rest *rest, struct arena *arena, struct pass pass, int64_t spin,

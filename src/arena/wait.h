@@ -13,13 +13,13 @@
 struct pass {
     bool moved;
     bool must_poll;   /* something awaited will not ring the bell */
-    uint64_t wake_on; /* a post by one of these ranks may let the next pass move */
+    uint64_t wake_on; /* as rank_bits: a post by one of these may let the next pass move */
 };
 
 /* The waits that one probe found unmet. */
 struct probe {
     struct stall collective, transfer; /* the longest of each */
-    uint64_t lanes_await;
+    struct ranks lanes_await;
     struct stall late;
     int64_t timeout; /* the late one's */
 };
@@ -30,10 +30,10 @@ struct watch {
     const ferry_config *config;
     struct pass pass;
     int64_t next_probe;
-    int64_t uptime;          /* the clock that waits are measured on */
-    bool probing;            /* this pass checks deadlines and lives */
-    uint64_t suspects;       /* awaited at the last probe */
-    uint64_t departed, deaf; /* sampled before the counters, so that a last post is never missed */
+    int64_t uptime;              /* the clock that waits are measured on */
+    bool probing;                /* this pass checks deadlines and lives */
+    struct ranks suspects;       /* awaited at the last probe */
+    struct ranks departed, deaf; /* sampled before the counters, so that no last post is missed */
     struct scribe scribe;
     struct probe probe;
 };
@@ -48,12 +48,13 @@ struct wait {
 struct goal {
     const counter *word; /* rank r's lies `stride` * r bytes further on */
     size_t stride;
-    uint64_t ranks;
+    const struct ranks *ranks; /* or NULL, for `rank` alone */
+    int rank;
     uint32_t value;
 };
 
 static inline struct goal goal_at(const counter *word, int rank, uint32_t value) {
-    return (struct goal){word, 0, UINT64_C(1) << rank, value};
+    return (struct goal){word, 0, NULL, rank, value};
 }
 
 /* `now` may be old, or 0 if the caller has not read the clock. */
@@ -64,7 +65,8 @@ void watch_end_probe(struct watch *watch, bool is_attended);
 
 /* The latest probe's most telling wait. */
 static inline const struct stall *watch_stall(const struct watch *watch) {
-    return watch->probe.collective.ranks ? &watch->probe.collective : &watch->probe.transfer;
+    return any_rank(watch->probe.collective.ranks) ? &watch->probe.collective
+                                                   : &watch->probe.transfer;
 }
 
 /* Whether all the ranks have reached the value. If a rank that has not is gone, this fails the
@@ -75,7 +77,11 @@ bool wait_for(struct watch *watch, struct wait *wait, struct goal goal);
 void wait_foresee(struct watch *watch, const struct wait *wait, struct goal goal);
 
 /* For a wait that its caller has found unmet, and that any one of `ranks` could end. */
-void wait_for_any(struct watch *watch, struct wait *wait, uint64_t ranks);
+void wait_for_any(struct watch *watch, struct wait *wait, struct ranks ranks);
+
+/* For a wait that its caller has found unmet, until the network has taken what is meant for that
+ * rank. It ends by itself if the rank departs. */
+void wait_for_network(struct watch *watch, struct wait *wait, int rank);
 
 /* A thread's state between passes. Zero it whenever something moves. */
 struct rest {

@@ -1,7 +1,5 @@
 #include "base/group.h"
 
-#include "base/ranks.h"
-
 #include <stdio.h>
 
 void group_init(struct group *group, int size, const int *job_ranks, const char *name) {
@@ -18,10 +16,10 @@ int find_job_rank(const struct group *group, int number) {
     return -1;
 }
 
-static int sort_job_ranks(const struct group *group, uint64_t ranks, int64_t *sorted) {
+static int sort_job_ranks(const struct group *group, struct ranks ranks, int64_t *sorted) {
     int count = 0;
-    for (; ranks; count++) {
-        int number = job_rank(group, take_lowest_rank(&ranks)), at = count;
+    FOR_EACH_RANK (rank, ranks) {
+        int number = job_rank(group, rank), at = count++;
         for (; at > 0 && sorted[at - 1] > number; at--)
             sorted[at] = sorted[at - 1];
         sorted[at] = number;
@@ -29,7 +27,7 @@ static int sort_job_ranks(const struct group *group, uint64_t ranks, int64_t *so
     return count;
 }
 
-void text_add_ranks(struct text *text, const struct group *group, uint64_t ranks) {
+void text_add_ranks(struct text *text, const struct group *group, struct ranks ranks) {
     int64_t sorted[FERRY_MAX_RANKS];
     int count = sort_job_ranks(group, ranks, sorted);
     text_add(text, count > 1 ? "ranks " : "rank ");

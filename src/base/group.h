@@ -1,6 +1,7 @@
 /* How messages name a communicator and its ranks: by the ranks' numbers in the whole job. */
 #pragma once
 
+#include "base/ranks.h"
 #include "base/text.h"
 
 enum { GROUP_NAME_BYTES = 64 };
@@ -24,6 +25,6 @@ static inline int job_rank(const struct group *group, int rank) {
 int find_job_rank(const struct group *group, int number);
 
 /* "rank 2", "ranks 0, 1 and 3", "ranks 0 to 7 and 9". */
-void text_add_ranks(struct text *text, const struct group *group, uint64_t ranks);
+void text_add_ranks(struct text *text, const struct group *group, struct ranks ranks);
 /* "group \"tp\" of ranks 0 and 1". */
 void text_add_group(struct text *text, const struct group *group);

@@ -20,6 +20,13 @@ static uint64_t mix(uint64_t value) {
     return value ^ value >> 29;
 }
 
+bool tokens_match(const char a[TOKEN_BYTES], const char b[TOKEN_BYTES]) {
+    unsigned difference = 0;
+    for (size_t i = 0; i < TOKEN_BYTES; i++)
+        difference |= (unsigned char)(a[i] ^ b[i]);
+    return difference == 0;
+}
+
 void random_fill(void *memory, size_t bytes, uint64_t seed) {
     uint64_t position = mix(mix(seed + 1)), word;
     char *at = memory;

@@ -6,6 +6,8 @@
 enum { TOKEN_BYTES = 33 };
 
 ferry_result random_token(char token[TOKEN_BYTES]);
+/* Takes as long wherever they differ. */
+bool tokens_match(const char a[TOKEN_BYTES], const char b[TOKEN_BYTES]);
 
 /* Bytes that depend only on the seed, and differ by position. Not for secrets. */
 void random_fill(void *memory, size_t bytes, uint64_t seed);

@@ -55,18 +55,24 @@ static void *thread_main(void *run) {
     return NULL;
 }
 
-ferry_result thread_start(const char *name, void (*run)(void)) {
+ferry_result thread_start_joinable(const char *name, void *(*run)(void *), void *context,
+                                   pthread_t *thread) {
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    pthread_t thread;
-    int error = pthread_create(&thread, NULL, thread_main, (void *)run);
+    int error = pthread_create(thread, NULL, run, context);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (error) {
         errno = error;
         return fail(FERRY_SYSTEM_ERROR, "cannot start the thread %s: %m", name);
     }
-    pthread_setname_np(thread, name);
+    pthread_setname_np(*thread, name);
+    return FERRY_OK;
+}
+
+ferry_result thread_start(const char *name, void (*run)(void)) {
+    pthread_t thread;
+    TRY(thread_start_joinable(name, thread_main, (void *)run, &thread));
     pthread_detach(thread);
     note_started(thread);
     return FERRY_OK;

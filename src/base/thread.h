@@ -3,13 +3,17 @@
 
 #include "ferry.h"
 
+#include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
 
 /* Detached, with all signals blocked, so that handlers run on the program's own threads. `run` must
  * never return. */
 ferry_result thread_start(const char *name, void (*run)(void));
-/* For all of those, later ones too. The first call decides. */
+/* The same for a thread that ends, and must be joined. */
+ferry_result thread_start_joinable(const char *name, void *(*run)(void *), void *context,
+                                   pthread_t *thread);
+/* For all the detached ones, later ones too. The first call decides. */
 void threads_keep_to(const cpu_set_t *cores);
 void threads_forget_after_fork(void);
 

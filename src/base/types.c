@@ -54,3 +54,8 @@ const char *op_name(ferry_op op) {
     };
     return names[op];
 }
+
+size_t partial_width(ferry_dtype dtype, ferry_op op) {
+    size_t least = dtype_is_float(dtype) ? sizeof(float) : op == FERRY_AVG ? WIDEST_PARTIAL : 1;
+    return least > dtype_size(dtype) ? least / dtype_size(dtype) : 1;
+}

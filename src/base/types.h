@@ -11,3 +11,12 @@ bool dtype_is_float(ferry_dtype dtype);
 bool dtype_is_signed_integer(ferry_dtype dtype);
 bool dtype_has_op(ferry_dtype dtype, ferry_op op);
 const char *op_name(ferry_op op);
+
+/* Across hosts a reduction has two levels: each host's ranks in order, and then the hosts in order.
+ * An input is a rank's own data, or a partial: what a host has made of its ranks', not yet divided
+ * or rounded to a narrower type. */
+enum role { ROLE_FIRST_OF_HOST, ROLE_NEXT_OF_HOST, ROLE_PARTIAL };
+
+enum { WIDEST_PARTIAL = 16 };
+/* How many bytes of a partial stand for one of the data. */
+size_t partial_width(ferry_dtype dtype, ferry_op op);

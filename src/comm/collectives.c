@@ -139,9 +139,7 @@ static bool own_block_is_apart(const struct collective *collective) {
 static ferry_result prepare(const struct call *call, const struct arguments *given,
                             struct collective *collective) {
     struct plan *plan = &collective->plan;
-    plan->limits = &call->endpoint->limits;
-    plan->rank = call->endpoint->arena.rank;
-    plan->size = call->endpoint->arena.size;
+    collective_init(collective);
     TRY(describe(call, given, &plan->descriptor));
     TRY(measure(call, given, plan));
     TRY(locate(call, "send", &given->send, plan->blocks.to, collective->send));
@@ -154,10 +152,11 @@ static ferry_result prepare(const struct call *call, const struct arguments *giv
 static ferry_result run(const char *name, ferry_comm *comm, const ferry_options *options,
                         const struct arguments *given) {
     struct call call;
-    struct collective on_stack;
+    struct collective_on_stack on_stack;
     struct task *task;
     TRY(call_begin(&call, name, comm, given->dtype, options));
-    TRY(call_make_task(&call, &on_stack.task, sizeof on_stack, &task));
+    TRY(call_make_task(&call, &on_stack.call.task, collective_bytes(call.endpoint->arena.size),
+                       &task));
     ferry_result result = prepare(&call, given, (struct collective *)task);
     if (result == FERRY_OK)
         result = collective_issue((struct collective *)task);

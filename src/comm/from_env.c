@@ -1,7 +1,8 @@
-/* A communicator from a launcher's variables. MASTER_ADDR, MASTER_PORT and the token only name the
- * socket: the port itself stays free, as torchrun's own store listens there. */
+/* A communicator from a launcher's variables. On one host, MASTER_ADDR, MASTER_PORT and the token
+ * only name a socket. The port itself always stays free, as torchrun's own store listens there. */
 #include "base/text.h"
 #include "comm/start.h"
+#include "net/tcp.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -49,15 +50,30 @@ static ferry_result read_address(struct address *address) {
     return FERRY_OK;
 }
 
-static ferry_result check_one_host(int size) {
-    int here = size;
+/* Leaves none if the job is on one host. */
+static ferry_result read_door(int size, const struct address *address, union ip *door) {
+    int here = size, master_port;
     if (getenv("LOCAL_WORLD_SIZE"))
         TRY(read_number("LOCAL_WORLD_SIZE", 1, INT32_MAX, &here));
-    if (here < size)
-        return fail(FERRY_UNSUPPORTED,
-                    "only %d of the %d ranks are on this host; Ferry needs all ranks on one host",
-                    here, size);
-    return FERRY_OK;
+    if (here >= size)
+        return FERRY_OK;
+    if (!*address->token)
+        return refuse(&call,
+                      "only %d of the %d ranks are on this host, so %s must be set, to the same "
+                      "secret on every host",
+                      here, size, setting_name(SETTING_JOB_TOKEN));
+    const char *master, *setting;
+    uint64_t port;
+    TRY(read_text("MASTER_ADDR", &master));
+    TRY(ferry_setting(setting_name(SETTING_PORT), &setting));
+    if (!parse_number(setting, &port) || !port) {
+        TRY(read_number("MASTER_PORT", 0, UINT16_MAX - 1, &master_port));
+        port = (uint64_t)master_port + 1;
+    }
+    *door = ip_with_port(ip_resolve(master), (int)port);
+    return ip_is_set(door)
+               ? FERRY_OK
+               : refuse(&call, "MASTER_ADDR is \"%.100s\", which names no host", master);
 }
 
 /* Anyone can take a name that can be foreseen. Rank 0 then adds a random ending to it. */
@@ -86,32 +102,54 @@ static ferry_result join_under_any_ending(struct start *start) {
         return result;
     start->meeting.address_is_a_guess = true;
     while (result == FERRY_PENDING && socket_list_next(list, prefix, address->name))
-        result = start_join(start);
+        result = start_join(start, NULL);
     start->meeting.address_is_a_guess = false;
     fclose(list);
     *address = usual;
     return result;
 }
 
-static ferry_result meet(struct start *start) {
-    if (start->meeting.rank == 0) {
-        int listener;
-        TRY(listen_at(start->meeting.address.name, &listener));
-        return start_host(start, listener);
-    }
+/* MASTER_ADDR may resolve to another address here than on the other hosts. */
+static ferry_result chair(struct start *start, const union ip *door) {
+    int listener, door_listener = -1;
+    TRY(listen_at(start->meeting.address.name, &listener));
+    union ip everywhere = ip_with_port(ip_resolve(NULL), ip_port(door));
+    if (!ip_is_set(door) || tcp_listen(&everywhere, &door_listener) == FERRY_OK)
+        return start_chair(start, listener, door_listener);
+    close(listener);
+    return fail(FERRY_SYSTEM_ERROR, "%s; %s chooses another", ferry_last_error(),
+                setting_name(SETTING_PORT));
+}
+
+static ferry_result explain(const struct start *start, const union ip *door, ferry_result result) {
+    const char *token = setting_name(SETTING_JOB_TOKEN);
+    if (result == FERRY_TIMEOUT && ip_is_set(door))
+        return fail(result, "%s at %s, port %d (%s)", ferry_last_error(), ip_text(door).string,
+                    ip_port(door), strerror(start->meeting.absence));
+    if (result == FERRY_TIMEOUT)
+        return fail(result,
+                    "%s, which must have the same MASTER_ADDR, MASTER_PORT and %s; on several "
+                    "hosts, set LOCAL_WORLD_SIZE",
+                    ferry_last_error(), token);
+    return result;
+}
+
+static ferry_result join(struct start *start, const union ip *door) {
     for (int64_t next_search = clock_now() + SEARCH_INTERVAL;;) {
-        ferry_result result = start_join(start);
+        ferry_result result = start_join(start, NULL);
         if (result == FERRY_PENDING && clock_now() >= next_search) {
             result = join_under_any_ending(start);
             next_search = clock_now() + SEARCH_INTERVAL;
         }
+        if (result == FERRY_PENDING && ip_is_set(door))
+            result = start_join(start, door);
+        if (result == FERRY_PEER_LOST && ip_is_set(&start->meeting.door) &&
+            strstr(ferry_last_error(), "token"))
+            return fail(result, "%s: %s must be the same on every host", ferry_last_error(),
+                        setting_name(SETTING_JOB_TOKEN));
         if (result != FERRY_PENDING)
             return result;
-        result = start_pause(start);
-        if (result == FERRY_TIMEOUT)
-            return fail(result, "%s, which must have the same MASTER_ADDR, MASTER_PORT and %s",
-                        ferry_last_error(), setting_name(SETTING_JOB_TOKEN));
-        TRY(result);
+        TRY(explain(start, door, start_pause(start)));
     }
 }
 
@@ -125,9 +163,10 @@ ferry_result ferry_comm_create_from_env(ferry_comm **comm, const ferry_config *c
     TRY(read_number("WORLD_SIZE", 1, FERRY_MAX_RANKS, &size));
     TRY(read_number("RANK", 0, size - 1, &rank));
     TRY(read_address(&address));
-    TRY(check_one_host(size));
+    union ip door = {.v6 = {0}};
+    TRY(read_door(size, &address, &door));
     struct start start;
     start_begin(&start, rank, size, config);
     start.meeting.address = address;
-    return start_end(&start, meet(&start), comm);
+    return start_end(&start, rank ? join(&start, &door) : chair(&start, &door), comm);
 }

@@ -1,112 +1,201 @@
 /* A communicator from the caller's key-value store. Rank 0 leaves its address there, and blanks it
- * before anyone gets a communicator, so that the same keys can serve again. */
+ * before anyone gets a communicator, so that the same keys can serve again. It opens a door to the
+ * network only when a rank on another host asks for one. */
 #include "comm/start.h"
+#include "net/tcp.h"
 
 #include <errno.h>
-#include <stdio.h>
+#include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #define ADDRESS_KEY "ferry/address"
+#define CALLER_KEY "ferry/caller"
 #define SPENT "spent"
 /* An address at which nobody listens may be left from a start that failed. */
 #define PATIENCE_WITH_STALE_ADDRESS (500 * MILLISECOND)
 
-enum {
-    HOST_BYTES = 64,
-    RECORD_BYTES = HOST_BYTES + SOCKET_NAME_BYTES + TOKEN_BYTES + MESSAGE_BYTES
+/* Under either key. A caller gives the address that it has read, and its own IP address. */
+struct record {
+    uint64_t host_id;
+    struct address address;
+    union ip ip;
+    char failure[MESSAGE_BYTES];
 };
 
-/* The same for processes that can reach each other's sockets: one boot, one network namespace. */
-static void identify_host(char host[HOST_BYTES]) {
-    char boot[37] = "unknown";
-    FILE *file = fopen("/proc/sys/kernel/random/boot_id", "re");
-    if (file) {
-        if (fscanf(file, "%36s", boot) != 1)
-            boot[0] = '?';
-        fclose(file);
-    }
-    struct stat network = {0};
-    stat("/proc/self/ns/net", &network);
-    snprintf(host, HOST_BYTES, "%s/%llu", boot, (unsigned long long)network.st_ino);
-}
+enum { RECORD_BYTES = sizeof(struct record) + 128 };
+
+struct stored_start {
+    struct start start;
+    const ferry_store *store;
+    union ip door;
+};
 
 static ferry_result store_result(const char *reason) {
     return reason ? fail(FERRY_SYSTEM_ERROR, "the store failed: %s", reason) : FERRY_OK;
 }
 
-static ferry_result spend_address(void *context) {
-    const ferry_store *store = context;
+static const char *write_record(const struct stored_start *stored, const char *key,
+                                const union ip *ip, const char *failure) {
+    const struct address *address = &stored->start.meeting.address;
+    char text[RECORD_BYTES];
+    snprintf(text, sizeof text, "%" PRIu64 " %s %s %s %d %s", start_host_id(), address->name,
+             address->token, ip_text(ip).string, ip_port(ip), failure);
+    return stored->store->set(stored->store->context, key, text);
+}
+
+/* FERRY_PENDING if there is none. */
+static ferry_result read_record(const ferry_store *store, const char *key, struct record *record) {
+    char text[RECORD_BYTES] = "", host[24], port[8];
+    struct ip_text ip;
+    TRY(store_result(store->get(store->context, key, text, sizeof text)));
+    text[sizeof text - 1] = '\0';
+    if (!*text || strcmp(text, SPENT) == 0)
+        return FERRY_PENDING;
+    int end = 0;
+    uint64_t port_number;
+    *record = (struct record){0};
+    if (sscanf(text, "%23s %95s %32s %45s %7s %n", host, record->address.name,
+               record->address.token, ip.string, port, &end) != 5 ||
+        !parse_number(host, &record->host_id) || !parse_number(port, &port_number))
+        return fail(
+            FERRY_MISMATCH,
+            "the store's value for %s is unreadable; do all ranks run the same version of Ferry?",
+            key);
+    record->ip = ip_with_port(ip_parse(ip.string), (int)port_number);
+    snprintf(record->failure, sizeof record->failure, "%s", text + end);
+    return FERRY_OK;
+}
+
+/* ---- Rank 0 ---- */
+
+static ferry_result spend_address(struct meeting *meeting) {
+    const ferry_store *store = ((struct stored_start *)meeting)->store;
     return store_result(store->set(store->context, ADDRESS_KEY, SPENT));
 }
 
-static const char *leave_address(const struct meeting *meeting, const char *failure) {
-    const ferry_store *store = meeting->store;
-    char host[HOST_BYTES], record[RECORD_BYTES];
-    identify_host(host);
-    snprintf(record, sizeof record, "%s %s %s %s", host, meeting->address.name,
-             meeting->address.token, failure);
-    return store->set(store->context, ADDRESS_KEY, record);
+static void leave_failure(struct meeting *meeting, const char *message) {
+    struct stored_start *stored = (struct stored_start *)meeting;
+    write_record(stored, ADDRESS_KEY, &stored->door, message);
 }
 
-static void leave_failure(const struct meeting *meeting, const char *message) {
-    leave_address(meeting, message);
+static ferry_result open_door(struct stored_start *stored, const union ip *caller) {
+    union ip ip;
+    int door;
+    TRY(start_choose_ip(&stored->start, caller, &ip));
+    TRY(tcp_listen(&ip, &door));
+    meeting_add_door(&stored->start.meeting, door);
+    stored->door = ip;
+    return store_result(write_record(stored, ADDRESS_KEY, &ip, stored->start.meeting.message));
 }
 
-static ferry_result host(struct start *start, const ferry_store *store) {
-    struct meeting *meeting = &start->meeting;
+static ferry_result look_for_callers(struct meeting *meeting, struct ranks missing,
+                                     struct ranks *gone) {
+    struct stored_start *stored = (struct stored_start *)meeting;
+    TRY(start_look_around(meeting, missing, gone));
+    if (meeting->rounds > 0)
+        return FERRY_OK;
+    struct record caller;
+    ferry_result result = read_record(stored->store, CALLER_KEY, &caller);
+    if (result != FERRY_OK)
+        return result == FERRY_PENDING ? FERRY_OK : meeting_blame_self(meeting, result);
+    if (strcmp(caller.address.name, meeting->address.name) != 0)
+        return FERRY_OK;
+    if (*caller.failure)
+        return fail(FERRY_PEER_LOST, "%s", caller.failure);
+    return ip_is_set(&stored->door) ? FERRY_OK
+                                    : meeting_blame_self(meeting, open_door(stored, &caller.ip));
+}
+
+static ferry_result chair(struct stored_start *stored) {
+    struct meeting *meeting = &stored->start.meeting;
     int listener;
+    meeting->look_around = look_for_callers;
     meeting->all_came = spend_address;
     meeting->gave_up = leave_failure;
-    meeting->store = (void *)store;
     TRY(address_make_random(&meeting->address));
     TRY(socket_listen(meeting->address.name, &listener));
-    ferry_result result = store_result(leave_address(meeting, ""));
+    ferry_result result = store_result(write_record(stored, ADDRESS_KEY, &stored->door, ""));
     if (result == FERRY_OK)
-        return start_host(start, listener);
+        return start_chair(&stored->start, listener, -1);
     close(listener);
     return result;
 }
 
-static ferry_result fail_unreachable(const struct start *start, const char *its_host,
-                                     const char *its_failure) {
-    char host[HOST_BYTES];
-    if (*its_failure)
-        return fail(FERRY_PEER_LOST, "rank %d gave up before this rank came: %s",
-                    job_rank(&start->group, 0), its_failure);
-    identify_host(host);
-    if (strcmp(host, its_host) == 0)
-        return start_fail_without_host(start);
-    return fail(FERRY_UNSUPPORTED,
-                "rank %d is on another host than rank %d, or in another network namespace; "
-                "Ferry needs all ranks on one host",
-                job_rank(&start->group, start->meeting.rank), job_rank(&start->group, 0));
+/* ---- The other ranks ---- */
+
+/* Rank 0 would otherwise wait for this rank until its time is up. */
+static ferry_result tell_through_store(struct stored_start *stored, ferry_result result) {
+    char message[MESSAGE_BYTES];
+    snprintf(message, sizeof message, "%s", ferry_last_error());
+    write_record(stored, CALLER_KEY, &(union ip){.v6 = {0}}, message);
+    return fail(result, "%s", message);
 }
 
-static ferry_result join(struct start *start, const ferry_store *store) {
-    struct address *address = &start->meeting.address;
-    int64_t refused_at = 0;
-    for (;;) {
-        char host[HOST_BYTES], record[RECORD_BYTES] = "";
-        TRY(store_result(store->get(store->context, ADDRESS_KEY, record, sizeof record)));
-        record[sizeof record - 1] = '\0';
-        if (*record && strcmp(record, SPENT) != 0) {
-            int end = 0;
-            if (sscanf(record, "%63s %95s %32s %n", host, address->name, address->token, &end) != 3)
-                return fail(FERRY_MISMATCH, "the store's value for " ADDRESS_KEY " is unreadable");
-            ferry_result result = start_join(start);
-            if (result != FERRY_PENDING)
-                return result;
-            if (start->absence == EACCES)
-                return fail(FERRY_UNSUPPORTED, "rank %d runs as another user",
-                            job_rank(&start->group, 0));
-            if (!refused_at || start->absence == EAGAIN)
-                refused_at = clock_now();
-            if (clock_now() - refused_at > PATIENCE_WITH_STALE_ADDRESS)
-                return fail_unreachable(start, host, record + end);
-        }
-        TRY(start_pause(start));
+static ferry_result ask_for_door(struct stored_start *stored) {
+    struct start *start = &stored->start;
+    union ip own;
+    ferry_result result = start_choose_ip(start, NULL, &own);
+    if (result != FERRY_OK)
+        return tell_through_store(stored, meeting_blame_self(&start->meeting, result));
+    return store_result(write_record(stored, CALLER_KEY, &own, ""));
+}
+
+static ferry_result fail_unreachable(struct stored_start *stored, const struct record *record) {
+    const struct start *start = &stored->start;
+    if (*record->failure)
+        return fail(FERRY_PEER_LOST, "rank %d gave up before this rank came: %s",
+                    job_rank(&start->group, 0), record->failure);
+    ferry_result result = start_fail_without_chair(start);
+    return ip_is_set(&start->meeting.door) ? tell_through_store(stored, result) : result;
+}
+
+/* What this rank has found at the address that it read last. */
+struct search {
+    bool has_asked;
+    int64_t refused_at;
+};
+
+static ferry_result try_address(struct stored_start *stored, const struct record *record,
+                                struct search *search) {
+    struct start *start = &stored->start;
+    struct meeting *meeting = &start->meeting;
+    if (strcmp(meeting->address.name, record->address.name) != 0)
+        *search = (struct search){0};
+    meeting->address = record->address;
+    ferry_result result = start_join(start, NULL);
+    if (result != FERRY_PENDING)
+        return result;
+    if (meeting->absence == EACCES)
+        return fail(FERRY_UNSUPPORTED, "rank %d runs as another user", job_rank(&start->group, 0));
+    bool is_elsewhere = meeting->absence == ECONNREFUSED && record->host_id != start_host_id();
+    if (is_elsewhere && !ip_is_set(&record->ip)) {
+        if (!search->has_asked)
+            TRY(ask_for_door(stored));
+        search->has_asked = true;
+        if (!*record->failure)
+            return FERRY_PENDING;
+    }
+    int64_t now = clock_now();
+    if (is_elsewhere && ip_is_set(&record->ip) &&
+        (result = start_join(start, &record->ip)) != FERRY_PENDING)
+        return result;
+    if (!search->refused_at || meeting->absence == EAGAIN)
+        search->refused_at = now;
+    return now - search->refused_at > PATIENCE_WITH_STALE_ADDRESS ? fail_unreachable(stored, record)
+                                                                  : FERRY_PENDING;
+}
+
+static ferry_result join(struct stored_start *stored) {
+    for (struct search search = {0};;) {
+        struct record record;
+        ferry_result result = read_record(stored->store, ADDRESS_KEY, &record);
+        if (result == FERRY_OK)
+            result = try_address(stored, &record, &search);
+        if (result != FERRY_PENDING)
+            return result;
+        TRY(start_pause(&stored->start));
     }
 }
 
@@ -123,7 +212,7 @@ ferry_result ferry_comm_create(ferry_comm **comm, int size, const ferry_store *s
     if (rank < 0 || rank >= size)
         return refuse(&call, "rank is %d; it must be from 0 to %d", rank, size - 1);
     TRY(check_config(call.name, config));
-    struct start start;
-    start_begin(&start, rank, size, config);
-    return start_end(&start, rank ? join(&start, store) : host(&start, store), comm);
+    struct stored_start stored = {.store = store};
+    start_begin(&stored.start, rank, size, config);
+    return start_end(&stored.start, rank ? join(&stored) : chair(&stored), comm);
 }

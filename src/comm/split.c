@@ -1,8 +1,9 @@
 /* A communicator from some of another's ranks, which carries the addresses. */
 #include "comm/start.h"
+#include "net/net.h"
+#include "net/tcp.h"
 
 #include <errno.h>
-#include <unistd.h>
 
 struct wish {
     int32_t color, key;
@@ -11,6 +12,7 @@ struct wish {
 struct place_in_child {
     int rank, size;
     int leader; /* the parent's rank that becomes rank 0 */
+    bool spans_hosts;
     int job_ranks[FERRY_MAX_RANKS];
 };
 
@@ -32,6 +34,7 @@ static struct place_in_child find_place(const struct wish *wishes, const struct 
             continue;
         int its_rank = rank_in_child(wishes, parent->size, other);
         place.size++;
+        place.spans_hosts |= !spread_is_here(&parent->spread, other);
         place.job_ranks[its_rank] = job_rank(parent->group, other);
         if (its_rank == 0)
             place.leader = other;
@@ -39,17 +42,27 @@ static struct place_in_child find_place(const struct wish *wishes, const struct 
     return place;
 }
 
-static ferry_result open_address(struct address *address, int *listener) {
-    TRY(address_make_random(address));
-    return socket_listen(address->name, listener);
+/* Where a leader waits for its ranks. */
+struct invitation {
+    struct address address;
+    union ip door;
+};
+
+static ferry_result open_up(const struct net *net, struct invitation *invitation, int *listener,
+                            int *door) {
+    TRY(address_make_random(&invitation->address));
+    TRY(socket_listen(invitation->address.name, listener));
+    if (!net)
+        return FERRY_OK;
+    invitation->door = net_ip(net);
+    return tcp_listen(&invitation->door, door);
 }
 
-static ferry_result meet(struct start *start, int listener) {
-    if (start->meeting.rank == 0)
-        return start_host(start, listener);
+static ferry_result join(struct start *start, const union ip *door) {
     ferry_result result;
-    while ((result = start_join(start)) == FERRY_PENDING)
-        TRY(start->absence == EAGAIN ? start_pause(start) : start_fail_without_host(start));
+    while ((result = start_join(start, door)) == FERRY_PENDING)
+        TRY(start->meeting.absence == EAGAIN ? start_pause(start)
+                                             : start_fail_without_chair(start));
     return result;
 }
 
@@ -68,28 +81,39 @@ ferry_result ferry_comm_split(ferry_comm *comm, int color, int key, ferry_comm *
 
     struct wish wishes[FERRY_MAX_RANKS];
     TRY(ferry_all_gather(&(struct wish){color, key}, wishes, 2, FERRY_INT32, comm, NULL));
-    struct place_in_child place = find_place(wishes, &endpoint_of(comm)->arena);
+    const struct endpoint *parent = endpoint_of(comm);
+    struct place_in_child place = find_place(wishes, &parent->arena);
 
     /* A leader listens before it gives out its address. If it cannot, its ranks find nobody. */
-    struct address own = {0}, addresses[FERRY_MAX_RANKS];
-    int listener = -1;
+    struct invitation own = {0}, invitations[FERRY_MAX_RANKS];
+    int listener = -1, door = -1;
     ferry_result opened = FERRY_OK;
     if (color != FERRY_NO_COLOR && place.rank == 0)
-        opened = open_address(&own, &listener);
-    ferry_result gathered = ferry_all_gather(&own, addresses, sizeof own, FERRY_UINT8, comm, NULL);
-    if (gathered != FERRY_OK && listener >= 0)
-        close(listener);
+        opened = open_up(place.spans_hosts ? parent->net : NULL, &own, &listener, &door);
+    if (opened != FERRY_OK)
+        socket_hang_up(&listener);
+    ferry_result gathered =
+        ferry_all_gather(&own, invitations, sizeof own, FERRY_UINT8, comm, NULL);
+    if (gathered != FERRY_OK) {
+        socket_hang_up(&listener);
+        socket_hang_up(&door);
+    }
     TRY(gathered);
     TRY(opened);
     if (color == FERRY_NO_COLOR)
         return FERRY_OK;
 
-    ferry_config own_config = config ? *config : endpoint_of(comm)->config;
+    ferry_config own_config = config ? *config : parent->config;
     own_config.job_ranks = place.job_ranks;
     own_config.parent = comm;
     struct start start;
     start_begin(&start, place.rank, place.size, &own_config);
     start.fails_with_parent = true;
-    start.meeting.address = addresses[place.leader];
-    return start_end(&start, meet(&start, listener), child);
+    const struct invitation *invitation = &invitations[place.leader];
+    bool is_near = spread_is_here(&parent->arena.spread, place.leader);
+    start.meeting.address = invitation->address;
+    return start_end(&start,
+                     place.rank ? join(&start, is_near ? NULL : &invitation->door)
+                                : start_chair(&start, listener, door),
+                     child);
 }

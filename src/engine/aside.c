@@ -23,8 +23,9 @@ static bool tell(const struct endpoint *endpoint, const struct text *words, int6
 
 void aside_about_stall(struct endpoint *endpoint) {
     const struct stall *stall = watch_stall(&endpoint->watch);
-    if (!stall->ranks || stall->waited < LEAST_STALL || stall->seen_at < endpoint->next_aside ||
-        stall->seen_at < atomic_load(&no_stalls_until) || arena_has_failed(&endpoint->arena))
+    if (!any_rank(stall->ranks) || stall->waited < LEAST_STALL ||
+        stall->seen_at < endpoint->next_aside || stall->seen_at < atomic_load(&no_stalls_until) ||
+        arena_has_failed(&endpoint->arena))
         return;
     endpoint->next_aside = stall->seen_at + STALL_LIFETIME / 4;
     struct text words = {0};

@@ -14,11 +14,27 @@ struct collective {
     int64_t end_round;   /* once a lane has got through it */
     int lanes_left;
     bool is_published, is_agreed;
+    uint64_t parcels; /* with several hosts: the ticket that must be sent before it finishes */
     struct plan plan;
-    const char *send[FERRY_MAX_RANKS];
-    char *recv[FERRY_MAX_RANKS];
-    double factors[FERRY_MAX_RANKS];
+    /* These and the plan's blocks have an entry for each rank, in memory that follows. */
+    const char **send;
+    char **recv;
+    double *factors;
 };
+
+enum { WORDS_A_RANK = 5 };
+
+struct collective_on_stack {
+    struct collective call;
+    uint64_t entries[WORDS_A_RANK * FERRY_MAX_RANKS];
+};
+
+static inline size_t collective_bytes(int size) {
+    return sizeof(struct collective) + WORDS_A_RANK * (size_t)size * sizeof(uint64_t);
+}
+
+/* Sets what follows from the task's endpoint alone. */
+void collective_init(struct collective *call);
 
 void *collective_address(const struct collective *call, struct place place);
 struct copy collective_copy(const struct collective *call, const struct step *step);
@@ -63,16 +79,18 @@ struct lanes {
     struct task_list calls;
     _Atomic int64_t finished; /* calls */
     int64_t agreed_by_all;    /* at least; saves reading every rank's counter in every call */
-    struct wait device_wait;
+    struct wait last_wait;    /* for the device, and then the network, before a call finishes */
+    uint32_t forwarded[COUNTER_COUNT]; /* to other hosts */
     struct lane_state at[LANE_COUNT];
 };
 
-void lanes_add(struct lanes *lanes, struct collective *call);
+void lanes_add(struct endpoint *endpoint, struct collective *call);
 void lanes_advance(struct endpoint *endpoint);
 /* Lets what follows the call go on. */
 void lanes_note_finished(struct endpoint *endpoint, const struct collective *call);
 /* Moves every call to `dropped`. */
 void lanes_drop(struct lanes *lanes, struct task_list *dropped);
 
-/* The lowest count of any rank, given a count that they are all within 2^31 of. */
-int64_t lowest_count(const struct arena *arena, enum counter_name name, int64_t near);
+/* The lowest count of those ranks, given a count that they are all within 2^31 of. */
+int64_t lowest_count(const struct arena *arena, enum counter_name name, struct ranks ranks,
+                     int64_t near);

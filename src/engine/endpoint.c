@@ -1,6 +1,8 @@
 #include "engine/endpoint.h"
 
+#include "arena/blame.h"
 #include "base/cores.h"
+#include "base/thread.h"
 #include "base/trace_file.h"
 #include "engine/attachment.h"
 #include "engine/engine.h"
@@ -8,6 +10,7 @@
 #include "engine/progress.h"
 #include "engine/trace.h"
 #include "engine/tuning.h"
+#include "net/net.h"
 #include "reduce/reduce.h"
 
 #include <stdlib.h>
@@ -70,6 +73,7 @@ static void show_as_open(struct endpoint *endpoint) {
     journal_note_stall(&endpoint->watch.scribe, &(struct stall){0});
     endpoint->watch.scribe.copies[1] = &arena_own_block(arena)->journal;
     endpoint->notice->group_id = file.st_ino;
+    endpoint->notice->elsewhere = ranks_minus(arena->spread.everyone, arena->spread.here);
     atomic_store(&endpoint->notice->state, NOTICE_OPEN);
 }
 
@@ -80,16 +84,20 @@ void endpoint_open(struct endpoint *endpoint) {
     endpoint->may_use_streams &= !arena->seals;
     endpoint->limits = (struct limits){
         .slot_bytes = arena->slot_bytes,
+        .dock_bytes = arena->dock_bytes,
         .slot_count = SLOT_COUNT,
         .letter_bytes = arena->seals ? 0 : sizeof arena->letters->data,
         .letter_count = LETTER_COUNT,
         .host_piece_bytes = tuning_host_piece_bytes(arena),
     };
-    /* Keeps a call's rounds well within what 32-bit counters can tell apart. */
-    endpoint->most_block_bytes = (endpoint->limits.host_piece_bytes / (size_t)arena->size) << 29;
+    endpoint->most_block_bytes = plan_most_block_bytes(&endpoint->limits, &arena->spread);
     cores_note_share(tuning_cores(arena, arena->rank));
     if (!endpoint->threads)
         endpoint->threads = tuning_threads(cores_per_rank());
+    if (endpoint->net && endpoint->trace)
+        trace_show_network(endpoint);
+    if (endpoint->net)
+        net_begin(endpoint->net);
     process_add(endpoint);
 }
 
@@ -101,13 +109,37 @@ void endpoint_drain(struct endpoint *endpoint) {
         trace_file_flush();
 }
 
+/* A departure must not overtake what the rank has sent, so other hosts hear of it only once they
+ * have all that. */
+void endpoint_depart(struct endpoint *endpoint, enum standing standing) {
+    struct arena *arena = &endpoint->arena;
+    arena_set_standing(arena, standing);
+    int64_t began = clock_now();
+    for (int late; endpoint->net && (late = net_announce(endpoint->net)) >= 0;) {
+        int64_t waited = clock_now() - began;
+        const ferry_config *config = &endpoint->config;
+        bool is_interrupted = waited >= PATIENCE_WHEN_INTERRUPTED && config->is_interrupted &&
+                              config->is_interrupted(config->context);
+        if (waited > endpoint->timeout || is_interrupted) {
+            struct text text = {0};
+            blame_wait(&text, arena, only_rank(late));
+            arena_fail(arena, fail(is_interrupted ? FERRY_INTERRUPTED : FERRY_TIMEOUT,
+                                   "rank %d gave up after %.1f s of waiting, as it left, for %s",
+                                   arena_job_rank(arena), (double)waited / SECOND, text.string));
+        }
+        sleep_for(polling_nap(waited));
+    }
+}
+
 ferry_result endpoint_close(struct endpoint *endpoint) {
     if (endpoint_is_inherited(endpoint))
         return FERRY_OK;
     process_remove(endpoint);
     atomic_store(&endpoint->destroyed, true);
     endpoint_drain(endpoint);
-    arena_set_standing(&endpoint->arena, STANDING_LEFT);
+    endpoint_depart(endpoint, STANDING_LEFT);
+    if (endpoint->net)
+        net_end(endpoint->net);
     /* A device that never finished may still write to the arena, which then has to stay. */
     bool device_is_done = attachments_close(endpoint);
     ferry_result result = arena_failure(&endpoint->arena);
@@ -132,6 +164,7 @@ struct endpoint *endpoint_retain(struct endpoint *endpoint) {
 void endpoint_release(struct endpoint *endpoint) {
     if (atomic_fetch_sub(&endpoint->references, 1) > 1)
         return;
+    net_free(endpoint->net);
     transfers_free(&endpoint->transfers);
     arena_close(&endpoint->arena);
     if (endpoint->notice)

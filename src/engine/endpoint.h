@@ -16,6 +16,7 @@ struct endpoint {
     struct arena arena;
     struct group group;
     struct notice *notice;
+    struct net *net;     /* NULL on one host */
     struct trace *trace; /* NULL unless tracing */
     struct terms wishes;
     struct limits limits;
@@ -73,7 +74,9 @@ ferry_result endpoint_create(const ferry_config *config, const struct group *gro
 void endpoint_open(struct endpoint *endpoint);
 /* Finishes what can be finished, and cancels the other receives. */
 void endpoint_drain(struct endpoint *endpoint);
-/* The same, and then leaves and drops the creator's reference. Gives the failure, if any. */
+/* Tells the other ranks that this one is exiting, or has left. */
+void endpoint_depart(struct endpoint *endpoint, enum standing standing);
+/* Drains, departs and drops the creator's reference. Gives the failure, if any. */
 ferry_result endpoint_close(struct endpoint *endpoint);
 /* Fails the communicator with the thread's latest message. */
 void endpoint_abort(struct endpoint *endpoint);

@@ -46,14 +46,14 @@ static bool run_alone(struct endpoint *endpoint, struct collective *call) {
         progress_conclude(&call->task, FERRY_OK);
     } else {
         atomic_fetch_add(&endpoint->outstanding, 1);
-        lanes_add(&endpoint->lanes, call);
+        lanes_add(endpoint, call);
     }
     return true;
 }
 
 bool express_submit(struct collective *call) {
     struct endpoint *endpoint = call->task.endpoint;
-    if (!task_is_on_stack(&call->task) || call->plan.descriptor.open_ended ||
+    if (!task_is_on_stack(&call->task) || endpoint->net || call->plan.descriptor.open_ended ||
         call->plan.shape != SHAPE_LETTER || !progress_enter_pass(endpoint, 0))
         return false;
     bool taken = run_alone(endpoint, call);

@@ -3,6 +3,21 @@
 #include "engine/progress.h"
 #include "engine/stream.h"
 
+void collective_init(struct collective *call) {
+    const struct endpoint *endpoint = call->task.endpoint;
+    struct plan *plan = &call->plan;
+    plan->limits = &endpoint->limits;
+    plan->spread = &endpoint->arena.spread;
+    plan->rank = endpoint->arena.rank;
+    plan->size = endpoint->arena.size;
+    plan->blocks.to = (uint64_t *)(call + 1);
+    plan->blocks.from = plan->blocks.to + plan->size;
+    call->factors = (double *)(plan->blocks.from + plan->size);
+    call->send = (const char **)(call->factors + plan->size);
+    call->recv = (char **)(call->send + plan->size);
+    call->parcels = 0;
+}
+
 static void widen(struct span *span, const void *start, size_t bytes) {
     if (!bytes)
         return;

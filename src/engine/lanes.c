@@ -1,14 +1,15 @@
 /* Runs the steps of collectives. All waiting for peers happens here, in every ordering; they differ
  * only in who does a piece's copies and its post once its waits are over. */
-#include "base/ranks.h"
+#include "engine/forward.h"
 #include "engine/progress.h"
 #include "engine/steps.h"
 #include "engine/trace.h"
 
 static bool await_own_count(struct endpoint *endpoint, struct wait *wait, enum counter_name name,
                             int64_t count) {
-    return wait_for(&endpoint->watch, wait,
-                    count_goal(endpoint, name, rank_bit(endpoint->arena.rank), count));
+    return wait_for(
+        &endpoint->watch, wait,
+        goal_at(own_counter(endpoint, name), endpoint->arena.rank, counter_word(count)));
 }
 
 /* ---- Pieces ---- */
@@ -38,7 +39,7 @@ static void open_gate(struct endpoint *endpoint, enum gate gate, int64_t count) 
 static bool run_steps(struct endpoint *endpoint, enum lane lane) {
     struct lane_state *state = &endpoint->lanes.at[lane];
     struct collective *call = state->call;
-    bool carries = lane != LANE_SUM && state->piece >= 0;
+    bool carries = lane_may_use_device(lane) && state->piece >= 0;
     bool by_device = carries && call->plan.descriptor.on_device;
     int64_t began = endpoint->trace ? clock_now() : 0;
     for (; state->next_step < state->steps.count; state->next_step++) {
@@ -107,7 +108,8 @@ static void advance_lane(struct endpoint *endpoint, enum lane lane) {
         endpoint->watch.pass.must_poll |= call->task.device != NULL;
         if (!(state->has_steps || load_steps(endpoint, lane)) || !run_steps(endpoint, lane))
             return;
-        bool used_cpu = state->piece >= 0 && (lane == LANE_SUM || !call->plan.descriptor.on_device);
+        bool used_cpu =
+            state->piece >= 0 && (!lane_may_use_device(lane) || !call->plan.descriptor.on_device);
         endpoint->watch.pass.moved = true;
         state->has_steps = false;
         if (++state->piece == call->plan.pieces) {
@@ -123,14 +125,14 @@ static void advance_lane(struct endpoint *endpoint, enum lane lane) {
 }
 
 static bool has_landed(struct endpoint *endpoint, const struct collective *call) {
-    if (!call->plan.descriptor.on_device)
+    /* Asking wait_for about what is over would restart the clock of the wait after it. */
+    if (!call->plan.descriptor.on_device ||
+        counter_reached(atomic_load(own_counter(endpoint, COUNTER_DOWN)),
+                        counter_word(call->end_round)))
         return true;
-    struct wait *wait = &endpoint->lanes.device_wait;
-    if (!wait->call)
-        *wait = wait_in(call);
     endpoint->watch.pass.must_poll = true;
     /* `down` is posted after the rank's own `up`. */
-    return await_own_count(endpoint, wait, COUNTER_DOWN, call->end_round);
+    return await_own_count(endpoint, &endpoint->lanes.last_wait, COUNTER_DOWN, call->end_round);
 }
 
 void lanes_note_finished(struct endpoint *endpoint, const struct collective *call) {
@@ -143,10 +145,15 @@ void lanes_note_finished(struct endpoint *endpoint, const struct collective *cal
 static void finish_calls(struct endpoint *endpoint) {
     struct lanes *lanes = &endpoint->lanes;
     for (struct collective *call; (call = (struct collective *)lanes->calls.first);) {
-        if (call->lanes_left || !has_landed(endpoint, call) || arena_has_failed(&endpoint->arena))
+        if (call->lanes_left)
+            return;
+        if (!lanes->last_wait.call)
+            lanes->last_wait = wait_in(call);
+        if (!has_landed(endpoint, call) || (endpoint->net && !forward_is_done(call)) ||
+            arena_has_failed(&endpoint->arena))
             return;
         task_list_take(&lanes->calls);
-        lanes->device_wait.call = NULL;
+        lanes->last_wait.call = NULL;
         if (endpoint->trace)
             trace_landings(endpoint);
         lanes_note_finished(endpoint, call);
@@ -160,32 +167,35 @@ static void foresee_deaths(struct endpoint *endpoint) {
     if (!state->call || state->piece >= 0 || state->call->plan.descriptor.open_ended)
         return;
     const struct plan *plan = &state->call->plan;
-    for (int lane = 0; lane < LANE_COUNT && plan->pieces; lane++) {
+    for (int lane = 0; lane < lanes_of(plan->spread) && plan->pieces; lane++) {
         struct steps last;
         plan_piece(plan, lane, state->round, plan->pieces - 1, &last);
         for (const struct step *step = last.at; step->kind == STEP_WAIT; step++)
             wait_foresee(&endpoint->watch, &state->wait,
-                         count_goal(endpoint, step->counter, step->ranks, step->value));
+                         count_goal(endpoint, step->counter, &step->ranks, step->value));
     }
 }
 
 void lanes_advance(struct endpoint *endpoint) {
     if (!endpoint->lanes.calls.first)
         return;
-    for (int lane = 0; lane < LANE_COUNT; lane++)
-        advance_lane(endpoint, lane);
+    static const enum lane in_order_of_flow[] = {LANE_UP, LANE_OUT, LANE_SUM, LANE_DOWN};
+    for (int turn = 0; turn < LANE_COUNT; turn++)
+        advance_lane(endpoint, in_order_of_flow[turn]);
     if (endpoint->watch.probing)
         foresee_deaths(endpoint);
     if (endpoint->trace)
         trace_landings(endpoint);
     finish_calls(endpoint);
+    if (endpoint->net)
+        forward_room(endpoint);
 }
 
-void lanes_add(struct lanes *lanes, struct collective *call) {
-    call->lanes_left = LANE_COUNT;
-
+void lanes_add(struct endpoint *endpoint, struct collective *call) {
+    struct lanes *lanes = &endpoint->lanes;
+    call->lanes_left = lanes_of(call->plan.spread);
     task_list_add(&lanes->calls, &call->task);
-    for (int lane = 0; lane < LANE_COUNT; lane++)
+    for (int lane = 0; lane < call->lanes_left; lane++)
         if (!lanes->at[lane].call)
             enter_call(&lanes->at[lane], call);
     /* The short cut has done all that the up lane would. */

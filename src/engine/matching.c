@@ -1,4 +1,3 @@
-#include "arena/bell.h"
 #include "engine/progress.h"
 
 #include <stdlib.h>
@@ -15,8 +14,9 @@ static void make_offers(struct endpoint *endpoint, struct peer *peer, struct pip
             return;
         send->has_offer = true;
         send->offer = peer->offers_made++;
-        pipe->offer_tags[send->offer % OFFER_COUNT] = send->tag;
-        arena_post(&endpoint->arena, &pipe->offered, peer->offers_made);
+        int32_t *tag = &pipe->offer_tags[send->offer % OFFER_COUNT];
+        *tag = send->tag;
+        pipe_post(endpoint, send->peer, tag, sizeof *tag, &pipe->offered, peer->offers_made);
         endpoint->watch.pass.moved = true;
     }
 }
@@ -58,7 +58,7 @@ static void note_offers(struct endpoint *endpoint, int sender) {
         }
         uint32_t number = peer->offers_noted++;
         **link = (struct offer){NULL, number, pipe->offer_tags[number % OFFER_COUNT]};
-        arena_post(arena, &pipe->noted, peer->offers_noted);
+        pipe_post(endpoint, sender, NULL, 0, &pipe->noted, peer->offers_noted);
         endpoint->watch.pass.moved = true;
     }
 }
@@ -82,14 +82,14 @@ static bool has_spare_message(struct endpoint *endpoint, int sender) {
     return !end->transfers.first && counter_reached(atomic_load(&pipe->sent), end->pieces + 1);
 }
 
-static uint64_t senders_for(const struct endpoint *endpoint, const struct transfer *receive) {
-    return receive->peer == FERRY_ANY_RANK ? all_ranks(endpoint->arena.size)
-                                           : rank_bit(receive->peer);
+static struct ranks senders_for(const struct endpoint *endpoint, const struct transfer *receive) {
+    return receive->peer == FERRY_ANY_RANK ? endpoint->arena.spread.everyone
+                                           : only_rank(receive->peer);
 }
 
 /* What arrives is sampled once a pass, so that a later receive cannot get ahead of an earlier. */
 struct arrivals {
-    uint64_t offers_sampled;
+    struct ranks offers_sampled;
     bool plain_is_held; /* by an earlier receive from any rank, which has the first choice */
 };
 
@@ -98,11 +98,11 @@ static int find_sender(struct endpoint *endpoint, struct transfer *receive,
                        struct arrivals *arrivals) {
     if (!receive->tag && receive->peer != FERRY_ANY_RANK)
         return receive->peer;
-    for (uint64_t senders = senders_for(endpoint, receive); senders;) {
-        int sender = take_lowest_rank(&senders);
-        if (receive->tag && !has_rank(arrivals->offers_sampled, sender)) {
+    struct ranks senders = senders_for(endpoint, receive);
+    FOR_EACH_RANK (sender, senders) {
+        if (receive->tag && !has_rank(&arrivals->offers_sampled, sender)) {
             note_offers(endpoint, sender);
-            arrivals->offers_sampled |= rank_bit(sender);
+            add_rank(&arrivals->offers_sampled, sender);
         }
         if (receive->tag ? claim_offer(&endpoint->transfers.peers[sender], receive)
                          : has_spare_message(endpoint, sender))
@@ -138,7 +138,7 @@ static bool match(struct endpoint *endpoint, struct transfer *receive, struct ar
         return true;
     }
     if (waits_for_earlier(endpoint, receive)) {
-        endpoint->watch.pass.wake_on |= senders_for(endpoint, receive);
+        endpoint->watch.pass.wake_on |= rank_bits(senders_for(endpoint, receive));
     } else if (transfers_give_up_receives(endpoint)) {
         transfer_finish(receive, FERRY_ABORTED);
         return true;

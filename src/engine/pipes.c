@@ -2,6 +2,7 @@
 #include "base/uncached.h"
 #include "engine/progress.h"
 #include "engine/verify.h"
+#include "net/net.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -17,6 +18,19 @@ struct flow {
     struct pipe *pipe;
     char *slots;
 };
+
+static bool is_remote(const struct endpoint *endpoint, int peer) {
+    return !spread_is_here(&endpoint->arena.spread, peer);
+}
+
+void pipe_post(struct endpoint *endpoint, int peer, void *data, size_t bytes, counter *word,
+               uint32_t value) {
+    arena_post(&endpoint->arena, word, value);
+    if (is_remote(endpoint, peer)) {
+        net_put(endpoint->net, peer, data, data, bytes);
+        net_post(endpoint->net, peer, word, value);
+    }
+}
 
 static size_t pieces_of(const struct transfer *transfer) {
     return MAX(divide_up(transfer->bytes, transfer->chunk_bytes), 1);
@@ -38,7 +52,8 @@ static bool await_turn(const struct flow *flow) {
 static void write_head(const struct flow *flow, struct message_head *head) {
     struct transfer *send = flow->transfer;
     size_t room = flow->endpoint->arena.pipe_slot_bytes;
-    send->chunk_bytes = send->task.device ? room : MIN(room, HOST_CHUNK_BYTES);
+    bool stays_in_cache = !send->task.device && !is_remote(flow->endpoint, send->peer);
+    send->chunk_bytes = stays_in_cache ? MIN(room, HOST_CHUNK_BYTES) : room;
     *head = (struct message_head){send->bytes, send->chunk_bytes};
 }
 
@@ -63,7 +78,8 @@ static void grant(const struct flow *flow) {
     struct peer *peer = &flow->endpoint->transfers.peers[receive->peer];
     receive->granted = true;
     flow->pipe->granted_offer = receive->offer;
-    arena_post(&flow->endpoint->arena, &flow->pipe->granted, ++peer->grants_made);
+    pipe_post(flow->endpoint, receive->peer, &flow->pipe->granted_offer,
+              sizeof flow->pipe->granted_offer, &flow->pipe->granted, ++peer->grants_made);
 }
 
 static bool begin(const struct flow *flow) {
@@ -109,6 +125,36 @@ static void move_piece(const struct flow *flow) {
     flow->endpoint->watch.pass.moved = true;
 }
 
+/* Tells a peer on another host of the pieces that have landed here. */
+static void forward_pieces(const struct flow *flow) {
+    struct transfer *transfer = flow->transfer;
+    struct net *net = flow->endpoint->net;
+    uint32_t first = flow->end->pieces - (uint32_t)transfer->pieces_moved;
+    for (size_t *done = &transfer->pieces_forwarded; *done < transfer->pieces_moved; ++*done) {
+        uint32_t piece = first + (uint32_t)*done, place = piece % PIPE_SLOT_COUNT;
+        if (!counter_reached(atomic_load(own_counter(flow)), piece + 1))
+            return;
+        if (transfer->sends) {
+            char *slot = flow->slots + place * flow->endpoint->arena.pipe_slot_bytes;
+            struct message_head *head = &flow->pipe->heads[place];
+            net_put(net, transfer->peer, head, head, *done ? 0 : sizeof *head);
+            net_put(net, transfer->peer, slot, slot,
+                    window_bytes(transfer->bytes, *done * transfer->chunk_bytes,
+                                 transfer->chunk_bytes));
+        }
+        transfer->parcels = net_post(net, transfer->peer, own_counter(flow), piece + 1);
+    }
+}
+
+/* The process may end once a send has finished, so nothing may be left to send by then. */
+static bool has_left_host(const struct flow *flow) {
+    struct transfer *transfer = flow->transfer;
+    if (net_has_sent(flow->endpoint->net, transfer->peer, transfer->parcels))
+        return true;
+    wait_for_network(&flow->endpoint->watch, &transfer->wait, transfer->peer);
+    return false;
+}
+
 static bool is_cancelled(const struct flow *flow) {
     const struct transfer *transfer = flow->transfer;
     return !transfer->sends && !transfer->tag && !transfer->chunk_bytes &&
@@ -128,9 +174,16 @@ static ferry_result advance(const struct flow *flow) {
                         : transfer->pieces_moved < pieces_of(transfer) && await_turn(flow);
     if (has_turn)
         move_piece(flow);
-    bool landed = transfer->chunk_bytes && transfer->pieces_moved == pieces_of(transfer) &&
-                  wait_for(&endpoint->watch, &transfer->wait,
-                           goal_at(own_counter(flow), endpoint->arena.rank, flow->end->pieces));
+    bool has_moved_all = transfer->chunk_bytes && transfer->pieces_moved == pieces_of(transfer);
+    /* Asking wait_for about what is over would restart the clock of the wait after it. */
+    bool landed = has_moved_all &&
+                  (transfer->pieces_forwarded == transfer->pieces_moved ||
+                   wait_for(&endpoint->watch, &transfer->wait,
+                            goal_at(own_counter(flow), endpoint->arena.rank, flow->end->pieces)));
+    if (is_remote(endpoint, transfer->peer)) {
+        forward_pieces(flow);
+        landed = landed && (!transfer->sends || has_left_host(flow));
+    }
     return landed && !arena_has_failed(&endpoint->arena) ? FERRY_OK : FERRY_PENDING;
 }
 

@@ -8,6 +8,7 @@
 #include "engine/crew.h"
 #include "engine/engine.h"
 #include "engine/progress.h"
+#include "net/lifeline.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -69,7 +70,7 @@ static void finish_at_exit(int status, void *unused) {
         endpoint_drain(endpoint);
         /* Not "left": an exit handler that runs later may still make calls. */
         if (status == 0)
-            arena_set_standing(&endpoint->arena, STANDING_EXITING);
+            endpoint_depart(endpoint, STANDING_EXITING);
         if (status == 0 && busy && arena_failure(&endpoint->arena) != FERRY_OK)
             log_line("at exit: %s", ferry_last_error());
     }
@@ -89,6 +90,7 @@ static void forget_after_fork(void) {
     process_generation++;
     open_endpoints = NULL;
     life_forget_after_fork();
+    lifelines_forget_after_fork();
     board_forget_after_fork();
     trace_file_forget_after_fork();
     threads_forget_after_fork();

@@ -110,7 +110,7 @@ static void empty_inbox(struct endpoint *endpoint) {
         if (task->is_transfer)
             transfers_add(endpoint, (struct transfer *)task);
         else
-            lanes_add(&endpoint->lanes, (struct collective *)task);
+            lanes_add(endpoint, (struct collective *)task);
     }
 }
 

@@ -4,6 +4,7 @@
 #include "base/crc32c.h"
 #include "base/uncached.h"
 #include "engine/crew.h"
+#include "engine/forward.h"
 #include "engine/verify.h"
 
 #include <string.h>
@@ -12,8 +13,8 @@
 #define STRETCH_BYTES KIB
 
 _Static_assert(sizeof(struct descriptor) <= sizeof(((struct letter *)0)->descriptor), "fits");
-_Static_assert(sizeof(struct blocks) <= sizeof(((struct letter *)0)->data), "fits");
-_Static_assert(COUNTER_COUNT == COUNT_OF(((struct rank_block *)0)->counters), "one each");
+_Static_assert(2 * sizeof(uint64_t) * FERRY_MAX_RANKS <= sizeof(((struct letter *)0)->data),
+               "fits");
 
 void *collective_address(const struct collective *call, struct place place) {
     const struct arena *arena = &call->task.endpoint->arena;
@@ -24,6 +25,8 @@ void *collective_address(const struct collective *call, struct place place) {
         return call->recv[place.rank] + place.offset;
     case SPACE_SLOTS:
         return arena_slots(arena, place.rank) + place.offset;
+    case SPACE_DOCKS:
+        return arena->dock + place.offset;
     default:
         return arena_letter(arena, place.rank, call->plan.sequence)->data + place.offset;
     }
@@ -40,27 +43,30 @@ struct copy collective_copy(const struct collective *call, const struct step *st
     return copy;
 }
 
-int64_t lowest_count(const struct arena *arena, enum counter_name name, int64_t near) {
+int64_t lowest_count(const struct arena *arena, enum counter_name name, struct ranks ranks,
+                     int64_t near) {
     int32_t lowest = INT32_MAX;
-    for (int rank = 0; rank < arena->size; rank++) {
+    FOR_EACH_RANK (rank, ranks) {
         uint32_t word = atomic_load(&arena->blocks[rank].counters[name].word);
         lowest = MIN(lowest, (int32_t)(word - counter_word(near)));
     }
     return near + lowest;
 }
 
-static bool run_wait(struct endpoint *endpoint, struct wait *wait, const struct step *step) {
+static bool run_wait(struct endpoint *endpoint, struct lane_state *state, const struct step *step) {
+    struct wait *wait = &state->wait;
     int64_t *agreed = &endpoint->lanes.agreed_by_all;
-    if (step->counter == COUNTER_AGREED && step->ranks == all_ranks(endpoint->arena.size)) {
+    /* For an earlier call it is everyone's agreement that counts. */
+    if (step->counter == COUNTER_AGREED && step->value < state->call->plan.sequence) {
         if (*agreed < step->value)
-            *agreed = lowest_count(&endpoint->arena, COUNTER_AGREED, step->value);
+            *agreed = lowest_count(&endpoint->arena, COUNTER_AGREED, step->ranks, step->value);
         if (*agreed >= step->value) {
             wait->since = 0;
             return true;
         }
     }
     return wait_for(&endpoint->watch, wait,
-                    count_goal(endpoint, step->counter, step->ranks, step->value));
+                    count_goal(endpoint, step->counter, &step->ranks, step->value));
 }
 
 static uint32_t checksum_of(const struct descriptor *descriptor, int64_t sequence) {
@@ -72,11 +78,8 @@ static void run_publish(struct arena *arena, const struct plan *plan) {
     memcpy(letter->descriptor, &plan->descriptor, sizeof plan->descriptor);
     if (arena->seals)
         letter->checksum = checksum_of(&plan->descriptor, plan->sequence);
-    if (plan->descriptor.has_blocks) {
-        struct blocks *blocks = (struct blocks *)letter->data;
-        memcpy(blocks->to, plan->blocks.to, (size_t)plan->size * sizeof *blocks->to);
-        memcpy(blocks->from, plan->blocks.from, (size_t)plan->size * sizeof *blocks->from);
-    }
+    if (plan->descriptor.has_blocks)
+        memcpy(letter->data, plan->blocks.to, plan_letter_bytes(plan));
     arena_post(arena, &letter->sequence, (uint32_t)plan->sequence);
 }
 
@@ -92,9 +95,12 @@ static bool run_agree(struct endpoint *endpoint, struct wait *wait, struct colle
     struct arena *arena = &endpoint->arena;
     struct plan *plan = &call->plan;
     /* A rank's own letter is not read back, as its line has by now gone to another core. */
-    uint64_t awaited = all_ranks(arena->size) & ~(call->is_published ? rank_bit(arena->rank) : 0);
+    struct ranks awaited = arena->spread.everyone;
+    if (call->is_published)
+        remove_rank(&awaited, arena->rank);
     struct goal goal = {&arena_letter(arena, 0, plan->sequence)->sequence,
-                        LETTER_COUNT * sizeof(struct letter), awaited, (uint32_t)plan->sequence};
+                        LETTER_COUNT * sizeof(struct letter), &awaited,
+                        .value = (uint32_t)plan->sequence};
     if (!wait_for(&endpoint->watch, wait, goal))
         return false;
 
@@ -105,13 +111,13 @@ static bool run_agree(struct endpoint *endpoint, struct wait *wait, struct colle
     for (int rank = 0; rank < arena->size; rank++) {
         const struct letter *letter = arena_letter(arena, rank, plan->sequence);
         memcpy(&roll.descriptors[rank],
-               has_rank(awaited, rank) ? (const void *)letter->descriptor : &plan->descriptor,
+               has_rank(&awaited, rank) ? (const void *)letter->descriptor : &plan->descriptor,
                sizeof *roll.descriptors);
         if (roll.descriptors[rank].bytes > endpoint->most_block_bytes ||
             (arena->seals &&
              letter->checksum != checksum_of(&roll.descriptors[rank], plan->sequence)))
             return fail_unreadable(arena, call, rank);
-        roll.blocks[rank] = (const struct blocks *)letter->data;
+        roll.lengths[rank] = (const uint64_t *)letter->data;
         call->factors[rank] = roll.descriptors[rank].factor;
     }
     uint64_t longest;
@@ -221,13 +227,23 @@ static void run_reduce(struct lane_state *state, const struct step *step) {
     const struct collective *call = state->call;
     const struct plan *plan = &call->plan;
     const struct endpoint *endpoint = call->task.endpoint;
+    struct input listed[FERRY_MAX_RANKS];
     const void *inputs[FERRY_MAX_RANKS];
-    for (struct place from = {step->from.space, 0, step->from.offset}; from.rank < plan->size;
-         from.rank++)
-        inputs[from.rank] = collective_address(call, from.rank == plan->rank ? step->own : from);
+    double factors[FERRY_MAX_RANKS];
+    enum role roles[FERRY_MAX_RANKS];
+    int count = plan_inputs(plan, step, listed);
+    for (int i = 0; i < count; i++) {
+        inputs[i] = collective_address(call, listed[i].place);
+        factors[i] = call->factors[listed[i].rank];
+        roles[i] = listed[i].role;
+    }
+    /* With one host, or one rank on each, there is only one level. */
+    bool is_nested = plan->spread->hosts > 1 && plan->spread->hosts < plan->size;
     struct sum sum = {&call->task, state->round + state->piece,
-                      .reduction = {plan->descriptor.dtype, plan->descriptor.op, plan->size, inputs,
-                                    call->factors, collective_address(call, step->to)}};
+                      .reduction = {plan->descriptor.dtype, plan->descriptor.op, count, inputs,
+                                    factors, collective_address(call, step->to),
+                                    is_nested ? roles : NULL, step->kind == STEP_PARTIAL,
+                                    plan->size}};
     /* A copy that follows a sum takes its result on. */
     if (step[1].kind == STEP_COPY && !endpoint->arena.seals) {
         sum.passed_on = host_copy_of(call, &step[1]);
@@ -239,8 +255,7 @@ static void run_reduce(struct lane_state *state, const struct step *step) {
 bool step_run(struct endpoint *endpoint, struct lane_state *state, const struct step *step) {
     switch (step->kind) {
     case STEP_WAIT:
-        return run_wait(endpoint, &state->wait, step) &&
-               agreement_is_real(endpoint, state->call, step);
+        return run_wait(endpoint, state, step) && agreement_is_real(endpoint, state->call, step);
     case STEP_AGREE:
         return run_agree(endpoint, &state->wait, state->call);
     case STEP_POST:
@@ -255,8 +270,13 @@ bool step_run(struct endpoint *endpoint, struct lane_state *state, const struct 
         run_copy(state, step);
         break;
     case STEP_REDUCE:
+    case STEP_PARTIAL:
         run_reduce(state, step);
         break;
+    case STEP_SEND:
+        break;
     }
+    if (endpoint->net)
+        forward_step(state->call, step);
     return true;
 }

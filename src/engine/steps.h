@@ -14,7 +14,7 @@ static inline counter *own_counter(struct endpoint *endpoint, enum counter_name 
 }
 
 static inline struct goal count_goal(const struct endpoint *endpoint, enum counter_name name,
-                                     uint64_t ranks, int64_t count) {
+                                     const struct ranks *ranks, int64_t count) {
     return (struct goal){&endpoint->arena.blocks->counters[name].word, sizeof(struct rank_block),
-                         ranks, counter_word(count)};
+                         ranks, .value = counter_word(count)};
 }

@@ -12,8 +12,9 @@ static ferry_result queue_gate(const struct collective *call, void *queue, enum 
 /* An upload whose slot is free already need not wait for the engine's thread. */
 static bool upload_is_clear(const struct collective *call, const struct step *wait) {
     const struct endpoint *endpoint = call->task.endpoint;
+    struct ranks ranks = ranks_or(wait->ranks, only_rank(call->plan.rank));
     return atomic_load(&endpoint->lanes.finished) >= call->follows &&
-           lowest_count(&endpoint->arena, wait->counter, wait->value) >= wait->value;
+           lowest_count(&endpoint->arena, wait->counter, ranks, wait->value) >= wait->value;
 }
 
 static ferry_result queue_step(const struct collective *call, void *queue,

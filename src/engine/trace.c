@@ -9,7 +9,7 @@
 enum { TRACK_OF_CALLS = LANE_COUNT, TRACK_COUNT };
 
 static void name_track(const struct endpoint *endpoint, int track) {
-    static const char *const names[TRACK_COUNT] = {"up", "sum", "down", "calls"};
+    static const char *const names[TRACK_COUNT] = {"up", "sum", "down", "out", "calls"};
     struct text name = {0}, event = {0};
     text_add(&name, "%s", names[track]);
     if (endpoint->group.is_part && *endpoint->group.name)
@@ -31,8 +31,13 @@ ferry_result trace_create(struct endpoint *endpoint, const char *directory) {
         return fail_system("cannot allocate a trace");
     endpoint->trace->first_track = 1 + atomic_fetch_add(&tracks_made, TRACK_COUNT);
     for (int track = 0; track < TRACK_COUNT; track++)
-        name_track(endpoint, track);
+        if (track != LANE_OUT)
+            name_track(endpoint, track);
     return FERRY_OK;
+}
+
+void trace_show_network(const struct endpoint *endpoint) {
+    name_track(endpoint, LANE_OUT);
 }
 
 /* In microseconds, and not through a double, whose point depends on the locale. */
@@ -104,7 +109,7 @@ void trace_piece(const struct task *task, enum lane lane, const struct steps *st
     struct trace *trace = task->endpoint->trace;
     struct piece_span span = {task->record.number, round, 0, began, task->record.what.kind};
     for (const struct step *step = steps->at; step < steps->at + steps->count; step++)
-        span.bytes += step->kind == STEP_COPY || step->kind == STEP_REDUCE ? step->bytes : 0;
+        span.bytes += step->kind >= STEP_COPY ? step->bytes : 0;
     land_pieces(task->endpoint, lane);
     if (by_device)
         trace->lanes[lane].spans[trace->lanes[lane].given++ % COUNT_OF(trace->lanes->spans)] = span;

@@ -24,6 +24,9 @@ struct trace {
 /* The others are only for an endpoint that has a `trace`. */
 ferry_result trace_create(struct endpoint *endpoint, const char *directory);
 
+/* Adds the track that only several hosts need. */
+void trace_show_network(const struct endpoint *endpoint);
+
 void trace_call_begins(const struct task *task);
 void trace_call_ends(const struct task *task, ferry_result result);
 

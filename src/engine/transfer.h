@@ -21,6 +21,8 @@ struct transfer {
     bool granted;
     size_t chunk_bytes; /* 0 until the first piece */
     size_t pieces_moved;
+    size_t pieces_forwarded; /* to a peer on another host */
+    uint64_t parcels;        /* the ticket of the last of those */
 };
 
 /* The caller has filled in the first group of fields, and zeroed the others. */
@@ -67,6 +69,10 @@ bool transfers_give_up_receives(const struct endpoint *endpoint);
 
 void matching_advance(struct endpoint *endpoint);
 void pipes_advance(struct endpoint *endpoint, int peer);
+
+/* Posts a word of a pipe for the peer at its other end, which first gets `bytes` at `data`. */
+void pipe_post(struct endpoint *endpoint, int peer, void *data, size_t bytes, counter *word,
+               uint32_t value);
 
 static inline struct pipe *pipe_between(const struct arena *arena, int sender, int receiver,
                                         enum pipe_kind kind) {

@@ -3,12 +3,14 @@
 /* Above this, a thread's part gains nothing from being larger. */
 #define MOST_BYTES_A_THREAD (256 * KIB)
 #define LEAST_BYTES_A_THREAD (64 * KIB)
+/* Between hosts, the cost of each message counts for more than the cache. */
+#define NETWORK_PIECE_BYTES MIB
 enum { MOST_AUTOMATIC_THREADS = 8 };
 
 /* Of `cores`, for one of the ranks that may run on any of them. */
 static int share_of(const struct arena *arena, const cpu_set_t *cores) {
     int rivals = 0;
-    for (int rank = 0; rank < arena->size; rank++) {
+    FOR_EACH_RANK (rank, arena->spread.here) {
         cpu_set_t common;
         CPU_AND(&common, &arena->blocks[rank].cores.allowed, cores);
         rivals += CPU_COUNT(&common) > 0;
@@ -19,7 +21,7 @@ static int share_of(const struct arena *arena, const cpu_set_t *cores) {
 int tuning_cores(const struct arena *arena, int rank) {
     const struct cores *cores = &arena->blocks[rank].cores;
     int by_affinity = share_of(arena, &cores->allowed);
-    return MIN(by_affinity, cores->quota / arena->size);
+    return MIN(by_affinity, cores->quota / count_ranks(arena->spread.here));
 }
 
 /* One core stays with the caller. */
@@ -30,6 +32,8 @@ int tuning_threads(int cores) {
 /* A thread's part of the input, of the output and of two slots should fit its cache. All ranks must
  * cut calls alike, so this goes by rank 0. */
 size_t tuning_host_piece_bytes(const struct arena *arena) {
+    if (arena->spread.hosts > 1)
+        return MIN(NETWORK_PIECE_BYTES, arena->slot_bytes);
     size_t fits = round_down(arena->blocks[0].cores.cache_bytes / 4, 4 * KIB);
     size_t each =
         fits ? CLAMP(fits, LEAST_BYTES_A_THREAD, MOST_BYTES_A_THREAD) : MOST_BYTES_A_THREAD;

@@ -40,9 +40,11 @@ static bool check_arena(const struct task *task, const char *place, size_t bytes
     if (wrong == bytes)
         return true;
     struct text hop = {0};
-    text_add(&hop, "in the arena, between rank %d's %s and rank %d's %s",
-             job_rank(arena->group, seals_writer(arena, place + wrong)),
-             seed & 1 ? "sum" : "copy up", arena_job_rank(arena), reading);
+    int writer = seals_writer(arena, place + wrong);
+    text_add(&hop, "in %s, between rank %d's %s and rank %d's %s",
+             spread_is_here(&arena->spread, writer) ? "the arena" : "an arena or on the network",
+             job_rank(arena->group, writer), seed & 1 ? "sum" : "copy up", arena_job_rank(arena),
+             reading);
     return fail_at_hop(task, &hop);
 }
 
@@ -65,27 +67,33 @@ static bool verify_stretch(const struct task *task, struct reduction reduction, 
     const struct arena *arena = &task->endpoint->arena;
     _Alignas(CACHE_LINE) char scratch[SCRATCH_BYTES];
     const void *inputs[FERRY_MAX_RANKS];
-    char *output = (char *)reduction.output + offset;
+    size_t width = partial_width(reduction.dtype, reduction.op);
+    size_t output_width = reduction.makes_partial ? width : 1;
+    char *output = (char *)reduction.output + offset * output_width;
     int ranks = reduction.ranks;
-    for (int rank = 0; rank < ranks; rank++)
-        inputs[rank] = (const char *)reduction.inputs[rank] + offset;
+    for (int i = 0; i < ranks; i++)
+        inputs[i] = (const char *)reduction.inputs[i] +
+                    offset * (input_is_partial(&reduction, i) ? width : 1);
     reduction.inputs = inputs;
     reduction.output = scratch;
     reduce_range(task->endpoint->isa, &reduction, 0, bytes);
-    for (int rank = 0; rank < ranks; rank++)
-        if (is_in_arena(arena, inputs[rank]) &&
-            !check_arena(task, inputs[rank], bytes, seed_of_inputs(round), "sum"))
+    for (int i = 0; i < ranks; i++)
+        if (is_in_arena(arena, inputs[i]) &&
+            !check_arena(task, inputs[i], bytes * (input_is_partial(&reduction, i) ? width : 1),
+                         seed_of_inputs(round), "sum"))
             return false;
-    memcpy(output, scratch, bytes);
+    memcpy(output, scratch, bytes * output_width);
     if (is_in_arena(arena, output))
-        seals_write(arena, output, scratch, bytes, seed_of_sums(round));
+        seals_write(arena, output, scratch, bytes * output_width,
+                    (reduction.makes_partial ? seed_of_inputs : seed_of_sums)(round));
     return true;
 }
 
 void verify_reduce(const struct task *task, const struct reduction *reduction, size_t begin,
                    size_t end, int64_t round) {
-    for (size_t at = begin; at < end; at += SCRATCH_BYTES)
-        if (!verify_stretch(task, *reduction, at, MIN(end - at, SCRATCH_BYTES), round))
+    size_t stretch = SCRATCH_BYTES / partial_width(reduction->dtype, reduction->op);
+    for (size_t at = begin; at < end; at += stretch)
+        if (!verify_stretch(task, *reduction, at, MIN(end - at, stretch), round))
             return;
 }
 

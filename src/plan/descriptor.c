@@ -1,7 +1,6 @@
 #include "plan/descriptor.h"
 
 #include "base/numbers.h"
-#include "base/ranks.h"
 #include "base/types.h"
 
 #include <inttypes.h>
@@ -36,22 +35,19 @@ void text_add_arguments(struct text *text, const struct group *group,
         text_add(text, ", root %d", job_rank(group, call->root));
 }
 
-static uint64_t camp_of(const struct roll_call *roll, uint64_t ranks, int member) {
-    uint64_t camp = 0;
-    while (ranks) {
-        int rank = take_lowest_rank(&ranks);
-        if (same_call(&roll->descriptors[member], &roll->descriptors[rank]))
-            camp |= rank_bit(rank);
-    }
-    return camp;
+static struct ranks camp_of(const struct roll_call *roll, struct ranks ranks, int member) {
+    FOR_EACH_RANK (rank, ranks)
+        if (!same_call(&roll->descriptors[member], &roll->descriptors[rank]))
+            remove_rank(&ranks, rank);
+    return ranks;
 }
 
-static uint64_t smallest_camp(const struct roll_call *roll, uint64_t ranks) {
-    uint64_t smallest = ranks;
-    while (ranks) {
-        uint64_t camp = camp_of(roll, ranks, lowest_rank(ranks));
-        ranks &= ~camp;
-        if (__builtin_popcountll(camp) < __builtin_popcountll(smallest))
+static struct ranks smallest_camp(const struct roll_call *roll, struct ranks ranks) {
+    struct ranks smallest = ranks;
+    FOR_EACH_RANK (rank, ranks) {
+        struct ranks camp = camp_of(roll, ranks, rank);
+        ranks = ranks_minus(ranks, camp);
+        if (count_ranks(camp) < count_ranks(smallest))
             smallest = camp;
     }
     return smallest;
@@ -64,10 +60,10 @@ static ferry_result name_the_camps(const struct roll_call *roll) {
         memory_differs |= roll->descriptors[rank].on_device != roll->descriptors[0].on_device;
     struct text text = {0};
     int kind_before = -1;
-    for (uint64_t unnamed = all_ranks(roll->size); unnamed;) {
-        uint64_t camp = smallest_camp(roll, unnamed);
+    for (struct ranks unnamed = all_ranks(roll->size); any_rank(unnamed);) {
+        struct ranks camp = smallest_camp(roll, unnamed);
         const struct descriptor *call = &roll->descriptors[lowest_rank(camp)];
-        unnamed &= ~camp;
+        unnamed = ranks_minus(unnamed, camp);
         text_add_ranks(&text, roll->group, camp);
         if (call->kind == kind_before)
             text_add(&text, " called it");
@@ -77,7 +73,7 @@ static ferry_result name_the_camps(const struct roll_call *roll) {
         text_add_arguments(&text, roll->group, call);
         if (memory_differs && call->kind != KIND_BARRIER)
             text_add(&text, ", in %s memory", call->on_device ? "device" : "host");
-        text_add(&text, "%s", unnamed ? "; " : "");
+        text_add(&text, "%s", any_rank(unnamed) ? "; " : "");
     }
     return fail(FERRY_MISMATCH, "%s", text.string);
 }
@@ -85,8 +81,8 @@ static ferry_result name_the_camps(const struct roll_call *roll) {
 static ferry_result compare_pairwise(const struct roll_call *roll) {
     for (int sender = 0; sender < roll->size; sender++)
         for (int receiver = 0; receiver < roll->size; receiver++) {
-            uint64_t sent = roll->blocks[sender]->to[receiver];
-            uint64_t expected = roll->blocks[receiver]->from[sender];
+            uint64_t sent = roll->lengths[sender][receiver];
+            uint64_t expected = roll->lengths[receiver][roll->size + sender];
             if (sent != expected)
                 return fail(FERRY_MISMATCH,
                             "in %s #%" PRIu64 ", rank %d sends %" PRIu64

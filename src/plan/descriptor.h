@@ -19,19 +19,18 @@ enum kind {
 struct descriptor {
     uint64_t bytes; /* of the longest block */
     double factor;  /* this rank's own, for FERRY_PREMUL_SUM */
+    uint16_t root;
     uint8_t kind;
     uint8_t dtype;
     uint8_t op;
-    uint8_t root;
     uint8_t on_device;
     uint8_t has_blocks; /* the lengths of the blocks come with it, to be compared pairwise */
     uint8_t open_ended; /* `bytes` covers only this rank's blocks: others may have longer ones */
 };
 
-/* The bytes that a rank gives to each rank, and gets from each. */
+/* The bytes that a rank gives to each rank, and gets from each. `from` starts where `to` ends. */
 struct blocks {
-    uint64_t to[FERRY_MAX_RANKS];
-    uint64_t from[FERRY_MAX_RANKS];
+    uint64_t *to, *from;
 };
 
 /* These two take any values. */
@@ -63,7 +62,7 @@ struct roll_call {
     const struct group *group;
     int size;
     struct descriptor descriptors[FERRY_MAX_RANKS];
-    const struct blocks *blocks[FERRY_MAX_RANKS]; /* read only where has_blocks is set */
+    const uint64_t *lengths[FERRY_MAX_RANKS]; /* each rank's `blocks`, where has_blocks is set */
 };
 
 /* Gives the longest block of any rank, or FERRY_MISMATCH and who differs in what. The descriptors

@@ -1,10 +1,11 @@
 #include "plan/plan.h"
 
-#include "base/numbers.h"
-#include "base/ranks.h"
+#include "plan/across.h"
 
 /* Up to here, one hand-over fewer to a device is worth every rank reading all the inputs. */
 #define DIRECT_REDUCE_BYTES (64 * KIB)
+/* Every host gets every letter, so above this, pieces send less than they cost in hops. */
+#define ALL_LETTERS_BYTES (64 * KIB)
 /* Below this, a piece costs more in flags and driver calls than overlap gains. */
 #define LEAST_DEVICE_PIECE (512 * KIB)
 enum { WANTED_PIECES = 8 };
@@ -47,25 +48,39 @@ size_t plan_cells(enum kind kind, int size) {
     return kind_splits(kind) ? (size_t)MAX(size - !kind_reduces(kind), 1) : 1;
 }
 
+size_t plan_most_block_bytes(const struct limits *limits, const struct spread *spread) {
+    size_t least_chunk = limits->host_piece_bytes / (size_t)spread->size;
+    if (spread->hosts > 1)
+        least_chunk = MIN(least_chunk, limits->dock_bytes / across_most_cells(spread));
+    return least_chunk << 29;
+}
+
+static bool fits_letters(const struct plan *plan, size_t total) {
+    return !plan->descriptor.has_blocks && total <= plan->limits->letter_bytes &&
+           (plan->spread->hosts == 1 || total * (size_t)plan->size <= ALL_LETTERS_BYTES);
+}
+
 void plan_cut(struct plan *plan, uint64_t longest) {
     const struct descriptor *call = &plan->descriptor;
     const struct limits *limits = plan->limits;
     size_t cells = plan_cells(call->kind, plan->size);
     size_t total = longest * cells;
-    if (!call->on_device && (!total || (!call->has_blocks && total <= limits->letter_bytes))) {
+    if (!call->on_device && (!total || fits_letters(plan, total))) {
         plan->shape = SHAPE_LETTER;
         plan->chunk_bytes = longest;
         plan->pieces = 0;
         return;
     }
 
-    /* Ranks that reduce on the host all work at every stage, so small pieces would overlap nothing.
-     */
-    size_t least_on_host = limits->host_piece_bytes / (kind_reduces(call->kind) ? 1 : 4);
+    /* Ranks that reduce on one host all work at every stage, so small pieces overlap nothing. */
+    bool overlaps = !kind_reduces(call->kind) || plan->spread->hosts > 1;
+    size_t least_on_host = limits->host_piece_bytes / (overlaps ? 4 : 1);
     size_t least = call->on_device ? LEAST_DEVICE_PIECE : least_on_host;
     size_t most = call->on_device ? limits->slot_bytes : limits->host_piece_bytes;
     size_t piece_bytes = MIN(round_up(MAX(total / WANTED_PIECES, least), least), most);
     plan->chunk_bytes = MAX(round_down(piece_bytes / cells, CACHE_LINE), CACHE_LINE);
+    if (plan->spread->hosts > 1)
+        plan->chunk_bytes = MIN(plan->chunk_bytes, across_most_chunk_bytes(plan));
     /* Even an empty call has a piece: its posts show that the caller's stream has got this far. */
     plan->pieces = (int64_t)MAX(divide_up(longest, plan->chunk_bytes), 1);
 
@@ -76,77 +91,9 @@ void plan_cut(struct plan *plan, uint64_t longest) {
     plan->shape = shared ? SHAPE_SHARED : SHAPE_DIRECT;
 }
 
-/* The piece for which steps are being written. */
-struct piece {
-    const struct plan *plan;
-    struct steps *steps;
-    int64_t round;
-    size_t offset; /* in the caller's blocks */
-};
-
-static void add_counter_step(struct steps *steps, enum step_kind kind, enum counter_name counter,
-                             uint64_t ranks, int64_t value) {
-    struct step *step = &steps->at[steps->count++];
-    step->kind = kind;
-    step->counter = counter;
-    step->ranks = ranks;
-    step->value = value;
-}
-
-static void add_wait(struct steps *steps, enum counter_name counter, uint64_t ranks,
-                     int64_t value) {
-    add_counter_step(steps, STEP_WAIT, counter, ranks, value);
-}
-
-static void add_post(struct steps *steps, enum counter_name counter, int64_t value) {
-    add_counter_step(steps, STEP_POST, counter, 0, value);
-}
-
-static void add_copy(struct steps *steps, struct place to, struct place from, size_t bytes) {
-    if (bytes)
-        steps->at[steps->count++] =
-            (struct step){.kind = STEP_COPY, .to = to, .from = from, .bytes = bytes};
-}
-
-static struct place user(const struct piece *piece, enum space space, int block, size_t offset) {
-    return (struct place){space, block, piece->offset + offset};
-}
-
-static struct place staged(const struct piece *piece, int rank, size_t offset) {
-    const struct limits *limits = piece->plan->limits;
-    if (piece->plan->shape == SHAPE_LETTER)
-        return (struct place){SPACE_LETTER, rank, offset};
-    size_t slot = (size_t)piece->round % limits->slot_count;
-    return (struct place){SPACE_SLOTS, rank, slot * limits->slot_bytes + offset};
-}
-
-/* The CPU reads a rank's own input where it lies, unless that is on a device. */
-static void add_reduce(const struct piece *piece, struct place to, size_t staged_offset,
-                       size_t user_offset, size_t bytes) {
-    const struct plan *plan = piece->plan;
-    if (!bytes)
-        return;
-    struct place from = staged(piece, plan->rank, staged_offset);
-    struct place own =
-        plan->descriptor.on_device ? from : user(piece, SPACE_SEND, plan->rank, user_offset);
-    piece->steps->at[piece->steps->count++] =
-        (struct step){.kind = STEP_REDUCE, .to = to, .from = from, .own = own, .bytes = bytes};
-}
-
-static size_t chunk_of(const struct piece *piece, uint64_t block_bytes) {
-    return window_bytes(block_bytes, piece->offset, piece->plan->chunk_bytes);
-}
-
-/* Where in the sender's slot the chunk for the receiver lies. */
-static size_t cell_of(const struct plan *plan, int sender, int receiver) {
-    enum kind kind = plan->descriptor.kind;
-    int cell = receiver - (receiver > sender && !kind_reduces(kind));
-    return kind_splits(kind) ? (size_t)cell * plan->chunk_bytes : 0;
-}
-
 /* ---- SHAPE_DIRECT and SHAPE_LETTER ---- */
 
-static void direct_upload(const struct piece *piece) {
+void direct_upload(const struct piece *piece) {
     const struct plan *plan = piece->plan;
     bool stages_own = kind_reduces(plan->descriptor.kind) && plan->descriptor.on_device;
     for (int receiver = 0; receiver < plan->size; receiver++) {
@@ -173,13 +120,14 @@ static struct place direct_result(const struct piece *piece) {
 
 static void direct_reduce(const struct piece *piece) {
     const struct plan *plan = piece->plan;
-    add_reduce(piece, direct_result(piece), cell_of(plan, plan->rank, plan->rank), 0,
-               chunk_of(piece, plan->blocks.from[plan->rank]));
+    add_reduction(piece, STEP_REDUCE, direct_result(piece), cell_of(plan, plan->rank, plan->rank),
+                  user(piece, SPACE_SEND, plan->rank, 0),
+                  chunk_of(piece, plan->blocks.from[plan->rank]));
 }
 
 /* In place, another block may land on this one, so it goes first and in step with the others. Else
  * a device copies it whole: each such copy is a kernel, for which ranks on one card take turns. */
-static void keep_own_block(const struct piece *piece) {
+void keep_own_block(const struct piece *piece) {
     const struct plan *plan = piece->plan;
     uint64_t bytes = plan->blocks.from[plan->rank];
     bool whole = plan->descriptor.on_device && plan->own_block_is_apart;
@@ -199,26 +147,15 @@ static void direct_download(const struct piece *piece) {
     }
 }
 
-static uint64_t senders_of(const struct piece *piece) {
-    uint64_t senders = 0;
+static struct ranks senders_and_self(const struct piece *piece) {
+    struct ranks ranks = only_rank(piece->plan->rank);
     for (int sender = 0; sender < piece->plan->size; sender++)
         if (chunk_of(piece, piece->plan->blocks.from[sender]))
-            senders |= rank_bit(sender);
-    return senders;
+            add_rank(&ranks, sender);
+    return ranks;
 }
 
 /* ---- SHAPE_SHARED ---- */
-
-struct share {
-    size_t offset, bytes;
-};
-
-static struct share share_of(const struct piece *piece, int rank) {
-    size_t total = chunk_of(piece, piece->plan->descriptor.bytes);
-    size_t each = round_up(divide_up(total, (size_t)piece->plan->size), CACHE_LINE);
-    size_t offset = MIN(each * (size_t)rank, total);
-    return (struct share){offset, window_bytes(total, offset, each)};
-}
 
 /* Results overwrite inputs, which saves memory and cache. For a device they all go into one slot,
  * so that one copy fetches them. On the host each goes over the next rank's input, so that a line
@@ -229,7 +166,7 @@ static int result_holder(const struct piece *piece, int summing_rank) {
 }
 
 static void fetch_result(const struct piece *piece, int summing_rank) {
-    struct share share = share_of(piece, summing_rank);
+    struct share share = share_of(piece, summing_rank, piece->plan->size);
     add_copy(piece->steps, user(piece, SPACE_RECV, piece->plan->rank, share.offset),
              staged(piece, result_holder(piece, summing_rank), share.offset), share.bytes);
 }
@@ -237,8 +174,8 @@ static void fetch_result(const struct piece *piece, int summing_rank) {
 static void shared_upload(const struct piece *piece) {
     const struct plan *plan = piece->plan;
     size_t total = chunk_of(piece, plan->descriptor.bytes);
-    struct share kept =
-        plan->descriptor.on_device ? (struct share){total, 0} : share_of(piece, plan->rank);
+    struct share kept = plan->descriptor.on_device ? (struct share){total, 0}
+                                                   : share_of(piece, plan->rank, plan->size);
     size_t rest = kept.offset + kept.bytes;
     add_copy(piece->steps, staged(piece, plan->rank, 0), user(piece, SPACE_SEND, plan->rank, 0),
              kept.offset);
@@ -248,9 +185,9 @@ static void shared_upload(const struct piece *piece) {
 
 static void shared_reduce(const struct piece *piece) {
     const struct plan *plan = piece->plan;
-    struct share share = share_of(piece, plan->rank);
-    add_reduce(piece, staged(piece, result_holder(piece, plan->rank), share.offset), share.offset,
-               share.offset, share.bytes);
+    struct share share = share_of(piece, plan->rank, plan->size);
+    add_reduction(piece, STEP_REDUCE, staged(piece, result_holder(piece, plan->rank), share.offset),
+                  share.offset, user(piece, SPACE_SEND, plan->rank, share.offset), share.bytes);
     if (!plan->descriptor.on_device && plan->blocks.from[plan->rank])
         fetch_result(piece, plan->rank);
 }
@@ -271,12 +208,14 @@ static void shared_download(const struct piece *piece) {
 
 static void up_piece(const struct piece *piece) {
     const struct plan *plan = piece->plan;
-    add_wait(piece->steps, COUNTER_DOWN, all_ranks(plan->size),
+    add_wait(piece->steps, COUNTER_DOWN, plan->spread->everyone,
              piece->round + 1 - (int64_t)plan->limits->slot_count);
     if (plan->descriptor.on_device && !kind_starts_at_root(plan->descriptor.kind))
-        add_wait(piece->steps, COUNTER_UP, all_ranks(plan->size) & ~rank_bit(plan->rank),
+        add_wait(piece->steps, COUNTER_UP, without_rank(plan->spread->here, plan->rank),
                  piece->round + 1 - UPLOAD_LEAD);
-    if (plan->shape == SHAPE_SHARED)
+    if (plan->spread->hosts > 1)
+        across_upload(piece);
+    else if (plan->shape == SHAPE_SHARED)
         shared_upload(piece);
     else
         direct_upload(piece);
@@ -286,7 +225,7 @@ static void sum_piece(const struct piece *piece) {
     const struct plan *plan = piece->plan;
     if (!kind_reduces(plan->descriptor.kind))
         return;
-    add_wait(piece->steps, COUNTER_UP, all_ranks(plan->size), piece->round + 1);
+    add_wait(piece->steps, COUNTER_UP, plan->spread->everyone, piece->round + 1);
     if (plan->shape == SHAPE_SHARED)
         shared_reduce(piece);
     else
@@ -295,16 +234,16 @@ static void sum_piece(const struct piece *piece) {
 
 static void down_piece(const struct piece *piece) {
     const struct plan *plan = piece->plan;
-    uint64_t self = rank_bit(plan->rank);
     if (!kind_reduces(plan->descriptor.kind)) {
         /* In place, the rank's own chunk must have left before others land on it. */
-        add_wait(piece->steps, COUNTER_UP, senders_of(piece) | self, piece->round + 1);
+        add_wait(piece->steps, COUNTER_UP, senders_and_self(piece), piece->round + 1);
         direct_download(piece);
         return;
     }
     size_t bytes = chunk_of(piece, plan->blocks.from[plan->rank]);
     bool from_all = plan->shape == SHAPE_SHARED && bytes;
-    add_wait(piece->steps, COUNTER_SUM, from_all ? all_ranks(plan->size) : self, piece->round + 1);
+    add_wait(piece->steps, COUNTER_SUM, from_all ? plan->spread->everyone : only_rank(plan->rank),
+             piece->round + 1);
     if (from_all)
         shared_download(piece);
     else if (plan->descriptor.on_device)
@@ -317,6 +256,8 @@ void plan_piece(const struct plan *plan, enum lane lane, int64_t first_round, in
     steps->count = 0;
     if (lane == LANE_UP)
         up_piece(&piece);
+    else if (plan->spread->hosts > 1)
+        across_piece(&piece, lane);
     else if (lane == LANE_SUM)
         sum_piece(&piece);
     else
@@ -330,23 +271,50 @@ void plan_opening(const struct plan *plan, enum lane lane, struct steps *steps) 
     bool in_letter = !open_ended && plan->shape == SHAPE_LETTER;
     steps->count = 0;
     if (lane == LANE_UP) {
-        add_wait(steps, COUNTER_AGREED, all_ranks(plan->size),
+        add_wait(steps, COUNTER_AGREED, plan->spread->everyone,
                  plan->sequence - (int64_t)plan->limits->letter_count);
         if (in_letter)
             direct_upload(&piece);
-        steps->at[steps->count++].kind = STEP_PUBLISH;
+        add_step(steps, STEP_PUBLISH);
         if (open_ended)
-            add_wait(steps, COUNTER_AGREED, rank_bit(plan->rank), plan->sequence);
+            add_wait(steps, COUNTER_AGREED, only_rank(plan->rank), plan->sequence);
     } else if (lane == LANE_SUM) {
-        steps->at[steps->count++].kind = STEP_AGREE;
+        add_step(steps, STEP_AGREE);
         if (in_letter && kind_reduces(plan->descriptor.kind))
             direct_reduce(&piece);
         else if (in_letter)
             direct_download(&piece);
         add_post(steps, COUNTER_AGREED, plan->sequence);
     } else if (!in_letter) {
-        add_wait(steps, COUNTER_AGREED, rank_bit(plan->rank), plan->sequence);
+        add_wait(steps, COUNTER_AGREED, only_rank(plan->rank), plan->sequence);
     }
+}
+
+int plan_inputs(const struct plan *plan, const struct step *step, struct input *inputs) {
+    const struct spread *spread = plan->spread;
+    int count = 0;
+    for (int host = 0; host < spread->hosts; host++) {
+        bool is_in_reach = host == spread->host || plan->shape == SHAPE_LETTER;
+        for (int seat = 0; is_in_reach && seat < spread_seats(spread, host); seat++) {
+            int rank = spread_member(spread, host, seat);
+            struct place place = {step->from.space, rank, step->from.offset};
+            inputs[count++] = (struct input){rank == plan->rank ? step->own : place, rank,
+                                             seat ? ROLE_NEXT_OF_HOST : ROLE_FIRST_OF_HOST};
+        }
+        if (!is_in_reach && step->kind == STEP_REDUCE)
+            inputs[count++] = across_arrival(plan, step, host);
+    }
+    return count;
+}
+
+size_t plan_letter_bytes(const struct plan *plan) {
+    if (plan->descriptor.has_blocks)
+        return 2 * (size_t)plan->size * sizeof *plan->blocks.to;
+    enum kind kind = plan->descriptor.kind;
+    bool is_root = plan->rank == plan->descriptor.root;
+    bool gives = is_root ? !kind_ends_at_root(kind) : !kind_starts_at_root(kind);
+    return plan->shape == SHAPE_LETTER && gives ? plan->chunk_bytes * plan_cells(kind, plan->size)
+                                                : 0;
 }
 
 /* Uploads lead by half the ring: far enough to keep the sums busy, and not so far that an upload

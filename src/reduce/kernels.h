@@ -10,6 +10,20 @@ size_t reduce_portable(const struct reduction *reduction, size_t begin, size_t e
 size_t reduce_avx2(const struct reduction *reduction, size_t begin, size_t end);
 size_t reduce_avx512(const struct reduction *reduction, size_t begin, size_t end);
 
+static inline bool input_follows(const struct reduction *reduction, int input) {
+    return input < reduction->ranks &&
+           (!reduction->roles || reduction->roles[input] == ROLE_NEXT_OF_HOST);
+}
+
+static inline int divisor_of(const struct reduction *reduction) {
+    return reduction->roles ? reduction->divisor : reduction->ranks;
+}
+
+/* The type in which floats are summed. */
+static inline ferry_dtype accumulator_of(ferry_dtype dtype) {
+    return dtype == FERRY_FLOAT64 ? dtype : FERRY_FLOAT32;
+}
+
 /* A floating-point type narrower than float32. Codes leave the sign bit out. */
 struct small_float {
     int bits;

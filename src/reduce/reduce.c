@@ -71,11 +71,14 @@ static size_t reduce_vectors(enum isa isa, const struct reduction *reduction, si
     return isa == ISA_PORTABLE ? reduce_portable(reduction, begin, end) : begin;
 }
 
+_Static_assert(FERRY_MAX_HOSTS <= FERRY_MAX_HOST_RANKS,
+               "without roles, hosts are inputs as ranks are");
+
 /* The reference takes many times as long for one small float as a kernel for a whole line. */
 static size_t reduce_padded(enum isa isa, const struct reduction *reduction, size_t begin,
                             size_t end) {
-    _Alignas(CACHE_LINE) char lines[FERRY_MAX_RANKS][CACHE_LINE];
-    const void *inputs[FERRY_MAX_RANKS];
+    _Alignas(CACHE_LINE) char lines[FERRY_MAX_HOST_RANKS][CACHE_LINE];
+    const void *inputs[FERRY_MAX_HOST_RANKS];
     for (int rank = 0; rank < reduction->ranks; rank++) {
         memset(lines[rank], 0, CACHE_LINE);
         inputs[rank] =
@@ -93,7 +96,7 @@ static size_t reduce_padded(enum isa isa, const struct reduction *reduction, siz
 void reduce_range(enum isa isa, const struct reduction *reduction, size_t begin, size_t end) {
     float_mode before = enter_default_mode();
     begin = reduce_vectors(isa, reduction, begin, end);
-    if (begin < end && end - begin < CACHE_LINE)
+    if (begin < end && end - begin < CACHE_LINE && !reduction->roles)
         begin = reduce_padded(isa, reduction, begin, end);
     if (begin < end)
         reduce_scalar(reduction, begin, end);

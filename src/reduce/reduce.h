@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/settings.h"
+#include "base/types.h"
 
 struct reduction {
     ferry_dtype dtype;
@@ -9,11 +10,21 @@ struct reduction {
     int ranks;
     const void *const *inputs; /* in rank order */
     const double *factors;     /* one a rank, for FERRY_PREMUL_SUM */
-    void *output;              /* may be one of the inputs */
+    void *output;              /* may be one of the inputs, if that is as wide */
+
+    /* Across hosts, where `ranks` counts the inputs. Else NULL, false and 0. */
+    const enum role *roles;
+    bool makes_partial;
+    int divisor; /* for FERRY_AVG */
 };
+
+static inline bool input_is_partial(const struct reduction *reduction, int input) {
+    return reduction->roles && reduction->roles[input] == ROLE_PARTIAL;
+}
 
 /* Turns ISA_AUTO into the best one here, and refuses one that this processor lacks. */
 ferry_result reduce_choose_isa(enum isa wanted, enum isa *chosen);
 
-/* Reduces the bytes from `begin` up to `end`, whatever floating-point mode the thread is in. */
+/* Reduces the bytes from `begin` up to `end`, whatever floating-point mode the thread is in. They
+ * are counted in the data, not in partials. */
 void reduce_range(enum isa isa, const struct reduction *reduction, size_t begin, size_t end);

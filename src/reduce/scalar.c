@@ -95,21 +95,35 @@ static double combine_floats(ferry_op op, double a, double b) {
     return a_is_lower == (op == FERRY_MIN) ? a : b;
 }
 
-static uint64_t reduce_floats(const struct reduction *reduction, size_t at, size_t size) {
+static double load_float(const struct reduction *reduction, int input, size_t element) {
+    bool is_partial = input_is_partial(reduction, input);
+    ferry_dtype dtype = is_partial ? accumulator_of(reduction->dtype) : reduction->dtype;
+    size_t size = dtype_size(dtype);
+    double value = widen(dtype, load(reduction->inputs[input], element * size, size));
+    if (reduction->op != FERRY_PREMUL_SUM || is_partial)
+        return value;
+    return accumulated(dtype, value * accumulated(dtype, reduction->factors[input]));
+}
+
+static uint64_t reduce_floats(const struct reduction *reduction, size_t element) {
     ferry_dtype dtype = reduction->dtype;
+    ferry_op op = reduction->op;
     double total = 0;
-    for (int rank = 0; rank < reduction->ranks; rank++) {
-        double value = widen(dtype, load(reduction->inputs[rank], at, size));
-        if (reduction->op == FERRY_PREMUL_SUM)
-            value = accumulated(dtype, value * accumulated(dtype, reduction->factors[rank]));
-        total = rank ? accumulated(dtype, combine_floats(reduction->op, total, value)) : value;
+    for (int first = 0, input; first < reduction->ranks; first = input) {
+        double host = load_float(reduction, first, element);
+        for (input = first + 1; input_follows(reduction, input); input++)
+            host =
+                accumulated(dtype, combine_floats(op, host, load_float(reduction, input, element)));
+        total = first ? accumulated(dtype, combine_floats(op, total, host)) : host;
     }
-    if (reduction->op == FERRY_AVG)
-        total = accumulated(dtype, total / reduction->ranks);
+    if (reduction->makes_partial)
+        return narrow(accumulator_of(dtype), total);
+    if (op == FERRY_AVG)
+        total = accumulated(dtype, total / divisor_of(reduction));
     return narrow(dtype, total);
 }
 
-/* Wide enough for the exact sum of 64 values of any integer type. */
+/* Wide enough for the exact sum of all ranks' values of any integer type. */
 __extension__ typedef __int128 wide_integer;
 
 static wide_integer combine_integers(ferry_op op, wide_integer a, wide_integer b) {
@@ -132,32 +146,44 @@ static wide_integer combine_integers(ferry_op op, wide_integer a, wide_integer b
     }
 }
 
-static uint64_t reduce_integers(const struct reduction *reduction, size_t at, size_t size) {
-    bool is_bool = reduction->dtype == FERRY_BOOL;
-    bool is_signed = dtype_is_signed_integer(reduction->dtype);
-    wide_integer range = (wide_integer)1 << (8 * size);
-    wide_integer total = 0;
-    for (int rank = 0; rank < reduction->ranks; rank++) {
-        wide_integer value = load(reduction->inputs[rank], at, size);
-        if (is_bool)
-            value = value != 0;
-        if (is_signed && value >= range / 2)
-            value -= range;
-        if (reduction->op == FERRY_PREMUL_SUM)
-            value = combine_integers(FERRY_PROD, value, (int64_t)reduction->factors[rank]);
-        total = rank ? combine_integers(reduction->op, total, value) : value;
+static wide_integer load_integer(const struct reduction *reduction, int input, size_t element) {
+    size_t size = dtype_size(reduction->dtype);
+    bool is_partial = input_is_partial(reduction, input);
+    wide_integer value, range = (wide_integer)1 << (8 * size);
+    if (is_partial && reduction->op == FERRY_AVG) {
+        memcpy(&value, (const char *)reduction->inputs[input] + element * sizeof value,
+               sizeof value);
+        /* Whatever a damaged partial holds, the total must not overflow. */
+        return value % (range * FERRY_MAX_RANKS);
     }
-    if (reduction->op == FERRY_AVG)
-        total /= MAX(reduction->ranks, 1);
-    return is_bool ? total != 0 : (uint64_t)total;
+    value = load(reduction->inputs[input], element * size, size);
+    if (reduction->dtype == FERRY_BOOL)
+        value = value != 0;
+    if (dtype_is_signed_integer(reduction->dtype) && value >= range / 2)
+        value -= range;
+    if (reduction->op != FERRY_PREMUL_SUM || is_partial)
+        return value;
+    return combine_integers(FERRY_PROD, value, (int64_t)reduction->factors[input]);
+}
+
+/* These operators are associative, so it does not matter which inputs share a host. */
+static wide_integer reduce_integers(const struct reduction *reduction, size_t element) {
+    wide_integer total = load_integer(reduction, 0, element);
+    for (int input = 1; input < reduction->ranks; input++)
+        total = combine_integers(reduction->op, total, load_integer(reduction, input, element));
+    if (reduction->op == FERRY_AVG && !reduction->makes_partial)
+        total /= MAX(divisor_of(reduction), 1);
+    return reduction->dtype == FERRY_BOOL ? total != 0 : total;
 }
 
 void reduce_scalar(const struct reduction *reduction, size_t begin, size_t end) {
     size_t size = dtype_size(reduction->dtype);
+    size_t stored =
+        size * (reduction->makes_partial ? partial_width(reduction->dtype, reduction->op) : 1);
     bool is_float = dtype_is_float(reduction->dtype);
-    for (size_t at = begin; at < end; at += size) {
-        uint64_t bits =
-            is_float ? reduce_floats(reduction, at, size) : reduce_integers(reduction, at, size);
-        memcpy((char *)reduction->output + at, &bits, size);
+    for (size_t element = begin / size; element < end / size; element++) {
+        wide_integer bits =
+            is_float ? reduce_floats(reduction, element) : reduce_integers(reduction, element);
+        memcpy((char *)reduction->output + element * stored, &bits, stored);
     }
 }

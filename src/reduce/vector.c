@@ -17,14 +17,26 @@ KERNEL vector combine_floats(ferry_dtype dtype, ferry_op op, vector a, vector b)
     return FLOAT_OP(op, (f32v)a, (f32v)b);
 }
 
-KERNEL vector load_term(ferry_dtype dtype, ferry_op op, const struct reduction *reduction, int rank,
-                        size_t at, int part) {
-    vector value = load_part(dtype, reduction->inputs[rank], at, part);
+KERNEL vector premultiplied(ferry_dtype dtype, ferry_op op, const struct reduction *reduction,
+                            int input, vector value) {
     if (op != FERRY_PREMUL_SUM)
         return value;
-    double factor = reduction->factors[rank];
+    double factor = reduction->factors[input];
     return dtype == FERRY_FLOAT64 ? (vector)((f64v)value * factor)
                                   : (vector)((f32v)value * (float)factor);
+}
+
+KERNEL vector averaged(ferry_dtype dtype, ferry_op op, vector total, int ranks) {
+    if (op != FERRY_AVG)
+        return total;
+    return dtype == FERRY_FLOAT64 ? (vector)((f64v)total / (double)ranks)
+                                  : (vector)((f32v)total / (float)ranks);
+}
+
+KERNEL vector load_term(ferry_dtype dtype, ferry_op op, const struct reduction *reduction, int rank,
+                        size_t at, int part) {
+    return premultiplied(dtype, op, reduction, rank,
+                         load_part(dtype, reduction->inputs[rank], at, part));
 }
 
 KERNEL void reduce_floats(ferry_dtype dtype, ferry_op op, const struct reduction *reduction,
@@ -42,10 +54,34 @@ KERNEL void reduce_floats(ferry_dtype dtype, ferry_op op, const struct reduction
     }
     UNROLLED
     for (int part = 0; part < parts_of(dtype); part++)
-        if (op == FERRY_AVG)
-            total[part] = dtype == FERRY_FLOAT64 ? (vector)((f64v)total[part] / (double)ranks)
-                                                 : (vector)((f32v)total[part] / (float)ranks);
+        total[part] = averaged(dtype, op, total[part], ranks);
     store_parts(dtype, reduction->output, at, total);
+}
+
+KERNEL vector load_input(ferry_dtype dtype, ferry_op op, const struct reduction *reduction,
+                         int input, size_t at) {
+    const void *base = reduction->inputs[input];
+    if (reduction->roles[input] == ROLE_PARTIAL)
+        return vector_load(base, at * (size_t)parts_of(dtype));
+    return premultiplied(dtype, op, reduction, input, load_in_order(dtype, base, at));
+}
+
+/* One vector of accumulators. */
+KERNEL void reduce_across_hosts(ferry_dtype dtype, ferry_op op, const struct reduction *reduction,
+                                size_t at) {
+    vector total = {0};
+    for (int first = 0, input; first < reduction->ranks; first = input) {
+        vector host = load_input(dtype, op, reduction, first, at);
+        for (input = first + 1; input_follows(reduction, input); input++)
+            host = combine_floats(dtype, op, host, load_input(dtype, op, reduction, input, at));
+        total = first ? combine_floats(dtype, op, total, host) : host;
+    }
+    if (reduction->makes_partial)
+        store_in_order(accumulator_of(dtype), reduction->output, at * (size_t)parts_of(dtype),
+                       total);
+    else
+        store_in_order(dtype, reduction->output, at,
+                       averaged(dtype, op, total, reduction->divisor));
 }
 
 /* Sums and products wrap, so they are done without sign. */
@@ -106,6 +142,11 @@ KERNEL size_t reduce_vectors(ferry_dtype dtype, ferry_op op, const struct reduct
         return at;
     /* A copy, which the compiler knows that no store changes. */
     const struct reduction reduction = *shared;
+    if (is_float && reduction.roles) {
+        for (size_t step = VECTOR_BYTES / parts_of(dtype); at + step <= end; at += step)
+            reduce_across_hosts(dtype, op, &reduction, at);
+        return at;
+    }
     for (; at + VECTOR_BYTES <= end; at += VECTOR_BYTES)
         if (is_float)
             reduce_floats(dtype, op, &reduction, at);

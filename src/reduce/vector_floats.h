@@ -105,3 +105,51 @@ KERNEL void store_parts(ferry_dtype dtype, void *base, size_t at, const vector *
     }
     vector_store(base, at, bits);
 }
+
+/* ---- In the order of the elements, which partials need ---- */
+
+typedef uint16_t half_vector __attribute__((vector_size(VECTOR_BYTES / 2)));
+typedef uint8_t quarter_vector __attribute__((vector_size(VECTOR_BYTES / 4)));
+
+/* As many elements as fill one vector of accumulators. */
+KERNEL vector load_in_order(ferry_dtype dtype, const void *base, size_t at) {
+    if (parts_of(dtype) == 1)
+        return vector_load(base, at);
+#if defined(WIDEN_HALVES)
+    if (dtype == FERRY_FLOAT16)
+        return load_part(dtype, base, at, 0);
+#endif
+    vector bits;
+    if (parts_of(dtype) == 2) {
+        half_vector elements;
+        memcpy(&elements, (const char *)base + at, sizeof elements);
+        bits = __builtin_convertvector(elements, vector) << 16;
+    } else {
+        quarter_vector elements;
+        memcpy(&elements, (const char *)base + at, sizeof elements);
+        bits = __builtin_convertvector(elements, vector) << 24;
+    }
+    return dtype == FERRY_BFLOAT16 ? bits : widen_small(small_float_of(dtype), bits);
+}
+
+KERNEL void store_in_order(ferry_dtype dtype, void *base, size_t at, vector value) {
+    if (parts_of(dtype) == 1) {
+        store_parts(dtype, base, at, &value);
+        return;
+    }
+#if defined(NARROW_HALVES)
+    if (dtype == FERRY_FLOAT16) {
+        NARROW_HALVES((char *)base + at, canonical_float32(value));
+        return;
+    }
+#endif
+    vector bits = dtype == FERRY_BFLOAT16 ? round_off(canonical_float32(value), 16)
+                                          : narrow_small(small_float_of(dtype), value);
+    if (parts_of(dtype) == 2) {
+        half_vector elements = __builtin_convertvector(bits, half_vector);
+        memcpy((char *)base + at, &elements, sizeof elements);
+    } else {
+        quarter_vector elements = __builtin_convertvector(bits, quarter_vector);
+        memcpy((char *)base + at, &elements, sizeof elements);
+    }
+}

@@ -10,6 +10,7 @@ int main(int count, char **arguments) {
     CHECK(count == 3);
     struct arena arena = {
         .size = (int)strtol(arguments[2], NULL, 10), .slot_bytes = 8 * MIB, .blocks = blocks};
+    OK(spread_init(&arena.spread, 0, arena.size, NULL));
     for (int rank = 0; rank < arena.size; rank++) {
         cores_survey(arguments[1], &blocks[rank].cores);
         CPU_ZERO(&blocks[rank].cores.allowed);

@@ -1,7 +1,7 @@
 /* Every collective gives the right answer, at sizes around each change of plan. */
 #include "base/types.h"
 #include "base/uncached.h"
-#include "plan/plan.h"
+#include "comm/comm.h"
 #include "reduce/reduce.h"
 #include "suite.h"
 
@@ -105,7 +105,7 @@ static void run_trial(const struct trial *trial) {
 static void run_sizes(enum kind kind, bool uneven) {
     size_t cells = plan_cells(kind, size);
     size_t piece = piece_words() / cells;
-    size_t letter = 2040 / cells;
+    size_t letter = round_down(sizeof(((struct letter *)0)->data) / cells, 8) / sizeof(uint32_t);
     size_t direct = 16384 / (size_t)size;
     const size_t counts[] = {0,      1,          17,        letter,    letter + 1,
                              direct, direct + 1, piece - 1, piece + 1, 10 * piece + 3};
@@ -169,6 +169,24 @@ CASE(blocks_may_change_places_in_one_buffer, ANYWHERE) {
     buffer_free(buffer);
 }
 
+static void reduce_by_host(ferry_dtype dtype, ferry_op op, uint32_t *const inputs[],
+                           const double *factors, void *output, size_t bytes) {
+    const struct spread *spread = &endpoint_of(comm)->arena.spread;
+    const void *sorted[FERRY_MAX_RANKS];
+    double sorted_factors[FERRY_MAX_RANKS];
+    enum role roles[FERRY_MAX_RANKS];
+    for (int position = 0; position < size; position++) {
+        int peer = spread->at_position[position];
+        sorted[position] = inputs[peer];
+        sorted_factors[position] = factors[peer];
+        roles[position] = spread->seat_of[peer] ? ROLE_NEXT_OF_HOST : ROLE_FIRST_OF_HOST;
+    }
+    struct reduction whole = {
+        dtype, op,  size, sorted, sorted_factors, output, spread->hosts > 1 ? roles : NULL,
+        false, size};
+    reduce_range(ISA_SCALAR, &whole, 0, bytes);
+}
+
 /* The scalar reference has tests of its own. This checks that every path gives its bits. */
 static void check_arithmetic(struct buffer buffer, ferry_dtype dtype, ferry_op op) {
     size_t bytes = buffer.count * sizeof(uint32_t);
@@ -179,10 +197,7 @@ static void check_arithmetic(struct buffer buffer, ferry_dtype dtype, ferry_op o
         fill_pattern(inputs[peer], buffer.count, peer, (int)op);
         factors[peer] = dtype_is_float(dtype) ? 0.3 * (peer + 1) : peer - 2;
     }
-    reduce_range(
-        ISA_SCALAR,
-        &(struct reduction){dtype, op, size, (const void *const *)inputs, factors, expected}, 0,
-        bytes);
+    reduce_by_host(dtype, op, inputs, factors, expected, bytes);
     memcpy(buffer.host, inputs[rank], bytes);
     buffer_push(buffer);
     OK(ferry_all_reduce(buffer.at, buffer.at, bytes / dtype_size(dtype), dtype, op, comm,

@@ -34,7 +34,7 @@ static void await_count(const counter *word, uint32_t value) {
 }
 
 /* Rank 0 stages its data, and the last rank spoils it before it comes itself. */
-CASE(a_flip_in_the_arena_is_caught, VERIFIED) {
+CASE(a_flip_in_the_arena_is_caught, VERIFIED | ONE_HOST) {
     static const size_t counts[] = {17, 1000, 30001};
     start_verified();
     for (size_t i = 0; i < 3 * COUNT_OF(counts); i++) {
@@ -64,6 +64,23 @@ CASE(a_flip_in_the_arena_is_caught, VERIFIED) {
         buffer_free(buffer);
     }
     OK(ferry_comm_destroy(world));
+}
+
+/* TCP's own checksum misses what a faulty card or switch does. */
+CASE(a_flip_on_the_way_to_another_host_is_caught, VERIFIED | SEVERAL_HOSTS) {
+    start_verified();
+    comm = world;
+    const struct arena *arena = &endpoint_of(comm)->arena;
+    struct buffer buffer = buffer_with_pattern(3001, 0);
+    if (IS_LAST) {
+        await_count(&pipe_between(arena, 0, rank, PIPE_PLAIN)->sent, 1);
+        arena_pipe_slots(arena, arena_pipe_number(arena, 0, rank, PIPE_PLAIN))[3] ^= 1;
+    }
+    expect_corruption(rank == 0 ? ferry_send(buffer.at, buffer.count, U32, size - 1, comm, BLOCKING)
+                      : IS_LAST ? ferry_recv(buffer.at, buffer.count, U32, 0, comm, BLOCKING)
+                                : FERRY_OK,
+                      "between rank %d's copy up and rank ", 0);
+    buffer_free(buffer);
 }
 
 CASE(a_flip_in_a_factor_is_caught, VERIFIED | HOST_ONLY) {
@@ -146,7 +163,7 @@ static char *pick_byte(struct scribbler *scribbler) {
     uint64_t at = next_random(&scribbler->random), ranks = (uint64_t)arena->size;
     switch (scribbler->only_data ? 0 : 1 + next_random(&scribbler->random) % 4) {
     case 0:
-        return arena->slots + at % (ranks * SLOT_COUNT * arena->slot_bytes);
+        return arena->slots + at % (size_t)((char *)arena->letters - arena->slots);
     case 1:
         return (char *)arena->blocks + at % (ranks * sizeof *arena->blocks);
     case 2:

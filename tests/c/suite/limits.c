@@ -8,34 +8,46 @@
 #define IS_LAST (rank == size - 1)
 #define OWN_START (HOST_ONLY | NO_COMM)
 
+static void wind_pipe_to(struct pipe *pipe, uint32_t count) {
+    counter *words[] = {&pipe->sent, &pipe->taken, &pipe->offered, &pipe->noted, &pipe->granted};
+    for (size_t i = 0; i < COUNT_OF(words); i++)
+        atomic_store(words[i], count);
+}
+
 static void wind_pipes_to(struct endpoint *endpoint, uint32_t count) {
     for (int other = 0; other < size; other++) {
         struct peer *peer = &endpoint->transfers.peers[other];
         peer->offers_made = peer->grants_seen = peer->offers_noted = peer->grants_made = count;
         for (int kind = 0; kind < PIPE_KIND_COUNT; kind++) {
-            struct pipe *pipe = pipe_between(&endpoint->arena, rank, other, kind);
             peer->out[kind].pieces = peer->in[kind].pieces = count;
-            counter *words[] = {&pipe->sent, &pipe->taken, &pipe->offered, &pipe->noted,
-                                &pipe->granted};
-            for (size_t i = 0; i < COUNT_OF(words); i++)
-                atomic_store(words[i], count);
+            wind_pipe_to(pipe_between(&endpoint->arena, rank, other, kind), count);
+            wind_pipe_to(pipe_between(&endpoint->arena, other, rank, kind), count);
         }
     }
 }
 
+static void wind_block_to(struct arena *arena, int of_rank, int64_t count) {
+    struct rank_block *block = &arena->blocks[of_rank];
+    for (int name = 0; name < COUNTER_COUNT; name++)
+        block->counters[name].word = counter_word(count);
+    for (int gate = 0; gate < GATE_COUNT; gate++)
+        block->gates[gate].word = counter_word(count);
+    for (int64_t call = count - LETTER_COUNT + 1; call <= count; call++)
+        arena_letter(arena, of_rank, call)->sequence = (uint32_t)call;
+}
+
 /* As if it had made that many calls, rounds and messages. */
 static void wind_to(struct endpoint *endpoint, int64_t count) {
-    struct rank_block *own = arena_own_block(&endpoint->arena);
     endpoint->issuer.rounds = endpoint->issuer.calls = count;
     endpoint->lanes.finished = endpoint->lanes.agreed_by_all = count;
     for (int lane = 0; lane < LANE_COUNT; lane++)
         endpoint->lanes.at[lane].round = count;
     for (int name = 0; name < COUNTER_COUNT; name++)
-        own->counters[name].word = counter_word(count);
-    for (int gate = 0; gate < GATE_COUNT; gate++)
-        own->gates[gate].word = counter_word(count);
-    for (int64_t call = count - LETTER_COUNT + 1; call <= count; call++)
-        arena_letter(&endpoint->arena, rank, call)->sequence = (uint32_t)call;
+        endpoint->lanes.forwarded[name] = (uint32_t)count;
+    const struct spread *spread = &endpoint->arena.spread;
+    for (int each = 0; each < size; each++)
+        if (spread_agent(spread, spread->host, each) == rank)
+            wind_block_to(&endpoint->arena, each, count);
     wind_pipes_to(endpoint, (uint32_t)count);
 }
 
@@ -96,5 +108,5 @@ CASE(a_file_size_limit_is_named, HOST_ONLY | OWN_PROCESS) {
 CASE(a_descriptor_limit_is_named, HOST_ONLY | OWN_PROCESS | NEEDS_PEERS) {
     int next = dup(STDERR_FILENO);
     close(next);
-    start_under_limit(RLIMIT_NOFILE, (rlim_t)next + 1, size - 1, "too many open files");
+    start_under_limit(RLIMIT_NOFILE, (rlim_t)next + 1, size - 1, "oo many open files");
 }

@@ -2,10 +2,12 @@
  * suite CASE DEVICE RANKS     runs one; devices.h lists the devices
  *
  * With SUITE_THREADS set, the ranks are threads. SUITE_NO_RACES lists no case that has a data race
- * on purpose. */
+ * on purpose. SUITE_HOSTS has the file of a network namespace for each rank, with spaces between.
+ */
 #include "devices.h"
 #include "sim_device.h"
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
 #include <sys/prctl.h>
@@ -27,6 +29,7 @@ void register_case(const char *name, void (*run)(void), int flags) {
 
 static bool applies(const struct test_case *test, const char *kind) {
     return !(test->flags & RACES_ON_PURPOSE && getenv("SUITE_NO_RACES")) &&
+           !(test->flags & (getenv("SUITE_HOSTS") ? ONE_HOST : SEVERAL_HOSTS)) &&
            !(test->flags & THREE_OR_MORE && size < 3) &&
            !(ranks_are_threads &&
              test->flags & (OWN_PROCESS | NO_COMM | KILLS_A_RANK | NO_HARDWARE)) &&
@@ -66,7 +69,18 @@ static void *run_rank(void *number) {
     return NULL;
 }
 
+static void move_to_host(int number, const char *hosts) {
+    char path[64];
+    for (int passed = 0, length = 0; passed <= number; passed++, hosts += length)
+        CHECK(sscanf(hosts, "%63s%n", path, &length) == 1);
+    int host = open(path, O_RDONLY);
+    CHECK(host >= 0 && setns(host, CLONE_NEWNET) == 0 && close(host) == 0);
+}
+
 static void run_process(int number) {
+    const char *hosts = getenv("SUITE_HOSTS");
+    if (hosts)
+        move_to_host(number, hosts);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     alarm(SECONDS_ALLOWED);
     set_number("RANK", number);
@@ -92,7 +106,7 @@ static int run_case(const struct test_case *test, const char *kind) {
         return run_threads();
     char job[32];
     snprintf(job, sizeof job, "suite-%d", getpid());
-    setenv("MASTER_ADDR", job, true);
+    setenv("MASTER_ADDR", job, !getenv("SUITE_HOSTS"));
     set_number("MASTER_PORT", 1);
     set_number("WORLD_SIZE", size);
     for (int number = 0; number < size; number++) {

@@ -37,7 +37,7 @@ CASE(bad_arguments_at_start, OWN_START) {
     ferry_comm *made;
     ferry_store broken = {"disk full", store.set, store.get};
     FAILS(ferry_comm_create(NULL, 1, &store, 0, NULL), FERRY_INVALID_ARGUMENT, "comm is NULL");
-    FAILS(ferry_comm_create(&made, 65, &store, 0, NULL), FERRY_INVALID_ARGUMENT, "size is 65");
+    FAILS(ferry_comm_create(&made, 513, &store, 0, NULL), FERRY_INVALID_ARGUMENT, "size is 513");
     FAILS(ferry_comm_create(&made, 2, &store, 2, NULL), FERRY_INVALID_ARGUMENT, "rank is 2");
     FAILS(ferry_comm_create(&made, 1, NULL, 0, NULL), FERRY_INVALID_ARGUMENT, "store is NULL");
     FAILS(ferry_comm_create(&made, 1, &store, 0, &(ferry_config){0}), FERRY_INVALID_ARGUMENT,
@@ -45,7 +45,9 @@ CASE(bad_arguments_at_start, OWN_START) {
     FAILS(ferry_comm_create(&made, size, &broken, rank, NULL), FERRY_SYSTEM_ERROR, "disk full");
     setenv("LOCAL_WORLD_SIZE", "1", true);
     setenv("WORLD_SIZE", "64", true);
-    FAILS(ferry_comm_create_from_env(&made, NULL), FERRY_UNSUPPORTED, "one host");
+    unsetenv("FERRY_JOB_TOKEN");
+    FAILS(ferry_comm_create_from_env(&made, NULL), FERRY_INVALID_ARGUMENT,
+          "FERRY_JOB_TOKEN must be set");
     setenv("RANK", "1x", true);
     FAILS(ferry_comm_create_from_env(&made, NULL), FERRY_INVALID_ARGUMENT, "RANK is \"1x\"");
     unsetenv("WORLD_SIZE");
@@ -121,7 +123,7 @@ CASE(rank_0_chooses_the_slot_size, OWN_START) {
 
 /* These follow from the layout, and do not depend on timing. */
 CASE(the_arena_is_sparse_and_bounded, NO_COMM) {
-    unsetenv("FERRY_SLOT_BYTES");
+    setenv("FERRY_SLOT_BYTES", "1M", true);
     unsetenv("FERRY_VERIFY");
     OK(ferry_comm_create_from_env(&comm, NULL));
     CHECK(arena_bytes_in_memory() < (size_t)size * 64 * KIB);
@@ -134,8 +136,11 @@ CASE(the_arena_is_sparse_and_bounded, NO_COMM) {
             OK(ferry_barrier(comm, NULL));
         used[i] = arena_bytes_in_memory();
     }
-    CHECK_THAT(used[1] == used[0] && used[1] < (size_t)size * 41 * MIB, "%zu, %zu", used[0],
-               used[1]);
+    const struct arena *arena = &endpoint_of(comm)->arena;
+    size_t slots =
+        5 * ((size_t)spread_seats(&arena->spread, arena->spread.host) * MIB + arena->dock_bytes);
+    CHECK_THAT(used[1] == used[0] && used[1] < slots + (size_t)size * 256 * KIB, "%zu, %zu",
+               used[0], used[1]);
 }
 
 /* Rank 0 is gone long before rank 1 sends to rank 2. */

@@ -5,11 +5,15 @@
 
 static struct shelf {
     atomic_bool busy;
-    char value[2048];
+    char values[2][2048];
 } * shelf;
 
 __attribute__((constructor)) static void map_shelf(void) {
     shelf = mmap(NULL, sizeof *shelf, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+}
+
+static char *value_of(const char *key) {
+    return shelf->values[strcmp(key, "ferry/address") != 0];
 }
 
 static const char *copy_value(char *to, size_t capacity, const char *from) {
@@ -21,13 +25,11 @@ static const char *copy_value(char *to, size_t capacity, const char *from) {
 }
 
 static const char *shelf_set(void *failure, const char *key, const char *value) {
-    (void)key;
-    return failure ? failure : copy_value(shelf->value, sizeof shelf->value, value);
+    return failure ? failure : copy_value(value_of(key), sizeof *shelf->values, value);
 }
 
 static const char *shelf_get(void *failure, const char *key, char *value, size_t capacity) {
-    (void)key;
-    return failure ? failure : copy_value(value, capacity, shelf->value);
+    return failure ? failure : copy_value(value, capacity, value_of(key));
 }
 
 const ferry_store store = {NULL, shelf_set, shelf_get};

@@ -15,7 +15,7 @@
 #include <sys/wait.h>
 
 #define IS_LAST (rank == size - 1)
-#define OWN_START (HOST_ONLY | NO_COMM | NEEDS_PEERS)
+#define OWN_START (HOST_ONLY | NO_COMM | NEEDS_PEERS | ONE_HOST)
 #define TOKEN "secret"
 
 enum { ANOTHER_USER = 65534 };
@@ -84,7 +84,7 @@ static void flood(const char *name, int begun) {
         *door = knock(name);
         random_fill(garbage, sizeof garbage, turn);
         if (turn % 2)
-            socket_send(*door, garbage, turn / 2 % sizeof garbage, turn % 3 ? -1 : begun);
+            socket_send(*door, garbage, turn / 2 % sizeof garbage, turn % 3 ? -1 : begun, 0);
         if (turn == 2 * sizeof garbage)
             CHECK(write(begun, "", 1) == 1);
     }
@@ -119,28 +119,22 @@ CASE(another_users_flood_holds_nobody_up, OWN_START | BY_NAME) {
     start_under_flood(true);
 }
 
-static ferry_result see_nothing(const struct meeting *meeting, uint64_t missing, uint64_t *gone) {
-    (void)meeting, (void)missing, (void)gone;
-    return FERRY_OK;
-}
-
-static struct meeting last_ranks_meeting(struct address address) {
-    static const struct group unnamed;
-    return (struct meeting){
-        size - 1, size, &unnamed, address, ETERNITY, ETERNITY, .look_around = see_nothing};
+static ferry_result join_as_last_rank(struct address address) {
+    struct start start;
+    ferry_result result;
+    start_begin(&start, size - 1, size, NULL);
+    start.meeting.address = address;
+    while ((result = start_join(&start, NULL)) == FERRY_PENDING)
+        sleep_for(MILLISECOND);
+    CHECK(!start.endpoint->arena.base);
+    return start_end(&start, result, NULL);
 }
 
 CASE(a_wrong_token_gets_no_arena, OWN_START) {
-    struct meeting meeting = last_ranks_meeting(job_address());
-    struct arena arena = {0};
-    ferry_result result = FERRY_PENDING;
-    meeting.address.token[0] ^= 1;
-    for (int absence;
-         IS_LAST && (result = meeting_join(&meeting, &arena, &absence)) == FERRY_PENDING;)
-        sleep_for(MILLISECOND);
+    struct address address = job_address();
+    address.token[0] ^= 1;
     if (IS_LAST)
-        FAILS(result, FERRY_PEER_LOST, "token");
-    CHECK(!arena.base);
+        FAILS(join_as_last_rank(address), FERRY_PEER_LOST, "token");
     start_and_sum();
 }
 
@@ -159,7 +153,7 @@ CASE(a_rank_with_no_token_comes_again_when_told_to, OWN_START | BY_NAME) {
         size_t result_at = round_up(TOKEN_BYTES, sizeof(int32_t)) + 3 * sizeof(int32_t);
         memcpy(note + result_at, &(int32_t){FERRY_PENDING}, sizeof(int32_t));
         close(listener);
-        CHECK(length > 0 && socket_send(guest, note, (size_t)length, -1) && close(guest) == 0);
+        CHECK(length > 0 && socket_send(guest, note, (size_t)length, -1, 0) && close(guest) == 0);
     }
     start_and_sum();
 }
@@ -168,14 +162,14 @@ CASE(a_rank_with_no_token_comes_again_when_told_to, OWN_START | BY_NAME) {
 CASE(another_user_gets_no_arena, OWN_START | BY_NAME) {
     struct address address = job_address();
     if (IS_LAST) {
-        struct meeting meeting = last_ranks_meeting(address);
-        int listener, absence;
+        struct address overheard = address;
+        int listener;
         char note[4096];
-        snprintf(meeting.address.name, sizeof meeting.address.name, "overheard-%d", getpid());
-        OK(socket_listen(meeting.address.name, &listener));
+        snprintf(overheard.name, sizeof overheard.name, "overheard-%d", getpid());
+        OK(socket_listen(overheard.name, &listener));
         pid_t speaker = fork_stranger(false);
         if (!speaker)
-            _exit((int)meeting_join(&meeting, &(struct arena){0}, &absence));
+            _exit((int)join_as_last_rank(overheard));
         CHECK(socket_wait(&(struct pollfd){listener, POLLIN, 0}, 1, ETERNITY));
         ssize_t length = read(accept(listener, NULL, NULL), note, sizeof note);
         CHECK(length > 0 && strcmp(note, TOKEN) == 0);
@@ -183,7 +177,7 @@ CASE(another_user_gets_no_arena, OWN_START | BY_NAME) {
         pid_t stranger = fork_stranger(true);
         if (!stranger) {
             int door = knock(address.name);
-            socket_send(door, note, (size_t)length, -1);
+            socket_send(door, note, (size_t)length, -1, 0);
             _exit(read(door, note, sizeof note) > 0);
         }
         expect_success(stranger);

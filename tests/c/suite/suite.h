@@ -16,7 +16,7 @@ extern _Thread_local ferry_device *owner;  /* of the buffers and the stream */
 extern _Thread_local void *stream;
 extern _Thread_local atomic_int errors_reported; /* to the communicator's handler */
 
-/* Of one key, in memory that forked ranks share. With a context, it fails with that as its text. */
+/* In memory that forked ranks share. With a context, it fails with that as its text. */
 extern const ferry_store store;
 
 enum case_flags {
@@ -34,6 +34,8 @@ enum case_flags {
     THREE_OR_MORE = 1024,
     RACES_ON_PURPOSE = 2048, /* so not under ThreadSanitizer */
     MEETS_AN_ERROR = 4096,   /* but leaves none for destroy */
+    ONE_HOST = 8192,
+    SEVERAL_HOSTS = 16384,
 };
 
 void register_case(const char *name, void (*run)(void), int flags);

@@ -1,4 +1,4 @@
-#include "arena/socket.h"
+#include "net/socket.h"
 
 #include "base/numbers.h"
 
@@ -21,17 +21,23 @@ static int open_socket(const char *name, int flags, struct sockaddr_un *address,
     return socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | flags, 0);
 }
 
-static int close_with(int socket, int error) {
+int socket_close_with(int socket, int error) {
     close(socket);
     errno = error;
     return -1;
+}
+
+void socket_hang_up(int *socket) {
+    if (*socket >= 0)
+        close(*socket);
+    *socket = -1;
 }
 
 static int only_own_user(int socket) {
     struct ucred peer;
     socklen_t length = sizeof peer;
     if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &length) != 0 || peer.uid != geteuid())
-        return close_with(socket, EACCES);
+        return socket_close_with(socket, EACCES);
     return socket;
 }
 
@@ -40,8 +46,8 @@ ferry_result socket_listen(const char *name, int *listener) {
     socklen_t length;
     *listener = open_socket(name, SOCK_NONBLOCK, &address, &length);
     if (*listener >= 0 && (bind(*listener, (struct sockaddr *)&address, length) != 0 ||
-                           listen(*listener, 2 * FERRY_MAX_RANKS) != 0))
-        *listener = close_with(*listener, errno);
+                           listen(*listener, 2 * FERRY_MAX_HOST_RANKS) != 0))
+        *listener = socket_close_with(*listener, errno);
     return *listener >= 0 ? FERRY_OK : fail_system("cannot listen for the other ranks");
 }
 
@@ -60,7 +66,7 @@ int socket_connect(const char *name, bool may_queue) {
     struct timeval patience = {.tv_usec = PATIENCE_WITH_BACKLOG / MICROSECOND};
     if (setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) != 0 ||
         connect(socket, (struct sockaddr *)&address, length) != 0)
-        return close_with(socket, errno == EINTR ? EAGAIN : errno);
+        return socket_close_with(socket, errno == EINTR ? EAGAIN : errno);
     return only_own_user(socket);
 }
 
@@ -85,7 +91,7 @@ union room_for_fd {
     char bytes[CMSG_SPACE(sizeof(int))];
 };
 
-bool socket_send(int socket, const void *message, size_t bytes, int fd) {
+bool socket_send(int socket, const void *message, size_t bytes, int fd, int64_t deadline) {
     struct iovec data = {(void *)message, bytes};
     struct msghdr packet = {.msg_iov = &data, .msg_iovlen = 1};
     union room_for_fd control = {.bytes = {0}};
@@ -97,7 +103,15 @@ bool socket_send(int socket, const void *message, size_t bytes, int fd) {
         packet.msg_control = &control;
         packet.msg_controllen = sizeof control;
     }
-    return sendmsg(socket, &packet, MSG_NOSIGNAL | MSG_DONTWAIT) == (ssize_t)bytes;
+    for (struct pollfd room = {.fd = socket, .events = POLLOUT};;) {
+        ssize_t sent = sendmsg(socket, &packet, MSG_NOSIGNAL | MSG_DONTWAIT);
+        if (sent == (ssize_t)data.iov_len)
+            return true;
+        if (sent > 0)
+            data = (struct iovec){(char *)data.iov_base + sent, data.iov_len - (size_t)sent};
+        else if (errno != EAGAIN || !socket_wait(&room, 1, deadline))
+            return false;
+    }
 }
 
 bool socket_receive(int socket, void *message, size_t bytes, int *fd) {
@@ -109,6 +123,7 @@ bool socket_receive(int socket, void *message, size_t bytes, int *fd) {
         packet.msg_control = &control;
         packet.msg_controllen = CMSG_LEN(sizeof *fd);
     }
+    errno = 0;
     ssize_t received = recvmsg(socket, &packet, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
     /* A peer that closed without reading is reported once, ahead of what it sent. */
     if (received < 0 && errno == ECONNRESET)
@@ -119,6 +134,10 @@ bool socket_receive(int socket, void *message, size_t bytes, int *fd) {
     return received == (ssize_t)bytes && !(packet.msg_flags & MSG_TRUNC);
 }
 
+bool socket_is_readable(int socket) {
+    return poll(&(struct pollfd){.fd = socket, .events = POLLIN}, 1, 0) > 0;
+}
+
 bool socket_wait(struct pollfd *sockets, int count, int64_t deadline) {
     /* poll() refuses more entries than the process may have descriptors, even empty ones. */
     struct pollfd open[MOST_SOCKETS];
@@ -126,8 +145,9 @@ bool socket_wait(struct pollfd *sockets, int count, int64_t deadline) {
     for (int i = 0; i < count; i++)
         if (sockets[i].fd >= 0)
             open[open_count++] = sockets[i];
-    for (int64_t left; (left = deadline - clock_now()) > 0;) {
-        struct timespec timeout = to_timespec(left);
+    for (int64_t left = 1; left > 0;) {
+        left = deadline - clock_now();
+        struct timespec timeout = to_timespec(MAX(left, 0));
         if (ppoll(open, open_count, &timeout, NULL) <= 0)
             continue;
         for (int i = 0, next = 0; i < count; i++)

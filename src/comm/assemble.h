@@ -1,0 +1,8 @@
+/* The rounds of start-up, which leave every rank with an arena and its connections to other hosts,
+ * or all with the same error. */
+#pragma once
+
+#include "comm/start.h"
+
+/* Once the meeting is open, or the rank has knocked. It may give FERRY_PENDING as a round does. */
+ferry_result assemble(struct start *start);

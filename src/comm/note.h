@@ -1,0 +1,42 @@
+/* What the chair and the guests of a meeting say to each other, and each side's part in it. */
+#pragma once
+
+#include "comm/meeting.h"
+
+/* Keeps its layout in every version, so that versions can refuse each other by name. */
+struct note {
+    char token[TOKEN_BYTES];
+    uint32_t version;
+    int32_t rank, size;
+    /* FERRY_PENDING from the chair means "come again", and from a guest "my time is up". */
+    int32_t result;
+    char body[MESSAGE_BYTES]; /* a failure's message, or entries */
+};
+
+/* With a failure goes the thread's latest message. */
+void note_write(struct note *note, const struct meeting *meeting, ferry_result result);
+/* Gives false only if the peer does not read. If it has gone, the next receive says so. */
+bool note_send(int socket, const struct note *note, int fd);
+/* Whether a whole note came with the token. If not, errno is 0 or the cause. */
+bool note_receive(const struct meeting *meeting, int socket, struct note *note, int *fd);
+ferry_result note_result(const struct note *note);
+/* The error for when no note came from `rank`, by errno. */
+ferry_result note_fail_without(const struct meeting *meeting, int rank);
+
+static inline char *entry_of(struct agenda agenda, int rank) {
+    return (char *)agenda.entries + (size_t)rank * agenda.entry_bytes;
+}
+
+/* Of the chair's answer, in the note that goes on from `offset`. */
+static inline size_t entry_bytes_from(const struct meeting *meeting, struct agenda agenda,
+                                      size_t offset) {
+    return window_bytes((size_t)meeting->size * agenda.entry_bytes, offset, MESSAGE_BYTES);
+}
+
+/* Keeps the first failure, and gives whether this is it. */
+bool meeting_note_failure(struct meeting *meeting, ferry_result result);
+
+void hall_round(struct meeting *meeting, ferry_result own, struct agenda agenda);
+void hall_look(struct meeting *meeting);
+ferry_result guest_round(struct meeting *meeting, ferry_result own, struct agenda agenda);
+ferry_result guest_look(struct meeting *meeting);

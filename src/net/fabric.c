@@ -1,0 +1,282 @@
+#include "net/fabric.h"
+
+#include "base/numbers.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* An event, with room for what any provider lets a stranger put behind it. */
+struct connection_event {
+    struct lf_eq_cm_entry entry;
+    unsigned char greeting[512];
+};
+
+static ferry_result check(ssize_t status, const char *action) {
+    if (status >= 0)
+        return FERRY_OK;
+    return fail(FERRY_SYSTEM_ERROR, "libfabric cannot %s: %s", action,
+                lf.fi_strerror((int)-status));
+}
+
+/* Every object starts with its fid. */
+static void close_object(void *object) {
+    struct lf_fid *fid = object;
+    if (fid)
+        fid->ops->close(fid);
+}
+
+static ferry_result bind_object(struct lf_fid *fid, struct lf_fid *queue, uint64_t flags) {
+    return check(fid->ops->bind(fid, queue, flags), "bind a queue");
+}
+
+/* ---- Providers ---- */
+
+/* Any with a NULL `provider`. */
+static ferry_result find_provider(const union ip *ip, const char *provider, struct lf_info **info) {
+    TRY(libfabric_load());
+    struct lf_info *wanted = lf.fi_dupinfo(NULL);
+    if (!wanted)
+        return fail_system("cannot ask libfabric for a provider");
+    wanted->caps = LF_MSG | LF_RMA;
+    wanted->mode = LF_RX_CQ_DATA;
+    wanted->ep_attr->type = LF_EP_MSG;
+    wanted->tx_attr->msg_order = wanted->rx_attr->msg_order = LF_ORDER_SAS | LF_ORDER_SAW;
+    wanted->domain_attr->resource_mgmt = LF_RM_ENABLED;
+    wanted->domain_attr->mr_mode = LF_MR_LOCAL | LF_MR_VIRT_ADDR | LF_MR_ALLOCATED | LF_MR_PROV_KEY;
+    wanted->fabric_attr->prov_name = (char *)provider;
+    int status = lf.fi_getinfo(LF_API_VERSION, ip_text(ip).string, "0", LF_SOURCE, wanted, info);
+    wanted->fabric_attr->prov_name = NULL;
+    lf.fi_freeinfo(wanted);
+    if (status == 0)
+        return FERRY_OK;
+    *info = NULL;
+    const char *chosen = getenv("FI_PROVIDER");
+    return fail(FERRY_UNSUPPORTED,
+                "libfabric has no %s%sprovider with connected endpoints at %s (%s); it needs "
+                "version 1.9 or later, and FI_PROVIDER is \"%.100s\"",
+                provider ? provider : "", provider ? " " : "", ip_text(ip).string,
+                lf.fi_strerror(-status), chosen ? chosen : "");
+}
+
+ferry_result fabric_best_provider(const union ip *ip, char provider[PROVIDER_BYTES]) {
+    struct lf_info *info;
+    /* libfabric itself hides those that FI_PROVIDER leaves out. */
+    if (find_provider(ip, "verbs", &info) != FERRY_OK &&
+        find_provider(ip, "tcp", &info) != FERRY_OK)
+        TRY(find_provider(ip, NULL, &info));
+    snprintf(provider, PROVIDER_BYTES, "%s", info->fabric_attr->prov_name);
+    lf.fi_freeinfo(info);
+    return FERRY_OK;
+}
+
+static ferry_result open_event_queue(struct fabric *fabric, struct lf_fid_eq **queue) {
+    struct lf_eq_attr wanted = {.size = (size_t)4 * FERRY_MAX_RANKS, .wait_obj = LF_WAIT_NONE};
+    return check(fabric->fabric->ops->eq_open(fabric->fabric, &wanted, queue, NULL),
+                 "open an event queue");
+}
+
+/* The listener has a queue of its own, so that strangers' requests end with it. */
+static ferry_result open_listener(struct fabric *fabric, struct fabric_name *name) {
+    TRY(open_event_queue(fabric, &fabric->requests));
+    TRY(check(
+        fabric->fabric->ops->passive_ep(fabric->fabric, fabric->info, &fabric->listener, NULL),
+        "open a listener"));
+    struct lf_fid_pep *listener = fabric->listener;
+    size_t length = sizeof name->bytes;
+    TRY(bind_object(&listener->fid, &fabric->requests->fid, 0));
+    TRY(check(listener->cm->listen(listener), "listen"));
+    TRY(check(listener->cm->getname(&listener->fid, name->bytes, &length), "name its listener"));
+    name->length = (uint32_t)length;
+    return FERRY_OK;
+}
+
+ferry_result fabric_open(struct fabric *fabric, const union ip *ip, const char *provider,
+                         size_t most_operations, struct fabric_name *name) {
+    TRY(find_provider(ip, provider, &fabric->info));
+    TRY(check(lf.fi_fabric(fabric->info->fabric_attr, &fabric->fabric, NULL), "open the fabric"));
+    TRY(open_event_queue(fabric, &fabric->events));
+    TRY(check(fabric->fabric->ops->domain(fabric->fabric, fabric->info, &fabric->domain, NULL),
+              "open the domain"));
+    struct lf_cq_attr wanted = {most_operations, .format = LF_CQ_FORMAT_MSG,
+                                .wait_obj = LF_WAIT_FD};
+    TRY(check(fabric->domain->ops->cq_open(fabric->domain, &wanted, &fabric->completions, NULL),
+              "open a completion queue"));
+    struct lf_fid *queue = &fabric->completions->fid;
+    TRY(check(queue->ops->control(queue, LF_GETWAIT, &fabric->wait_fd), "wait on a queue"));
+    return open_listener(fabric, name);
+}
+
+void fabric_stop_listening(struct fabric *fabric) {
+    close_object(fabric->listener);
+    close_object(fabric->requests);
+    fabric->listener = NULL;
+    fabric->requests = NULL;
+}
+
+void fabric_close(struct fabric *fabric) {
+    fabric_stop_listening(fabric);
+    for (struct region *region; (region = fabric->regions); free(region)) {
+        fabric->regions = region->next;
+        close_object(region->handle);
+    }
+    close_object(fabric->completions);
+    close_object(fabric->domain);
+    close_object(fabric->events);
+    close_object(fabric->fabric);
+    if (fabric->info)
+        lf.fi_freeinfo(fabric->info);
+    *fabric = (struct fabric){0};
+}
+
+/* ---- Connections ---- */
+
+static ferry_result open_endpoint(struct fabric *fabric, struct lf_info *info, void *owner,
+                                  struct lf_fid_ep **endpoint) {
+    TRY(check(fabric->domain->ops->endpoint(fabric->domain, info, endpoint, owner),
+              "open an endpoint"));
+    struct lf_fid *fid = &(*endpoint)->fid;
+    TRY(bind_object(fid, &fabric->events->fid, 0));
+    TRY(bind_object(fid, &fabric->completions->fid, LF_SEND | LF_RECV));
+    return check(fid->ops->control(fid, LF_ENABLE, NULL), "enable an endpoint");
+}
+
+ferry_result fabric_connect(struct fabric *fabric, const struct fabric_name *name,
+                            const void *greeting, void *owner, struct lf_fid_ep **endpoint) {
+    struct sockaddr_storage address = {0};
+    /* Some providers want the address as the endpoint is made. */
+    struct lf_info *info = fabric->info;
+    info->dest_addrlen = MIN(name->length, sizeof name->bytes);
+    info->dest_addr = memcpy(&address, name->bytes, info->dest_addrlen);
+    ferry_result result = open_endpoint(fabric, info, owner, endpoint);
+    info->dest_addr = NULL;
+    info->dest_addrlen = 0;
+    TRY(result);
+    return check((*endpoint)->cm->connect(*endpoint, &address, greeting, FABRIC_GREETING_BYTES),
+                 "connect");
+}
+
+/* Gives its length, 0 if there is none, or -1 for an `error`. */
+static ssize_t read_event(struct lf_fid_eq *queue, uint32_t *kind, struct connection_event *event,
+                          struct lf_eq_err_entry *error) {
+    *error = (struct lf_eq_err_entry){0};
+    ssize_t length = queue->ops->read(queue, kind, event, sizeof *event, 0);
+    if (length == -LF_EAVAIL && queue->ops->readerr(queue, error, 0) >= 0)
+        return -1;
+    return MAX(length, 0);
+}
+
+bool fabric_next_request(struct fabric *fabric, struct fabric_request *request) {
+    struct connection_event event = {0};
+    struct lf_eq_err_entry error;
+    uint32_t kind;
+    if (read_event(fabric->requests, &kind, &event, &error) <= 0 || kind != LF_CONNREQ)
+        return false;
+    request->info = event.entry.info;
+    memcpy(request->greeting, event.greeting, sizeof request->greeting);
+    return true;
+}
+
+ferry_result fabric_accept(struct fabric *fabric, const struct fabric_request *request, void *owner,
+                           struct lf_fid_ep **endpoint) {
+    ferry_result result = open_endpoint(fabric, request->info, owner, endpoint);
+    lf.fi_freeinfo(request->info);
+    TRY(result);
+    return check((*endpoint)->cm->accept(*endpoint, NULL, 0), "accept a connection");
+}
+
+void fabric_reject(struct fabric *fabric, const struct fabric_request *request) {
+    fabric->listener->cm->reject(fabric->listener, request->info->handle, NULL, 0);
+    lf.fi_freeinfo(request->info);
+}
+
+void fabric_disconnect(struct lf_fid_ep **endpoint) {
+    close_object(*endpoint);
+    *endpoint = NULL;
+}
+
+bool fabric_next_event(struct fabric *fabric, struct fabric_event *event) {
+    struct connection_event read;
+    struct lf_eq_err_entry error;
+    uint32_t kind;
+    ssize_t length = read_event(fabric->events, &kind, &read, &error);
+    if (length < 0 && error.fid)
+        *event = (struct fabric_event){error.fid->context, .failure = lf.fi_strerror(error.err)};
+    else if (length > 0 && (kind == LF_CONNECTED || kind == LF_SHUTDOWN))
+        *event = (struct fabric_event){read.entry.fid->context,
+                                       .failure = kind == LF_SHUTDOWN ? "it was closed" : NULL};
+    else
+        return false;
+    return true;
+}
+
+/* ---- Data ---- */
+
+ferry_result fabric_region(struct fabric *fabric, const void *base, size_t bytes, bool is_target,
+                           const struct region **found) {
+    uint64_t key = 1;
+    for (*found = fabric->regions; *found; *found = (*found)->next, key++)
+        if ((*found)->base == base)
+            return FERRY_OK;
+    struct lf_fid_mr *handle;
+    uint64_t access = LF_SEND | LF_RECV | LF_WRITE | (is_target ? LF_REMOTE_WRITE : 0);
+    int status = fabric->domain->mr->reg(&fabric->domain->fid, base, bytes, access, 0, key, 0,
+                                         &handle, NULL);
+    TRY(check(status, "register memory, which `ulimit -l` may limit"));
+    struct region *region = malloc(sizeof *region);
+    if (!region) {
+        close_object(handle);
+        return fail_system("cannot register memory");
+    }
+    bool by_address = fabric->info->domain_attr->mr_mode & LF_MR_VIRT_ADDR;
+    *region = (struct region){
+        fabric->regions, base, handle, handle->mem_desc, by_address ? (uintptr_t)base : 0,
+        handle->key};
+    *found = fabric->regions = region;
+    return FERRY_OK;
+}
+
+static ferry_result check_posted(ssize_t status, const char *action) {
+    return status == -EAGAIN ? FERRY_PENDING : check(status, action);
+}
+
+ferry_result fabric_receive(struct lf_fid_ep *endpoint, const struct region *region, void *to,
+                            size_t bytes, void *owner) {
+    return check_posted(endpoint->msg->recv(endpoint, to, bytes, region->descriptor, 0, owner),
+                        "receive");
+}
+
+ferry_result fabric_send(struct lf_fid_ep *endpoint, const struct region *region, const void *from,
+                         size_t bytes, void *owner) {
+    return check_posted(endpoint->msg->send(endpoint, from, bytes, region->descriptor, 0, owner),
+                        "send");
+}
+
+ferry_result fabric_write(struct lf_fid_ep *endpoint, const struct region *region, const void *from,
+                          size_t bytes, uint64_t address, uint64_t key, void *owner) {
+    return check_posted(
+        endpoint->rma->write(endpoint, from, bytes, region->descriptor, 0, address, key, owner),
+        "write");
+}
+
+int fabric_completions(struct fabric *fabric, struct fabric_event events[COMPLETIONS_AT_ONCE]) {
+    struct lf_fid_cq *queue = fabric->completions;
+    struct lf_cq_msg_entry entries[COMPLETIONS_AT_ONCE];
+    struct lf_cq_err_entry error = {0};
+    ssize_t count = queue->ops->read(queue, entries, COMPLETIONS_AT_ONCE);
+    if (count == -LF_EAVAIL && (count = queue->ops->readerr(queue, &error, 0)) > 0) {
+        *events = (struct fabric_event){error.op_context, .failure = lf.fi_strerror(error.err)};
+        return 1;
+    }
+    for (ssize_t i = 0; i < count; i++)
+        events[i] = (struct fabric_event){entries[i].op_context, entries[i].len, NULL};
+    if (count == -EAGAIN || count == -EINTR)
+        return 0;
+    return check(count, "read its completions") == FERRY_OK ? (int)count : -1;
+}
+
+bool fabric_may_sleep(struct fabric *fabric) {
+    struct lf_fid *queue = &fabric->completions->fid;
+    return fabric->fabric->ops->trywait(fabric->fabric, &queue, 1) == 0;
+}

@@ -1,0 +1,123 @@
+#include "net/ip.h"
+
+#include "base/settings.h"
+
+#include <arpa/inet.h>
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <netdb.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+int ip_port(const union ip *ip) {
+    return ntohs(ip->any.sa_family == AF_INET ? ip->v4.sin_port : ip->v6.sin6_port);
+}
+
+union ip ip_with_port(union ip ip, int port) {
+    *(ip.any.sa_family == AF_INET ? &ip.v4.sin_port : &ip.v6.sin6_port) = htons((uint16_t)port);
+    return ip;
+}
+
+struct ip_text ip_text(const union ip *ip) {
+    struct ip_text text = {"-"};
+    if (ip->any.sa_family == AF_INET)
+        inet_ntop(AF_INET, &ip->v4.sin_addr, text.string, sizeof text.string);
+    else if (ip->any.sa_family == AF_INET6)
+        inet_ntop(AF_INET6, &ip->v6.sin6_addr, text.string, sizeof text.string);
+    return text;
+}
+
+static union ip ip_from(const struct sockaddr *address) {
+    union ip ip = {.v6 = {0}};
+    if (address && (address->sa_family == AF_INET || address->sa_family == AF_INET6))
+        memcpy(&ip, address, address->sa_family == AF_INET ? sizeof ip.v4 : sizeof ip.v6);
+    return ip;
+}
+
+union ip ip_parse(const char *text) {
+    union ip ip = ip_from(NULL);
+    if (inet_pton(AF_INET, text, &ip.v4.sin_addr) == 1)
+        ip.any.sa_family = AF_INET;
+    else if (inet_pton(AF_INET6, text, &ip.v6.sin6_addr) == 1)
+        ip.any.sa_family = AF_INET6;
+    return ip;
+}
+
+union ip ip_resolve(const char *host) {
+    struct addrinfo *found;
+    if (!host || !*host ||
+        getaddrinfo(host, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found) != 0)
+        return ip_from(NULL);
+    union ip ip = ip_from(found->ai_addr);
+    freeaddrinfo(found);
+    return ip;
+}
+
+/* A link-local address means nothing to another host without the interface. */
+static bool reaches_other_hosts(const union ip *ip) {
+    if (ip->any.sa_family == AF_INET)
+        return ntohl(ip->v4.sin_addr.s_addr) >> 24 != IN_LOOPBACKNET;
+    return ip_is_set(ip) && !IN6_IS_ADDR_LOOPBACK(&ip->v6.sin6_addr) &&
+           !IN6_IS_ADDR_LINKLOCAL(&ip->v6.sin6_addr);
+}
+
+/* Connecting a datagram socket sends nothing. */
+static bool follow_route(const union ip *to, union ip *from) {
+    if (!reaches_other_hosts(to))
+        return false;
+    union ip target = ip_with_port(*to, 1);
+    socklen_t length = sizeof *from;
+    int probe = socket(to->any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (probe < 0)
+        return false;
+    bool found = connect(probe, &target.any, ip_length(to)) == 0 &&
+                 getsockname(probe, &from->any, &length) == 0;
+    close(probe);
+    *from = ip_with_port(*from, 0);
+    return found && reaches_other_hosts(from);
+}
+
+/* Any with a NULL `name`. IPv4 comes first. */
+static bool find_interface(const struct ifaddrs *all, const char *name, union ip *own) {
+    static const int families[] = {AF_INET, AF_INET6};
+    for (size_t i = 0; i < COUNT_OF(families); i++)
+        for (const struct ifaddrs *each = all; each; each = each->ifa_next) {
+            *own = ip_from(each->ifa_addr);
+            if (own->any.sa_family == families[i] && reaches_other_hosts(own) &&
+                each->ifa_flags & IFF_RUNNING && (!name || strcmp(each->ifa_name, name) == 0))
+                return true;
+        }
+    return false;
+}
+
+/* Gives the variable that names an interface, or NULL. */
+static const char *find_setting(void) {
+    const char *variables[] = {setting_name(SETTING_INTERFACE), "FI_VERBS_IFACE", "FI_TCP_IFACE"};
+    for (size_t i = 0; i < COUNT_OF(variables); i++) {
+        const char *name = getenv(variables[i]);
+        if (name && *name)
+            return variables[i];
+    }
+    return NULL;
+}
+
+ferry_result ip_choose(const union ip *hints, size_t count, union ip *own) {
+    const char *variable = find_setting();
+    *own = ip_from(NULL);
+    for (size_t i = 0; !variable && i < count; i++)
+        if (follow_route(&hints[i], own))
+            return FERRY_OK;
+    struct ifaddrs *all;
+    if (getifaddrs(&all) != 0)
+        return fail_system("cannot list the network interfaces");
+    bool found = find_interface(all, variable ? getenv(variable) : NULL, own);
+    freeifaddrs(all);
+    if (found)
+        return FERRY_OK;
+    if (variable)
+        return fail(FERRY_INVALID_ARGUMENT,
+                    "%s is \"%.100s\", but no such interface is up with an address for other hosts",
+                    variable, getenv(variable));
+    return fail(FERRY_SYSTEM_ERROR, "the job has other hosts, but no network interface is up");
+}

@@ -1,0 +1,38 @@
+/* IP addresses, and the choice of this host's. */
+#pragma once
+
+#include "base/error.h"
+
+#include <netinet/in.h>
+
+/* With its port. All zeros means none. */
+union ip {
+    struct sockaddr any;
+    struct sockaddr_in v4;
+    struct sockaddr_in6 v6;
+};
+
+struct ip_text {
+    char string[INET6_ADDRSTRLEN];
+};
+
+static inline bool ip_is_set(const union ip *ip) {
+    return ip->any.sa_family == AF_INET || ip->any.sa_family == AF_INET6;
+}
+
+static inline socklen_t ip_length(const union ip *ip) {
+    return ip->any.sa_family == AF_INET ? sizeof ip->v4 : sizeof ip->v6;
+}
+
+int ip_port(const union ip *ip);
+union ip ip_with_port(union ip ip, int port);
+/* Without the port; "-" for none. */
+struct ip_text ip_text(const union ip *ip);
+/* The reverse. */
+union ip ip_parse(const char *text);
+/* From a name or a number. Gives none if there is no such host. */
+union ip ip_resolve(const char *host);
+
+/* The address on the interface that a setting names; else on the route to the first of `hints` that
+ * leads to a network; else on the first interface that is up. Hints may be none. */
+ferry_result ip_choose(const union ip *hints, size_t count, union ip *own);

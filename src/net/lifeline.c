@@ -1,0 +1,119 @@
+#include "net/lifeline.h"
+
+#include "base/shared_words.h"
+#include "net/socket.h"
+#include "net/tcp.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdio.h>
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct lifeline *open_ones;
+
+void lifeline_open(struct lifeline *lifeline, int socket) {
+    pthread_mutex_lock(&lock);
+    lifeline->socket = socket;
+    lifeline->owes_journal = true;
+    lifeline->next = open_ones;
+    lifeline->link_here = &open_ones;
+    if (open_ones)
+        open_ones->link_here = &lifeline->next;
+    open_ones = lifeline;
+    pthread_mutex_unlock(&lock);
+}
+
+void lifeline_close(struct lifeline *lifeline) {
+    pthread_mutex_lock(&lock);
+    if (lifeline->link_here) {
+        *lifeline->link_here = lifeline->next;
+        if (lifeline->next)
+            lifeline->next->link_here = lifeline->link_here;
+        lifeline->link_here = NULL;
+        socket_hang_up(&lifeline->socket);
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+/* Or a forked worker would hide the rank's death. */
+void lifelines_forget_after_fork(void) {
+    for (; open_ones; open_ones = open_ones->next)
+        socket_hang_up(&open_ones->socket);
+    pthread_mutex_init(&lock, NULL);
+}
+
+/* There is always room, as only a few are ever sent unanswered. */
+void lifeline_send(struct lifeline *lifeline, const struct news *news) {
+    pthread_mutex_lock(&lock);
+    if (lifeline->link_here && !socket_send(lifeline->socket, news, sizeof *news, -1, 0) &&
+        errno != EPIPE && errno != ECONNRESET)
+        atomic_store(&lifeline->is_cut, true);
+    pthread_mutex_unlock(&lock);
+}
+
+bool lifeline_is_flushed(struct lifeline *lifeline) {
+    pthread_mutex_lock(&lock);
+    bool is_flushed = !lifeline->link_here || tcp_is_flushed(lifeline->socket);
+    pthread_mutex_unlock(&lock);
+    return is_flushed;
+}
+
+const struct news *lifeline_receive(struct lifeline *lifeline) {
+    struct news *news = &lifeline->incoming;
+    ssize_t got = recv(lifeline->socket, (char *)news + lifeline->bytes_read,
+                       sizeof *news - lifeline->bytes_read, MSG_DONTWAIT);
+    if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR)) {
+        bool was_closed = got == 0 || errno == ECONNRESET || errno == EPIPE;
+        lifeline_close(lifeline);
+        lifeline->ending =
+            was_closed && !atomic_load(&lifeline->is_cut) ? FATE_ENDED : FATE_CUT_OFF;
+        lifeline->ended_at = clock_now();
+    }
+    if (got <= 0 || (lifeline->bytes_read += (size_t)got) < sizeof *news)
+        return NULL;
+    lifeline->bytes_read = 0;
+    if (news->kind == NEWS_JOURNAL)
+        lifeline->owes_journal = true;
+    else
+        tcp_acknowledge(lifeline->socket);
+    return news;
+}
+
+/* ---- News ---- */
+
+void news_of_journal(struct news *news, const struct arena *arena) {
+    const struct rank_block *own = arena_own_block(arena);
+    *news = (struct news){NEWS_JOURNAL, .sent_at = clock_now()};
+    journal_read(&own->journal, &news->journal);
+    load_words(&news->aside, &own->aside, sizeof news->aside);
+}
+
+/* Each host's clock has its own start. */
+static void move_to_own_clock(int64_t *time, const struct news *news, int64_t now) {
+    *time = (int64_t)((uint64_t)*time - (uint64_t)news->sent_at + (uint64_t)now);
+}
+
+static void copy_journal(struct news news, struct rank_block *block) {
+    int64_t now = clock_now();
+    move_to_own_clock(&news.journal.stall.seen_at, &news, now);
+    move_to_own_clock(&news.aside.good_until, &news, now);
+    store_words(&block->journal, &news.journal, sizeof news.journal);
+    store_words(&block->aside, &news.aside, sizeof news.aside);
+    atomic_store(&block->heard_at, now);
+}
+
+bool news_take_in(const struct news *news, struct arena *arena, int peer) {
+    if (news->kind == NEWS_JOURNAL) {
+        if (spread_agent(&arena->spread, arena->spread.host, peer) == arena->rank)
+            copy_journal(*news, &arena->blocks[peer]);
+    } else if (news->kind == NEWS_STANDING && news->value > 0 && news->value <= STANDING_LEFT) {
+        atomic_store(&arena->hearsay[peer].standing, (uint8_t)news->value);
+    } else if (news->kind == NEWS_FAILURE && is_failure(news->value)) {
+        char message[MESSAGE_BYTES];
+        snprintf(message, sizeof message, "%.*s", MESSAGE_BYTES - 1, news->message);
+        arena_adopt_failure(arena, news->value, message);
+    } else {
+        return false;
+    }
+    return true;
+}

@@ -1,0 +1,148 @@
+#include "base/shared_file.h"
+#include "net/socket.h"
+#include "net/state.h"
+#include "net/tcp.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+static size_t frames_bytes(const struct net *net) {
+    return (size_t)net->count * LINK_FRAME_BYTES;
+}
+
+static ferry_result add_remotes(struct net *net, const struct spread *spread) {
+    struct ranks elsewhere = ranks_minus(spread->everyone, spread->here);
+    net->remotes = calloc((size_t)count_ranks(elsewhere), sizeof *net->remotes);
+    if (!net->remotes)
+        return fail_system("cannot allocate the links to other hosts");
+    FOR_EACH_RANK (rank, elsewhere) {
+        struct remote *remote = net->of_rank[rank] = &net->remotes[net->count++];
+        remote->link.peer = rank;
+        remote->link.fabric = &net->fabric;
+    }
+    /* Memory that a provider pins must not be copied on write after a fork. */
+    return shared_memory_create("ferry-frames", "the links' frames", frames_bytes(net),
+                                (void **)&net->frames);
+}
+
+ferry_result net_listen(struct net **made, const union ip *ip, const char *provider,
+                        const struct spread *spread, struct net_door *door) {
+    struct net *net = *made = calloc(1, sizeof *net);
+    if (!net)
+        return fail_system("cannot allocate the links to other hosts");
+    net->ip = door->lifeline = *ip;
+    net->listener = net->poller = net->alarm = -1;
+    TRY(add_remotes(net, spread));
+    TRY(tcp_listen(&door->lifeline, &net->listener));
+    return fabric_open(&net->fabric, ip, provider,
+                       (size_t)net->count * (FRAMES_OUT + FRAMES_IN + MOST_WRITES), &door->link);
+}
+
+ferry_result net_connect(struct net *net, struct arena *arena,
+                         const struct net_introductions *introductions) {
+    const struct region *region;
+    net->arena = arena;
+    TRY(fabric_region(&net->fabric, net->frames, frames_bytes(net), false, &region));
+    TRY(mesh_connect(net, introductions));
+    socket_hang_up(&net->listener);
+    fabric_stop_listening(&net->fabric);
+    FOR_EACH_REMOTE (remote, net)
+        link_open(&remote->link, arena, region,
+                  net->frames + (size_t)(remote - net->remotes) * LINK_FRAME_BYTES);
+    atomic_store(&net->late_rank, net->remotes->link.peer);
+    return server_start(net);
+}
+
+static void tell_failure(void *context, ferry_result result, const char *message) {
+    struct net *net = context;
+    struct news news = {NEWS_FAILURE, .value = result};
+    snprintf(news.message, sizeof news.message, "%s", message);
+    FOR_EACH_REMOTE (remote, net)
+        lifeline_send(&remote->lifeline, &news);
+    atomic_store(&net->has_told_failure, true);
+}
+
+void net_pass_failure_on(struct net *net) {
+    if (atomic_load(&net->has_told_failure) || !arena_has_failed(net->arena))
+        return;
+    ferry_result result = arena_failure(net->arena);
+    tell_failure(net, result, ferry_last_error());
+}
+
+void net_begin(struct net *net) {
+    net->arena->tell_hosts = tell_failure;
+    net->arena->tell_context = net;
+    atomic_store(&net->phase, NET_SERVING);
+    server_wake(net);
+}
+
+union ip net_ip(const struct net *net) {
+    return net->ip;
+}
+
+void net_put(struct net *net, int peer, const void *to, const void *from, size_t bytes) {
+    const struct arena *arena = net->arena;
+    struct link *link = &net->of_rank[peer]->link;
+    if (!bytes)
+        return;
+    link_queue(link, RECORD_PUT, to, from, (uint32_t)bytes, ++net->tickets);
+    for (int area = 0; arena->seals && area < DATA_AREAS; area++)
+        if (extent_holds(link->areas_out[area], to))
+            link_queue(link, RECORD_PUT, arena_seal(arena, to), arena_seal(arena, from),
+                       (uint32_t)(divide_up(bytes, CACHE_LINE) * sizeof *arena->seals),
+                       ++net->tickets);
+}
+
+uint64_t net_post(struct net *net, int peer, const counter *word, uint32_t value) {
+    link_queue(&net->of_rank[peer]->link, RECORD_POST, word, NULL, value, ++net->tickets);
+    server_wake(net);
+    return net->tickets;
+}
+
+bool net_has_sent(struct net *net, int peer, uint64_t ticket) {
+    return link_has_sent(&net->of_rank[peer]->link, ticket);
+}
+
+int net_announce(struct net *net) {
+    if (arena_has_failed(net->arena)) {
+        net_pass_failure_on(net);
+        return -1;
+    }
+    if (atomic_load(&net->announced) != atomic_load(&arena_own_block(net->arena)->standing)) {
+        server_wake(net);
+        return atomic_load(&net->late_rank);
+    }
+    /* Closing a socket may throw away what has to be sent again. */
+    FOR_EACH_REMOTE (remote, net)
+        if (!lifeline_is_flushed(&remote->lifeline))
+            return remote->link.peer;
+    return -1;
+}
+
+void net_end(struct net *net) {
+    atomic_store(&net->phase, NET_ENDING);
+    if (net->has_thread) {
+        server_wake(net);
+        pthread_join(net->thread, NULL);
+        net->has_thread = false;
+    }
+    FOR_EACH_REMOTE (remote, net) {
+        lifeline_close(&remote->lifeline);
+        fabric_disconnect(&remote->link.endpoint);
+    }
+    fabric_close(&net->fabric);
+    socket_hang_up(&net->listener);
+    socket_hang_up(&net->poller);
+    socket_hang_up(&net->alarm);
+}
+
+void net_free(struct net *net) {
+    if (!net)
+        return;
+    net_end(net);
+    if (net->frames)
+        munmap(net->frames, frames_bytes(net));
+    free(net->remotes);
+    free(net);
+}

@@ -1,0 +1,59 @@
+/* A rank's connections to all ranks of its communicator that are on other hosts, and the thread
+ * that serves them. To the engine, the network is a way to write to another host's arena. */
+#pragma once
+
+#include "arena/arena.h"
+#include "net/fabric.h"
+
+struct net;
+
+/* ---- Start-up, in this order ---- */
+
+/* Where a rank listens until all have connected. */
+struct net_door {
+    union ip lifeline;
+    struct fabric_name link;
+};
+
+ferry_result net_listen(struct net **net, const union ip *ip, const char *provider,
+                        const struct spread *spread, struct net_door *door);
+
+struct net_introductions {
+    const struct net_door *doors; /* by rank */
+    const char *token;
+    const struct group *group;
+    int64_t deadline;
+    /* Called at intervals. A failure ends the wait. */
+    ferry_result (*look_around)(void *context, struct ranks missing);
+    void *context;
+};
+
+ferry_result net_connect(struct net *net, struct arena *arena,
+                         const struct net_introductions *introductions);
+/* Once the arena has its group and its notice. */
+void net_begin(struct net *net);
+
+/* This rank's, without a port. */
+union ip net_ip(const struct net *net);
+
+/* ---- For passes ----
+ *
+ * What is meant for one peer arrives in order. `to` and `word` are where it would go if the peer's
+ * arena were this one. `from` lies in the arena, and must stay as it is until the peer has it. */
+
+/* A post must follow. */
+void net_put(struct net *net, int peer, const void *to, const void *from, size_t bytes);
+/* Gives a ticket. Tickets grow. */
+uint64_t net_post(struct net *net, int peer, const counter *word, uint32_t value);
+/* Whether all for that peer up to the ticket has left this process, or the peer has gone. If not,
+ * the rank's bell rings when it has. */
+bool net_has_sent(struct net *net, int peer, uint64_t ticket);
+
+/* ---- The end ---- */
+
+/* Gives a rank that has yet to learn of this rank's standing, or -1. */
+int net_announce(struct net *net);
+/* Closes the connections. */
+void net_end(struct net *net);
+/* Also ends it. Takes NULL. */
+void net_free(struct net *net);

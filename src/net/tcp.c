@@ -1,0 +1,89 @@
+#include "net/tcp.h"
+
+#include "net/socket.h"
+
+#include <errno.h>
+#include <linux/sockios.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <sys/ioctl.h>
+
+enum { FLAGS = SOCK_CLOEXEC | SOCK_NONBLOCK, SECONDS_TO_SPEAK = 30 };
+
+static bool set_option(int socket, int level, int name, int value) {
+    return setsockopt(socket, level, name, &value, sizeof value) == 0;
+}
+
+static int listen_at(union ip *ip) {
+    socklen_t length = ip_length(ip);
+    int listener = socket(ip->any.sa_family, SOCK_STREAM | FLAGS, 0);
+    if (listener < 0)
+        return -1;
+    set_option(listener, SOL_SOCKET, SO_REUSEADDR, true);
+    set_option(listener, IPPROTO_TCP, TCP_DEFER_ACCEPT, SECONDS_TO_SPEAK);
+    if (ip->any.sa_family == AF_INET6)
+        set_option(listener, IPPROTO_IPV6, IPV6_V6ONLY, false);
+    if (bind(listener, &ip->any, length) != 0 || listen(listener, SOMAXCONN) != 0 ||
+        getsockname(listener, &ip->any, &length) != 0)
+        return socket_close_with(listener, errno);
+    return listener;
+}
+
+static int listen_everywhere(union ip *ip) {
+    int port = ip_port(ip);
+    *ip = ip_with_port((union ip){.v6.sin6_family = AF_INET6}, port);
+    int listener = listen_at(ip);
+    if (listener >= 0 || errno == EADDRINUSE)
+        return listener;
+    *ip = ip_with_port((union ip){.v4.sin_family = AF_INET}, port);
+    return listen_at(ip);
+}
+
+ferry_result tcp_listen(union ip *ip, int *listener) {
+    *listener = ip_is_set(ip) ? listen_at(ip) : listen_everywhere(ip);
+    if (*listener < 0)
+        return fail(FERRY_SYSTEM_ERROR, "cannot listen for other hosts on port %d: %m",
+                    ip_port(ip));
+    return FERRY_OK;
+}
+
+static int configure(int socket, size_t message_bytes) {
+    if (socket < 0 ||
+        (set_option(socket, IPPROTO_TCP, TCP_NODELAY, true) &&
+         set_option(socket, SOL_SOCKET, SO_RCVLOWAT, (int)message_bytes) &&
+         set_option(socket, SOL_SOCKET, SO_SNDBUF, 128 * 1024) &&
+         set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, 1) &&
+         set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, 1) &&
+         set_option(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, TCP_SILENCE_SECONDS * 1000) &&
+         set_option(socket, SOL_SOCKET, SO_KEEPALIVE, true)))
+        return socket;
+    return socket_close_with(socket, errno);
+}
+
+int tcp_accept(int listener, size_t message_bytes) {
+    return configure(accept4(listener, NULL, NULL, FLAGS), message_bytes);
+}
+
+int tcp_connect(const union ip *ip, size_t message_bytes) {
+    int fd = configure(socket(ip->any.sa_family, SOCK_STREAM | FLAGS, 0), message_bytes);
+    if (fd >= 0 && connect(fd, &ip->any, ip_length(ip)) != 0 && errno != EINPROGRESS)
+        return socket_close_with(fd, errno);
+    return fd;
+}
+
+int tcp_outcome(int socket) {
+    int error;
+    return getsockopt(socket, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error}) == 0
+               ? error
+               : errno;
+}
+
+bool tcp_is_flushed(int socket) {
+    int unacknowledged;
+    return ioctl(socket, SIOCOUTQ, &unacknowledged) != 0 || !unacknowledged ||
+           poll(&(struct pollfd){.fd = socket}, 1, 0) > 0;
+}
+
+void tcp_acknowledge(int socket) {
+    set_option(socket, IPPROTO_TCP, TCP_QUICKACK, true);
+}

@@ -1,0 +1,86 @@
+#include "net/wire.h"
+
+#include <string.h>
+
+#define EXTENT_OF(object) ((struct extent){(char *)&(object), sizeof(object)})
+
+static struct extent pipes_from(const struct arena *arena, int sender, int receiver) {
+    return (struct extent){(char *)&arena->pipes[arena_pipe_number(arena, sender, receiver, 0)],
+                           PIPE_KIND_COUNT * sizeof *arena->pipes};
+}
+
+void wire_areas(const struct arena *arena, int sender, int receiver,
+                struct extent areas[AREA_COUNT]) {
+    areas[AREA_DOCKS] = (struct extent){arena->dock, SLOT_COUNT * arena->dock_bytes};
+    for (int kind = 0; kind < PIPE_KIND_COUNT; kind++)
+        areas[AREA_PLAIN_SLOTS + kind] = (struct extent){
+            arena_pipe_slots(arena, arena_pipe_number(arena, sender, receiver, kind)),
+            PIPE_SLOT_COUNT * arena->pipe_slot_bytes};
+    for (int area = 0; area < DATA_AREAS; area++)
+        areas[AREA_SEALS + area] =
+            arena->seals ? (struct extent){(char *)arena_seal(arena, areas[area].base),
+                                           areas[area].bytes / CACHE_LINE * sizeof *arena->seals}
+                         : (struct extent){0};
+    areas[AREA_COUNTERS] = EXTENT_OF(arena->blocks[sender].counters);
+    areas[AREA_LETTERS] = (struct extent){(char *)arena_letter(arena, sender, 0),
+                                          LETTER_COUNT * sizeof *arena->letters};
+    areas[AREA_PIPES_THERE] = pipes_from(arena, sender, receiver);
+    areas[AREA_PIPES_BACK] = pipes_from(arena, receiver, sender);
+}
+
+void frame_add(struct frame *frame, struct record record, const void *data, size_t bytes) {
+    char *at = frame->base + frame->bytes;
+    size_t padded = round_up(bytes, sizeof(uint64_t));
+    memcpy(at, &record, sizeof record);
+    if (bytes)
+        memcpy(at + sizeof record, data, bytes);
+    memset(at + sizeof record + bytes, 0, padded - bytes);
+    frame->bytes += sizeof record + padded;
+}
+
+/* NULL unless all of it lies in the area. */
+static char *locate(const struct extent areas[AREA_COUNT], struct record record, size_t bytes) {
+    if (record.area >= AREA_COUNT || record.offset >= areas[record.area].bytes ||
+        bytes > areas[record.area].bytes - record.offset)
+        return NULL;
+    return areas[record.area].base + record.offset;
+}
+
+static bool apply(struct record record, const char *data, const struct extent areas[AREA_COUNT],
+                  struct link_talk *talk) {
+    char *to = locate(areas, record, record.kind == RECORD_PUT ? record.value : sizeof(counter));
+    bool is_data_area = record.area < DATA_AREAS;
+    if (record.kind == RECORD_PUT && to) {
+        memcpy(to, data, record.value);
+    } else if (record.kind == RECORD_POST && to && record.offset % sizeof(counter) == 0) {
+        atomic_store((counter *)to, record.value);
+    } else if (record.kind == RECORD_ASK && is_data_area) {
+        talk->asked_for |= 1U << record.area;
+    } else if (record.kind == RECORD_KEY && is_data_area) {
+        memcpy(&talk->keys[record.area], data, sizeof *talk->keys);
+        talk->has_key |= 1U << record.area;
+    } else if (record.kind == RECORD_CALL) {
+        talk->called = true;
+    } else if (record.kind == RECORD_ECHO) {
+        talk->echoed = true;
+    } else {
+        return false;
+    }
+    return true;
+}
+
+bool wire_read(const char *frame, size_t bytes, const struct extent areas[AREA_COUNT],
+               struct link_talk *talk) {
+    for (struct record record; bytes >= sizeof record;) {
+        memcpy(&record, frame, sizeof record);
+        size_t data_bytes = record.kind == RECORD_PUT   ? round_up(record.value, sizeof(uint64_t))
+                            : record.kind == RECORD_KEY ? sizeof(struct area_key)
+                                                        : 0;
+        if (data_bytes > bytes - sizeof record ||
+            !apply(record, frame + sizeof record, areas, talk))
+            return false;
+        frame += sizeof record + data_bytes;
+        bytes -= sizeof record + data_bytes;
+    }
+    return bytes == 0;
+}

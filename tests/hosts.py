@@ -1,0 +1,64 @@
+"""Jobs on several hosts. A layout has each rank's host, as in "0011"."""
+
+import contextlib
+import ctypes.util
+import functools
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from programs import ROOT
+
+sys.path.append(str(ROOT / "bench"))
+import network
+from network import Network, address_of
+
+__all__ = ["Network", "address_of"]
+
+TOKEN = {"FERRY_JOB_TOKEN": "for-tests"}
+
+
+@functools.cache
+def _lack():
+    if not network.is_possible():
+        return "root and iproute2, to make network namespaces"
+    return None if ctypes.util.find_library("fabric") else "libfabric"
+
+
+def require_hosts():
+    if _lack():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {_lack()}")
+
+
+class LossyNetwork(Network):
+    def lay_cables(self):
+        relay = [sys.executable, Path(__file__).with_name("lossy_cable.py")]
+        self.relay = subprocess.Popen(
+            [*self.switch.prefix, *relay], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        )
+        assert self.relay.stdout.readline()
+        for number, host in enumerate(self.hosts):
+            self.switch.ip(f"link set end{number} netns {host.pid} name {network.INTERFACE}")
+
+    def end_relay(self):
+        """Gives how many packets it dropped."""
+        return int(self.relay.communicate()[0])
+
+
+def network_for(layout, kind=Network):
+    require_hosts()
+    return contextlib.closing(kind(len(set(layout))))
+
+
+def on_host(net, layout, rank):
+    """What goes before a command that is to be that rank."""
+    settings = (f"{name}={value}" for name, value in network.variables(layout, rank).items())
+    return [*net.hosts[int(layout[rank])].prefix, "env", *settings]
+
+
+def suite_variables(net, layout):
+    paths = " ".join(net.hosts[int(host)].path for host in layout)
+    master = address_of(int(layout[0]))
+    return {"SUITE_HOSTS": paths, "MASTER_ADDR": master, "LOCAL_WORLD_SIZE": "1"} | TOKEN
