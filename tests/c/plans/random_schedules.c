@@ -1,66 +1,178 @@
-/* Seeded random schedules, with sizes around every boundary of pieces and slots. */
-#include "world.h"
+/* Seeded random schedules, with sizes around every boundary of pieces, slots and docks.
+ *
+ *   test_plans RANKS
+ *
+ * Runs that many ranks on one host and in each layout of that size, and then one of the crowds. */
+#include "calls.h"
 
-/* Lanes get very different speeds, which change now and then. */
-static void run_schedule(void) {
-    size_t lanes = (size_t)world.size * LANE_COUNT;
-    size_t laziness[MOST_RANKS * LANE_COUNT] = {0};
-    for (bool moved = true; moved;) {
-        moved = false;
-        if (pick(16) == 0)
-            for (size_t i = 0; i < lanes; i++)
-                laziness[i] = pick(3) ? 0 : 1000;
-        for (int eager = 1; eager >= 0 && !moved; eager--)
-            for (size_t i = pick(lanes), end = i + lanes; i < end && (eager || !moved); i++)
-                for (size_t burst = eager && laziness[i % lanes] ? 0 : 1 + pick(8); burst; burst--)
-                    moved |= world_advance(&world.ranks[i % lanes / LANE_COUNT], i % LANE_COUNT);
-    }
+enum { MOST_RANKS = 9, MOST_SLOTS = 5, SLOT_BYTES = 1152, HOST_PIECE_BYTES = 640, LETTERS = 2 };
+
+static const char *const layouts[] = {
+    "ab",      "aab",     "aba",      "abb",      "abc",       "aabb",   "aaab",
+    "abab",    "abbb",    "abcd",     "aabbc",    "abcab",     "aabbcc", "abbccc",
+    "abacaba", "aaaaabb", "aaaabbbb", "abcdbccc", "abcabcabc",
+};
+
+/* One for each value of RANKS. If the first host has fewer seats, ranks are dealt out in turn. */
+static const struct crowd {
+    int hosts, first_seats, seats;
+} crowds[MOST_RANKS] = {
+    {16, 1, 1}, {12, 2, 2}, {9, 1, 3},  {5, 20, 4}, {64, 1, 1},
+    {3, 64, 1}, {11, 3, 7}, {64, 8, 8}, {2, 5, 64},
+};
+
+/* ---- Schedules ---- */
+
+static bool run_burst(struct rank *rank, int actor) {
+    if (!world_advance(rank, actor))
+        return false;
+    size_t burst = pick(MAX(8, (size_t)world.size));
+    while (burst-- && world_advance(rank, actor))
+        continue;
+    return true;
 }
 
-/* The call under test runs among random others, as slots pass from one kind to another. */
-static void run_trial(enum kind kind, bool on_device, uint64_t bytes) {
-    world_begin_trial(CALLS);
-    for (int number = 0; number < CALLS; number++) {
-        struct shape_of_call other =
-            random_shape(pick(KIND_COUNT), pick(2), 8 * pick(1 << pick(8)));
-        world_make_call(number, number == 1 ? random_shape(kind, on_device, bytes) : other);
+/* From a random place, until `enough` of the lazy ones, or of the others, have moved. */
+static bool sweep(const bool *is_lazy, bool lazy, int enough) {
+    int moved = 0, rank = (int)pick((size_t)world.size), actor = (int)pick((size_t)world.actors);
+    for (int left = world.size * world.actors; left && moved < enough; left--) {
+        if (is_lazy[rank * world.actors + actor] == lazy)
+            moved += run_burst(&world.ranks[rank], actor);
+        if (++actor == world.actors) {
+            actor = 0;
+            rank = rank + 1 < world.size ? rank + 1 : 0;
+        }
     }
+    return moved;
+}
+
+/* Lanes and links get very different speeds, which change now and then: a lazy one moves only when
+ * no other can. */
+static void run_schedule(void) {
+    int count = world.size * world.actors;
+    bool *is_lazy = allocate((size_t)count);
+    size_t fickleness = pick(2) ? 16 : 256;
+    for (bool is_first = true;; is_first = false) {
+        if (is_first || pick(fickleness) == 0) {
+            size_t one_in = (size_t)2 << pick(4);
+            for (int i = 0; i < count; i++)
+                is_lazy[i] = pick(one_in) == 0;
+        }
+        if (!sweep(is_lazy, false, count) && !sweep(is_lazy, true, 1 + count / 32))
+            break;
+    }
+    free(is_lazy);
+}
+
+static void finish_trial(void) {
     run_schedule();
     world_check_results();
     world_end_trial();
 }
 
-static void run_around(enum kind kind, bool on_device, uint64_t boundary) {
-    boundary = round_up(boundary, sizeof(word));
-    for (uint64_t bytes = boundary - sizeof(word); bytes <= boundary + sizeof(word); bytes += 8)
-        run_trial(kind, on_device, bytes);
-}
+/* ---- A few ranks ---- */
 
-static void run_kind(enum kind kind, bool on_device) {
-    size_t cells = plan_cells(kind, world.size);
-    size_t piece = on_device ? SLOT_BYTES : world.limits.host_piece_bytes;
-    size_t chunk = round_down(piece / cells, CACHE_LINE);
-    run_around(kind, on_device, sizeof(word));
-    run_around(kind, on_device, LETTER_BYTES / cells);
-    run_around(kind, on_device, SLOT_BYTES / 2);
-    for (size_t lines = 1; lines <= (size_t)world.size; lines++)
-        run_around(kind, on_device, (kind_splits(kind) ? 0 : chunk) + lines * CACHE_LINE);
-    for (size_t pieces = 1; pieces <= 2 * world.limits.slot_count + 1; pieces++)
-        run_around(kind, on_device, pieces * chunk);
-}
-
-/* Takes the number of ranks. */
-int main(int count, char **arguments) {
-    CHECK(count == 2);
-    world.size = (int)strtol(arguments[1], NULL, 10);
-    CHECK(world.size >= 1 && world.size <= MOST_RANKS);
-    for (size_t slots = 1; slots <= MOST_SLOTS; slots = slots * slots + 1) {
-        world.limits = (struct limits){SLOT_BYTES, slots, LETTER_BYTES, LETTERS, 640};
-        for (int kind = 0; kind < KIND_COUNT; kind++) {
-            run_kind(kind, false);
-            run_kind(kind, true);
-        }
+/* The call under test runs among random others, as slots and docks pass from kind to kind. */
+static void run_trial(struct shape_of_call shape) {
+    world_begin_trial(MOST_CALLS);
+    for (int number = 0; number < MOST_CALLS; number++) {
+        enum kind kind = pick(KIND_COUNT);
+        bool on_device = pick(2);
+        size_t words = pick((size_t)1 << pick(world.hosts > 1 ? 6 : 8));
+        call_make(number,
+                  number == 1 ? shape : random_shape(kind, on_device, words * sizeof(word)));
     }
+    finish_trial();
+}
+
+/* The boundary lies `bytes` after that many whole pieces. */
+static void run_around(enum kind kind, bool on_device, size_t pieces, size_t bytes) {
+    for (size_t words = 0; words < 3; words++) {
+        struct shape_of_call shape = random_shape(kind, on_device, 0);
+        size_t boundary = round_up(pieces * longest_chunk(shape) + bytes, sizeof(word));
+        if (kind != KIND_BARRIER)
+            shape.bytes = boundary - sizeof(word) + words * sizeof(word);
+        run_trial(shape);
+    }
+}
+
+static void run_kind_on_one_host(enum kind kind, bool on_device) {
+    run_around(kind, on_device, 0, SLOT_BYTES / 2);
+    for (size_t lines = 1; lines <= (size_t)world.size; lines++)
+        run_around(kind, on_device, !kind_splits(kind), lines * CACHE_LINE);
+    for (size_t pieces = 1; pieces <= 2 * world.limits.slot_count + 1; pieces++)
+        run_around(kind, on_device, pieces, 0);
+}
+
+/* Equal shares make the traffic exact. */
+static void run_kind_across(enum kind kind, bool on_device) {
+    size_t shares = (size_t)(kind == KIND_BROADCAST ? world.hosts - 1 : world.size);
+    run_around(kind, on_device, 0, (kind_splits(kind) ? 1 : shares) * CACHE_LINE);
+    run_around(kind, on_device, 1, pick(shares) * CACHE_LINE);
+    run_around(kind, on_device, world.limits.slot_count + 1, 0);
+}
+
+static void run_layout(const char *layout) {
+    for (size_t slots = 1; slots <= MOST_SLOTS; slots = slots * slots + 1) {
+        world_open_layout(
+            layout, (struct limits){SLOT_BYTES, 0, slots, LETTER_BYTES, LETTERS, HOST_PIECE_BYTES});
+        for (int kind = 0; kind < KIND_COUNT; kind++)
+            for (int on_device = 0; on_device < 2; on_device++) {
+                run_around(kind, on_device, 0, sizeof(word));
+                run_around(kind, on_device, 0, LETTER_BYTES / plan_cells(kind, world.size));
+                (world.hosts > 1 ? run_kind_across : run_kind_on_one_host)(kind, on_device);
+            }
+        world_close();
+    }
+}
+
+/* ---- Many ranks ---- */
+
+static void open_crowd(struct crowd crowd) {
+    uint64_t host_of[FERRY_MAX_RANKS];
+    int size = 0, seated[FERRY_MAX_HOSTS] = {0};
+    bool in_turn = crowd.first_seats < crowd.seats;
+    for (int host = 0; size < crowd.first_seats + (crowd.hosts - 1) * crowd.seats;) {
+        bool is_full = seated[host] == (host ? crowd.seats : crowd.first_seats);
+        if (!is_full) {
+            host_of[size++] = (uint64_t)host;
+            seated[host]++;
+        }
+        if (is_full || in_turn)
+            host = (host + 1) % crowd.hosts;
+    }
+    size_t slot_bytes = (size_t)size * CACHE_LINE;
+    world_open(size, host_of, (struct limits){slot_bytes, 0, 1, LETTER_BYTES, LETTERS, slot_bytes});
+}
+
+/* Every kind once. A line for each share is the least that gives every rank and host work. */
+static void run_crowd(struct crowd crowd) {
+    enum { CALLS = 3 };
+    open_crowd(crowd);
+    for (int trial = 0; trial < KIND_COUNT / CALLS; trial++) {
+        world_begin_trial(CALLS);
+        for (int number = 0; number < CALLS; number++) {
+            enum kind kind = number * (KIND_COUNT / CALLS) + trial;
+            size_t bytes = kind == KIND_BROADCAST ? (size_t)(world.hosts - 1) * CACHE_LINE
+                           : kind == KIND_ALL_REDUCE || kind == KIND_REDUCE
+                               ? (size_t)world.size * CACHE_LINE
+                               : sizeof(word);
+            call_make(number, random_shape(kind, pick(2), bytes));
+        }
+        finish_trial();
+    }
+    world_close();
+}
+
+int main(int count, char **arguments) {
+    uint64_t ranks;
+    CHECK(count == 2 && parse_number(arguments[1], &ranks) && ranks >= 1 && ranks <= MOST_RANKS);
+    char one_host[MOST_RANKS + 1] = {0};
+    run_layout(memset(one_host, 'a', ranks));
+    for (size_t i = 0; i < COUNT_OF(layouts); i++)
+        if (strlen(layouts[i]) == ranks)
+            run_layout(layouts[i]);
+    run_crowd(crowds[ranks - 1]);
     printf("%llu schedules\n", (unsigned long long)world.seed);
     return 0;
 }

@@ -1,0 +1,222 @@
+#include "steps.h"
+
+#include "calls.h"
+#include "links.h"
+
+/* ---- Moving data ---- */
+
+/* One end of a step: in the caller's memory, or else in the arena. */
+struct stretch {
+    word *words;
+    struct cell *cells;
+    word stamp;
+    bool is_in_arena, is_dock;
+};
+
+static struct stretch locate(const struct rank *rank, const struct call *call, int64_t round,
+                             struct place place, size_t bytes) {
+    const struct script *script = call->script;
+    size_t at = place.offset / sizeof(word), end = place.offset + bytes;
+    if (place.space == SPACE_SEND) {
+        /* A reduce has one block, which every rank may take a share of. */
+        int receiver = script->shape.kind == KIND_REDUCE ? script->root : place.rank;
+        REQUIRE(end <= block_bytes(script, rank->number, receiver));
+        return (struct stretch){.words = call->send[place.rank] + at};
+    }
+    if (place.space == SPACE_RECV) {
+        REQUIRE(call->is_agreed && end <= block_bytes(script, place.rank, rank->number));
+        return (struct stretch){.words = call->recv[place.rank] + at};
+    }
+    return (struct stretch){NULL, cells_at(rank->host, call, round, place, bytes),
+                            stamp_of(place.space == SPACE_LETTER ? call->plan.sequence : round + 1),
+                            true, place.space == SPACE_DOCKS};
+}
+
+static inline word load(const struct stretch *from, size_t i) {
+    if (!from->is_in_arena)
+        return from->words[i];
+    REQUIRE(from->cells[i].stamp == from->stamp);
+    return from->cells[i].value;
+}
+
+static inline void store(const struct stretch *to, size_t i, word value) {
+    if (!to->is_in_arena) {
+        set_word(&to->words[i], value);
+        return;
+    }
+    REQUIRE(!to->is_dock || to->cells[i].stamp < to->stamp);
+    set_cell(&to->cells[i], (struct cell){value, to->stamp});
+}
+
+static void run_copy(const struct rank *rank, const struct call *call, int64_t round,
+                     const struct step *step) {
+    struct stretch to = locate(rank, call, round, step->to, step->bytes);
+    struct stretch from = locate(rank, call, round, step->from, step->bytes);
+    for (size_t i = 0; i < step->bytes / sizeof(word); i++)
+        store(&to, i, load(&from, i));
+}
+
+/* An element of a partial is its value, and the numbers after that to make up the width. */
+static word load_partial(const struct stretch *from, size_t i, size_t width) {
+    word value = load(from, i * width);
+    for (size_t part = 1; part < width; part++)
+        REQUIRE(load(from, i * width + part) == value + part);
+    return value;
+}
+
+static word reduce_element(const struct input *inputs, const struct stretch *from, int count,
+                           size_t i, size_t width) {
+    word total = 0, host = 0;
+    for (int input = 0; input < count; input++) {
+        if (inputs[input].role != ROLE_NEXT_OF_HOST) {
+            total = combined(total, host);
+            host = 0;
+        }
+        host = combined(host, inputs[input].role == ROLE_PARTIAL
+                                  ? load_partial(&from[input], i, width)
+                                  : weighted(load(&from[input], i), inputs[input].rank));
+    }
+    return combined(total, host);
+}
+
+static void run_reduce(const struct rank *rank, const struct call *call, int64_t round,
+                       const struct step *step) {
+    static struct input inputs[FERRY_MAX_RANKS];
+    static struct stretch from[FERRY_MAX_RANKS];
+    bool makes_partial = step->kind == STEP_PARTIAL;
+    size_t width = call->script->shape.width, stored = makes_partial ? width : 1;
+    /* The rank's factor, and whether the others make the same call, come with the letters. */
+    REQUIRE(call->is_agreed);
+    int count = plan_inputs(&call->plan, step, inputs);
+    for (int input = 0; input < count; input++) {
+        struct place place = inputs[input].place;
+        bool is_partial = inputs[input].role == ROLE_PARTIAL;
+        REQUIRE(place.space != SPACE_RECV && (!is_partial || world.hosts < world.size));
+        REQUIRE(place.space != SPACE_SEND || !call->plan.descriptor.on_device);
+        from[input] = locate(rank, call, round, place, step->bytes * (is_partial ? width : 1));
+    }
+    struct stretch to = locate(rank, call, round, step->to, step->bytes * stored);
+    for (size_t i = 0; i < step->bytes / sizeof(word); i++) {
+        word total = reduce_element(inputs, from, count, i, width);
+        for (size_t part = 0; part < stored; part++)
+            store(&to, i * stored + part, makes_partial ? total + part : rounded(total));
+    }
+}
+
+/* ---- Letters and counters ---- */
+
+static void run_publish(const struct rank *rank, const struct call *call) {
+    word stamp = stamp_of(call->plan.sequence);
+    struct letter *letter = letter_at(rank->host, rank->number, call->plan.sequence);
+    set_word(&letter->cells->stamp, stamp);
+    set_word(&letter->flag, stamp);
+}
+
+/* Every rank would find the same, and with many ranks it takes long. */
+static void compare_once(struct script *script, int64_t sequence) {
+    static const struct group unnamed;
+    static struct roll_call roll = {.group = &unnamed};
+    if (script->is_compared)
+        return;
+    roll.size = world.size;
+    for (int rank = 0; rank < world.size; rank++) {
+        const struct plan *theirs = &world.ranks[rank].calls[sequence - 1].plan;
+        roll.descriptors[rank] = theirs->descriptor;
+        roll.lengths[rank] = theirs->blocks.to;
+    }
+    OK(roll_call_compare(&roll, &script->longest));
+    script->is_compared = true;
+}
+
+static bool run_agree(const struct rank *rank, struct call *call) {
+    int64_t sequence = call->plan.sequence;
+    const struct letter *letters = letter_at(rank->host, 0, sequence);
+    for (int writer = 0; writer < world.size; writer++)
+        if (letters[writer].flag < stamp_of(sequence))
+            return false;
+    for (int writer = 0; writer < world.size; writer++)
+        REQUIRE(letters[writer].cells->stamp == stamp_of(sequence));
+    compare_once(call->script, sequence);
+    REMEMBER(call->is_agreed);
+    REMEMBER(call->is_cut);
+    REMEMBER(call->plan.pieces);
+    if (!call->is_cut)
+        plan_cut(&call->plan, call->script->longest);
+    call->is_cut = call->is_agreed = true;
+    return true;
+}
+
+static bool run_wait(const struct rank *rank, const struct step *step) {
+    const word *counters = counters_at(rank->host, step->counter);
+    int64_t value = step->value - (step->counter == COUNTER_DOWN ? world.slot_wait_slack : 0);
+    for (int peer = 0; peer < world.size; peer++)
+        if ((int64_t)counters[peer] < value && has_rank(&step->ranks, peer))
+            return false;
+    return true;
+}
+
+static void run_post(const struct rank *rank, const struct step *step) {
+    word *counter = &counters_at(rank->host, step->counter)[rank->number];
+    REQUIRE((word)step->value == *counter + 1);
+    set_word(counter, (word)step->value);
+}
+
+bool run_step(const struct rank *rank, struct call *call, int64_t round, const struct step *step) {
+    switch (step->kind) {
+    case STEP_WAIT:
+        return run_wait(rank, step);
+    case STEP_AGREE:
+        return run_agree(rank, call);
+    case STEP_POST:
+        run_post(rank, step);
+        break;
+    case STEP_PUBLISH:
+        run_publish(rank, call);
+        break;
+    case STEP_COPY:
+        run_copy(rank, call, round, step);
+        break;
+    case STEP_REDUCE:
+    case STEP_PARTIAL:
+        run_reduce(rank, call, round, step);
+        break;
+    case STEP_SEND:
+        /* A rank that sent before it had compared could overrun another call's cells. */
+        REQUIRE(world.hosts > 1 && call->is_agreed);
+        break;
+    }
+    if (world.hosts > 1)
+        links_forward_step(rank, call, round, step);
+    return true;
+}
+
+/* ---- Form ---- */
+
+static bool same_place(struct place a, struct place b) {
+    return a.space == b.space && a.rank == b.rank && a.offset == b.offset;
+}
+
+static void check_move(const struct step *step) {
+    REQUIRE(step->bytes && step->bytes % sizeof(word) == 0);
+    REQUIRE(step->to.space != SPACE_SEND && step->from.space != SPACE_RECV);
+    /* A sum and the copy after it run as one. */
+    if ((step->kind == STEP_REDUCE || step->kind == STEP_PARTIAL) && step[1].kind == STEP_COPY)
+        REQUIRE(step->kind == STEP_REDUCE && same_place(step[1].from, step->to) &&
+                step[1].bytes == step->bytes);
+}
+
+void check_form(const struct steps *steps, enum lane lane, bool is_piece) {
+    REQUIRE(steps->count <= 2 * world.size + 4);
+    for (int i = 0; i < steps->count; i++)
+        if (steps->at[i].kind >= STEP_COPY)
+            check_move(&steps->at[i]);
+    if (!is_piece)
+        return;
+    const struct step *step = steps->at, *last = step + steps->count - 1;
+    REQUIRE(last->kind == STEP_POST && last->counter == (enum counter_name)lane);
+    while (step->kind == STEP_WAIT)
+        step++;
+    REQUIRE(!lane_may_use_device(lane) || last - step <= FERRY_MAX_RANKS);
+    for (; step < last; step++)
+        REQUIRE(lane_may_use_device(lane) ? step->kind == STEP_COPY : step->kind >= STEP_COPY);
+}
