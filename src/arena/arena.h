@@ -46,6 +46,7 @@ struct arena {
     _Atomic uint32_t first_to_fail; /* the header's, kept where no peer can clear it */
 
     struct spread spread;
+    int neighbours; /* ranks of other hosts on this machine, as in containers */
     struct hearsay hearsay[FERRY_MAX_RANKS];
 };
 

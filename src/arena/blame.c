@@ -100,8 +100,8 @@ void blame_wait(struct text *text, const struct arena *arena, struct ranks missi
     scene.awaited[arena->rank] = missing;
     struct ranks at_fault = ranks_at_fault(scene.awaited, missing);
     /* The rest are only held up themselves. */
-    struct ranks named = preferring(missing, at_fault);
-    int example = lowest_rank(preferring(named, scene.stopped));
+    struct ranks named = preferring(preferring(missing, at_fault), scene.stopped);
+    int example = lowest_rank(named);
     text_add_ranks(text, arena->group, named);
     if (count_ranks(named) == 1)
         text_add(text, ", which ");

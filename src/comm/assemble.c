@@ -7,6 +7,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#define PATIENCE_WITH_CAUSE (300 * MILLISECOND)
+
 /* What a rank says of itself first. */
 struct card {
     uint64_t host_id;
@@ -18,6 +20,7 @@ struct card {
 
 /* And then, if any came over the network. */
 struct whereabouts {
+    uint64_t machine_id;
     char host[HOST_NAME_BYTES];
     char provider[PROVIDER_BYTES];
     char meeting_place[SOCKET_NAME_BYTES]; /* of its host's ranks, if it is their lowest */
@@ -136,6 +139,9 @@ static ferry_result share_arena_on_host(struct assembly *assembly) {
             return meeting_fail_late(&meeting, chair);
         sleep_for(MILLISECOND);
     }
+    /* A rank leaves this meeting when the other fails, which then knows why. */
+    for (int64_t until = clock_now() + PATIENCE_WITH_CAUSE; result == FERRY_PEER_LOST && clock_now() < until; sleep_for(MILLISECOND))
+        TRY(meeting_look(assembly->meeting));
     return result;
 }
 
@@ -147,6 +153,7 @@ static ferry_result find_way_out(struct assembly *assembly, struct whereabouts *
         if (!spread_is_here(&assembly->spread, rank))
             hint = assembly->cards[rank].came_from;
     TRY(start_choose_ip(assembly->start, &hint, &assembly->ip));
+    own->machine_id = start_machine_id();
     char name[64] = "";
     gethostname(name, sizeof name - 1);
     snprintf(own->host, sizeof own->host, "%s at %s", name, ip_text(&assembly->ip).string);
@@ -186,6 +193,8 @@ static void introduce_ranks(const struct assembly *assembly, struct arena *arena
     const struct spread *spread = &assembly->spread;
     for (int rank = 0; rank < spread->size; rank++) {
         struct rank_block *block = &arena->blocks[rank];
+        arena->neighbours += !spread_is_here(spread, rank) &&
+            assembly->whereabouts[rank].machine_id == assembly->whereabouts[arena->rank].machine_id;
         if (spread_agent(spread, spread->host, rank) != arena->rank)
             continue;
         block->pid = assembly->cards[rank].pid;

@@ -143,10 +143,6 @@ static ferry_result join(struct start *start, const union ip *door) {
         }
         if (result == FERRY_PENDING && ip_is_set(door))
             result = start_join(start, door);
-        if (result == FERRY_PEER_LOST && ip_is_set(&start->meeting.door) &&
-            strstr(ferry_last_error(), "token"))
-            return fail(result, "%s: %s must be the same on every host", ferry_last_error(),
-                        setting_name(SETTING_JOB_TOKEN));
         if (result != FERRY_PENDING)
             return result;
         TRY(explain(start, door, start_pause(start)));
@@ -168,5 +164,6 @@ ferry_result ferry_comm_create_from_env(ferry_comm **comm, const ferry_config *c
     struct start start;
     start_begin(&start, rank, size, config);
     start.meeting.address = address;
+    start.meeting.token_advice = "; FERRY_JOB_TOKEN must be the same for all ranks";
     return start_end(&start, rank ? join(&start, &door) : chair(&start, &door), comm);
 }

@@ -87,8 +87,9 @@ static ferry_result hear_chair(struct meeting *meeting, struct note *note, int *
         return note_result(note);
     bool may_have_refused = is_first && (errno == 0 || errno == ECONNRESET);
     ferry_result result = note_fail_without(meeting, meeting_chair(meeting));
-    return may_have_refused ? fail(result, "%s, or refused this rank's token", ferry_last_error())
-                            : result;
+    if (!may_have_refused)
+        return result;
+    return fail(result, "%s, or refused this rank's token%s", ferry_last_error(), meeting->token_advice ? meeting->token_advice : "");
 }
 
 ferry_result guest_round(struct meeting *meeting, ferry_result own, struct agenda agenda) {

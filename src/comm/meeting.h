@@ -36,6 +36,7 @@ struct meeting {
     const struct group *group;
     struct ranks members;
     struct address address;
+    const char *token_advice; /* for a guest that may have been refused; may be NULL */
     bool address_is_a_guess; /* so not worth queuing at */
     int64_t timeout;
     int64_t deadline;

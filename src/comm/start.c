@@ -88,14 +88,19 @@ void start_begin(struct start *start, int rank, int size, const ferry_config *co
     meeting->deadline = clock_now() + meeting->timeout;
 }
 
+uint64_t start_machine_id(void) {
+    char boot[64] = "";
+    kernel_file_read(boot, sizeof boot, "/proc/sys/kernel/random/boot_id");
+    return fingerprint(0, boot);
+}
+
 /* Machines that were cloned while running have the same boot, so the name counts too. */
 uint64_t start_host_id(void) {
-    char boot[64] = "", name[256] = "";
+    char name[256] = "";
     struct stat network = {0};
-    kernel_file_read(boot, sizeof boot, "/proc/sys/kernel/random/boot_id");
     gethostname(name, sizeof name - 1);
     stat("/proc/self/ns/net", &network);
-    return fingerprint(fingerprint((uint64_t)geteuid() << 32 ^ network.st_ino, boot), name);
+    return fingerprint(start_machine_id() ^ (uint64_t)geteuid() << 32 ^ network.st_ino, name);
 }
 
 ferry_result start_choose_ip(const struct start *start, const union ip *peer, union ip *own) {

@@ -17,7 +17,8 @@ struct start {
 /* If this rank cannot start, it still goes to the meeting, briefly, to tell the others. */
 void start_begin(struct start *start, int rank, int size, const ferry_config *config);
 
-/* The same for processes that can share an arena. */
+/* The same for processes that share cores, and for those that can share an arena. */
+uint64_t start_machine_id(void);
 uint64_t start_host_id(void);
 /* This rank's address for other hosts. `peer` is where one of them is, and may be NULL. */
 ferry_result start_choose_ip(const struct start *start, const union ip *peer, union ip *own);

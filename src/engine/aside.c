@@ -18,7 +18,7 @@ static _Atomic int64_t no_stalls_until;
 static bool tell(const struct endpoint *endpoint, const struct text *words, int64_t lifetime) {
     struct aside aside = {.good_until = clock_now() + lifetime};
     snprintf(aside.words, sizeof aside.words, "%.*s", (int)sizeof aside.words - 1, words->string);
-    return process_leave_aside(endpoint, &aside);
+    return process_leave_aside(endpoint, &aside, lifetime == FAILURE_LIFETIME);
 }
 
 void aside_about_stall(struct endpoint *endpoint) {

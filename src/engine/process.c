@@ -9,6 +9,7 @@
 #include "engine/engine.h"
 #include "engine/progress.h"
 #include "net/lifeline.h"
+#include "net/net.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -39,14 +40,17 @@ void process_remove(struct endpoint *endpoint) {
     pthread_mutex_unlock(&lock);
 }
 
-bool process_leave_aside(const struct endpoint *source, const struct aside *aside) {
+bool process_leave_aside(const struct endpoint *source, const struct aside *aside, bool is_urgent) {
     for (int tries = 0; pthread_mutex_trylock(&lock) != 0; sched_yield())
         if (++tries == MOST_TRIES)
             return false;
-    for (struct endpoint *endpoint = open_endpoints; endpoint; endpoint = endpoint->next_open)
-        if (!source || (endpoint != source &&
-                        arena_job_rank(&endpoint->arena) == arena_job_rank(&source->arena)))
-            store_words(&arena_own_block(&endpoint->arena)->aside, aside, sizeof *aside);
+    for (struct endpoint *endpoint = open_endpoints; endpoint; endpoint = endpoint->next_open) {
+        if (source && (endpoint == source || arena_job_rank(&endpoint->arena) != arena_job_rank(&source->arena)))
+            continue;
+        store_words(&arena_own_block(&endpoint->arena)->aside, aside, sizeof *aside);
+        if (is_urgent && endpoint->net)
+            net_hurry_journal(endpoint->net);
+    }
     pthread_mutex_unlock(&lock);
     return true;
 }

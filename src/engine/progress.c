@@ -215,7 +215,8 @@ static void drive(struct endpoint *endpoint, const struct task *task, int64_t de
             rest = (struct rest){0};
             now = clock_now();
         } else {
-            now = rest_after(&rest, &endpoint->arena, pass, progress_spin(pass, 1), deadline);
+            int64_t spin = progress_spin(pass, endpoint->net ? 2 : 1);
+            now = rest_after(&rest, &endpoint->arena, pass, spin, deadline);
         }
     }
     if (atomic_fetch_sub(&endpoint->waiters, 1) == 1 && atomic_load(&endpoint->outstanding))

@@ -9,7 +9,7 @@ enum { MOST_AUTOMATIC_THREADS = 8 };
 
 /* Of `cores`, for one of the ranks that may run on any of them. */
 static int share_of(const struct arena *arena, const cpu_set_t *cores) {
-    int rivals = 0;
+    int rivals = arena->neighbours;
     FOR_EACH_RANK (rank, arena->spread.here) {
         cpu_set_t common;
         CPU_AND(&common, &arena->blocks[rank].cores.allowed, cores);

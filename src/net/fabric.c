@@ -1,11 +1,14 @@
 #include "net/fabric.h"
 
 #include "base/numbers.h"
+#include "net/tcp.h"
 
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+enum { LAST_LOOKS = 64 };
 
 /* An event, with room for what any provider lets a stranger put behind it. */
 struct connection_event {
@@ -89,6 +92,10 @@ static ferry_result open_listener(struct fabric *fabric, struct fabric_name *nam
     TRY(check(listener->cm->listen(listener), "listen"));
     TRY(check(listener->cm->getname(&listener->fid, name->bytes, &length), "name its listener"));
     name->length = (uint32_t)length;
+    /* The tcp provider of 1.17 waits without limit for the rest of a request that has begun. */
+    union ip ip;
+    memcpy(&ip, name->bytes, sizeof ip);
+    tcp_guard_listener(&ip);
     return FERRY_OK;
 }
 
@@ -109,6 +116,11 @@ ferry_result fabric_open(struct fabric *fabric, const union ip *ip, const char *
 }
 
 void fabric_stop_listening(struct fabric *fabric) {
+    /* A provider may keep the socket of a request that gets no answer. */
+    struct fabric_request request;
+    for (int looks = 0; fabric->listener && looks < LAST_LOOKS; looks++)
+        if (fabric_next_request(fabric, &request))
+            fabric_reject(fabric, &request);
     close_object(fabric->listener);
     close_object(fabric->requests);
     fabric->listener = NULL;
@@ -161,6 +173,7 @@ ferry_result fabric_connect(struct fabric *fabric, const struct fabric_name *nam
 static ssize_t read_event(struct lf_fid_eq *queue, uint32_t *kind, struct connection_event *event,
                           struct lf_eq_err_entry *error) {
     *error = (struct lf_eq_err_entry){0};
+    errno = 0; /* or the tcp provider takes a short read for one that it should try again */
     ssize_t length = queue->ops->read(queue, kind, event, sizeof *event, 0);
     if (length == -LF_EAVAIL && queue->ops->readerr(queue, error, 0) >= 0)
         return -1;

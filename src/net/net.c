@@ -104,6 +104,15 @@ bool net_has_sent(struct net *net, int peer, uint64_t ticket) {
     return link_has_sent(&net->of_rank[peer]->link, ticket);
 }
 
+void net_hurry_journal(struct net *net) {
+    if (atomic_exchange(&net->has_hurried_journal, true))
+        return;
+    struct news news;
+    news_of_journal(&news, net->arena);
+    FOR_EACH_REMOTE (remote, net)
+        lifeline_send(&remote->lifeline, &news);
+}
+
 int net_announce(struct net *net) {
     if (arena_has_failed(net->arena)) {
         net_pass_failure_on(net);

@@ -51,6 +51,9 @@ bool net_has_sent(struct net *net, int peer, uint64_t ticket);
 
 /* ---- The end ---- */
 
+/* Sends the journal and the aside now, ahead of an end that may follow. Only the first call does
+ * anything, and any thread may make it. */
+void net_hurry_journal(struct net *net);
 /* Gives a rank that has yet to learn of this rank's standing, or -1. */
 int net_announce(struct net *net);
 /* Closes the connections. */

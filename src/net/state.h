@@ -29,7 +29,7 @@ struct net {
     _Atomic enum { NET_STARTING, NET_SERVING, NET_ENDING } phase;
     int poller, alarm; /* an epoll set, and an eventfd in it */
     atomic_bool is_asleep;
-    atomic_bool has_told_failure;
+    atomic_bool has_told_failure, has_hurried_journal;
 
     /* The standing that other hosts have been told, and one whose echo the next still awaits. */
     _Atomic uint32_t announced;

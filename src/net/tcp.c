@@ -2,10 +2,13 @@
 
 #include "net/socket.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <linux/sockios.h>
 #include <netinet/tcp.h>
 #include <poll.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/ioctl.h>
 
 enum { FLAGS = SOCK_CLOEXEC | SOCK_NONBLOCK, SECONDS_TO_SPEAK = 30 };
@@ -45,6 +48,28 @@ ferry_result tcp_listen(union ip *ip, int *listener) {
         return fail(FERRY_SYSTEM_ERROR, "cannot listen for other hosts on port %d: %m",
                     ip_port(ip));
     return FERRY_OK;
+}
+
+static bool listens_at(int fd, const union ip *ip) {
+    union ip own = {.v6 = {0}};
+    int listens = false;
+    return getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listens, &(socklen_t){sizeof listens}) == 0 && listens &&
+           getsockname(fd, &own.any, &(socklen_t){sizeof own}) == 0 && ip_is_set(&own) && ip_port(&own) == ip_port(ip) &&
+           strcmp(ip_text(&own).string, ip_text(ip).string) == 0;
+}
+
+/* Accepted sockets inherit the timeout. */
+void tcp_guard_listener(const union ip *ip) {
+    static const struct timeval at_once = {.tv_usec = 1};
+    DIR *descriptors = ip_is_set(ip) ? opendir("/proc/self/fd") : NULL;
+    if (!descriptors)
+        return;
+    for (const struct dirent *entry; (entry = readdir(descriptors));) {
+        int fd = (int)strtol(entry->d_name, NULL, 10);
+        if (listens_at(fd, ip) && set_option(fd, IPPROTO_TCP, TCP_DEFER_ACCEPT, SECONDS_TO_SPEAK))
+            setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &at_once, sizeof at_once);
+    }
+    closedir(descriptors);
 }
 
 static int configure(int socket, size_t message_bytes) {

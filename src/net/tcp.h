@@ -11,6 +11,10 @@ enum { TCP_SILENCE_SECONDS = 8 };
  * Connections are held back until they send something. */
 ferry_result tcp_listen(union ip *ip, int *listener);
 
+/* For a listener that a library has opened at that address, if there is one: holds connections back
+ * in the same way, and cuts reads from them short, so that a stranger cannot block the library. */
+void tcp_guard_listener(const union ip *ip);
+
 /* These give -1 with errno set. The socket polls as readable once `message_bytes` have come. */
 int tcp_accept(int listener, size_t message_bytes);
 /* It polls as writable once the attempt is over. */

@@ -2,9 +2,10 @@
  *
  * In each round a job runs random calls over two groups, and one rank is killed or stopped at a
  * random moment. Every other rank must finish with right results, or fail and name that rank.
- * Prints how long after a kill the errors came. */
+ * Prints how long after a kill the errors came. SUITE_HOSTS spreads the ranks over hosts. */
 #include "base/text.h"
 #include "errands.h"
+#include "net/libfabric.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -88,6 +89,7 @@ static void be_rank(const char *kind) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     alarm(SECONDS_ALLOWED);
     set_number("RANK", rank);
+    move_to_host(rank);
     devices_open(kind);
     struct errand errand = errand_create(size);
     ferry_comm *half = NULL;
@@ -128,14 +130,15 @@ static void choose(uint64_t seed) {
         trial.phase = WORKING;
     *notes = (struct notes){0};
     set_number("WORLD_SIZE", size);
-    set_number("MASTER_PORT", (int)(seed % 60000));
+    set_number("MASTER_PORT", (int)(seed % 30000));
 }
 
 static int64_t strike(pid_t victim) {
     static const int64_t spans[PHASE_COUNT] = {0, 1500, 600, 5000, 1000, 100};
     while (atomic_load(&notes->victims_phase) < (int)trial.phase)
         sleep_for(10 * MICROSECOND);
-    sleep_for((int64_t)(scramble(trial.seed) % (uint64_t)(spans[trial.phase] * MICROSECOND)));
+    int64_t span = spans[trial.phase] * MICROSECOND * (getenv("SUITE_HOSTS") ? 10 : 1);
+    sleep_for((int64_t)(scramble(trial.seed) % (uint64_t)span));
     int64_t now = clock_now();
     CHECK(kill(victim, trial.signal) == 0);
     return now;
@@ -179,8 +182,11 @@ int main(int count, char **arguments) {
     CHECK(count == 4 && parse_number(arguments[2], &first) && parse_number(arguments[3], &rounds));
     char job[32];
     snprintf(job, sizeof job, "chaos-%d", getpid());
-    setenv("MASTER_ADDR", job, true);
+    setenv("MASTER_ADDR", job, !getenv("SUITE_HOSTS"));
     setenv("FERRY_SLOT_BYTES", "4K", false);
+    /* Loading it takes longer than a round. */
+    if (getenv("SUITE_HOSTS"))
+        OK(libfabric_load());
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     prctl(PR_SET_TIMERSLACK, MICROSECOND);
     notes = mmap(NULL, sizeof *notes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);

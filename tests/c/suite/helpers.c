@@ -2,6 +2,7 @@
 #include "suite.h"
 
 #include <dirent.h>
+#include <fcntl.h>
 #include <sys/stat.h>
 
 /* Not a multiple of a vector, so that buffers are only as aligned as they must be. */
@@ -17,6 +18,17 @@ void set_number(const char *variable, int value) {
     char text[16];
     snprintf(text, sizeof text, "%d", value);
     setenv(variable, text, true);
+}
+
+void move_to_host(int of_rank) {
+    const char *hosts = getenv("SUITE_HOSTS");
+    char path[64];
+    if (!hosts)
+        return;
+    for (int passed = 0, length = 0; passed <= of_rank; passed++, hosts += length)
+        CHECK(sscanf(hosts, "%63s%n", path, &length) == 1);
+    int host = open(path, O_RDONLY);
+    CHECK(host >= 0 && setns(host, CLONE_NEWNET) == 0 && close(host) == 0);
 }
 
 bool in_stream_order(void) {

@@ -7,7 +7,6 @@
 #include "devices.h"
 #include "sim_device.h"
 
-#include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
 #include <sys/prctl.h>
@@ -69,18 +68,8 @@ static void *run_rank(void *number) {
     return NULL;
 }
 
-static void move_to_host(int number, const char *hosts) {
-    char path[64];
-    for (int passed = 0, length = 0; passed <= number; passed++, hosts += length)
-        CHECK(sscanf(hosts, "%63s%n", path, &length) == 1);
-    int host = open(path, O_RDONLY);
-    CHECK(host >= 0 && setns(host, CLONE_NEWNET) == 0 && close(host) == 0);
-}
-
 static void run_process(int number) {
-    const char *hosts = getenv("SUITE_HOSTS");
-    if (hosts)
-        move_to_host(number, hosts);
+    move_to_host(number);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     alarm(SECONDS_ALLOWED);
     set_number("RANK", number);

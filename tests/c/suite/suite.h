@@ -96,4 +96,6 @@ size_t arena_bytes_in_memory(void);
 /* Of the address space, by arenas and the like. */
 size_t ferry_bytes_mapped(void);
 int count_entries(const char *directory);
+/* Enters the network namespace that SUITE_HOSTS has for this rank, if it is set. */
+void move_to_host(int of_rank);
 void set_number(const char *variable, int value);
