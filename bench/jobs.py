@@ -5,10 +5,13 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+
+import network
 
 RANKS = Path(__file__).parent / "ranks"
 SECONDS_ALLOWED = 150
@@ -41,11 +44,24 @@ def ferry_bench(op: str, ranks: int, sizes: list[int], *options: str, **env: str
     )
 
 
+def read_json(printed: str) -> Any:
+    return json.loads(next(line for line in printed.splitlines() if line.startswith(("{", "["))))
+
+
 def on_ranks(ranks: int, script: str, *arguments: object, cores: list[int] | None = None) -> Any:
     confined = ["taskset", "-c", ",".join(map(str, cores))] if cores else []
     launcher = [*confined, FERRY, "run", "-n", ranks, "--replace", "none"]
-    printed = run(*launcher, sys.executable, RANKS / script, *arguments).splitlines()
-    return json.loads(next(line for line in printed if line.startswith(("{", "["))))
+    return read_json(run(*launcher, sys.executable, RANKS / script, *arguments))
+
+
+def on_hosts(hosts: network.Network, layout: str, script: str, *arguments: object) -> Any:
+    def be_rank(rank: int) -> str:
+        env = {"GLOO_SOCKET_IFNAME": network.INTERFACE, "OMP_NUM_THREADS": "1"}
+        command = [*hosts.hosts[int(layout[rank])].prefix, sys.executable, RANKS / script]
+        return run(*command, *arguments, env=env | network.variables(layout, rank))
+
+    with ThreadPoolExecutor(len(layout)) as pool:
+        return read_json("".join(pool.map(be_rank, range(len(layout)))))
 
 
 @dataclass

@@ -1,14 +1,17 @@
 """Each section measures one table. Times are medians."""
 
+import itertools
 import os
 import statistics
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 import jobs
+import network
 
 KIB, MIB = 2**10, 2**20
 SIZES = [4 * KIB, MIB, 16 * MIB, 256 * MIB]
@@ -152,6 +155,25 @@ def cpu_torch(plan: Plan) -> Iterator[Row]:
 def crowded(plan: Plan) -> Iterator[Row]:
     sizes = plan.sizes([4 * KIB, MIB, 16 * MIB])
     yield from through_pytorch("cpu", 8, sizes, "ferry", "gloo", cores=CORES[:2])
+
+
+@section("CPU all-reduce through PyTorch on 2 hosts, which are network namespaces, µs")
+def hosts(plan: Plan) -> Iterator[Row]:
+    """Left out without root. On the slower cable the wire is the limit, and else the cores."""
+    for gigabits, layout in (
+        itertools.product((0, 2.5), ("01", "0011")) if network.is_possible() else ()
+    ):
+        sizes = plan.sizes([MIB, 16 * MIB, 256 * MIB] if not gigabits else [MIB, 16 * MIB])
+        with closing(network.Network(2)) as cabled:
+            if gigabits:
+                cabled.limit_rate(gigabits)
+            rows = jobs.on_hosts(cabled, layout, "all_reduce.py", "--bytes", *sizes)
+        cable = f"{gigabits} Gbit/s" if gigabits else "unlimited"
+        ranks = "+".join(str(layout.count(host)) for host in "01")
+        for size, times in zip(sizes, rows, strict=True):
+            named = {NAMES[contender]: time for contender, time in times.items()}
+            ratio = times["gloo"] / times["ferry"]
+            yield {"Cable": cable, "Ranks": ranks, "Size": size, **named, "Ratio": ratio}
 
 
 @section("Overheads on 2 ranks")

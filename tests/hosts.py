@@ -9,13 +9,12 @@ import sys
 from pathlib import Path
 
 import pytest
+from live_job import live_job
 from programs import ROOT
 
 sys.path.append(str(ROOT / "bench"))
 import network
 from network import Network, address_of
-
-__all__ = ["Network", "address_of"]
 
 TOKEN = {"FERRY_JOB_TOKEN": "for-tests"}
 
@@ -33,8 +32,10 @@ def require_hosts():
 
 
 class LossyNetwork(Network):
+    delay = 0.002
+
     def lay_cables(self):
-        relay = [sys.executable, Path(__file__).with_name("lossy_cable.py")]
+        relay = [sys.executable, Path(__file__).with_name("lossy_cable.py"), str(self.delay)]
         self.relay = subprocess.Popen(
             [*self.switch.prefix, *relay], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         )
@@ -45,6 +46,11 @@ class LossyNetwork(Network):
     def end_relay(self):
         """Gives how many packets it dropped."""
         return int(self.relay.communicate()[0])
+
+    def close(self):
+        if self.relay.returncode is None:
+            self.end_relay()
+        super().close()
 
 
 def network_for(layout, kind=Network):
@@ -62,3 +68,8 @@ def suite_variables(net, layout):
     paths = " ".join(net.hosts[int(host)].path for host in layout)
     master = address_of(int(layout[0]))
     return {"SUITE_HOSTS": paths, "MASTER_ADDR": master, "LOCAL_WORLD_SIZE": "1"} | TOKEN
+
+
+def job_on(net, layout, command, env=None, present=None):
+    before = functools.partial(on_host, net, layout)
+    return live_job(len(layout), command, TOKEN | (env or {}), present, before)

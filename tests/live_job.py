@@ -28,13 +28,13 @@ def script(source):
 
 
 @contextlib.contextmanager
-def live_job(size, command, env=None, present=None):
+def live_job(size, command, env=None, present=None, before=lambda rank: []):
     """Gives the processes, and at the end kills what is left of them and their children."""
     common = {"WORLD_SIZE": str(size), "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
     ranks = [
         subprocess.Popen(
-            [str(word) for word in command],
+            [str(word) for word in (*before(rank), *command)],
             env={**os.environ, **common, "RANK": str(rank), **(env or {})},
             text=True,
             start_new_session=True,

@@ -9,10 +9,11 @@ import os
 import random
 import select
 import struct
+import sys
 import time
 
 TUNSETIFF, IFF_TUN, IFF_NO_PI = 0x400454CA, 0x0001, 0x1000
-LOSS, DELAY, JITTER = 0.02, 0.002, 0.001
+LOSS, JITTER = 0.02, 0.001
 
 
 def make_end(name):
@@ -21,7 +22,7 @@ def make_end(name):
     return end
 
 
-def main():
+def main(delay):
     ends = [make_end(b"end0"), make_end(b"end1")]
     chance, under_way, dropped = random.Random(1), [], 0
     print(flush=True)
@@ -32,7 +33,7 @@ def main():
             print(dropped)
             return
         for end in ready:
-            packet, due = os.read(end, 65536), time.monotonic() + DELAY + chance.random() * JITTER
+            packet, due = os.read(end, 65536), time.monotonic() + delay + chance.random() * JITTER
             if chance.random() < LOSS:
                 dropped += 1
             else:
@@ -45,4 +46,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    main(float(sys.argv[1]))

@@ -67,16 +67,22 @@ def assert_same(actual, expected):
     )
 
 
-class _Job:
-    def __init__(self, size, backend, env):
+def on_this_host(size, command):
+    return [[FERRY, "run", "-n", str(size), *command]]
+
+
+class Job:
+    """`launch` gives the commands that start a command on that many ranks."""
+
+    def __init__(self, size, backend, env, launch=on_this_host):
         self.folder = tempfile.TemporaryDirectory()
         address = f"{self.folder.name}/socket"
-        command = [FERRY, "run", "-n", str(size), sys.executable, __file__]
+        commands = launch(size, [sys.executable, __file__, address, backend, device_type])
         with connection.Listener(address, backlog=size) as listener:
             listener._listener._socket.settimeout(SECONDS_A_TEST)
-            self.launcher = subprocess.Popen(
-                [*command, address, backend, device_type], env={**os.environ, **dict(env)}
-            )
+            self.launchers = [
+                subprocess.Popen(each, env=os.environ | dict(env)) for each in commands
+            ]
             self.ranks = [listener.accept() for _ in range(size)]
 
     def run(self, request):
@@ -94,11 +100,11 @@ class _Job:
     def end(self, failed):
         for rank in self.ranks:
             rank.close()
-        if failed:
-            self.launcher.terminate()
-        status = self.launcher.wait(60)
+        for launcher in self.launchers if failed else []:
+            launcher.terminate()
+        statuses = [launcher.wait(60) for launcher in self.launchers]
         self.folder.cleanup()
-        assert failed or status == 0, "the job did not end cleanly"
+        assert failed or not any(statuses), "the job did not end cleanly"
 
 
 def end_all_jobs():
@@ -116,7 +122,7 @@ def on_ranks(size, backend="ferry", **env):
             job = _jobs.pop(key, None)
             if len(_jobs) > 1:
                 _jobs.pop(next(iter(_jobs))).end(failed=False)
-            job = job or _Job(*key)
+            job = job or Job(*key)
             try:
                 job.run((body.__module__, body.__name__, parameters))
             except BaseException:
@@ -148,7 +154,7 @@ def _serve(address, backend, device_type):
             dist.destroy_process_group()
             return
         try:
-            getattr(importlib.import_module(module), name).__wrapped__(me, **parameters)
+            inspect.unwrap(getattr(importlib.import_module(module), name))(me, **parameters)
             tests.send(None)
         except BaseException:
             tests.send(f"on rank {me.rank}:\n{traceback.format_exc()}")

@@ -67,14 +67,15 @@ def test_plans_under_random_schedules(ranks):
 
 
 @pytest.mark.cpu
-@pytest.mark.parametrize(("slots", "pieces"), [(1, 2), (2, 3)])
-def test_plans_under_every_schedule(slots, pieces):
-    assert int(run(ALL_SCHEDULES, 2, slots, pieces).stdout.split()[0]) > 10**6
+@pytest.mark.parametrize(("ranks", "slots", "pieces"), [(2, 1, 2), (2, 2, 3), ("ab", 1, 2)])
+def test_plans_under_every_schedule(ranks, slots, pieces):
+    assert int(run(ALL_SCHEDULES, ranks, slots, pieces).stdout.split()[0]) > 10**6
 
 
 @pytest.mark.cpu
-def test_the_search_catches_a_slot_that_is_reused_too_soon():
-    assert "stamp" in run(ALL_SCHEDULES, 2, 1, 2, "weakened", status=1).stderr
+@pytest.mark.parametrize("ranks", [2, "ab"])
+def test_the_search_catches_a_slot_that_is_reused_too_soon(ranks):
+    assert "stamp" in run(ALL_SCHEDULES, ranks, 1, 2, "weakened", status=1).stderr
 
 
 @pytest.mark.parametrize("program", ["test_crc32c", "test_uncached"])

@@ -3,6 +3,7 @@
 import platform
 
 import pytest
+from hosts import network_for, suite_variables
 from level_zero import software_driver
 from programs import BUILD, SUITE, run
 
@@ -46,6 +47,7 @@ def sanitized(*command, env):
     options = {"TSAN_OPTIONS": "halt_on_error=1 die_after_fork=0 atexit_sleep_ms=0"}
     done = run(*prefix, *command, env={"FERRY_SLOT_BYTES": "64K"} | options | env)
     assert "Sanitizer:" not in done.stderr and "runtime error" not in done.stderr, done.stderr
+    return done
 
 
 @pytest.mark.parametrize(("folder", "case", "device", "ranks", "env"), list(cases()))
@@ -56,6 +58,21 @@ def test_suite(folder, case, device, ranks, env, tmp_path):
         (kept := tmp_path / "kept").write_text("leak:object_create\n")
         env |= software_driver(cards=ranks) | {"LSAN_OPTIONS": f"suppressions={kept}"}
     sanitized(folder / "suite", case, device, ranks, env={"FERRY_TIMEOUT": "60"} | env)
+
+
+@pytest.mark.parametrize("folder", [ASAN, TSAN], ids=["asan", "tsan"])
+@pytest.mark.parametrize(
+    "case",
+    ["all_reduce", "halo_exchange", "split", "abort_reaches_every_rank", "a_killed_rank_is_named"],
+)
+def test_several_hosts(folder, case):
+    with network_for("010") as net:
+        sanitized(folder / "suite", case, "sim", 3, env=suite_variables(net, "010"))
+
+
+def test_mutated_frames_and_news():
+    accepted = int(sanitized(ASAN / "fuzz_wire", 500_000, env={}).stdout.split()[0])
+    assert 50_000 < accepted < 450_000
 
 
 @pytest.mark.parametrize("device", ["cpu", "sim"])

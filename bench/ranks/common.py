@@ -15,6 +15,7 @@ LEAST_SAMPLES = 3
 
 
 def start(device_type: str) -> torch.device:
+    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     dist.init_process_group("ferry")
     if device_type == "cpu":
         return torch.device("cpu")
@@ -33,7 +34,7 @@ def group_for(contender: str) -> dist.ProcessGroup:
         if dist.get_world_size() > torch.cuda.device_count():
             os.environ["NCCL_HOSTID"] = f"rank-{dist.get_rank()}"
         os.environ.update(NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE="1")
-    with mock.patch.dict(os.environ, FERRY_ORDER=order, GLOO_SOCKET_IFNAME="lo"):
+    with mock.patch.dict(os.environ, FERRY_ORDER=order):
         return dist.new_group(backend=backend)
 
 

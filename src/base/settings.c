@@ -25,7 +25,7 @@ static const struct row {
                      .choices = {"auto", "scalar", "portable", "avx2", "avx512"}},
     [SETTING_JOB_TOKEN] = {"FERRY_JOB_TOKEN", "", .form = TEXT},
     [SETTING_INTERFACE] = {"FERRY_INTERFACE", "", .form = TEXT},
-    [SETTING_PORT] = {"FERRY_PORT", "0", NUMBER, .highest = UINT16_MAX},
+    [SETTING_MEETING_PORT] = {"FERRY_MEETING_PORT", "0", NUMBER, .highest = UINT16_MAX},
     [SETTING_ROUTE] = {"FERRY_ROUTE", "auto", CHOICE,
                        .choices = {"auto", "import", "bounce", "caller"}},
     [SETTING_VERIFY] = {"FERRY_VERIFY", "0", CHOICE, .choices = {"0", "1"}},

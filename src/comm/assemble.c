@@ -140,7 +140,8 @@ static ferry_result share_arena_on_host(struct assembly *assembly) {
         sleep_for(MILLISECOND);
     }
     /* A rank leaves this meeting when the other fails, which then knows why. */
-    for (int64_t until = clock_now() + PATIENCE_WITH_CAUSE; result == FERRY_PEER_LOST && clock_now() < until; sleep_for(MILLISECOND))
+    for (int64_t until = clock_now() + PATIENCE_WITH_CAUSE;
+         result == FERRY_PEER_LOST && clock_now() < until; sleep_for(MILLISECOND))
         TRY(meeting_look(assembly->meeting));
     return result;
 }
@@ -193,7 +194,8 @@ static void introduce_ranks(const struct assembly *assembly, struct arena *arena
     const struct spread *spread = &assembly->spread;
     for (int rank = 0; rank < spread->size; rank++) {
         struct rank_block *block = &arena->blocks[rank];
-        arena->neighbours += !spread_is_here(spread, rank) &&
+        arena->neighbours +=
+            !spread_is_here(spread, rank) &&
             assembly->whereabouts[rank].machine_id == assembly->whereabouts[arena->rank].machine_id;
         if (spread_agent(spread, spread->host, rank) != arena->rank)
             continue;

@@ -65,7 +65,7 @@ static ferry_result read_door(int size, const struct address *address, union ip 
     const char *master, *setting;
     uint64_t port;
     TRY(read_text("MASTER_ADDR", &master));
-    TRY(ferry_setting(setting_name(SETTING_PORT), &setting));
+    TRY(ferry_setting(setting_name(SETTING_MEETING_PORT), &setting));
     if (!parse_number(setting, &port) || !port) {
         TRY(read_number("MASTER_PORT", 0, UINT16_MAX - 1, &master_port));
         port = (uint64_t)master_port + 1;
@@ -118,7 +118,7 @@ static ferry_result chair(struct start *start, const union ip *door) {
         return start_chair(start, listener, door_listener);
     close(listener);
     return fail(FERRY_SYSTEM_ERROR, "%s; %s chooses another", ferry_last_error(),
-                setting_name(SETTING_PORT));
+                setting_name(SETTING_MEETING_PORT));
 }
 
 static ferry_result explain(const struct start *start, const union ip *door, ferry_result result) {

@@ -89,7 +89,8 @@ static ferry_result hear_chair(struct meeting *meeting, struct note *note, int *
     ferry_result result = note_fail_without(meeting, meeting_chair(meeting));
     if (!may_have_refused)
         return result;
-    return fail(result, "%s, or refused this rank's token%s", ferry_last_error(), meeting->token_advice ? meeting->token_advice : "");
+    return fail(result, "%s, or refused this rank's token%s", ferry_last_error(),
+                meeting->token_advice ? meeting->token_advice : "");
 }
 
 ferry_result guest_round(struct meeting *meeting, ferry_result own, struct agenda agenda) {

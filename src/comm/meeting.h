@@ -37,7 +37,7 @@ struct meeting {
     struct ranks members;
     struct address address;
     const char *token_advice; /* for a guest that may have been refused; may be NULL */
-    bool address_is_a_guess; /* so not worth queuing at */
+    bool address_is_a_guess;  /* so not worth queuing at */
     int64_t timeout;
     int64_t deadline;
     /* Called at intervals while this rank waits for `missing`. A failure ends the wait, and `gone`

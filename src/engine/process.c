@@ -45,7 +45,8 @@ bool process_leave_aside(const struct endpoint *source, const struct aside *asid
         if (++tries == MOST_TRIES)
             return false;
     for (struct endpoint *endpoint = open_endpoints; endpoint; endpoint = endpoint->next_open) {
-        if (source && (endpoint == source || arena_job_rank(&endpoint->arena) != arena_job_rank(&source->arena)))
+        if (source && (endpoint == source ||
+                       arena_job_rank(&endpoint->arena) != arena_job_rank(&source->arena)))
             continue;
         store_words(&arena_own_block(&endpoint->arena)->aside, aside, sizeof *aside);
         if (is_urgent && endpoint->net)

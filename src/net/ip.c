@@ -10,6 +10,9 @@
 #include <string.h>
 #include <unistd.h>
 
+/* IFF_LOWER_UP, which the C library does not name. IFF_RUNNING comes up to a second later. */
+enum { HAS_CARRIER = 1 << 16 };
+
 int ip_port(const union ip *ip) {
     return ntohs(ip->any.sa_family == AF_INET ? ip->v4.sin_port : ip->v6.sin6_port);
 }
@@ -85,7 +88,7 @@ static bool find_interface(const struct ifaddrs *all, const char *name, union ip
         for (const struct ifaddrs *each = all; each; each = each->ifa_next) {
             *own = ip_from(each->ifa_addr);
             if (own->any.sa_family == families[i] && reaches_other_hosts(own) &&
-                each->ifa_flags & IFF_RUNNING && (!name || strcmp(each->ifa_name, name) == 0))
+                each->ifa_flags & HAS_CARRIER && (!name || strcmp(each->ifa_name, name) == 0))
                 return true;
         }
     return false;

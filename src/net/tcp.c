@@ -53,9 +53,9 @@ ferry_result tcp_listen(union ip *ip, int *listener) {
 static bool listens_at(int fd, const union ip *ip) {
     union ip own = {.v6 = {0}};
     int listens = false;
-    return getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listens, &(socklen_t){sizeof listens}) == 0 && listens &&
-           getsockname(fd, &own.any, &(socklen_t){sizeof own}) == 0 && ip_is_set(&own) && ip_port(&own) == ip_port(ip) &&
-           strcmp(ip_text(&own).string, ip_text(ip).string) == 0;
+    return getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listens, &(socklen_t){sizeof listens}) == 0 &&
+           listens && getsockname(fd, &own.any, &(socklen_t){sizeof own}) == 0 && ip_is_set(&own) &&
+           ip_port(&own) == ip_port(ip) && strcmp(ip_text(&own).string, ip_text(ip).string) == 0;
 }
 
 /* Accepted sockets inherit the timeout. */

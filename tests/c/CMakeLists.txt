@@ -13,6 +13,7 @@ add_executable(test_plans plans/random_schedules.c $<TARGET_OBJECTS:world>)
 add_executable(test_all_schedules plans/all_schedules.c $<TARGET_OBJECTS:world>)
 add_executable(fuzz_explain fuzz_explain.c)
 add_executable(fuzz_machine fuzz_machine.c)
+add_executable(fuzz_wire fuzz_wire.c)
 
 set(rig_sources suite/devices.c suite/helpers.c suite/sim_device.c)
 add_library(rig OBJECT ${rig_sources})
@@ -22,7 +23,7 @@ add_executable(suite ${suite_sources} $<TARGET_OBJECTS:rig>)
 target_link_options(suite PRIVATE -Wl,--wrap=shared_file_map,--wrap=munmap)
 
 add_library(errands OBJECT stress/errands.c)
-foreach(test chaos soak)
+foreach(test chaos soak steady)
   add_executable(${test} stress/${test}.c $<TARGET_OBJECTS:errands> $<TARGET_OBJECTS:rig>)
 endforeach()
 

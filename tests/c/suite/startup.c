@@ -137,11 +137,12 @@ CASE(the_arena_is_sparse_and_bounded, NO_COMM) {
         used[i] = arena_bytes_in_memory();
     }
     const struct arena *arena = &endpoint_of(comm)->arena;
-    size_t late_journals = (size_t)(size - count_ranks(arena->spread.here)) * sizeof(struct rank_block);
+    size_t late_journals =
+        (size_t)(size - count_ranks(arena->spread.here)) * sizeof(struct rank_block);
     size_t slots =
         5 * ((size_t)spread_seats(&arena->spread, arena->spread.host) * MIB + arena->dock_bytes);
-    CHECK_THAT(used[1] - used[0] <= late_journals && used[1] < slots + (size_t)size * 256 * KIB, "%zu, %zu",
-               used[0], used[1]);
+    CHECK_THAT(used[1] - used[0] <= late_journals && used[1] < slots + (size_t)size * 256 * KIB,
+               "%zu, %zu", used[0], used[1]);
 }
 
 /* Rank 0 is gone long before rank 1 sends to rank 2. */

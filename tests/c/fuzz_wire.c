@@ -1,0 +1,126 @@
+/* fuzz_wire ROUNDS
+ *
+ * Feeds mutated frames and news to what reads them from other hosts. Nothing outside the sender's
+ * own areas may change, and a frame that was left whole must do what it says. */
+#include "arena/blame.h"
+#include "check.h"
+#include "net/lifeline.h"
+#include "net/wire.h"
+
+enum { RANKS = 4, OWN = 0, PEER = 2, FILLER = 0x5a };
+
+static uint64_t seed;
+static struct arena arena;
+static struct extent areas[AREA_COUNT];
+static char *before;
+
+static size_t below(size_t limit) {
+    return next_random(&seed) % limit;
+}
+
+static void open_arena(void) {
+    static struct group group;
+    static struct notice notice;
+    struct spread spread;
+    struct terms terms = {4 * KIB, .verifies = true};
+    int fd;
+    OK(spread_init(&spread, OWN, RANKS, (uint64_t[]){1, 1, 2, 2}));
+    OK(arena_create_file(&spread, terms, &fd));
+    OK(arena_open(&arena, fd, OWN, &spread, terms));
+    group_init(&group, RANKS, NULL, NULL);
+    arena.group = &group;
+    arena.notice = &notice;
+    wire_areas(&arena, PEER, OWN, areas);
+    before = allocate(arena.bytes);
+    memcpy(before, arena.base, arena.bytes);
+}
+
+static void expect_only_changes_in(const struct extent *allowed, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        memcpy(before + (allowed[i].base - arena.base), allowed[i].base, allowed[i].bytes);
+    CHECK_THAT(memcmp(before, arena.base, arena.bytes) == 0, "seed %llu", (unsigned long long)seed);
+}
+
+static void mutate(char *bytes, size_t length) {
+    static const uint64_t edges[] = {
+        0, 1, 7, AREA_COUNT, FRAME_BYTES, INT32_MAX, UINT32_MAX, UINT64_MAX - 3, UINT64_MAX};
+    for (size_t changes = 1 + below(3); changes; changes--) {
+        size_t width = (size_t)1 << below(4), at = below(length / width) * width;
+        uint64_t value = below(2) ? edges[below(COUNT_OF(edges))] : next_random(&seed) >> below(64);
+        memcpy(bytes + at, &value, width);
+    }
+}
+
+/* Its last record is a put, at or near the end of an area. */
+static struct record make_frame(struct frame *frame, const char *data) {
+    for (size_t others = below(4); others; others--) {
+        struct record other = {(uint16_t)(RECORD_POST + below(RECORD_ECHO - RECORD_PUT)),
+                               (uint16_t)below(DATA_AREAS), (uint32_t)next_random(&seed),
+                               below(16) * sizeof(counter)};
+        frame_add(frame, other, data, other.kind == RECORD_KEY ? sizeof(struct area_key) : 0);
+    }
+    struct record put = {RECORD_PUT, (uint16_t)below(AREA_COUNT), (uint32_t)(1 + below(64)), 0};
+    put.offset = areas[put.area].bytes - put.value - below(2) * below(64);
+    frame_add(frame, put, data, put.value);
+    return put;
+}
+
+static bool try_frame(void) {
+    char room[FRAME_BYTES], data[64];
+    for (size_t i = 0; i < sizeof data; i++)
+        data[i] = (char)next_random(&seed);
+    struct frame frame = {room, 0};
+    struct link_talk talk = {0};
+    struct record put = make_frame(&frame, data);
+    CHECK(wire_read(room, frame.bytes, areas, &talk));
+    CHECK(memcmp(areas[put.area].base + put.offset, data, put.value) == 0);
+
+    mutate(room, frame.bytes);
+    size_t length = below(8) ? frame.bytes : 1 + below(frame.bytes);
+    char *exact = malloc(length); /* so that a sanitizer sees a read past its end */
+    CHECK(exact);
+    bool is_accepted = wire_read(memcpy(exact, room, length), length, areas, &talk);
+    free(exact);
+    CHECK((talk.asked_for | talk.has_key) >> DATA_AREAS == 0);
+    return is_accepted;
+}
+
+static void try_news(void) {
+    struct news news;
+    memset(&news, FILLER, sizeof news);
+    news.kind = below(2) ? NEWS_JOURNAL : NEWS_STANDING;
+    news.value = (int32_t)below(STANDING_LEFT + 3);
+    mutate((char *)&news, below(2) ? 16 : sizeof news);
+    if (news.kind == NEWS_FAILURE && is_failure(news.value))
+        return;
+    news_take_in(&news, &arena, PEER);
+    CHECK(arena_standing(&arena, PEER) <= STANDING_LEFT && !arena_has_failed(&arena));
+    struct text text = {0};
+    blame_wait(&text, &arena, only_rank(PEER));
+    CHECK(strncmp(text.string, "rank 2", 6) == 0);
+}
+
+static void try_endless_failure(void) {
+    struct news news;
+    memset(&news, 'x', sizeof news);
+    news.kind = NEWS_FAILURE;
+    news.value = FERRY_ABORTED;
+    CHECK(news_take_in(&news, &arena, PEER) && arena_failure(&arena) == FERRY_ABORTED);
+    CHECK(strlen(ferry_last_error()) == MESSAGE_BYTES - 1);
+}
+
+int main(int count, char **arguments) {
+    CHECK(count == 2);
+    uint64_t rounds = strtoull(arguments[1], NULL, 10), accepted = 0;
+    open_arena();
+    for (uint64_t round = 0; round < rounds; round++)
+        accepted += try_frame();
+    expect_only_changes_in(areas, AREA_COUNT);
+    for (uint64_t round = 0; round < rounds / 100; round++)
+        try_news();
+    expect_only_changes_in(&(struct extent){(char *)&arena.blocks[PEER], sizeof *arena.blocks}, 1);
+    try_endless_failure();
+    printf("%llu of %llu mutated frames were accepted\n", (unsigned long long)accepted,
+           (unsigned long long)rounds);
+    return EXIT_SUCCESS;
+}
