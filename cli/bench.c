@@ -6,6 +6,7 @@
 #include "cli.h"
 #include "device/cards.h"
 #include "launch.h"
+#include "terminal.h"
 
 #include <getopt.h>
 #include <inttypes.h>
@@ -14,7 +15,8 @@
 #include <string.h>
 
 static const char help[] =
-    "Usage: ferry bench OP [-n N] [--device cpu|cuda|ze] [--sizes LIST] [--dtype T] [--json]\n"
+    "Usage: ferry bench OP [-n N] [--device cpu|cuda|ze] [--sizes LIST] [--dtype T]\n"
+    "                      [--samples N] [--json]\n"
     "\n"
     "Times OP and checks every result. OP is all_reduce, reduce, broadcast, all_gather,\n"
     "reduce_scatter, all_to_all, gather, scatter, send_recv or barrier.\n"
@@ -27,6 +29,8 @@ static const char help[] =
     "  --samples N   timings to take the median of (default 21, or 9 above 16M)\n"
     "  --json        print JSON\n"
     "\n"
+    "Examples:\n"
+    "  ferry bench all_gather --sizes 4K,1M --json\n"
     "  ferry bench all_reduce -n 4 --device cuda --sizes 1M,256M --dtype bfloat16\n";
 
 #define MOST_BENCH_BYTES ((uint64_t)1 << 40)
@@ -89,12 +93,16 @@ static ferry_result run_sizes(struct request *request, uint64_t *wrong) {
         TRY(device_create_queues(bench->device, bench->queues));
     }
     double link_rate;
+    if (bench->rank == 0)
+        show_progress("timing %s", bench->device ? "the link" : "memcpy");
     TRY(bench_link_rate(bench, &link_rate));
+    clear_progress();
     if (bench->rank == 0)
         print_head(request, link_rate);
     for (int i = 0; i < request->size_count; i++) {
         struct bench_result result;
         TRY(bench_measure(bench, request->sizes[i], &result));
+        clear_progress();
         *wrong += result.wrong;
         if (bench->rank == 0)
             print_result(request, &result, link_rate, i == 0);
@@ -111,6 +119,7 @@ static int run_rank(void *context) {
     struct request *request = context;
     uint64_t wrong = 0;
     if (run_sizes(request, &wrong) != FERRY_OK) {
+        clear_progress();
         log_line("%s", ferry_last_error());
         return EXIT_FAILURE;
     }

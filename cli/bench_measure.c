@@ -2,6 +2,7 @@
 #include "base/types.h"
 #include "bench.h"
 #include "reduce/reduce.h"
+#include "terminal.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -136,8 +137,11 @@ static ferry_result run_trial(const struct trial *trial, struct bench_result *re
     int count = bench->samples ? bench->samples : result->bytes > 16 * MIB ? 9 : 21;
     double samples[WARM_UPS + MOST_SAMPLES];
     TRY(fill_input(trial));
-    for (int i = 0; i < WARM_UPS + count; i++)
+    for (int i = 0; i < WARM_UPS + count; i++) {
+        if (bench->rank == 0)
+            show_progress("%zu bytes: run %d of %d", result->bytes, i + 1, WARM_UPS + count);
         TRY(take_sample(trial, &samples[i], &result->wrong));
+    }
     TRY(ferry_all_reduce(&result->wrong, &result->wrong, 1, FERRY_UINT64, FERRY_SUM, bench->comm,
                          NULL));
     return bench_median(bench, samples + WARM_UPS, count, &result->median_us);

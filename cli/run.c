@@ -25,6 +25,7 @@ static const char help[] =
     "  --replace NAMES  the back ends to take over: xccl, nccl, gloo, or none\n"
     "  --root DIR       take the cards from a snapshot, as `ferry doctor --save` writes\n"
     "\n"
+    "Examples:\n"
     "  ferry run -n 4 python train.py\n"
     "  ferry run torchrun --nproc-per-node 4 train.py\n";
 

@@ -2,6 +2,7 @@
 #include "doctor/explain.h"
 #include "doctor/report.h"
 #include "doctor/snapshot.h"
+#include "terminal.h"
 
 #include <getopt.h>
 #include <stdlib.h>
@@ -18,7 +19,11 @@ static const char help[] =
     "  --save DIR         also write a snapshot for a bug report, without names or serial numbers\n"
     "  --timeout SECONDS  how long a GPU driver may take for one probe (default: 30)\n"
     "  --explain FILE     say which known failure a traceback, job log or dmesg shows; - is "
-    "stdin\n";
+    "stdin\n"
+    "\n"
+    "Examples:\n"
+    "  ferry doctor --save snapshot\n"
+    "  ferry doctor --explain job.log\n";
 
 enum { DEFAULT_SECONDS = 30, MOST_SECONDS = 3600 };
 
@@ -33,13 +38,20 @@ static int refuse(void) {
     return EXIT_USAGE;
 }
 
+static ferry_result take_survey(struct survey *survey, const struct request *request) {
+    show_progress("examining the machine");
+    ferry_result result = survey_take(survey, request->root, (int64_t)request->seconds * SECOND);
+    clear_progress();
+    return result;
+}
+
 static int examine(const struct request *request) {
     static struct survey survey;
     static struct findings findings;
     /* Both directories are checked before anything slow. */
     if (root_open(&survey.machine.root, request->root) != FERRY_OK ||
         (request->save && snapshot_prepare(request->save) != FERRY_OK) ||
-        survey_take(&survey, request->root, (int64_t)request->seconds * SECOND) != FERRY_OK ||
+        take_survey(&survey, request) != FERRY_OK ||
         (request->save && snapshot_save(&survey, request->save) != FERRY_OK))
         return refuse();
     if (request->save)

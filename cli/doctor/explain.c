@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "cli.h"
 #include "doctor/explain_clues.h"
+#include "doctor/report.h"
 #include "json.h"
 
 #include <inttypes.h>
@@ -95,7 +96,8 @@ static void write_paragraph(const char *label, const char *text) {
 
 static void write_text(const struct match *match, const struct clues *clues) {
     const struct known_failure *failure = match->failure;
-    printf("%s: %s%s%s (%s)\n", failure->severity, failure->id, match->device ? " on " : "",
+    print_severity(failure->severity);
+    printf(": %s%s%s (%s)\n", failure->id, match->device ? " on " : "",
            match->device ? match->device : "", failure->certainty);
     struct text evidence = quote_lines(match, clues, "\n  ");
     printf("  %s\n", evidence.string);

@@ -1,4 +1,4 @@
-/* Both write to stdout. */
+/* All write to stdout. */
 #pragma once
 
 #include "doctor/findings.h"
@@ -8,3 +8,4 @@ void report_as_json(const struct survey *survey, const struct findings *findings
 
 /* The text report's drawing of the GPUs and the bridges above them. */
 void report_tree(const struct survey *survey);
+void print_severity(const char *name);

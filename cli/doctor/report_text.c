@@ -1,5 +1,7 @@
 #include "doctor/report.h"
 
+#include "terminal.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -67,11 +69,19 @@ static void print_paragraph(const char *label, const char *text) {
     }
 }
 
+void print_severity(const char *name) {
+    bool is_error = strcmp(name, severity_name(SEVERITY_ERROR)) == 0;
+    bool is_warning = strcmp(name, severity_name(SEVERITY_WARNING)) == 0;
+    print_coloured(is_error ? RED : is_warning ? YELLOW : PLAIN, name);
+}
+
 static void print_finding(const struct finding *finding) {
     static const char *const audiences[] = {"", "; XCCL only", "; peer-to-peer only",
                                             "; other libraries only"};
     const struct diagnosis *diagnosis = &finding->diagnosis;
-    printf("  %s: %s", severity_name(diagnosis->severity), diagnosis->id);
+    printf("  ");
+    print_severity(severity_name(diagnosis->severity));
+    printf(": %s", diagnosis->id);
     if (is_address(finding->device))
         printf(" on %s", address_words(finding->device).string);
     printf(" (%s%s)\n", certainty_name(diagnosis->certainty), audiences[diagnosis->audience]);

@@ -1,5 +1,6 @@
 #include "json.h"
 #include "selftest/selftest.h"
+#include "terminal.h"
 
 #include <ctype.h>
 #include <math.h>
@@ -60,8 +61,11 @@ static void put_text(const char *text) {
         putchar(iscntrl((unsigned char)*text) ? '?' : *text);
 }
 
-static void put_failure(const struct verdict *verdict) {
-    fputs("FAILED: ", stdout);
+static void put_verdict(const struct verdict *verdict) {
+    print_coloured(verdict->passed ? GREEN : RED, verdict->passed ? "ok" : "FAILED");
+    if (verdict->passed)
+        return;
+    fputs(": ", stdout);
     put_text(verdict->error);
 }
 
@@ -83,7 +87,7 @@ void print_heading(const struct report *report) {
         end_line();
     }
     if (report->listing.ran && !report->listing.passed) {
-        put_failure(&report->listing);
+        put_verdict(&report->listing);
         end_line();
     }
 }
@@ -99,11 +103,10 @@ void print_card(const struct report *report, int index) {
     for (int i = 0; i < ROUTES_TRIED && card_is_tried(report, index); i++) {
         const struct route_trial *trial = &report->of_card[index].trials[i];
         printf("\n  %-16s", route_name(trial->route));
+        put_verdict(&report->of_card[index].verdicts[i]);
         if (report->of_card[index].verdicts[i].passed)
-            printf("ok  %.1f GB/s to the host, %.1f GB/s to the card", trial->up_rate / 1e9,
+            printf("  %.1f GB/s to the host, %.1f GB/s to the card", trial->up_rate / 1e9,
                    trial->down_rate / 1e9);
-        else
-            put_failure(&report->of_card[index].verdicts[i]);
     }
     end_line();
 }
@@ -113,10 +116,9 @@ void print_replay(const struct report *report, int number) {
     if (number == 0)
         printf("\n%d ranks\n", report->ranks);
     printf("  %-16s", replays[number].name);
+    put_verdict(verdict);
     if (verdict->passed)
-        printf("ok  %s (%.1f s)", replays[number].description, report->replay_seconds[number]);
-    else
-        put_failure(verdict);
+        printf("  %s (%.1f s)", replays[number].description, report->replay_seconds[number]);
     end_line();
 }
 
@@ -124,12 +126,15 @@ void print_conclusion(const struct report *report) {
     bool all_routes_work = true;
     for (int i = 0; i < report->cards.count; i++)
         all_routes_work &= !card_is_tried(report, i) || working_routes(report, i) == ROUTES_TRIED;
-    if (!report_passes(report))
-        puts("\nFAILED. Do not rely on Ferry on this machine. `ferry doctor` may say why.");
+    bool passes = report_passes(report);
+    putchar('\n');
+    print_coloured(passes ? GREEN : RED, passes ? "PASSED" : "FAILED");
+    if (!passes)
+        puts(". Do not rely on Ferry on this machine. `ferry doctor` may say why.");
     else if (!all_routes_work)
-        puts("\nPASSED, though a route failed. Ferry takes the one that works.");
+        puts(", though a route failed. Ferry takes the one that works.");
     else
-        puts("\nPASSED");
+        putchar('\n');
 }
 
 static void write_verdict(struct json *json, const struct verdict *verdict) {

@@ -6,6 +6,7 @@
 #include "launch.h"
 #include "run/keys.h"
 #include "selftest/tensors.h"
+#include "terminal.h"
 
 #include <getopt.h>
 #include <stdio.h>
@@ -21,7 +22,11 @@ static const char help[] =
     "\n"
     "  --device D  what to test (default: Intel cards, else NVIDIA cards, else the CPU)\n"
     "  -n N        ranks for the replays (default: one a card, and at least 2)\n"
-    "  --json      print JSON\n";
+    "  --json      print JSON\n"
+    "\n"
+    "Examples:\n"
+    "  ferry selftest\n"
+    "  ferry selftest --device cpu -n 4 --json\n";
 
 /* A step gets longer than any one wait in it, so that it can say what it waited for. */
 #define LONGEST_WAIT (60 * SECOND)
@@ -36,7 +41,9 @@ struct selftest {
     bool as_json;
 };
 
+/* Ends a step. */
 static void judge(struct verdict *verdict, ferry_result result) {
+    clear_progress();
     *verdict = (struct verdict){.ran = true, .passed = result == FERRY_OK};
     if (result != FERRY_OK)
         snprintf(verdict->error, sizeof verdict->error, "%s", ferry_last_error());
@@ -77,9 +84,11 @@ static void list_cards(struct selftest *test, const struct card_kind *kind) {
     struct report *report = &test->report;
     report->kind = listing.kind = kind;
     report->listing = (struct verdict){0};
-    if (kind)
+    if (kind) {
+        show_progress("listing %s cards", kind->name);
         judge(&report->listing,
               children_run(1, list_in_child, &listing, sizeof listing, test->timeout));
+    }
     if (kind == &ze_kind && report->listing.passed)
         judge(&report->listing, check_none_is_missing(&test->machine, &listing.cards));
     report->cards = listing.cards;
@@ -109,6 +118,7 @@ static bool try_cards(struct selftest *test) {
         struct card_report *card = &report->of_card[index];
         for (int i = 0; i < ROUTES_TRIED && card_is_tried(report, index); i++) {
             card->trials[i] = (struct route_trial){report->kind, index, .route = ROUTE_IMPORT + i};
+            show_progress("card %d: trying the %s route", index, route_name(card->trials[i].route));
             judge(&card->verdicts[i], children_run(1, route_trial_run, &card->trials[i],
                                                    sizeof card->trials[i], test->timeout));
         }
@@ -165,6 +175,7 @@ static void run_replays(struct selftest *test) {
     struct report *report = &test->report;
     for (int number = 0; number < REPLAY_COUNT; number++) {
         struct performance performance = {test, number};
+        show_progress("replay %d of %d: %s", number + 1, REPLAY_COUNT, replays[number].name);
         int64_t start = clock_now();
         ferry_result result = launch_set_token();
         if (result == FERRY_OK)

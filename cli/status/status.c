@@ -15,7 +15,11 @@ static const char help[] =
     "the bytes that it has moved. It only reads, so it works on a job that is stuck or stopped.\n"
     "\n"
     "  --watch  again every second, until Ctrl-C\n"
-    "  --json   as JSON; with --watch, one object after another\n";
+    "  --json   as JSON; with --watch, one object after another\n"
+    "\n"
+    "Examples:\n"
+    "  ferry status --watch\n"
+    "  ferry status --json >stuck.json\n";
 
 static ferry_result show(bool as_json, bool clears) {
     struct census census;
