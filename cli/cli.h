@@ -10,6 +10,7 @@ int doctor_command(int count, char **arguments);
 int status_command(int count, char **arguments);
 int selftest_command(int count, char **arguments);
 int bench_command(int count, char **arguments);
+int env_command(int count, char **arguments);
 
 /* Prints the complaint and where to find help, and gives EXIT_USAGE. */
 int usage_error(const char *command, const char *format, ...) PRINTF_LIKE(2);

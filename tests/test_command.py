@@ -1,4 +1,6 @@
+import importlib.metadata
 import json
+import re
 import signal
 import subprocess
 import time
@@ -86,6 +88,8 @@ def test_ranks_do_not_outlive_a_killed_launcher():
         ("run --wat true", 2, "unknown option --wat"),
         ("run --replace nccl,mpi true", 2, "one or more of xccl, nccl, gloo"),
         ("run -n 2 no-such-program", 127, "cannot run no-such-program"),
+        ("env FERRY_ORDER", 2, 'unexpected argument "FERRY_ORDER"'),
+        ("env --yaml", 2, "unknown option --yaml"),
         ("bench", 2, "name one operation"),
         ("bench all_shuffle", 2, 'unknown operation "all_shuffle"'),
         ("bench reduce --sizes 4K,,8", 2, "--sizes"),
@@ -99,6 +103,19 @@ def test_ranks_do_not_outlive_a_killed_launcher():
 def test_bad_usage_is_named(arguments, status, words):
     done = run(FERRY, *arguments.split(), status=status)
     assert words in done.stderr and not done.stdout
+
+
+def test_every_command_has_help_with_examples():
+    names = re.findall(r"^  (\w+)  ", run(FERRY, "--help").stdout, re.M)
+    assert {"run", "env"} < set(names)
+    for name in names:
+        done = run(FERRY, name, "--help")
+        assert done.stdout.startswith(f"Usage: ferry {name} ") and not done.stderr
+        assert f"ferry {name}" in done.stdout.partition("\nExamples:\n")[2]
+
+
+def test_the_version_is_the_packages():
+    assert run(FERRY, "--version").stdout == f"ferry {importlib.metadata.version('ferryccl')}\n"
 
 
 @pytest.mark.parametrize("name", ["FERRY_TIMEOUT", "FERRY_SLOT_BYTES", "FERRY_ISA"])

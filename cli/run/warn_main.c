@@ -1,11 +1,16 @@
-/* The PyTorch back end runs this once a job. As a process of its own, it cannot harm the job. */
+/* The PyTorch back end runs this for its warnings. As a process of its own, it cannot harm a job.
+ */
+#include "base/misspelt.h"
 #include "base/settings.h"
 #include "machine/cure.h"
 #include "run/keys.h"
+#include "run/rank.h"
 
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
-int main(void) {
+static int warn_of_mirror(void) {
     static struct machine machine;
     struct settings settings;
     if (settings_read(&settings) != FERRY_OK)
@@ -23,4 +28,12 @@ int main(void) {
                  "silences this.)",
                  cards, cards, setting_name(SETTING_CURE));
     return EXIT_SUCCESS;
+}
+
+int main(int count, char **arguments) {
+    if (count < 2 || strcmp(arguments[1], "misspellings") != 0)
+        return warn_of_mirror();
+    warn_of_misspellings(find_local_rank());
+    struct text names = list_misspellings();
+    return fputs(names.string, stdout) < 0;
 }

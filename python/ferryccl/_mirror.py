@@ -1,14 +1,10 @@
 """Warns, once a job, if Intel's driver is left to mirror device memory in host RAM."""
 
 import contextlib
-import subprocess
-import sys
 
 import torch.distributed as dist
 
-from ferryccl import _library
-
-PROGRAM = _library.LIBRARY.parent / "ferry_warn"
+from ferryccl import _helper
 
 _has_checked = False
 
@@ -29,8 +25,4 @@ def warn_once(rank: int) -> None:
     _has_checked = True
     with contextlib.suppress(Exception):
         if _is_first_in_job(rank):
-            done = subprocess.run(
-                [PROGRAM], stdin=subprocess.DEVNULL, capture_output=True, timeout=5
-            )
-            lines = done.stderr.decode(errors="replace").splitlines(keepends=True)
-            sys.stderr.writelines(line for line in lines if line.startswith("ferry: "))
+            _helper.warn()

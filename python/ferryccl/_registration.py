@@ -1,5 +1,6 @@
 """Tells torch about the name "ferry". The shim is not loaded until a group is made."""
 
+import contextlib
 import functools
 import os
 from datetime import timedelta
@@ -41,6 +42,16 @@ def builtins_are_plugins() -> bool:
     return hasattr(c10d.Backend, "_ensure_backend_registered")
 
 
+def _warn_of_misspellings() -> None:
+    """With FERRY_REPLACE misspelt, no group would ever reach libferry, which warns otherwise."""
+    if any(name.startswith("FERRY_") for name in os.environ):
+        with contextlib.suppress(Exception):
+            from ferryccl import _helper
+
+            if names := _helper.warn("misspellings"):
+                os.environ["FERRY_WARNED"] = names
+
+
 @functools.cache
 def register() -> None:
     c10d.Backend.register_backend("ferry", _create, devices=["cpu", "cuda", "xpu"])
@@ -50,6 +61,8 @@ def register() -> None:
         from ferryccl import _takeover
 
         _takeover.install()
+    else:
+        _warn_of_misspellings()
     if os.environ.get("FERRY_ISOLATE"):
         from ferryccl import _isolation
 

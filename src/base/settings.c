@@ -1,44 +1,91 @@
 #include "base/settings.h"
 
 #include "base/numbers.h"
+#include "base/random.h"
 #include "base/text.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum form { NUMBER, SIZE, CHOICE, CHOICES, TEXT };
+enum form { NUMBER, SIZE, CHOICE, CHOICES, TEXT, SECRET };
 
 static const struct row {
     const char *name;
     const char *fallback;
+    const char *meaning;
     enum form form;
-    uint64_t lowest, highest;
+    uint64_t lowest, highest; /* of a number, or of a secret's length */
     const char *choices[6];
 } table[SETTING_COUNT] = {
-    [SETTING_TIMEOUT] = {"FERRY_TIMEOUT", "600", NUMBER, .lowest = 1, .highest = 1000000000},
-    [SETTING_ORDER] = {"FERRY_ORDER", "stream", CHOICE, .choices = {"stream", "host"}},
-    [SETTING_THREADS] = {"FERRY_THREADS", "0", NUMBER, .highest = MOST_THREADS},
-    [SETTING_SLOT_BYTES] = {"FERRY_SLOT_BYTES", "8M", SIZE, .lowest = LEAST_SLOT_BYTES,
-                            .highest = MOST_SLOT_BYTES},
-    [SETTING_ISA] = {"FERRY_ISA", "auto", CHOICE,
-                     .choices = {"auto", "scalar", "portable", "avx2", "avx512"}},
-    [SETTING_JOB_TOKEN] = {"FERRY_JOB_TOKEN", "", .form = TEXT},
-    [SETTING_INTERFACE] = {"FERRY_INTERFACE", "", .form = TEXT},
-    [SETTING_MEETING_PORT] = {"FERRY_MEETING_PORT", "0", NUMBER, .highest = UINT16_MAX},
-    [SETTING_ROUTE] = {"FERRY_ROUTE", "auto", CHOICE,
+    [SETTING_TIMEOUT] =
+        {"FERRY_TIMEOUT", "600",
+         "Seconds that start-up or any one wait may last, if the program gives no timeout.", NUMBER,
+         .lowest = 1, .highest = 1000000000},
+    [SETTING_ORDER] =
+        {"FERRY_ORDER", "stream",
+         "stream: collectives are stream-ordered where the device allows it. host: never.", CHOICE,
+         .choices = {"stream", "host"}},
+    [SETTING_THREADS] =
+        {"FERRY_THREADS", "0",
+         "Threads that sum and copy for a rank. 0 chooses by the rank's share of the cores.",
+         NUMBER, .highest = MOST_THREADS},
+    [SETTING_SLOT_BYTES] =
+        {"FERRY_SLOT_BYTES", "8M",
+         "Size of each of a rank's slots in shared memory. Rank 0's value counts.", SIZE,
+         .lowest = LEAST_SLOT_BYTES, .highest = MOST_SLOT_BYTES},
+    [SETTING_ISA] = {"FERRY_ISA", "auto",
+                     "Arithmetic: auto, scalar, portable, avx2 or avx512. All give the same bits.",
+                     CHOICE, .choices = {"auto", "scalar", "portable", "avx2", "avx512"}},
+    [SETTING_JOB_TOKEN] =
+        {"FERRY_JOB_TOKEN", "",
+         "What a rank must present to join its job. `ferry run` sets a random one.", SECRET,
+         .highest = TOKEN_BYTES - 1},
+    [SETTING_INTERFACE] =
+        {"FERRY_INTERFACE", "",
+         "The network interface to other hosts, in place of the one on the route to the store.",
+         .form = TEXT},
+    [SETTING_MEETING_PORT] =
+        {"FERRY_MEETING_PORT", "0",
+         "C programs on several hosts: rank 0's port. 0 takes MASTER_PORT + 1.", NUMBER,
+         .highest = UINT16_MAX},
+    [SETTING_ROUTE] = {"FERRY_ROUTE", "auto",
+                       "The route to a card: auto, import, bounce or caller.", CHOICE,
                        .choices = {"auto", "import", "bounce", "caller"}},
-    [SETTING_VERIFY] = {"FERRY_VERIFY", "0", CHOICE, .choices = {"0", "1"}},
-    [SETTING_TRACE] = {"FERRY_TRACE", "", .form = TEXT},
-    [SETTING_BLOCKING] = {"FERRY_BLOCKING", "auto", CHOICE, .choices = {"auto", "0", "1"}},
-    [SETTING_ON_ERROR] = {"FERRY_ON_ERROR", "exit", CHOICE, .choices = {"exit", "continue"}},
-    [SETTING_REPLACE] = {"FERRY_REPLACE", "none", CHOICES,
-                         .choices = {"xccl", "nccl", "gloo", "none"}},
-    [SETTING_CACHE_DIR] = {"FERRY_CACHE_DIR", "", .form = TEXT},
-    [SETTING_CURE] = {"FERRY_CURE", "on", CHOICE, .choices = {"on", "off"}},
-    [SETTING_SNAPSHOT] = {"FERRY_SNAPSHOT", "", .form = TEXT},
-    [SETTING_ISOLATE] = {"FERRY_ISOLATE", "", .form = TEXT},
-    [SETTING_LOCAL_RANK] = {"FERRY_LOCAL_RANK", "", .form = TEXT},
+    [SETTING_VERIFY] = {"FERRY_VERIFY", "0",
+                        "1 checks data at every hop. One rank's 1 counts for its whole group.",
+                        CHOICE, .choices = {"0", "1"}},
+    [SETTING_TRACE] = {"FERRY_TRACE", "", "A folder for traces, made if missing.", .form = TEXT},
+    [SETTING_BLOCKING] =
+        {"FERRY_BLOCKING", "auto",
+         "PyTorch: 1 makes every collective wait, 0 none, and auto those that must.", CHOICE,
+         .choices = {"auto", "0", "1"}},
+    [SETTING_ON_ERROR] = {"FERRY_ON_ERROR", "exit",
+                          "PyTorch: exit or continue, when a stream-ordered call fails.", CHOICE,
+                          .choices = {"exit", "continue"}},
+    [SETTING_REPLACE] =
+        {"FERRY_REPLACE", "none",
+         "PyTorch: back ends to take over, of xccl, nccl and gloo. `ferry run` sets it.", CHOICES,
+         .choices = {"xccl", "nccl", "gloo", "none"}},
+    [SETTING_CACHE_DIR] =
+        {"FERRY_CACHE_DIR", "",
+         "PyTorch: where the compiled shim is kept, in place of the user's cache folder.",
+         .form = TEXT},
+    [SETTING_CURE] = {"FERRY_CURE", "on",
+                      "off leaves the Intel driver's mirror alone, and silences the warning.",
+                      CHOICE, .choices = {"on", "off"}},
+    [SETTING_SNAPSHOT] = {"FERRY_SNAPSHOT", "",
+                          "A snapshot to take the cards from, in place of this machine.",
+                          .form = TEXT},
+    [SETTING_ISOLATE] = {"FERRY_ISOLATE", "",
+                         "Set by `ferry run --isolate`, to tell the ranks which GPUs there are.",
+                         .form = TEXT},
+    [SETTING_LOCAL_RANK] = {"FERRY_LOCAL_RANK", "",
+                            "Set by `ferry run --isolate` in each rank: the real local rank.",
+                            .form = TEXT},
+    [SETTING_WARNED] = {"FERRY_WARNED", "",
+                        "Unknown variables to warn of no more, with commas. Set after a warning.",
+                        .form = TEXT},
 };
 
 /* Finds the first `length` characters of `word`, which is part of `value`. */
@@ -69,7 +116,10 @@ static ferry_result read_row(const struct row *row, const char **text, uint64_t 
     const char *value = getenv(row->name);
     *text = value && *value ? value : row->fallback;
     *number = 0;
-    if (row->form == TEXT)
+    if (row->form == SECRET && strlen(*text) > row->highest)
+        return fail(FERRY_INVALID_ARGUMENT, "%s is longer than %" PRIu64 " characters", row->name,
+                    row->highest);
+    if (row->form == TEXT || row->form == SECRET)
         return FERRY_OK;
     if (row->form == CHOICE || row->form == CHOICES)
         return read_choices(row, *text, number);
@@ -94,6 +144,17 @@ const char *setting_name(enum setting setting) {
 
 const char *setting_choice(enum setting setting, int choice) {
     return table[setting].choices[choice];
+}
+
+struct setting_view setting_view(enum setting setting) {
+    const struct row *row = &table[setting];
+    struct setting_view view = {row->name, row->fallback, .meaning = row->meaning};
+    uint64_t number;
+    view.is_valid = read_row(row, &view.value, &number) == FERRY_OK;
+    view.is_set = view.value != row->fallback;
+    if (view.is_set && row->form == SECRET)
+        view.value = NULL;
+    return view;
 }
 
 ferry_result ferry_setting(const char *name, const char **value) {

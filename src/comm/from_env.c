@@ -40,9 +40,6 @@ static ferry_result read_address(struct address *address) {
     TRY(read_text("MASTER_ADDR", &master));
     TRY(read_number("MASTER_PORT", 0, UINT16_MAX, &port));
     TRY(ferry_setting(setting_name(SETTING_JOB_TOKEN), &token));
-    if (strlen(token) >= sizeof address->token)
-        return refuse(&call, "%s is longer than %d characters", setting_name(SETTING_JOB_TOKEN),
-                      TOKEN_BYTES - 1);
     *address = (struct address){0};
     snprintf(address->name, sizeof address->name, "ferry-%u-%d-%016" PRIx64, geteuid(), port,
              fingerprint(fingerprint(0, master), token));

@@ -40,6 +40,7 @@ ferry_result endpoint_create(const ferry_config *config, const struct group *gro
                              struct endpoint **created) {
     struct settings settings;
     enum isa isa;
+    warn_of_misspellings(job_rank(group, rank));
     TRY(settings_read(&settings));
     TRY(reduce_choose_isa(settings.number[SETTING_ISA], &isa));
     TRY(process_prepare());
