@@ -24,6 +24,8 @@ add_compile_definitions(_GNU_SOURCE)
 # A fused multiply-add would make results depend on the instruction set.
 add_compile_options(-ffp-contract=off -fno-fast-math -Wall -Wextra -Wshadow -Wvla
                     -Wstrict-prototypes -Wmissing-prototypes)
+# With either, the static library's internal names could not be made local.
+add_compile_options(-fno-lto -fno-common)
 if(FERRY_WARNINGS_AS_ERRORS)
   add_compile_options(-Werror)
 endif()
@@ -50,14 +52,15 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_vector_kernels(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mf16c)
 endif()
 
+set(system_libraries Threads::Threads ${CMAKE_DL_LIBS} m)
 add_library(ferry SHARED ${objects})
-target_link_libraries(ferry PRIVATE Threads::Threads ${CMAKE_DL_LIBS} m)
+target_link_libraries(ferry PRIVATE ${system_libraries})
 # Its threads and exit handler outlive any dlclose.
 target_link_options(ferry PRIVATE -Wl,-z,nodelete -Wl,--no-undefined)
 
 # The command and the tests also use internal functions.
 add_library(ferry_internal STATIC ${objects})
-target_link_libraries(ferry_internal PUBLIC Threads::Threads ${CMAKE_DL_LIBS} m)
+target_link_libraries(ferry_internal PUBLIC ${system_libraries})
 
 file(GLOB command_sources CONFIGURE_DEPENDS cli/*.c cli/*/*.c)
 list(FILTER command_sources EXCLUDE REGEX "[/_]main.c$")
@@ -77,16 +80,10 @@ add_executable(ferry_warn cli/run/warn_main.c)
 target_link_libraries(ferry_warn PRIVATE ferry_cli)
 
 if(SKBUILD)
-  install(TARGETS ferry LIBRARY DESTINATION ferryccl/lib)
-  install(FILES include/ferry.h DESTINATION ferryccl/include)
-  install(DIRECTORY c10d DESTINATION ferryccl FILES_MATCHING PATTERN "*.cpp" PATTERN "*.hpp")
-  install(TARGETS ferry_command RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
-  install(TARGETS ferry_isolate LIBRARY DESTINATION ${SKBUILD_DATA_DIR}/libexec/ferry)
-  install(TARGETS ferry_warn RUNTIME DESTINATION ferryccl/lib)
+  include(cmake/wheel.cmake)
 else()
-  install(TARGETS ferry ferry_command)
-  install(TARGETS ferry_isolate LIBRARY DESTINATION libexec/ferry)
-  install(FILES include/ferry.h TYPE INCLUDE)
+  include(cmake/static.cmake)
+  include(cmake/install.cmake)
 endif()
 
 if(FERRY_BUILD_TESTS)

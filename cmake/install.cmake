@@ -1,0 +1,27 @@
+# What `cmake --install` gives. Its files find each other by relative paths, so the tree may move.
+include(GNUInstallDirs)
+include(CMakePackageConfigHelpers)
+
+# Before 1.0, any minor version may change the ABI.
+set_target_properties(ferry PROPERTIES VERSION ${PROJECT_VERSION}
+                                       SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+write_basic_package_version_file(ferry-config-version.cmake COMPATIBILITY SameMinorVersion)
+
+install(TARGETS ferry ferry_static EXPORT ferry-targets
+        INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(FILES include/ferry.h TYPE INCLUDE)
+
+# The command looks for its preload library from its own folder.
+install(TARGETS ferry_command)
+cmake_path(SET preload_folder NORMALIZE ${CMAKE_INSTALL_BINDIR}/../libexec/ferry)
+install(TARGETS ferry_isolate LIBRARY DESTINATION ${preload_folder})
+
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/ferry)
+install(EXPORT ferry-targets NAMESPACE ferry:: DESTINATION ${package_folder})
+install(FILES cmake/ferry-config.cmake ${CMAKE_CURRENT_BINARY_DIR}/ferry-config-version.cmake
+        DESTINATION ${package_folder})
+
+cmake_path(RELATIVE_PATH CMAKE_INSTALL_FULL_INCLUDEDIR BASE_DIRECTORY ${CMAKE_INSTALL_FULL_LIBDIR}
+           OUTPUT_VARIABLE headers_from_libraries)
+configure_file(cmake/ferry.pc.in ferry.pc @ONLY)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/ferry.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
