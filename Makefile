@@ -6,10 +6,11 @@ PYTEST_ARGS ?=
 
 BIN := $(abspath $(VENV))/bin
 PIP := $(BIN)/python -m pip install --quiet
-SOURCES := CMakeLists.txt pyproject.toml $(wildcard include/* src/*/* cli/*.[ch] cli/*/* c10d/* python/*/*.py)
+SOURCES := CMakeLists.txt pyproject.toml $(wildcard cmake/* include/* src/*/* cli/*.[ch] cli/*/* \
+    c10d/* python/*/*.py)
 C_FILES := $(wildcard include/*.h src/*/*.[ch] cli/*.[ch] cli/*/*.[ch] examples/*.c bench/*/*.c \
     tests/*/*.[ch] tests/*/*/*.[ch])
-CPP_FILES := $(wildcard c10d/* tests/ze/*pp)
+CPP_FILES := $(wildcard c10d/* tests/*/*pp)
 # tests/ze compiles only against the headers that tests/ze/install.sh unpacks.
 UNBUILT := $(if $(wildcard build/level-zero/sycl-2026),,tests/ze/%)
 SYCL_FLAGS := -DSYCL_DISABLE_FSYCL_SYCLHPP_WARNING -isystem build/level-zero/sycl-2025/include
@@ -75,7 +76,7 @@ $(VENV)/has-ferry: $(VENV)/has-torch $(SOURCES)
 	touch $@
 
 $(VENV)/has-test-tools: $(VENV)/has-torch
-	$(PIP) pytest pytest-xdist expecttest transformers accelerate peft matplotlib
+	$(PIP) pytest pytest-xdist expecttest transformers accelerate peft matplotlib scikit-build-core
 	touch $@
 
 $(VENV)/has-lint-tools: $(VENV)/has-torch

@@ -1,0 +1,86 @@
+"""The sdist, the wheel that is built from it, and that wheel installed outside the checkout."""
+
+import importlib.util
+import platform
+import shutil
+import sys
+import tarfile
+import zipfile
+from pathlib import Path
+
+import pytest
+from programs import ROOT, python, run
+
+pytestmark = [pytest.mark.cpu, pytest.mark.any_torch, pytest.mark.side_by_side]
+LITTER = ["build/a.h", "other-build/CMakeCache.txt", "a.out", "src/a.o", "tests/__pycache__/a.pyc"]
+PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
+OFFLINE = ["--no-index", "--no-deps", "--no-cache-dir"]
+
+
+def files_under(folder):
+    paths = (path for path in folder.rglob("*") if path.is_file())
+    return {str(path.relative_to(folder)) for path in paths}
+
+
+@pytest.fixture
+def sdist(tmp_path, require):
+    """Of a copy of the tree, with build output strewn about and no .gitignore to hide it."""
+    require(importlib.util.find_spec("scikit_build_core"), "scikit-build-core")
+    tree = tmp_path / "tree"
+    shutil.copytree(ROOT, tree, ignore=shutil.ignore_patterns(".*", "build", "shared"))
+    for name in LITTER:
+        (tree / name).parent.mkdir(exist_ok=True)
+        (tree / name).touch()
+    script = "import sys, scikit_build_core.build as backend; backend.build_sdist(sys.argv[1])"
+    run("env", "-C", tree, sys.executable, "-c", script, tmp_path)
+    (archive,) = tmp_path.glob("*.tar.gz")
+    return archive
+
+
+def build_wheel(sdist):
+    # Optimising would take most of the time, and `make` has installed an optimised build already.
+    quick = "--config-settings=cmake.define.CMAKE_C_FLAGS_RELEASE=-O0"
+    run(*PIP, "wheel", *OFFLINE, "--no-build-isolation", quick, "-w", sdist.parent, sdist)
+    (wheel,) = sdist.parent.glob("*.whl")
+    return wheel
+
+
+def install_beside_torch(wheel, venv):
+    run(sys.executable, "-m", "venv", "--without-pip", venv)
+    (packages,) = venv.glob("lib/*/site-packages")
+    run(*PIP, "--python", venv / "bin/python", "install", *OFFLINE, wheel)
+    home = Path(importlib.util.find_spec("torch").origin).parents[1]
+    (packages / "torch.pth").write_text(str(home))
+    return packages
+
+
+def test_the_sdist_has_the_sources_and_no_build_output(sdist):
+    with tarfile.open(sdist) as archive:
+        names = {name.partition("/")[2] for name in archive.getnames()}
+    assert not names & set(LITTER)
+    assert {"LICENSE", "README.md", "Makefile", "tests/conftest.py"} < names
+    for folder in ["c10d", "cli", "cmake", "docs", "include", "src"]:
+        assert {f"{folder}/{name}" for name in files_under(ROOT / folder)} < names
+
+
+def test_the_wheel_of_the_sdist_runs_a_job(sdist, tmp_path):
+    wheel = build_wheel(sdist)
+    assert wheel.name.endswith(f"-py3-none-linux_{platform.machine()}.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        assert "ferryccl/include/ferry.h" in archive.namelist()
+    packages = install_beside_torch(wheel, tmp_path / "venv")
+    assert files_under(packages / "ferryccl/c10d") == files_under(ROOT / "c10d")
+    needs = run("readelf", "-d", *(packages / "ferryccl/lib").iterdir()).stdout
+    assert "libc.so" in needs and "torch" not in needs and "libpython" not in needs
+
+    script = f"""
+        dist.init_process_group("gloo")
+        dist.all_reduce(tensor := torch.ones(1))
+        assert tensor.item() == 2 and os.environ["LOCAL_RANK"] == "0"
+        assert {str(packages / "ferryccl/lib/libferry.so")!r} in open("/proc/self/maps").read()
+    """
+    ferry, interpreter = tmp_path / "venv/bin/ferry", tmp_path / "venv/bin/python"
+    job = [ferry, "run", "-n", 2, "--isolate", "--replace", "gloo", interpreter]
+    job += python(script)[1:]
+    assert "ferry: active" in run(*job, env={"PYTHONPATH": ""}).stderr
+    assert "libferry_isolate" in run(ferry, "run", "--isolate", "cat", "/proc/self/maps").stdout
