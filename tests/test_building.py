@@ -1,9 +1,10 @@
 """Compiling the shim on first use."""
 
+import os
 import sys
 
 import pytest
-from programs import run, run_ranks
+from programs import python, run, run_ranks
 
 pytestmark = [pytest.mark.cpu, pytest.mark.any_torch]
 BUILD = [sys.executable, "-m", "ferryccl", "build"]
@@ -35,3 +36,14 @@ def test_a_cache_that_cannot_be_written_is_named(tmp_path):
     (tmp_path / "file").touch()
     done = run(*BUILD, env={"FERRY_CACHE_DIR": str(tmp_path / "file/cache")}, status=1)
     assert "FERRY_CACHE_DIR" in done.stderr
+
+
+@pytest.mark.parametrize("mode", [0o555, 0], ids=["read-only", "closed"])
+def test_the_first_group_says_what_to_do_about_the_home(tmp_path, mode):
+    (home := tmp_path / "home").mkdir(mode)
+    no_override = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"]
+    script = 'dist.init_process_group("ferry", store=dist.HashStore(), rank=0, world_size=1)'
+    env = {"HOME": str(home), "XDG_CACHE_HOME": "", "FERRY_CACHE_DIR": ""}
+    done = run(*(no_override if os.getuid() == 0 else []), *python(script), env=env, status=1)
+    home.chmod(0o700)
+    assert "name a writable folder in FERRY_CACHE_DIR" in done.stderr.splitlines()[-1]

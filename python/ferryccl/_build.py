@@ -85,9 +85,9 @@ def ensure_built() -> Path:
     if torch_version() < OLDEST_TORCH:
         raise RuntimeError(f"torch is {torch.__version__}, and Ferry needs 2.9 or later")
     shim = _cache_directory() / f"c10d-{torch.__version__}-{_fingerprint()}.so"
-    if shim.exists():
-        return shim
     try:
+        if shim.exists():
+            return shim
         shim.parent.mkdir(parents=True, exist_ok=True)
         with shim.with_suffix(".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
