@@ -38,8 +38,8 @@ def sdist(tmp_path, require):
 
 
 def build_wheel(sdist):
-    # Optimising would take most of the time, and `make` has installed an optimised build already.
-    quick = "--config-settings=cmake.define.CMAKE_C_FLAGS_RELEASE=-O0"
+    # The quickest to compile. `make` has installed a fully optimised build already.
+    quick = "--config-settings=cmake.define.CMAKE_C_FLAGS_RELEASE=-Og"
     run(*PIP, "wheel", *OFFLINE, "--no-build-isolation", quick, "-w", sdist.parent, sdist)
     (wheel,) = sdist.parent.glob("*.whl")
     return wheel
