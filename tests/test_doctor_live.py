@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import socket
 from pathlib import Path
 
@@ -21,12 +22,12 @@ def live(*options, env):
     return Report(done)
 
 
-def with_stand_in(directory, place, env):
+def with_stand_in(require, directory, place, env):
     """A live report from a mount namespace of its own, where `directory` covers `place`."""
     script = f'mount --bind "$0" {place} && exec "$@"'
     covered = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, directory]
-    if run(*covered, "true", status=None).returncode:
-        pytest.skip("needs user namespaces")
+    require(shutil.which("unshare"), "unshare")
+    require(run(*covered, "true", status=None).returncode == 0, "user namespaces")
     return Report(doctor("--json", env=env, command=[*covered, FERRY]))
 
 
@@ -83,11 +84,11 @@ def test_the_mirror_is_measured_and_cured(tmp_path):
 
 
 @on_cpu
-def test_sysfs_and_the_drivers_list_are_joined(tmp_path):
+def test_sysfs_and_the_drivers_list_are_joined(tmp_path, require):
     machine = Machine(tmp_path)
     for bus in (0x15, 0x33, 0x57):
         machine.arc(machine.root_port(bus), trained=(5, 2) if bus == 0x33 else None)
-    report = with_stand_in(tmp_path / "sys", "/sys", software_driver(SOFTZE_ALLOW="peer"))
+    report = with_stand_in(require, tmp_path / "sys", "/sys", software_driver(SOFTZE_ALLOW="peer"))
     assert [gpu["address"] for gpu in report["gpus"]] == machine.addresses()
     assert [gpu["visible"] for gpu in report["gpus"]] == [True, True, False]
     assert report["gpus"][0]["link"] == {"generation": 5, "width": 8}
@@ -148,9 +149,9 @@ def test_a_full_card_leaves_the_warning():
 @pytest.mark.parametrize(
     ("limit", "expected"), [(512 * MIB, [True, False]), (128 * MIB, [None] * 2)]
 )
-def test_the_measurement_keeps_within_a_cgroups_limit(tmp_path, limit, expected):
+def test_the_measurement_keeps_within_a_cgroups_limit(tmp_path, limit, expected, require):
     (tmp_path / "memory.max").write_text(f"{limit}\n")
-    report = with_stand_in(tmp_path, "/sys/fs/cgroup", software_driver(SOFTZE_MIRROR=1))
+    report = with_stand_in(require, tmp_path, "/sys/fs/cgroup", software_driver(SOFTZE_MIRROR=1))
     assert verdicts(report) == expected and report.alarms == {"host-ram-mirror": "error"}
     assert all(trial["device_bytes"] <= limit / 4 for trial in report["mirror"].values() if trial)
 

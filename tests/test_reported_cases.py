@@ -315,10 +315,10 @@ def test_no_call_needs_rights_over_another_process():
 
 @pytest.mark.cpu
 @pytest.mark.any_torch
-def test_a_64_mb_dev_shm():
+def test_a_64_mb_dev_shm(require):
     private = ["unshare", "--mount", *([] if os.geteuid() == 0 else ["--map-root-user"])]
-    if not shutil.which("unshare") or run(*private, "true", status=None).returncode:
-        pytest.skip("needs a mount namespace")
+    require(shutil.which("unshare"), "unshare")
+    require(run(*private, "true", status=None).returncode == 0, "a mount namespace")
     script = """
         dist.init_process_group("ferry")
         dist.all_reduce(tensor := torch.ones(2**26))
