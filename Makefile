@@ -35,7 +35,7 @@ c-tests: $(VENV)/has-torch
 
 sanitized: c-tests
 	cmake -S . -B build/asan $(SANITIZED) -DFERRY_SANITIZE=address,undefined
-	cmake --build build/asan --parallel $(shell nproc) --target suite shortages
+	cmake --build build/asan --parallel $(shell nproc) --target suite shortages fuzz_wire
 	cmake -S . -B build/tsan $(SANITIZED) -DFERRY_SANITIZE=thread
 	cmake --build build/tsan --parallel $(shell nproc) --target suite
 
