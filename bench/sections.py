@@ -86,16 +86,21 @@ def link(plan: Plan) -> Iterator[Row]:
         yield row | {"Link, GB/s": statistics.median(rates)}
 
 
+def compared(
+    labels: Row, sizes: list[int], rows: list[dict[str, float]], peer: str
+) -> Iterator[Row]:
+    for size, times in zip(sizes, rows, strict=True):
+        named = {NAMES[contender]: time for contender, time in times.items()}
+        yield {**labels, "Size": size, **named, "Ratio": times[peer] / times["ferry"]}
+
+
 def through_pytorch(
     device: str, ranks: int, sizes: list[int], *contenders: str, cores: list[int] | None = None
 ) -> Iterator[Row]:
     """The last of the contenders is the peer."""
     arguments = ("--device", device, "--contenders", *contenders, "--bytes", *sizes)
     rows = jobs.on_ranks(ranks, "all_reduce.py", *arguments, cores=cores)
-    for size, times in zip(sizes, rows, strict=True):
-        named = {NAMES[contender]: time for contender, time in times.items()}
-        ratio = times[contenders[-1]] / times["ferry"]
-        yield {"Ranks": ranks, "Size": size, **named, "Ratio": ratio}
+    yield from compared({"Ranks": ranks}, sizes, rows, contenders[-1])
 
 
 @section("GPU all-reduce through PyTorch, µs", needs_gpu=True)
@@ -130,7 +135,7 @@ def cpu_c(plan: Plan) -> Iterator[Row]:
         programs = {library.name: library.build(Path(folder)) for library in libraries}
         for ranks in cpu_ranks():
             runs = defaultdict(list)
-            # More ranks take much longer, and are not held to a target.
+            # More ranks take much longer.
             for _ in range(plan.rounds if ranks == 2 else 1):
                 for library in libraries:
                     for setting in range(len(library.settings)):
@@ -151,7 +156,7 @@ def cpu_torch(plan: Plan) -> Iterator[Row]:
         yield from through_pytorch("cpu", ranks, plan.sizes(SIZES), "ferry", "gloo")
 
 
-@section("The same on 2 cores, µs")
+@section("CPU all-reduce through PyTorch, 8 ranks on 2 cores, µs")
 def crowded(plan: Plan) -> Iterator[Row]:
     sizes = plan.sizes([4 * KIB, MIB, 16 * MIB])
     yield from through_pytorch("cpu", 8, sizes, "ferry", "gloo", cores=CORES[:2])
@@ -170,10 +175,7 @@ def hosts(plan: Plan) -> Iterator[Row]:
             rows = jobs.on_hosts(cabled, layout, "all_reduce.py", "--bytes", *sizes)
         cable = f"{gigabits} Gbit/s" if gigabits else "unlimited"
         ranks = "+".join(str(layout.count(host)) for host in "01")
-        for size, times in zip(sizes, rows, strict=True):
-            named = {NAMES[contender]: time for contender, time in times.items()}
-            ratio = times["gloo"] / times["ferry"]
-            yield {"Cable": cable, "Ranks": ranks, "Size": size, **named, "Ratio": ratio}
+        yield from compared({"Cable": cable, "Ranks": ranks}, sizes, rows, "gloo")
 
 
 @section("Overheads on 2 ranks")

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -11,7 +12,7 @@ from pathlib import Path
 import pytest
 from hosts import TOKEN, LossyNetwork, address_of, job_on, network_for, suite_variables
 from live_job import hear
-from programs import BUILD, FERRY, run
+from programs import BUILD, FERRY, SUITE, run
 
 pytestmark = [pytest.mark.any_torch, pytest.mark.cpu, pytest.mark.side_by_side]
 
@@ -60,6 +61,13 @@ def test_a_cut_cable_is_named_on_every_host():
         assert f"rank 3 (pid {ranks[3].pid} on " in error
         assert f" at {address_of(2)}) was cut off during all_reduce" in error
     assert "was cut off" in alone and "does not answer rank 3" in alone
+
+
+def test_a_cut_cable_fails_a_send_that_has_not_left():
+    with network_for("01") as net:
+        cut = shlex.join([*net.switch.prefix, "ip", "link", "set", "port1", "nomaster"])
+        env = suite_variables(net, "01") | {"CUT": cut, "FERRY_SLOT_BYTES": "64M"}
+        run(SUITE, "a_send_into_a_cut_cable_fails", "cpu", 2, env=env)
 
 
 def test_a_stopped_rank_is_not_taken_for_a_cut_cable_and_shows_in_status():
@@ -156,6 +164,17 @@ def test_an_interface_that_leads_nowhere_is_named():
         with job_on(net, "01", STEADY, env) as ranks:
             for error in errors_of(ranks):
                 assert "no connection came about between 198.19." in error
+
+
+def test_a_rank_that_waits_for_rank_0_does_not_connect_to_itself():
+    with network_for("001") as net:
+        net.hosts[0].run("sh", "-c", "echo 29492 29511 >/proc/sys/net/ipv4/ip_local_port_range")
+        env = {"FERRY_MEETING_PORT": "29502", "FERRY_TIMEOUT": "20"}
+        with job_on(net, "001", STEADY, env, [1, 2]) as early:
+            time.sleep(2)
+            with job_on(net, "001", STEADY, env, [0]) as late:
+                await_running(late + early)
+                finish(late + early)
 
 
 # ---- Who gets in ----

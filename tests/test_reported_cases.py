@@ -322,7 +322,8 @@ def test_a_64_mb_dev_shm(require):
     script = """
         dist.init_process_group("ferry")
         dist.all_reduce(tensor := torch.ones(2**26))
-        assert tensor.min() == tensor.max() == 4 and not os.listdir("/dev/shm")
+        assert tensor.min() == tensor.max() == 4
+        assert not [name for name in os.listdir("/dev/shm") if "KMP" not in name]  # OpenMP's own
     """
     shrink = 'mount -t tmpfs -o size=64m tmpfs /dev/shm && exec "$@"'
     run(*private, "sh", "-c", shrink, "sh", FERRY, "run", "-n", 4, *python(script))

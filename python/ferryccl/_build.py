@@ -83,7 +83,8 @@ def _compile(shim: Path) -> None:
 
 def ensure_built() -> Path:
     if torch_version() < OLDEST_TORCH:
-        raise RuntimeError(f"torch is {torch.__version__}, and Ferry needs 2.9 or later")
+        oldest = ".".join(map(str, OLDEST_TORCH))
+        raise RuntimeError(f"torch is {torch.__version__}, and Ferry needs {oldest} or later")
     shim = _cache_directory() / f"c10d-{torch.__version__}-{_fingerprint()}.so"
     try:
         if shim.exists():

@@ -13,7 +13,7 @@
 
 struct offsets {
     size_t slot_bytes, dock_bytes, pipe_slot_bytes;
-    size_t blocks, slots, dock, letters, pipes, pipe_slots, seals, end;
+    size_t blocks, slots, docks, letters, pipes, pipe_slots, seals, end;
 };
 
 static struct offsets lay_out(const struct spread *spread, struct terms terms) {
@@ -25,8 +25,8 @@ static struct offsets lay_out(const struct spread *spread, struct terms terms) {
     at.pipe_slot_bytes = round_up(slot_bytes / 2 / MAX(ranks, 4), PART_ALIGNMENT / PIPE_SLOT_COUNT);
     at.blocks = sizeof(struct arena_header);
     at.slots = round_up(at.blocks + ranks * sizeof(struct rank_block), PART_ALIGNMENT);
-    at.dock = round_up(at.slots + seats * SLOT_COUNT * slot_bytes, PART_ALIGNMENT);
-    at.letters = round_up(at.dock + SLOT_COUNT * at.dock_bytes, PART_ALIGNMENT);
+    at.docks = round_up(at.slots + seats * SLOT_COUNT * slot_bytes, PART_ALIGNMENT);
+    at.letters = round_up(at.docks + SLOT_COUNT * at.dock_bytes, PART_ALIGNMENT);
     at.pipes = at.letters + ranks * LETTER_COUNT * sizeof(struct letter);
     at.pipe_slots = round_up(at.pipes + pipes * sizeof(struct pipe), PART_ALIGNMENT);
     at.seals = at.pipe_slots + pipes * PIPE_SLOT_COUNT * at.pipe_slot_bytes;
@@ -72,7 +72,7 @@ ferry_result arena_open(struct arena *arena, int fd, int rank, const struct spre
     arena->header = (struct arena_header *)arena->base;
     arena->blocks = (struct rank_block *)(arena->base + at.blocks);
     arena->slots = arena->base + at.slots;
-    arena->dock = arena->base + at.dock;
+    arena->docks = arena->base + at.docks;
     arena->letters = (struct letter *)(arena->base + at.letters);
     arena->pipes = (struct pipe *)(arena->base + at.pipes);
     arena->pipe_slots = arena->base + at.pipe_slots;
@@ -129,6 +129,12 @@ bool arena_has_departed(const struct arena *arena, int rank) {
            (spread_is_here(&arena->spread, rank)
                 ? !life_goes_on(arena->fd, rank)
                 : atomic_load(&arena->hearsay[rank].fate) != FATE_LIVES);
+}
+
+const char *arena_departure_word(const struct arena *arena, int rank) {
+    if (arena_standing(arena, rank) != STANDING_PRESENT)
+        return "left";
+    return atomic_load(&arena->hearsay[rank].fate) == FATE_CUT_OFF ? "was cut off" : "ended";
 }
 
 void text_add_process(struct text *text, const struct arena *arena, int rank) {

@@ -26,10 +26,10 @@ struct arena {
     char *base;
     size_t bytes;
     size_t slot_bytes, dock_bytes, pipe_slot_bytes;
-    /* The header, the blocks, the slots and the dock are one range, which a GPU pins. */
+    /* The header, the blocks, the slots and the docks are one range, which a GPU pins. */
     struct arena_header *header;
     struct rank_block *blocks;
-    char *slots, *dock;
+    char *slots, *docks;
     struct letter *letters;
     struct pipe *pipes;
     char *pipe_slots;
@@ -67,6 +67,9 @@ void arena_populate(const struct arena *arena, void *part, size_t bytes,
 enum standing arena_standing(const struct arena *arena, int rank);
 /* Whether it has left or died. */
 bool arena_has_departed(const struct arena *arena, int rank);
+
+/* For one that has: "left", "ended" or "was cut off". */
+const char *arena_departure_word(const struct arena *arena, int rank);
 
 /* "rank 1 (pid 4242)", with its host if there are several. */
 void text_add_process(struct text *text, const struct arena *arena, int rank);

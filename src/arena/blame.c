@@ -97,6 +97,10 @@ void blame_wait(struct text *text, const struct arena *arena, struct ranks missi
     }
     struct scene scene = {.arena = arena};
     look_at_ranks(&scene);
+    /* What comes from another host, its journal too, is stuck while the agent is stopped. */
+    FOR_EACH_RANK (rank, missing)
+        if (has_rank(&scene.stopped, spread_agent(&arena->spread, arena->spread.host, rank)))
+            add_rank(&missing, spread_agent(&arena->spread, arena->spread.host, rank));
     scene.awaited[arena->rank] = missing;
     struct ranks at_fault = ranks_at_fault(scene.awaited, missing);
     /* The rest are only held up themselves. */

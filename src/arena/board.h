@@ -15,7 +15,8 @@ enum notice_state { NOTICE_FREE, NOTICE_STARTING, NOTICE_OPEN, NOTICE_FAILED };
 struct notice {
     _Alignas(128) _Atomic uint32_t state; /* set after what goes with it */
     int32_t rank;
-    uint64_t group_id; /* the same on all its ranks; 0 while rank 0 has not been found */
+    uint64_t
+        group_id; /* the same on all its ranks on this host; 0 while rank 0 has not been found */
     struct group group;
     struct ranks elsewhere; /* on other hosts */
     struct journal journal;

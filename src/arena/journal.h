@@ -1,6 +1,6 @@
-/* What one rank has done lately on one communicator, and what it waits for. Only its passes write
- * this. It exists twice: in the arena for the peers' errors, and on the board for `ferry status`.
- */
+/* What one rank has done lately on one communicator, and what it waits for. One of its threads at a
+ * time writes this: in the arena for the peers' errors, from where it is copied to other hosts, and
+ * on the board for `ferry status`. */
 #pragma once
 
 #include "base/group.h"

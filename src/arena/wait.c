@@ -4,6 +4,9 @@
 #include "arena/blame.h"
 #include "base/thread.h"
 
+/* A shorter wait is left to end by itself, so that Ctrl-C in a healthy job fails nothing. */
+#define PATIENCE_WHEN_INTERRUPTED (500 * MILLISECOND)
+
 static void begin_probe(struct watch *watch, int64_t now) {
     /* Time in which this process was stopped, as by Ctrl-Z, is not held against its peers. */
     watch->uptime += MIN(now - (watch->next_probe - PROBE_INTERVAL), SECOND / 2);
@@ -43,12 +46,11 @@ static void fail_departed(struct arena *arena, const struct call_record *call, s
     int rank = lowest_rank(any_rank(died) ? died : lost);
     struct text text = {0};
     text_add_process(&text, arena, rank);
-    bool is_cut_off = atomic_load(&arena->hearsay[rank].fate) == FATE_CUT_OFF;
-    text_add(&text, " %s during ", is_cut_off ? "was cut off" : any_rank(died) ? "ended" : "left");
+    text_add(&text, " %s during ", arena_departure_word(arena, rank));
     if (!is_collective(call))
         text_add(&text, "rank %d's ", arena_job_rank(arena));
     text_add_call(&text, arena->group, call);
-    if (is_cut_off)
+    if (any_rank(died) && atomic_load(&arena->hearsay[rank].fate) == FATE_CUT_OFF)
         text_add(&text, ": its host does not answer rank %d", arena_job_rank(arena));
     blame_add_aside(&text, arena, rank, "; it ");
     arena_fail(arena, fail(FERRY_PEER_LOST, "%s", text.string));
@@ -98,10 +100,14 @@ static void check_stalled(struct watch *watch, struct wait *wait, struct ranks m
     }
 }
 
+bool wait_is_interrupted(const ferry_config *config, int64_t waited) {
+    return waited >= PATIENCE_WHEN_INTERRUPTED && config->is_interrupted &&
+           config->is_interrupted(config->context);
+}
+
 static bool is_interrupted(const struct watch *watch, const struct stall *stall) {
-    const ferry_config *config = watch->config;
-    return any_rank(without_rank(stall->ranks, watch->arena->rank)) && config->is_interrupted &&
-           stall->waited >= PATIENCE_WHEN_INTERRUPTED && config->is_interrupted(config->context);
+    return any_rank(without_rank(stall->ranks, watch->arena->rank)) &&
+           wait_is_interrupted(watch->config, stall->waited);
 }
 
 void watch_end_probe(struct watch *watch, bool is_attended) {

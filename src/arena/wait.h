@@ -6,8 +6,9 @@
 
 /* How often deadlines and the peers' lives are checked. */
 #define PROBE_INTERVAL (20 * MILLISECOND)
-/* A shorter wait is left to end by itself, so that Ctrl-C in a healthy job fails nothing. */
-#define PATIENCE_WHEN_INTERRUPTED (500 * MILLISECOND)
+
+/* Whether the user has interrupted a wait that has lasted so long. */
+bool wait_is_interrupted(const ferry_config *config, int64_t waited);
 
 /* What one pass found. */
 struct pass {

@@ -16,3 +16,7 @@ bool next_misspelling(struct misspelling *found);
 
 /* What FERRY_WARNED must be, so that the processes below this one do not warn again. */
 struct text list_misspellings(void);
+
+/* Once a process, and not of those in FERRY_WARNED. Rank 0 speaks for the others,
+ * whose environment is nearly always the same; -1 stands for a process that is no rank. */
+void warn_of_misspellings(int rank);

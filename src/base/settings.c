@@ -37,10 +37,10 @@ static const struct row {
     [SETTING_ISA] = {"FERRY_ISA", "auto",
                      "Arithmetic: auto, scalar, portable, avx2 or avx512. All give the same bits.",
                      CHOICE, .choices = {"auto", "scalar", "portable", "avx2", "avx512"}},
-    [SETTING_JOB_TOKEN] =
-        {"FERRY_JOB_TOKEN", "",
-         "What a rank must present to join its job. `ferry run` sets a random one.", SECRET,
-         .highest = TOKEN_BYTES - 1},
+    [SETTING_JOB_TOKEN] = {"FERRY_JOB_TOKEN", "",
+                           "What a rank must present to join its job. `ferry run` sets a random "
+                           "one, so on several hosts a C program needs your own.",
+                           SECRET, .highest = TOKEN_BYTES - 1},
     [SETTING_INTERFACE] =
         {"FERRY_INTERFACE", "",
          "The network interface to other hosts, in place of the one on the route to the store.",

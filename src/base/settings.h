@@ -47,10 +47,6 @@ ferry_result settings_read(struct settings *settings);
 const char *setting_name(enum setting setting);
 const char *setting_choice(enum setting setting, int choice);
 
-/* In misspelt.c. Once a process, and not of those in FERRY_WARNED. Rank 0 speaks for the others,
- * whose environment is nearly always the same; -1 stands for a process that is no rank. */
-void warn_of_misspellings(int rank);
-
 /* What may be shown of a setting. */
 struct setting_view {
     const char *name, *fallback, *meaning;

@@ -29,8 +29,7 @@ ferry_result spread_init(struct spread *spread, int rank, int size, const uint64
         spread->first[host + 1] = (int16_t)(spread->first[host] + seats[host]);
     for (int each = 0; each < size; each++) {
         spread->at_position[spread_position(spread, each)] = (int16_t)each;
-        if (spread_is_here(spread, each))
-            add_rank(&spread->here, each);
+        add_rank(spread_is_here(spread, each) ? &spread->here : &spread->elsewhere, each);
     }
     return FERRY_OK;
 }

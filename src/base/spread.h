@@ -9,7 +9,7 @@
 struct spread {
     int size, hosts;
     int host; /* of the rank that this is for */
-    struct ranks everyone, here;
+    struct ranks everyone, here, elsewhere;
     uint8_t host_of[FERRY_MAX_RANKS], seat_of[FERRY_MAX_RANKS];
     int16_t first[FERRY_MAX_HOSTS + 1]; /* each host's first position */
     int16_t at_position[FERRY_MAX_RANKS];

@@ -113,3 +113,9 @@ void doorbell_ring(struct doorbell *bell) {
     if (atomic_load(&bell->sleepers))
         futex_wake(&bell->rings, FUTEX_EVERYONE);
 }
+
+int64_t nap_and_count(int64_t waited) {
+    int64_t began = clock_now();
+    sleep_for(polling_nap(waited));
+    return MIN(clock_now() - began, SECOND / 2);
+}

@@ -27,6 +27,8 @@ void sleep_for(int64_t duration);
 /* How long to sleep between looks at something that cannot wake us, after waiting so long for it:
  * the added delay stays a small share of the wait, and a long wait costs little. */
 int64_t polling_nap(int64_t waited);
+/* Takes such a nap, and gives its length less the time in which the process was stopped. */
+int64_t nap_and_count(int64_t waited);
 
 static inline void cpu_relax(void) {
 #if defined(__x86_64__)

@@ -10,7 +10,7 @@
 #define PATIENCE_WITH_CAUSE (300 * MILLISECOND)
 
 /* What a rank says of itself first. */
-struct card {
+struct profile {
     uint64_t host_id;
     uint64_t slot_bytes;
     uint32_t verifies;
@@ -33,7 +33,7 @@ struct assembly {
     struct terms terms;
     union ip ip;
     int listener;
-    struct card cards[FERRY_MAX_RANKS];
+    struct profile profiles[FERRY_MAX_RANKS];
     struct whereabouts whereabouts[FERRY_MAX_RANKS];
     struct net_door doors[FERRY_MAX_RANKS];
 };
@@ -47,29 +47,29 @@ static ferry_result take_turn(struct meeting *meeting, ferry_result own, struct 
 
 /* ---- Who is where ---- */
 
-static ferry_result exchange_cards(struct assembly *assembly) {
+static ferry_result exchange_profiles(struct assembly *assembly) {
     struct meeting *meeting = assembly->meeting;
     struct terms wishes = assembly->start->endpoint->wishes;
-    struct card *own = &assembly->cards[meeting->rank];
-    *own = (struct card){start_host_id(), wishes.slot_bytes, wishes.verifies, .pid = getpid()};
+    struct profile *own = &assembly->profiles[meeting->rank];
+    *own = (struct profile){start_host_id(), wishes.slot_bytes, wishes.verifies, .pid = getpid()};
     if (ip_is_set(&meeting->door))
         getsockname(meeting->socket, &own->came_from.any, &(socklen_t){sizeof own->came_from});
-    return take_turn(meeting, FERRY_OK, TABLE(assembly->cards));
+    return take_turn(meeting, FERRY_OK, TABLE(assembly->profiles));
 }
 
 /* Every rank comes to the same result. */
-static ferry_result read_cards(struct assembly *assembly, bool *all_came_here) {
-    const struct card *cards = assembly->cards;
+static ferry_result read_profiles(struct assembly *assembly, bool *all_came_here) {
+    const struct profile *profiles = assembly->profiles;
     uint64_t host_ids[FERRY_MAX_RANKS];
     *all_came_here = true;
-    assembly->terms.slot_bytes = cards[0].slot_bytes;
+    assembly->terms.slot_bytes = profiles[0].slot_bytes;
     for (int rank = 0; rank < assembly->meeting->size; rank++) {
-        bool came_here = !ip_is_set(&cards[rank].came_from);
+        bool came_here = !ip_is_set(&profiles[rank].came_from);
         *all_came_here &= came_here;
-        host_ids[rank] = cards[came_here ? 0 : rank].host_id;
-        assembly->terms.verifies |= cards[rank].verifies != 0;
+        host_ids[rank] = profiles[came_here ? 0 : rank].host_id;
+        assembly->terms.verifies |= profiles[rank].verifies != 0;
     }
-    if (cards[0].slot_bytes - 1 >= MOST_SLOT_BYTES || cards[0].slot_bytes % LEAST_SLOT_BYTES)
+    if (profiles[0].slot_bytes - 1 >= MOST_SLOT_BYTES || profiles[0].slot_bytes % LEAST_SLOT_BYTES)
         return fail(FERRY_MISMATCH, "rank %d asks for impossible slots",
                     job_rank(assembly->meeting->group, 0));
     return spread_init(&assembly->spread, assembly->meeting->rank, assembly->meeting->size,
@@ -152,7 +152,7 @@ static ferry_result find_way_out(struct assembly *assembly, struct whereabouts *
     union ip hint = assembly->meeting->door;
     for (int rank = 0; rank < assembly->spread.size && !ip_is_set(&hint); rank++)
         if (!spread_is_here(&assembly->spread, rank))
-            hint = assembly->cards[rank].came_from;
+            hint = assembly->profiles[rank].came_from;
     TRY(start_choose_ip(assembly->start, &hint, &assembly->ip));
     own->machine_id = start_machine_id();
     char name[64] = "";
@@ -199,7 +199,7 @@ static void introduce_ranks(const struct assembly *assembly, struct arena *arena
             assembly->whereabouts[rank].machine_id == assembly->whereabouts[arena->rank].machine_id;
         if (spread_agent(spread, spread->host, rank) != arena->rank)
             continue;
-        block->pid = assembly->cards[rank].pid;
+        block->pid = assembly->profiles[rank].pid;
         memcpy(block->host, assembly->whereabouts[rank].host, sizeof block->host - 1);
         atomic_store(&block->heard_at, clock_now());
     }
@@ -230,8 +230,8 @@ static ferry_result meet_by_host(struct assembly *assembly) {
 
 static ferry_result hold_rounds(struct assembly *assembly) {
     bool all_came_here;
-    TRY(exchange_cards(assembly));
-    ferry_result result = read_cards(assembly, &all_came_here);
+    TRY(exchange_profiles(assembly));
+    ferry_result result = read_profiles(assembly, &all_came_here);
     if (result == FERRY_OK)
         result = all_came_here ? share_arena(assembly, assembly->meeting) : meet_by_host(assembly);
     return meeting_round(assembly->meeting, result, (struct agenda){0});

@@ -6,17 +6,17 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #define ADDRESS_KEY "ferry/address"
 #define CALLER_KEY "ferry/caller"
+#define TROUBLE_KEY "ferry/trouble" /* of a rank that cannot reach rank 0 */
 #define SPENT "spent"
 /* An address at which nobody listens may be left from a start that failed. */
 #define PATIENCE_WITH_STALE_ADDRESS (500 * MILLISECOND)
 
-/* Under either key. A caller gives the address that it has read, and its own IP address. */
+/* Under any of the keys. A caller gives the address that it has read, and its own IP address. */
 struct record {
     uint64_t host_id;
     struct address address;
@@ -90,22 +90,29 @@ static ferry_result open_door(struct stored_start *stored, const union ip *calle
     return store_result(write_record(stored, ADDRESS_KEY, &ip, stored->start.meeting.message));
 }
 
+/* FERRY_PENDING if there is none for this meeting. */
+static ferry_result read_call(struct stored_start *stored, const char *key, struct record *record) {
+    const struct meeting *meeting = &stored->start.meeting;
+    ferry_result result = read_record(stored->store, key, record);
+    if (result == FERRY_OK)
+        return strcmp(record->address.name, meeting->address.name) == 0 ? FERRY_OK : FERRY_PENDING;
+    return result == FERRY_PENDING ? result : meeting_blame_self(meeting, result);
+}
+
 static ferry_result look_for_callers(struct meeting *meeting, struct ranks missing,
                                      struct ranks *gone) {
     struct stored_start *stored = (struct stored_start *)meeting;
     TRY(start_look_around(meeting, missing, gone));
     if (meeting->rounds > 0)
         return FERRY_OK;
-    struct record caller;
-    ferry_result result = read_record(stored->store, CALLER_KEY, &caller);
-    if (result != FERRY_OK)
-        return result == FERRY_PENDING ? FERRY_OK : meeting_blame_self(meeting, result);
-    if (strcmp(caller.address.name, meeting->address.name) != 0)
-        return FERRY_OK;
-    if (*caller.failure)
-        return fail(FERRY_PEER_LOST, "%s", caller.failure);
-    return ip_is_set(&stored->door) ? FERRY_OK
-                                    : meeting_blame_self(meeting, open_door(stored, &caller.ip));
+    struct record record;
+    ferry_result result =
+        ip_is_set(&stored->door) ? FERRY_PENDING : read_call(stored, CALLER_KEY, &record);
+    if (result == FERRY_OK)
+        return meeting_blame_self(meeting, open_door(stored, &record.ip));
+    if (result == FERRY_PENDING && (result = read_call(stored, TROUBLE_KEY, &record)) == FERRY_OK)
+        return fail(FERRY_PEER_LOST, "%s", record.failure);
+    return result == FERRY_PENDING ? FERRY_OK : result;
 }
 
 static ferry_result chair(struct stored_start *stored) {
@@ -129,17 +136,16 @@ static ferry_result chair(struct stored_start *stored) {
 static ferry_result tell_through_store(struct stored_start *stored, ferry_result result) {
     char message[MESSAGE_BYTES];
     snprintf(message, sizeof message, "%s", ferry_last_error());
-    write_record(stored, CALLER_KEY, &(union ip){.v6 = {0}}, message);
+    write_record(stored, TROUBLE_KEY, &(union ip){.v6 = {0}}, message);
     return fail(result, "%s", message);
 }
 
-static ferry_result ask_for_door(struct stored_start *stored) {
-    struct start *start = &stored->start;
-    union ip own;
-    ferry_result result = start_choose_ip(start, NULL, &own);
+/* Again and again, as another rank may write over it with an address that is stale. */
+static ferry_result ask_for_door(struct stored_start *stored, union ip *own) {
+    ferry_result result = ip_is_set(own) ? FERRY_OK : start_choose_ip(&stored->start, NULL, own);
     if (result != FERRY_OK)
-        return tell_through_store(stored, meeting_blame_self(&start->meeting, result));
-    return store_result(write_record(stored, CALLER_KEY, &own, ""));
+        return tell_through_store(stored, meeting_blame_self(&stored->start.meeting, result));
+    return store_result(write_record(stored, CALLER_KEY, own, ""));
 }
 
 static ferry_result fail_unreachable(struct stored_start *stored, const struct record *record) {
@@ -153,7 +159,7 @@ static ferry_result fail_unreachable(struct stored_start *stored, const struct r
 
 /* What this rank has found at the address that it read last. */
 struct search {
-    bool has_asked;
+    union ip own;
     int64_t refused_at;
 };
 
@@ -171,9 +177,7 @@ static ferry_result try_address(struct stored_start *stored, const struct record
         return fail(FERRY_UNSUPPORTED, "rank %d runs as another user", job_rank(&start->group, 0));
     bool is_elsewhere = meeting->absence == ECONNREFUSED && record->host_id != start_host_id();
     if (is_elsewhere && !ip_is_set(&record->ip)) {
-        if (!search->has_asked)
-            TRY(ask_for_door(stored));
-        search->has_asked = true;
+        TRY(ask_for_door(stored, &search->own));
         if (!*record->failure)
             return FERRY_PENDING;
     }

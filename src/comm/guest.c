@@ -64,8 +64,11 @@ static ferry_result await_chair(struct meeting *meeting) {
         ferry_result result = look_for_chair(meeting);
         if (result == FERRY_OK)
             continue;
-        /* The chair may have answered and left since the wait ended. */
-        if (socket_wait(&chair, 1, clock_now() + MILLISECOND))
+        /* The chair may have answered and left since the wait ended. Over the network the answer
+         * may come later than word of that, and the connection tells of a real loss by itself. */
+        bool may_lag = result == FERRY_PEER_LOST && ip_is_set(&meeting->door);
+        if (socket_wait(&chair, 1,
+                        clock_now() + (may_lag ? TCP_SILENCE_SECONDS * SECOND : MILLISECOND)))
             break;
         tell_chair(meeting, result, (struct agenda){0});
         return result;

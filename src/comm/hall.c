@@ -1,7 +1,6 @@
 /* The chair's side of a meeting. Anyone may connect, so a connection is a stranger's until it has
- * shown the token. */
+ * shown the token. When there are too many strangers, the oldest goes. */
 #include "arena/wait.h"
-#include "base/thread.h"
 #include "comm/note.h"
 #include "net/tcp.h"
 
@@ -10,8 +9,6 @@
 
 /* Shorter than for other failures, so that the chair too reports a death within a second. */
 #define LINGER_AFTER_DEATH (SECOND / 2)
-/* When there are more, the oldest goes. */
-enum { MOST_STRANGERS = MOST_SOCKETS - FERRY_MAX_RANKS - 1 };
 
 static int *listener_of(struct meeting *meeting) {
     return &meeting->hall.sockets[meeting->rank].fd;

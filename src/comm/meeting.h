@@ -47,7 +47,7 @@ struct meeting {
     ferry_result (*all_came)(struct meeting *meeting);
     /* Instead, if it fails first. For ranks that come when it has left. */
     void (*gave_up)(struct meeting *meeting, const char *message);
-    void *context; /* for those three */
+    void *context; /* for `look_around` */
 
     int rounds;
     ferry_result result; /* the first failure */

@@ -6,7 +6,6 @@
 #include "engine/aside.h"
 #include "net/net.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -34,11 +33,8 @@ static ferry_result check_parent(const struct start *start, struct ranks missing
         struct text process = {0};
         text_add_process(&process, &parent->arena, there);
         names_a_death = arena_standing(&parent->arena, there) == STANDING_PRESENT;
-        bool is_cut_off = atomic_load(&parent->arena.hearsay[there].fate) == FATE_CUT_OFF;
         result = fail(FERRY_PEER_LOST, "%s %s during start-up", process.string,
-                      !names_a_death ? "left"
-                      : is_cut_off   ? "was cut off"
-                                     : "ended");
+                      arena_departure_word(&parent->arena, there));
     }
     if (start->fails_with_parent)
         TRY(arena_failure(&endpoint_of(start->config.parent)->arena));
@@ -52,9 +48,7 @@ static ferry_result attend(const struct start *start, struct ranks missing) {
     if (start->endpoint)
         journal_note_stall(&start->endpoint->watch.scribe,
                            &(struct stall){{.what.kind = KIND_START_UP}, missing, waited, now});
-    const ferry_config *config = &start->config;
-    if (waited < PATIENCE_WHEN_INTERRUPTED || !config->is_interrupted ||
-        !config->is_interrupted(config->context))
+    if (!wait_is_interrupted(&start->config, waited))
         return FERRY_OK;
     struct text ranks = {0};
     text_add_ranks(&ranks, &start->group, missing);

@@ -34,8 +34,9 @@ struct copy {
 };
 
 /* Calls one of the table's functions that can fail, and gives a ferry_result. */
+#define DEVICE_OP(device, function, ...) (device)->ops.function((device)->context, __VA_ARGS__)
 #define DEVICE_CALL(device, function, ...)                                                         \
-    device_result(#function, (device)->ops.function((device)->context, __VA_ARGS__))
+    device_result(#function, DEVICE_OP(device, function, __VA_ARGS__))
 
 static inline ferry_result device_result(const char *function, const char *reason) {
     return reason ? fail(FERRY_DEVICE_ERROR, "the device failed in %s: %s", function, reason)

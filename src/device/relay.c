@@ -29,8 +29,6 @@ struct mark {
     int64_t waiting_since;
 };
 
-#define ON(device, function, ...) (device)->ops.function((device)->context, __VA_ARGS__)
-
 static bool remember(struct relay *relay, struct span_node **list, const void *start,
                      size_t bytes) {
     struct span_node *node = malloc(sizeof *node);
@@ -103,7 +101,7 @@ static const char *event_record(void *context, void *stream, void **event) {
     if (is_queue(relay, stream))
         *mark = (struct mark){.queue = stream, .count = relay_queue_count(stream)};
     else
-        reason = ON(relay->streams, event_record, stream, &mark->event);
+        reason = DEVICE_OP(relay->streams, event_record, stream, &mark->event);
     if (reason)
         free(mark);
     else
@@ -116,14 +114,14 @@ static const char *event_query(void *context, void *event, bool *done) {
     struct mark *mark = event;
     if (mark->queue)
         return relay_queue_query(mark->queue, mark->count, done);
-    const char *reason = ON(relay->streams, event_query, mark->event, done);
+    const char *reason = DEVICE_OP(relay->streams, event_query, mark->event, done);
     return reason || *done ? reason : relay_check_health(&relay->parts, &mark->waiting_since);
 }
 
 static void event_release(void *context, void *event) {
     struct mark *mark = event;
     if (!mark->queue)
-        ON(((struct relay *)context)->streams, event_release, mark->event);
+        DEVICE_OP(((struct relay *)context)->streams, event_release, mark->event);
     free(mark);
 }
 
@@ -151,19 +149,19 @@ static const char *pin(void *context, void *host, size_t bytes) {
     ferry_device *copies = relay->parts.copies;
     if (relay->parts.route == ROUTE_BOUNCE || !copies->ops.pin)
         return NULL;
-    const char *reason = ON(copies, pin, host, bytes);
+    const char *reason = DEVICE_OP(copies, pin, host, bytes);
     if (reason)
         return do_without_pinning(relay, reason);
     if (remember(relay, &relay->pinned, host, bytes))
         return NULL;
-    ON(copies, unpin, host);
+    DEVICE_OP(copies, unpin, host);
     return "out of memory";
 }
 
 static void unpin(void *context, void *host) {
     struct relay *relay = context;
     if (forget(relay, &relay->pinned, host) && !device_is_stuck(relay->self))
-        ON(relay->parts.copies, unpin, host);
+        DEVICE_OP(relay->parts.copies, unpin, host);
 }
 
 static const char *is_capturing(void *context, void *stream, bool *capturing) {
@@ -171,15 +169,15 @@ static const char *is_capturing(void *context, void *stream, bool *capturing) {
     *capturing = false;
     if (!relay->streams->ops.is_capturing || is_queue(relay, stream))
         return NULL;
-    return ON(relay->streams, is_capturing, stream, capturing);
+    return DEVICE_OP(relay->streams, is_capturing, stream, capturing);
 }
 
 static const char *memory_allocate(void *context, size_t bytes, void **memory) {
-    return ON(((struct relay *)context)->streams, memory_allocate, bytes, memory);
+    return DEVICE_OP(((struct relay *)context)->streams, memory_allocate, bytes, memory);
 }
 
 static void memory_free(void *context, void *memory) {
-    ON(((struct relay *)context)->streams, memory_free, memory);
+    DEVICE_OP(((struct relay *)context)->streams, memory_free, memory);
 }
 
 static void close_relay(void *context) {

@@ -46,8 +46,7 @@ struct relay_queue {
     char failure[256];
 };
 
-#define BELOW(queue, function, ...)                                                                \
-    (queue)->parts->copies->ops.function((queue)->parts->copies->context, __VA_ARGS__)
+#define BELOW(queue, function, ...) DEVICE_OP((queue)->parts->copies, function, __VA_ARGS__)
 
 const char *relay_check_health(const struct relay_parts *parts, int64_t *since) {
     if (!parts->kind || !parts->kind->check_health)

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #define LEAST_STALL (100 * MILLISECOND)
-#define STALL_LIFETIME SECOND
+#define STALL_WORD_LIFETIME SECOND
 /* After that, the program has probably got over it. */
 #define FAILURE_LIFETIME (60 * SECOND)
 /* For so long, word of a stall does not replace word of a failure. */
@@ -27,13 +27,13 @@ void aside_about_stall(struct endpoint *endpoint) {
         stall->seen_at < endpoint->next_aside || stall->seen_at < atomic_load(&no_stalls_until) ||
         arena_has_failed(&endpoint->arena))
         return;
-    endpoint->next_aside = stall->seen_at + STALL_LIFETIME / 4;
+    endpoint->next_aside = stall->seen_at + STALL_WORD_LIFETIME / 4;
     struct text words = {0};
     text_add(&words, "waits in another group, in ");
     text_add_call(&words, &endpoint->group, &stall->call);
     text_add(&words, ", for ");
     text_add_ranks(&words, &endpoint->group, stall->ranks);
-    tell(endpoint, &words, STALL_LIFETIME);
+    tell(endpoint, &words, STALL_WORD_LIFETIME);
 }
 
 /* Only the first cause is passed along a chain of groups. */

@@ -4,7 +4,6 @@
 #include "base/thread.h"
 #include "engine/copier.h"
 #include "engine/process.h"
-#include "engine/progress.h"
 #include "engine/tuning.h"
 #include "engine/verify.h"
 

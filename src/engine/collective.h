@@ -2,7 +2,8 @@
 #pragma once
 
 #include "arena/wait.h"
-#include "engine/copier.h"
+#include "device/device.h"
+#include "engine/task.h"
 #include "plan/plan.h"
 
 #include <pthread.h>
@@ -14,7 +15,7 @@ struct collective {
     int64_t end_round;   /* once a lane has got through it */
     int lanes_left;
     bool is_published, is_agreed;
-    uint64_t parcels; /* with several hosts: the ticket that must be sent before it finishes */
+    uint64_t last_ticket; /* with several hosts: the ticket that must be sent before it finishes */
     struct plan plan;
     /* These and the plan's blocks have an entry for each rank, in memory that follows. */
     const char **send;
@@ -35,9 +36,6 @@ static inline size_t collective_bytes(int size) {
 
 /* Sets what follows from the task's endpoint alone. */
 void collective_init(struct collective *call);
-
-void *collective_address(const struct collective *call, struct place place);
-struct copy collective_copy(const struct collective *call, const struct step *step);
 
 /* The span of memory that a call reads or writes. */
 struct span {
@@ -90,7 +88,3 @@ void lanes_advance(struct endpoint *endpoint);
 void lanes_note_finished(struct endpoint *endpoint, const struct collective *call);
 /* Moves every call to `dropped`. */
 void lanes_drop(struct lanes *lanes, struct task_list *dropped);
-
-/* The lowest count of those ranks, given a count that they are all within 2^31 of. */
-int64_t lowest_count(const struct arena *arena, enum counter_name name, struct ranks ranks,
-                     int64_t near);

@@ -2,6 +2,7 @@
 
 #include "arena/blame.h"
 #include "base/cores.h"
+#include "base/misspelt.h"
 #include "base/thread.h"
 #include "base/trace_file.h"
 #include "engine/attachment.h"
@@ -74,7 +75,7 @@ static void show_as_open(struct endpoint *endpoint) {
     journal_note_stall(&endpoint->watch.scribe, &(struct stall){0});
     endpoint->watch.scribe.copies[1] = &arena_own_block(arena)->journal;
     endpoint->notice->group_id = file.st_ino;
-    endpoint->notice->elsewhere = ranks_minus(arena->spread.everyone, arena->spread.here);
+    endpoint->notice->elsewhere = arena->spread.elsewhere;
     atomic_store(&endpoint->notice->state, NOTICE_OPEN);
 }
 
@@ -111,16 +112,14 @@ void endpoint_drain(struct endpoint *endpoint) {
 }
 
 /* A departure must not overtake what the rank has sent, so other hosts hear of it only once they
- * have all that. */
-void endpoint_depart(struct endpoint *endpoint, enum standing standing) {
+ * have all that. Gives whether they have. */
+static bool tell_other_hosts(struct endpoint *endpoint, enum standing standing) {
     struct arena *arena = &endpoint->arena;
-    arena_set_standing(arena, standing);
-    int64_t began = clock_now();
-    for (int late; endpoint->net && (late = net_announce(endpoint->net)) >= 0;) {
-        int64_t waited = clock_now() - began;
-        const ferry_config *config = &endpoint->config;
-        bool is_interrupted = waited >= PATIENCE_WHEN_INTERRUPTED && config->is_interrupted &&
-                              config->is_interrupted(config->context);
+    net_announce(endpoint->net, standing);
+    int64_t waited = 0;
+    for (int late; (late = net_uninformed_rank(endpoint->net)) >= 0;
+         waited += nap_and_count(waited)) {
+        bool is_interrupted = wait_is_interrupted(&endpoint->config, waited);
         if (waited > endpoint->timeout || is_interrupted) {
             struct text text = {0};
             blame_wait(&text, arena, only_rank(late));
@@ -128,8 +127,16 @@ void endpoint_depart(struct endpoint *endpoint, enum standing standing) {
                                    "rank %d gave up after %.1f s of waiting, as it left, for %s",
                                    arena_job_rank(arena), (double)waited / SECOND, text.string));
         }
-        sleep_for(polling_nap(waited));
     }
+    return net_has_announced(endpoint->net);
+}
+
+bool endpoint_depart(struct endpoint *endpoint, enum standing standing) {
+    bool is_orderly = !arena_has_failed(&endpoint->arena);
+    if (endpoint->net)
+        is_orderly &= tell_other_hosts(endpoint, standing);
+    arena_set_standing(&endpoint->arena, standing);
+    return is_orderly;
 }
 
 ferry_result endpoint_close(struct endpoint *endpoint) {
@@ -138,7 +145,7 @@ ferry_result endpoint_close(struct endpoint *endpoint) {
     process_remove(endpoint);
     atomic_store(&endpoint->destroyed, true);
     endpoint_drain(endpoint);
-    endpoint_depart(endpoint, STANDING_LEFT);
+    bool is_orderly = endpoint_depart(endpoint, STANDING_LEFT);
     if (endpoint->net)
         net_end(endpoint->net);
     /* A device that never finished may still write to the arena, which then has to stay. */
@@ -146,7 +153,8 @@ ferry_result endpoint_close(struct endpoint *endpoint) {
     ferry_result result = arena_failure(&endpoint->arena);
     if (device_is_done)
         endpoint_release(endpoint);
-    return result;
+    /* A rank that has done its part does not fail because others miss it afterwards. */
+    return is_orderly && result == FERRY_PEER_LOST ? FERRY_OK : result;
 }
 
 void endpoint_abort(struct endpoint *endpoint) {

@@ -74,8 +74,9 @@ ferry_result endpoint_create(const ferry_config *config, const struct group *gro
 void endpoint_open(struct endpoint *endpoint);
 /* Finishes what can be finished, and cancels the other receives. */
 void endpoint_drain(struct endpoint *endpoint);
-/* Tells the other ranks that this one is exiting, or has left. */
-void endpoint_depart(struct endpoint *endpoint, enum standing standing);
+/* Tells the other ranks that this one is exiting, or has left. Gives whether nothing had failed
+ * by then. */
+bool endpoint_depart(struct endpoint *endpoint, enum standing standing);
 /* Drains, departs and drops the creator's reference. Gives the failure, if any. */
 ferry_result endpoint_close(struct endpoint *endpoint);
 /* Fails the communicator with the thread's latest message. */

@@ -37,11 +37,11 @@ void forward_step(struct collective *call, const struct step *step) {
                 collective_address(call, step->to), collective_address(call, step->from),
                 step->bytes);
     else if (step->kind == STEP_PUBLISH)
-        call->parcels = tell_of_letter(endpoint, &call->plan);
+        call->last_ticket = tell_of_letter(endpoint, &call->plan);
     else if (step->kind == STEP_POST &&
              (step->counter == COUNTER_OUT || step->counter == COUNTER_SUM))
-        call->parcels = tell_hosts(endpoint, NULL, 0, own_counter(endpoint, step->counter),
-                                   counter_word(step->value));
+        call->last_ticket = tell_hosts(endpoint, NULL, 0, own_counter(endpoint, step->counter),
+                                       counter_word(step->value));
 }
 
 static void forward_count(struct endpoint *endpoint, enum counter_name name, uint32_t least) {
@@ -62,7 +62,7 @@ bool forward_is_done(const struct collective *call) {
     const struct spread *spread = &endpoint->arena.spread;
     for (int host = 0; host < spread->hosts; host++)
         if (host != spread->host &&
-            !net_has_sent(endpoint->net, agent_at(endpoint, host), call->parcels)) {
+            !net_has_sent(endpoint->net, agent_at(endpoint, host), call->last_ticket)) {
             wait_for_network(&endpoint->watch, &endpoint->lanes.last_wait,
                              agent_at(endpoint, host));
             return false;

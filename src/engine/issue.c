@@ -15,7 +15,7 @@ void collective_init(struct collective *call) {
     call->factors = (double *)(plan->blocks.from + plan->size);
     call->send = (const char **)(call->factors + plan->size);
     call->recv = (char **)(call->send + plan->size);
-    call->parcels = 0;
+    call->last_ticket = 0;
 }
 
 static void widen(struct span *span, const void *start, size_t bytes) {

@@ -1,5 +1,6 @@
 /* Runs the steps of collectives. All waiting for peers happens here, in every ordering; they differ
  * only in who does a piece's copies and its post once its waits are over. */
+#include "engine/copier.h"
 #include "engine/forward.h"
 #include "engine/progress.h"
 #include "engine/steps.h"

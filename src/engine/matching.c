@@ -1,4 +1,4 @@
-#include "engine/progress.h"
+#include "engine/endpoint.h"
 
 #include <stdlib.h>
 

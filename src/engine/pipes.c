@@ -1,5 +1,6 @@
 #include "arena/bell.h"
 #include "base/uncached.h"
+#include "engine/copier.h"
 #include "engine/progress.h"
 #include "engine/verify.h"
 #include "net/net.h"
@@ -142,14 +143,14 @@ static void forward_pieces(const struct flow *flow) {
                     window_bytes(transfer->bytes, *done * transfer->chunk_bytes,
                                  transfer->chunk_bytes));
         }
-        transfer->parcels = net_post(net, transfer->peer, own_counter(flow), piece + 1);
+        transfer->last_ticket = net_post(net, transfer->peer, own_counter(flow), piece + 1);
     }
 }
 
-/* The process may end once a send has finished, so nothing may be left to send by then. */
+/* A finished send needs no more of this process than that it leaves in good order. */
 static bool has_left_host(const struct flow *flow) {
     struct transfer *transfer = flow->transfer;
-    if (net_has_sent(flow->endpoint->net, transfer->peer, transfer->parcels))
+    if (net_has_sent(flow->endpoint->net, transfer->peer, transfer->last_ticket))
         return true;
     wait_for_network(&flow->endpoint->watch, &transfer->wait, transfer->peer);
     return false;

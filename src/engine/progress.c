@@ -223,11 +223,11 @@ static void drive(struct endpoint *endpoint, const struct task *task, int64_t de
         engine_enlist(endpoint);
 }
 
-bool progress_wait(struct endpoint *endpoint, const struct task *task, int64_t deadline) {
+void progress_wait(struct endpoint *endpoint, const struct task *task, int64_t deadline) {
     if (!is_over(endpoint, task))
         drive(endpoint, task, deadline);
     if (is_over(endpoint, task))
-        return true;
+        return;
     atomic_fetch_add(&endpoint->long_waiters, 1);
     while (!is_over(endpoint, task)) {
         attachments_check(endpoint);
@@ -236,5 +236,4 @@ bool progress_wait(struct endpoint *endpoint, const struct task *task, int64_t d
         drive(endpoint, task, deadline);
     }
     atomic_fetch_sub(&endpoint->long_waiters, 1);
-    return is_over(endpoint, task);
 }

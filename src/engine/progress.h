@@ -24,7 +24,7 @@ bool progress_enter_pass(struct endpoint *endpoint, int64_t now);
 void progress_leave_pass(struct endpoint *endpoint);
 
 /* Makes passes until the task has finished (with NULL, all tasks), or until the deadline. */
-bool progress_wait(struct endpoint *endpoint, const struct task *task, int64_t deadline);
+void progress_wait(struct endpoint *endpoint, const struct task *task, int64_t deadline);
 
 /* How long a thread spins after such a pass. `busy_threads` of this rank want a core meanwhile. */
 int64_t progress_spin(struct pass pass, int busy_threads);

@@ -26,7 +26,7 @@ void *collective_address(const struct collective *call, struct place place) {
     case SPACE_SLOTS:
         return arena_slots(arena, place.rank) + place.offset;
     case SPACE_DOCKS:
-        return arena->dock + place.offset;
+        return arena->docks + place.offset;
     default:
         return arena_letter(arena, place.rank, call->plan.sequence)->data + place.offset;
     }

@@ -3,6 +3,13 @@
 
 #include "engine/endpoint.h"
 
+void *collective_address(const struct collective *call, struct place place);
+struct copy collective_copy(const struct collective *call, const struct step *step);
+
+/* The lowest count of those ranks, given a count that they are all within 2^31 of. */
+int64_t lowest_count(const struct arena *arena, enum counter_name name, struct ranks ranks,
+                     int64_t near);
+
 /* False if the step has to wait. */
 bool step_run(struct endpoint *endpoint, struct lane_state *state, const struct step *step);
 

@@ -1,6 +1,6 @@
 #include "engine/stream.h"
 
-#include "engine/progress.h"
+#include "engine/steps.h"
 
 static ferry_result queue_gate(const struct collective *call, void *queue, enum gate gate,
                                int64_t count) {

@@ -1,6 +1,7 @@
 /* The life of a transfer, from its issue to its end. */
 #include "engine/attachment.h"
 #include "engine/progress.h"
+#include "net/net.h"
 
 #include <stdlib.h>
 
@@ -94,8 +95,11 @@ void transfers_advance(struct endpoint *endpoint) {
     /* Or two ranks that each have a send left over would wait out the timeout. */
     if (endpoint->watch.probing && atomic_load(&endpoint->destroyed) &&
         !atomic_load(&endpoint->inbox) && endpoint->transfers.send_count &&
-        !endpoint->transfers.receives)
+        !endpoint->transfers.receives) {
         atomic_store(&arena_own_block(&endpoint->arena)->standing, STANDING_DEAF);
+        if (endpoint->net)
+            net_announce(endpoint->net, STANDING_DEAF);
+    }
 }
 
 void transfers_drop(struct transfers *transfers, struct task_list *dropped) {

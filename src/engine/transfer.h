@@ -22,7 +22,7 @@ struct transfer {
     size_t chunk_bytes; /* 0 until the first piece */
     size_t pieces_moved;
     size_t pieces_forwarded; /* to a peer on another host */
-    uint64_t parcels;        /* the ticket of the last of those */
+    uint64_t last_ticket;    /* the ticket of the last of those */
 };
 
 /* The caller has filled in the first group of fields, and zeroed the others. */

@@ -4,7 +4,7 @@
 #define MOST_BYTES_A_THREAD (256 * KIB)
 #define LEAST_BYTES_A_THREAD (64 * KIB)
 /* Between hosts, the cost of each message counts for more than the cache. */
-#define NETWORK_PIECE_BYTES MIB
+#define NETWORK_SHARE_BYTES (256 * KIB)
 enum { MOST_AUTOMATIC_THREADS = 8 };
 
 /* Of `cores`, for one of the ranks that may run on any of them. */
@@ -33,7 +33,7 @@ int tuning_threads(int cores) {
  * cut calls alike, so this goes by rank 0. */
 size_t tuning_host_piece_bytes(const struct arena *arena) {
     if (arena->spread.hosts > 1)
-        return MIN(NETWORK_PIECE_BYTES, arena->slot_bytes);
+        return MIN(NETWORK_SHARE_BYTES * (size_t)arena->size, arena->slot_bytes);
     size_t fits = round_down(arena->blocks[0].cores.cache_bytes / 4, 4 * KIB);
     size_t each =
         fits ? CLAMP(fits, LEAST_BYTES_A_THREAD, MOST_BYTES_A_THREAD) : MOST_BYTES_A_THREAD;

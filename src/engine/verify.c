@@ -48,16 +48,17 @@ static bool check_arena(const struct task *task, const char *place, size_t bytes
     return fail_at_hop(task, &hop);
 }
 
-bool verify_copy(const struct task *task, struct copy copy, const void *source, const void *target,
+void verify_copy(const struct task *task, struct copy copy, const void *source, const void *target,
                  uint32_t seed) {
     const struct arena *arena = &task->endpoint->arena;
-    if (copy.direction == FERRY_TO_DEVICE)
-        return seals_check(arena, copy.from, target, copy.bytes, seed) == copy.bytes ||
-               (check_arena(task, copy.from, copy.bytes, seed, "copy down") &&
-                fail_in_copy(task, copy.direction));
     if (copy.direction == FERRY_TO_HOST)
         seals_write(arena, copy.to, source, copy.bytes, seed);
-    return memcmp(source, target, copy.bytes) == 0 || fail_in_copy(task, copy.direction);
+    bool is_wrong = copy.direction == FERRY_TO_DEVICE
+                        ? seals_check(arena, copy.from, target, copy.bytes, seed) != copy.bytes &&
+                              check_arena(task, copy.from, copy.bytes, seed, "copy down")
+                        : memcmp(source, target, copy.bytes) != 0;
+    if (is_wrong)
+        fail_in_copy(task, copy.direction);
 }
 
 /* Inputs are checked after they were read, so that no change can slip in between. The output may be
@@ -133,8 +134,7 @@ ferry_result read_back_queue(const struct task *task, void *queue, struct copy c
     return FERRY_OK;
 }
 
-bool read_back_verify(const struct task *task, struct copy copy, uint32_t seed) {
-    return verify_copy(task, copy,
-                       copy.direction == FERRY_TO_DEVICE ? copy.from : source_area(task, copy),
-                       copy.direction == FERRY_TO_HOST ? copy.to : area(task, AREA_TARGET), seed);
+void read_back_verify(const struct task *task, struct copy copy, uint32_t seed) {
+    verify_copy(task, copy, copy.direction == FERRY_TO_DEVICE ? copy.from : source_area(task, copy),
+                copy.direction == FERRY_TO_HOST ? copy.to : area(task, AREA_TARGET), seed);
 }

@@ -20,7 +20,7 @@ bool fail_at_hop(const struct task *task, const struct text *hop);
 
 /* Checks a copy that has landed. What lies on a device has been read back to `source` or `target`;
  * otherwise these are the copy's own addresses. */
-bool verify_copy(const struct task *task, struct copy copy, const void *source, const void *target,
+void verify_copy(const struct task *task, struct copy copy, const void *source, const void *target,
                  uint32_t seed);
 
 /* Does what reduce_range does, and checks it. */
@@ -32,4 +32,4 @@ size_t read_back_bytes(const struct endpoint *endpoint);
 /* Queues the reading back, behind the copy itself. */
 ferry_result read_back_queue(const struct task *task, void *queue, struct copy copy);
 /* Once that has landed. */
-bool read_back_verify(const struct task *task, struct copy copy, uint32_t seed);
+void read_back_verify(const struct task *task, struct copy copy, uint32_t seed);

@@ -46,6 +46,9 @@ static ferry_result find_provider(const union ip *ip, const char *provider, stru
     wanted->mode = LF_RX_CQ_DATA;
     wanted->ep_attr->type = LF_EP_MSG;
     wanted->tx_attr->msg_order = wanted->rx_attr->msg_order = LF_ORDER_SAS | LF_ORDER_SAW;
+    /* verbs sets room for this many aside in the completion queue, for each endpoint. */
+    wanted->rx_attr->size = FABRIC_MOST_RECEIVES;
+    wanted->tx_attr->size = FABRIC_MOST_SENDS;
     wanted->domain_attr->resource_mgmt = LF_RM_ENABLED;
     wanted->domain_attr->mr_mode = LF_MR_LOCAL | LF_MR_VIRT_ADDR | LF_MR_ALLOCATED | LF_MR_PROV_KEY;
     wanted->fabric_attr->prov_name = (char *)provider;
@@ -63,11 +66,20 @@ static ferry_result find_provider(const union ip *ip, const char *provider, stru
                 lf.fi_strerror(-status), chosen ? chosen : "");
 }
 
+/* iWARP drops a connection whose receiver is not ready, where the others try again. */
+static bool find_verbs(const union ip *ip, struct lf_info **info) {
+    if (find_provider(ip, "verbs", info) != FERRY_OK)
+        return false;
+    if ((*info)->ep_attr->protocol != LF_PROTO_IWARP)
+        return true;
+    lf.fi_freeinfo(*info);
+    return false;
+}
+
 ferry_result fabric_best_provider(const union ip *ip, char provider[PROVIDER_BYTES]) {
     struct lf_info *info;
     /* libfabric itself hides those that FI_PROVIDER leaves out. */
-    if (find_provider(ip, "verbs", &info) != FERRY_OK &&
-        find_provider(ip, "tcp", &info) != FERRY_OK)
+    if (!find_verbs(ip, &info) && find_provider(ip, "tcp", &info) != FERRY_OK)
         TRY(find_provider(ip, NULL, &info));
     snprintf(provider, PROVIDER_BYTES, "%s", info->fabric_attr->prov_name);
     lf.fi_freeinfo(info);
@@ -100,14 +112,14 @@ static ferry_result open_listener(struct fabric *fabric, struct fabric_name *nam
 }
 
 ferry_result fabric_open(struct fabric *fabric, const union ip *ip, const char *provider,
-                         size_t most_operations, struct fabric_name *name) {
+                         size_t endpoints, struct fabric_name *name) {
     TRY(find_provider(ip, provider, &fabric->info));
     TRY(check(lf.fi_fabric(fabric->info->fabric_attr, &fabric->fabric, NULL), "open the fabric"));
     TRY(open_event_queue(fabric, &fabric->events));
     TRY(check(fabric->fabric->ops->domain(fabric->fabric, fabric->info, &fabric->domain, NULL),
               "open the domain"));
-    struct lf_cq_attr wanted = {most_operations, .format = LF_CQ_FORMAT_MSG,
-                                .wait_obj = LF_WAIT_FD};
+    struct lf_cq_attr wanted = {endpoints * (FABRIC_MOST_RECEIVES + FABRIC_MOST_SENDS),
+                                .format = LF_CQ_FORMAT_MSG, .wait_obj = LF_WAIT_FD};
     TRY(check(fabric->domain->ops->cq_open(fabric->domain, &wanted, &fabric->completions, NULL),
               "open a completion queue"));
     struct lf_fid *queue = &fabric->completions->fid;

@@ -6,6 +6,8 @@
 #include "net/libfabric.h"
 
 enum { PROVIDER_BYTES = 32, FABRIC_GREETING_BYTES = 40 };
+/* That an endpoint may have under way. */
+enum { FABRIC_MOST_RECEIVES = 16, FABRIC_MOST_SENDS = 64 };
 
 struct fabric_name {
     uint32_t length;
@@ -28,7 +30,7 @@ ferry_result fabric_best_provider(const union ip *ip, char provider[PROVIDER_BYT
 
 /* Listens, too. `fabric` is zeroed before, and must be closed also if this fails. */
 ferry_result fabric_open(struct fabric *fabric, const union ip *ip, const char *provider,
-                         size_t most_operations, struct fabric_name *name);
+                         size_t endpoints, struct fabric_name *name);
 void fabric_stop_listening(struct fabric *fabric);
 /* After its endpoints. */
 void fabric_close(struct fabric *fabric);

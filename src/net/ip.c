@@ -31,6 +31,11 @@ struct ip_text ip_text(const union ip *ip) {
     return text;
 }
 
+bool ip_equals(const union ip *a, const union ip *b) {
+    return ip_is_set(a) && ip_port(a) == ip_port(b) &&
+           strcmp(ip_text(a).string, ip_text(b).string) == 0;
+}
+
 static union ip ip_from(const struct sockaddr *address) {
     union ip ip = {.v6 = {0}};
     if (address && (address->sa_family == AF_INET || address->sa_family == AF_INET6))

@@ -24,6 +24,8 @@ static inline socklen_t ip_length(const union ip *ip) {
     return ip->any.sa_family == AF_INET ? sizeof ip->v4 : sizeof ip->v6;
 }
 
+/* Ports included. None equals nothing. */
+bool ip_equals(const union ip *a, const union ip *b);
 int ip_port(const union ip *ip);
 union ip ip_with_port(union ip ip, int port);
 /* Without the port; "-" for none. */

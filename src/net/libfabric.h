@@ -26,6 +26,7 @@ enum {
     LF_MR_ALLOCATED = 1 << 5,
     LF_MR_PROV_KEY = 1 << 6,
     LF_EP_MSG = 1,
+    LF_PROTO_IWARP = 2,
     LF_RM_ENABLED = 2,
     LF_WAIT_NONE = 0,
     LF_WAIT_FD = 3,
@@ -54,15 +55,20 @@ struct lf_ops {
 struct lf_tx_attr {
     uint64_t unused[3];
     uint64_t msg_order;
+    uint64_t unused2[2];
+    size_t size;
 };
 
 struct lf_rx_attr {
     uint64_t unused[3];
     uint64_t msg_order;
+    uint64_t unused2[2];
+    size_t size;
 };
 
 struct lf_ep_attr {
     int type;
+    uint32_t protocol;
 };
 
 struct lf_domain_attr {

@@ -60,6 +60,9 @@ bool lifeline_is_flushed(struct lifeline *lifeline) {
 
 const struct news *lifeline_receive(struct lifeline *lifeline) {
     struct news *news = &lifeline->incoming;
+    /* A child that has just been forked may keep the socket polled. */
+    if (lifeline->ending)
+        return NULL;
     ssize_t got = recv(lifeline->socket, (char *)news + lifeline->bytes_read,
                        sizeof *news - lifeline->bytes_read, MSG_DONTWAIT);
     if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR)) {

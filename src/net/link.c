@@ -7,6 +7,10 @@
 /* Up to here, a copy through a frame costs less than a write of its own. */
 #define MOST_FRAMED_BYTES (8 * KIB)
 
+_Static_assert(FRAMES_IN <= (int)FABRIC_MOST_RECEIVES &&
+                   FRAMES_OUT + MOST_WRITES <= FABRIC_MOST_SENDS,
+               "they fit");
+
 void link_open(struct link *link, struct arena *arena, const struct region *region, char *frames) {
     link->arena = arena;
     link->frames = region;

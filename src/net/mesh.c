@@ -1,6 +1,7 @@
 /* Connects every two ranks on different hosts, with a lifeline and a link. The higher rank calls,
  * and greets with the token. Whoever does not is dropped, and costs nothing but the look. */
 #include "base/random.h"
+#include "base/settings.h"
 #include "base/thread.h"
 #include "net/socket.h"
 #include "net/state.h"
@@ -9,6 +10,7 @@
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/eventfd.h>
 
 /* The ranks have only just met, so a longer wait means that they cannot reach each other. */
 #define PATIENCE (15 * SECOND)
@@ -59,19 +61,18 @@ static void keep_lifeline(struct mesh *mesh, int peer, int *socket) {
     *socket = -1;
 }
 
-static ferry_result answer_lifelines(struct mesh *mesh) {
+static void answer_lifelines(struct mesh *mesh) {
     for (int callers = 0; callers < MOST_CALLERS_AT_ONCE; callers++) {
         struct greeting greeting;
         int socket = tcp_accept(mesh->net->listener, 1);
         if (socket < 0)
-            return errno == EMFILE ? fail_system("cannot accept a rank") : FERRY_OK;
+            return;
         if (socket_receive(socket, &greeting, sizeof greeting, NULL) &&
             is_expected(mesh, &greeting, &mesh->without_lifeline) &&
             socket_send(socket, "", 1, -1, 0))
             keep_lifeline(mesh, greeting.rank, &socket);
         socket_hang_up(&socket);
     }
-    return FERRY_OK;
 }
 
 static void call_lifeline(struct mesh *mesh, int peer) {
@@ -139,6 +140,17 @@ static void follow_links(struct mesh *mesh) {
 
 /* ---- All of them ---- */
 
+/* A provider does not say when it lacks one. */
+static ferry_result check_descriptors(void) {
+    int spare = eventfd(0, EFD_CLOEXEC);
+    if (spare < 0)
+        return fail(
+            FERRY_SYSTEM_ERROR,
+            "too many open files: each rank on another host takes two, so raise `ulimit -n`");
+    socket_hang_up(&spare);
+    return FERRY_OK;
+}
+
 static ferry_result advance(struct mesh *mesh) {
     int64_t now = clock_now();
     for (int peer = 0; peer < mesh->greeting.rank; peer++) {
@@ -149,7 +161,8 @@ static ferry_result advance(struct mesh *mesh) {
         if (has_rank(&mesh->without_link, peer))
             call_link(mesh, peer);
     }
-    TRY(answer_lifelines(mesh));
+    TRY(check_descriptors());
+    answer_lifelines(mesh);
     TRY(answer_links(mesh));
     follow_links(mesh);
     return FERRY_OK;
@@ -159,31 +172,39 @@ static ferry_result fail_unreachable(const struct mesh *mesh, int peer) {
     const struct net_introductions *introductions = mesh->introductions;
     return fail(FERRY_SYSTEM_ERROR,
                 "no connection came about between %s and rank %d at %s%s; look for a firewall, or "
-                "set FERRY_INTERFACE",
+                "set %s",
                 ip_text(&mesh->net->ip).string, job_rank(introductions->group, peer),
-                ip_text(&introductions->doors[peer].lifeline).string, mesh->trouble);
+                ip_text(&introductions->doors[peer].lifeline).string, mesh->trouble,
+                setting_name(SETTING_INTERFACE));
+}
+
+/* The kernel of a rank that is merely stopped takes the greeting, and such a rank calls nobody. */
+static int first_unreachable(const struct mesh *mesh, struct ranks missing) {
+    FOR_EACH_RANK (peer, missing)
+        if (peer < mesh->greeting.rank &&
+            !(has_rank(&mesh->without_lifeline, peer) && mesh->calls[peer].has_greeted))
+            return peer;
+    return -1;
 }
 
 static ferry_result connect_all(struct mesh *mesh) {
     const struct net_introductions *introductions = mesh->introductions;
-    int64_t began = clock_now(), deadline = MIN(began + PATIENCE, introductions->deadline);
-    for (;;) {
+    for (int64_t waited = 0;; waited += nap_and_count(waited)) {
         TRY(advance(mesh));
         struct ranks missing = ranks_or(mesh->without_lifeline, mesh->without_link);
         if (!any_rank(missing))
             return FERRY_OK;
         TRY(introductions->look_around(introductions->context, missing));
-        if (clock_now() > deadline)
-            return fail_unreachable(mesh, lowest_rank(missing));
-        sleep_for(polling_nap(clock_now() - began));
+        int unreachable = waited > PATIENCE ? first_unreachable(mesh, missing) : -1;
+        if (unreachable >= 0 || clock_now() > introductions->deadline)
+            return fail_unreachable(mesh, unreachable >= 0 ? unreachable : lowest_rank(missing));
     }
 }
 
 ferry_result mesh_connect(struct net *net, const struct net_introductions *introductions) {
-    const struct spread *spread = &net->arena->spread;
     struct mesh mesh = {net, introductions, .greeting.rank = net->arena->rank};
     memcpy(mesh.greeting.token, introductions->token, TOKEN_BYTES);
-    mesh.without_lifeline = mesh.without_link = ranks_minus(spread->everyone, spread->here);
+    mesh.without_lifeline = mesh.without_link = net->arena->spread.elsewhere;
     for (int peer = 0; peer < FERRY_MAX_RANKS; peer++)
         mesh.calls[peer].socket = -1;
     ferry_result result = connect_all(&mesh);

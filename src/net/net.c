@@ -12,11 +12,10 @@ static size_t frames_bytes(const struct net *net) {
 }
 
 static ferry_result add_remotes(struct net *net, const struct spread *spread) {
-    struct ranks elsewhere = ranks_minus(spread->everyone, spread->here);
-    net->remotes = calloc((size_t)count_ranks(elsewhere), sizeof *net->remotes);
+    net->remotes = calloc((size_t)count_ranks(spread->elsewhere), sizeof *net->remotes);
     if (!net->remotes)
         return fail_system("cannot allocate the links to other hosts");
-    FOR_EACH_RANK (rank, elsewhere) {
+    FOR_EACH_RANK (rank, spread->elsewhere) {
         struct remote *remote = net->of_rank[rank] = &net->remotes[net->count++];
         remote->link.peer = rank;
         remote->link.fabric = &net->fabric;
@@ -35,8 +34,7 @@ ferry_result net_listen(struct net **made, const union ip *ip, const char *provi
     net->listener = net->poller = net->alarm = -1;
     TRY(add_remotes(net, spread));
     TRY(tcp_listen(&door->lifeline, &net->listener));
-    return fabric_open(&net->fabric, ip, provider,
-                       (size_t)net->count * (FRAMES_OUT + FRAMES_IN + MOST_WRITES), &door->link);
+    return fabric_open(&net->fabric, ip, provider, (size_t)net->count, &door->link);
 }
 
 ferry_result net_connect(struct net *net, struct arena *arena,
@@ -113,15 +111,22 @@ void net_hurry_journal(struct net *net) {
         lifeline_send(&remote->lifeline, &news);
 }
 
-int net_announce(struct net *net) {
+void net_announce(struct net *net, enum standing standing) {
+    atomic_store(&net->standing, standing);
+    server_wake(net);
+}
+
+bool net_has_announced(const struct net *net) {
+    return atomic_load(&net->announced) == atomic_load(&net->standing);
+}
+
+int net_uninformed_rank(struct net *net) {
     if (arena_has_failed(net->arena)) {
         net_pass_failure_on(net);
         return -1;
     }
-    if (atomic_load(&net->announced) != atomic_load(&arena_own_block(net->arena)->standing)) {
-        server_wake(net);
+    if (!net_has_announced(net))
         return atomic_load(&net->late_rank);
-    }
     /* Closing a socket may throw away what has to be sent again. */
     FOR_EACH_REMOTE (remote, net)
         if (!lifeline_is_flushed(&remote->lifeline))

@@ -54,8 +54,13 @@ bool net_has_sent(struct net *net, int peer, uint64_t ticket);
 /* Sends the journal and the aside now, ahead of an end that may follow. Only the first call does
  * anything, and any thread may make it. */
 void net_hurry_journal(struct net *net);
-/* Gives a rank that has yet to learn of this rank's standing, or -1. */
-int net_announce(struct net *net);
+/* Tells the other hosts of a standing, once they have all that was sent before. It does not wait.
+ */
+void net_announce(struct net *net, enum standing standing);
+/* Whether that has been done. */
+bool net_has_announced(const struct net *net);
+/* Gives a rank that has yet to hear of it, or -1, which it also gives after a failure. */
+int net_uninformed_rank(struct net *net);
 /* Closes the connections. */
 void net_end(struct net *net);
 /* Also ends it. Takes NULL. */

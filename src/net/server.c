@@ -41,7 +41,7 @@ static bool move_data(struct net *net) {
 static void announce(struct server *server) {
     struct net *net = server->net;
     if (server->announcing == atomic_load(&net->announced)) {
-        uint32_t standing = atomic_load(&arena_own_block(net->arena)->standing);
+        uint32_t standing = atomic_load(&net->standing);
         if (standing == server->announcing)
             return;
         server->announcing = standing;
@@ -83,23 +83,29 @@ static void listen_for(struct net *net, int milliseconds) {
             hear(net, events[i].data.ptr);
 }
 
-static void fail_broken(struct arena *arena, const struct link *link) {
+static void fail_broken(struct arena *arena, int peer, const char *reason) {
     struct text text = {0};
-    text_add_process(&text, arena, link->peer);
-    arena_fail_here(arena, fail(FERRY_PEER_LOST, "the connection to %s broke: %s", text.string,
-                                link->breakage));
+    text_add_process(&text, arena, peer);
+    arena_fail_here(arena,
+                    fail(FERRY_PEER_LOST, "the connection to %s broke: %s", text.string, reason));
 }
 
+/* A call that waits for the peer names itself in its error, so it gets the first chance. Without
+ * one, a cut must still fail the communicator, as nobody knows what has arrived. */
 static void judge(struct arena *arena, struct remote *remote, int64_t now) {
     struct link *link = &remote->link;
     enum fate ending = remote->lifeline.ending;
-    if (ending == FATE_CUT_OFF || (ending && now - remote->lifeline.ended_at > GRACE_AFTER_END))
+    bool is_past_grace = ending && now - remote->lifeline.ended_at > GRACE_AFTER_END;
+    if (ending == FATE_CUT_OFF || is_past_grace)
         atomic_store(&arena->hearsay[link->peer].fate, ending);
-    else if (link->broke_at && now - link->broke_at > GRACE_AFTER_BREAK &&
-             !atomic_load(&link->is_abandoned))
-        fail_broken(arena, link);
-    if (ending == FATE_CUT_OFF)
+    if (ending == FATE_CUT_OFF && arena_standing(arena, link->peer) >= STANDING_EXITING)
         link_abandon(link);
+    if (atomic_load(&link->is_abandoned))
+        return;
+    if (is_past_grace)
+        fail_broken(arena, link->peer, "it was cut off, and its host does not answer");
+    else if (link->broke_at && now - link->broke_at > GRACE_AFTER_BREAK)
+        fail_broken(arena, link->peer, link->breakage);
 }
 
 static bool is_agent_either_way(const struct arena *arena, int peer) {

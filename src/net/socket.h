@@ -6,7 +6,9 @@
 
 #include <stdio.h>
 
-enum { SOCKET_NAME_BYTES = 96, MOST_SOCKETS = FERRY_MAX_RANKS + 65 };
+enum { SOCKET_NAME_BYTES = 96 };
+/* At a meeting: the ranks, a door, and connections that have yet to show the token. */
+enum { MOST_STRANGERS = 64, MOST_SOCKETS = FERRY_MAX_RANKS + 1 + MOST_STRANGERS };
 
 /* Leaves errno set if it fails. */
 ferry_result socket_listen(const char *name, int *listener);

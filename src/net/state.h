@@ -31,8 +31,8 @@ struct net {
     atomic_bool is_asleep;
     atomic_bool has_told_failure, has_hurried_journal;
 
-    /* The standing that other hosts have been told, and one whose echo the next still awaits. */
-    _Atomic uint32_t announced;
+    /* The standing to tell other hosts, the one told, and a rank whose echo is still awaited. */
+    _Atomic uint32_t standing, announced;
     _Atomic int late_rank;
 };
 

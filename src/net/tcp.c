@@ -8,7 +8,6 @@
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/ioctl.h>
 
 enum { FLAGS = SOCK_CLOEXEC | SOCK_NONBLOCK, SECONDS_TO_SPEAK = 30 };
@@ -54,8 +53,8 @@ static bool listens_at(int fd, const union ip *ip) {
     union ip own = {.v6 = {0}};
     int listens = false;
     return getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listens, &(socklen_t){sizeof listens}) == 0 &&
-           listens && getsockname(fd, &own.any, &(socklen_t){sizeof own}) == 0 && ip_is_set(&own) &&
-           ip_port(&own) == ip_port(ip) && strcmp(ip_text(&own).string, ip_text(ip).string) == 0;
+           listens && getsockname(fd, &own.any, &(socklen_t){sizeof own}) == 0 &&
+           ip_equals(&own, ip);
 }
 
 /* Accepted sockets inherit the timeout. */
@@ -91,12 +90,27 @@ int tcp_accept(int listener, size_t message_bytes) {
 
 int tcp_connect(const union ip *ip, size_t message_bytes) {
     int fd = configure(socket(ip->any.sa_family, SOCK_STREAM | FLAGS, 0), message_bytes);
+    /* Or, while it holds the port that it calls, the one who is to listen there could not. */
+    if (fd >= 0)
+        set_option(fd, SOL_SOCKET, SO_REUSEADDR, true);
     if (fd >= 0 && connect(fd, &ip->any, ip_length(ip)) != 0 && errno != EINPROGRESS)
         return socket_close_with(fd, errno);
     return fd;
 }
 
+/* It can happen when nobody listens at a port of this host that the kernel also hands out. */
+static bool has_met_itself(int socket) {
+    union ip own = {.v6 = {0}}, peer = own;
+    return getsockname(socket, &own.any, &(socklen_t){sizeof own}) == 0 &&
+           getpeername(socket, &peer.any, &(socklen_t){sizeof peer}) == 0 && ip_equals(&own, &peer);
+}
+
 int tcp_outcome(int socket) {
+    if (has_met_itself(socket)) {
+        /* So that closing it frees the port at once. */
+        setsockopt(socket, SOL_SOCKET, SO_LINGER, &(struct linger){true, 0}, sizeof(struct linger));
+        return ECONNREFUSED;
+    }
     int error;
     return getsockopt(socket, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error}) == 0
                ? error

@@ -11,7 +11,7 @@ static struct extent pipes_from(const struct arena *arena, int sender, int recei
 
 void wire_areas(const struct arena *arena, int sender, int receiver,
                 struct extent areas[AREA_COUNT]) {
-    areas[AREA_DOCKS] = (struct extent){arena->dock, SLOT_COUNT * arena->dock_bytes};
+    areas[AREA_DOCKS] = (struct extent){arena->docks, SLOT_COUNT * arena->dock_bytes};
     for (int kind = 0; kind < PIPE_KIND_COUNT; kind++)
         areas[AREA_PLAIN_SLOTS + kind] = (struct extent){
             arena_pipe_slots(arena, arena_pipe_number(arena, sender, receiver, kind)),

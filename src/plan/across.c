@@ -9,6 +9,10 @@
  * could leave before it has received what its neighbours need. */
 #include "plan/across.h"
 
+/* Of inputs, before their results. With more, results would queue behind all the inputs that fit
+ * the docks, and the wire would run dry after them. */
+enum { MOST_ROUNDS_AHEAD = 2 };
+
 /* ---- Room in the docks ---- */
 
 static size_t outsiders(const struct spread *spread, int host) {
@@ -294,13 +298,16 @@ static void out_piece(const struct piece *piece) {
     enum kind kind = plan->descriptor.kind;
     add_wait(piece->steps, COUNTER_UP,
              kind_reduces(kind) ? plan->spread->here : only_rank(plan->rank), piece->round + 1);
-    if (kind_reduces(kind))
+    if (kind_reduces(kind)) {
+        add_wait(piece->steps, COUNTER_SUM, only_rank(plan->rank),
+                 piece->round + 1 - MOST_ROUNDS_AHEAD);
         reduction_out(piece);
-    else if (kind == KIND_BROADCAST)
+    } else if (kind == KIND_BROADCAST) {
         broadcast_out(piece);
-    else
+    } else {
         for (int turn = 1; turn < plan->spread->hosts; turn++)
             send_blocks_to(piece, host_at_turn(plan, turn));
+    }
 }
 
 static void sum_piece(const struct piece *piece) {

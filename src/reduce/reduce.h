@@ -1,4 +1,4 @@
-/* CPU arithmetic. Every instruction set gives the same bits: see docs/design.md. */
+/* CPU arithmetic. Every instruction set gives the same bits: see docs/c-api.md. */
 #pragma once
 
 #include "base/settings.h"
@@ -12,7 +12,7 @@ struct reduction {
     const double *factors;     /* one a rank, for FERRY_PREMUL_SUM */
     void *output;              /* may be one of the inputs, if that is as wide */
 
-    /* Across hosts, where `ranks` counts the inputs. Else NULL, false and 0. */
+    /* Across hosts, where `ranks` counts the inputs. Without `roles`, the rest is ignored. */
     const enum role *roles;
     bool makes_partial;
     int divisor; /* for FERRY_AVG */

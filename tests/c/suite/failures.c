@@ -133,6 +133,20 @@ CASE(a_receive_sees_its_sender_die, FAULT | KILLS_A_RANK) {
     buffer_free(buffer);
 }
 
+/* CUT is a command. The message fits the pipe, but not the socket. */
+CASE(a_send_into_a_cut_cable_fails, FAULT | BY_NAME) {
+    struct buffer buffer = buffer_with_pattern(8 * MIB, 0);
+    OK(ferry_barrier(comm, NULL));
+    if (rank == 0) {
+        sleep_for(200 * MILLISECOND);
+        CHECK(system(getenv("CUT")) == 0); // NOLINT(cert-env33-c)
+        FAILS(ferry_send(buffer.at, buffer.count, U32, 1, comm, NULL), FERRY_PEER_LOST, "cut off");
+    }
+    while (ferry_comm_error(comm) == FERRY_OK)
+        sleep_for(10 * MILLISECOND);
+    buffer_free(buffer);
+}
+
 CASE(a_late_rank_is_named, FAULT) {
     struct buffer buffer = buffer_with_pattern(12 * piece_words(), 0);
     OK(sum(buffer));

@@ -168,3 +168,11 @@ CASE(ranks_may_be_threads, OWN_START) {
     for (int i = 0; i < 3 && rank == 0; i++)
         pthread_join(threads[i], NULL);
 }
+
+CASE(a_rank_with_no_way_to_rank_0_says_so_through_the_store, OWN_START | SEVERAL_HOSTS) {
+    ferry_comm *made;
+    if (IS_LAST)
+        setenv("FERRY_INTERFACE", "none", true);
+    CHECK(ferry_comm_create(&made, size, &store, rank, NULL) != FERRY_OK);
+    SAYS("cannot start: FERRY_INTERFACE is \"none\"");
+}

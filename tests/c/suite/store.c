@@ -5,7 +5,7 @@
 
 static struct shelf {
     atomic_bool busy;
-    char values[2][2048];
+    char values[3][2048];
 } * shelf;
 
 __attribute__((constructor)) static void map_shelf(void) {
@@ -13,7 +13,11 @@ __attribute__((constructor)) static void map_shelf(void) {
 }
 
 static char *value_of(const char *key) {
-    return shelf->values[strcmp(key, "ferry/address") != 0];
+    static const char *const keys[] = {"ferry/address", "ferry/caller", "ferry/trouble"};
+    size_t place = 0;
+    while (strcmp(key, keys[place]) != 0)
+        CHECK(++place < COUNT_OF(keys));
+    return shelf->values[place];
 }
 
 static const char *copy_value(char *to, size_t capacity, const char *from) {
