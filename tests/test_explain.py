@@ -38,6 +38,8 @@ REFUSAL = (
 )
 COPY = "    ur_command_list_manager::appendUSMMemcpy (libur_adapter_level_zero_v2.so.0)"
 BATCH = '  File "halo.py", line 31, in exchange\n    works = dist.batch_isend_irecv(steps)'
+FAR_RANK = "rank 3 (pid 123 on node2 at 10.0.0.2)"
+FIREWALL = "look for a firewall, or set FERRY_INTERFACE"
 
 
 def explain(tmp_path, log):
@@ -87,7 +89,27 @@ CASES = {
     ),
     "pidfd": ("|CCL_WARN| pidfd is not supported, fallbacks to drmfd", "warning xccl-container"),
     "context": (runtime_error(2147483646, "UNKNOWN"), "warning multi-card-context"),
+    "cut": (f"{FAR_RANK} was cut off during all_reduce #7", "error ferry-cut-off"),
+    "cut at start-up": ("rank 2 was cut off during start-up", "error ferry-cut-off"),
+    "broken": (f"the connection to {FAR_RANK} broke: Connection reset", "error ferry-cut-off"),
+    "no way to rank 0": (
+        "rank 0 ended or gave up during start-up, or rank 100 cannot reach it at "
+        "fd00:1111:2222:3333:4444:5555:6666:7777, port 40000 (Resource temporarily unavailable); "
+        f"{FIREWALL}\n",
+        "error ferry-unreachable",
+    ),
+    "no way to a peer": (
+        f"no connection came about between 10.0.0.1 and rank 3 at 10.0.0.2; {FIREWALL}",
+        "error ferry-unreachable",
+    ),
+    "rank 0 gone": ("rank 0 ended or gave up during start-up", "error ferry-peer-lost"),
+    "no libfabric": ("a job on several hosts needs libfabric (", "error ferry-no-libfabric"),
+    "old libfabric": ("libfabric.so.1 lacks fi_dupinfo; install", "error ferry-no-libfabric"),
+    "no provider": ("libfabric has no verbs provider with connected", "error ferry-no-libfabric"),
+    "garbled": ("what rank 3 sent over the network is unreadable", "error ferry-corrupted"),
+    "leaving": ("rank 0 gave up after 9.0 s of waiting, as it left, for", "error ferry-timeout"),
     "empty": ("", ""),
+    "other cut": ("the download was cut off during the night; look for a firewall", ""),
     "full card": (f"{FULL_CARD}\n{NO_VRAM}", ""),
     "full host": (kernel_trace(KILLER, "do_anonymous_page"), ""),
     "other driver": (kernel_trace(SHORTAGE, "iwl_pcie_rx_alloc_page", "? xe_gem_prime_export"), ""),

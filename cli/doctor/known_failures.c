@@ -118,9 +118,15 @@ const struct known_failure known_failures[] = {
      .message = "`ferry run --isolate` did not reach a rank, which therefore saw every card.",
      .fix = "Put `ferry run --isolate` directly in front of the rank's own command, after the "
             "launcher and its options."},
-    {"ferry-several-hosts", "error", "certain", CLUE_SEVERAL_HOSTS,
-     .message = "The ranks of a group are on several hosts, or in several network namespaces.",
-     .fix = "Run them in one container on one host, or use another back end for that group."},
+    {"ferry-no-libfabric", "error", "certain", CLUE_NO_LIBFABRIC,
+     .message = "A job on several hosts needs libfabric 1.9 or later, with a provider for the "
+                "network between them. A host has none.",
+     .fix = "Install it on every host, with `apt install libfabric1`, `dnf install libfabric` or "
+            "`pip install impi-rt`. If FI_PROVIDER is set, try without it."},
+    {"ferry-unreachable", "error", "certain", CLUE_UNREACHABLE,
+     .message = "A rank could not connect to one on another host, at the address in the line.",
+     .fix = "Let the hosts reach each other on every TCP port, or name a network that they share "
+            "in FERRY_INTERFACE. If the other rank has ended, read its output first."},
     {"ferry-port-in-use", "error", "certain", CLUE_PORT_IN_USE,
      .message = "Two jobs started at once with one MASTER_PORT.",
      .fix = "Give each its own, or leave it unset under `ferry run -n`."},
@@ -141,7 +147,11 @@ const struct known_failure known_failures[] = {
     {"ferry-corrupted", "error", "certain", CLUE_CORRUPTED,
      .message = "Data changed on its way. The line names the rank and the hop.",
      .fix = "For a copy, run `ferry selftest`, and try FERRY_ROUTE=bounce or another slot. For the "
-            "arena, test the host's RAM."},
+            "arena, test the host's RAM. Between hosts, also check the network cards and cables."},
+    {"ferry-cut-off", "error", "certain", CLUE_CUT_OFF,
+     .message = "The connection to another host broke, or that host stopped answering.",
+     .fix = "See whether the host that the line names is up, and read its ranks' output and its "
+            "dmesg. Then check the network cards, cables and switches between the hosts."},
     {"ferry-peer-lost", "error", "certain", CLUE_PEER_LOST,
      .message = "A rank ended or left while another waited for it.",
      .fix = "Read the output of the rank that the line names first. If it has none, it may have "
