@@ -10,6 +10,7 @@ import tempfile
 import time
 
 import pytest
+from hosts import job_on, network_for
 from live_job import hear, live_job, script
 from programs import BUILD, FERRY, run
 
@@ -24,6 +25,11 @@ def job_of(process):
         if any(rank["pid"] == process.pid for group in job["groups"] for rank in group["ranks"]):
             return job
     return {"groups": []}
+
+
+def text_of(process):
+    title = f"job {job_of(process)['pid']}:"
+    return run(FERRY, "status").stdout.partition(title)[2].partition("\njob ")[0]
 
 
 def groups_once(process, condition):
@@ -92,6 +98,18 @@ def test_a_job_that_is_stuck_in_start_up():
         (group,) = groups_once(ranks[0], lambda g: g[0]["held_up_by"] and column(g[0], "pid")[2])
         assert group["starting"] and group["held_up_by"] == [1]
         assert column(group, "state") == ["waiting", "absent", "waiting"]
+        assert "has not come, or is on another host" in text_of(ranks[0])
+
+
+def test_a_rank_on_another_host_is_awaited_and_not_blamed():
+    steady = [BUILD / "tests/c/steady", 2**18]
+    with network_for("01") as net, job_on(net, "01", steady) as ranks:
+        assert [hear(rank) for rank in ranks] == ["running"] * 2
+        ranks[1].send_signal(signal.SIGSTOP)
+        groups_once(ranks[0], lambda groups: groups[0]["held_up_by"] == [1])
+        text = text_of(ranks[0])
+    assert "the group waits for rank 1; run `ferry status` on its host" in text
+    assert "held up by" not in text
 
 
 def test_watching_two_running_jobs_leaves_them_running():

@@ -41,12 +41,20 @@ static void describe_doings(struct text *text, const struct group *group,
         text_add(text, "none yet");
 }
 
-static void print_rank(const struct group *group, int rank, const struct rank_view *view) {
+static const char *describe_absence(const struct group_view *view, int rank) {
+    if (has_rank(&view->elsewhere, rank))
+        return "on another host";
+    /* Where the ranks are is known only once all have met. */
+    return view->is_starting ? "has not come, or is on another host" : "has left or has ended";
+}
+
+static void print_rank(const struct group_view *whole, int rank) {
+    const struct group *group = whole->group;
+    const struct rank_view *view = &whole->ranks[rank];
     char number[16], pid[16];
     snprintf(number, sizeof number, "%d", job_rank(group, rank));
     if (!view->member) {
-        printf(ROW, number, "-", view->state, "-", "-",
-               view->is_elsewhere ? "on another host" : "has not come, has left or has ended");
+        printf(ROW, number, "-", view->state, "-", "-", describe_absence(whole, rank));
         return;
     }
     const struct totals *totals = &view->member->journal.totals;
@@ -58,20 +66,33 @@ static void print_rank(const struct group *group, int rank, const struct rank_vi
     printf(ROW, number, pid, view->state, sent.string, received.string, doings.string);
 }
 
+/* A rank on another host may itself be waiting, which only that host's boards show. */
+static void print_fault(const struct group_view *view) {
+    struct ranks here = ranks_minus(view->at_fault, view->elsewhere);
+    struct ranks elsewhere = ranks_minus(view->at_fault, here);
+    struct text near = {0}, far = {0};
+    text_add_ranks(&near, view->group, here);
+    text_add_ranks(&far, view->group, elsewhere);
+    if (any_rank(here))
+        printf("    held up by %s\n", near.string);
+    if (any_rank(elsewhere))
+        printf("    the group waits for %s; run `ferry status` on %s\n", far.string,
+               count_ranks(elsewhere) > 1 ? "their hosts" : "its host");
+}
+
 static void print_group(const struct group_view *view) {
-    struct text title = {0}, at_fault = {0};
+    struct text title = {0};
     text_add_group(&title, view->group);
     printf("  %s%s\n", title.string, view->is_starting ? ", starting" : "");
     printf(ROW, "RANK", "PID", "STATE", "SENT", "RECEIVED", "CALL");
     for (int rank = 0; rank < view->group->size; rank++)
-        print_rank(view->group, rank, &view->ranks[rank]);
-    text_add_ranks(&at_fault, view->group, view->at_fault);
+        print_rank(view, rank);
     if (view->failure) {
         fputs("    failed: ", stdout);
         put_safely(view->failure);
         putchar('\n');
     } else if (any_rank(view->at_fault)) {
-        printf("    held up by %s\n", at_fault.string);
+        print_fault(view);
     } else if (view->is_deadlocked) {
         puts("    the ranks wait for each other");
     }

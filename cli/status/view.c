@@ -53,11 +53,10 @@ static void find_fault(struct group_view *view) {
 
 void view_group(struct group_view *view, const struct member **next, const struct member *end) {
     const struct member *first = *next;
-    *view = (struct group_view){&first->group, first->state == NOTICE_STARTING, .failure = NULL};
-    for (int rank = 0; rank < first->group.size; rank++) {
-        view->ranks[rank].is_elsewhere = has_rank(&first->elsewhere, rank);
-        view->ranks[rank].state = view->ranks[rank].is_elsewhere ? "remote" : "absent";
-    }
+    *view = (struct group_view){&first->group, first->state == NOTICE_STARTING,
+                                .elsewhere = first->elsewhere};
+    for (int rank = 0; rank < first->group.size; rank++)
+        view->ranks[rank].state = has_rank(&view->elsewhere, rank) ? "remote" : "absent";
     for (; *next < end && share_a_group(first, *next); ++*next) {
         view->ranks[(*next)->rank] = view_rank(*next);
         if ((*next)->state == NOTICE_FAILED)

@@ -5,7 +5,6 @@
 
 struct rank_view {
     const struct member *member; /* NULL if no process here has that rank */
-    bool is_elsewhere;
     const char *state;
     const struct call_record *current, *last_finished; /* NULL if there is none */
     struct ranks awaited;
@@ -15,7 +14,8 @@ struct rank_view {
 struct group_view {
     const struct group *group;
     bool is_starting;
-    const char *failure; /* or NULL */
+    const char *failure;    /* or NULL */
+    struct ranks elsewhere; /* on other hosts */
     struct ranks at_fault;
     bool is_deadlocked;
     struct rank_view ranks[FERRY_MAX_RANKS];
