@@ -33,6 +33,14 @@ static const char help[] =
     "  ferry bench all_gather --sizes 4K,1M --json\n"
     "  ferry bench all_reduce -n 4 --device cuda --sizes 1M,256M --dtype bfloat16\n";
 
+static const struct option options[] = {{"device", required_argument, NULL, 'd'},
+                                        {"sizes", required_argument, NULL, 's'},
+                                        {"dtype", required_argument, NULL, 't'},
+                                        {"samples", required_argument, NULL, 'c'},
+                                        {"json", no_argument, NULL, 'j'},
+                                        {"help", no_argument, NULL, 'h'},
+                                        {0}};
+
 #define MOST_BENCH_BYTES ((uint64_t)1 << 40)
 
 struct request {
@@ -189,18 +197,11 @@ static int take_option(struct request *request, int option, char **arguments) {
         request->as_json = true;
         return 0;
     default:
-        return option_error("bench", option, arguments);
+        return option_error("bench", options, option, arguments);
     }
 }
 
 int bench_command(int count, char **arguments) {
-    static const struct option options[] = {{"device", required_argument, NULL, 'd'},
-                                            {"sizes", required_argument, NULL, 's'},
-                                            {"dtype", required_argument, NULL, 't'},
-                                            {"samples", required_argument, NULL, 'c'},
-                                            {"json", no_argument, NULL, 'j'},
-                                            {"help", no_argument, NULL, 'h'},
-                                            {0}};
     struct request request = {.bench.dtype = FERRY_FLOAT32, .ranks = 2};
     parse_sizes("8,4K,1M,16M,256M", &request);
     for (int option; (option = getopt_long(count, arguments, ":n:h", options, NULL)) != -1;) {

@@ -2,6 +2,8 @@
 
 #include "base/error.h"
 
+#include <getopt.h>
+
 enum { EXIT_USAGE = 2 };
 
 /* Each gets the arguments from its own name on, and gives the exit status. */
@@ -15,6 +17,6 @@ int env_command(int count, char **arguments);
 /* Prints the complaint and where to find help, and gives EXIT_USAGE. */
 int usage_error(const char *command, const char *format, ...) PRINTF_LIKE(2);
 /* The same for what getopt_long has just refused. */
-int option_error(const char *command, int option, char **arguments);
+int option_error(const char *command, const struct option *options, int option, char **arguments);
 /* Complains if it gives false. */
 bool parse_rank_count(const char *command, const char *text, int *ranks);

@@ -98,7 +98,7 @@ int env_command(int count, char **arguments) {
         if (option == 'h')
             return fputs(help, stdout) < 0;
         if (option != 'j')
-            return option_error("env", option, arguments);
+            return option_error("env", options, option, arguments);
         as_json = true;
     }
     if (optind < count)

@@ -105,9 +105,7 @@ int run_command(int count, char **arguments) {
             setenv(setting_name(option == ROOT ? SETTING_SNAPSHOT : SETTING_REPLACE), optarg, true);
             break;
         default:
-            if (optopt >= ISOLATE && option == '?')
-                return usage_error("run", "%s takes no value", arguments[optind - 1]);
-            return option_error("run", option, arguments);
+            return option_error("run", options, option, arguments);
         }
     }
     if (optind == count)

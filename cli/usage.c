@@ -4,6 +4,7 @@
 #include <getopt.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
 int usage_error(const char *command, const char *format, ...) {
     char complaint[MESSAGE_BYTES];
@@ -15,9 +16,21 @@ int usage_error(const char *command, const char *format, ...) {
     return EXIT_USAGE;
 }
 
-int option_error(const char *command, int option, char **arguments) {
+/* Whether `word` gives the refused option a value. Amid short options, as in -jx, getopt_long has
+ * not moved on yet, and `word` is an earlier one. */
+static bool gives_value_to(const char *word, const struct option *option) {
+    const char *equals = strchr(word, '=');
+    return option->val == optopt && option->has_arg == no_argument && equals &&
+           strncmp(word, "--", 2) == 0 &&
+           strncmp(word + 2, option->name, (size_t)(equals - word - 2)) == 0;
+}
+
+int option_error(const char *command, const struct option *options, int option, char **arguments) {
     if (option == ':')
         return usage_error(command, "%s needs a value", arguments[optind - 1]);
+    for (; options->name; options++)
+        if (gives_value_to(arguments[optind - 1], options))
+            return usage_error(command, "--%s takes no value", options->name);
     if (optopt)
         return usage_error(command, "unknown option -%c", optopt);
     return usage_error(command, "unknown option %s", arguments[optind - 1]);

@@ -124,7 +124,7 @@ def test_a_nested_launcher_adds_nothing(four_cards):
     [
         (["--root", "absent"], "absent"),
         (["--root", ""], "--root needs a value"),
-        (["--isolate=2"], "--isolate=2 takes no value"),
+        (["--isolate=2"], "--isolate takes no value"),
     ],
 )
 def test_bad_usage_runs_nothing(arguments, words):

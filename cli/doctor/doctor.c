@@ -86,7 +86,7 @@ int doctor_command(int count, char **arguments) {
         else if (option == 'e')
             request.log = optarg;
         else if (option != 't')
-            return option_error("doctor", option, arguments);
+            return option_error("doctor", options, option, arguments);
         else if (!parse_number(optarg, &request.seconds) || !request.seconds ||
                  request.seconds > MOST_SECONDS)
             return usage_error("doctor", "--timeout is \"%s\"; it must be from 1 to %d", optarg,

@@ -219,7 +219,7 @@ int selftest_command(int count, char **arguments) {
         else if (option == 'j')
             test.as_json = true;
         else if (option != 'n')
-            return option_error("selftest", option, arguments);
+            return option_error("selftest", options, option, arguments);
         else if (!parse_rank_count("selftest", optarg, &test.report.ranks))
             return EXIT_USAGE;
     }

@@ -43,7 +43,7 @@ int status_command(int count, char **arguments) {
         if (option == 'h')
             return fputs(help, stdout) < 0;
         if (option != 'w' && option != 'j')
-            return option_error("status", option, arguments);
+            return option_error("status", options, option, arguments);
         *(option == 'w' ? &watches : &as_json) = true;
     }
     if (optind < count)
