@@ -11,8 +11,8 @@
 static const char help[] =
     "Usage: ferry status [--watch] [--json]\n"
     "\n"
-    "Shows this user's running jobs: each rank's call, how long it has waited and for whom, and\n"
-    "the bytes that it has moved. It only reads, so it works on a job that is stuck or stopped.\n"
+    "Shows this user's jobs on this host: each rank's call, how long it has waited and for whom,\n"
+    "and the bytes it has moved. It only reads, so it works on a job that is stuck or stopped.\n"
     "\n"
     "  --watch  again every second, until Ctrl-C\n"
     "  --json   as JSON; with --watch, one object after another\n"
