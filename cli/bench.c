@@ -1,6 +1,5 @@
 #include "bench.h"
 
-#include "base/numbers.h"
 #include "base/text.h"
 #include "base/types.h"
 #include "cli.h"

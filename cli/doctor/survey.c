@@ -45,7 +45,6 @@ static void apply_listing(struct survey *survey, int index) {
     bool is_intel = gpu->ids.vendor == PCI_VENDOR_INTEL;
     const struct listing *listing = is_intel ? &survey->probes.ze : &survey->probes.cuda;
     const struct listed_card *card = find_listed(listing, gpu->pci.address);
-    details->is_listed = card;
     if (card && *card->name)
         memcpy(details->name, card->name, NAME_BYTES);
     /* The rest of the report is more use if it tells what will be, once /dev/dri is there. */

@@ -28,7 +28,6 @@ struct gpu_details {
     char iommu_domain[16];
     int64_t guc_version;
     bool has_node;
-    bool is_listed; /* by its vendor's driver */
 };
 
 struct host {

@@ -79,7 +79,3 @@ gpu_set masks_visible_to_sycl(const struct machine *machine) {
     visible = pick(machine, visible, numbers_in_mask(getenv("ZE_AFFINITY_MASK")));
     return pick(machine, visible, masks_selected_numbers());
 }
-
-int masks_number_in_pci_order(const struct machine *machine, int gpu) {
-    return count_gpus(machine_reachable(machine, PCI_VENDOR_INTEL) & ((UINT64_C(1) << gpu) - 1));
-}

@@ -10,6 +10,3 @@ gpu_set masks_visible_to_sycl(const struct machine *machine);
 
 /* Bit N is set if ONEAPI_DEVICE_SELECTOR keeps Level Zero's device N. */
 uint64_t masks_selected_numbers(void);
-
-/* The ZE_AFFINITY_MASK that picks a reachable GPU under ZE_ENABLE_PCI_ID_DEVICE_ORDER=1. */
-int masks_number_in_pci_order(const struct machine *machine, int gpu);

@@ -1,9 +1,7 @@
 #include "base/escape.h"
-#include "base/numbers.h"
 #include "status/view.h"
 
 #include <stdio.h>
-#include <string.h>
 
 enum { COMMAND_COLUMNS = 80 };
 #define ROW "    %4s %8s  %-7s  %10s  %10s  %s\n"
