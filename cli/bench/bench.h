@@ -1,5 +1,5 @@
-/* `ferry bench`: bench.c reads the options and prints, bench_ops.c knows the operations,
- * bench_measure.c times and checks them, and bench_link.c measures what they are compared with. */
+/* `ferry bench`: bench.c reads the options and prints, ops.c knows the operations, measure.c times
+ * and checks them, and link.c measures what they are compared with. */
 #pragma once
 
 #include "device/device.h"

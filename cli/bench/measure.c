@@ -1,6 +1,6 @@
 #include "base/numbers.h"
 #include "base/types.h"
-#include "bench.h"
+#include "bench/bench.h"
 #include "reduce/reduce.h"
 #include "terminal.h"
 

@@ -1,5 +1,5 @@
 #include "base/numbers.h"
-#include "bench.h"
+#include "bench/bench.h"
 
 #include <ctype.h>
 

@@ -1,5 +1,5 @@
 #include "base/numbers.h"
-#include "bench.h"
+#include "bench/bench.h"
 
 #include <stdlib.h>
 #include <string.h>
