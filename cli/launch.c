@@ -3,6 +3,7 @@
 #include "base/numbers.h"
 #include "base/random.h"
 #include "base/settings.h"
+#include "rank_variables.h"
 
 #include <netinet/in.h>
 #include <signal.h>
@@ -30,12 +31,6 @@ struct job {
     int next_signal;
     int64_t next_signal_at;
 };
-
-static void set_number(const char *name, int value, bool overwrite) {
-    char text[16];
-    snprintf(text, sizeof text, "%d", value);
-    setenv(name, text, overwrite);
-}
 
 ferry_result launch_set_token(void) {
     char token[TOKEN_BYTES];

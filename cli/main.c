@@ -1,7 +1,7 @@
 #include "base/misspelt.h"
 #include "base/settings.h"
 #include "cli.h"
-#include "run/rank.h"
+#include "rank_variables.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,5 +1,6 @@
 #include "run/isolate.h"
 
+#include "rank_variables.h"
 #include "run/keys.h"
 #include "run/one_card.h"
 #include "run/rank.h"

@@ -2,9 +2,9 @@
 
 #include "base/numbers.h"
 #include "base/settings.h"
+#include "rank_variables.h"
 #include "run/one_card.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -40,20 +40,6 @@ static bool import_inventory(struct inventory *inventory) {
     *inventory = (struct inventory){.nvidia = (int)nvidia};
     memcpy(inventory->intel, colon + 1, strlen(colon + 1));
     return true;
-}
-
-static int read_rank(const char *text) {
-    uint64_t number;
-    return text && parse_number(text, &number) && number <= INT_MAX ? (int)number : -1;
-}
-
-int find_local_rank(void) {
-    static const char *const names[] = {"LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK",
-                                        "MPI_LOCALRANKID"};
-    int rank = -1;
-    for (size_t i = 0; i < COUNT_OF(names) && rank < 0; i++)
-        rank = read_rank(getenv(names[i]));
-    return rank;
 }
 
 /* For Python, the script or module that it runs. */
@@ -99,9 +85,7 @@ void isolate_if_rank(char **command) {
     int local_rank = find_local_rank(), inherited = read_rank(getenv(real_name));
     if (local_rank < 0 || (local_rank == 0 && inherited >= 0))
         return;
-    char number[16];
-    snprintf(number, sizeof number, "%d", local_rank);
-    setenv(real_name, number, true);
+    set_number(real_name, local_rank, true);
     setenv("LOCAL_RANK", "0", true);
     zero_argument(command, local_rank);
     if (local_rank == inherited) /* a wrapper script has put the real one back */

@@ -5,8 +5,6 @@
 
 void export_inventory(const struct inventory *inventory);
 
-/* From the variables that launchers set; -1 if there is none. */
-int find_local_rank(void);
 /* Whether the command is torchrun or its like, which must see every card. */
 bool is_launcher(char **command);
 

@@ -3,8 +3,8 @@
 #include "base/misspelt.h"
 #include "base/settings.h"
 #include "machine/cure.h"
+#include "rank_variables.h"
 #include "run/keys.h"
-#include "run/rank.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -4,6 +4,7 @@
 #include "child.h"
 #include "cli.h"
 #include "launch.h"
+#include "rank_variables.h"
 #include "run/keys.h"
 #include "selftest/tensors.h"
 #include "terminal.h"
@@ -140,12 +141,6 @@ static ferry_result play(struct player *player, const struct replay *replay) {
     return player_leave(player);
 }
 
-static void set_number(const char *name, int value) {
-    char text[16];
-    snprintf(text, sizeof text, "%d", value);
-    setenv(name, text, true);
-}
-
 static ferry_result play_in_child(int rank, void *data) {
     const struct performance *performance = data;
     const struct report *report = &performance->test->report;
@@ -161,9 +156,9 @@ static ferry_result play_in_child(int rank, void *data) {
     char job[48];
     snprintf(job, sizeof job, "selftest-%d", getppid());
     setenv("MASTER_ADDR", job, true);
-    set_number("MASTER_PORT", performance->number);
-    set_number("WORLD_SIZE", report->ranks);
-    set_number("RANK", rank);
+    set_number("MASTER_PORT", performance->number, true);
+    set_number("WORLD_SIZE", report->ranks, true);
+    set_number("RANK", rank, true);
     unsetenv("LOCAL_WORLD_SIZE");
     ferry_result result = play(&player, &replays[performance->number]);
     if (result == FERRY_OK)
