@@ -1,7 +1,7 @@
 #include "child.h"
-#include "device/cards.h"
 #include "doctor/probes.h"
 #include "doctor/words.h"
+#include "list_cards.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -14,18 +14,6 @@
 /* Builds of Intel's runtime that know Arc cards have five digits. */
 enum { LOWEST_BUILD = 10000 };
 
-struct question {
-    const struct card_kind *kind;
-    struct cards cards;
-};
-
-static ferry_result ask_driver(int child, void *data) {
-    (void)child;
-    struct question *question = data;
-    unsetenv("ZE_AFFINITY_MASK"); /* the survey applies it, as it must for a snapshot */
-    return question->kind->list(&question->cards);
-}
-
 static bool is_taken(const struct listing *listing, pci_address address) {
     for (int i = 0; i < listing->count; i++)
         if (listing->cards[i].address == address)
@@ -35,15 +23,16 @@ static bool is_taken(const struct listing *listing, pci_address address) {
 
 /* Gives the driver's build. */
 static int64_t list_cards(struct listing *listing, const struct card_kind *kind, int64_t timeout) {
-    static struct question question;
-    question = (struct question){.kind = kind};
-    if (children_run(1, ask_driver, &question, sizeof question, timeout) != FERRY_OK) {
+    static struct cards cards;
+    /* The survey applies Intel's mask, as it must for a snapshot. */
+    enum masks masks = kind == &ze_kind ? MASKS_IGNORED : MASKS_APPLY;
+    if (list_cards_in_child(kind, masks, timeout, &cards) != FERRY_OK) {
         copy_line(listing->failure, sizeof listing->failure, ferry_last_error());
         return UNKNOWN;
     }
     int64_t build = UNKNOWN;
-    for (int i = 0; i < MIN(question.cards.count, MAX_GPUS); i++) {
-        const struct card *card = &question.cards.at[i];
+    for (int i = 0; i < MIN(cards.count, MAX_GPUS); i++) {
+        const struct card *card = &cards.at[i];
         pci_address address = parse_pci_address(card->pci);
         if (address <= 0 || is_taken(listing, address))
             address = FIRST_NON_ADDRESS + ((kind == &cuda_kind ? MAX_GPUS + i : i) << 8);

@@ -1,35 +1,19 @@
 #include "run/inventory.h"
 
 #include "base/numbers.h"
-#include "child.h"
-#include "device/cards.h"
+#include "list_cards.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #define DRIVER_TIMEOUT (60 * SECOND)
 _Static_assert((int)MOST_CARDS <= MAX_GPUS, "a letter for each");
 
-struct question {
-    const struct card_kind *kind;
-    struct cards cards;
-};
-
-static ferry_result list_without_masks(int child, void *data) {
-    (void)child;
-    struct question *question = data;
-    unsetenv("ZE_AFFINITY_MASK");
-    unsetenv("CUDA_VISIBLE_DEVICES");
-    return question->kind->list(&question->cards);
-}
-
 /* Only a driver knows which GPUs it numbers: sysfs also shows those that a container may not open
  * and integrated graphics that the driver has dropped, and in a sandbox it may show none. */
 static const struct cards *ask_driver(const struct card_kind *kind, gpu_set in_sysfs) {
-    static struct question question;
-    question.kind = kind;
-    if (children_run(1, list_without_masks, &question, sizeof question, DRIVER_TIMEOUT) == FERRY_OK)
-        return &question.cards;
+    static struct cards cards;
+    if (list_cards_in_child(kind, MASKS_IGNORED, DRIVER_TIMEOUT, &cards) == FERRY_OK)
+        return &cards;
     if (in_sysfs)
         log_line("--isolate goes by sysfs, as the driver lists no card: %s", ferry_last_error());
     return NULL;

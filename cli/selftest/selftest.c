@@ -4,6 +4,7 @@
 #include "child.h"
 #include "cli.h"
 #include "launch.h"
+#include "list_cards.h"
 #include "rank_variables.h"
 #include "run/keys.h"
 #include "selftest/tensors.h"
@@ -50,17 +51,6 @@ static void judge(struct verdict *verdict, ferry_result result) {
         snprintf(verdict->error, sizeof verdict->error, "%s", ferry_last_error());
 }
 
-struct listing {
-    const struct card_kind *kind;
-    struct cards cards;
-};
-
-static ferry_result list_in_child(int child, void *data) {
-    (void)child;
-    struct listing *listing = data;
-    return listing->kind->list(&listing->cards);
-}
-
 /* Intel's driver leaves out, without a word, a card that it cannot start. */
 static ferry_result check_none_is_missing(const struct machine *machine,
                                           const struct cards *cards) {
@@ -81,18 +71,16 @@ static ferry_result check_none_is_missing(const struct machine *machine,
 }
 
 static void list_cards(struct selftest *test, const struct card_kind *kind) {
-    static struct listing listing;
     struct report *report = &test->report;
-    report->kind = listing.kind = kind;
+    report->kind = kind;
     report->listing = (struct verdict){0};
     if (kind) {
         show_progress("listing %s cards", kind->name);
         judge(&report->listing,
-              children_run(1, list_in_child, &listing, sizeof listing, test->timeout));
+              list_cards_in_child(kind, MASKS_APPLY, test->timeout, &report->cards));
     }
     if (kind == &ze_kind && report->listing.passed)
-        judge(&report->listing, check_none_is_missing(&test->machine, &listing.cards));
-    report->cards = listing.cards;
+        judge(&report->listing, check_none_is_missing(&test->machine, &report->cards));
     if (!report->listing.passed)
         report->cards.count = 0;
 }
