@@ -4,6 +4,7 @@
 #include "base/types.h"
 #include "cli.h"
 #include "device/cards.h"
+#include "json.h"
 #include "launch.h"
 #include "terminal.h"
 
@@ -51,17 +52,27 @@ struct request {
     uint64_t sizes[MOST_SIZES];
 };
 
+struct rates {
+    double algorithm, bus; /* in GB/s */
+    double link_share;
+};
+
+static struct rates rates_of(const struct request *request, const struct bench_result *result,
+                             double link_rate) {
+    int passes = request->bench.op->bus_passes;
+    double algorithm = (double)result->bytes / result->median_us / 1e3;
+    double bus = passes ? algorithm * passes * (request->ranks - 1) / request->ranks : algorithm;
+    return (struct rates){algorithm, bus,
+                          result->link_bytes / (result->median_us / 1e6) / link_rate};
+}
+
+static const char *device_name(const struct request *request) {
+    return request->kind ? request->kind->name : "cpu";
+}
+
 static void print_head(const struct request *request, double link_rate) {
-    const char *op = request->bench.op->name;
-    const char *dtype = dtype_name(request->bench.dtype);
-    const char *device = request->kind ? request->kind->name : "cpu";
-    if (request->as_json) {
-        printf("{\"op\": \"%s\", \"ranks\": %d, \"device\": \"%s\", \"dtype\": \"%s\", "
-               "\"link_gbps\": %.6g, \"results\": [",
-               op, request->ranks, device, dtype, link_rate / 1e9);
-        return;
-    }
-    printf("%s of %s on %d %s rank%s; %s %.1f GB/s\n", op, dtype, request->ranks, device,
+    printf("%s of %s on %d %s rank%s; %s %.1f GB/s\n", request->bench.op->name,
+           dtype_name(request->bench.dtype), request->ranks, device_name(request),
            request->ranks > 1 ? "s" : "",
            request->kind ? "the link's two-way rate is" : "together they memcpy at",
            link_rate / 1e9);
@@ -70,19 +81,36 @@ static void print_head(const struct request *request, double link_rate) {
 }
 
 static void print_result(const struct request *request, const struct bench_result *result,
-                         double link_rate, bool first) {
-    int passes = request->bench.op->bus_passes;
-    double algorithm = (double)result->bytes / result->median_us / 1e3;
-    double bus = passes ? algorithm * passes * (request->ranks - 1) / request->ranks : algorithm;
-    double share = result->link_bytes / (result->median_us / 1e6) / link_rate;
-    if (request->as_json)
-        printf("%s\n  {\"bytes\": %zu, \"median_us\": %.6g, \"algbw_gbps\": %.6g, "
-               "\"busbw_gbps\": %.6g, \"link_share\": %.6g, \"wrong\": %" PRIu64 "}",
-               first ? "" : ",", result->bytes, result->median_us, algorithm, bus, share,
-               result->wrong);
-    else
-        printf("%12zu %12.2f %11.2f %11.2f %9.0f%% %6" PRIu64 "\n", result->bytes,
-               result->median_us, algorithm, bus, 100 * share, result->wrong);
+                         double link_rate) {
+    struct rates rates = rates_of(request, result, link_rate);
+    printf("%12zu %12.2f %11.2f %11.2f %9.0f%% %6" PRIu64 "\n", result->bytes, result->median_us,
+           rates.algorithm, rates.bus, 100 * rates.link_share, result->wrong);
+    fflush(stdout);
+}
+
+static void write_json(const struct request *request, const struct bench_result *results,
+                       double link_rate) {
+    struct json json = {0};
+    json_begin_object(&json, NULL);
+    json_string(&json, "op", request->bench.op->name);
+    json_integer(&json, "ranks", request->ranks);
+    json_string(&json, "device", device_name(request));
+    json_string(&json, "dtype", dtype_name(request->bench.dtype));
+    json_number(&json, "link_gbps", link_rate / 1e9);
+    json_begin_array(&json, "results");
+    for (int i = 0; i < request->size_count; i++) {
+        struct rates rates = rates_of(request, &results[i], link_rate);
+        json_begin_object(&json, NULL);
+        json_integer(&json, "bytes", (int64_t)results[i].bytes);
+        json_number(&json, "median_us", results[i].median_us);
+        json_number(&json, "algbw_gbps", rates.algorithm);
+        json_number(&json, "busbw_gbps", rates.bus);
+        json_number(&json, "link_share", rates.link_share);
+        json_integer(&json, "wrong", (int64_t)results[i].wrong);
+        json_end_object(&json);
+    }
+    json_end_array(&json);
+    json_end_object(&json);
     fflush(stdout);
 }
 
@@ -104,18 +132,19 @@ static ferry_result run_sizes(struct request *request, uint64_t *wrong) {
         show_progress("timing %s", bench->device ? "the link" : "memcpy");
     TRY(bench_link_rate(bench, &link_rate));
     clear_progress();
-    if (bench->rank == 0)
+    bool prints_text = bench->rank == 0 && !request->as_json;
+    if (prints_text)
         print_head(request, link_rate);
+    struct bench_result results[MOST_SIZES];
     for (int i = 0; i < request->size_count; i++) {
-        struct bench_result result;
-        TRY(bench_measure(bench, request->sizes[i], &result));
+        TRY(bench_measure(bench, request->sizes[i], &results[i]));
         clear_progress();
-        *wrong += result.wrong;
-        if (bench->rank == 0)
-            print_result(request, &result, link_rate, i == 0);
+        *wrong += results[i].wrong;
+        if (prints_text)
+            print_result(request, &results[i], link_rate);
     }
     if (bench->rank == 0 && request->as_json)
-        printf("\n]}\n");
+        write_json(request, results, link_rate);
     if (bench->device)
         device_destroy_queues(bench->device, bench->queues);
     ferry_device_release(bench->device);
