@@ -64,13 +64,13 @@ static struct text quote_lines(const struct match *match, const struct clues *cl
 static void write_json(struct json *json, const struct match *match, const struct clues *clues) {
     json_begin_object(json, NULL);
     json_string(json, "id", match->failure->id);
-    json_string(json, "severity", match->failure->severity);
+    json_string(json, "severity", severity_name(match->failure->severity));
     json_string(json, "device", match->device);
     json_string(json, "message", match->failure->message);
     json_string(json, "fix", match->failure->fix);
     struct text evidence = quote_lines(match, clues, "\n");
     json_string(json, "evidence", evidence.string);
-    json_string(json, "certainty", match->failure->certainty);
+    json_string(json, "certainty", certainty_name(match->failure->certainty));
     json_begin_array(json, "lines");
     for (int i = 0; i < match->evidence_count; i++) {
         json_begin_object(json, NULL);
@@ -82,27 +82,15 @@ static void write_json(struct json *json, const struct match *match, const struc
     json_end_object(json);
 }
 
-static void write_paragraph(const char *label, const char *text) {
-    enum { WIDTH = 88 };
-    for (; *text; label = "") {
-        size_t length = strlen(text);
-        const char *space = length > WIDTH ? memrchr(text, ' ', WIDTH + 1) : NULL;
-        if (space)
-            length = (size_t)(space - text);
-        printf("  %-5s%.*s\n", label, (int)length, text);
-        text += length + (space != NULL);
-    }
-}
-
 static void write_text(const struct match *match, const struct clues *clues) {
     const struct known_failure *failure = match->failure;
     print_severity(failure->severity);
     printf(": %s%s%s (%s)\n", failure->id, match->device ? " on " : "",
-           match->device ? match->device : "", failure->certainty);
+           match->device ? match->device : "", certainty_name(failure->certainty));
     struct text evidence = quote_lines(match, clues, "\n  ");
     printf("  %s\n", evidence.string);
-    write_paragraph("why:", failure->message);
-    write_paragraph("fix:", failure->fix);
+    print_paragraph("  why: ", failure->message);
+    print_paragraph("  fix: ", failure->fix);
     putchar('\n');
 }
 
@@ -115,7 +103,7 @@ static bool write_findings(const struct clues *clues, struct json *json) {
         if (!fits(failure, clues) || strcmp(failure->id, last_id) == 0)
             continue;
         last_id = failure->id;
-        has_error |= strcmp(failure->severity, "error") == 0;
+        has_error |= failure->severity == SEVERITY_ERROR;
         for (int i = 0; i < clues->counts[failure->clue]; i++) {
             struct match match = make_match(failure, clues, &clues->sightings[failure->clue][i]);
             if (json)

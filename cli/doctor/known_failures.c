@@ -18,145 +18,146 @@
     "--cap-add SYS_PTRACE and -v /dev/dri:/dev/dri."
 
 const struct known_failure known_failures[] = {
-    {"small-bar", "error", "certain", CLUE_SMALL_BAR,
+    {"small-bar", SEVERITY_ERROR, CERTAIN, CLUE_SMALL_BAR,
      .message = "The card's BAR is smaller than its memory. With the xe driver, Level Zero does "
                 "not list such a card.",
      .fix = "Turn on Above 4G Decoding and Resizable BAR in the firmware, and check the result "
             "with `ferry doctor`."},
 
-    {"host-ram-mirror", "error", "certain", CLUE_XE_EXPORT, CLUE_KERNEL_SHORTAGE,
+    {"host-ram-mirror", SEVERITY_ERROR, CERTAIN, CLUE_XE_EXPORT, CLUE_KERNEL_SHORTAGE,
      .message = "Host RAM ran out while xe exported a card's memory. " THE_MIRROR,
      .fix = CURE_THE_MIRROR},
-    {"host-ram-mirror", "error", "possible", CLUE_OUT_OF_RESOURCES, CLUE_CURE_ON, CLUE_NO_CURE,
+    {"host-ram-mirror", SEVERITY_ERROR, POSSIBLE, CLUE_OUT_OF_RESOURCES, CLUE_CURE_ON, CLUE_NO_CURE,
      .message = "The runtime ran out of resources although `ferry run` had set the keys against "
                 "the mirror in host RAM. Either the driver ignores them, or the card is full.",
      .fix = "Use `ferry run --isolate`. If the failure remains, use less device memory. "
             "`ferry doctor` measures the mirror with and without the keys."},
-    {"host-ram-mirror", "error", "likely", CLUE_OUT_OF_RESOURCES,
+    {"host-ram-mirror", SEVERITY_ERROR, LIKELY, CLUE_OUT_OF_RESOURCES,
      .message = "The runtime ran out of resources, which often means host RAM and not VRAM. "
                 "When a process sees several Intel cards, the driver keeps a copy of their memory "
                 "in host RAM. With only one card visible, suspect a full card instead.",
      .fix = CURE_THE_MIRROR},
-    {"host-ram-mirror", "error", "possible", CLUE_OUT_OF_HOST_MEMORY,
+    {"host-ram-mirror", SEVERITY_ERROR, POSSIBLE, CLUE_OUT_OF_HOST_MEMORY,
      .message = "The runtime ran out of host RAM. " THE_MIRROR, .fix = CURE_THE_MIRROR},
-    {"host-ram-mirror", "warning", "possible", CLUE_XE_POPULATE, CLUE_KERNEL_SHORTAGE,
+    {"host-ram-mirror", SEVERITY_WARNING, POSSIBLE, CLUE_XE_POPULATE, CLUE_KERNEL_SHORTAGE,
      .message = "Host RAM ran out while xe took pages for a buffer, though the trace shows no "
                 "export. " THE_MIRROR,
      .fix = CURE_THE_MIRROR},
-    {"host-ram-mirror", "warning", "possible", CLUE_NO_CURE,
+    {"host-ram-mirror", SEVERITY_WARNING, POSSIBLE, CLUE_NO_CURE,
      .message = "The job ran with nothing against the mirror. " THE_MIRROR, .fix = CURE_THE_MIRROR},
 
-    {"expandable-segments", "error", "likely", CLUE_DEVICE_LOST, CLUE_EXPANDABLE_SEGMENTS,
+    {"expandable-segments", SEVERITY_ERROR, LIKELY, CLUE_DEVICE_LOST, CLUE_EXPANDABLE_SEGMENTS,
      .message = "A card was lost with expandable segments on. XCCL's collectives are known to "
                 "fail so on such memory.",
      .fix = "Run the job under `ferry run`, which never shares a tensor's memory. If the failure "
             "remains, remove expandable_segments from both PYTORCH_ALLOC_CONF and "
             "PYTORCH_CUDA_ALLOC_CONF."},
-    {"expandable-segments", "error", "likely", CLUE_COPY_ON_STACK, CLUE_EXPANDABLE_SEGMENTS,
+    {"expandable-segments", SEVERITY_ERROR, LIKELY, CLUE_COPY_ON_STACK, CLUE_EXPANDABLE_SEGMENTS,
      .message = "A stack shows a copy from the card, as in .item(), with expandable segments on. "
                 "FSDP2 is known to hang there.",
      .fix = IF_THE_HANG_REMAINS},
-    {"expandable-segments", "warning", "possible", CLUE_COPY_ON_STACK,
+    {"expandable-segments", SEVERITY_WARNING, POSSIBLE, CLUE_COPY_ON_STACK,
      .message = "A stack shows a copy from the card, as in .item(). If the job hangs there, "
                 "suspect expandable segments, or a stuck collective ahead of the copy.",
      .fix = IF_THE_HANG_REMAINS},
 
-    {"p2p-refused", "error", "likely", CLUE_P2P_REFUSED, CLUE_OUT_OF_DEVICE_MEMORY,
+    {"p2p-refused", SEVERITY_ERROR, LIKELY, CLUE_P2P_REFUSED, CLUE_OUT_OF_DEVICE_MEMORY,
      .message = "The kernel refused peer-to-peer DMA between two cards, which the runtime reports "
                 "as a lack of device memory.",
      .fix = AVOID_P2P " Never force the kernel to allow it: copies may then be wrong."},
-    {"p2p-refused", "warning", "certain", CLUE_P2P_REFUSED,
+    {"p2p-refused", SEVERITY_WARNING, CERTAIN, CLUE_P2P_REFUSED,
      .message = "The kernel refused peer-to-peer DMA between two devices. That matters only to "
                 "XCCL and to direct copies between cards.",
      .fix = AVOID_P2P " Never force the kernel to allow it: copies may then be wrong."},
-    {"p2p-refused", "info", "possible", CLUE_OUT_OF_DEVICE_MEMORY, .unless = CLUE_ALLOCATOR_FULL,
+    {"p2p-refused", SEVERITY_INFO, POSSIBLE, CLUE_OUT_OF_DEVICE_MEMORY,
+     .unless = CLUE_ALLOCATOR_FULL,
      .message = "The card may simply be full. But the runtime gives the same error for a copy "
                 "between cards when the kernel refuses peer-to-peer DMA.",
      .fix = "If the card had room, give this command the output of dmesg too. " AVOID_P2P},
 
-    {"gpu-fault", "error", "certain", CLUE_GPU_FAULT,
+    {"gpu-fault", SEVERITY_ERROR, CERTAIN, CLUE_GPU_FAULT,
      .message = "The card faulted or was reset, and the process that used it cannot go on.",
      .fix = "Restart the job. XCCL's cached IPC handles are one cause: run under `ferry run`, or "
             "set CCL_ZE_CACHE_OPEN_IPC_HANDLES=0. No library prevents the others: update "
             "linux-firmware, and keep checkpoints."},
-    {"gpu-coredump", "warning", "certain", CLUE_COREDUMP,
+    {"gpu-coredump", SEVERITY_WARNING, CERTAIN, CLUE_COREDUMP,
      .message = "xe wrote a dump of the card's state after a fault or a hang.",
      .fix = "Copy /sys/class/drm/card*/device/devcoredump/data, as root, before the kernel "
             "deletes it, and attach it to a report for Intel."},
-    {"device-lost", "error", "certain", CLUE_DEVICE_LOST, .unless = CLUE_EXPANDABLE_SEGMENTS,
+    {"device-lost", SEVERITY_ERROR, CERTAIN, CLUE_DEVICE_LOST, .unless = CLUE_EXPANDABLE_SEGMENTS,
      .message = "A card was lost. Known causes are XCCL with expandable segments, XCCL's cached "
                 "IPC handles, faulty peer-to-peer DMA, and resets of the card.",
      .fix = "Run the job under `ferry run`, which avoids the first three. If the failure remains, "
             "remove expandable_segments from PYTORCH_ALLOC_CONF and PYTORCH_CUDA_ALLOC_CONF, and "
             "give this command the output of dmesg."},
-    {"multi-card-context", "warning", "possible", CLUE_UNKNOWN_ERROR,
+    {"multi-card-context", SEVERITY_WARNING, POSSIBLE, CLUE_UNKNOWN_ERROR,
      .message = "If this came at start-up: Intel's drivers from 25.44 until 26.27 may fail to "
                 "make a context when a process sees several cards.",
      .fix = "Install driver 26.27 or later, or use `ferry run --isolate`."},
 
-    {"halo-exchange", "warning", "possible", CLUE_BATCH, CLUE_XCCL, CLUE_TAKEN_OVER,
+    {"halo-exchange", SEVERITY_WARNING, POSSIBLE, CLUE_BATCH, CLUE_XCCL, CLUE_TAKEN_OVER,
      .message = "The job uses batch_isend_irecv with XCCL, which is known to deliver zeros or "
                 "garbage with no error, and to hang when receives come first.",
      .fix = "Run the job under `ferry run`. With XCCL, use separate isend and irecv calls."},
-    {"xccl-container", "error", "certain", CLUE_NO_DEVICE_FOLDER,
+    {"xccl-container", SEVERITY_ERROR, CERTAIN, CLUE_NO_DEVICE_FOLDER,
      .message = "XCCL needs pidfd_getfd or /dev/dri/by-path, and the container has neither.",
      .fix = OPEN_THE_CONTAINER},
-    {"xccl-container", "warning", "likely", CLUE_NO_PIDFD,
+    {"xccl-container", SEVERITY_WARNING, LIKELY, CLUE_NO_PIDFD,
      .message = "XCCL cannot use pidfd_getfd here. It falls back on /dev/dri/by-path, and hangs "
                 "there if each rank sees one card.",
      .fix = OPEN_THE_CONTAINER},
 
-    {"no-back-end", "error", "certain", CLUE_NO_BACK_END,
+    {"no-back-end", SEVERITY_ERROR, CERTAIN, CLUE_NO_BACK_END,
      .message = "PyTorch does not have the back end that the script asked for.",
      .fix = "Install Ferry in the job's Python, leave TORCH_DEVICE_BACKEND_AUTOLOAD unset, and "
             "put `ferry run` in front of the command."},
-    {"ferry-cannot-build", "error", "certain", CLUE_CANNOT_BUILD,
+    {"ferry-cannot-build", SEVERITY_ERROR, CERTAIN, CLUE_CANNOT_BUILD,
      .message = "Ferry could not compile its PyTorch shim.",
      .fix = "Name a C++20 compiler in CXX and a writable folder in FERRY_CACHE_DIR, then run "
             "`python -m ferryccl build`."},
-    {"ferry-not-isolated", "warning", "certain", CLUE_NOT_ISOLATED,
+    {"ferry-not-isolated", SEVERITY_WARNING, CERTAIN, CLUE_NOT_ISOLATED,
      .message = "`ferry run --isolate` did not reach a rank, which therefore saw every card.",
      .fix = "Put `ferry run --isolate` directly in front of the rank's own command, after the "
             "launcher and its options."},
-    {"ferry-no-libfabric", "error", "certain", CLUE_NO_LIBFABRIC,
+    {"ferry-no-libfabric", SEVERITY_ERROR, CERTAIN, CLUE_NO_LIBFABRIC,
      .message = "A job on several hosts needs libfabric 1.9 or later, with a provider for the "
                 "network between them. A host has none.",
      .fix = "Install it on every host, with `apt install libfabric1`, `dnf install libfabric` or "
             "`pip install impi-rt`. If FI_PROVIDER is set, try without it."},
-    {"ferry-unreachable", "error", "certain", CLUE_UNREACHABLE,
+    {"ferry-unreachable", SEVERITY_ERROR, CERTAIN, CLUE_UNREACHABLE,
      .message = "A rank could not connect to one on another host, at the address in the line.",
      .fix = "Let the hosts reach each other on every TCP port, or name a network that they share "
             "in FERRY_INTERFACE. If the other rank has ended, read its output first."},
-    {"ferry-port-in-use", "error", "certain", CLUE_PORT_IN_USE,
+    {"ferry-port-in-use", SEVERITY_ERROR, CERTAIN, CLUE_PORT_IN_USE,
      .message = "Two jobs started at once with one MASTER_PORT.",
      .fix = "Give each its own, or leave it unset under `ferry run -n`."},
-    {"ferry-hook", "error", "certain", CLUE_HOOK,
+    {"ferry-hook", SEVERITY_ERROR, CERTAIN, CLUE_HOOK,
      .message = "A communication hook started a collective from a callback.",
      .fix = "Set FERRY_BLOCKING=1."},
-    {"ferry-graph-capture", "error", "certain", CLUE_CAPTURE,
+    {"ferry-graph-capture", SEVERITY_ERROR, CERTAIN, CLUE_CAPTURE,
      .message = "A collective was called while a graph was being captured.",
      .fix = "Keep collectives outside the graph, or turn graphs off."},
-    {"ferry-mismatch", "error", "certain", CLUE_MISMATCH,
+    {"ferry-mismatch", SEVERITY_ERROR, CERTAIN, CLUE_MISMATCH,
      .message = "The ranks made different calls. The line says which.",
      .fix = "Look for a branch, a shape or a number of batches that depends on the rank."},
-    {"ferry-device-failed", "error", "certain", CLUE_DEVICE_FAILED,
+    {"ferry-device-failed", SEVERITY_ERROR, CERTAIN, CLUE_DEVICE_FAILED,
      .message = "The card failed, or did not finish, a call of Ferry's. Earlier work on the card "
                 "may be the cause.",
      .fix = "Give this command the output of dmesg. FERRY_ROUTE=caller makes Ferry use PyTorch's "
             "own copies."},
-    {"ferry-corrupted", "error", "certain", CLUE_CORRUPTED,
+    {"ferry-corrupted", SEVERITY_ERROR, CERTAIN, CLUE_CORRUPTED,
      .message = "Data changed on its way. The line names the rank and the hop.",
      .fix = "For a copy, run `ferry selftest`, and try FERRY_ROUTE=bounce or another slot. For the "
             "arena, test the host's RAM. Between hosts, also check the network cards and cables."},
-    {"ferry-cut-off", "error", "certain", CLUE_CUT_OFF,
+    {"ferry-cut-off", SEVERITY_ERROR, CERTAIN, CLUE_CUT_OFF,
      .message = "The connection to another host broke, or that host stopped answering.",
      .fix = "See whether the host that the line names is up, and read its ranks' output and its "
             "dmesg. Then check the network cards, cables and switches between the hosts."},
-    {"ferry-peer-lost", "error", "certain", CLUE_PEER_LOST,
+    {"ferry-peer-lost", SEVERITY_ERROR, CERTAIN, CLUE_PEER_LOST,
      .message = "A rank ended or left while another waited for it.",
      .fix = "Read the output of the rank that the line names first. If it has none, it may have "
             "been killed for lack of memory: give this command the output of dmesg."},
-    {"ferry-timeout", "error", "certain", CLUE_TIMEOUT,
+    {"ferry-timeout", SEVERITY_ERROR, CERTAIN, CLUE_TIMEOUT,
      .message = "A wait ran out: a rank is slow or stuck, or never makes the call.",
      .fix = "See where the awaited rank is, with `ferry status` and `py-spy dump --native`. If it "
             "is only slow, "

@@ -1,7 +1,7 @@
 /* What --explain knows: fragments of text give clues, and clues give failures. */
 #pragma once
 
-#include <stddef.h>
+#include "doctor/findings.h"
 
 enum clue {
     NO_CLUE,
@@ -58,7 +58,9 @@ struct sign {
 };
 
 struct known_failure {
-    const char *id, *severity, *certainty;
+    const char *id;
+    enum severity severity;
+    enum certainty certainty;
     /* It takes `clue` and `also`, anywhere in the log, and no `unless`. */
     enum clue clue, also, unless;
     const char *message, *fix;

@@ -57,22 +57,23 @@ static void print_trial(const struct mirror_trial *trial, const char *how) {
                size_words(trial->device_bytes).string, size_words(trial->host_bytes).string);
 }
 
-static void print_paragraph(const char *label, const char *text) {
-    enum { WIDTH = 84 };
+void print_paragraph(const char *label, const char *text) {
+    enum { COLUMNS = 98 };
+    size_t margin = strlen(label), width = COLUMNS - margin;
     for (; *text; label = "") {
         size_t length = strlen(text);
-        const char *space = length > WIDTH ? memrchr(text, ' ', WIDTH + 1) : NULL;
+        const char *space = length > width ? memrchr(text, ' ', width + 1) : NULL;
         if (space)
             length = (size_t)(space - text);
-        printf("    %-10s%.*s\n", label, (int)length, text);
+        printf("%-*s%.*s\n", (int)margin, label, (int)length, text);
         text += length + (space != NULL);
     }
 }
 
-void print_severity(const char *name) {
-    bool is_error = strcmp(name, severity_name(SEVERITY_ERROR)) == 0;
-    bool is_warning = strcmp(name, severity_name(SEVERITY_WARNING)) == 0;
-    print_coloured(is_error ? RED : is_warning ? YELLOW : PLAIN, name);
+void print_severity(enum severity severity) {
+    static const enum colour colours[] = {
+        [SEVERITY_ERROR] = RED, [SEVERITY_WARNING] = YELLOW, [SEVERITY_INFO] = PLAIN};
+    print_coloured(colours[severity], severity_name(severity));
 }
 
 static void print_finding(const struct finding *finding) {
@@ -80,14 +81,14 @@ static void print_finding(const struct finding *finding) {
                                             "; other libraries only"};
     const struct diagnosis *diagnosis = &finding->diagnosis;
     printf("  ");
-    print_severity(severity_name(diagnosis->severity));
+    print_severity(diagnosis->severity);
     printf(": %s", diagnosis->id);
     if (is_address(finding->device))
         printf(" on %s", address_words(finding->device).string);
     printf(" (%s%s)\n", certainty_name(diagnosis->certainty), audiences[diagnosis->audience]);
-    print_paragraph("what:", diagnosis->message);
-    print_paragraph("evidence:", finding->evidence.string);
-    print_paragraph("fix:", diagnosis->fix);
+    print_paragraph("    what:     ", diagnosis->message);
+    print_paragraph("    evidence: ", finding->evidence.string);
+    print_paragraph("    fix:      ", diagnosis->fix);
 }
 
 static void print_unknown(const char *what, void *context) {
