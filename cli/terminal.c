@@ -1,5 +1,6 @@
 #include "terminal.h"
 
+#include "base/escape.h"
 #include "base/numbers.h"
 
 #include <stdarg.h>
@@ -25,6 +26,14 @@ void print_coloured(enum colour colour, const char *text) {
         fputs(text, stdout);
     else
         printf("\033[%dm%s\033[m", codes[colour], text);
+}
+
+void print_safely(const char *text) {
+    for (char escaped[ESCAPED_BYTES]; *text;) {
+        bool is_harmless = *text == '"' || *text == '\\';
+        text = escape_character(text, escaped);
+        fputs(escaped + is_harmless, stdout);
+    }
 }
 
 /* The cursor goes back to the margin, so that another process's message covers the line. */

@@ -26,7 +26,7 @@ def test_on_the_cpu():
     token = {"FERRY_JOB_TOKEN": "secret", "ZE_AFFINITY_MASK": "\x1b[2J", "FERRY_VERIFY": "0"}
     text = run(FERRY, "selftest", "--device", "cpu", "-n", 3, env=token).stdout
     assert "3 ranks" in text and text.endswith("\nPASSED\n") and text.count(" ok ") == 3
-    assert "secret" not in text and "ZE_AFFINITY_MASK=?[2J" in text
+    assert "secret" not in text and r"ZE_AFFINITY_MASK=\u001b[2J" in text
     assert "FERRY_VERIFY=0" in text
 
 

@@ -2,7 +2,6 @@
 #include "selftest/selftest.h"
 #include "terminal.h"
 
-#include <ctype.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -57,17 +56,12 @@ static const char *kernel_release(void) {
     return uname(&system) == 0 ? system.release : "unknown";
 }
 
-static void put_text(const char *text) {
-    for (; *text; text++)
-        putchar(iscntrl((unsigned char)*text) ? '?' : *text);
-}
-
 static void put_verdict(const struct verdict *verdict) {
     print_coloured(verdict->passed ? GREEN : RED, verdict->passed ? "ok" : "FAILED");
     if (verdict->passed)
         return;
     fputs(": ", stdout);
-    put_text(verdict->error);
+    print_safely(verdict->error);
 }
 
 static void end_line(void) {
@@ -84,7 +78,7 @@ void print_heading(const struct report *report) {
         if (!value)
             continue;
         printf("  %s=", *name);
-        put_text(value);
+        print_safely(value);
         end_line();
     }
     if (report->listing.ran && !report->listing.passed) {
@@ -96,7 +90,7 @@ void print_heading(const struct report *report) {
 void print_card(const struct report *report, int index) {
     const struct card *card = &report->cards.at[index];
     printf("\ncard %d: ", index);
-    put_text(card->name);
+    print_safely(card->name);
     printf(", %s, %.1f GiB, %s", *card->pci ? card->pci : "address unknown",
            (double)card->memory_bytes / (1 << 30), card->driver);
     if (!card_is_tried(report, index))

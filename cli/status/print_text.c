@@ -1,18 +1,10 @@
-#include "base/escape.h"
 #include "status/view.h"
+#include "terminal.h"
 
 #include <stdio.h>
 
 enum { COMMAND_COLUMNS = 80 };
 #define ROW "    %4s %8s  %-7s  %10s  %10s  %s\n"
-
-static void put_safely(const char *text) {
-    for (char escaped[ESCAPED_BYTES]; *text;) {
-        bool is_harmless = *text == '"' || *text == '\\';
-        text = escape_character(text, escaped);
-        fputs(escaped + is_harmless, stdout);
-    }
-}
 
 static void add_size(struct text *text, uint64_t bytes) {
     static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
@@ -87,7 +79,7 @@ static void print_group(const struct group_view *view) {
         print_rank(view, rank);
     if (view->failure) {
         fputs("    failed: ", stdout);
-        put_safely(view->failure);
+        print_safely(view->failure);
         putchar('\n');
     } else if (any_rank(view->at_fault)) {
         print_fault(view);
@@ -102,7 +94,7 @@ static void print_job(int job) {
     bool is_cut = command.length > COMMAND_COLUMNS;
     command.string[COMMAND_COLUMNS] = '\0';
     printf("job %d: ", job);
-    put_safely(command.string);
+    print_safely(command.string);
     puts(is_cut ? "..." : "");
 }
 
