@@ -189,8 +189,9 @@ void machine_find_gpus(struct machine *machine, const struct pci_devices *device
     root_list(&machine->root, "/proc/driver/nvidia/gpus", add_nvidia_card, machine);
 }
 
-ferry_result machine_read(struct machine *machine, const char *directory) {
-    TRY(root_open(&machine->root, directory));
+ferry_result machine_read(struct machine *machine, const struct settings *settings) {
+    const char *snapshot = settings->text[SETTING_SNAPSHOT];
+    TRY(root_open(&machine->root, *snapshot ? snapshot : NULL));
     struct pci_devices devices;
     pci_find_devices(&machine->root, &devices);
     machine_find_gpus(machine, &devices);

@@ -1,6 +1,7 @@
 /* A machine's GPUs, from sysfs and procfs alone. It calls no driver and wakes no card. */
 #pragma once
 
+#include "base/settings.h"
 #include "machine/models.h"
 #include "machine/pci.h"
 
@@ -44,8 +45,8 @@ struct machine {
     struct gpu gpus[MAX_GPUS]; /* in PCI order */
 };
 
-/* `directory` is a snapshot, or NULL for this machine. Fails only as root_open does. */
-ferry_result machine_read(struct machine *machine, const char *directory);
+/* The snapshot that the settings name, or else this machine. Fails only as root_open does. */
+ferry_result machine_read(struct machine *machine, const struct settings *settings);
 /* The same, from `machine->root` and a list that the caller already has. */
 void machine_find_gpus(struct machine *machine, const struct pci_devices *devices);
 

@@ -55,9 +55,9 @@ static int start(struct request *request) {
     struct settings settings;
     if (settings_read(&settings) != FERRY_OK)
         return usage_error("run", "%s", ferry_last_error());
-    const char *snapshot = settings.text[SETTING_SNAPSHOT];
-    if (machine_read(&machine, *snapshot ? snapshot : NULL) != FERRY_OK)
+    if (machine_read(&machine, &settings) != FERRY_OK)
         return usage_error("run", "%s", ferry_last_error());
+    const char *snapshot = settings.text[SETTING_SNAPSHOT];
     char absolute[PATH_MAX]; /* the job may change its directory */
     if (*snapshot && realpath(snapshot, absolute))
         setenv(setting_name(SETTING_SNAPSHOT), absolute, true);

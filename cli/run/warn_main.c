@@ -17,8 +17,7 @@ static int warn_of_mirror(void) {
         return EXIT_FAILURE;
     if (settings.number[SETTING_CURE] == CURE_OFF || cure_is_active())
         return EXIT_SUCCESS;
-    const char *snapshot = settings.text[SETTING_SNAPSHOT];
-    if (machine_read(&machine, *snapshot ? snapshot : NULL) != FERRY_OK)
+    if (machine_read(&machine, &settings) != FERRY_OK)
         return EXIT_FAILURE;
     int cards = count_visible_intel_cards(&machine);
     if (cards >= 2)

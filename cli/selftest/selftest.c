@@ -215,8 +215,7 @@ int selftest_command(int count, char **arguments) {
     struct settings settings;
     if (settings_read(&settings) != FERRY_OK)
         return usage_error("selftest", "%s", ferry_last_error());
-    const char *snapshot = settings.text[SETTING_SNAPSHOT];
-    if (machine_read(&test.machine, *snapshot ? snapshot : NULL) != FERRY_OK && *snapshot)
+    if (machine_read(&test.machine, &settings) != FERRY_OK)
         return usage_error("selftest", "%s", ferry_last_error());
     if (settings.number[SETTING_CURE] != CURE_OFF &&
         (!device || card_kind_named(device) == &ze_kind))
