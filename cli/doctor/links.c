@@ -67,10 +67,6 @@ static bool is_believable(const struct survey *survey, int gpu, int index) {
            !may_be_gen1_x1(hop->current);
 }
 
-static int lower_known(int a, int b) {
-    return a == UNKNOWN || b == UNKNOWN ? MAX(a, b) : MIN(a, b);
-}
-
 struct span span_above(const struct survey *survey, int gpu, int hop) {
     const struct hop *hops = survey->details[gpu].hops;
     struct span span = {no_link, no_link, no_link};
@@ -80,8 +76,9 @@ struct span span_above(const struct survey *survey, int gpu, int hop) {
     }
     if (hop > 0 && is_believable(survey, gpu, hop - 1)) {
         const struct hop *port = &hops[hop - 1];
-        span.current.generation = lower_known(span.current.generation, port->current.generation);
-        span.current.width = lower_known(span.current.width, port->current.width);
+        span.current.generation =
+            (int)lower_known(span.current.generation, port->current.generation);
+        span.current.width = (int)lower_known(span.current.width, port->current.width);
         span.port_best = port->best;
     }
     return span;

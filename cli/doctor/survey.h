@@ -58,6 +58,11 @@ void survey_gpu(struct survey *survey, int gpu, const struct pci_devices *device
 void survey_host(struct survey *survey, const struct pci_devices *devices);
 void survey_memory(struct survey *survey);
 
+/* UNKNOWN only if both are. */
+static inline int64_t lower_known(int64_t a, int64_t b) {
+    return a == UNKNOWN || b == UNKNOWN ? MAX(a, b) : MIN(a, b);
+}
+
 /* The first member from `gpu` on, or MAX_GPUS. */
 static inline int next_gpu(gpu_set set, int gpu) {
     return gpu < MAX_GPUS && set >> gpu ? gpu + __builtin_ctzll(set >> gpu) : MAX_GPUS;

@@ -51,10 +51,6 @@ static int64_t read_bytes(const struct root *root, const char *directory, const 
     return bytes <= MOST_BYTES ? bytes : UNKNOWN;
 }
 
-static int64_t lower_known(int64_t known, int64_t value) {
-    return known == UNKNOWN ? value : MIN(known, value);
-}
-
 static void note_cgroup(const struct root *root, struct host *host, const char *directory,
                         const struct cgroup_files *files) {
     int64_t limit = read_bytes(root, directory, files->limit);
