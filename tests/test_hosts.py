@@ -45,3 +45,9 @@ def test_delay_and_loss_change_no_result(case):
     with network_for("010", LossyNetwork) as net:
         run_case(net, case, "cpu", "010", {"FERRY_SLOT_BYTES": "16K"})
         assert net.end_relay() > 0
+
+
+@pytest.mark.cpu
+def test_more_than_64_ranks():
+    with network_for("012" * 22) as net:
+        run_case(net, "all_reduce", "cpu", "012" * 22, {"FERRY_SLOT_BYTES": "16K"})
