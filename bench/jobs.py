@@ -104,9 +104,9 @@ def open_mpi() -> Library | None:
     mpicc, mpirun = (shutil.which(f"{n}.openmpi") or shutil.which(n) for n in ("mpicc", "mpirun"))
     if not mpicc or not mpirun or "open-mpi.org" not in run(mpirun, "--version"):
         return None
-    if subprocess.run(
-        [mpicc, "-E", "-"], input=b"#include <mpi.h>", capture_output=True
-    ).returncode:
+    # Given only options, the wrapper adds no folders.
+    probe = [mpicc, "-E", "-include", "mpi.h", "-x", "c", os.devnull]
+    if subprocess.run(probe, capture_output=True).returncode:
         return None
     return Library(
         "Open MPI",

@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
 # Builds, tests and benchmarks on a machine with an NVIDIA card, which the ranks share.
 #
-#   tests/gpu.sh [STEP...]     steps: core torch faults routes examples outside bench
-#                              (default: all, which takes 20 minutes)
+#   tests/gpu.sh [STEP...]     steps: core hosts torch faults routes examples outside bench
+#                              (default: all)
 #
-# Needs no network, but a Python with torch, pytest, pytest-xdist and scikit-build-core; the step
-# "outside" also needs expecttest.
+# Needs no network, but a Python with torch, pytest, pytest-xdist, scikit-build-core, transformers
+# and matplotlib. "outside" also needs expecttest, and "hosts" skips without root and libfabric. The
+# results of "bench" go to $OUT, or else to build/bench.
 set -uo pipefail
 cd "$(dirname "$0")/.."
 export PYTHONUNBUFFERED=1 PYTHONPATH=$PWD/build/site${PYTHONPATH:+:$PYTHONPATH}
@@ -34,6 +35,10 @@ step_core() {
     limited 320 "${pytest[@]}" -n 8 tests/test_{core,command}.py
     limited 60 "${pytest[@]}" tests/test_trace.py -k "pieces and sim"
     limited 150 "${pytest[@]}" -rP -m gpu tests/test_{selftest,doctor*,launcher*}.py
+}
+
+step_hosts() {
+    limited 200 "${pytest[@]}" -n 8 tests/test_hosts.py tests/test_hosts_torch.py
 }
 
 step_torch() {
@@ -67,26 +72,10 @@ step_outside() {
 }
 
 step_bench() {
-    nvidia-smi -L
-    grep -m 1 'model name' /proc/cpuinfo
-    for order in stream host; do
-        for ranks in 2 4; do
-            limited 60 env FERRY_ORDER=$order ferry bench all_reduce -n $ranks --device cuda \
-                --sizes 4K,1M,16M,256M
-        done
-    done
-    limited 90 ferry run -n 4 python3 bench/beside_gloo.py --device cuda
-    limited 90 ferry run -n 2 python3 bench/beside_gloo.py --device cpu
-    limited 60 ferry run -n 4 python3 bench/memory.py --device cuda
-    for verify in 0 1; do
-        for device in cpu cuda; do
-            limited 60 env FERRY_VERIFY=$verify FERRY_ORDER=host ferry bench all_reduce -n 4 \
-                --device $device --sizes 4K,1M,256M
-        done
-    done
+    limited 540 python3 bench/compare.py --device cuda --out "${OUT:-build/bench}"
 }
 
-[ $# -gt 0 ] || set -- core torch faults routes examples outside bench
+[ $# -gt 0 ] || set -- core hosts torch faults routes examples outside bench
 step_build
 [ ${#failed[@]} -gt 0 ] || for step in "$@"; do "step_$step"; done
 for command in "${failed[@]}"; do echo "FAILED: $command"; done

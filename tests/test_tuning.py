@@ -2,6 +2,7 @@
 
 import json
 import sys
+from pathlib import Path
 
 import pytest
 from programs import BUILD, ROOT, run
@@ -73,5 +74,7 @@ def test_the_comparison_writes_a_table_json_and_a_chart(tmp_path):
     rows = json.loads((tmp_path / "results.json").read_text())["sections"]["cpu_c"]["rows"]
     assert [row["Size"] for row in rows if row["Ranks"] == 2] == [8, 4096]
     assert all(row["Ferry"] > 0 for row in rows)
+    has_open_mpi = Path("/usr/include/x86_64-linux-gnu/openmpi/mpi.h").exists()
+    assert not has_open_mpi or all(row["Open MPI"] > 0 for row in rows)
     assert "| 2 | 4 KiB |" in (tmp_path / "results.md").read_text()
     assert ">Ferry<" in (tmp_path / "chart.svg").read_text()

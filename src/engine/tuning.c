@@ -33,7 +33,7 @@ int tuning_threads(int cores) {
  * cut calls alike, so this goes by rank 0. */
 size_t tuning_host_piece_bytes(const struct arena *arena) {
     if (arena->spread.hosts > 1)
-        return MIN(NETWORK_SHARE_BYTES * (size_t)arena->size, arena->slot_bytes);
+        return MIN(NETWORK_SHARE_BYTES * (size_t)MAX(arena->size, 3), arena->slot_bytes);
     size_t fits = round_down(arena->blocks[0].cores.cache_bytes / 4, 4 * KIB);
     size_t each =
         fits ? CLAMP(fits, LEAST_BYTES_A_THREAD, MOST_BYTES_A_THREAD) : MOST_BYTES_A_THREAD;
