@@ -1,7 +1,7 @@
 #include "base/spread.h"
 
 static ferry_result assign_seats(struct spread *spread, const uint64_t *host_ids, int *seats) {
-    uint64_t known[FERRY_MAX_HOSTS];
+    uint64_t known[FERRY_MAX_HOSTS] = {0};
     for (int rank = 0; rank < spread->size; rank++) {
         uint64_t id = host_ids ? host_ids[rank] : 0;
         int host = 0;

@@ -1,5 +1,7 @@
 #include "base/types.h"
 
+#include "base/numbers.h"
+
 enum family { BOOLEAN, SIGNED, UNSIGNED, FLOATING };
 
 static const struct {
@@ -57,5 +59,5 @@ const char *op_name(ferry_op op) {
 
 size_t partial_width(ferry_dtype dtype, ferry_op op) {
     size_t least = dtype_is_float(dtype) ? sizeof(float) : op == FERRY_AVG ? WIDEST_PARTIAL : 1;
-    return least > dtype_size(dtype) ? least / dtype_size(dtype) : 1;
+    return MAX(least / MAX(dtype_size(dtype), 1), 1);
 }

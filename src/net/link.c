@@ -62,9 +62,12 @@ static void tell_passes(struct link *link) {
         bell_ring(link->arena);
 }
 
+static bool has_parcel(const struct link *link) {
+    return atomic_load_explicit(&link->taken, memory_order_relaxed) != atomic_load(&link->queued);
+}
+
 static struct parcel *next_parcel(struct link *link) {
-    uint32_t taken = atomic_load_explicit(&link->taken, memory_order_relaxed);
-    return taken == atomic_load(&link->queued) ? NULL : &link->parcels[taken % MOST_PARCELS];
+    return &link->parcels[atomic_load_explicit(&link->taken, memory_order_relaxed) % MOST_PARCELS];
 }
 
 static void take_parcel(struct link *link) {
@@ -159,8 +162,8 @@ static bool add_parcel(struct frame *frame, struct parcel *parcel) {
 static void fill_frame(struct link *link, struct frame *frame) {
     add_answers(link, frame);
     struct parcel *parcel;
-    while ((parcel = next_parcel(link)) && !goes_by_itself(parcel) && frame_room(frame) > 0 &&
-           add_parcel(frame, parcel)) {
+    while ((parcel = has_parcel(link) ? next_parcel(link) : NULL) && !goes_by_itself(parcel) &&
+           frame_room(frame) > 0 && add_parcel(frame, parcel)) {
         link->framed_ticket = parcel->ticket;
         take_parcel(link);
     }
@@ -198,7 +201,7 @@ static bool send_frame(struct link *link) {
 
 static bool send_next(struct link *link) {
     const struct parcel *parcel = next_parcel(link);
-    bool can_write = parcel && goes_by_itself(parcel) && !link->unsent_bytes &&
+    bool can_write = has_parcel(link) && goes_by_itself(parcel) && !link->unsent_bytes &&
                      link->talk.has_key >> parcel->record.area & 1;
     return can_write ? link->writes_under_way < MOST_WRITES && write_parcel(link, parcel)
                      : send_frame(link);
@@ -255,7 +258,7 @@ void link_complete(const struct fabric_event *completion) {
 }
 
 void link_ask_for_echo(struct link *link) {
-    link->echo = link->has_news || next_parcel(link) ? ECHO_WANTED : ECHO_NONE;
+    link->echo = link->has_news || has_parcel(link) ? ECHO_WANTED : ECHO_NONE;
 }
 
 bool link_awaits_echo(const struct link *link) {

@@ -190,7 +190,7 @@ static void reduce_by_host(ferry_dtype dtype, ferry_op op, uint32_t *const input
 /* The scalar reference has tests of its own. This checks that every path gives its bits. */
 static void check_arithmetic(struct buffer buffer, ferry_dtype dtype, ferry_op op) {
     size_t bytes = buffer.count * sizeof(uint32_t);
-    uint32_t *inputs[FERRY_MAX_RANKS], *expected = allocate(bytes);
+    uint32_t *inputs[FERRY_MAX_RANKS] = {0}, *expected = allocate(bytes);
     double factors[FERRY_MAX_RANKS];
     for (int peer = 0; peer < size; peer++) {
         inputs[peer] = allocate(bytes);
@@ -205,7 +205,7 @@ static void check_arithmetic(struct buffer buffer, ferry_dtype dtype, ferry_op o
     buffer_pull(buffer);
     CHECK_THAT(memcmp(buffer.host, expected, bytes) == 0, "%s of %s", op_name(op),
                dtype_name(dtype));
-    for (int peer = 0; peer < size; peer++)
+    for (int peer = 0; peer < FERRY_MAX_RANKS; peer++)
         free(inputs[peer]);
     free(expected);
 }
