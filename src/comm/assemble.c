@@ -155,7 +155,7 @@ static ferry_result find_way_out(struct assembly *assembly, struct whereabouts *
             hint = assembly->profiles[rank].came_from;
     TRY(start_choose_ip(assembly->start, &hint, &assembly->ip));
     own->machine_id = start_machine_id();
-    char name[64] = "";
+    char name[sizeof own->host - sizeof " at " - sizeof(struct ip_text)] = "";
     gethostname(name, sizeof name - 1);
     snprintf(own->host, sizeof own->host, "%s at %s", name, ip_text(&assembly->ip).string);
     return fabric_best_provider(&assembly->ip, own->provider);
