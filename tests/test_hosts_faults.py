@@ -46,6 +46,7 @@ def tcp_sockets(host, *options):
 def test_kills_and_stops_at_random_moments():
     with network_for("01012") as net:
         done = run(PROGRAMS / "chaos", "cpu", 1, 30, env=suite_variables(net, "01012"))
+    print(done.stdout)
     kills, stops, errors = map(int, re.findall(r"\d+", done.stdout)[:3])
     assert kills + stops == 30 and stops and errors > 15
 
