@@ -1,13 +1,16 @@
 /* Point to point. */
+#include "comm/comm.h"
 #include "suite.h"
 
 #define U32 FERRY_UINT32
 #define NEXT ((rank + 1) % size)
 #define PREVIOUS ((rank + size - 1) % size)
 
-/* More than a pipe holds. */
+/* More than a pipe holds, whatever the size of the cache makes of a piece. */
 static size_t large_count(void) {
-    return 5 * piece_words() + 1;
+    const struct arena *arena = &endpoint_of(comm)->arena;
+    size_t pipe_words = PIPE_SLOT_COUNT * MIN(arena->pipe_slot_bytes, 128 * KIB) / sizeof(uint32_t);
+    return MAX(5 * piece_words(), pipe_words) + 1;
 }
 
 static void exchange_halos(size_t count, bool receive_first, bool batched) {
