@@ -3,6 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 RANKS ?= 2
 PYTEST_ARGS ?=
+TIDY_ARGS ?=
 
 BIN := $(abspath $(VENV))/bin
 PIP := $(BIN)/python -m pip install --quiet
@@ -14,7 +15,8 @@ CPP_FILES := $(wildcard c10d/* tests/*/*pp)
 # tests/ze compiles only against the headers that tests/ze/install.sh unpacks.
 UNBUILT := $(if $(wildcard build/level-zero/sycl-2026),,tests/ze/%)
 SYCL_FLAGS := -DSYCL_DISABLE_FSYCL_SYCLHPP_WARNING -isystem build/level-zero/sycl-2025/include
-TIDY_SYCL := clang-tidy --quiet tests/ze/sycl_all_reduce.cpp -- -std=c++17 -Iinclude $(SYCL_FLAGS)
+TIDY := clang-tidy --quiet $(TIDY_ARGS)
+TIDY_SYCL := $(TIDY) tests/ze/sycl_all_reduce.cpp -- -std=c++17 -Iinclude $(SYCL_FLAGS)
 SANITIZED := -DFERRY_BUILD_TESTS=ON --log-level=WARNING
 export PATH := $(PATH):$(BIN)
 MAKEFLAGS += --no-print-directory
@@ -46,11 +48,11 @@ lint: $(VENV)/has-ferry $(VENV)/has-lint-tools c-tests
 	$(BIN)/ruff check --quiet .
 	$(BIN)/mypy
 	printf '%s\n' $(filter-out $(UNBUILT),$(filter %.c,$(C_FILES))) | \
-	    xargs -P $(shell nproc) -n 8 clang-tidy --quiet -p build
+	    xargs -P $(shell nproc) -n 8 $(TIDY) -p build
 	printf '#include "../%s" // NOLINT(bugprone-suspicious-include)\n' c10d/*.cpp \
 	    $(filter-out $(UNBUILT),tests/ze/xpu_stand_in.cpp) >build/shim.cpp
 	$(if $(UNBUILT),true,$(TIDY_SYCL)) & \
-	clang-tidy --quiet --config-file=.clang-tidy build/shim.cpp -- -std=c++20 -Iinclude \
+	$(TIDY) --config-file=.clang-tidy build/shim.cpp -- -std=c++20 -Iinclude \
 	    $(SYCL_FLAGS) -isystem \
 	    "$$($(BIN)/python -c 'from ferryccl import _build; print(_build.include_directory())')" \
 	    && wait $$!
@@ -71,8 +73,13 @@ $(VENV)/has-torch:
 	$(PIP) numpy
 	touch $@
 
-$(VENV)/has-ferry: $(VENV)/has-torch $(SOURCES)
-	$(PIP) --force-reinstall .
+build/has-wheel: $(SOURCES) | $(VENV)/has-torch
+	rm -rf build/wheel
+	$(BIN)/python -m pip wheel --quiet --wheel-dir build/wheel .
+	touch $@
+
+$(VENV)/has-ferry: $(VENV)/has-torch build/has-wheel
+	$(PIP) --force-reinstall build/wheel/*.whl
 	touch $@
 
 $(VENV)/has-test-tools: $(VENV)/has-torch

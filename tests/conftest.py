@@ -12,6 +12,7 @@ def pytest_configure(config):
     ranks.device_type = config.getoption("--device")
     config.addinivalue_line("markers", "any_torch: the version of torch makes no difference")
     config.addinivalue_line("markers", "side_by_side: light, or mostly asleep, so CI runs several")
+    config.addinivalue_line("markers", "thorough: CI has no time for it")
     config.addinivalue_line("markers", "gpu: needs --device cuda")
     config.addinivalue_line("markers", "cpu: has nothing to add on a GPU")
 

@@ -10,6 +10,7 @@ pytestmark = [pytest.mark.cpu, pytest.mark.any_torch]
 BUILD = [sys.executable, "-m", "ferryccl", "build"]
 
 
+@pytest.mark.thorough
 def test_one_rank_compiles_once_and_the_others_wait(tmp_path):
     cache = tmp_path / "a cache $folder"
     env = {"FERRY_CACHE_DIR": str(cache)}

@@ -234,7 +234,9 @@ def test_objects(me):
     assert box == [thing(me.rank & ~1)]
 
 
-@pytest.mark.parametrize("compiler", [None, "aot_eager", "inductor"])
+@pytest.mark.parametrize(
+    "compiler", [None, "aot_eager", pytest.param("inductor", marks=pytest.mark.thorough)]
+)
 @on_ranks(4)
 def test_functional_collectives(me, compiler):
     world = dist.group.WORLD

@@ -4,6 +4,7 @@ import re
 
 import pytest
 from level_zero import software_driver
+from matrix import marks_for
 from programs import BUILD, FERRY, ROOT, SUITE, run
 
 pytestmark = [pytest.mark.any_torch, pytest.mark.side_by_side]
@@ -38,13 +39,15 @@ SETUPS = {
     "cuda-2-host": ("cuda", 2, SMALL | HOST_ORDER),
     "cuda-4-host": ("cuda", 4, {"FERRY_SLOT_BYTES": "1M"} | HOST_ORDER),
 }
+WHOLE_IN_CI = {"cpu-5", "sim-3-stream", "sim-2-host", "sim-2-caller", "ze-2-import", "ze-2-bounce"}
 
 
 def suite_cases():
     for name, (device, ranks, env) in SETUPS.items():
         mark = pytest.mark.gpu if device == "cuda" else pytest.mark.cpu
         for case in run(SUITE, "--list", device, ranks).stdout.split():
-            yield pytest.param(case, device, ranks, env, id=f"{name}-{case}", marks=mark)
+            marks = [mark, *marks_for(SETUPS, name, case, WHOLE_IN_CI)]
+            yield pytest.param(case, device, ranks, env, id=f"{name}-{case}", marks=marks)
 
 
 @pytest.mark.parametrize(("case", "device", "ranks", "env"), list(suite_cases()))
@@ -67,7 +70,10 @@ def test_plans_under_random_schedules(ranks):
 
 
 @pytest.mark.cpu
-@pytest.mark.parametrize(("ranks", "slots", "pieces"), [(2, 1, 2), (2, 2, 3), ("ab", 1, 2)])
+@pytest.mark.parametrize(
+    ("ranks", "slots", "pieces"),
+    [(2, 1, 2), pytest.param(2, 2, 3, marks=pytest.mark.thorough), ("ab", 1, 2)],
+)
 def test_plans_under_every_schedule(ranks, slots, pieces):
     assert int(run(ALL_SCHEDULES, ranks, slots, pieces).stdout.split()[0]) > 10**6
 

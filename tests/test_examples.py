@@ -29,10 +29,19 @@ def test_train_gpt_refuses_an_unusable_file(tmp_path, text, words):
 
 
 @pytest.mark.any_torch
+@pytest.mark.thorough
 def test_halo_exchange():
     assert "all 60 exchanges are right" in example(4, "halo_exchange.py").stdout
 
 
+@pytest.mark.cpu
+@pytest.mark.any_torch
+def test_halo_exchange_of_chosen_sizes():
+    output = example(3, "halo_exchange.py", "--bytes", 4, 2**21 + 4).stdout
+    assert "all 24 exchanges are right" in output
+
+
+@pytest.mark.any_torch
 def test_expandable_segments():
     assert "both sums are right" in example(2, "expandable_segments.py").stdout
 

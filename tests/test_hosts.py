@@ -3,6 +3,7 @@
 import pytest
 from hosts import LossyNetwork, network_for, suite_variables
 from level_zero import software_driver
+from matrix import marks_for
 from programs import SUITE, run
 
 pytestmark = [pytest.mark.any_torch, pytest.mark.side_by_side]
@@ -23,7 +24,8 @@ def suite_cases():
         mark = pytest.mark.gpu if device == "cuda" else pytest.mark.cpu
         listed = run(SUITE, "--list", device, len(layout), env={"SUITE_HOSTS": ""})
         for case in listed.stdout.split():
-            yield pytest.param(case, device, layout, env, id=f"{name}-{case}", marks=mark)
+            marks = [mark, *marks_for(SETUPS, name, case)]
+            yield pytest.param(case, device, layout, env, id=f"{name}-{case}", marks=marks)
 
 
 def run_case(net, case, device, layout, env):

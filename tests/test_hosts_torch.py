@@ -38,12 +38,13 @@ def one_by_one(net, layout):
     return launch
 
 
+@pytest.mark.any_torch
 @pytest.mark.parametrize(
     ("layout", "launcher"),
     [
         ("0011", under_torchrun),
         *(
-            pytest.param(layout, one_by_one, marks=pytest.mark.any_torch)
+            pytest.param(layout, one_by_one, marks=pytest.mark.thorough)
             for layout in ("01", "0001", "0101", "0122")
         ),
     ],

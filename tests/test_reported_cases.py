@@ -194,6 +194,7 @@ def test_ddp_with_a_large_bf16_embedding(me):
 
 
 @pytest.mark.any_torch
+@pytest.mark.thorough
 @on_ranks(2)
 def test_a_late_rank_and_large_broadcasts_from_new_buffers(me):
     time.sleep(10 * me.rank)

@@ -5,6 +5,7 @@ import platform
 import pytest
 from hosts import network_for, suite_variables
 from level_zero import software_driver
+from matrix import marks_for
 from programs import BUILD, SUITE, run
 
 pytestmark = [pytest.mark.any_torch, pytest.mark.cpu, pytest.mark.side_by_side]
@@ -37,7 +38,8 @@ def cases():
         names = listed(device, ranks, mode | (THREADS if "threads" in name else {}))
         elsewhere = listed(device, ranks, THREADS) if "rest" in name else []
         for case in (case for case in names if case not in elsewhere):
-            yield pytest.param(folder, case, device, ranks, env, id=f"{name}-{case}")
+            marks = marks_for(SETUPS, name, case, whole=["asan-stream", "tsan-threads-stream"])
+            yield pytest.param(folder, case, device, ranks, env, id=f"{name}-{case}", marks=marks)
 
 
 def sanitized(*command, env):

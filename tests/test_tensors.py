@@ -179,6 +179,7 @@ def test_graph_capture_is_refused(me):
 
 
 @pytest.mark.any_torch
+@pytest.mark.thorough
 @on_ranks(2)
 def test_more_than_2_to_the_32_elements(me):
     period = 1021
