@@ -54,9 +54,14 @@ def test_a_rank_that_ignores_sigterm_is_killed():
     shell(2, "trap '' TERM; [ $RANK = 0 ] && exit 3; sleep 100", status=3, timeout=30)
 
 
+def undo_nohup():
+    """A shell cannot trap a signal that was ignored when it started."""
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+
 def start_waiting_ranks(script):
     command = [FERRY, "run", "-n", "2", "sh", "-c", f"{script}; echo $$; while :; do sleep 1; done"]
-    launcher = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+    launcher = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, preexec_fn=undo_nohup)
     return launcher, [launcher.stdout.readline().strip() for _ in range(2)]
 
 
