@@ -8,9 +8,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-/* Small enough for the receiver to find a piece still in cache. */
-#define HOST_CHUNK_BYTES (128 * KIB)
-
 /* One end of one pipe, and the transfer at its front. */
 struct flow {
     struct endpoint *endpoint;

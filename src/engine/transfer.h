@@ -5,6 +5,9 @@
 #include "arena/wait.h"
 #include "engine/task.h"
 
+/* Small enough for the receiver to find a piece still in cache. */
+#define HOST_CHUNK_BYTES (128 * KIB)
+
 struct transfer {
     struct task task;
     bool sends;

@@ -1,5 +1,6 @@
 /* Point to point. */
 #include "comm/comm.h"
+#include "engine/transfer.h"
 #include "suite.h"
 
 #define U32 FERRY_UINT32
@@ -8,8 +9,8 @@
 
 /* More than a pipe holds, whatever the size of the cache makes of a piece. */
 static size_t large_count(void) {
-    const struct arena *arena = &endpoint_of(comm)->arena;
-    size_t pipe_words = PIPE_SLOT_COUNT * MIN(arena->pipe_slot_bytes, 128 * KIB) / sizeof(uint32_t);
+    size_t chunk_bytes = MIN(endpoint_of(comm)->arena.pipe_slot_bytes, HOST_CHUNK_BYTES);
+    size_t pipe_words = PIPE_SLOT_COUNT * chunk_bytes / sizeof(uint32_t);
     return MAX(5 * piece_words(), pipe_words) + 1;
 }
 
