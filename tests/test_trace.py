@@ -45,9 +45,13 @@ def test_pieces_lie_inside_their_calls(software, order, tmp_path):
         counts = [int(call["args"]["call"].split()[3]) for call in began]
         longest = counts.index(max(counts)) + 1
         down = [p["args"]["bytes"] for p in found["down"] if p["args"]["number"] == longest]
-        # In host memory a rank sums its half of each piece straight into the output.
-        whole, share = 4 * max(counts), 1 / 2 if device == "cpu" else 1
-        assert len(down) > 8 and abs(sum(down) - share * whole) < (64 if share < 1 else 1)
+        assert len(down) > 8
+        whole = 4 * max(counts)
+        if device == "cpu":
+            # In host memory a rank sums its half of each piece straight into the output.
+            assert abs(sum(down) - whole / 2) < 64
+        else:
+            assert sum(down) == whole
 
 
 def test_the_trace_of_a_killed_job_is_whole_and_names_stay_text(tmp_path):
