@@ -130,3 +130,36 @@ def test_bench_on_the_software_driver(route):
     report = json.loads(run(FERRY, "bench", *arguments, env=env).stdout)
     assert report["device"] == "ze"
     assert [(row["bytes"], row["wrong"]) for row in report["results"]] == [(8, 0), (5 << 20, 0)]
+
+
+# Blocks up and down for each card. Ranks 0 and 2 share the first.
+@pytest.mark.cpu
+@pytest.mark.parametrize(
+    ("op", "blocks", "cards"),
+    [
+        ("all_gather", 3, [(2, 4), (1, 2)]),
+        *(
+            pytest.param(*case, marks=pytest.mark.thorough)
+            for case in [
+                ("all_reduce", 1, [(2, 2), (1, 1)]),
+                ("reduce", 1, [(2, 1), (1, 0)]),
+                ("reduce_scatter", 3, [(6, 2), (3, 1)]),
+                ("broadcast", 1, [(1, 1), (0, 1)]),
+                ("all_to_all", 3, [(4, 4), (2, 2)]),
+                ("gather", 3, [(1, 2), (1, 0)]),
+                ("scatter", 3, [(2, 1), (0, 1)]),
+                ("send_recv", 1, [(2, 2), (1, 1)]),
+            ]
+        ),
+    ],
+)
+def test_bench_holds_a_call_to_its_busiest_link(op, blocks, cards):
+    arguments = [op, "-n", 3, "--device", "ze", "--sizes", "96K", "--samples", 1, "--json"]
+    report = json.loads(run(FERRY, "bench", *arguments, env=software_driver()).stdout)
+    both, up, down = (report[f"link{way}_gbps"] / 2 for way in ("", "_up", "_down"))
+    nanoseconds_a_byte = max(
+        (u - d) / up + d / both if u > d else (d - u) / down + u / both for u, d in cards
+    )
+    (row,) = report["results"]
+    least_us = row["bytes"] / blocks * nanoseconds_a_byte / 1e3
+    assert row["link_share"] == pytest.approx(least_us / row["median_us"], rel=1e-3)

@@ -1,5 +1,6 @@
 #include "bench/bench.h"
 
+#include "base/numbers.h"
 #include "base/text.h"
 #include "base/types.h"
 #include "cli.h"
@@ -58,48 +59,52 @@ struct rates {
 };
 
 static struct rates rates_of(const struct request *request, const struct bench_result *result,
-                             double link_rate) {
+                             const struct link_rates *link) {
     int passes = request->bench.op->bus_passes;
     double algorithm = (double)result->bytes / result->median_us / 1e3;
     double bus = passes ? algorithm * passes * (request->ranks - 1) / request->ranks : algorithm;
-    return (struct rates){algorithm, bus,
-                          result->link_bytes / (result->median_us / 1e6) / link_rate};
+    double least_us = 1e6 * bench_least_seconds(&request->bench, link, result->block_bytes);
+    return (struct rates){algorithm, bus, least_us / result->median_us};
 }
 
 static const char *device_name(const struct request *request) {
     return request->kind ? request->kind->name : "cpu";
 }
 
-static void print_head(const struct request *request, double link_rate) {
+static void print_head(const struct request *request, const struct link_rates *link) {
     printf("%s of %s on %d %s rank%s; %s %.1f GB/s\n", request->bench.op->name,
            dtype_name(request->bench.dtype), request->ranks, device_name(request),
            request->ranks > 1 ? "s" : "",
            request->kind ? "the link's two-way rate is" : "together they memcpy at",
-           link_rate / 1e9);
+           link->two_way / 1e9);
     printf("%12s %12s %11s %11s %10s %6s\n", "bytes", "median us", "algbw GB/s", "busbw GB/s",
            request->kind ? "of link" : "of memcpy", "wrong");
 }
 
 static void print_result(const struct request *request, const struct bench_result *result,
-                         double link_rate) {
-    struct rates rates = rates_of(request, result, link_rate);
+                         const struct link_rates *link) {
+    struct rates rates = rates_of(request, result, link);
     printf("%12zu %12.2f %11.2f %11.2f %9.0f%% %6" PRIu64 "\n", result->bytes, result->median_us,
            rates.algorithm, rates.bus, 100 * rates.link_share, result->wrong);
     fflush(stdout);
 }
 
 static void write_json(const struct request *request, const struct bench_result *results,
-                       double link_rate) {
+                       const struct link_rates *link) {
     struct json json = {0};
     json_begin_object(&json, NULL);
     json_string(&json, "op", request->bench.op->name);
     json_integer(&json, "ranks", request->ranks);
     json_string(&json, "device", device_name(request));
     json_string(&json, "dtype", dtype_name(request->bench.dtype));
-    json_number(&json, "link_gbps", link_rate / 1e9);
+    json_number(&json, "link_gbps", link->two_way / 1e9);
+    if (request->kind) {
+        json_number(&json, "link_up_gbps", link->up / 1e9);
+        json_number(&json, "link_down_gbps", link->down / 1e9);
+    }
     json_begin_array(&json, "results");
     for (int i = 0; i < request->size_count; i++) {
-        struct rates rates = rates_of(request, &results[i], link_rate);
+        struct rates rates = rates_of(request, &results[i], link);
         json_begin_object(&json, NULL);
         json_integer(&json, "bytes", (int64_t)results[i].bytes);
         json_number(&json, "median_us", results[i].median_us);
@@ -122,29 +127,29 @@ static ferry_result run_sizes(struct request *request, uint64_t *wrong) {
     if (request->kind) {
         static struct cards cards;
         TRY(request->kind->list(&cards));
-        bench->cards = cards_for_ranks(&cards);
+        bench->cards = MIN(cards_for_ranks(&cards), bench->size);
         TRY(ferry_device_open(request->kind->name, card_of_rank(&cards, bench->rank),
                               &bench->device));
         TRY(device_create_queues(bench->device, bench->queues));
     }
-    double link_rate;
+    struct link_rates link;
     if (bench->rank == 0)
         show_progress("timing %s", bench->device ? "the link" : "memcpy");
-    TRY(bench_link_rate(bench, &link_rate));
+    TRY(bench_link_rates(bench, &link));
     clear_progress();
     bool prints_text = bench->rank == 0 && !request->as_json;
     if (prints_text)
-        print_head(request, link_rate);
+        print_head(request, &link);
     struct bench_result results[MOST_SIZES];
     for (int i = 0; i < request->size_count; i++) {
         TRY(bench_measure(bench, request->sizes[i], &results[i]));
         clear_progress();
         *wrong += results[i].wrong;
         if (prints_text)
-            print_result(request, &results[i], link_rate);
+            print_result(request, &results[i], &link);
     }
     if (bench->rank == 0 && request->as_json)
-        write_json(request, results, link_rate);
+        write_json(request, results, &link);
     if (bench->device)
         device_destroy_queues(bench->device, bench->queues);
     ferry_device_release(bench->device);

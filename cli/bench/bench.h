@@ -1,5 +1,5 @@
 /* `ferry bench`: bench.c reads the options and prints, ops.c knows the operations, measure.c times
- * and checks them, and link.c measures what they are compared with. */
+ * and checks them, link.c measures the links, and limit.c works out the least time they allow. */
 #pragma once
 
 #include "device/device.h"
@@ -14,7 +14,7 @@ struct bench {
     ferry_comm *comm;
     int rank, size;
     ferry_device *device; /* NULL for the CPU */
-    int cards;
+    int cards;            /* in use; rank r has card r % cards */
     void *queues[QUEUE_COUNT];
 };
 
@@ -36,16 +36,23 @@ const struct bench_op *bench_find_op(const char *name);
 
 struct bench_result {
     size_t bytes; /* of the larger buffer, as nccl-tests counts */
+    size_t block_bytes;
     double median_us;
-    uint64_t wrong;    /* elements, over all ranks and all calls */
-    double link_bytes; /* that the ranks together must move in the busier direction */
+    uint64_t wrong; /* elements, over all ranks and all calls */
 };
 
 ferry_result bench_measure(const struct bench *bench, size_t bytes, struct bench_result *result);
 
-/* Bytes a second in each direction, while both are busy, summed over the cards. For the CPU, the
- * sum over ranks that all run memcpy. */
-ferry_result bench_link_rate(const struct bench *bench, double *rate);
+/* Bytes a second, summed over the cards in use. */
+struct link_rates {
+    double two_way;  /* in each direction; for the CPU, summed over ranks that all run memcpy */
+    double up, down; /* to the host and to the card, while the other is idle; 0 for the CPU */
+};
+
+ferry_result bench_link_rates(const struct bench *bench, struct link_rates *rates);
+
+double bench_least_seconds(const struct bench *bench, const struct link_rates *rates,
+                           size_t block_bytes);
 
 /* The median of the samples, each taken from the rank that was slowest in it. */
 ferry_result bench_median(const struct bench *bench, double *samples, int count, double *median);

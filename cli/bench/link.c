@@ -8,58 +8,73 @@
 #define LINK_BYTES (256 * MIB)
 enum { LINK_SAMPLES = 9 };
 
-/* Each has room for what is sent and, after that, for what is received. */
+enum ways { UP = 1, DOWN = 2, BOTH_WAYS = UP | DOWN };
+
+/* Each buffer has room for what is sent and, after that, for what is received. */
 struct link {
+    int drivers;
     size_t bytes;
     char *host;
     char *card;
 };
 
-static ferry_result copy_both_ways(const struct bench *bench, const struct link *link) {
+static ferry_result copy(const struct bench *bench, const struct link *link, enum ways ways) {
     ferry_device *device = bench->device;
     if (!device) {
         memcpy(link->host + link->bytes, link->host, link->bytes);
         return FERRY_OK;
     }
-    TRY(DEVICE_CALL(device, copy, bench->queues[QUEUE_UP], link->host + link->bytes, link->card,
-                    link->bytes, FERRY_TO_HOST));
-    TRY(DEVICE_CALL(device, copy, bench->queues[QUEUE_DOWN], link->card + link->bytes, link->host,
-                    link->bytes, FERRY_TO_DEVICE));
+    if (ways & UP)
+        TRY(DEVICE_CALL(device, copy, bench->queues[QUEUE_UP], link->host + link->bytes, link->card,
+                        link->bytes, FERRY_TO_HOST));
+    if (ways & DOWN)
+        TRY(DEVICE_CALL(device, copy, bench->queues[QUEUE_DOWN], link->card + link->bytes,
+                        link->host, link->bytes, FERRY_TO_DEVICE));
     TRY(device_drain(device, bench->queues[QUEUE_UP], ETERNITY));
     return device_drain(device, bench->queues[QUEUE_DOWN], ETERNITY);
 }
 
-static ferry_result time_copies(const struct bench *bench, struct link *link, double *seconds) {
-    if (link->host && bench->device) {
-        TRY(DEVICE_CALL(bench->device, pin, link->host, 2 * link->bytes));
-        TRY(DEVICE_CALL(bench->device, memory_allocate, 2 * link->bytes, (void **)&link->card));
-    }
-    double samples[LINK_SAMPLES];
+static ferry_result measure_rate(const struct bench *bench, const struct link *link, enum ways ways,
+                                 double *rate) {
+    double samples[LINK_SAMPLES], seconds;
     for (int i = 0; i < LINK_SAMPLES; i++) {
         TRY(ferry_barrier(bench->comm, NULL));
         int64_t start = clock_now();
         if (link->host)
-            TRY(copy_both_ways(bench, link));
+            TRY(copy(bench, link, ways));
         samples[i] = (double)(clock_now() - start) / SECOND;
     }
-    return bench_median(bench, samples, LINK_SAMPLES, seconds);
+    TRY(bench_median(bench, samples, LINK_SAMPLES, &seconds));
+    *rate = (double)link->bytes * link->drivers / seconds;
+    return FERRY_OK;
 }
 
-ferry_result bench_link_rate(const struct bench *bench, double *rate) {
-    /* One rank drives each card: several would only get in each other's way. */
-    int drivers = bench->device ? MIN(bench->cards, bench->size) : bench->size;
-    struct link link = {.bytes = LINK_BYTES};
+static ferry_result measure_rates(const struct bench *bench, struct link *link,
+                                  struct link_rates *rates) {
+    if (link->host && bench->device) {
+        TRY(DEVICE_CALL(bench->device, pin, link->host, 2 * link->bytes));
+        TRY(DEVICE_CALL(bench->device, memory_allocate, 2 * link->bytes, (void **)&link->card));
+    }
+    TRY(measure_rate(bench, link, BOTH_WAYS, &rates->two_way));
     if (!bench->device)
-        link.bytes = round_up(LINK_BYTES / (size_t)drivers, 4 * KIB);
-    if (bench->rank < drivers) {
+        return FERRY_OK;
+    TRY(measure_rate(bench, link, UP, &rates->up));
+    return measure_rate(bench, link, DOWN, &rates->down);
+}
+
+ferry_result bench_link_rates(const struct bench *bench, struct link_rates *rates) {
+    *rates = (struct link_rates){0};
+    /* One rank drives each card: several would only get in each other's way. */
+    struct link link = {.drivers = bench->device ? bench->cards : bench->size, .bytes = LINK_BYTES};
+    if (!bench->device)
+        link.bytes = round_up(LINK_BYTES / (size_t)link.drivers, 4 * KIB);
+    if (bench->rank < link.drivers) {
         link.host = aligned_alloc(4 * KIB, 2 * link.bytes);
         if (!link.host)
             return fail_system("cannot allocate the buffers");
         memset(link.host, 1, 2 * link.bytes);
     }
-    double seconds = 1;
-    ferry_result result = time_copies(bench, &link, &seconds);
-    *rate = (double)link.bytes * drivers / seconds;
+    ferry_result result = measure_rates(bench, &link, rates);
     if (link.host && bench->device) {
         bench->device->ops.memory_free(bench->device->context, link.card);
         bench->device->ops.unpin(bench->device->context, link.host);

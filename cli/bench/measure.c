@@ -147,25 +147,6 @@ static ferry_result run_trial(const struct trial *trial, struct bench_result *re
     return bench_median(bench, samples + WARM_UPS, count, &result->median_us);
 }
 
-/* In blocks. What a rank keeps for itself need not cross a link, unless the CPU sums it. */
-static double blocks_over_links(const struct bench *bench) {
-    const struct bench_op *op = bench->op;
-    double ranks = bench->size;
-    if (op->reduces)
-        return op->splits ? ranks * ranks : ranks;
-    if (op->in_ring)
-        return ranks;
-    return op->from_root || op->to_root ? ranks - 1 : ranks * (ranks - 1);
-}
-
-/* In blocks. A memcpy reads and writes each byte once, so it stands for two of these. */
-static double blocks_read_and_written(const struct bench *bench) {
-    const struct bench_op *op = bench->op;
-    double ranks = bench->size;
-    return (op->from_root ? 1 : ranks) * (op->splits ? ranks : 1) +
-           (op->to_root ? 1 : ranks) * (op->gathers ? ranks : 1);
-}
-
 static ferry_result allocate(struct trial *trial) {
     ferry_device *device = trial->bench->device;
     size_t all_outputs = trial->recv_bytes * (size_t)trial->calls;
@@ -204,9 +185,8 @@ ferry_result bench_measure(const struct bench *bench, size_t bytes, struct bench
         trial.send_bytes = trial.block_bytes * (op->splits ? ranks : 1);
     if (!op->to_root || bench->rank == 0)
         trial.recv_bytes = trial.block_bytes * (op->gathers ? ranks : 1);
-    double moved = bench->device ? blocks_over_links(bench) : blocks_read_and_written(bench) / 2;
     *result = (struct bench_result){.bytes = trial.block_bytes * blocks,
-                                    .link_bytes = moved * (double)trial.block_bytes};
+                                    .block_bytes = trial.block_bytes};
     trial.calls = (int)CLAMP(MIB / (result->bytes + 1), 1, bench->device ? 10 : 100);
 
     ferry_result outcome = allocate(&trial);
