@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from programs import BUILD, ROOT, run
+from programs import BUILD, FERRY, ROOT, run
 
 pytestmark = [pytest.mark.any_torch, pytest.mark.side_by_side, pytest.mark.cpu]
 
@@ -78,3 +78,16 @@ def test_the_comparison_writes_a_table_json_and_a_chart(tmp_path):
     assert not has_open_mpi or all(row["Open MPI"] > 0 for row in rows)
     assert "| 2 | 4 KiB |" in (tmp_path / "results.md").read_text()
     assert ">Ferry<" in (tmp_path / "chart.svg").read_text()
+
+
+@pytest.mark.thorough
+def test_the_training_benchmark_times_every_contender():
+    tiny = ["--device", "cpu", "--width", 64, "--layers", 1, "--tokens", 1, 16]
+    script = [sys.executable, ROOT / "bench/ranks/training.py", *tiny]
+    rows = json.loads(run(FERRY, "run", "-n", 2, "--replace", "none", *script).stdout)
+    assert [(row["contender"], row["wrapper"]) for row in rows] == [
+        (contender, wrapper)
+        for contender in ("ferry", "ferry-host", "fake")
+        for wrapper in ("DDP", "FSDP2")
+    ]
+    assert all(row["alone"] > 0 and row["together"] > 0 for row in rows)

@@ -2,6 +2,7 @@
 
 import argparse
 import copy
+import gc
 from collections.abc import Callable
 from functools import partial
 
@@ -9,6 +10,7 @@ import common
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks import noop_hook
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
@@ -26,7 +28,10 @@ def gpt2(width: int, layers: int, device: torch.device) -> nn.Module:
 
 
 def under_ddp(model: nn.Module, group: dist.ProcessGroup) -> nn.Module:
-    return DistributedDataParallel(model, process_group=group)
+    wrapped = DistributedDataParallel(model, process_group=group)
+    if dist.get_backend(group) == "fake":  # whose futures lack the tensor that DDP expects
+        wrapped.register_comm_hook(None, noop_hook)
+    return wrapped
 
 
 def under_fsdp2(model: nn.Module, group: dist.ProcessGroup) -> nn.Module:
@@ -81,6 +86,11 @@ def main() -> None:
             if contender != "fake":
                 check_ranks_agree(model, tokens)
             rows.append({"wrapper": wrapper, "contender": contender} | medians)
+            # The wrappers hold cycles, and ranks that share a card have no room for old models.
+            del model, samplers
+            gc.collect()
+            if device.type != "cpu":
+                torch.get_device_module(device).empty_cache()
     common.finish(rows)
 
 
