@@ -32,4 +32,6 @@ def start():
     pretend()
     set_device = torch.cuda.set_device
     torch.cuda.set_device = lambda _: set_device(0)
+    has_context = torch._C._cuda_hasPrimaryContext
+    torch._C._cuda_hasPrimaryContext = lambda card: card == 0 and has_context(0)
     torch.nn.parallel.distributed._get_device_index = lambda *_, **__: 0
