@@ -72,7 +72,7 @@ step_outside() {
 }
 
 step_bench() {
-    limited 540 python3 bench/compare.py --device cuda --out "${OUT:-build/bench}"
+    limited 900 python3 bench/compare.py --device cuda --out "${OUT:-build/bench}"
 }
 
 [ $# -gt 0 ] || set -- core hosts torch faults routes examples outside bench

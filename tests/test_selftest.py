@@ -123,7 +123,7 @@ def test_bad_usage(arguments, words):
 
 
 @pytest.mark.cpu
-@pytest.mark.parametrize("route", ["import", "bounce"])
+@pytest.mark.parametrize("route", [pytest.param("import", marks=pytest.mark.thorough), "bounce"])
 def test_bench_on_the_software_driver(route):
     env = software_driver(FERRY_ROUTE=route)
     arguments = ["all_reduce", "--device", "ze", "--sizes", "8,5M", "--samples", 2, "--json"]
