@@ -113,16 +113,21 @@ def test_a_rank_on_another_host_is_awaited_and_not_blamed():
 
 
 def test_watching_two_running_jobs_leaves_them_running():
+    # Groups of one size come in no fixed order, and the soak keeps remaking all but its oldest.
+    def most_calls(groups):
+        return max(rank["calls"] or 0 for group in groups for rank in group["ranks"])
+
     with live_job(2, [SOAK, "cpu", 10**9]) as first, live_job(3, [SOAK, "cpu", 10**9]) as second:
         groups_once(second[0], lambda groups: len(groups[0]["ranks"]) == 3)
-        (before, *_) = groups_once(first[0], lambda groups: all(column(groups[0], "calls")))
+        groups_once(first[0], lambda groups: all(column(groups[0], "calls")))
         with subprocess.Popen([FERRY, "status", "--watch"], stdout=subprocess.PIPE) as watcher:
             titles = (line for line in watcher.stdout if line.startswith(b"job %d:" % first[0].pid))
             assert b"soak cpu" in next(titles) and next(titles)
             watcher.terminate()
-        (after, *_) = job_of(first[0])["groups"]
-        assert column(after, "pid") == [rank.pid for rank in first]
-        assert after["ranks"][0]["calls"] > before["ranks"][0]["calls"]
+        watched = most_calls(job_of(first[0])["groups"])
+        groups = groups_once(first[0], lambda groups: most_calls(groups) > watched)
+        seen = {(r["rank"], r["pid"]) for group in groups for r in group["ranks"] if r["pid"]}
+        assert seen == {(rank, process.pid) for rank, process in enumerate(first)}
         assert all(rank.poll() is None for rank in first + second)
     assert not job_of(first[0])["groups"]
 
