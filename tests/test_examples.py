@@ -36,16 +36,19 @@ def test_halo_exchange():
 
 @pytest.mark.cpu
 @pytest.mark.any_torch
+@pytest.mark.thorough
 def test_halo_exchange_of_chosen_sizes():
     output = example(3, "halo_exchange.py", "--bytes", 4, 2**21 + 4).stdout
     assert "all 24 exchanges are right" in output
 
 
 @pytest.mark.any_torch
+@pytest.mark.thorough
 def test_expandable_segments():
     assert "both sums are right" in example(2, "expandable_segments.py").stdout
 
 
+@pytest.mark.thorough
 def test_large_model():
     on_gpu = ranks.device_type != "cpu"
     small = ["--width", 128, "--layers", 2, "--sequence", 32]

@@ -236,6 +236,7 @@ def test_torchrun(isolate, tmp_path):
 
 @any_torch
 @cpu
+@pytest.mark.thorough
 def test_accelerate_with_its_own_choice_of_cards(tmp_path, require):
     require(importlib.util.find_spec("accelerate"), "accelerate")
     script = f"""

@@ -63,6 +63,7 @@ def test_the_sdist_has_the_sources_and_no_build_output(sdist):
         assert {f"{folder}/{name}" for name in files_under(ROOT / folder)} < names
 
 
+@pytest.mark.thorough
 def test_the_wheel_of_the_sdist_runs_a_job(sdist, tmp_path):
     wheel = build_wheel(sdist)
     assert wheel.name.endswith(f"-py3-none-linux_{platform.machine()}.whl")

@@ -99,6 +99,7 @@ def test_one_rank_warns_of_what_the_launcher_did_not_see(rank):
     assert [nearest for _, nearest in warnings(done)] == ["FERRY_TIMEOUT", "FERRY_VERIFY"]
 
 
+@pytest.mark.thorough
 def test_torchrun_warns_once_though_the_job_never_reaches_ferry():
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--no-python"]
     done = run(*torchrun, *python('dist.init_process_group("gloo")'), env={"FERRY_REPLCE": "gloo"})
