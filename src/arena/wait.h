@@ -13,6 +13,7 @@ bool wait_is_interrupted(const ferry_config *config, int64_t waited);
 /* What one pass found. */
 struct pass {
     bool moved;
+    bool uses_device; /* so what is awaited takes longer */
     bool must_poll;   /* something awaited will not ring the bell */
     uint64_t wake_on; /* as rank_bits: a post by one of these may let the next pass move */
 };

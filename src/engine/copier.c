@@ -205,7 +205,7 @@ static void run(void) {
             }
         }
         int64_t now = clock_now();
-        int64_t spin = progress_spin((struct pass){.must_poll = true}, 2);
+        int64_t spin = progress_spin((struct pass){.uses_device = true}, 2);
         if (moved)
             last_moved = now;
         else if (!in_flight)

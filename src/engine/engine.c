@@ -47,7 +47,7 @@ static struct endpoint *review_list(void) {
 
 static void run(void) {
     struct rest rest = {0};
-    struct pass latest = {0};
+    int64_t idle_spin = 0; /* only work that moved suggests that more will come soon */
     const struct endpoint *rested_on = NULL;
     for (;;) {
         uint32_t ticket = doorbell_ticket(&engine.doorbell);
@@ -56,19 +56,23 @@ static void run(void) {
             rest = (struct rest){0};
         rested_on = first;
         if (!first) {
-            doorbell_wait(&engine.doorbell, ticket, progress_spin(latest, 2), ETERNITY);
+            doorbell_wait(&engine.doorbell, ticket, idle_spin, ETERNITY);
+            idle_spin = 0;
             continue;
         }
         int64_t now = clock_now();
-        latest = progress_pass(first, now);
+        struct pass latest = progress_pass(first, now);
         for (struct endpoint *other = first->next_enlisted; other; other = other->next_enlisted) {
             latest.moved |= progress_pass(other, now).moved;
             latest.must_poll = true; /* a thread can sleep on one bell only */
         }
-        if (latest.moved)
+        int64_t spin = progress_spin(latest, 2);
+        if (latest.moved) {
             rest = (struct rest){0};
-        else
-            rest_after(&rest, &first->arena, latest, progress_spin(latest, 2), ETERNITY);
+            idle_spin = spin;
+        } else {
+            rest_after(&rest, &first->arena, latest, spin, ETERNITY);
+        }
     }
 }
 

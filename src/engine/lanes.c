@@ -106,7 +106,7 @@ static bool load_steps(struct endpoint *endpoint, enum lane lane) {
 static void advance_lane(struct endpoint *endpoint, enum lane lane) {
     struct lane_state *state = &endpoint->lanes.at[lane];
     for (struct collective *call; (call = state->call);) {
-        endpoint->watch.pass.must_poll |= call->task.device != NULL;
+        endpoint->watch.pass.uses_device |= call->task.device != NULL;
         if (!(state->has_steps || load_steps(endpoint, lane)) || !run_steps(endpoint, lane))
             return;
         bool used_cpu =
@@ -177,6 +177,13 @@ static void foresee_deaths(struct endpoint *endpoint) {
     }
 }
 
+/* A device's posts do not ring the bell. A late rank's letter does, and until that has come they
+ * can finish nothing, and only a trace wants their time. */
+static bool posts_matter(const struct endpoint *endpoint) {
+    const struct collective *oldest = (const struct collective *)endpoint->lanes.calls.first;
+    return oldest && (oldest->is_agreed || endpoint->trace);
+}
+
 void lanes_advance(struct endpoint *endpoint) {
     if (!endpoint->lanes.calls.first)
         return;
@@ -188,6 +195,7 @@ void lanes_advance(struct endpoint *endpoint) {
     if (endpoint->trace)
         trace_landings(endpoint);
     finish_calls(endpoint);
+    endpoint->watch.pass.must_poll |= endpoint->watch.pass.uses_device && posts_matter(endpoint);
     if (endpoint->net)
         forward_room(endpoint);
 }

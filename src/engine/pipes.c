@@ -164,7 +164,7 @@ static bool is_cancelled(const struct flow *flow) {
 static ferry_result advance(const struct flow *flow) {
     struct transfer *transfer = flow->transfer;
     struct endpoint *endpoint = flow->endpoint;
-    endpoint->watch.pass.must_poll |= transfer->task.device != NULL;
+    endpoint->watch.pass.uses_device |= transfer->task.device != NULL;
     if (is_cancelled(flow))
         return FERRY_ABORTED;
     bool has_turn = !transfer->chunk_bytes

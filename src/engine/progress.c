@@ -190,7 +190,7 @@ struct pass progress_pass(struct endpoint *endpoint, int64_t now) {
 }
 
 int64_t progress_spin(struct pass pass, int busy_threads) {
-    if (pass.must_poll)
+    if (pass.uses_device || pass.must_poll)
         return cores_per_rank() >= 2 ? DEVICE_SPIN : 0;
     return cores_per_rank() >= busy_threads ? SPIN : 0;
 }
@@ -201,9 +201,9 @@ static bool is_over(struct endpoint *endpoint, const struct task *task) {
 
 /* Until the deadline or the next device check. The engine's thread stands back meanwhile, which
  * saves a hand-over at the end, and a core. */
-static void drive(struct endpoint *endpoint, const struct task *task, int64_t deadline) {
+static void drive(struct endpoint *endpoint, const struct task *task, struct rest *rest,
+                  int64_t deadline) {
     atomic_fetch_add(&endpoint->waiters, 1);
-    struct rest rest = {0};
     /* A call that finishes in its first pass never reads the clock. */
     for (int64_t now = 0; now < deadline;) {
         struct pass pass = progress_pass(endpoint, now);
@@ -212,11 +212,11 @@ static void drive(struct endpoint *endpoint, const struct task *task, int64_t de
         if (!now)
             deadline = MIN(deadline, clock_now() + DEVICE_CHECK_INTERVAL);
         if (pass.moved) {
-            rest = (struct rest){0};
+            *rest = (struct rest){0};
             now = clock_now();
         } else {
             int64_t spin = progress_spin(pass, endpoint->net ? 2 : 1);
-            now = rest_after(&rest, &endpoint->arena, pass, spin, deadline);
+            now = rest_after(rest, &endpoint->arena, pass, spin, deadline);
         }
     }
     if (atomic_fetch_sub(&endpoint->waiters, 1) == 1 && atomic_load(&endpoint->outstanding))
@@ -224,8 +224,10 @@ static void drive(struct endpoint *endpoint, const struct task *task, int64_t de
 }
 
 void progress_wait(struct endpoint *endpoint, const struct task *task, int64_t deadline) {
+    /* It outlasts the device checks, so that a long wait does not spin anew after each. */
+    struct rest rest = {0};
     if (!is_over(endpoint, task))
-        drive(endpoint, task, deadline);
+        drive(endpoint, task, &rest, deadline);
     if (is_over(endpoint, task))
         return;
     atomic_fetch_add(&endpoint->long_waiters, 1);
@@ -233,7 +235,7 @@ void progress_wait(struct endpoint *endpoint, const struct task *task, int64_t d
         attachments_check(endpoint);
         if (clock_now() >= deadline)
             break;
-        drive(endpoint, task, deadline);
+        drive(endpoint, task, &rest, deadline);
     }
     atomic_fetch_sub(&endpoint->long_waiters, 1);
 }
