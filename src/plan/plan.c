@@ -7,8 +7,8 @@
 /* Every host gets every letter, so above this, pieces send less than they cost in hops. */
 #define ALL_LETTERS_BYTES (64 * KIB)
 /* Below this, a piece costs more in flags and driver calls than overlap gains. */
-#define LEAST_DEVICE_PIECE (512 * KIB)
-enum { WANTED_PIECES = 8 };
+#define LEAST_DEVICE_PIECE MIB
+enum { WANTED_DEVICE_PIECES = 4, WANTED_HOST_PIECES = 8 };
 /* How many pieces a device's uploads may be ahead of the slowest rank's. Where cards share a link,
  * one would otherwise fill its ring while the downloads wait for another's first piece. */
 enum { UPLOAD_LEAD = 2 };
@@ -77,7 +77,8 @@ void plan_cut(struct plan *plan, uint64_t longest) {
     size_t least_on_host = limits->host_piece_bytes / (overlaps ? 4 : 1);
     size_t least = call->on_device ? LEAST_DEVICE_PIECE : least_on_host;
     size_t most = call->on_device ? limits->slot_bytes : limits->host_piece_bytes;
-    size_t piece_bytes = MIN(round_up(MAX(total / WANTED_PIECES, least), least), most);
+    size_t wanted = call->on_device ? WANTED_DEVICE_PIECES : WANTED_HOST_PIECES;
+    size_t piece_bytes = MIN(round_up(MAX(total / wanted, least), least), most);
     plan->chunk_bytes = MAX(round_down(piece_bytes / cells, CACHE_LINE), CACHE_LINE);
     if (plan->spread->hosts > 1)
         plan->chunk_bytes = MIN(plan->chunk_bytes, across_most_chunk_bytes(plan));
