@@ -10,7 +10,6 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     ranks.device_type = config.getoption("--device")
-    config.addinivalue_line("markers", "any_torch: the version of torch makes no difference")
     config.addinivalue_line("markers", "side_by_side: light, or mostly asleep, so CI runs several")
     config.addinivalue_line("markers", "thorough: CI has no time for it")
     config.addinivalue_line("markers", "gpu: needs --device cuda")

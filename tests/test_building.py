@@ -4,9 +4,10 @@ import os
 import sys
 
 import pytest
+from matrix import thorough
 from programs import python, run, run_ranks
 
-pytestmark = [pytest.mark.cpu, pytest.mark.any_torch]
+pytestmark = pytest.mark.cpu
 BUILD = [sys.executable, "-m", "ferryccl", "build"]
 
 
@@ -25,7 +26,8 @@ def test_one_rank_compiles_once_and_the_others_wait(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("compiler", "words"), [("no-such-compiler", "install g++"), ("false", "compiling failed")]
+    ("compiler", "words"),
+    [("no-such-compiler", "install g++"), *thorough(("false", "compiling failed"))],
 )
 def test_a_failed_build_says_why_and_leaves_no_shim(tmp_path, compiler, words):
     done = run(*BUILD, env={"FERRY_CACHE_DIR": str(tmp_path), "CXX": compiler}, status=1)
@@ -33,6 +35,7 @@ def test_a_failed_build_says_why_and_leaves_no_shim(tmp_path, compiler, words):
     assert not list(tmp_path.glob("*.so"))
 
 
+@pytest.mark.thorough
 def test_a_cache_that_cannot_be_written_is_named(tmp_path):
     (tmp_path / "file").touch()
     done = run(*BUILD, env={"FERRY_CACHE_DIR": str(tmp_path / "file/cache")}, status=1)

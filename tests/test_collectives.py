@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
+from matrix import thorough
 from ranks import assert_same, on_ranks
 from torch.distributed.distributed_c10d import _coalescing_manager
 
@@ -234,9 +235,7 @@ def test_objects(me):
     assert box == [thing(me.rank & ~1)]
 
 
-@pytest.mark.parametrize(
-    "compiler", [None, "aot_eager", pytest.param("inductor", marks=pytest.mark.thorough)]
-)
+@pytest.mark.parametrize("compiler", [None, *thorough("aot_eager", "inductor")])
 @on_ranks(4)
 def test_functional_collectives(me, compiler):
     world = dist.group.WORLD

@@ -10,7 +10,6 @@ import pytest
 import ranks
 from programs import FERRY, run
 
-pytestmark = pytest.mark.any_torch
 OPS = "all_reduce reduce broadcast all_gather reduce_scatter all_to_all gather scatter send_recv"
 
 

@@ -4,10 +4,10 @@ import re
 
 import pytest
 from level_zero import software_driver
-from matrix import marks_for
+from matrix import marks_for, thorough
 from programs import BUILD, FERRY, ROOT, SUITE, run
 
-pytestmark = [pytest.mark.any_torch, pytest.mark.side_by_side]
+pytestmark = pytest.mark.side_by_side
 
 
 # Small slots put every boundary within quick reach.
@@ -39,7 +39,7 @@ SETUPS = {
     "cuda-2-host": ("cuda", 2, SMALL | HOST_ORDER),
     "cuda-4-host": ("cuda", 4, {"FERRY_SLOT_BYTES": "1M"} | HOST_ORDER),
 }
-WHOLE_IN_CI = {"cpu-5", "sim-3-stream", "sim-2-host", "sim-2-caller", "ze-2-import", "ze-2-bounce"}
+WHOLE_IN_CI = {"cpu-5", "sim-3-stream", "sim-2-host", "ze-2-import"}
 
 
 def suite_cases():
@@ -72,7 +72,7 @@ def test_plans_under_random_schedules(ranks):
 @pytest.mark.cpu
 @pytest.mark.parametrize(
     ("ranks", "slots", "pieces"),
-    [(2, 1, 2), pytest.param(2, 2, 3, marks=pytest.mark.thorough), ("ab", 1, 2)],
+    [(2, 1, 2), *thorough((2, 2, 3), ("ab", 1, 2))],
 )
 def test_plans_under_every_schedule(ranks, slots, pieces):
     assert int(run(ALL_SCHEDULES, ranks, slots, pieces).stdout.split()[0]) > 10**6

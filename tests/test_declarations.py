@@ -9,7 +9,7 @@ import pytest
 from level_zero import HEADERS, UNPACKED, installed
 from programs import ROOT, run
 
-pytestmark = [pytest.mark.any_torch, pytest.mark.cpu, pytest.mark.side_by_side]
+pytestmark = [pytest.mark.cpu, pytest.mark.side_by_side]
 
 
 class LevelZero:

@@ -6,7 +6,7 @@ from doctor import CURE, doctor, examine
 from machines import GIB, MIB, Machine
 from programs import FERRY, run
 
-pytestmark = [pytest.mark.any_torch, pytest.mark.cpu]
+pytestmark = pytest.mark.cpu
 
 
 def test_four_b60s_with_too_little_ram(tmp_path):

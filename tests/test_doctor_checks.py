@@ -5,7 +5,7 @@ import pytest
 from doctor import CURE, examine
 from machines import A770, B60, B70, GIB, MIB, Machine, probed
 
-pytestmark = [pytest.mark.any_torch, pytest.mark.cpu, pytest.mark.side_by_side]
+pytestmark = [pytest.mark.cpu, pytest.mark.side_by_side]
 KEYS = {"NEOReadDebugKeys": "1"}
 MIRROR = {"host-ram-mirror": "warning"}
 

@@ -12,7 +12,6 @@ from level_zero import SOFTWARE_DRIVER, real_driver, software_driver
 from machines import GIB, MIB, Machine
 from programs import FERRY, run
 
-pytestmark = pytest.mark.any_torch
 on_cpu = pytest.mark.cpu
 
 

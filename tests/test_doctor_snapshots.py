@@ -9,7 +9,7 @@ from doctor import CURE, Report, doctor, examine
 from machines import GIB
 from programs import BUILD, FERRY, run
 
-pytestmark = [pytest.mark.any_torch, pytest.mark.cpu, pytest.mark.side_by_side]
+pytestmark = [pytest.mark.cpu, pytest.mark.side_by_side]
 SECRETS = [b"alice", b"smith", b"secret-host", b"SERIAL99", b"5ec2e75e", b"aa:bb:cc", b"4242"]
 
 

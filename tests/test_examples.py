@@ -20,7 +20,6 @@ def test_train_gpt():
 
 
 @pytest.mark.cpu
-@pytest.mark.any_torch
 @pytest.mark.parametrize(("text", "words"), [(None, "cannot read"), (b"short", "5 bytes")])
 def test_train_gpt_refuses_an_unusable_file(tmp_path, text, words):
     if text:
@@ -28,21 +27,18 @@ def test_train_gpt_refuses_an_unusable_file(tmp_path, text, words):
     assert words in example(1, "train_gpt.py", tmp_path / "text", status=1).stderr
 
 
-@pytest.mark.any_torch
 @pytest.mark.thorough
 def test_halo_exchange():
     assert "all 60 exchanges are right" in example(4, "halo_exchange.py").stdout
 
 
 @pytest.mark.cpu
-@pytest.mark.any_torch
 @pytest.mark.thorough
 def test_halo_exchange_of_chosen_sizes():
     output = example(3, "halo_exchange.py", "--bytes", 4, 2**21 + 4).stdout
     assert "all 24 exchanges are right" in output
 
 
-@pytest.mark.any_torch
 @pytest.mark.thorough
 def test_expandable_segments():
     assert "both sums are right" in example(2, "expandable_segments.py").stdout

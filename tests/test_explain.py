@@ -8,8 +8,6 @@ import subprocess
 import pytest
 from programs import BUILD, FERRY, ROOT, run, run_ranks
 
-pytestmark = pytest.mark.any_torch
-
 
 def runtime_error(number, name):
     return f"RuntimeError: level_zero backend failed with error: {number} (UR_RESULT_ERROR_{name})"

@@ -6,7 +6,7 @@ from level_zero import software_driver
 from matrix import marks_for
 from programs import SUITE, run
 
-pytestmark = [pytest.mark.any_torch, pytest.mark.side_by_side]
+pytestmark = pytest.mark.side_by_side
 
 SMALL = {"FERRY_SLOT_BYTES": "64K"}
 SETUPS = {
@@ -50,6 +50,7 @@ def test_delay_and_loss_change_no_result(case):
 
 
 @pytest.mark.cpu
+@pytest.mark.thorough
 def test_more_than_64_ranks():
     with network_for("012" * 22) as net:
         run_case(net, "all_reduce", "cpu", "012" * 22, {"FERRY_SLOT_BYTES": "16K"})

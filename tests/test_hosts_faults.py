@@ -14,7 +14,7 @@ from hosts import TOKEN, LossyNetwork, address_of, job_on, network_for, suite_va
 from live_job import hear
 from programs import BUILD, FERRY, SUITE, run
 
-pytestmark = [pytest.mark.any_torch, pytest.mark.cpu, pytest.mark.side_by_side]
+pytestmark = [pytest.mark.cpu, pytest.mark.side_by_side]
 
 PROGRAMS = BUILD / "tests/c"
 STEADY = [PROGRAMS / "steady", 2**18]
@@ -158,6 +158,7 @@ def test_what_one_host_lacks_is_named_on_all(setting, words, tmp_path):
             assert "rank 1 cannot start: " in error and words in error
 
 
+@pytest.mark.thorough
 def test_an_interface_that_leads_nowhere_is_named():
     with network_for("01") as net:
         add_second_network(net, "198.19.0.1/24", "198.19.1.2/24")

@@ -6,6 +6,7 @@ import sys
 import pytest
 from hosts import address_of, job_on, network_for, on_host
 from live_job import hear, script
+from matrix import thorough
 from programs import FERRY, ROOT
 from ranks import Job
 
@@ -38,15 +39,11 @@ def one_by_one(net, layout):
     return launch
 
 
-@pytest.mark.any_torch
 @pytest.mark.parametrize(
     ("layout", "launcher"),
     [
         ("0011", under_torchrun),
-        *(
-            pytest.param(layout, one_by_one, marks=pytest.mark.thorough)
-            for layout in ("01", "0001", "0101", "0122")
-        ),
+        *thorough(*((layout, one_by_one) for layout in ("01", "0001", "0101", "0122"))),
     ],
 )
 def test_ddp_fsdp2_and_the_halo_exchange(layout, launcher):
@@ -65,7 +62,6 @@ def test_ddp_fsdp2_and_the_halo_exchange(layout, launcher):
 
 
 @pytest.mark.cpu
-@pytest.mark.any_torch
 def test_a_death_is_raised_on_the_other_host_while_a_worker_lives():
     source = """
         dist.init_process_group("ferry")

@@ -6,7 +6,7 @@ import shutil
 import pytest
 from programs import BUILD, ROOT, run
 
-pytestmark = [pytest.mark.cpu, pytest.mark.any_torch, pytest.mark.side_by_side]
+pytestmark = [pytest.mark.cpu, pytest.mark.side_by_side]
 SOURCES = {"C": ROOT / "examples/all_reduce.c", "CXX": ROOT / "tests/consumer/all_reduce.cpp"}
 COMPILERS = {"C": ["cc", "-std=c11"], "CXX": ["c++", "-std=c++11"]}
 STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]

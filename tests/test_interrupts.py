@@ -3,6 +3,7 @@
 import signal
 import time
 
+import pytest
 import ranks
 from live_job import hear, live_job, script
 
@@ -88,6 +89,7 @@ def test_an_interrupt_that_was_caught_leaves_the_group_working():
         assert hear(first) == hear(second) == "[3.0, 3.0, 3.0]"
 
 
+@pytest.mark.thorough
 def test_a_scripts_own_handler_takes_a_second_signal():
     source = """
         signal.signal(signal.SIGINT, lambda *_: say("handled"))
@@ -111,6 +113,7 @@ def test_a_scripts_own_handler_takes_a_second_signal():
         assert hear(first) == "handled" and "was interrupted in barrier #4" in hear(first)
 
 
+@pytest.mark.thorough
 def test_one_signal_is_enough_once_the_default_handler_is_back():
     source = """
         signal.signal(signal.SIGINT, signal.signal(signal.SIGINT, print))

@@ -16,7 +16,6 @@ CURE = {
 }
 PACKAGE = Path(importlib.util.find_spec("ferryccl").origin).parent
 WARNING = "ferry: warning: this process sees"
-any_torch = pytest.mark.any_torch
 
 
 @pytest.fixture
@@ -31,7 +30,6 @@ def launch(machine, *options, **env):
     return {name: seen[name] for name in [*CURE, "ZE_AFFINITY_MASK"] if name in seen}, done.stderr
 
 
-@any_torch
 @pytest.mark.parametrize("options", [[], ["-n", 3]])
 def test_the_keys_are_set_and_named_once_and_no_card_is_hidden(four_cards, options):
     seen, said = launch(four_cards, *options)
@@ -40,7 +38,6 @@ def test_the_keys_are_set_and_named_once_and_no_card_is_hidden(four_cards, optio
     assert all(f" {name}={value}" in said for name, value in CURE.items())
 
 
-@any_torch
 @pytest.mark.parametrize(
     "build",
     [
@@ -56,7 +53,6 @@ def test_other_machines_are_left_alone(build, tmp_path):
     assert launch(build(tmp_path)) == ({}, "")
 
 
-@any_torch
 @pytest.mark.parametrize(
     ("options", "env", "cures"),
     [
@@ -74,17 +70,14 @@ def test_the_flag_and_masks(four_cards, options, env, cures):
     assert "4 Intel cards" in said if cures else not said
 
 
-@any_torch
 def test_cards_that_the_driver_is_only_thought_to_hide_count(tmp_path):
     assert launch(machines.desktop(tmp_path, cards=2))[0] == CURE
 
 
-@any_torch
 def test_one_visible_card_has_no_cure_to_defeat(four_cards):
     assert "defeats" not in launch(four_cards, NEOReadDebugKeys="0", ZE_AFFINITY_MASK="2")[1]
 
 
-@any_torch
 @pytest.mark.parametrize(
     ("env", "verdict"),
     [
@@ -104,7 +97,6 @@ def test_a_users_value_is_kept(four_cards, env, verdict):
     assert all(verdict in line and f"{name}={env[name]}" in line for line in kept for name in env)
 
 
-@any_torch
 def test_a_file_that_the_driver_prefers_is_named(four_cards, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("neo.config").touch()
@@ -112,13 +104,11 @@ def test_a_file_that_the_driver_prefers_is_named(four_cards, tmp_path, monkeypat
     assert "neo.config defeats the cure" in said and "neo.config defeats --isolate" in said
 
 
-@any_torch
 def test_a_nested_launcher_adds_nothing(four_cards):
     assert launch(four_cards, FERRY, "run") == launch(four_cards)
     assert launch(four_cards, "--no-cure", FERRY, "run") == ({}, "")
 
 
-@any_torch
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
@@ -132,7 +122,6 @@ def test_bad_usage_runs_nothing(arguments, words):
     assert words in done.stderr and not done.stdout
 
 
-@any_torch
 @pytest.mark.parametrize(
     ("before", "warns"),
     [
@@ -151,7 +140,7 @@ def test_when_the_back_end_warns(four_cards, before, warns):
     assert (WARNING in done.stderr) == warns
 
 
-@pytest.mark.parametrize("default", [pytest.param("ferry", marks=any_torch), "gloo"])
+@pytest.mark.parametrize("default", ["ferry", "gloo"])
 def test_one_warning_a_job(four_cards, default, tmp_path):
     script = f"""
         rank = int(os.fork() == 0)
@@ -167,7 +156,6 @@ def test_one_warning_a_job(four_cards, default, tmp_path):
     assert said.count(WARNING) == 1 and "`ferry run torchrun --nproc-per-node 4" in said
 
 
-@any_torch
 def test_a_check_that_cannot_run_breaks_nothing(four_cards):
     script = f"""
         from ferryccl import _helper
@@ -179,7 +167,6 @@ def test_a_check_that_cannot_run_breaks_nothing(four_cards):
     assert done.stdout == "made\n" and WARNING not in done.stderr
 
 
-@any_torch
 def test_explain_reads_what_the_launcher_said(four_cards, tmp_path):
     def explain(log):
         (tmp_path / "log").write_text(log)

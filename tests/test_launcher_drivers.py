@@ -7,7 +7,7 @@ import pytest
 from level_zero import real_driver, software_driver
 from programs import FERRY, run
 
-pytestmark = [pytest.mark.any_torch, pytest.mark.cpu]
+pytestmark = pytest.mark.cpu
 
 # Prints how many devices it sees, and where the first is if the driver has addresses.
 LIST = """

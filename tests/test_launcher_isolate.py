@@ -13,7 +13,7 @@ import machines
 import pytest
 from programs import BUILD, FERRY, python, run
 
-any_torch, cpu = pytest.mark.any_torch, pytest.mark.cpu
+cpu = pytest.mark.cpu
 MASK, ORDER, SELECTOR = (
     "ZE_AFFINITY_MASK",
     "ZE_ENABLE_PCI_ID_DEVICE_ORDER",
@@ -111,7 +111,6 @@ CHOICES = {
 }
 
 
-@any_torch
 @pytest.mark.parametrize("case", CHOICES)
 def test_which_card(case, tmp_path):
     build, env, changes = CHOICES[case]
@@ -126,7 +125,6 @@ def test_which_card(case, tmp_path):
     assert done.stderr.count("ferry: local rank") == 4
 
 
-@any_torch
 @pytest.mark.parametrize("name", ["LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID"])
 def test_outside_or_inside_an_unknown_launcher(isolate, name):
     outside = run(*isolate, "env", f"{name}=6", *SHOW)
@@ -135,7 +133,6 @@ def test_outside_or_inside_an_unknown_launcher(isolate, name):
     assert "env itself sees all cards" in outside.stderr and "itself" not in inside.stderr
 
 
-@any_torch
 @pytest.mark.parametrize("shell", ["sh", "bash"])
 def test_a_rank_that_is_a_shell_script(isolate, shell):
     script = f"{SHOW[2]}; printenv FERRY_LOCAL_RANK LOCAL_RANK {MASK} | xargs"
@@ -143,20 +140,17 @@ def test_a_rank_that_is_a_shell_script(isolate, shell):
     assert lines(done) == ["1 0 3"] * 2
 
 
-@any_torch
 def test_only_the_ranks_own_number_changes_in_its_arguments(isolate):
     words = "--local-rank=12 --local_rank 12 --local-rank 3 --local-ranks=12 12 --local_rank"
     done = run(*isolate, "env", "LOCAL_RANK=12", "echo", *words.split())
     assert done.stdout == words.replace("12", "0", 2) + "\n"
 
 
-@any_torch
 def test_torchruns_own_way_is_refused(isolate):
     done = run(*isolate, *torchrun(2), "--virtual-local-rank", "train.py", status=1)
     assert "leave out --virtual-local-rank" in done.stderr
 
 
-@any_torch
 def test_nesting(isolate):
     each = ["0 0 0", "1 0 1"]
     assert lines(run(*isolate, FERRY, "run", "-n", 2, *SHOW)) == each
@@ -166,7 +160,6 @@ def test_nesting(isolate):
     assert lines(below) == ["0 0 3", "1 0 3"]
 
 
-@any_torch
 def test_installed_under_a_name_with_a_space(isolate, tmp_path):
     prefix = tmp_path / "my tools"
     (prefix / "bin").mkdir(parents=True)
@@ -178,7 +171,6 @@ def test_installed_under_a_name_with_a_space(isolate, tmp_path):
     assert "libanl" in done.stdout and "libferry_isolate" in done.stdout
 
 
-@any_torch
 @cpu
 def test_mpirun(isolate, require):
     require(shutil.which("mpirun"), "Open MPI")
@@ -234,7 +226,6 @@ def test_torchrun(isolate, tmp_path):
     assert done.stderr.count("ferry: active") == 1 and "ferry: warning" not in done.stderr
 
 
-@any_torch
 @cpu
 @pytest.mark.thorough
 def test_accelerate_with_its_own_choice_of_cards(tmp_path, require):
@@ -254,7 +245,6 @@ def test_accelerate_with_its_own_choice_of_cards(tmp_path, require):
     assert lines(done) == ["1 True [0, 1]", "3 True [0, 1]"] and "ferry: active" in done.stderr
 
 
-@any_torch
 def test_a_rank_that_was_not_reached_says_so(isolate, tmp_path):
     script = """
         dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)

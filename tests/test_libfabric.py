@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from programs import ROOT, run
 
-pytestmark = [pytest.mark.any_torch, pytest.mark.cpu, pytest.mark.side_by_side]
+pytestmark = [pytest.mark.cpu, pytest.mark.side_by_side]
 
 HEADER = ROOT / "src/net/libfabric.h"
 PARTS = ("fabric", "fi_cm", "fi_domain", "fi_endpoint", "fi_errno", "fi_rma")

@@ -27,7 +27,6 @@ def test_pytorchs_own_distributed_test(tmp_path, require):
 
 
 @pytest.mark.cpu
-@pytest.mark.any_torch
 @pytest.mark.thorough
 def test_a_transformers_trainer_gets_gloos_losses(tmp_path, require):
     require(importlib.util.find_spec("peft"), "transformers, accelerate and peft")

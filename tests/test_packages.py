@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from programs import ROOT, python, run
 
-pytestmark = [pytest.mark.cpu, pytest.mark.any_torch, pytest.mark.side_by_side]
+pytestmark = [pytest.mark.cpu, pytest.mark.side_by_side]
 LITTER = ["build/a.h", "other-build/CMakeCache.txt", "a.out", "src/a.o", "tests/__pycache__/a.pyc"]
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
 OFFLINE = ["--no-index", "--no-deps", "--no-cache-dir"]

@@ -58,7 +58,6 @@ def test_many_large_tensors_leave_host_memory_flat(me):
     assert arena_bytes() - after_the_first < MIB
 
 
-@pytest.mark.any_torch
 def test_each_rank_of_a_large_model_has_the_cure(tmp_path):
     show = "echo $NEOReadDebugKeys $EnableDeferBacking $ForceZeDeviceCanAccessPerReturnValue"
     done = run(FERRY, "run", "--root", machines.four_b60s(tmp_path), "-n", 4, "sh", "-c", show)
@@ -193,7 +192,6 @@ def test_ddp_with_a_large_bf16_embedding(me):
     assert not torch.equal(mine, initial)
 
 
-@pytest.mark.any_torch
 @pytest.mark.thorough
 @on_ranks(2)
 def test_a_late_rank_and_large_broadcasts_from_new_buffers(me):
@@ -226,7 +224,6 @@ def test_list_all_gather_and_empty_cache_leak_nothing(me):
     assert len(set(reserved[1:])) == 1
 
 
-@pytest.mark.any_torch
 @on_ranks(2)
 def test_buffers_that_are_reallocated(me):
     for index in range(200):
@@ -306,7 +303,6 @@ def test_ranks_that_each_see_one_card_and_start_before_choosing_it():
     run_ranks(2, script)
 
 
-@pytest.mark.any_torch
 def test_no_call_needs_rights_over_another_process():
     """Containers forbid these, and libraries that pass GPU handles around depend on them."""
     imported = run("nm", "-D", "--undefined-only", FERRY).stdout
@@ -315,7 +311,6 @@ def test_no_call_needs_rights_over_another_process():
 
 
 @pytest.mark.cpu
-@pytest.mark.any_torch
 def test_a_64_mb_dev_shm(require):
     private = ["unshare", "--mount", *([] if os.geteuid() == 0 else ["--map-root-user"])]
     require(shutil.which("unshare"), "unshare")
@@ -331,7 +326,6 @@ def test_a_64_mb_dev_shm(require):
 
 
 @pytest.mark.cpu
-@pytest.mark.any_torch
 def test_kills_leave_nothing_that_stops_the_next_run():
     """Without the launcher, which would end the survivor itself."""
     script = """
@@ -366,7 +360,6 @@ def test_kills_leave_nothing_that_stops_the_next_run():
     assert set(os.listdir("/dev/shm")) <= before
 
 
-@pytest.mark.any_torch
 def test_two_jobs_at_once():
     def job(dtype):
         return run(FERRY, "bench", "all_reduce", "--sizes", "8,1M", "--dtype", dtype, "--json")

@@ -8,7 +8,7 @@ from level_zero import software_driver
 from matrix import marks_for
 from programs import BUILD, SUITE, run
 
-pytestmark = [pytest.mark.any_torch, pytest.mark.cpu, pytest.mark.side_by_side]
+pytestmark = [pytest.mark.cpu, pytest.mark.side_by_side]
 
 ASAN, TSAN = BUILD / "asan/tests/c", BUILD / "tsan/tests/c"
 THREADS = {"SUITE_THREADS": "1"}

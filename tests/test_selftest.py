@@ -3,9 +3,9 @@ import json
 import machines
 import pytest
 from level_zero import real_driver, software_driver
+from matrix import thorough
 from programs import BUILD, FERRY, run
 
-pytestmark = pytest.mark.any_torch
 REPLAYS = ["large-tensors", "virtual-memory", "halo-exchange"]
 
 
@@ -123,7 +123,7 @@ def test_bad_usage(arguments, words):
 
 
 @pytest.mark.cpu
-@pytest.mark.parametrize("route", [pytest.param("import", marks=pytest.mark.thorough), "bounce"])
+@pytest.mark.parametrize("route", [*thorough("import"), "bounce"])
 def test_bench_on_the_software_driver(route):
     env = software_driver(FERRY_ROUTE=route)
     arguments = ["all_reduce", "--device", "ze", "--sizes", "8,5M", "--samples", 2, "--json"]
@@ -138,18 +138,15 @@ def test_bench_on_the_software_driver(route):
     ("op", "blocks", "cards"),
     [
         ("all_gather", 3, [(2, 4), (1, 2)]),
-        *(
-            pytest.param(*case, marks=pytest.mark.thorough)
-            for case in [
-                ("all_reduce", 1, [(2, 2), (1, 1)]),
-                ("reduce", 1, [(2, 1), (1, 0)]),
-                ("reduce_scatter", 3, [(6, 2), (3, 1)]),
-                ("broadcast", 1, [(1, 1), (0, 1)]),
-                ("all_to_all", 3, [(4, 4), (2, 2)]),
-                ("gather", 3, [(1, 2), (1, 0)]),
-                ("scatter", 3, [(2, 1), (0, 1)]),
-                ("send_recv", 1, [(2, 2), (1, 1)]),
-            ]
+        *thorough(
+            ("all_reduce", 1, [(2, 2), (1, 1)]),
+            ("reduce", 1, [(2, 1), (1, 0)]),
+            ("reduce_scatter", 3, [(6, 2), (3, 1)]),
+            ("broadcast", 1, [(1, 1), (0, 1)]),
+            ("all_to_all", 3, [(4, 4), (2, 2)]),
+            ("gather", 3, [(1, 2), (1, 0)]),
+            ("scatter", 3, [(2, 1), (0, 1)]),
+            ("send_recv", 1, [(2, 2), (1, 1)]),
         ),
     ],
 )

@@ -7,7 +7,7 @@ import sys
 import pytest
 from programs import BUILD, FERRY, ROOT, python, run
 
-pytestmark = [pytest.mark.cpu, pytest.mark.any_torch, pytest.mark.side_by_side]
+pytestmark = [pytest.mark.cpu, pytest.mark.side_by_side]
 EXAMPLE = BUILD / "example_all_reduce"
 TYPO = {"FERRY_TIMOUT": "5"}
 

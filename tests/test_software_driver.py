@@ -6,7 +6,7 @@ import pytest
 from level_zero import VIOLATION, real_driver, software_driver
 from programs import BUILD, run
 
-pytestmark = [pytest.mark.any_torch, pytest.mark.cpu]
+pytestmark = pytest.mark.cpu
 PROBE = BUILD / "tests/ze/probe"
 
 

@@ -14,8 +14,6 @@ from hosts import job_on, network_for
 from live_job import hear, live_job, script
 from programs import BUILD, FERRY, run
 
-pytestmark = pytest.mark.any_torch
-
 EXAMPLE, SOAK = BUILD / "example_all_reduce", BUILD / "tests/c/soak"
 NAME = 'a "pair"\x1b[2J é'
 

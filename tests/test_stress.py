@@ -6,9 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from level_zero import software_driver
+from matrix import thorough
 from programs import BUILD, FERRY, SUITE, run
 
-pytestmark = [pytest.mark.any_torch, pytest.mark.cpu, pytest.mark.side_by_side]
+pytestmark = [pytest.mark.cpu, pytest.mark.side_by_side]
 
 PROGRAMS = BUILD / "tests/c"
 SMALL = {"FERRY_SLOT_BYTES": "16K"}
@@ -33,12 +34,14 @@ def test_kills_and_stops_at_random_moments(device, rounds, tmp_path, monkeypatch
     assert not os.listdir(tmp_path) and not [n for n in os.listdir("/dev/shm") if "ferry" in n]
 
 
-@pytest.mark.parametrize(("device", "calls"), [("cpu", 20000), ("sim-ring", 2000), ("mixed", 2000)])
+@pytest.mark.parametrize(
+    ("device", "calls"), [("cpu", 20000), ("mixed", 2000), *thorough(("sim-ring", 2000))]
+)
 def test_soak(device, calls):
     soak(4, device, calls)
 
 
-@pytest.mark.parametrize("device", ["sim", "sim-caller", "ze"])
+@pytest.mark.parametrize("device", ["ze", *thorough("sim", "sim-caller")])
 def test_each_request_fails_in_turn(device):
     done = run(PROGRAMS / "shortages", device, env=driver_for(device, 2))
     assert int(done.stdout.split()[0]) > 30

@@ -4,7 +4,8 @@ import pytest
 from level_zero import UNPACKED, installed, software_driver
 from programs import BUILD, FERRY, ROOT, run
 
-pytestmark = [pytest.mark.any_torch, pytest.mark.cpu, pytest.mark.side_by_side]
+# On one worker, so that the program is compiled once.
+pytestmark = [pytest.mark.cpu, pytest.mark.side_by_side, pytest.mark.xdist_group("sycl")]
 
 
 @pytest.fixture(scope="module", params=["sycl-2025", "sycl-2026"])

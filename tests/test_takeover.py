@@ -9,6 +9,7 @@ import textwrap
 
 import pytest
 import ranks
+from matrix import thorough
 from programs import FERRY, python, run, run_ranks
 
 # Real back ends have Python classes of their own, and cannot sum int16.
@@ -143,7 +144,7 @@ LAUNCHERS = {
 }
 
 
-@pytest.mark.parametrize("launcher", [*LAUNCHERS, "mpirun"])
+@pytest.mark.parametrize("launcher", ["torchrun", *thorough("spawn", "accelerate", "mpirun")])
 def test_the_take_over_reaches_through_other_launchers(launcher, tmp_path, require):
     script = tmp_path / "script.py"
     script.write_text(SCRIPT.format(probe=with_probe("")))

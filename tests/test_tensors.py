@@ -178,7 +178,6 @@ def test_graph_capture_is_refused(me):
     assert_same(tensor, sum(me.everyones(4096, torch.bfloat16)))
 
 
-@pytest.mark.any_torch
 @pytest.mark.thorough
 @on_ranks(2)
 def test_more_than_2_to_the_32_elements(me):

@@ -12,7 +12,7 @@ import machines
 import pytest
 from programs import FERRY, run
 
-pytestmark = [pytest.mark.cpu, pytest.mark.any_torch, pytest.mark.side_by_side]
+pytestmark = [pytest.mark.cpu, pytest.mark.side_by_side]
 BENCH = ["bench", "all_reduce", "--sizes", "8,4K", "--samples", "2"]
 COLOUR = re.compile("\x1b\\[\\d*m")
 

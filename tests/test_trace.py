@@ -9,8 +9,6 @@ import ranks
 from live_job import hear, live_job, script
 from programs import BUILD, FERRY, SUITE, run
 
-pytestmark = pytest.mark.any_torch
-
 EXAMPLE = BUILD / "example_all_reduce"
 
 

@@ -157,6 +157,7 @@ def test_distributed_checkpoint(me, tmp_path):
     assert_matches(loaded.parameters(), train(me, make_model(me)))
 
 
+@pytest.mark.thorough
 @on_ranks(2, FERRY_BLOCKING="1")
 def test_power_sgd_with_blocking_calls(me):
     model = DistributedDataParallel(make_model(me))

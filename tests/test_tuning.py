@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from programs import BUILD, FERRY, ROOT, run
 
-pytestmark = [pytest.mark.any_torch, pytest.mark.side_by_side, pytest.mark.cpu]
+pytestmark = [pytest.mark.side_by_side, pytest.mark.cpu]
 
 CARD = "sys/bus/pci/devices/0000:18:00.0"
 

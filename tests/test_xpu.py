@@ -6,6 +6,7 @@ import sys
 import pytest
 from ferryccl import _build
 from level_zero import UNPACKED, installed, software_driver
+from matrix import thorough
 from programs import FERRY, ROOT, run
 
 pytestmark = pytest.mark.cpu
@@ -38,7 +39,7 @@ def stand_in(tmp_path_factory):
 @pytest.mark.parametrize(
     ("fault", "fallback", "settings"),
     [
-        ("", None, {}),
+        *thorough(("", None, {})),
         ("", None, {"PYTORCH_ALLOC_CONF": "expandable_segments:True"}),
         ("stale-bytes:import,wrong-bytes:host", "caller", {}),
     ],

@@ -6,7 +6,7 @@ import pytest
 from level_zero import real_driver, software_driver
 from programs import SUITE, run
 
-pytestmark = [pytest.mark.any_torch, pytest.mark.cpu, pytest.mark.side_by_side]
+pytestmark = [pytest.mark.cpu, pytest.mark.side_by_side]
 DATA_FAULTS = ["wrong-bytes", "stale-bytes", "dropped-bytes", "early-event"]
 
 
