@@ -3,7 +3,7 @@
 #include <string.h>
 
 #if defined(__x86_64__)
-#include <emmintrin.h>
+#include <immintrin.h>
 
 void uncached_copy(void *to, const void *from, size_t bytes) {
     size_t head = MIN(round_up((uintptr_t)to, CACHE_LINE) - (uintptr_t)to, bytes);
@@ -24,10 +24,20 @@ void uncached_copy(void *to, const void *from, size_t bytes) {
 void uncached_fence(void) {
     _mm_sfence();
 }
+
+__attribute__((target("cldemote"))) void uncached_demote(void *start, size_t bytes) {
+    for (size_t at = 0; at < bytes; at += CACHE_LINE)
+        _cldemote((char *)start + at);
+}
 #else
 void uncached_copy(void *to, const void *from, size_t bytes) {
     memcpy(to, from, bytes);
 }
 
 void uncached_fence(void) {}
+
+void uncached_demote(void *start, size_t bytes) {
+    (void)start;
+    (void)bytes;
+}
 #endif

@@ -9,7 +9,7 @@
 
 #include <string.h>
 
-/* A sum and the copy of its result take turns this often, so that reads and writes overlap. */
+/* A sum and the handing on of its result take turns this often, so that they overlap. */
 #define STRETCH_BYTES KIB
 
 _Static_assert(sizeof(struct descriptor) <= sizeof(((struct letter *)0)->descriptor), "fits");
@@ -204,6 +204,7 @@ struct sum {
     int64_t round;
     struct reduction reduction;
     struct host_copy passed_on; /* of the result, if it has any bytes */
+    bool is_for_card;           /* whose DMA is slow on lines in a core's own cache */
 };
 
 static void reduce_part(const void *context, size_t begin, size_t end) {
@@ -213,11 +214,14 @@ static void reduce_part(const void *context, size_t begin, size_t end) {
         verify_reduce(sum->task, &sum->reduction, begin, end, sum->round);
         return;
     }
-    size_t stretch = sum->passed_on.whole.bytes ? STRETCH_BYTES : end - begin;
+    size_t stretch = sum->passed_on.whole.bytes || sum->is_for_card ? STRETCH_BYTES : end - begin;
     for (size_t at = begin; at < end; at += stretch) {
-        reduce_range(endpoint->isa, &sum->reduction, at, MIN(at + stretch, end));
+        size_t until = MIN(at + stretch, end);
+        reduce_range(endpoint->isa, &sum->reduction, at, until);
         if (sum->passed_on.whole.bytes)
-            copy_range(&sum->passed_on, at, MIN(at + stretch, end));
+            copy_range(&sum->passed_on, at, until);
+        if (sum->is_for_card)
+            uncached_demote((char *)sum->reduction.output + at, until - at);
     }
     if (sum->passed_on.is_uncached)
         uncached_fence();
@@ -243,7 +247,8 @@ static void run_reduce(struct lane_state *state, const struct step *step) {
                       .reduction = {plan->descriptor.dtype, plan->descriptor.op, count, inputs,
                                     factors, collective_address(call, step->to),
                                     is_nested ? roles : NULL, step->kind == STEP_PARTIAL,
-                                    plan->size}};
+                                    plan->size},
+                      .is_for_card = plan->descriptor.on_device && step->kind == STEP_REDUCE};
     /* A copy that follows a sum takes its result on. */
     if (step[1].kind == STEP_COPY && !endpoint->arena.seals) {
         sum.passed_on = host_copy_of(call, &step[1]);

@@ -12,6 +12,7 @@ int main(void) {
             memcpy(expected + offset, from + bytes % 7, bytes);
             uncached_copy(to + offset, from + bytes % 7, bytes);
             uncached_fence();
+            uncached_demote(to + offset, bytes);
             CHECK_THAT(memcmp(to, expected, sizeof to) == 0, "%zu bytes at %zu", bytes, offset);
         }
     return 0;
