@@ -142,8 +142,8 @@ def test_another_user_sees_nothing(require):
 
 def test_a_board_of_garbage_is_survived():
     source = """if True:
-        import os, random, struct, sys
-        board = os.memfd_create("ferry-board-1")
+        import ctypes, os, random, struct, sys
+        board = ctypes.CDLL(None).memfd_create(b"ferry-board-1", 0)  # conda's os module lacks it
         random.seed(1)
         small = [struct.pack("i", n) for n in (1, 1, 2, 2, 3, 3, 0, -1, 64, 2**31 - 1)]
         os.write(board, struct.pack("I", 2**32 - 1) + b"".join(random.choices(small, k=500000)))
@@ -151,7 +151,7 @@ def test_a_board_of_garbage_is_survived():
         sys.stdin.read()
     """
     with live_job(1, [sys.executable, "-c", source]) as (holder,):
-        holder.stdout.readline()
+        hear(holder)
         assert job_of(holder)["groups"] and f"job {holder.pid}:" in run(FERRY, "status").stdout
 
 
