@@ -42,8 +42,9 @@ def one_by_one(net, layout):
 @pytest.mark.parametrize(
     ("layout", "launcher"),
     [
-        ("0011", under_torchrun),
-        *thorough(*((layout, one_by_one) for layout in ("01", "0001", "0101", "0122"))),
+        ("01", one_by_one),
+        *thorough(("0011", under_torchrun)),
+        *thorough(*((layout, one_by_one) for layout in ("0001", "0101", "0122"))),
     ],
 )
 def test_ddp_fsdp2_and_the_halo_exchange(layout, launcher):

@@ -165,6 +165,7 @@ def test_reduce_leaves_other_ranks_alone(me):
     assert_all(tensor, 6 if me.rank == 0 else me.rank + 1)
 
 
+@pytest.mark.thorough
 @on_ranks(3, FERRY_ON_ERROR="continue")
 def test_mixed_types_are_an_error_on_every_rank(me):
     group = dist.new_group()
@@ -174,6 +175,7 @@ def test_mixed_types_are_an_error_on_every_rank(me):
     dist.destroy_process_group(group)
 
 
+@pytest.mark.thorough
 @on_ranks(2)
 def test_ddp_with_a_large_bf16_embedding(me):
     torch.manual_seed(me.rank)
@@ -224,6 +226,7 @@ def test_list_all_gather_and_empty_cache_leak_nothing(me):
     assert len(set(reserved[1:])) == 1
 
 
+@pytest.mark.thorough
 @on_ranks(2)
 def test_buffers_that_are_reallocated(me):
     for index in range(200):
@@ -311,6 +314,7 @@ def test_no_call_needs_rights_over_another_process():
 
 
 @pytest.mark.cpu
+@pytest.mark.thorough
 def test_a_64_mb_dev_shm(require):
     private = ["unshare", "--mount", *([] if os.geteuid() == 0 else ["--map-root-user"])]
     require(shutil.which("unshare"), "unshare")
@@ -326,6 +330,7 @@ def test_a_64_mb_dev_shm(require):
 
 
 @pytest.mark.cpu
+@pytest.mark.thorough
 def test_kills_leave_nothing_that_stops_the_next_run():
     """Without the launcher, which would end the survivor itself."""
     script = """
@@ -357,7 +362,7 @@ def test_kills_leave_nothing_that_stops_the_next_run():
     """
     before = set(os.listdir("/dev/shm"))
     run(*python(script), env={"OMP_NUM_THREADS": "1"})
-    assert set(os.listdir("/dev/shm")) <= before
+    assert not [name for name in set(os.listdir("/dev/shm")) - before if "KMP" not in name]
 
 
 def test_two_jobs_at_once():

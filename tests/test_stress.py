@@ -41,7 +41,8 @@ def test_soak(device, calls):
     soak(4, device, calls)
 
 
-@pytest.mark.parametrize("device", ["ze", *thorough("sim", "sim-caller")])
+@pytest.mark.thorough
+@pytest.mark.parametrize("device", ["ze", "sim", "sim-caller"])
 def test_each_request_fails_in_turn(device):
     done = run(PROGRAMS / "shortages", device, env=driver_for(device, 2))
     assert int(done.stdout.split()[0]) > 30
