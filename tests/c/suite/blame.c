@@ -35,7 +35,9 @@ CASE(a_rank_that_stops_in_mid_call_is_named, FAULT | OWN_PROCESS) {
     SAYS_FORMATTED(
         "in all_reduce #2 waiting for rank %d, which last finished broadcast #1 and is stopped",
         size - 1);
-    kill(stopping, SIGCONT);
+    /* Only once: a second could cancel the stop that LeakSanitizer waits for at exit. */
+    if (rank == 0)
+        CHECK(kill(stopping, SIGCONT) == 0);
     ferry_request_free(request);
     buffer_free(buffer);
 }
