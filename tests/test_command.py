@@ -1,8 +1,11 @@
 import importlib.metadata
 import json
+import os
 import re
+import shutil
 import signal
 import subprocess
+import tempfile
 import time
 from pathlib import Path
 
@@ -113,6 +116,24 @@ def test_ranks_do_not_outlive_a_killed_launcher():
 def test_bad_usage_is_named(arguments, status, words):
     done = run(FERRY, *arguments.split(), status=status)
     assert words in done.stderr and not done.stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "status", "words"), [("absent", 127, "No such file"), ("plain", 126, "Permission")]
+)
+def test_a_closed_folder_on_path_does_not_hide_the_cause(name, status, words):
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)
+        Path(folder, "closed").mkdir(0)
+        Path(folder, "plain").touch()
+        done = subprocess.run(
+            [shutil.copy(FERRY, folder), "run", name],
+            env={"PATH": f"{folder}/closed:{folder}"},
+            user=65534 if os.geteuid() == 0 else None,
+            capture_output=True,
+            text=True,
+        )
+    assert done.returncode == status and f"cannot run {name}: {words}" in done.stderr
 
 
 def test_every_command_has_help_with_examples():

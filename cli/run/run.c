@@ -8,6 +8,7 @@
 #include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 static const char help[] =
@@ -35,6 +36,22 @@ struct request {
     char **command;
 };
 
+/* execvp says "Permission denied" of any name if it may not enter some folder on PATH. */
+static bool is_missing_from_path(const char *name) {
+    const char *path = getenv("PATH");
+    if (!path || strchr(name, '/'))
+        return false;
+    do {
+        char file[PATH_MAX];
+        int length = (int)strcspn(path, ":");
+        snprintf(file, sizeof file, "%.*s%s%s", length, path, length ? "/" : "", name);
+        if (access(file, F_OK) == 0)
+            return false;
+        path += length;
+    } while (*path++);
+    return true;
+}
+
 static int execute(void *context) {
     const struct request *request = context;
     char **command = request->command;
@@ -46,7 +63,9 @@ static int execute(void *context) {
     }
     execvp(command[0], command);
     int error = errno;
-    log_line("cannot run %s: %m", command[0]);
+    if (error == EACCES && is_missing_from_path(command[0]))
+        error = ENOENT;
+    log_line("cannot run %s: %s", command[0], strerror(error));
     return error == ENOENT ? 127 : 126; /* as a shell does */
 }
 
