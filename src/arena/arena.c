@@ -21,8 +21,9 @@ static struct offsets lay_out(const struct spread *spread, struct terms terms) {
     size_t slot_bytes = MAX(terms.slot_bytes, round_up(ranks * CACHE_LINE, 4 * KIB));
     size_t pipes = ranks * ranks * PIPE_KIND_COUNT;
     struct offsets at = {slot_bytes, .dock_bytes = plan_dock_bytes(spread, slot_bytes)};
-    /* A rank's plain pipes together are about as large as its slots. */
-    at.pipe_slot_bytes = round_up(slot_bytes / 2 / MAX(ranks, 4), PART_ALIGNMENT / PIPE_SLOT_COUNT);
+    /* A rank's plain pipes together are about as large as its slots. Smaller ones would save
+     * memory, but a card's link loses much of its rate on copies under 2 MiB. */
+    at.pipe_slot_bytes = round_up(slot_bytes / 2 / MAX(ranks, 2), PART_ALIGNMENT / PIPE_SLOT_COUNT);
     at.blocks = sizeof(struct arena_header);
     at.slots = round_up(at.blocks + ranks * sizeof(struct rank_block), PART_ALIGNMENT);
     at.docks = round_up(at.slots + seats * SLOT_COUNT * slot_bytes, PART_ALIGNMENT);

@@ -45,12 +45,15 @@ CASE(halo_exchange, ANYWHERE) {
         exchange_halos(counts[i / 4], (i + (size_t)rank / 2) % 2, i / 2 % 2);
 }
 
+/* As many, and as large, as the manual's limits allow. */
 CASE(small_sends_do_not_wait_for_their_receive, ANYWHERE) {
-    struct buffer out = buffer_with_pattern(800, 0), in = buffer_poisoned(800);
-    for (size_t at = 0; at < 800; at += 100)
-        OK(ferry_send(out.at + at, 100, U32, NEXT, comm, BLOCKING));
-    for (size_t at = 0; at < 800; at += 100)
-        OK(ferry_recv(in.at + at, 100, U32, PREVIOUS, comm, BLOCKING));
+    size_t room = endpoint_of(comm)->arena.slot_bytes / 2 / (size_t)MAX(size, 2);
+    size_t count = (device ? room : MIN(room, 128 * KIB)) / sizeof(uint32_t), total = 8 * count;
+    struct buffer out = buffer_with_pattern(total, 0), in = buffer_poisoned(total);
+    for (size_t at = 0; at < total; at += count)
+        OK(ferry_send(out.at + at, count, U32, NEXT, comm, BLOCKING));
+    for (size_t at = 0; at < total; at += count)
+        OK(ferry_recv(in.at + at, count, U32, PREVIOUS, comm, BLOCKING));
     expect_pattern(in, PREVIOUS, 0);
     buffer_free(out);
 }
