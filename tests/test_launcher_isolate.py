@@ -11,6 +11,7 @@ from pathlib import Path
 
 import machines
 import pytest
+import torch
 from programs import BUILD, FERRY, python, run
 
 cpu = pytest.mark.cpu
@@ -230,6 +231,7 @@ def test_torchrun(isolate, tmp_path):
 @pytest.mark.thorough
 def test_accelerate_with_its_own_choice_of_cards(tmp_path, require):
     require(importlib.util.find_spec("accelerate"), "accelerate")
+    require(torch.version.cuda, "a CUDA build of torch, or accelerate ignores --gpu_ids")
     script = f"""
         import os, accelerate, torch
         job = accelerate.Accelerator(cpu=True)
