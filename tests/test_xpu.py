@@ -49,7 +49,7 @@ def test_xpu_tensors(stand_in, fault, fallback, settings):
     env = software_driver(SOFTZE_FAULT=fault, SOFTZE_ALLOW="unregistered,peer,leaks", **settings)
     env["LD_LIBRARY_PATH"] += f":{runtime}"
     done = run(FERRY, "run", "-n", 2, sys.executable, ROOT / "tests/xpu_job.py", library, env=env)
-    assert done.stdout.count("right") == 2
+    assert done.stdout.split() == ["right"] * 2
     notes = [line for line in done.stderr.splitlines() if " route" in line]
     assert len(notes) == (2 if fallback else 0), done.stderr
     assert all(note.endswith(f"using the {fallback} route") for note in notes)

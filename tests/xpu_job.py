@@ -66,4 +66,4 @@ store.set("issued", "")
 work.wait()
 
 dist.destroy_process_group()
-print("right")
+os.write(1, b"right\n")  # in one write, as the ranks share stdout
