@@ -1,8 +1,9 @@
 /* Ferry: collective communication through shared host memory, and libfabric between hosts.
  *
  * Every function that can fail returns a ferry_result and leaves a message for
- * ferry_last_error(). A call that is refused for its arguments changes nothing, and the
- * communicator stays usable. Any other failure is final for the communicator and reaches all of
+ * ferry_last_error(). A call that is refused for its arguments changes no buffer, and the
+ * communicator stays usable, unless it is a collective that some other rank makes: that is a
+ * FERRY_MISMATCH. Any other failure is final for the communicator and reaches all of
  * its ranks; what the failed calls left in their output buffers is undefined. A failed call
  * finishes when its device has done the copies that it was given, or after 10 seconds. */
 #ifndef FERRY_H
@@ -190,6 +191,9 @@ FERRY_API int ferry_comm_rank(const ferry_comm *comm);
 FERRY_API int ferry_comm_size(const ferry_comm *comm);
 /* The communicator's first failure, or FERRY_OK. */
 FERRY_API ferry_result ferry_comm_error(ferry_comm *comm);
+/* For a layer above Ferry that cannot make a collective, for its arguments or for want of memory.
+ * It counts as a call that Ferry has refused, and the other ranks' errors quote `reason`. */
+FERRY_API ferry_result ferry_comm_refuse(ferry_comm *comm, const char *reason);
 /* Fails the calls in flight and all later ones, on every rank. Any thread may call it at any
  * time; ferry_comm_destroy must still follow. */
 FERRY_API ferry_result ferry_comm_abort(ferry_comm *comm);

@@ -10,6 +10,7 @@ enum { JOURNAL_CALLS = 32 };
 
 /* Besides the collectives' kinds. */
 enum { KIND_SEND = KIND_COUNT, KIND_RECV, KIND_START_UP };
+_Static_assert(KIND_START_UP < 16, "a kind must fit the descriptor");
 
 enum outcome { OUTCOME_NO_CALL, OUTCOME_UNFINISHED, OUTCOME_FINISHED, OUTCOME_FAILED };
 
@@ -35,10 +36,19 @@ struct totals {
     int64_t ended_at;
 };
 
+/* The latest collective that the rank refused. It is written by the thread that made the call, and
+ * only in the arena. The two numbers share a word, so they are read together. */
+struct refusal {
+    _Alignas(8) uint32_t count; /* of all so far */
+    uint32_t calls_before;
+    char reason[248];
+};
+
 struct journal {
     struct totals totals;
     struct call_record last_finished;
     struct stall stall;
+    struct refusal refusal;
     struct call_record calls[JOURNAL_CALLS]; /* the nth that began is at n % JOURNAL_CALLS */
 };
 

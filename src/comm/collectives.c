@@ -149,8 +149,8 @@ static ferry_result prepare(const struct call *call, const struct arguments *giv
     return check_overlap(call, given, collective);
 }
 
-static ferry_result run(const char *name, ferry_comm *comm, const ferry_options *options,
-                        const struct arguments *given) {
+static ferry_result attempt(const char *name, ferry_comm *comm, const ferry_options *options,
+                            const struct arguments *given) {
     struct call call;
     struct collective_on_stack on_stack;
     struct task *task;
@@ -163,7 +163,9 @@ static ferry_result run(const char *name, ferry_comm *comm, const ferry_options 
     return call_end(&call, task, result);
 }
 
-#define RUN(...) run(__func__ + sizeof "ferry", comm, options, &(struct arguments){__VA_ARGS__})
+#define RUN(...)                                                                                   \
+    count_if_refused(                                                                              \
+        comm, attempt(__func__ + sizeof "ferry", comm, options, &(struct arguments){__VA_ARGS__}))
 
 ferry_result ferry_barrier(ferry_comm *comm, const ferry_options *options) {
     return RUN(KIND_BARRIER, .dtype = FERRY_UINT8);

@@ -23,6 +23,9 @@ struct call {
 ferry_result check_comm(const char *name, const ferry_comm *comm);
 ferry_result check_config(const char *name, const ferry_config *config);
 
+/* Every public collective returns through this. Gives `result`. */
+ferry_result count_if_refused(ferry_comm *comm, ferry_result result);
+
 /* Checks all that calls have in common, and that the communicator has not failed. */
 ferry_result call_begin(struct call *call, const char *name, ferry_comm *comm, ferry_dtype dtype,
                         const ferry_options *options);

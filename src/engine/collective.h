@@ -52,6 +52,7 @@ enum { CALL_WINDOW = 16 };
 struct issuer {
     pthread_mutex_t lock; /* no pass needs it, so it may be held while a driver blocks */
     int64_t calls;
+    uint32_t refusals;
     _Atomic int64_t rounds;
     const ferry_device *streaming_on; /* if the latest call was stream-ordered */
     struct {

@@ -84,6 +84,7 @@ static ferry_result issue(struct collective *call, void ***queues) {
         TRY(progress_watch_stream(task));
     }
     plan->sequence = ++issuer->calls;
+    plan->descriptor.refusals = issuer->refusals;
     call->is_published = call->is_agreed = false;
     describe(task, plan);
     issuer->streaming_on = task->stream_ordered ? task->device : NULL;

@@ -5,6 +5,7 @@
 #include "base/uncached.h"
 #include "engine/crew.h"
 #include "engine/forward.h"
+#include "engine/refusal.h"
 #include "engine/verify.h"
 
 #include <string.h>
@@ -101,6 +102,8 @@ static bool run_agree(struct endpoint *endpoint, struct wait *wait, struct colle
     struct goal goal = {&arena_letter(arena, 0, plan->sequence)->sequence,
                         LETTER_COUNT * sizeof(struct letter), &awaited,
                         .value = (uint32_t)plan->sequence};
+    if (endpoint->watch.probing)
+        refusals_foresee(call);
     if (!wait_for(&endpoint->watch, wait, goal))
         return false;
 
@@ -120,6 +123,8 @@ static bool run_agree(struct endpoint *endpoint, struct wait *wait, struct colle
         roll.lengths[rank] = (const uint64_t *)letter->data;
         call->factors[rank] = roll.descriptors[rank].factor;
     }
+    if (!refusals_agree(call, roll.descriptors))
+        return false;
     uint64_t longest;
     if (roll_call_compare(&roll, &longest) != FERRY_OK) {
         arena_fail(arena, FERRY_MISMATCH);

@@ -5,6 +5,8 @@
 
 #include <inttypes.h>
 
+_Static_assert(DTYPE_COUNT <= 32 && OP_COUNT <= 16, "both must fit the descriptor");
+
 const char *kind_name(int kind) {
     static const char *const names[KIND_COUNT] = {
         "barrier",    "broadcast",  "all_gather", "gather",         "scatter",

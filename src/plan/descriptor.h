@@ -17,15 +17,14 @@ enum kind {
 };
 
 struct descriptor {
-    uint64_t bytes; /* of the longest block */
-    double factor;  /* this rank's own, for FERRY_PREMUL_SUM */
+    uint64_t bytes;    /* of the longest block */
+    double factor;     /* this rank's own, for FERRY_PREMUL_SUM */
+    uint32_t refusals; /* how many collectives this rank had refused before */
     uint16_t root;
-    uint8_t kind;
-    uint8_t dtype;
-    uint8_t op;
-    uint8_t on_device;
-    uint8_t has_blocks; /* the lengths of the blocks come with it, to be compared pairwise */
-    uint8_t open_ended; /* `bytes` covers only this rank's blocks: others may have longer ones */
+    uint16_t kind : 4, dtype : 5, op : 4;
+    uint16_t on_device : 1;
+    uint16_t has_blocks : 1; /* the lengths of the blocks come with it, to be compared pairwise */
+    uint16_t open_ended : 1; /* `bytes` covers only this rank's blocks: others' may be longer */
 };
 
 /* The bytes that a rank gives to each rank, and gets from each. `from` starts where `to` ends. */

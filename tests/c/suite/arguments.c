@@ -76,6 +76,58 @@ CASE(bad_arguments, ANYWHERE) {
     expect_pattern(in, rank, 0);
 }
 
+/* The refusing rank goes on to a call that is like the others' in all but its data. */
+static void refuse_on_one_rank(int refuser, bool by_layer_above, bool goes_on) {
+    ferry_comm *parent = comm;
+    OK(ferry_comm_split(parent, 0, rank, &comm, NULL));
+    struct buffer in = buffer_with_pattern(8, 0), out = buffer_poisoned(8);
+    atomic_store(&errors_reported, 0);
+    REFUSED(ferry_broadcast(in.at, out.at, 8, U32, -1, comm, BLOCKING), "root is -1");
+    OK(ferry_barrier(comm, NULL));
+    OK(ferry_barrier(parent, NULL));
+    if (rank == refuser && by_layer_above)
+        OK(ferry_comm_refuse(comm, "send is NULL"));
+    else if (rank == refuser)
+        REFUSED(ferry_all_reduce(NULL, out.at, 8, U32, FERRY_SUM, comm, BLOCKING), "send is NULL");
+    if (rank != refuser || goes_on) {
+        char words[100];
+        snprintf(words, sizeof words, "refused on rank %d but not on rank", refuser);
+        FAILS(outcome(ferry_all_reduce(in.at, out.at, 8, U32, FERRY_SUM, comm, BLOCKING)),
+              FERRY_MISMATCH, words);
+        SAYS("from #2 on");
+        if (!goes_on || !getenv("SUITE_HOSTS"))
+            SAYS("send is NULL");
+    }
+    OK(ferry_barrier(parent, NULL));
+    ferry_comm_destroy(comm);
+    buffer_pull(out);
+    if (!in_stream_order())
+        check_poison(out.host, out.count);
+    buffer_free(out);
+    buffer_free(in);
+    comm = parent;
+}
+
+CASE(a_collective_refused_on_one_rank_fails_on_the_others, NEEDS_PEERS | MEETS_AN_ERROR) {
+    for (int how = 0; how < 4; how++)
+        refuse_on_one_rank(how % 3 ? size - 1 : 0, how % 2, how / 2);
+}
+
+/* Rank 0 is early with its refusal, which must not count against the call before. */
+CASE(a_collective_refused_on_all_ranks_at_different_times_is_harmless, NEEDS_PEERS) {
+    struct buffer buffer = buffer_with_pattern(8, 0);
+    ferry_request *earlier;
+    sleep_for(rank == size - 1 ? 100 * MILLISECOND : 0);
+    OK(ferry_barrier(comm, FERRY_OPTIONS(.request = &earlier)));
+    if (rank != 0)
+        OK(ferry_wait(earlier, FERRY_FOREVER));
+    REFUSED(ferry_all_reduce(NULL, buffer.at, 8, U32, FERRY_SUM, comm, BLOCKING), "send is NULL");
+    OK(ferry_wait(earlier, FERRY_FOREVER));
+    ferry_request_free(earlier);
+    OK(ferry_all_reduce(buffer.at, buffer.at, 8, U32, FERRY_SUM, comm, BLOCKING));
+    expect_sum(buffer, 0);
+}
+
 CASE(capture_is_refused, SIM_ONLY | OWN_PROCESS) {
     struct buffer buffer = buffer_with_pattern(4, 0);
     sim_device_set_capturing(true);
