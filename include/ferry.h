@@ -49,6 +49,8 @@ FERRY_API ferry_result ferry_setting(const char *name, const char **value);
 
 /* ---- Data ---- */
 
+/* Ranks must agree on a call's type. Where nothing is reduced, FERRY_UINT8 stands for plain bytes,
+ * and matches any type of the same length in bytes. */
 typedef enum ferry_dtype {
     FERRY_BOOL,
     FERRY_INT8,
@@ -65,6 +67,11 @@ typedef enum ferry_dtype {
     FERRY_BFLOAT16,
     FERRY_FLOAT32,
     FERRY_FLOAT64,
+    /* These can be moved, but not reduced. */
+    FERRY_FLOAT8_E4M3FNUZ,
+    FERRY_FLOAT8_E5M2FNUZ,
+    FERRY_FLOAT8_E8M0FNU,
+    FERRY_FLOAT4_E2M1FN_X2, /* two values in an element */
 } ferry_dtype;
 
 typedef enum ferry_op {
@@ -214,7 +221,7 @@ typedef struct ferry_options {
     ferry_request **request;
     const double *factor; /* FERRY_PREMUL_SUM multiplies this rank's input by it */
     int64_t timeout_ms;   /* 0 for the communicator's */
-    int tag;              /* a receive takes only messages of its tag; ignored on a device */
+    int tag;              /* a receive takes only messages of its tag */
     int *source;          /* a receive stores the sender's rank here before it finishes */
     /* Called on any thread once the call has finished or failed. It must be quick, and must not
      * call Ferry. */
@@ -277,7 +284,8 @@ FERRY_API ferry_result ferry_scatter(const void *send, void *recv, size_t count,
                                      int root, ferry_comm *comm, const ferry_options *options);
 
 /* The uneven forms take an address and a count for each rank's block. All ranks give the same
- * `counts`. The arrays are read before the call returns. */
+ * `counts`. The arrays are read before the call returns. Where received blocks overlap, the
+ * highest rank's data stays. */
 FERRY_API ferry_result ferry_all_gather_v(const void *send, void *const recv[],
                                           const size_t counts[], ferry_dtype dtype,
                                           ferry_comm *comm, const ferry_options *options);
@@ -298,10 +306,11 @@ FERRY_API ferry_result ferry_all_to_all_v(const void *const send[], const size_t
 
 /* ---- Point to point ----
  *
- * Messages between two ranks match in posting order, and must be equally long in bytes. Sends and
+ * Messages between two ranks match in posting order, and must agree in length and type. Sends and
  * receives never wait for each other, nor one peer for another; only receives that overlap in
  * memory do, in posting order. A send that is tagged or larger than its slots finishes once its
- * receive is posted. Always host-ordered. */
+ * receive is posted. A message that nobody has received is reported on stderr at destroy or exit.
+ * Always host-ordered. */
 
 #define FERRY_ANY_RANK (-1) /* a receive's peer, for host memory */
 

@@ -191,7 +191,7 @@ static bool parse_dtype(const char *name, ferry_dtype *dtype) {
                                                          [FERRY_BFLOAT16] = "bf16",
                                                          [FERRY_FLOAT32] = "fp32",
                                                          [FERRY_FLOAT64] = "fp64"};
-    for (*dtype = 0; (int)*dtype < DTYPE_COUNT; ++*dtype)
+    for (*dtype = 0; *dtype <= FERRY_FLOAT64; ++*dtype)
         if (strcmp(name, dtype_name(*dtype)) == 0 ||
             (short_names[*dtype] && strcmp(name, short_names[*dtype]) == 0))
             return true;

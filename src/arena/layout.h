@@ -91,7 +91,8 @@ enum pipe_kind { PIPE_PLAIN, PIPE_TAGGED, PIPE_KIND_COUNT };
 
 struct message_head {
     uint64_t bytes;
-    uint64_t chunk_bytes;
+    uint32_t chunk_bytes;
+    uint32_t dtype;
 };
 
 struct pipe {

@@ -2,7 +2,7 @@
 
 #include "base/numbers.h"
 
-enum family { BOOLEAN, SIGNED, UNSIGNED, FLOATING };
+enum family { BOOLEAN, SIGNED, UNSIGNED, FLOATING, MOVED_ONLY };
 
 static const struct {
     const char *name;
@@ -24,6 +24,10 @@ static const struct {
     [FERRY_BFLOAT16] = {"bfloat16", 2, FLOATING},
     [FERRY_FLOAT32] = {"float32", 4, FLOATING},
     [FERRY_FLOAT64] = {"float64", 8, FLOATING},
+    [FERRY_FLOAT8_E4M3FNUZ] = {"float8_e4m3fnuz", 1, MOVED_ONLY},
+    [FERRY_FLOAT8_E5M2FNUZ] = {"float8_e5m2fnuz", 1, MOVED_ONLY},
+    [FERRY_FLOAT8_E8M0FNU] = {"float8_e8m0fnu", 1, MOVED_ONLY},
+    [FERRY_FLOAT4_E2M1FN_X2] = {"float4_e2m1fn_x2", 1, MOVED_ONLY},
 };
 
 size_t dtype_size(ferry_dtype dtype) {
@@ -43,11 +47,17 @@ bool dtype_is_signed_integer(ferry_dtype dtype) {
 }
 
 bool dtype_has_op(ferry_dtype dtype, ferry_op op) {
+    if (dtypes[dtype].family == MOVED_ONLY)
+        return false;
     if (op == FERRY_AVG || op == FERRY_PREMUL_SUM)
         return dtype != FERRY_BOOL;
     if (op == FERRY_BAND || op == FERRY_BOR || op == FERRY_BXOR)
         return !dtype_is_float(dtype);
     return true;
+}
+
+bool dtypes_match(ferry_dtype a, ferry_dtype b) {
+    return a == b || a == FERRY_UINT8 || b == FERRY_UINT8;
 }
 
 const char *op_name(ferry_op op) {

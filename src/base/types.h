@@ -3,13 +3,15 @@
 
 #include "ferry.h"
 
-enum { DTYPE_COUNT = FERRY_FLOAT64 + 1, OP_COUNT = FERRY_BXOR + 1 };
+enum { DTYPE_COUNT = FERRY_FLOAT4_E2M1FN_X2 + 1, OP_COUNT = FERRY_BXOR + 1 };
 
 size_t dtype_size(ferry_dtype dtype);
 const char *dtype_name(ferry_dtype dtype);
 bool dtype_is_float(ferry_dtype dtype);
 bool dtype_is_signed_integer(ferry_dtype dtype);
 bool dtype_has_op(ferry_dtype dtype, ferry_op op);
+/* Whether data that is sent as one type may be received as the other. */
+bool dtypes_match(ferry_dtype a, ferry_dtype b);
 const char *op_name(ferry_op op);
 
 /* Across hosts a reduction has two levels: each host's ranks in order, and then the hosts in order.

@@ -46,7 +46,7 @@ static ferry_result describe(const struct call *call, const struct arguments *gi
         TRY(call_check_rank(call, "root", given->root));
     if ((unsigned)given->op >= OP_COUNT)
         return refuse(call, "op is %d, which is no ferry_op", (int)given->op);
-    if (!dtype_has_op(given->dtype, given->op))
+    if (kind_reduces(given->kind) && !dtype_has_op(given->dtype, given->op))
         return refuse(call, "op is %s, which %s lacks", op_name(given->op),
                       dtype_name(given->dtype));
     if (given->op == FERRY_PREMUL_SUM)
@@ -136,6 +136,26 @@ static bool own_block_is_apart(const struct collective *collective) {
     return true;
 }
 
+/* The checksums of FERRY_VERIFY cover whole chunks, so it cannot check a block that is cut. */
+static ferry_result find_overlapping_outputs(const struct call *call,
+                                             struct collective *collective) {
+    struct plan *plan = &collective->plan;
+    for (int later = 1; later < plan->size; later++)
+        for (int earlier = 0; earlier < later; earlier++) {
+            struct span a = span_at(collective->recv[earlier], plan->blocks.from[earlier]);
+            struct span b = span_at(collective->recv[later], plan->blocks.from[later]);
+            if (!spans_overlap(a, b))
+                continue;
+            plan->overlapping_outputs = collective->recv;
+            if (call->endpoint->arena.seals && (a.begin < b.begin || a.end > b.end))
+                return fail(
+                    FERRY_UNSUPPORTED,
+                    "ferry_%s: recv[%d] covers only part of recv[%d], which %s cannot check",
+                    call->name, later, earlier, setting_name(SETTING_VERIFY));
+        }
+    return FERRY_OK;
+}
+
 static ferry_result prepare(const struct call *call, const struct arguments *given,
                             struct collective *collective) {
     struct plan *plan = &collective->plan;
@@ -144,6 +164,8 @@ static ferry_result prepare(const struct call *call, const struct arguments *giv
     TRY(measure(call, given, plan));
     TRY(locate(call, "send", &given->send, plan->blocks.to, collective->send));
     TRY(locate(call, "recv", &given->recv, plan->blocks.from, (const char **)collective->recv));
+    if (given->recv.list)
+        TRY(find_overlapping_outputs(call, collective));
     /* Verifying reads each copy back, into no more room than a slot. */
     plan->own_block_is_apart = !call->endpoint->arena.seals && own_block_is_apart(collective);
     return check_overlap(call, given, collective);

@@ -22,8 +22,9 @@ static ferry_result run(bool sends, void *buffer, size_t count, ferry_dtype dtyp
                                   .sends = sends,
                                   .buffer = buffer,
                                   .bytes = bytes,
+                                  .dtype = dtype,
                                   .peer = peer,
-                                  .tag = task->device ? 0 : call.options->tag,
+                                  .tag = call.options->tag,
                                   .source = sends ? NULL : call.options->source};
     return call_end(&call, task, transfer_issue(transfer));
 }

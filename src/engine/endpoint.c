@@ -136,6 +136,7 @@ bool endpoint_depart(struct endpoint *endpoint, enum standing standing) {
     if (endpoint->net)
         is_orderly &= tell_other_hosts(endpoint, standing);
     arena_set_standing(&endpoint->arena, standing);
+    transfers_report_unreceived(endpoint);
     return is_orderly;
 }
 

@@ -15,6 +15,7 @@ void collective_init(struct collective *call) {
     call->factors = (double *)(plan->blocks.from + plan->size);
     call->send = (const char **)(call->factors + plan->size);
     call->recv = (char **)(call->send + plan->size);
+    plan->overlapping_outputs = NULL;
     call->last_ticket = 0;
 }
 

@@ -19,7 +19,7 @@ static void hand_to_copier(const struct lane_state *state, enum lane lane,
                            const struct step *step) {
     struct collective *call = state->call;
     uint32_t seed = step->kind == STEP_COPY ? step_seed(state, step) : 0;
-    struct copy copies[FERRY_MAX_RANKS];
+    struct copy copies[2 * FERRY_MAX_RANKS]; /* blocks that overlap can cut each other in two */
     int count = 0;
     for (; step->kind == STEP_COPY; step++) {
         copies[count] = collective_copy(call, step);

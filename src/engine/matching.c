@@ -132,8 +132,8 @@ static bool match(struct endpoint *endpoint, struct transfer *receive, struct ar
         /* Tagged receives enter their pipe out of order, so this one could block that one. */
         if (receive->tag && transfer_follows_overlap(receive))
             return false;
-        enum pipe_kind kind = receive->tag ? PIPE_TAGGED : PIPE_PLAIN;
-        task_list_add(&endpoint->transfers.peers[sender].in[kind].transfers, &receive->task);
+        task_list_add(&endpoint->transfers.peers[sender].in[pipe_kind_of(receive)].transfers,
+                      &receive->task);
         endpoint->watch.pass.moved = true;
         return true;
     }

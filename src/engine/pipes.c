@@ -52,7 +52,7 @@ static void write_head(const struct flow *flow, struct message_head *head) {
     size_t room = flow->endpoint->arena.pipe_slot_bytes;
     bool stays_in_cache = !send->task.device && !is_remote(flow->endpoint, send->peer);
     send->chunk_bytes = stays_in_cache ? MIN(room, HOST_CHUNK_BYTES) : room;
-    *head = (struct message_head){send->bytes, send->chunk_bytes};
+    *head = (struct message_head){send->bytes, (uint32_t)send->chunk_bytes, send->dtype};
 }
 
 static bool accept_head(const struct flow *flow, struct message_head head) {
@@ -63,8 +63,13 @@ static bool accept_head(const struct flow *flow, struct message_head head) {
         arena_fail(arena, fail(FERRY_MISMATCH,
                                "rank %d sent %" PRIu64 " bytes to rank %d, whose recv takes %zu",
                                sender, head.bytes, arena_job_rank(arena), receive->bytes));
-    else if (!head.chunk_bytes || head.chunk_bytes > arena->pipe_slot_bytes)
+    else if (!head.chunk_bytes || head.chunk_bytes > arena->pipe_slot_bytes ||
+             head.dtype >= DTYPE_COUNT)
         arena_fail_here(arena, fail(FERRY_CORRUPTED, "rank %d's message is unreadable", sender));
+    else if (head.bytes && !dtypes_match(head.dtype, receive->dtype))
+        arena_fail(arena,
+                   fail(FERRY_MISMATCH, "rank %d sent %s to rank %d, whose recv takes %s", sender,
+                        dtype_name(head.dtype), arena_job_rank(arena), dtype_name(receive->dtype)));
     else
         receive->chunk_bytes = head.chunk_bytes;
     return receive->chunk_bytes != 0;

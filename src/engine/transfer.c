@@ -7,9 +7,9 @@
 
 static ferry_result prepare_device(struct transfer *transfer) {
     const struct arena *arena = &transfer->task.endpoint->arena;
-    size_t pipe = transfer->sends
-                      ? arena_pipe_number(arena, arena->rank, transfer->peer, PIPE_PLAIN)
-                      : arena_pipe_number(arena, transfer->peer, arena->rank, PIPE_PLAIN);
+    enum pipe_kind kind = pipe_kind_of(transfer);
+    size_t pipe = transfer->sends ? arena_pipe_number(arena, arena->rank, transfer->peer, kind)
+                                  : arena_pipe_number(arena, transfer->peer, arena->rank, kind);
     TRY(attachment_prepare(&transfer->task, arena_pipe_slots(arena, pipe),
                            PIPE_SLOT_COUNT * arena->pipe_slot_bytes, NULL));
     return progress_watch_stream(&transfer->task);

@@ -13,6 +13,7 @@ struct transfer {
     bool sends;
     char *buffer;
     size_t bytes;
+    ferry_dtype dtype;
     int peer; /* FERRY_ANY_RANK until a message is found */
     int tag;
     int *source;
@@ -53,6 +54,7 @@ struct peer {
 
 struct transfers {
     int send_count;
+    atomic_bool has_reported;   /* its unreceived messages; any thread may set it */
     struct transfer *receives;  /* all of them, oldest first */
     struct task_list unmatched; /* receives that are in no pipe yet */
     struct peer peers[FERRY_MAX_RANKS];
@@ -63,6 +65,9 @@ void transfers_advance(struct endpoint *endpoint);
 /* Moves every transfer to `dropped`. */
 void transfers_drop(struct transfers *transfers, struct task_list *dropped);
 void transfers_free(struct transfers *transfers);
+/* Once the other ranks can see that this one is leaving: of a sender and a receiver that leave at
+ * the same time, at least one then reports. Only the first call does anything. */
+void transfers_report_unreceived(struct endpoint *endpoint);
 
 /* For a transfer that is in no list of tasks any more. */
 void transfer_finish(struct transfer *transfer, ferry_result result);
@@ -76,6 +81,10 @@ void pipes_advance(struct endpoint *endpoint, int peer);
 /* Posts a word of a pipe for the peer at its other end, which first gets `bytes` at `data`. */
 void pipe_post(struct endpoint *endpoint, int peer, void *data, size_t bytes, counter *word,
                uint32_t value);
+
+static inline enum pipe_kind pipe_kind_of(const struct transfer *transfer) {
+    return transfer->tag ? PIPE_TAGGED : PIPE_PLAIN;
+}
 
 static inline struct pipe *pipe_between(const struct arena *arena, int sender, int receiver,
                                         enum pipe_kind kind) {

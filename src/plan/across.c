@@ -275,11 +275,11 @@ static void blocks_down(const struct piece *piece) {
     keep_own_block(piece);
     for (int turn = 1; turn < plan->size; turn++) {
         int sender = (plan->rank + turn) % plan->size;
-        add_copy(piece->steps, user(piece, SPACE_RECV, sender, 0),
-                 spread_is_here(plan->spread, sender)
-                     ? staged(piece, sender, cell_of(plan, sender, plan->rank))
-                     : landing(piece, sender, plan->rank),
-                 chunk_of(piece, plan->blocks.from[sender]));
+        add_output(piece, sender,
+                   spread_is_here(plan->spread, sender)
+                       ? staged(piece, sender, cell_of(plan, sender, plan->rank))
+                       : landing(piece, sender, plan->rank),
+                   chunk_of(piece, plan->blocks.from[sender]));
     }
 }
 

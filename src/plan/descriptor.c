@@ -15,7 +15,7 @@ const char *kind_name(int kind) {
     return kind >= 0 && kind < KIND_COUNT ? names[kind] : "something unreadable";
 }
 
-/* Calls that do not reduce compare bytes, not types. */
+/* But for the types of calls that do not reduce. */
 static bool same_call(const struct descriptor *a, const struct descriptor *b) {
     return a->kind == b->kind && a->root == b->root && a->on_device == b->on_device &&
            a->has_blocks == b->has_blocks &&
@@ -39,7 +39,8 @@ void text_add_arguments(struct text *text, const struct group *group,
 
 static struct ranks camp_of(const struct roll_call *roll, struct ranks ranks, int member) {
     FOR_EACH_RANK (rank, ranks)
-        if (!same_call(&roll->descriptors[member], &roll->descriptors[rank]))
+        if (!same_call(&roll->descriptors[member], &roll->descriptors[rank]) ||
+            roll->descriptors[member].dtype != roll->descriptors[rank].dtype)
             remove_rank(&ranks, rank);
     return ranks;
 }
@@ -96,6 +97,26 @@ static ferry_result compare_pairwise(const struct roll_call *roll) {
     return FERRY_OK;
 }
 
+/* A rank that moves no data has no type to get wrong. */
+static ferry_dtype moved_type(const struct descriptor *call) {
+    return call->bytes ? call->dtype : FERRY_UINT8;
+}
+
+/* Each rank's type must match that of the ranks with which it exchanges data. */
+static bool types_match(const struct roll_call *roll) {
+    const struct descriptor *first = &roll->descriptors[0];
+    bool has_root = kind_starts_at_root(first->kind) || kind_ends_at_root(first->kind);
+    ferry_dtype wanted = moved_type(&roll->descriptors[first->root % roll->size]);
+    for (int rank = 0; rank < roll->size; rank++) {
+        ferry_dtype own = moved_type(&roll->descriptors[rank]);
+        if (!dtypes_match(wanted, own))
+            return false;
+        if (!has_root && wanted == FERRY_UINT8)
+            wanted = own;
+    }
+    return true;
+}
+
 ferry_result roll_call_compare(const struct roll_call *roll, uint64_t *longest) {
     const struct descriptor *first = &roll->descriptors[0];
     *longest = 0;
@@ -104,6 +125,8 @@ ferry_result roll_call_compare(const struct roll_call *roll, uint64_t *longest) 
             return name_the_camps(roll);
         *longest = MAX(*longest, roll->descriptors[rank].bytes);
     }
+    if (!kind_reduces(first->kind) && !types_match(roll))
+        return name_the_camps(roll);
     if (!first->has_blocks)
         return FERRY_OK;
     TRY(compare_pairwise(roll));

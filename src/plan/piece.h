@@ -102,3 +102,6 @@ static inline struct share share_of(const struct piece *piece, int index, int sh
 /* For calls in which each rank takes what is meant for it, on any number of hosts. */
 void direct_upload(const struct piece *piece);
 void keep_own_block(const struct piece *piece);
+/* Copies `bytes` of a sender's block to the output, from the piece's start on. Where outputs
+ * overlap it leaves out what a later rank's block covers, so the copies need no order. */
+void add_output(const struct piece *piece, int sender, struct place from, size_t bytes);

@@ -117,9 +117,8 @@ static void direct_download(const struct piece *piece) {
     keep_own_block(piece);
     for (int turn = 1; turn < plan->size; turn++) {
         int sender = (plan->rank + turn) % plan->size;
-        add_copy(piece->steps, user(piece, SPACE_RECV, sender, 0),
-                 staged(piece, sender, cell_of(plan, sender, plan->rank)),
-                 chunk_of(piece, plan->blocks.from[sender]));
+        add_output(piece, sender, staged(piece, sender, cell_of(plan, sender, plan->rank)),
+                   chunk_of(piece, plan->blocks.from[sender]));
     }
 }
 

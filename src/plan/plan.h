@@ -107,6 +107,7 @@ struct plan {
     int64_t sequence;        /* calls are numbered from 1 */
     bool own_block_is_apart; /* no other block lies where it comes from, or where it goes */
     struct blocks blocks;
+    char *const *overlapping_outputs; /* the received blocks' addresses if any overlap, else NULL */
     /* Set by plan_cut. */
     enum shape shape;
     size_t chunk_bytes; /* of each block in each piece */

@@ -196,6 +196,8 @@ size_t REDUCE_ENTRY(const struct reduction *reduction, size_t begin, size_t end)
         WITH_TYPE(FERRY_BFLOAT16);
         WITH_TYPE(FERRY_FLOAT32);
         WITH_TYPE(FERRY_FLOAT64);
+    default: /* the other types have no operator */
+        break;
     }
     return begin;
 }

@@ -169,6 +169,45 @@ CASE(blocks_may_change_places_in_one_buffer, ANYWHERE) {
     buffer_free(buffer);
 }
 
+/* Blocks of random lengths at random places in one buffer, or all at its start and in place. */
+static void gather_overlapping(uint64_t seed, size_t longest, bool in_place) {
+    size_t counts[FERRY_MAX_RANKS];
+    void *recvs[FERRY_MAX_RANKS];
+    struct buffer out = buffer_poisoned(2 * longest);
+    uint32_t *expected = allocate(out.count * sizeof *expected);
+    bool may_be_cut = !endpoint_of(comm)->arena.seals;
+    for (int peer = 0; peer < size; peer++)
+        counts[peer] = may_be_cut ? next_random(&seed) % (longest + 1) : longest;
+    struct buffer in = in_place ? out : buffer_with_pattern(counts[rank], 0);
+    fill_pattern(out.host, in_place ? counts[rank] : 0, rank, 0);
+    buffer_push(out);
+    memcpy(expected, out.host, out.count * sizeof *expected);
+    seed += 1000 * (uint64_t)rank;
+    for (int peer = 0; peer < size; peer++) {
+        size_t start = in_place || !may_be_cut ? 0 : next_random(&seed) % longest;
+        recvs[peer] = out.at + start;
+        fill_pattern(expected + start, counts[peer], peer, 0);
+    }
+    OK(ferry_all_gather_v(in.at, recvs, counts, U32, comm, BLOCKING));
+    buffer_pull(out);
+    CHECK(memcmp(out.host, expected, out.count * sizeof *expected) == 0);
+    if (!in_place)
+        buffer_free(in);
+    buffer_free(out);
+    free(expected);
+}
+
+CASE(outputs_that_overlap_keep_the_highest_ranks_data, ANYWHERE) {
+    for (uint64_t trial = 0; trial < 16; trial++)
+        gather_overlapping(trial * 100, trial % 4 ? 9 * trial : 3 * piece_words(), trial % 3 == 0);
+    if (size > 1 && endpoint_of(comm)->arena.seals) {
+        uint32_t in[2] = {0}, out[3];
+        FAILS(ferry_all_gather_v(in, (void *[FERRY_MAX_RANKS]){out, out + 1},
+                                 (size_t[FERRY_MAX_RANKS]){2, 2}, U32, comm, NULL),
+              FERRY_UNSUPPORTED, "FERRY_VERIFY cannot check");
+    }
+}
+
 static void reduce_by_host(ferry_dtype dtype, ferry_op op, uint32_t *const inputs[],
                            const double *factors, void *output, size_t bytes) {
     const struct spread *spread = &endpoint_of(comm)->arena.spread;

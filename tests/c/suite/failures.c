@@ -1,4 +1,5 @@
 /* Disagreement, death, lateness and device faults end in an error that names the cause. */
+#include "base/types.h"
 #include "devices.h"
 
 #include <signal.h>
@@ -78,11 +79,85 @@ CASE(disagreement_is_named_on_every_rank, NEEDS_PEERS | MEETS_AN_ERROR) {
     comm = parent;
 }
 
-CASE(calls_that_do_not_reduce_compare_bytes, ANYWHERE) {
+CASE(bytes_match_any_type, ANYWHERE) {
     struct buffer buffer = buffer_with_pattern(10, 0);
     OK(ferry_broadcast(buffer.at, buffer.at, rank ? 40 : 10, rank ? FERRY_UINT8 : U32, 0, comm,
                        BLOCKING));
+    OK(ferry_broadcast(buffer.at, buffer.at, rank ? 10 : 40,
+                       rank % 2 ? U32
+                       : rank   ? FERRY_FLOAT32
+                                : FERRY_UINT8,
+                       0, comm, BLOCKING));
+    OK(ferry_broadcast(NULL, NULL, 0, rank ? FERRY_INT64 : U32, 0, comm, BLOCKING));
+    struct buffer in = buffer_poisoned(20);
+    int next = (rank + 1) % size, previous = (rank + size - 1) % size;
+    OK(ferry_send(buffer.at, 40, FERRY_UINT8, next, comm, BLOCKING));
+    OK(ferry_send(buffer.at, 20, FERRY_BFLOAT16, next, comm, BLOCKING));
+    OK(ferry_send(NULL, 0, FERRY_FLOAT16, next, comm, BLOCKING));
+    OK(ferry_recv(in.at, 10, U32, previous, comm, BLOCKING));
+    OK(ferry_recv(in.at + 10, 40, FERRY_UINT8, previous, comm, BLOCKING));
+    OK(ferry_recv(NULL, 0, U32, previous, comm, BLOCKING));
+    buffer_pull(in);
+    check_pattern(in.host, 10, 0, 0);
+    check_pattern(in.host + 10, 10, 0, 0);
+    buffer_free(in);
     expect_pattern(buffer, 0, 0);
+}
+
+static ferry_result move_as(ferry_dtype dtype, int how, uint32_t *in, uint32_t *out) {
+    size_t count = 4 / dtype_size(dtype), counts[FERRY_MAX_RANKS];
+    void *ins[FERRY_MAX_RANKS], *outs[FERRY_MAX_RANKS];
+    for (int peer = 0; peer < size; peer++) {
+        counts[peer] = count;
+        ins[peer] = in + peer;
+        outs[peer] = out + peer;
+    }
+    switch (how) {
+    case 0:
+        return ferry_broadcast(in, out, count, dtype, size - 1, comm, BLOCKING);
+    case 1:
+        return ferry_gather(in, out, count, dtype, size - 1, comm, BLOCKING);
+    case 2:
+        return ferry_scatter(in, out, count, dtype, size - 1, comm, BLOCKING);
+    case 3:
+        return ferry_all_gather(in, out, count, dtype, comm, BLOCKING);
+    default:
+        return ferry_all_to_all_v((const void *const *)ins, counts, outs, counts, dtype, comm,
+                                  BLOCKING);
+    }
+}
+
+/* Rank 0's bytes, which match both of the other types, must not hide that those differ. */
+CASE(calls_that_only_move_data_compare_types, NEEDS_PEERS | MEETS_AN_ERROR) {
+    ferry_comm *parent = comm;
+    ferry_dtype dtype = IS_LAST ? FERRY_BFLOAT16 : rank || size == 2 ? FERRY_FLOAT16 : FERRY_UINT8;
+    for (int how = 0; how < 5; how++) {
+        OK(ferry_comm_split(parent, 0, rank, &comm, NULL));
+        struct buffer in = buffer_with_pattern((size_t)size, 0), out = buffer_poisoned(in.count);
+        atomic_store(&errors_reported, 0);
+        FAILS(outcome(move_as(dtype, how, in.at, out.at)), FERRY_MISMATCH, "2 bfloat16");
+        SAYS("2 float16");
+        CHECK(ferry_comm_destroy(comm) == FERRY_MISMATCH);
+        buffer_pull(out);
+        if (!in_stream_order())
+            check_poison(out.host, out.count);
+        buffer_free(out);
+        buffer_free(in);
+    }
+    comm = parent;
+}
+
+CASE(a_message_of_another_type_is_named, FAULT) {
+    struct buffer buffer = rank ? buffer_poisoned(4) : buffer_with_pattern(4, 0);
+    if (rank == 0)
+        ferry_send(buffer.at, 4, U32, 1, comm, BLOCKING); /* may finish before the error */
+    if (rank == 1)
+        CHECK(ferry_recv(buffer.at, 4, FERRY_FLOAT32, 0, comm, BLOCKING) == FERRY_MISMATCH);
+    FAILS(ferry_barrier(comm, NULL), FERRY_MISMATCH,
+          "rank 0 sent uint32 to rank 1, whose recv takes float32");
+    buffer_pull(buffer);
+    check_poison(buffer.host, rank ? 4 : 0);
+    buffer_free(buffer);
 }
 
 CASE(a_message_of_the_wrong_length_is_named, FAULT) {

@@ -68,7 +68,7 @@ CASE(batched_and_single_messages_match_in_order, ANYWHERE) {
     ferry_request *sends;
     OK(ferry_group_start());
     for (int i = 0; i < MESSAGES; i++)
-        OK(ferry_send(out[i].at, out[i].count, U32, NEXT, comm, OPTIONS(.tag = device ? i : 0)));
+        OK(ferry_send(out[i].at, out[i].count, U32, NEXT, comm, BLOCKING));
     OK(ferry_group_end(&sends));
     for (int i = 0; i < MESSAGES; i++)
         OK(ferry_recv(in[i].at, in[i].count, U32, PREVIOUS, comm, BLOCKING));
@@ -125,7 +125,7 @@ CASE(host_and_device_ranks_exchange_messages, ANYWHERE) {
 }
 
 /* More tags than the ring of offers holds, two messages each, taken last tag first. */
-CASE(tags_pick_their_message, HOST_ONLY) {
+CASE(tags_pick_their_message, ANYWHERE) {
     enum { TAGS = 40, MESSAGES = 2 * TAGS };
     struct buffer out[MESSAGES];
     ferry_request *sends;

@@ -1,0 +1,50 @@
+/* A message that finishes its send and is never received is reported, whoever leaves first. */
+#include "suite.h"
+
+#include <sys/mman.h>
+
+/* Gives what destroy wrote to stderr. */
+static const char *destroy_and_listen(ferry_comm *leaving) {
+    static char said[1024];
+    int log = memfd_create("log", 0), original = dup(STDERR_FILENO);
+    CHECK(log >= 0 && original >= 0 && dup2(log, STDERR_FILENO) >= 0);
+    ferry_result result = ferry_comm_destroy(leaving);
+    CHECK(dup2(original, STDERR_FILENO) >= 0);
+    OK(result);
+    memset(said, 0, sizeof said);
+    CHECK(pread(log, said, sizeof said - 1, 0) >= 0);
+    close(log);
+    close(original);
+    return said;
+}
+
+/* Rank 0 sends two messages to rank 1, which takes `received` of them. */
+static void leave_in_turn(int received, bool receiver_leaves_early) {
+    ferry_comm *own;
+    struct buffer buffer = buffer_with_pattern(7, 0);
+    OK(ferry_comm_split(comm, 0, rank, &own, NULL));
+    const char *said = rank == 1 && receiver_leaves_early ? destroy_and_listen(own) : "";
+    OK(ferry_barrier(comm, NULL));
+    for (int i = 0; i < 2 && rank == 0; i++)
+        OK(ferry_send(buffer.at, 7 - (size_t)i, FERRY_UINT32, 1, own, BLOCKING));
+    for (int i = 0; i < received && rank == 1; i++)
+        OK(ferry_recv(buffer.at, 7 - (size_t)i, FERRY_UINT32, 0, own, BLOCKING));
+    if (rank != 1)
+        said = destroy_and_listen(own);
+    OK(ferry_barrier(comm, NULL));
+    if (rank == 1 && !receiver_leaves_early)
+        said = destroy_and_listen(own);
+    if (received < 2 && rank == !receiver_leaves_early)
+        CHECK_THAT(strstr(said, "rank 1 left without receiving all that rank 0 sent") &&
+                       strstr(said, received ? "has 6 uint32" : "has 7 uint32"),
+                   "it said \"%s\"", said);
+    else
+        CHECK_THAT(!*said, "%s", said);
+    buffer_free(buffer);
+}
+
+CASE(a_message_that_nobody_received_is_reported, NEEDS_PEERS | OWN_PROCESS) {
+    for (int received = 0; received <= 2; received++)
+        leave_in_turn(received, false);
+    leave_in_turn(0, true);
+}
