@@ -3,16 +3,23 @@
 #include "completions.hpp"
 
 #include <c10/core/DeviceGuard.h>
+#include <c10/util/ScopeExit.h>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 
 namespace ferry {
+namespace {
+
+// Whether the exception that is leaving this thread's collective arose after libferry had the call.
+thread_local bool thrownAfterIssue = false;
+
+} // namespace
 
 Backend::Backend(std::string name, c10d::Store &store, int rank, int size,
                  std::chrono::milliseconds timeout, const Membership &membership)
     : c10d::Backend(rank, size), name_(std::move(name)),
       communicator_(std::make_shared<Communicator>(store, rank, size, timeout, membership)),
       alwaysBlocks_(settingIs("FERRY_BLOCKING", "1")),
-      mayBlock_(settingIs("FERRY_BLOCKING", "auto")), timeoutMs_(timeout.count()) {
+      avoidsRaces_(!settingIs("FERRY_BLOCKING", "0")), timeoutMs_(timeout.count()) {
     init();
 }
 
@@ -26,6 +33,16 @@ c10d::ErrorType Backend::getError() {
            : result == FERRY_TIMEOUT   ? c10d::ErrorType::TIMEOUT
            : result == FERRY_PEER_LOST ? c10d::ErrorType::REMOTE_ERROR
                                        : c10d::ErrorType::COMM_ERROR;
+}
+
+void Backend::abort() {
+    communicator_->abort();
+    Completions::instance().copyBacks.makeThoseDue();
+}
+
+void Backend::shutdown() {
+    auto atEnd = c10::make_scope_exit([] { Completions::instance().copyBacks.makeThoseDue(); });
+    communicator_->destroy();
 }
 
 // Only the members need to take part.
@@ -86,12 +103,28 @@ std::optional<Backend::Region> Backend::takeRegion() {
     return node ? std::optional(std::move(node.mapped())) : std::nullopt;
 }
 
+void Backend::refuse() {
+    if (!std::exchange(thrownAfterIssue, false))
+        communicator_->refuse(reasonIfThrown([] { throw; }));
+    throw;
+}
+
 Staging Backend::stageCollective(const at::Tensor &first) {
-    return Staging(first, [this](const Footprint &footprint) {
-        for (const auto &writer : collectives_.writersOf(footprint))
+    return Staging(first, [this](const Footprint &footprint, bool hasTwin) {
+        for (const auto &writer : collectives_.writersOf(footprint, hasTwin))
             writer->join();
         return false;
     });
+}
+
+// A collective's end vouches for all earlier ones, so it must cover their copy-backs too.
+Events Backend::unfinishedCopyBacks() {
+    Events events;
+    std::lock_guard lock(mutex_);
+    std::erase_if(queuedCopyBacks_, [](const auto &entry) { return entry.second->query(); });
+    for (const auto &[stream, event] : queuedCopyBacks_)
+        events.push_back(event);
+    return events;
 }
 
 ferry_request *Backend::issueAll(size_t calls, ferry_options options, bool blocking, Issue issue) {
@@ -126,13 +159,16 @@ WorkPtr Backend::launch(Launch launch, Staging staging, Issue issue) {
                     "), and ranks would not agree on its place among the others. "
                     "Set FERRY_BLOCKING=1 to run such hooks");
     }
-    bool blocks = alwaysBlocks_ || (mayBlock_ && copiesRaceWithAllocator(staging.device()));
+    bool blocks = alwaysBlocks_ || (avoidsRaces_ && copiesRaceWithAllocator(staging.device()));
     bool waits = !launch.async || (collective && blocks);
-    std::vector<Footprint> writes = waits ? std::vector<Footprint>() : staging.writes();
+    Staging::Writes writes = waits ? Staging::Writes() : staging.writes();
+    bool copiesBackLater = !waits && staging.needsCopyBack();
     // A check of the card runs on this thread, and leaves that card current.
     c10::OptionalDeviceGuard guard;
     if (!staging.device().is_cpu())
         guard.reset_device(staging.device());
+    if (collective)
+        launch.earlier.copyBacks = unfinishedCopyBacks();
     auto operation =
         std::make_shared<Operation>(communicator_, std::move(staging), std::move(launch.earlier));
     auto work = c10::make_intrusive<Work>(rank_, name_, launch.label, sequence_ += collective,
@@ -140,21 +176,34 @@ WorkPtr Backend::launch(Launch launch, Staging staging, Issue issue) {
     ferry_options options = operation->options();
     options.timeout_ms = launch.timeout.count() > 0 ? launch.timeout.count() : timeoutMs_.load();
     options.on_finish = Completions::noteFinish;
-    options.on_finish_context = &Completions::instance();
+    options.on_finish_context = operation.get();
     if (operation->accelerator())
         lastAccelerator_ = operation->accelerator();
+    if (copiesBackLater)
+        Completions::instance().copyBacks.expect(operation);
 
+    bool isIssued = false;
+    auto issueAndNote = [&](size_t call, ferry_comm *comm, ferry_options &given) {
+        isIssued = true;
+        return issue(call, comm, given);
+    };
     try {
-        operation->start(issueAll(launch.calls, options, waits && !options.device, issue));
+        operation->start(issueAll(launch.calls, options, waits && !options.device, issueAndNote));
+        if (operation->copiedBack()) {
+            std::lock_guard lock(mutex_);
+            queuedCopyBacks_[operation->accelerator()->currentStream()] = operation->copiedBack();
+        }
+        (collective ? collectives_ : receives_).add(operation, writes);
+        work->track({std::move(operation)}, waits);
+        if (waits)
+            work->wait();
+        addToRegion(work);
     } catch (...) {
         takeRegion(); // PyTorch does not end a region that an exception leaves
+        Completions::instance().copyBacks.makeThoseDue();
+        thrownAfterIssue = collective && isIssued;
         throw;
     }
-    (collective ? collectives_ : receives_).add(operation, writes);
-    work->track({std::move(operation)}, waits);
-    if (waits)
-        work->wait();
-    addToRegion(work);
     return work;
 }
 

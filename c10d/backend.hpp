@@ -30,8 +30,8 @@ public:
     void setSequenceNumberForGroup() override {} // all ranks count from 0
     uint64_t getSequenceNumberForGroup() override { return sequence_; }
     c10d::ErrorType getError() override;
-    void abort() override { communicator_->abort(); }
-    void shutdown() override { communicator_->destroy(); }
+    void abort() override;
+    void shutdown() override;
     bool supportsSplitting() const override { return true; }
     c10::intrusive_ptr<c10d::Backend> split(const c10::intrusive_ptr<c10d::Store> &store,
                                             const std::vector<int> &ranks,
@@ -98,18 +98,26 @@ private:
         std::chrono::milliseconds timeout;
         Tensors outputs;
         size_t calls;
-        Operations earlier;
+        Predecessors earlier;
     };
 
     using Region = std::vector<c10::intrusive_ptr<Work>>;
     // Makes the call with that number, among the launch's calls.
     using Issue = c10::function_ref<ferry_result(size_t, ferry_comm *, ferry_options &)>;
 
+    // Every collective's handler for exceptions, exactly once a call. Unless libferry has had the
+    // call, it counts as refused. Rethrows.
+    [[noreturn]] void refuse();
     Staging stageCollective(const at::Tensor &first);
+    Staging stageMessage(const at::Tensor &tensor, Staging::BeforeUse beforeUse = nullptr);
+    int tagFor(const at::Tensor &tensor, int tag) const;
+    Events unfinishedCopyBacks();
     WorkPtr launch(Launch launch, Staging staging, Issue issue);
     ferry_request *issueAll(size_t calls, ferry_options options, bool blocking, Issue issue);
     void addToRegion(const c10::intrusive_ptr<Work> &work);
     std::optional<Region> takeRegion();
+    WorkPtr allreduceEach(Tensors &tensors, const c10d::AllreduceOptions &opts);
+    WorkPtr allgatherEach(Tensors outputs, Tensors inputs, const c10d::AllgatherOptions &opts);
     WorkPtr allgatherLists(std::vector<Tensors> &lists, Tensors &inputs, Tensors results,
                            const c10d::AllgatherOptions &opts);
     WorkPtr receive(Tensors &tensors, int peer, int tag, const Label &label);
@@ -117,15 +125,16 @@ private:
 
     const std::string name_;
     const std::shared_ptr<Communicator> communicator_;
-    const bool alwaysBlocks_, mayBlock_;
+    const bool alwaysBlocks_, avoidsRaces_;
     std::atomic<int64_t> timeoutMs_;
     std::atomic<uint64_t> sequence_ = 0;
     std::atomic<Accelerator *> lastAccelerator_ = nullptr;
 
-    InFlight collectives_{InFlight::Kind::Collectives};
-    InFlight receives_{InFlight::Kind::Receives};
+    InFlight collectives_, receives_;
 
     std::mutex mutex_;
+    // The latest stream-ordered copy-back in each stream.
+    std::unordered_map<c10::Stream, std::shared_ptr<c10::Event>> queuedCopyBacks_;
     // Between startCoalescing and endCoalescing.
     std::map<std::thread::id, Region> regions_;
     // PyTorch asks for a split once for each device type that the back end serves.

@@ -1,5 +1,9 @@
 #include "backend.hpp"
 
+#include "completions.hpp"
+
+#include <c10/util/ScopeExit.h>
+
 #include <climits>
 
 namespace ferry {
@@ -73,16 +77,19 @@ std::optional<c10::Device> Backend::barrierDevice(const c10d::BarrierOptions &op
     return named && opts.device->has_index() ? opts.device : std::nullopt;
 }
 
-WorkPtr Backend::barrier(const c10d::BarrierOptions &opts) {
+WorkPtr Backend::barrier(const c10d::BarrierOptions &opts) try {
     return launch({{c10d::OpType::BARRIER, "barrier", {}}, opts, {}},
                   Staging(barrierDevice(opts).value_or(at::kCPU)),
                   [](size_t, ferry_comm *comm, ferry_options &options) {
                       return ferry_barrier(comm, &options);
                   });
+} catch (...) {
+    refuse();
 }
 
 void Backend::monitoredBarrier(const c10d::BarrierOptions &opts, bool waitAllRanks) {
     auto timeout = opts.timeout.count() < 0 ? std::chrono::milliseconds(timeoutMs_) : opts.timeout;
+    auto atEnd = c10::make_scope_exit([] { Completions::instance().copyBacks.makeThoseDue(); });
     // Rank 0's own deadline must come first.
     int64_t patienceMs = timeout.count() + timeoutMs_;
     if (rank_ != 0) {

@@ -47,16 +47,20 @@ struct Blocks {
     }
 
     // One tensor for each rank, all of the type of `like`.
+    static void check(const std::vector<at::Tensor> &tensors, const at::Tensor &like, int size) {
+        TORCH_CHECK_VALUE(tensors.size() == static_cast<size_t>(size), "Ferry: a list of ",
+                          tensors.size(), " tensors is given for ", size, " ranks");
+        for (const at::Tensor &tensor : tensors)
+            checkSameType(tensor, like);
+    }
+
     template <typename Stage>
     static Blocks of(const std::vector<at::Tensor> &tensors, const at::Tensor &like, int size,
                      Stage &&stage) {
-        TORCH_CHECK_VALUE(tensors.size() == static_cast<size_t>(size), "Ferry: a list of ",
-                          tensors.size(), " tensors is given for ", size, " ranks");
+        check(tensors, like, size);
         Blocks blocks;
-        for (const at::Tensor &tensor : tensors) {
-            checkSameType(tensor, like);
+        for (const at::Tensor &tensor : tensors)
             blocks.add(stage(tensor), Elements::toMove(like));
-        }
         return blocks;
     }
 

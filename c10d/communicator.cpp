@@ -103,6 +103,12 @@ ferry_result Communicator::error() {
     return comm_ ? ferry_comm_error(comm_) : FERRY_OK;
 }
 
+void Communicator::refuse(const char *reason) {
+    std::shared_lock lock(mutex_);
+    if (comm_)
+        ferry_comm_refuse(comm_, reason);
+}
+
 void Communicator::abort() {
     std::shared_lock lock(mutex_);
     noteFailureWasRaised();

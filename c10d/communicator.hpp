@@ -31,6 +31,8 @@ template <typename Action> const char *reasonIfThrown(Action &&action) noexcept 
         reason = error.what_without_backtrace();
     } catch (const std::exception &error) {
         reason = error.what();
+    } catch (...) {
+        reason = "an unknown exception";
     }
     return reason.c_str();
 }
@@ -66,6 +68,8 @@ public:
     void noteFailureWasRaised() { failureWasRaised_ = true; }
     int jobRank(int rank) const { return jobRanks_.empty() ? rank : jobRanks_.at(rank); }
     ferry_result error();
+    // For a collective that libferry never got.
+    void refuse(const char *reason);
     void abort();
     void destroy();
 

@@ -13,6 +13,7 @@ constexpr std::chrono::milliseconds kReapInterval(10);
 constexpr std::chrono::milliseconds kCallbackPatience(250);
 
 Completions *processCompletions = nullptr;
+thread_local bool onOwnThread = false;
 
 } // namespace
 
@@ -43,8 +44,13 @@ void Completions::remove(uint64_t ticket) {
     lock.unlock();
 }
 
-void Completions::noteFinish(void *completions) {
-    auto *self = static_cast<Completions *>(completions);
+bool Completions::isOwnThread() {
+    return onOwnThread;
+}
+
+void Completions::noteFinish(void *operation) {
+    Completions *self = &instance();
+    self->copyBacks.noteFinish(operation);
     std::atomic_thread_fence(std::memory_order_seq_cst); // against getFuture's count and look
     if (self->futures_ == 0)
         return;
@@ -77,6 +83,7 @@ void Completions::sweep(std::unique_lock<std::mutex> &lock) {
 
 void Completions::run() {
     pthread_setname_np(pthread_self(), "ferry-futures");
+    onOwnThread = true;
     std::unique_lock lock(mutex_);
     while (!stopping_) {
         changed_.wait_for(lock, kReapInterval,

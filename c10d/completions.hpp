@@ -3,6 +3,7 @@
 // a callback blocks, as it does if it waits for a second future.
 #pragma once
 
+#include "copy_backs.hpp"
 #include "work.hpp"
 
 #include <condition_variable>
@@ -20,10 +21,13 @@ public:
     // Counts futures that wait. Without any, the thread is in no hurry.
     void expectFuture(int change) { futures_ += change; }
     // For ferry_options.on_finish.
-    static void noteFinish(void *completions);
+    static void noteFinish(void *operation);
+    static bool isOwnThread();
     // Before Python shuts down, since freeing a tensor or running a callback can take the GIL.
     void stop();
     bool hasStopped() const { return stopping_; }
+
+    CopyBacks copyBacks;
 
 private:
     void startThread();

@@ -30,7 +30,7 @@ Blocks cutRows(const at::Tensor &tensor, Buffer buffer, std::vector<int64_t> spl
 
 } // namespace
 
-WorkPtr Backend::broadcast(Tensors &tensors, const c10d::BroadcastOptions &opts) {
+WorkPtr Backend::broadcast(Tensors &tensors, const c10d::BroadcastOptions &opts) try {
     const at::Tensor &tensor = onlyOne(tensors);
     int root = checkedRank(opts.rootRank, size_, "root");
     Staging staging = stageCollective(tensor);
@@ -41,17 +41,27 @@ WorkPtr Backend::broadcast(Tensors &tensors, const c10d::BroadcastOptions &opts)
                       return ferry_broadcast(buffer.data, buffer.data, elements.in(buffer.bytes),
                                              elements.dtype, root, comm, &options);
                   });
+} catch (...) {
+    refuse();
 }
 
 // Gathers each input into its list.
 WorkPtr Backend::allgatherLists(std::vector<Tensors> &lists, Tensors &inputs, Tensors results,
                                 const c10d::AllgatherOptions &opts) {
     Staging staging = stageCollective(firstOf(inputs));
-    std::vector<Blocks> recv;
+    std::vector<Blocks> recv(inputs.size());
     std::vector<Buffer> send;
     for (size_t i = 0; i < inputs.size(); i++) {
-        recv.push_back(Blocks::outputs(staging, lists[i], inputs[i], size_));
+        Blocks::check(lists[i], inputs[i], size_);
         checkHolds(lists[i][rank_], inputs[i], 1);
+    }
+    for (int rank = 0; rank < size_; rank++)
+        for (size_t i = 0; i < inputs.size(); i++) {
+            staging.setPart(i);
+            recv[i].add(staging.output(lists[i][rank]), Elements::toMove(inputs[i]));
+        }
+    for (size_t i = 0; i < inputs.size(); i++) {
+        staging.setPart(i);
         send.push_back(staging.input(inputs[i]));
     }
     return launch(
@@ -63,18 +73,20 @@ WorkPtr Backend::allgatherLists(std::vector<Tensors> &lists, Tensors &inputs, Te
 }
 
 WorkPtr Backend::allgather(std::vector<Tensors> &outputs, Tensors &inputs,
-                           const c10d::AllgatherOptions &opts) {
+                           const c10d::AllgatherOptions &opts) try {
     Tensors &list = onlyOne(outputs);
     at::Tensor &input = onlyOne(inputs);
     // vLLM passes the whole output as a list of one, which XCCL happens to accept.
     if (list.size() == 1 && list[0].numel() == input.numel() * size_)
-        return _allgather_base(list[0], input, opts);
+        return allgatherEach(list, inputs, opts);
     return allgatherLists(outputs, inputs, list, opts);
+} catch (...) {
+    refuse();
 }
 
 // Here the outer list goes by rank, and the inner by input.
 WorkPtr Backend::allgather_coalesced(std::vector<Tensors> &outputs, Tensors &inputs,
-                                     const c10d::AllgatherOptions &opts) {
+                                     const c10d::AllgatherOptions &opts) try {
     std::vector<Tensors> lists(inputs.size());
     Tensors results;
     for (const Tensors &ofRank : outputs) {
@@ -83,22 +95,32 @@ WorkPtr Backend::allgather_coalesced(std::vector<Tensors> &outputs, Tensors &inp
             lists[i].push_back(results.emplace_back(ofRank[i]));
     }
     return allgatherLists(lists, inputs, std::move(results), opts);
+} catch (...) {
+    refuse();
 }
 
 WorkPtr Backend::_allgather_base(at::Tensor &output, at::Tensor &input,
-                                 const c10d::AllgatherOptions &opts) {
-    Tensors outputs = {output};
-    Tensors inputs = {input};
-    return allgather_into_tensor_coalesced(outputs, inputs, opts);
+                                 const c10d::AllgatherOptions &opts) try {
+    return allgatherEach({output}, {input}, opts);
+} catch (...) {
+    refuse();
 }
 
 WorkPtr Backend::allgather_into_tensor_coalesced(Tensors &outputs, Tensors &inputs,
-                                                 const c10d::AllgatherOptions &opts) {
+                                                 const c10d::AllgatherOptions &opts) try {
+    return allgatherEach(outputs, inputs, opts);
+} catch (...) {
+    refuse();
+}
+
+WorkPtr Backend::allgatherEach(Tensors outputs, Tensors inputs,
+                               const c10d::AllgatherOptions &opts) {
     checkPairs(outputs.size(), inputs.size());
     Staging staging = stageCollective(firstOf(inputs));
     c10::SmallVector<Part, 1> parts;
     for (size_t i = 0; i < inputs.size(); i++) {
         checkHolds(outputs[i], inputs[i], size_);
+        staging.setPart(i);
         Buffer recv = staging.output(outputs[i]);
         parts.push_back(
             {staging.input(inputs[i], recv.bytes / size_), recv, Elements::toMove(inputs[i])});
@@ -112,7 +134,7 @@ WorkPtr Backend::allgather_into_tensor_coalesced(Tensors &outputs, Tensors &inpu
 }
 
 WorkPtr Backend::gather(std::vector<Tensors> &outputs, Tensors &inputs,
-                        const c10d::GatherOptions &opts) {
+                        const c10d::GatherOptions &opts) try {
     const at::Tensor &input = onlyOne(inputs);
     int root = checkedRank(opts.rootRank, size_, "root");
     Staging staging = stageCollective(input);
@@ -128,10 +150,12 @@ WorkPtr Backend::gather(std::vector<Tensors> &outputs, Tensors &inputs,
                       return ferry_gather_v(send.data, recv.addresses.data(), recv.counts.data(),
                                             elements.dtype, root, comm, &options);
                   });
+} catch (...) {
+    refuse();
 }
 
 WorkPtr Backend::gather_single(at::Tensor &output, at::Tensor &input,
-                               const c10d::GatherOptions &opts) {
+                               const c10d::GatherOptions &opts) try {
     int root = checkedRank(opts.rootRank, size_, "root");
     Staging staging = stageCollective(input);
     Elements elements = Elements::toMove(input);
@@ -145,10 +169,12 @@ WorkPtr Backend::gather_single(at::Tensor &output, at::Tensor &input,
             return ferry_gather(send.data, recv.data, elements.in(send.bytes), elements.dtype, root,
                                 comm, &options);
         });
+} catch (...) {
+    refuse();
 }
 
 WorkPtr Backend::scatter(Tensors &outputs, std::vector<Tensors> &inputs,
-                         const c10d::ScatterOptions &opts) {
+                         const c10d::ScatterOptions &opts) try {
     const at::Tensor &output = onlyOne(outputs);
     int root = checkedRank(opts.rootRank, size_, "root");
     Staging staging = stageCollective(output);
@@ -164,9 +190,12 @@ WorkPtr Backend::scatter(Tensors &outputs, std::vector<Tensors> &inputs,
                       return ferry_scatter_v(send.addresses.data(), recv.data, send.counts.data(),
                                              elements.dtype, root, comm, &options);
                   });
+} catch (...) {
+    refuse();
 }
 
-WorkPtr Backend::alltoall(Tensors &outputs, Tensors &inputs, const c10d::AllToAllOptions &opts) {
+WorkPtr Backend::alltoall(Tensors &outputs, Tensors &inputs,
+                          const c10d::AllToAllOptions &opts) try {
     const at::Tensor &first = firstOf(inputs);
     Staging staging = stageCollective(first);
     Blocks recv = Blocks::outputs(staging, outputs, first, size_);
@@ -177,12 +206,14 @@ WorkPtr Backend::alltoall(Tensors &outputs, Tensors &inputs, const c10d::AllToAl
                                                 recv.addresses.data(), recv.counts.data(),
                                                 Elements::toMove(first).dtype, comm, &options);
                   });
+} catch (...) {
+    refuse();
 }
 
 WorkPtr Backend::alltoall_base(at::Tensor &output, at::Tensor &input,
                                std::vector<int64_t> &outputSplits,
                                std::vector<int64_t> &inputSplits,
-                               const c10d::AllToAllOptions &opts) {
+                               const c10d::AllToAllOptions &opts) try {
     Staging staging = stageCollective(input);
     bool even = outputSplits.empty() && inputSplits.empty();
     checkSameType(output, input);
@@ -201,6 +232,8 @@ WorkPtr Backend::alltoall_base(at::Tensor &output, at::Tensor &input,
                                                 recv.addresses.data(), recv.counts.data(), dtype,
                                                 comm, &options);
                   });
+} catch (...) {
+    refuse();
 }
 
 } // namespace ferry

@@ -8,12 +8,9 @@ namespace ferry {
 
 class InFlight {
 public:
-    enum class Kind { Collectives, Receives };
-    explicit InFlight(Kind kind) : kind_(kind) {}
-
-    void add(const std::shared_ptr<Operation> &operation, const std::vector<Footprint> &writes);
+    void add(const std::shared_ptr<Operation> &operation, const Staging::Writes &writes);
     // The operations that may still write there, where either side goes through a twin.
-    Operations writersOf(const Footprint &footprint);
+    Operations writersOf(const Footprint &footprint, bool hasTwin);
 
 private:
     struct Write {
@@ -21,11 +18,8 @@ private:
         std::weak_ptr<Operation> operation;
     };
 
-    bool overlap(const Footprint &a, const Footprint &b) const;
-
-    const Kind kind_;
     std::mutex mutex_;
-    std::vector<Write> writes_;
+    std::vector<Write> direct_, throughTwins_;
 };
 
 } // namespace ferry

@@ -1,6 +1,8 @@
 #include "backend.hpp"
 #include "blocks.hpp"
 
+#include <c10/core/impl/VirtualGuardImpl.h>
+
 namespace ferry {
 namespace {
 
@@ -12,13 +14,35 @@ struct MessageOptions {
 
 } // namespace
 
+// Programs for NCCL and oneCCL may give the two ends different tags, as those ignore them.
+int Backend::tagFor(const at::Tensor &tensor, int tag) const {
+    bool ignoresTags = name_ == "nccl" || name_ == "xccl" || name_ == "ccl";
+    return ignoresTags && !tensor.is_cpu() ? 0 : tag;
+}
+
+// A collective avoids the race with the allocator by blocking. A message cannot, so it passes
+// through host memory, and only the program's own threads copy to or from its tensor.
+Staging Backend::stageMessage(const at::Tensor &tensor, Staging::BeforeUse beforeUse) {
+    Staging staging(tensor, std::move(beforeUse));
+    if (avoidsRaces_ && copiesRaceWithAllocator(tensor.device())) {
+        c10::Stream stream =
+            c10::impl::VirtualGuardImpl(tensor.device().type()).getStream(tensor.device());
+        TORCH_CHECK_NOT_IMPLEMENTED(
+            !isCapturing(stream),
+            "Ferry: graph capture is not supported, as a replay would read stale data");
+        stream.synchronize();
+        staging.passThroughHost();
+    }
+    return staging;
+}
+
 WorkPtr Backend::send(Tensors &tensors, int peer, int tag) {
-    Staging staging(onlyOne(tensors));
+    Staging staging = stageMessage(onlyOne(tensors));
     Elements elements = Elements::toMove(tensors[0]);
     Buffer buffer = staging.input(tensors[0]);
     return launch({{c10d::OpType::SEND, "send", tensors}, MessageOptions(), tensors},
                   std::move(staging), [&](size_t, ferry_comm *comm, ferry_options &options) {
-                      options.tag = tag;
+                      options.tag = tagFor(tensors[0], tag);
                       return ferry_send(buffer.data, elements.in(buffer.bytes), elements.dtype,
                                         peer, comm, &options);
                   });
@@ -27,17 +51,17 @@ WorkPtr Backend::send(Tensors &tensors, int peer, int tag) {
 WorkPtr Backend::receive(Tensors &tensors, int peer, int tag, const Label &label) {
     // Waiting for earlier receives here could keep this rank from the sends that they depend on.
     Operations earlier;
-    Staging staging(onlyOne(tensors), [&](const Footprint &footprint) {
-        earlier = receives_.writersOf(footprint);
+    Staging staging = stageMessage(onlyOne(tensors), [&](const Footprint &footprint, bool hasTwin) {
+        earlier = receives_.writersOf(footprint, hasTwin);
         return !earlier.empty();
     });
     Elements elements = Elements::toMove(tensors[0]);
     Buffer buffer = staging.output(tensors[0]);
     Launch receipt(label, MessageOptions(), tensors);
-    receipt.earlier = std::move(earlier);
+    receipt.earlier.receives = std::move(earlier);
     return launch(std::move(receipt), std::move(staging),
                   [&](size_t, ferry_comm *comm, ferry_options &options) {
-                      options.tag = tag;
+                      options.tag = tagFor(tensors[0], tag);
                       return ferry_recv(buffer.data, elements.in(buffer.bytes), elements.dtype,
                                         peer, comm, &options);
                   });

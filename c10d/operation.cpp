@@ -1,13 +1,16 @@
 #include "operation.hpp"
 
+#include "completions.hpp"
+
 #include <c10/core/StreamGuard.h>
 
 namespace ferry {
 
 Operation::Operation(std::shared_ptr<Communicator> communicator, Staging staging,
-                     Operations earlier)
-    : communicator_(std::move(communicator)), staging_(std::move(staging)),
-      earlier_(std::move(earlier)) {
+                     Predecessors earlier)
+    : communicator_(std::move(communicator)),
+      copiesBackOnProgramThread_(staging.passesThroughHost() && staging.needsCopyBack()),
+      staging_(std::move(staging)), earlier_(std::move(earlier)) {
     if (staging_.device().is_cpu())
         return;
     try {
@@ -16,7 +19,12 @@ Operation::Operation(std::shared_ptr<Communicator> communicator, Staging staging
         communicator_->abort(); // the other ranks would wait for this call
         throw;
     }
-    stream_ = accelerator_->currentStream();
+    if (!staging_.passesThroughHost())
+        stream_ = accelerator_->currentStream();
+}
+
+Operation::~Operation() {
+    Completions::instance().copyBacks.forget(this);
 }
 
 ferry_options Operation::options() {
@@ -31,20 +39,28 @@ ferry_options Operation::options() {
 }
 
 void Operation::start(ferry_request *request) {
-    if (!request) {
+    if (request)
+        request_.reset(request, ferry_request_free);
+    else
         conclude(FERRY_OK);
-        return;
-    }
-    request_.reset(request, ferry_request_free);
     streamOrdered_ = ferry_request_is_stream_ordered(request);
-    // Nobody may ever wait for it, so the copies are queued now, at the price of overlap.
+    // The caller might never call wait(), so queue the copy-back now, although the stream then
+    // waits for the collective.
     if (streamOrdered_ && staging_.needsCopyBack()) {
+        Completions::instance().copyBacks.forget(this);
         communicator_->check(ferry_join(request, options().stream));
         staging_.copyBack();
         // The request no longer covers the result, and other streams may wait for it.
-        copiedBack_.emplace(staging_.device().type());
+        copiedBack_ = std::make_shared<c10::Event>(staging_.device().type());
         copiedBack_->record(accelerator_->currentStream());
+        earlier_.copyBacks.push_back(copiedBack_);
     }
+    hasStarted_ = true;
+}
+
+Predecessors Operation::predecessors() const {
+    std::lock_guard lock(mutex_);
+    return earlier_;
 }
 
 std::shared_ptr<ferry_request> Operation::currentRequest() const {
@@ -67,10 +83,11 @@ void Operation::conclude(ferry_result result) {
 }
 
 bool Operation::settle(int64_t timeoutMs) {
-    std::unique_lock looking(mutex_);
-    Operations earlier = earlier_;
-    looking.unlock();
-    for (const auto &operation : earlier)
+    if (!hasStarted_ || (copiesBackOnProgramThread_ && !timeoutMs && Completions::isOwnThread() &&
+                         currentRequest()))
+        return false;
+    Predecessors earlier = predecessors();
+    for (const auto &operation : earlier.receives)
         if (!operation->settle(timeoutMs))
             return false;
     if (std::shared_ptr<ferry_request> request = currentRequest()) {
@@ -82,21 +99,24 @@ bool Operation::settle(int64_t timeoutMs) {
             conclude(result);
         request_.reset();
     }
-    if (copiedBack_ && timeoutMs != 0)
-        copiedBack_->synchronize();
-    if (copiedBack_ && !copiedBack_->query())
-        return false;
+    for (const auto &event : earlier.copyBacks) {
+        if (timeoutMs != 0)
+            event->synchronize();
+        if (!event->query())
+            return false;
+    }
+    Completions::instance().copyBacks.forget(this);
     letGo();
+    std::lock_guard lock(mutex_);
+    earlier_ = {};
     return true;
 }
 
 // Freeing a tensor can take the GIL, whose holder may be waiting for the mutex.
 void Operation::letGo() {
     Staging done(at::kCPU);
-    Operations passed;
     std::lock_guard lock(mutex_);
     std::swap(done, staging_);
-    std::swap(passed, earlier_);
 }
 
 bool Operation::join() {
@@ -105,8 +125,8 @@ bool Operation::join() {
     c10::Stream current = accelerator_->currentStream();
     if (std::shared_ptr<ferry_request> request = currentRequest())
         communicator_->check(ferry_join(request.get(), accelerator_->handleOf(current)));
-    if (copiedBack_)
-        copiedBack_->block(current);
+    for (const auto &event : predecessors().copyBacks)
+        event->block(current);
     // The allocator hands freed memory to later work in the stream that it came from.
     if (current == stream_)
         letGo();

@@ -14,10 +14,20 @@ namespace ferry {
 class Operation;
 using Operations = std::vector<std::shared_ptr<Operation>>;
 
+using Events = std::vector<std::shared_ptr<c10::Event>>;
+
+// What must be in place before an operation counts as finished.
+struct Predecessors {
+    Operations receives; // that overlap its own output, which is copied back after theirs
+    Events copyBacks;    // of stream-ordered collectives
+};
+
 class Operation {
 public:
-    // Its outputs are copied back only when those of `earlier` are in place.
-    Operation(std::shared_ptr<Communicator> communicator, Staging staging, Operations earlier);
+    Operation(std::shared_ptr<Communicator> communicator, Staging staging, Predecessors earlier);
+    ~Operation();
+    Operation(const Operation &) = delete;
+    Operation &operator=(const Operation &) = delete;
 
     // Options for libferry that name the device, the current stream and where the source goes.
     ferry_options options();
@@ -31,6 +41,9 @@ public:
     bool join();
 
     bool isInFlight() const { return copiedBack_ || currentRequest(); }
+    // In stream order: the event that follows its copy-back, if it has one.
+    const std::shared_ptr<c10::Event> &copiedBack() const { return copiedBack_; }
+    bool copiesBackOnProgramThread() const { return copiesBackOnProgramThread_; }
     bool isStreamOrdered() const { return streamOrdered_; }
     Accelerator *accelerator() const { return accelerator_; }
     int source() const { return source_; }
@@ -40,6 +53,7 @@ public:
 
 private:
     std::shared_ptr<ferry_request> currentRequest() const;
+    Predecessors predecessors() const;
     void conclude(ferry_result result);
     void letGo();
 
@@ -47,12 +61,14 @@ private:
     Accelerator *accelerator_ = nullptr;
     std::optional<c10::Stream> stream_;
     bool streamOrdered_ = false;
-    std::optional<c10::Event> copiedBack_; // in stream order
+    std::shared_ptr<c10::Event> copiedBack_;
+    bool copiesBackOnProgramThread_;
+    std::atomic<bool> hasStarted_ = false;
     int source_ = -1;
 
     mutable std::mutex mutex_;
     Staging staging_;
-    Operations earlier_;
+    Predecessors earlier_;
     std::shared_ptr<ferry_request> request_; // until it is settled
     std::exception_ptr failure_;
 };

@@ -5,9 +5,11 @@ namespace ferry {
 
 using c10d::OpType;
 
-WorkPtr Backend::allreduce(Tensors &tensors, const c10d::AllreduceOptions &opts) {
+WorkPtr Backend::allreduce(Tensors &tensors, const c10d::AllreduceOptions &opts) try {
     onlyOne(tensors);
-    return allreduce_coalesced(tensors, {opts});
+    return allreduceEach(tensors, opts);
+} catch (...) {
+    refuse();
 }
 
 // Staging refuses it by name.
@@ -16,7 +18,13 @@ WorkPtr Backend::allreduce_sparse(Tensors &tensors, const c10d::AllreduceOptions
 }
 
 WorkPtr Backend::allreduce_coalesced(Tensors &tensors,
-                                     const c10d::AllreduceCoalescedOptions &opts) {
+                                     const c10d::AllreduceCoalescedOptions &opts) try {
+    return allreduceEach(tensors, opts);
+} catch (...) {
+    refuse();
+}
+
+WorkPtr Backend::allreduceEach(Tensors &tensors, const c10d::AllreduceOptions &opts) {
     Staging staging = stageCollective(firstOf(tensors));
     Operator how(opts.reduceOp);
     c10::SmallVector<Part, 1> parts;
@@ -33,7 +41,7 @@ WorkPtr Backend::allreduce_coalesced(Tensors &tensors,
                   });
 }
 
-WorkPtr Backend::reduce(Tensors &tensors, const c10d::ReduceOptions &opts) {
+WorkPtr Backend::reduce(Tensors &tensors, const c10d::ReduceOptions &opts) try {
     const at::Tensor &tensor = onlyOne(tensors);
     int root = checkedRank(opts.rootRank, size_, "root");
     Staging staging = stageCollective(tensor);
@@ -46,10 +54,12 @@ WorkPtr Backend::reduce(Tensors &tensors, const c10d::ReduceOptions &opts) {
                       return ferry_reduce(buffer.data, buffer.data, elements.in(buffer.bytes),
                                           elements.dtype, how.op, root, comm, &options);
                   });
+} catch (...) {
+    refuse();
 }
 
 WorkPtr Backend::reduce_scatter(Tensors &outputs, std::vector<Tensors> &inputs,
-                                const c10d::ReduceScatterOptions &opts) {
+                                const c10d::ReduceScatterOptions &opts) try {
     const at::Tensor &output = onlyOne(outputs);
     Staging staging = stageCollective(output);
     Operator how(opts.reduceOp);
@@ -64,6 +74,8 @@ WorkPtr Backend::reduce_scatter(Tensors &outputs, std::vector<Tensors> &inputs,
                                                     send.counts.data(), elements.dtype, how.op,
                                                     comm, &options);
                   });
+} catch (...) {
+    refuse();
 }
 
 WorkPtr Backend::_reduce_scatter_base(at::Tensor &output, at::Tensor &input,
@@ -74,13 +86,14 @@ WorkPtr Backend::_reduce_scatter_base(at::Tensor &output, at::Tensor &input,
 }
 
 WorkPtr Backend::reduce_scatter_tensor_coalesced(Tensors &outputs, Tensors &inputs,
-                                                 const c10d::ReduceScatterOptions &opts) {
+                                                 const c10d::ReduceScatterOptions &opts) try {
     checkPairs(outputs.size(), inputs.size());
     Staging staging = stageCollective(firstOf(inputs));
     Operator how(opts.reduceOp);
     c10::SmallVector<Part, 1> parts;
     for (size_t i = 0; i < inputs.size(); i++) {
         checkHolds(inputs[i], outputs[i], size_);
+        staging.setPart(i);
         Buffer recv = staging.output(outputs[i]);
         parts.push_back({staging.input(inputs[i], recv.bytes), recv,
                          Elements::toReduce(inputs[i], opts.reduceOp)});
@@ -93,6 +106,8 @@ WorkPtr Backend::reduce_scatter_tensor_coalesced(Tensors &outputs, Tensors &inpu
             return ferry_reduce_scatter(send.data, recv.data, elements.in(recv.bytes),
                                         elements.dtype, how.op, comm, &options);
         });
+} catch (...) {
+    refuse();
 }
 
 } // namespace ferry

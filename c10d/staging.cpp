@@ -1,5 +1,6 @@
 #include "staging.hpp"
 
+#include <ATen/EmptyTensor.h>
 #include <ATen/MemoryOverlap.h>
 #include <ATen/core/LegacyTypeDispatch.h>
 
@@ -23,6 +24,10 @@ std::optional<ferry_dtype> dtypeOf(at::ScalarType type) {
         {at::kUInt32, FERRY_UINT32},
         {at::kLong, FERRY_INT64},
         {at::kUInt64, FERRY_UINT64},
+        {at::kFloat8_e4m3fnuz, FERRY_FLOAT8_E4M3FNUZ},
+        {at::kFloat8_e5m2fnuz, FERRY_FLOAT8_E5M2FNUZ},
+        {at::kFloat8_e8m0fnu, FERRY_FLOAT8_E8M0FNU},
+        {at::kFloat4_e2m1fn_x2, FERRY_FLOAT4_E2M1FN_X2},
     };
     for (auto [theirs, ours] : types)
         if (theirs == type)
@@ -36,21 +41,32 @@ bool isFlat(const at::Tensor &tensor) {
            address % Elements::toMove(tensor).size == 0;
 }
 
-Footprint footprintOf(const at::Tensor &tensor, bool hasTwin) {
-    int64_t elements = tensor.numel() != 0;
-    for (int64_t dim = 0; dim < tensor.dim() && elements; dim++)
-        elements += (tensor.size(dim) - 1) * tensor.stride(dim);
-    const auto *begin = static_cast<const char *>(tensor.const_data_ptr());
-    return {begin, begin + elements * tensor.element_size(), elements == tensor.numel(), hasTwin};
+// Resizing a storage, as FSDP does to free a parameter, leaves its tensors' sizes as they were.
+void checkStorage(const at::Tensor &tensor) {
+    if (tensor.numel() == 0)
+        return;
+    TORCH_CHECK_VALUE(tensor.has_storage(), "Ferry: the tensor has no storage");
+    size_t needed = at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(),
+                                                     tensor.itemsize(), tensor.storage_offset());
+    size_t present = tensor.storage().data() ? tensor.storage().nbytes() : 0;
+    TORCH_CHECK_VALUE(needed <= present, "Ferry: a tensor of shape ", tensor.sizes(), " needs ",
+                      needed, " bytes of storage, but its storage has ", present);
 }
 
 // A collective writes behind autograd's back, so staging for one must not be seen either.
 using Unseen = at::AutoDispatchBelowADInplaceOrView;
 
-at::Tensor flatTwin(const at::Tensor &tensor, bool withValues) {
-    Unseen unseen;
-    at::Tensor twin = at::empty(tensor.sizes(), tensor.options());
-    return withValues ? twin.copy_(tensor) : twin;
+// Where elements of `tensor` share memory, copy_ writes them in no fixed order. This gives them all
+// the value of the one with the highest index.
+at::Tensor withLastOfAliases(const at::Tensor &tensor, const at::Tensor &values) {
+    auto indices = values.options().dtype(at::kLong);
+    at::Tensor last = at::arange(Footprint(tensor).span() / tensor.element_size(), indices);
+    at::Tensor places = last.as_strided(tensor.sizes(), tensor.strides()).flatten().clone();
+    last.scatter_reduce_(0, places, at::arange(places.numel(), indices), "amax", false);
+    at::Tensor rows = values.view({-1, 1}).view(at::kByte);
+    return rows.index_select(0, last.index_select(0, places))
+        .view(values.scalar_type())
+        .view_as(values);
 }
 
 } // namespace
@@ -62,7 +78,8 @@ Elements Elements::toMove(const at::Tensor &tensor) {
 }
 
 Elements Elements::toReduce(const at::Tensor &tensor, const c10d::ReduceOp &op) {
-    TORCH_CHECK_TYPE(dtypeOf(c10::toRealValueType(tensor.scalar_type())), "Ferry cannot reduce ",
+    std::optional<ferry_dtype> dtype = dtypeOf(c10::toRealValueType(tensor.scalar_type()));
+    TORCH_CHECK_TYPE(dtype && *dtype <= FERRY_FLOAT64, "Ferry cannot reduce ",
                      tensor.scalar_type());
     bool linear = op.op_ == c10d::ReduceOp::SUM || op.op_ == c10d::ReduceOp::AVG ||
                   op.op_ == c10d::ReduceOp::PREMUL_SUM;
@@ -101,6 +118,14 @@ void Staging::checkUsable(const at::Tensor &tensor) const {
                                 "Ferry does not support nested or quantized tensors");
     TORCH_CHECK_VALUE(tensor.device() == device_, "Ferry: one call has tensors on ", device_,
                       " and on ", tensor.device());
+    checkStorage(tensor);
+}
+
+at::Tensor Staging::twinOf(const at::Tensor &tensor, bool withValues) const {
+    Unseen unseen;
+    at::Tensor twin =
+        at::empty(tensor.sizes(), tensor.options().device(throughHost_ ? at::kCPU : device_));
+    return withValues ? twin.copy_(tensor) : twin;
 }
 
 Buffer Staging::hold(const at::Tensor &flat) {
@@ -114,14 +139,19 @@ Buffer Staging::write(const at::Tensor &tensor, bool keepValues) {
                           at::has_internal_overlap(tensor) != at::MemOverlap::Yes,
                       "Ferry cannot write to an expanded tensor, whose elements share memory");
     tensor.mutable_data_ptr(); // ends any copy-on-write sharing
-    Footprint &footprint = writes_.emplace_back(footprintOf(tensor, !isFlat(tensor)));
-    footprint.hasTwin |= beforeUse_ && beforeUse_(footprint);
-    if (!footprint.hasTwin)
-        return outputs_.emplace_back(hold(tensor));
+    Footprint footprint(tensor);
+    bool hasTwin = throughHost_ || !isFlat(tensor) ||
+                   std::any_of(writes_.begin(), writes_.end(), [&](const Write &earlier) {
+                       return footprint.overlaps(earlier.footprint);
+                   });
+    hasTwin |= beforeUse_ && beforeUse_(footprint, hasTwin);
+    writes_.push_back({footprint, hasTwin, part_});
+    if (!hasTwin)
+        return hold(tensor);
     Unseen unseen;
     held_.push_back(tensor.storage());
     // The tensor's own view of today, whatever the program does to the tensor.
-    copyBacks_.emplace_back(tensor.tensor_data(), flatTwin(tensor, keepValues));
+    copyBacks_.emplace_back(tensor.tensor_data(), twinOf(tensor, keepValues));
     return hold(copyBacks_.back().second);
 }
 
@@ -133,27 +163,31 @@ Buffer Staging::inputAndOutput(const at::Tensor &tensor) {
     return write(tensor, true);
 }
 
-bool Staging::overlapsAnOutput(const at::Tensor &flat, std::optional<size_t> blockBytes) const {
-    const auto *data = static_cast<const char *>(flat.const_data_ptr());
-    return std::any_of(outputs_.begin(), outputs_.end(), [&](const Buffer &output) {
-        auto apart = static_cast<size_t>(std::abs(data - output.data));
-        bool inPlace = blockBytes && (*blockBytes ? apart % *blockBytes : apart) == 0;
-        return !inPlace && apart < (data < output.data ? flat.nbytes() : output.bytes);
+// Twins are copied back after all inputs have been read.
+bool Staging::isOverwritten(const Footprint &input, std::optional<size_t> blockBytes) const {
+    return std::any_of(writes_.begin(), writes_.end(), [&](const Write &output) {
+        if (output.hasTwin || !input.overlaps(output.footprint))
+            return false;
+        auto apart = static_cast<size_t>(std::abs(input.begin() - output.footprint.begin()));
+        return output.part != part_ || !blockBytes || (*blockBytes ? apart % *blockBytes : apart);
     });
 }
 
 Buffer Staging::input(const at::Tensor &tensor, std::optional<size_t> blockBytes) {
     checkUsable(tensor);
-    bool hasTwin = !isFlat(tensor) || overlapsAnOutput(tensor, blockBytes);
+    Footprint footprint(tensor);
+    bool hasTwin = throughHost_ || !isFlat(tensor) || isOverwritten(footprint, blockBytes);
     if (beforeUse_)
-        beforeUse_(footprintOf(tensor, hasTwin));
-    return hold(hasTwin ? flatTwin(tensor, true) : tensor);
+        beforeUse_(footprint, hasTwin);
+    return hold(hasTwin ? twinOf(tensor, true) : tensor);
 }
 
 void Staging::copyBack() {
     Unseen unseen;
-    for (auto &[to, from] : std::exchange(copyBacks_, {}))
-        to.copy_(from);
+    for (auto &[to, from] : std::exchange(copyBacks_, {})) {
+        checkStorage(to);
+        to.copy_(Footprint(to).mayOverlapItself() ? withLastOfAliases(to, from) : from);
+    }
 }
 
 } // namespace ferry

@@ -1,6 +1,8 @@
 // Turns any tensors into the flat, aligned buffers that libferry takes.
 #pragma once
 
+#include "footprint.hpp"
+
 #include <ATen/ATen.h>
 #include <ferry.h>
 #include <torch/csrc/distributed/c10d/Types.hpp>
@@ -34,46 +36,55 @@ struct Operator {
     explicit Operator(const c10d::ReduceOp &reduceOp);
 };
 
-// The memory between a tensor's first and last elements.
-struct Footprint {
-    const char *begin, *end;
-    bool isDense;
-    bool hasTwin; // libferry gets a flat copy in its place
-};
-
+// A call reads all its inputs as they were, and then writes its outputs in the order of their
+// staging. A tensor for which libferry cannot do that is replaced by a flat copy, its twin.
 class Staging {
 public:
     // Called before a tensor is touched. Gives whether an output must have a twin in any case.
-    using BeforeUse = std::function<bool(const Footprint &)>;
+    using BeforeUse = std::function<bool(const Footprint &, bool hasTwin)>;
+    struct Write {
+        Footprint footprint;
+        bool hasTwin;
+        size_t part;
+    };
+    using Writes = c10::SmallVector<Write, 1>;
 
     // All tensors must be on the device of this one.
     explicit Staging(const at::Tensor &first, BeforeUse beforeUse = nullptr);
     explicit Staging(c10::Device device) : device_(device) {}
 
+    // Gives every tensor a twin in host memory, so that libferry never touches the device.
+    void passThroughHost() { throughHost_ = true; }
+    // Which of a coalesced call's parts the next tensors belong to. libferry runs them in turn.
+    void setPart(size_t part) { part_ = part; }
+
     // Outputs come first: an input that overlaps one is then copied, unless it is in place, a whole
-    // number of `blockBytes` (or with 0, no bytes) from that output's start.
+    // number of `blockBytes` (or with 0, no bytes) from the start of an output of its own part.
     Buffer output(const at::Tensor &tensor);
     Buffer input(const at::Tensor &tensor, std::optional<size_t> blockBytes = 0);
     Buffer inputAndOutput(const at::Tensor &tensor);
 
     c10::Device device() const { return device_; }
-    const std::vector<Footprint> &writes() const { return writes_; }
+    bool passesThroughHost() const { return throughHost_; }
+    const Writes &writes() const { return writes_; }
     bool needsCopyBack() const { return !copyBacks_.empty(); }
     // On the current stream.
     void copyBack();
 
 private:
     void checkUsable(const at::Tensor &tensor) const;
+    at::Tensor twinOf(const at::Tensor &tensor, bool withValues) const;
     Buffer hold(const at::Tensor &flat);
     Buffer write(const at::Tensor &tensor, bool keepValues);
-    bool overlapsAnOutput(const at::Tensor &flat, std::optional<size_t> blockBytes) const;
+    bool isOverwritten(const Footprint &input, std::optional<size_t> blockBytes) const;
 
     c10::Device device_;
     BeforeUse beforeUse_;
+    bool throughHost_ = false;
+    size_t part_ = 0;
     // Not the tensors, which the program can point at other memory meanwhile.
     std::vector<c10::Storage> held_;
-    std::vector<Footprint> writes_;
-    std::vector<Buffer> outputs_;
+    Writes writes_;
     std::vector<std::pair<at::Tensor, at::Tensor>> copyBacks_; // to, from
 };
 

@@ -56,6 +56,7 @@ bool Work::settle(int64_t timeoutMs) {
         if (!operation->settle(timeoutMs > 0 ? std::max<int64_t>(left.count(), 0) : timeoutMs))
             return false;
     }
+    Completions::instance().copyBacks.makeThoseDue();
     endProfiling();
     return true;
 }
@@ -68,6 +69,7 @@ bool Work::wait(std::chrono::milliseconds timeout) {
     bool released = true;
     for (const auto &operation : operations_)
         released &= operation->join();
+    Completions::instance().copyBacks.makeThoseDue();
     endProfiling();
     std::unique_lock lock(mutex_);
     bool hasFuture = future_ && !isStreamOrdered();
@@ -135,10 +137,15 @@ c10::intrusive_ptr<c10::ivalue::Future> Work::getFuture() {
     futureIsPending_ = !isStreamOrdered();
     lock.unlock();
     if (isStreamOrdered()) {
+        Completions::instance().copyBacks.makeThoseDue();
         completeFuture(*future_);
     } else {
         Completions::instance().expectFuture(1);
-        if (Completions::instance().hasStopped())
+        // No other thread may finish these, and this one might next block on the future.
+        if (Completions::instance().hasStopped() ||
+            std::any_of(operations_.begin(), operations_.end(), [](const auto &operation) {
+                return operation->copiesBackOnProgramThread();
+            }))
             settle(FERRY_FOREVER);
         poll();
     }

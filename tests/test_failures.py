@@ -1,5 +1,6 @@
 """Failures reach Python as exceptions that name the cause, and processes end promptly."""
 
+import re
 import time
 from datetime import timedelta
 
@@ -34,6 +35,77 @@ def test_a_mismatch_is_raised_however_one_waits(me, how):
     assert bool((tensor == 1).all())
     dist.destroy_process_group(group)
     assert_the_world_still_works(me)
+
+
+def too_large_to_copy(me):
+    """An input whose flat copy no machine has the memory for."""
+    return me.values(1).expand(2**45)
+
+
+REFUSALS = {
+    "expanded": lambda me, group: dist.all_reduce(me.values(1).expand(5), group=group),
+    "float32 lacks": lambda me, group: dist.all_reduce(me.values(5), dist.ReduceOp.BOR, group),
+    "one tensor a call": lambda me, group: group.allreduce([me.values(5)] * 2),
+    "does not match": lambda me, group: dist.all_gather_into_tensor(
+        me.poison(3), me.values(5), group
+    ),
+    "allocate": lambda me, group: dist.broadcast(too_large_to_copy(me), me.rank, group),
+}
+
+
+@pytest.mark.parametrize("words", REFUSALS)
+@on_ranks(4)
+def test_a_call_that_one_rank_refuses_pairs_with_no_later_one(me, words):
+    group = dist.new_group()
+    with pytest.raises((RuntimeError, ValueError), match=words):
+        REFUSALS[words](me, group)
+    dist.all_reduce(tensor := me.values(5), group=group)
+    assert_same(tensor, sum(me.everyones(5)))
+    dist.barrier()
+
+    if me.rank == 2:
+        with pytest.raises((RuntimeError, ValueError), match=words):
+            REFUSALS[words](me, group)
+    tensor = torch.ones(5)
+    with pytest.raises(dist.DistBackendError, match=f"(?s)refused on rank 2 but not on .*{words}"):
+        dist.all_reduce(tensor, group=group)
+    assert bool((tensor == 1).all())
+    dist.destroy_process_group(group)
+
+
+HALVES = torch.bfloat16, torch.float16
+FP8S = torch.float8_e4m3fnuz, torch.float8_e4m3fn
+
+
+@pytest.mark.parametrize(
+    ("call", "types"),
+    [("broadcast", HALVES), ("all_gather", FP8S), ("send", HALVES), ("send", FP8S)],
+)
+@on_ranks(4)
+def test_types_that_differ_are_named(me, types, call):
+    group, names = dist.new_group(), [str(each).removeprefix("torch.") for each in types]
+    tensor = torch.ones(4).to(types[me.rank == 1])
+    with pytest.raises(dist.DistBackendError) as error:
+        if call == "broadcast":
+            dist.broadcast(tensor, 0, group)
+        elif call == "all_gather":
+            dist.all_gather([tensor.clone() for _ in range(me.size)], tensor, group)
+        elif me.rank < 2:
+            (dist.recv if me.rank else dist.send)(tensor, 1 - me.rank, group)
+        dist.barrier(group)
+    assert set(names) <= set(re.findall(r"\w+", str(error.value)))
+    dist.destroy_process_group(group)
+
+
+def test_a_message_that_nobody_received_is_reported_at_exit():
+    source = f"""
+        dist.init_process_group("ferry")
+        if dist.get_rank() == 0:
+            dist.send(torch.ones(12, device="{ranks.device_type}"), 1)
+        dist.barrier()
+    """
+    said = "rank 1 left without receiving all that rank 0 sent; the first such message has 12 float"
+    assert said in run_ranks(2, source).stderr
 
 
 @on_ranks(4)

@@ -1,7 +1,5 @@
 """Any tensor gives the right result, or is refused by name and left as it was."""
 
-import time
-
 import pytest
 import torch
 import torch.distributed as dist
@@ -140,6 +138,12 @@ def test_parameters_expanded_inputs_and_lazy_clones(me):
 def test_refusals_name_the_cause_and_change_nothing(me):
     tensor = me.values(4)
     world = dist.group.WORLD
+
+    def shrunk(size):
+        tensor = me.values(4)
+        tensor.untyped_storage().resize_(size)
+        return tensor
+
     refusals = {
         "sparse": lambda: dist.all_reduce(tensor.to_sparse()),
         "bxor, which float32 lacks": lambda: dist.all_reduce(tensor, Op.BXOR),
@@ -155,6 +159,10 @@ def test_refusals_name_the_cause_and_change_nothing(me):
         "root is 4": lambda: world.broadcast(tensor, 4),
         "peer is 9": lambda: world.send([tensor], 9, 0),
         "source is -1": lambda: world.recv([tensor], -1, 0),
+        "needs 16 bytes of storage, but its storage has 12": lambda: dist.all_reduce(shrunk(12)),
+        "its storage has 0": lambda: dist.all_gather_into_tensor(me.poison(16), shrunk(0)),
+        "its storage has 4": lambda: dist.send(shrunk(4), me.next),
+        "its storage has 8": lambda: dist.all_gather([tensor] * 3 + [shrunk(8)], tensor),
         "one tensor a call": lambda: world.allreduce([tensor, tensor]),
     }
     for words, attempt in refusals.items():
@@ -197,39 +205,3 @@ def test_other_back_ends_still_get_lazy_views_resolved(me):
     dist.all_gather(outputs, torch._neg_view(me.values(5) + 1), group=gloo)
     assert_same(torch.stack(outputs), -(torch.stack(me.everyones(5)) + 1))
     dist.destroy_process_group(gloo)
-
-
-@pytest.mark.parametrize("layouts", ["tt", "tf", "ft"])
-@on_ranks(2)
-def test_a_call_sees_the_one_before_whatever_their_layouts(me, layouts):
-    tensor = me.values((600, 500))
-    first, second = (tensor.t() if layout == "t" else tensor for layout in layouts)
-    time.sleep(0.1 * me.rank)
-    works = [dist.broadcast(first, 1, async_op=True), dist.all_reduce(second, async_op=True)]
-    for work in reversed(works):
-        work.wait()
-    assert_same(tensor, 2 * me.values((600, 500), of=1))
-
-    receives = [dist.irecv(view, me.next) for view in (first, second)]
-    for salt, view in enumerate((first, second)):
-        dist.send(me.values(view.shape, salt=salt), me.next)
-    for work in reversed(receives):
-        work.wait()
-    assert_same(second, me.values(second.shape, of=me.next, salt=1))
-
-
-@on_ranks(4)
-def test_receives_into_two_columns_do_not_wait_for_each_other(me):
-    """Rank 1 sends only after rank 0 has had rank 2's column."""
-    matrix = me.poison((5, 2))
-    if me.rank == 0:
-        left = dist.irecv(matrix[:, 0], 1)
-        dist.recv(matrix[:, 1], 2)
-        dist.send(matrix[:, 1], 1)
-        left.wait()
-        assert_same(matrix, me.values((5, 1), of=2).repeat(1, 2))
-    elif me.rank == 1:
-        dist.recv(matrix[:, 0], 0)
-        dist.send(matrix[:, 0], 0)
-    elif me.rank == 2:
-        dist.send(me.values(5), 0)

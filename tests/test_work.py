@@ -134,6 +134,25 @@ def test_tags_and_receiving_from_any_rank(me):
 
 
 @on_ranks(2)
+def test_tags_pick_their_message_on_any_device(me):
+    sends = [dist.isend(me.values(LARGE, salt=tag), me.next, tag=tag) for tag in (1, 2, 0)]
+    for tag in (0, 2, 1):
+        dist.recv(message := me.poison(LARGE), me.previous, tag=tag)
+        assert_same(message, me.values(LARGE, of=me.previous, salt=tag))
+    for send in sends:
+        send.wait()
+
+
+@pytest.mark.gpu
+@on_ranks(2, "nccl")
+def test_tags_are_ignored_under_nccls_name(me):
+    send = dist.isend(me.values(9), me.next, tag=1)
+    dist.recv(message := me.poison(9), me.previous, tag=2)
+    send.wait()
+    assert_same(message, me.values(9, of=me.previous))
+
+
+@on_ranks(2)
 def test_batches_to_oneself_and_batches_that_one_rank_enters(me):
     world, output = dist.group.WORLD, me.poison(LARGE)
     for work in [world.recv([output], me.rank, 0), world.send([me.values(LARGE)], me.rank, 0)]:
