@@ -22,7 +22,7 @@ limited() {
 }
 
 pytest=(python3 -m pytest -q --device cuda --tb=short -p no:cacheprovider -p no:benchmark)
-torch_tests=(tests/test_{collectives,tensors,order,work,training,reported_cases,takeover,first_use}.py)
+torch_tests=(tests/test_{collectives,tensors,order,work,streams,training,reported_cases,takeover,first_use}.py)
 
 step_build() {
     limited 120 python3 -m pip install -q --no-build-isolation --no-index --no-deps --upgrade \
@@ -50,7 +50,7 @@ step_faults() {
 }
 
 step_routes() {
-    local tests=(tests/test_{collectives,tensors,order,work,training}.py -k 'not inductor')
+    local tests=(tests/test_{collectives,tensors,order,work,streams,training}.py -k 'not inductor')
     local expandable=PYTORCH_ALLOC_CONF=expandable_segments:True
     for setting in $expandable FERRY_ORDER=host "FERRY_ORDER=host $expandable" \
         "FERRY_ROUTE=bounce $expandable" FERRY_ROUTE=caller; do

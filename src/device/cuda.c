@@ -17,39 +17,49 @@ struct state {
     cu_event spare_events[SPARE_EVENTS];
 };
 
-/* Makes the card's context current, and gives whether leave() must undo that. If it cannot, the
- * call that follows fails. */
-static bool enter(const struct state *card) {
+/* What leave() must undo. */
+struct entry {
+    bool pushed;
+    int capture_mode;
+};
+
+/* Makes the card's context current; if it cannot, the call that follows fails. In the default
+ * capture mode, polling an event would break any graph that the program is capturing meanwhile. */
+static struct entry enter(const struct state *card) {
+    struct entry entry = {.capture_mode = CU_CAPTURE_RELAXED};
     cu_context current = NULL;
     cu.context_current(&current);
-    return current != card->context && cu.context_push(card->context) == CU_SUCCESS;
+    entry.pushed = current != card->context && cu.context_push(card->context) == CU_SUCCESS;
+    cu.exchange_capture_mode(&entry.capture_mode);
+    return entry;
 }
 
-static const char *leave(bool pushed, cu_result result) {
+static const char *leave(struct entry entry, cu_result result) {
     cu_context popped;
-    if (pushed)
+    cu.exchange_capture_mode(&entry.capture_mode);
+    if (entry.pushed)
         cu.context_pop(&popped);
     return cuda_reason(result);
 }
 
 static const char *queue_create(void *card, void **queue) {
-    bool pushed = enter(card);
-    return leave(pushed, cu.stream_create((cu_stream *)queue, CU_NON_BLOCKING_STREAM));
+    struct entry entry = enter(card);
+    return leave(entry, cu.stream_create((cu_stream *)queue, CU_NON_BLOCKING_STREAM));
 }
 
 static void queue_destroy(void *card, void *queue) {
-    bool pushed = enter(card);
-    leave(pushed, cu.stream_destroy(queue));
+    struct entry entry = enter(card);
+    leave(entry, cu.stream_destroy(queue));
 }
 
 static const char *copy(void *card, void *queue, void *to, const void *from, size_t bytes,
                         ferry_direction direction) {
-    bool pushed = enter(card);
+    struct entry entry = enter(card);
     if (direction == FERRY_TO_HOST)
-        return leave(pushed, cu.copy_to_host(to, (cu_pointer)from, bytes, queue));
+        return leave(entry, cu.copy_to_host(to, (cu_pointer)from, bytes, queue));
     if (direction == FERRY_TO_DEVICE)
-        return leave(pushed, cu.copy_to_device((cu_pointer)to, from, bytes, queue));
-    return leave(pushed, cu.copy_on_device((cu_pointer)to, (cu_pointer)from, bytes, queue));
+        return leave(entry, cu.copy_to_device((cu_pointer)to, from, bytes, queue));
+    return leave(entry, cu.copy_on_device((cu_pointer)to, (cu_pointer)from, bytes, queue));
 }
 
 static void event_release(void *context, void *event) {
@@ -60,8 +70,8 @@ static void event_release(void *context, void *event) {
         card->spare_events[card->spare_count++] = event;
     pthread_mutex_unlock(&card->lock);
     if (!kept) {
-        bool pushed = enter(card);
-        leave(pushed, cu.event_destroy(event));
+        struct entry entry = enter(card);
+        leave(entry, cu.event_destroy(event));
     }
 }
 
@@ -71,7 +81,7 @@ static const char *event_record(void *context, void *stream, void **recorded) {
     cu_event event = card->spare_count ? card->spare_events[--card->spare_count] : NULL;
     pthread_mutex_unlock(&card->lock);
 
-    bool pushed = enter(card);
+    struct entry entry = enter(card);
     cu_result result = event ? CU_SUCCESS : cu.event_create(&event, CU_EVENT_WITHOUT_TIMING);
     if (result == CU_SUCCESS)
         result = cu.event_record(event, stream);
@@ -79,88 +89,88 @@ static const char *event_record(void *context, void *stream, void **recorded) {
         *recorded = event;
     else if (event)
         event_release(card, event);
-    return leave(pushed, result);
+    return leave(entry, result);
 }
 
 static const char *event_query(void *card, void *event, bool *done) {
-    bool pushed = enter(card);
+    struct entry entry = enter(card);
     cu_result result = cu.event_query(event);
     *done = result == CU_SUCCESS;
-    return leave(pushed, result == CU_NOT_READY ? CU_SUCCESS : result);
+    return leave(entry, result == CU_NOT_READY ? CU_SUCCESS : result);
 }
 
 /* A portable registration serves all cards, so a second card finds it done. */
 static const char *pin(void *card, void *host, size_t bytes) {
-    bool pushed = enter(card);
+    struct entry entry = enter(card);
     cu_result result = cu.host_register(host, bytes, CU_REGISTER_PORTABLE | CU_REGISTER_MAPPED);
-    return leave(pushed, result == CU_ALREADY_REGISTERED ? CU_SUCCESS : result);
+    return leave(entry, result == CU_ALREADY_REGISTERED ? CU_SUCCESS : result);
 }
 
 static void unpin(void *card, void *host) {
-    bool pushed = enter(card);
-    leave(pushed, cu.host_unregister(host));
+    struct entry entry = enter(card);
+    leave(entry, cu.host_unregister(host));
 }
 
 static const char *is_capturing(void *card, void *stream, bool *capturing) {
-    bool pushed = enter(card);
+    struct entry entry = enter(card);
     int status = CU_NOT_CAPTURING;
     cu_result result = cu.stream_is_capturing(stream, &status);
     *capturing = status != CU_NOT_CAPTURING;
-    return leave(pushed, result);
+    return leave(entry, result);
 }
 
 static const char *memory_allocate(void *card, size_t bytes, void **memory) {
-    bool pushed = enter(card);
+    struct entry entry = enter(card);
     cu_pointer pointer = 0;
     cu_result result = cu.memory_allocate(&pointer, bytes);
     *memory = (void *)pointer;
-    return leave(pushed, result);
+    return leave(entry, result);
 }
 
 static void memory_free(void *card, void *memory) {
-    bool pushed = enter(card);
-    leave(pushed, cu.memory_free((cu_pointer)memory));
+    struct entry entry = enter(card);
+    leave(entry, cu.memory_free((cu_pointer)memory));
 }
 
 static const char *host_allocate(void *card, size_t bytes, void **memory) {
-    bool pushed = enter(card);
-    return leave(pushed, cu.host_allocate(memory, bytes, 0));
+    struct entry entry = enter(card);
+    return leave(entry, cu.host_allocate(memory, bytes, 0));
 }
 
 static void host_free(void *card, void *memory) {
-    bool pushed = enter(card);
-    leave(pushed, cu.host_free(memory));
+    struct entry entry = enter(card);
+    leave(entry, cu.host_free(memory));
 }
 
 static const char *wait_event(void *card, void *stream, void *event) {
-    bool pushed = enter(card);
-    return leave(pushed, cu.stream_wait_event(stream, event, 0));
+    struct entry entry = enter(card);
+    return leave(entry, cu.stream_wait_event(stream, event, 0));
 }
 
 static const char *wait_word(void *card, void *queue, void *word, uint32_t value) {
-    bool pushed = enter(card);
+    struct entry entry = enter(card);
     cu_pointer pointer;
     cu_result result = cu.host_device_pointer(&pointer, word, 0);
     if (result == CU_SUCCESS)
         result = cu.stream_wait_value(queue, pointer, value, CU_WAIT_CYCLIC_AT_LEAST);
-    return leave(pushed, result);
+    return leave(entry, result);
 }
 
 static const char *write_word(void *card, void *queue, void *word, uint32_t value) {
-    bool pushed = enter(card);
+    struct entry entry = enter(card);
     cu_pointer pointer;
     cu_result result = cu.host_device_pointer(&pointer, word, 0);
     if (result == CU_SUCCESS)
         result = cu.stream_write_value(queue, pointer, value, CU_WRITE_AFTER_FENCE);
-    return leave(pushed, result);
+    return leave(entry, result);
 }
 
 static void close_card(void *context) {
     struct state *card = context;
-    bool pushed = enter(card);
+    struct entry entry = enter(card);
     while (card->spare_count)
         cu.event_destroy(card->spare_events[--card->spare_count]);
-    leave(pushed, CU_SUCCESS);
+    leave(entry, CU_SUCCESS);
     cu.context_release(card->device);
     free(card);
 }

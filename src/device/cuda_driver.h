@@ -21,6 +21,7 @@ enum {
     CU_WAIT_CYCLIC_AT_LEAST = 0,
     CU_WRITE_AFTER_FENCE = 0,
     CU_NOT_CAPTURING = 0,
+    CU_CAPTURE_RELAXED = 2,
     CU_ATTRIBUTE_INTEGRATED = 18,
     CU_ATTRIBUTE_PCI_BUS = 33,
     CU_ATTRIBUTE_PCI_DEVICE = 34,
@@ -70,6 +71,7 @@ struct cu_access {
     X(stream_create, cuStreamCreate, cu_stream *, unsigned)                                        \
     X(stream_destroy, cuStreamDestroy_v2, cu_stream)                                               \
     X(stream_is_capturing, cuStreamIsCapturing, cu_stream, int *)                                  \
+    X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, int *)                             \
     X(stream_wait_event, cuStreamWaitEvent, cu_stream, cu_event, unsigned)                         \
     X(stream_wait_value, cuStreamWaitValue32_v2, cu_stream, cu_pointer, uint32_t, unsigned)        \
     X(stream_write_value, cuStreamWriteValue32_v2, cu_stream, cu_pointer, uint32_t, unsigned)      \
