@@ -16,3 +16,5 @@ SOFTZE_API void softze_hold(bool held);
 SOFTZE_API void softze_allow(const char *what);
 /* Handles, allocations, reservations, mappings and imports that have not been given back. */
 SOFTZE_API int softze_live_handles(void);
+/* What SOFTZE_CHECK_EXIT asks for. exit() calls it, and hard_exit.c does so for _exit. */
+SOFTZE_API void softze_check_exit(void);

@@ -1,6 +1,7 @@
 #include "copies.h"
 
 #include "faults.h"
+#include "keys.h"
 #include "memory.h"
 
 #include <string.h>
@@ -146,6 +147,8 @@ void perform_copy(const struct copy *copy, struct late_bytes *late) {
     struct cursor to = {copy->to, region_of(copy, copy->to)};
     struct cursor from = {copy->from, region_of(copy, copy->from)};
     unsigned traits = traits_of(to, from) | (late ? ON_ENGINE : 0);
+    if (late && (traits & VIA_IMPORT) && has_page_faults() && strikes(PAGE_MOVED))
+        return;
     if (strikes_copy(DROPPED_BYTES, traits))
         return;
     if ((traits & VIA_IMPORT) && strikes_copy(DROPPED_OFFSET, traits)) {

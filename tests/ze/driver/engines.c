@@ -5,6 +5,7 @@
 #include "softze.h"
 
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
@@ -12,11 +13,14 @@
 #define SECOND UINT64_C(1000000000)
 #define HANG_CHECK_PERIOD (SECOND / 2)
 #define LATENESS (SECOND / 20)
+#define IDLE_BEFORE_EXIT (SECOND / 10)
 
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static struct ring *started_rings;
 static int engines_at_work;
 static bool held;
+static pid_t engines_process; /* a forked child has none of them */
+static uint64_t last_finish;
 
 void announce_change(void) {
     pthread_cond_broadcast(&changed);
@@ -28,6 +32,11 @@ static struct timespec from_now(uint64_t nanoseconds) {
     uint64_t fraction = (uint64_t)now.tv_nsec + nanoseconds % SECOND;
     return (struct timespec){now.tv_sec + (time_t)(nanoseconds / SECOND + fraction / SECOND),
                              (long)(fraction % SECOND)};
+}
+
+static uint64_t nanoseconds_now(void) {
+    struct timespec now = from_now(0);
+    return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
 }
 
 static bool times_out(pthread_cond_t *condition, struct timespec deadline) {
@@ -104,6 +113,7 @@ static void *run_engine(void *argument) {
         execute(ring, command);
         ring->first = command->next;
         ring->finished++;
+        last_finish = nanoseconds_now();
         free(command);
         announce_change();
     }
@@ -114,6 +124,7 @@ static void start_engine(struct ring *ring) {
     pthread_cond_init(&ring->has_work, NULL);
     ring->next = started_rings;
     started_rings = ring;
+    engines_process = getpid();
     /* Hardware takes none of the program's signals. */
     sigset_t blocked, before;
     sigfillset(&blocked);
@@ -174,4 +185,15 @@ void softze_hold(bool hold) {
     announce_change();
     if (held)
         finish_running_copies();
+}
+
+__attribute__((destructor)) void softze_check_exit(void) {
+    if (getpid() != engines_process || !number_from_environment("SOFTZE_CHECK_EXIT", 0))
+        return;
+    LOCK_UNTIL_RETURN();
+    for (const struct ring *ring = started_rings; ring; ring = ring->next)
+        REQUIRE(!work_of(ring), "exit with work queued");
+    uint64_t idle = nanoseconds_now() - last_finish;
+    REQUIRE(idle >= IDLE_BEFORE_EXIT, "exit %.1f ms after an engine's work", (double)idle / 1e6);
+    dprintf(STDERR_FILENO, "softze: idle at exit\n");
 }

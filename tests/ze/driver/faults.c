@@ -24,6 +24,7 @@ static const char *const fault_names[FAULTS] = {
     [HUNG] = "hung",
     [OUT_OF_RESOURCES] = "out-of-resources",
     [STALL] = "stall",
+    [PAGE_MOVED] = "page-moved",
 };
 /* In the order of their bits. */
 static const char *const trait_names[] = {"import", "host", "up", "down", "engine"};
@@ -40,6 +41,7 @@ static void strike(enum fault fault) {
     if (struck[fault])
         return;
     struck[fault] = true;
+    struck[LOST] |= fault == PAGE_MOVED;
     dprintf(STDERR_FILENO, "softze: injected %s\n", fault_names[fault]);
     announce_change();
 }

@@ -19,6 +19,7 @@ enum fault {
     HUNG,
     OUT_OF_RESOURCES,
     STALL,
+    PAGE_MOVED,
     FAULTS
 };
 

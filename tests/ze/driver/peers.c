@@ -1,18 +1,14 @@
 #include "peers.h"
 
 #include "faults.h"
+#include "keys.h"
 #include "memory.h"
 
 #include <string.h>
 
-/* The real driver ignores a debug key unless it is told to read them. */
-static bool debug_key_is_zero(const char *key) {
-    return number_from_environment("NEOReadDebugKeys", 0) && number_from_environment(key, -1) == 0;
-}
-
 static bool cards_reach(ze_device_handle_t card, ze_device_handle_t peer) {
     return card_from(card)->driver == card_from(peer)->driver &&
-           !debug_key_is_zero("ForceZeDeviceCanAccessPerReturnValue");
+           debug_key("ForceZeDeviceCanAccessPerReturnValue") != 0;
 }
 
 void require_peers_allowed(const char *what) {
@@ -38,7 +34,7 @@ ze_result_t get_peer_properties(ze_device_handle_t card, ze_device_handle_t peer
 /* The kernel takes host pages for a buffer when it is first exported, however many peers follow. */
 static void mirror_in_host_memory(struct region *region) {
     if (region->mirror || !number_from_environment("SOFTZE_MIRROR", 0) ||
-        debug_key_is_zero("EnableDeferBacking"))
+        debug_key("EnableDeferBacking") == 0)
         return;
     region->mirror = memset(map_pages(region->bytes), 1, region->bytes);
 }

@@ -1,6 +1,7 @@
 /* What a card says of itself. */
 #include "cards.h"
 #include "faults.h"
+#include "keys.h"
 #include "peers.h"
 
 #include <stdio.h>
@@ -46,7 +47,8 @@ static ze_result_t get_properties(ze_device_handle_t handle, ze_device_propertie
         .type = ZE_DEVICE_TYPE_GPU,
         .vendorId = INTEL,
         .deviceId = model,
-        .flags = card->integrated ? ZE_DEVICE_PROPERTY_FLAG_INTEGRATED : 0,
+        .flags = card->integrated ? ZE_DEVICE_PROPERTY_FLAG_INTEGRATED
+                                  : ZE_DEVICE_PROPERTY_FLAG_ONDEMANDPAGING,
         .coreClockRate = 2400,
         .maxMemAllocSize = LARGEST_ALLOCATION,
         .maxHardwareContexts = 65536,
@@ -116,6 +118,9 @@ static ze_result_t get_access(ze_device_handle_t handle,
                                                      .pNext = access->pNext,
                                                      .hostAllocCapabilities = usual,
                                                      .deviceAllocCapabilities = usual};
+    if (offers_shared_system_memory())
+        access->sharedSystemAllocCapabilities = usual | ZE_MEMORY_ACCESS_CAP_FLAG_CONCURRENT |
+                                                ZE_MEMORY_ACCESS_CAP_FLAG_CONCURRENT_ATOMIC;
     return ZE_RESULT_SUCCESS;
 }
 
