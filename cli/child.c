@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 #include "base/thread.h"
+#include "device/idle.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -14,6 +15,8 @@
 
 /* A child that is stuck inside the kernel's GPU driver cannot be killed, and is left behind. */
 #define TIME_TO_DIE (2 * SECOND)
+/* After one child has failed, the others get this long to notice and to let their cards go idle. */
+#define TIME_TO_FOLLOW (3 * SECOND)
 
 struct shared {
     struct outcome {
@@ -38,6 +41,7 @@ static _Noreturn void be_child(int child, ferry_result (*run)(int, void *), stru
     struct outcome *outcome = &shared->outcomes[child];
     outcome->result = run(child, shared->data);
     snprintf(outcome->message, sizeof outcome->message, "%s", ferry_last_error());
+    idle_wait_before_exit();
     if (outcome->result == FERRY_OK)
         exit(EXIT_SUCCESS);
     _exit(EXIT_FAILURE); /* a driver's exit handlers may wait for a broken card */
@@ -74,15 +78,21 @@ static ferry_result await_all(struct family *family, int64_t timeout) {
     return FERRY_OK;
 }
 
-static void end_all(struct family *family) {
-    for (int child = 0; child < family->count; child++)
-        if (family->pids[child])
-            kill(family->pids[child], SIGKILL);
-    for (int64_t start = clock_now(); family->running && clock_now() - start < TIME_TO_DIE;) {
+static void reap_for(struct family *family, int64_t duration) {
+    for (int64_t start = clock_now(); family->running && clock_now() - start < duration;) {
         sleep_for(MILLISECOND);
         for (int child = 0, status; child < family->count; child++)
             reap(family, child, &status);
     }
+}
+
+static void end_all(struct family *family) {
+    if (family->running < family->count)
+        reap_for(family, TIME_TO_FOLLOW);
+    for (int child = 0; child < family->count; child++)
+        if (family->pids[child])
+            kill(family->pids[child], SIGKILL);
+    reap_for(family, TIME_TO_DIE);
 }
 
 static ferry_result start_all(struct family *family, int count, ferry_result (*run)(int, void *)) {

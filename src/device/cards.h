@@ -11,6 +11,7 @@ struct card {
     char uuid[40]; /* in lower case, with dashes */
     uint64_t memory_bytes;
     bool integrated;
+    bool has_page_faults; /* Intel's driver has recoverable page faults on, or does not say */
     char driver[48];
     unsigned driver_build; /* Intel's, such as 39122 for 26.27.39122; else 0 */
 };

@@ -1,3 +1,4 @@
+#include "device/idle.h"
 #include "device/proof.h"
 #include "device/relay_queue.h"
 
@@ -69,6 +70,13 @@ static bool is_queue(struct relay *relay, const void *stream) {
     return covers(relay, &relay->queues, stream, 1);
 }
 
+/* Follows each call that may have given the card work, or seen it end. Passes `reason` on. */
+static const char *note_work(const struct relay *relay, const char *reason) {
+    if (relay->parts.needs_idle_pause)
+        idle_note_work();
+    return reason;
+}
+
 static const char *queue_create(void *context, void **queue) {
     struct relay *relay = context;
     const char *reason = relay_queue_create(&relay->parts, (struct relay_queue **)queue);
@@ -89,7 +97,8 @@ static const char *copy(void *context, void *queue, void *to, const void *from, 
     struct relay *relay = context;
     bool bounces = relay->parts.route != ROUTE_CALLER && direction != FERRY_ON_DEVICE &&
                    !covers(relay, &relay->pinned, direction == FERRY_TO_HOST ? to : from, bytes);
-    return relay_queue_copy(queue, (struct copy){to, from, bytes, direction}, bounces);
+    return note_work(relay,
+                     relay_queue_copy(queue, (struct copy){to, from, bytes, direction}, bounces));
 }
 
 static const char *event_record(void *context, void *stream, void **event) {
@@ -101,7 +110,7 @@ static const char *event_record(void *context, void *stream, void **event) {
     if (is_queue(relay, stream))
         *mark = (struct mark){.queue = stream, .count = relay_queue_count(stream)};
     else
-        reason = DEVICE_OP(relay->streams, event_record, stream, &mark->event);
+        reason = note_work(relay, DEVICE_OP(relay->streams, event_record, stream, &mark->event));
     if (reason)
         free(mark);
     else
@@ -113,8 +122,9 @@ static const char *event_query(void *context, void *event, bool *done) {
     struct relay *relay = context;
     struct mark *mark = event;
     if (mark->queue)
-        return relay_queue_query(mark->queue, mark->count, done);
-    const char *reason = DEVICE_OP(relay->streams, event_query, mark->event, done);
+        return note_work(relay, relay_queue_query(mark->queue, mark->count, done));
+    const char *reason =
+        note_work(relay, DEVICE_OP(relay->streams, event_query, mark->event, done));
     return reason || *done ? reason : relay_check_health(&relay->parts, &mark->waiting_since);
 }
 
@@ -185,6 +195,8 @@ static void close_relay(void *context) {
     ferry_device_release(relay->parts.copies);
     ferry_device_release(relay->parts.witness);
     ferry_device_release(relay->streams);
+    if (relay->parts.needs_idle_pause)
+        idle_pause();
     free(relay);
 }
 
@@ -209,6 +221,8 @@ ferry_result relay_create(const struct relay_parts *parts, ferry_device **device
     if (!relay)
         return fail_system("cannot allocate a device");
     relay->parts = *parts;
+    if (parts->needs_idle_pause)
+        idle_register_exit_handler();
     relay->streams = device_retain(parts->framework ? parts->framework : parts->copies);
     device_retain(parts->copies);
     if (parts->witness)

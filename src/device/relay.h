@@ -16,6 +16,7 @@ struct relay_parts {
      * start-up check. The buffer then gets its own, before this witness if there is one. */
     bool may_fall_back;
     ferry_device *witness;
+    bool needs_idle_pause; /* see idle.h */
 };
 
 /* Takes references of its own to the devices. */

@@ -11,6 +11,8 @@
 struct opening {
     const struct card_kind *kind; /* NULL if only the framework knows the card */
     int index;
+    struct card card;
+    bool is_intel; /* also where `kind` is NULL */
     struct text label;
     struct numa_home home;
     enum route wanted;
@@ -24,15 +26,23 @@ const char *route_name(enum route route) {
     return setting_choice(SETTING_ROUTE, route);
 }
 
+bool route_is_avoided(const struct card *card, enum route route, enum route wanted) {
+    return route == ROUTE_IMPORT && wanted != ROUTE_IMPORT && card->has_page_faults;
+}
+
 const char *ferry_device_route(const ferry_device *device) {
     return route_name(device && device->route ? device->route : ROUTE_CALLER);
 }
 
 /* A device that can order streams needs no relay for what it pins, and would lose that by one. */
 static ferry_result build(const struct opening *opening, enum route route, ferry_device **device) {
-    if (route == ROUTE_CALLER)
-        return relay_create(&(struct relay_parts){route, .copies = opening->framework}, device);
+    if (route == ROUTE_CALLER) {
+        struct relay_parts parts = {route, .copies = opening->framework,
+                                    .needs_idle_pause = opening->is_intel};
+        return relay_create(&parts, device);
+    }
     struct relay_parts parts = {.route = route,
+                                .needs_idle_pause = opening->is_intel,
                                 .kind = opening->kind,
                                 .framework = opening->framework,
                                 .witness = opening->caller,
@@ -75,6 +85,10 @@ static ferry_device *first_that_passes(struct opening *opening) {
     for (enum route route = ROUTE_IMPORT; opening->kind && route < ROUTE_CALLER; route++) {
         if (opening->wanted != ROUTE_AUTO && opening->wanted != route)
             continue;
+        if (route_is_avoided(&opening->card, route, opening->wanted)) {
+            text_add(&opening->failures, IMPORT_ADVICE);
+            continue;
+        }
         if (build_and_prove(opening, route, &device) == FERRY_OK)
             return device;
         note_failure(&opening->failures, route_name(route));
@@ -116,6 +130,7 @@ static ferry_result find_card(struct opening *opening, const char *identity) {
     if (result == FERRY_OK) {
         const struct card *card = &cards->at[opening->index];
         text_add(&opening->label, "%.60s at %s", card->name, *card->pci ? card->pci : card->uuid);
+        opening->card = *card;
         opening->home = numa_home_of("", card->pci);
     }
     free(cards);
@@ -124,7 +139,8 @@ static ferry_result find_card(struct opening *opening, const char *identity) {
 
 ferry_result route_try(const struct card_kind *kind, int index, enum route route,
                        ferry_device **device) {
-    return build_and_prove(&(struct opening){kind, index, .wanted = route}, route, device);
+    struct opening opening = {kind, index, .is_intel = kind == &ze_kind, .wanted = route};
+    return build_and_prove(&opening, route, device);
 }
 
 static ferry_result read_arguments(const char *function, const char *kind, ferry_device **device,
@@ -135,6 +151,7 @@ static ferry_result read_arguments(const char *function, const char *kind, ferry
     if (kind && !(opening->kind = card_kind_named(kind)))
         return fail(FERRY_INVALID_ARGUMENT, "%s: kind is \"%.100s\"; it must be cuda or ze",
                     function, kind);
+    opening->is_intel = opening->kind == &ze_kind;
     struct settings settings;
     TRY(settings_read(&settings));
     opening->wanted = settings.number[SETTING_ROUTE];

@@ -6,6 +6,14 @@
 
 const char *route_name(enum route route);
 
+/* Imported pages are not pinned. If Linux moves one during a copy, a card with recoverable page
+ * faults can have its engine reset, which no start-up check would show. So on such a card, the
+ * import route is taken only if FERRY_ROUTE, which is `wanted`, forces it. */
+bool route_is_avoided(const struct card *card, enum route route, enum route wanted);
+#define IMPORT_ADVICE                                                                              \
+    "recoverable page faults are on (the import route needs NEOReadDebugKeys=1 "                   \
+    "NEO_EnableRecoverablePageFaults=0, which `ferry run` sets)"
+
 /* Opens a card that `kind` lists on the import or the bounce route, if that passes. */
 ferry_result route_try(const struct card_kind *kind, int index, enum route route,
                        ferry_device **device);

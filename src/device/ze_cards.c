@@ -4,6 +4,7 @@
 
 #include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 enum { MOST_DRIVERS = 16, INTEL = 0x8086, INTEL_VERSION_BASE = 0x01030000 };
 
@@ -66,6 +67,26 @@ ferry_result ze_cards(const struct ze_card **cards, int *count) {
     return found_count ? FERRY_OK : fail(FERRY_DEVICE_ERROR, "%s", search_failure);
 }
 
+/* The spellings are in the driver's order of precedence. */
+static bool key_forces_page_faults(void) {
+    static const char *const names[] = {"NEO_L0_EnableRecoverablePageFaults",
+                                        "NEO_EnableRecoverablePageFaults",
+                                        "EnableRecoverablePageFaults"};
+    const char *reads_keys = getenv("NEOReadDebugKeys"), *value = NULL;
+    for (size_t i = 0; i < COUNT_OF(names) && !value; i++)
+        value = getenv(names[i]);
+    return reads_keys && strtol(reads_keys, NULL, 10) && value && strtol(value, NULL, 10) > 0;
+}
+
+/* Left to itself, Intel's driver turns page faults on for Arc just when it offers shared system
+ * memory. The flag ONDEMANDPAGING is no guide, as it tells only what the hardware can do. */
+static bool has_page_faults(ze_device device) {
+    struct ze_device_memory_access_properties access = {
+        .stype = L0_STRUCTURE_TYPE_DEVICE_MEMORY_ACCESS_PROPERTIES};
+    return ZE_CALL(zeDeviceGetMemoryAccessProperties, device, &access) ||
+           access.sharedSystemAllocCapabilities || key_forces_page_faults();
+}
+
 /* What follows is for reports, so a driver that does not answer only leaves it out. */
 
 static void describe_memory(ze_device device, struct card *card) {
@@ -112,6 +133,7 @@ ferry_result ze_list(struct cards *cards) {
         *card = (struct card){.integrated = properties.flags & L0_DEVICE_PROPERTY_FLAG_INTEGRATED};
         snprintf(card->name, sizeof card->name, "%.255s", properties.name);
         card_set_uuid(card, properties.uuid);
+        card->has_page_faults = has_page_faults(handles[i].device);
         describe_memory(handles[i].device, card);
         describe_address(handles[i].device, card);
         describe_driver(handles[i].driver, properties.vendorId == INTEL, card);

@@ -33,6 +33,7 @@ enum {
     L0_STRUCTURE_TYPE_DEVICE_PROPERTIES = 0x3,
     L0_STRUCTURE_TYPE_COMMAND_QUEUE_GROUP_PROPERTIES = 0x6,
     L0_STRUCTURE_TYPE_DEVICE_MEMORY_PROPERTIES = 0x7,
+    L0_STRUCTURE_TYPE_DEVICE_MEMORY_ACCESS_PROPERTIES = 0x8,
     L0_STRUCTURE_TYPE_CONTEXT_DESC = 0xd,
     L0_STRUCTURE_TYPE_COMMAND_QUEUE_DESC = 0xe,
     L0_STRUCTURE_TYPE_EVENT_POOL_DESC = 0x10,
@@ -89,6 +90,13 @@ struct ze_device_memory_properties {
     uint32_t flags, maxClockRate, maxBusWidth;
     uint64_t totalSize;
     char name[256];
+};
+
+struct ze_device_memory_access_properties {
+    uint32_t stype;
+    void *pNext;
+    uint32_t hostAllocCapabilities, deviceAllocCapabilities, sharedSingleDeviceAllocCapabilities;
+    uint32_t sharedCrossDeviceAllocCapabilities, sharedSystemAllocCapabilities;
 };
 
 struct ze_command_queue_group_properties {
@@ -169,6 +177,7 @@ struct ze_physical_mem_desc {
     X(zeDeviceGet, ze_driver, uint32_t *, ze_device *)                                             \
     X(zeDeviceGetProperties, ze_device, struct ze_device_properties *)                             \
     X(zeDeviceGetMemoryProperties, ze_device, uint32_t *, struct ze_device_memory_properties *)    \
+    X(zeDeviceGetMemoryAccessProperties, ze_device, struct ze_device_memory_access_properties *)   \
     X(zeDeviceGetCommandQueueGroupProperties, ze_device, uint32_t *,                               \
       struct ze_command_queue_group_properties *)                                                  \
     X(zeDevicePciGetPropertiesExt, ze_device, struct ze_pci_ext_properties *)                      \

@@ -2,6 +2,7 @@
 
 #include "base/shared_file.h"
 #include "base/thread.h"
+#include "device/idle.h"
 #include "engine/copier.h"
 #include "engine/process.h"
 #include "engine/tuning.h"
@@ -135,5 +136,8 @@ bool attachments_close(struct endpoint *endpoint) {
         detach(endpoint, first);
     }
     pthread_mutex_unlock(&endpoint->attachments_lock);
+    /* A framework keeps its devices open, so this may be the last that Ferry sees of the process.
+     */
+    idle_pause();
     return done;
 }

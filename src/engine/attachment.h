@@ -22,5 +22,6 @@ ferry_result attachment_prepare(struct task *task, void *part, size_t bytes, voi
 /* Fails the communicator if a device with stream-ordered work reports an error. */
 void attachments_check(struct endpoint *endpoint);
 
-/* False if a device did not finish its work, and was left attached. */
+/* Ends with the pause of idle.h. False if a device did not finish its work, and was left attached.
+ */
 bool attachments_close(struct endpoint *endpoint);

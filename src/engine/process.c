@@ -4,6 +4,7 @@
 #include "base/shared_words.h"
 #include "base/thread.h"
 #include "base/trace_file.h"
+#include "device/idle.h"
 #include "engine/copier.h"
 #include "engine/crew.h"
 #include "engine/engine.h"
@@ -80,6 +81,7 @@ static void finish_at_exit(int status, void *unused) {
             log_line("at exit: %s", ferry_last_error());
     }
     pthread_mutex_unlock(&lock);
+    idle_pause(); /* a card's own handler may have run before this work */
 }
 
 static void lock_for_fork(void) {
