@@ -6,12 +6,10 @@ import re
 
 from programs import FERRY, run
 
-CURE = {
-    "NEOReadDebugKeys": "1",
-    "EnableDeferBacking": "0",
-    "ForceZeDeviceCanAccessPerReturnValue": "0",
-}
-READ = re.compile("|".join([*CURE, "NEO_", "ZE_", "ONEAPI_", "CCL_", "PYTORCH_", "CUDA_VISIBLE"]))
+CURE = {"NEOReadDebugKeys": "1", "EnableDeferBacking": "0"}
+PEER_KEY = {"ForceZeDeviceCanAccessPerReturnValue": "0"}
+PREFIXES = ["NEO_", "ZE_", "ONEAPI_", "CCL_", "PYTORCH_", "CUDA_VISIBLE"]
+READ = re.compile("|".join([*CURE, *PEER_KEY, *PREFIXES]))
 
 
 def doctor(*options, env=None, status=None, command=(FERRY,)):

@@ -2,12 +2,13 @@
 
 import machines
 import pytest
-from doctor import CURE, examine
+from doctor import CURE, PEER_KEY, examine
 from machines import A770, B60, B70, GIB, MIB, Machine, probed
 
 pytestmark = [pytest.mark.cpu, pytest.mark.side_by_side]
 KEYS = {"NEOReadDebugKeys": "1"}
 MIRROR = {"host-ram-mirror": "warning"}
+RACE = {"peer-copy-race": "warning"}
 
 
 @pytest.fixture
@@ -26,7 +27,12 @@ def desktop(tmp_path_factory):
     [
         (KEYS | {"EnableDeferBacking": "0"}, {}),
         (KEYS | {"NEO_EnableDeferBacking": "0"}, {}),
-        (KEYS | {"ForceZeDeviceCanAccessPerReturnValue": "0"}, {}),
+        (KEYS | PEER_KEY, RACE),
+        (CURE | {"NEO_ForceZeDeviceCanAccessPerReturnValue": "0"}, RACE),
+        (CURE | {"ForceZeDeviceCanAccessPerReturnValue": "1"}, {}),
+        (KEYS | PEER_KEY | {"EnableDeferBacking": "1"}, RACE),
+        (PEER_KEY, MIRROR | RACE),
+        ({"NEO_EnableRecoverablePageFaults": "0"}, MIRROR | {"debug-keys-ignored": "warning"}),
         (KEYS, MIRROR),
         (KEYS | {"EnableDeferBacking": "1"}, MIRROR),
         ({"EnableDeferBacking": "0"}, MIRROR | {"debug-keys-ignored": "warning"}),
@@ -36,7 +42,10 @@ def desktop(tmp_path_factory):
 def test_what_counts_as_the_cure(pair, env, expected):
     report = examine(pair, **env)
     assert report.severities == expected
-    assert ("--isolate" in report["command"]) == (env.get("NEOReadDebugKeys") == "0")
+    launcher_is_opposed = env.get("NEOReadDebugKeys") == "0" or env.get("EnableDeferBacking") == "1"
+    assert ("--isolate" in report["command"]) == (launcher_is_opposed and expected != RACE)
+    advice = " ".join(finding["fix"] for finding in report["findings"])
+    assert "ForceZeDeviceCanAccessPerReturnValue=0" not in advice
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import socket
 from pathlib import Path
 
 import pytest
-from doctor import CURE, Report, doctor, examine
+from doctor import CURE, PEER_KEY, Report, doctor, examine
 from level_zero import SOFTWARE_DRIVER, real_driver, software_driver
 from machines import GIB, MIB, Machine
 from programs import FERRY, run
@@ -80,6 +80,7 @@ def test_the_mirror_is_measured_and_cured(tmp_path):
     assert [gpu["kind"] for gpu in report["gpus"]] == ["integrated", *["discrete"] * 4]
     assert report["gpus"][1]["address"] == "0000:18:00.0"
     assert examine(tmp_path)["findings"] == report["findings"]
+    assert "peer access" not in str(report["findings"]) and "alone" not in str(report["unknown"])
 
 
 @on_cpu
@@ -112,6 +113,19 @@ def test_one_visible_card_needs_no_measurement(mask):
     report = live(env=software_driver(SOFTZE_MIRROR=1, **dict([mask.split("=")])))
     assert verdicts(report) == [None, None] and report.alarms == {}
     assert [gpu["visible"] for gpu in report["gpus"]] == [False, True]
+
+
+@on_cpu
+def test_the_cure_is_tried_with_peer_access_on(tmp_path):
+    report = live(env=driver_that(tmp_path, 'unsetenv("EnableDeferBacking")'))
+    assert verdicts(report) == [True, True] and "--isolate" in report["command"]
+
+
+@on_cpu
+def test_a_users_peer_key_cures_the_mirror_but_races():
+    report = live(env=software_driver(SOFTZE_MIRROR=1, NEOReadDebugKeys=1, **PEER_KEY))
+    assert verdicts(report) == [True, False] and report.alarms == {"peer-copy-race": "warning"}
+    assert any("EnableDeferBacking=0 alone" in line for line in report["unknown"])
 
 
 @on_cpu

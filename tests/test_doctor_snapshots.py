@@ -207,6 +207,49 @@ def test_a_saved_snapshot_keeps_the_findings_and_loses_the_names(tmp_path):
     assert "EnableDeferBacking=0\n" in (tmp_path / "saved/environment").read_text()
 
 
+PROBES_OF_0_1_0 = """What `ferry doctor` learnt from drivers and from the system.
+ze.version=compute-runtime build 39122
+runtime_build=39122
+plain.has_context=1
+plain.device_bytes=402653184
+plain.host_bytes=402604032
+cured.has_context=1
+cured.device_bytes=402653184
+cured.host_bytes={}
+denied_nodes=0
+has_pidfd_getfd=1
+shm_bytes=8589934592
+shm_free_bytes=8589934592
+end
+"""
+
+
+@pytest.mark.parametrize("host_bytes", [4096, 402604032], ids=["cured", "not cured"])
+def test_a_snapshot_of_0_1_0_opens_whole_and_its_cure_is_not_taken_for_todays(tmp_path, host_bytes):
+    """That release's cure also turned peer access off, which alone hides the mirror."""
+    machine, was_cured = machines.two_b70s(tmp_path / "old"), host_bytes == 4096
+    keys = "NEOReadDebugKeys=1\nEnableDeferBacking=0\nForceZeDeviceCanAccessPerReturnValue=0\n"
+    machine.write("environment", keys)
+    machine.write("ferry-probes", PROBES_OF_0_1_0.format(host_bytes))
+    doctor("--root", machine, "--save", tmp_path / "again")
+    for snapshot in (machine, tmp_path / "again"):
+        report = examine(snapshot)
+        assert report["mirror"] == {
+            "without_cure": {"mirrored": True, "device_bytes": 402653184, "host_bytes": 402604032},
+            "with_cure": {
+                "mirrored": not was_cured,
+                "device_bytes": 402653184,
+                "host_bytes": host_bytes,
+            },
+        }
+        assert report["versions"]["intel_runtime"].endswith(".39122")
+        assert list(report.alarms) == ["host-ram-mirror"]
+        assert ("--isolate" in report["command"]) != was_cured
+        assert ("EnableDeferBacking=0 alone" in str(report["unknown"])) == was_cured
+        assert ("peer access" in report.finding("host-ram-mirror")["evidence"]) == was_cured
+        assert ("(in a trial that may" in doctor("--root", snapshot).stdout) == was_cured
+
+
 def test_saving_overwrites_nothing(tmp_path):
     (tmp_path / ".notes").write_text("mine")
     assert "not empty" in doctor("--save", tmp_path, status=2).stderr

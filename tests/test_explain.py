@@ -106,6 +106,11 @@ CASES = {
     "no provider": ("libfabric has no verbs provider with connected", "error ferry-no-libfabric"),
     "garbled": ("what rank 3 sent over the network is unreadable", "error ferry-corrupted"),
     "leaving": ("rank 0 gave up after 9.0 s of waiting, as it left, for", "error ferry-timeout"),
+    "keys of 0.1.0": (
+        "ferry: set NEOReadDebugKeys=1 EnableDeferBacking=0 ForceZeDeviceCanAccessPerReturnValue=0,"
+        " as the driver may mirror the memory of this machine's 4 Intel cards in host RAM",
+        "warning peer-copy-race",
+    ),
     "empty": ("", ""),
     "other cut": ("the download was cut off during the night; look for a firewall", ""),
     "full card": (f"{FULL_CARD}\n{NO_VRAM}", ""),

@@ -1,4 +1,4 @@
-"""`ferry run` turns off the mirror in host RAM, and the back end warns where nothing does."""
+"""`ferry run` sets the Intel driver's keys, and the back end warns of the mirror in host RAM."""
 
 import importlib.util
 import json
@@ -9,11 +9,10 @@ import machines
 import pytest
 from programs import FERRY, python, run
 
-CURE = {
-    "NEOReadDebugKeys": "1",
-    "EnableDeferBacking": "0",
-    "ForceZeDeviceCanAccessPerReturnValue": "0",
-}
+NO_FAULTS = {"NEOReadDebugKeys": "1", "NEO_EnableRecoverablePageFaults": "0"}
+CURE = NO_FAULTS | {"EnableDeferBacking": "0"}
+PEER_KEY = "ForceZeDeviceCanAccessPerReturnValue"
+RACE = "copies between cards race"
 PACKAGE = Path(importlib.util.find_spec("ferryccl").origin).parent
 WARNING = "ferry: warning: this process sees"
 
@@ -27,7 +26,8 @@ def launch(machine, *options, **env):
     """Gives the driver's variables that the command has, and what the launcher said."""
     done = run(FERRY, "run", "--root", machine, *options, "env", "-0", env=env)
     seen = dict(entry.split("=", 1) for entry in done.stdout.split("\0") if entry)
-    return {name: seen[name] for name in [*CURE, "ZE_AFFINITY_MASK"] if name in seen}, done.stderr
+    names = [*CURE, PEER_KEY, "ZE_AFFINITY_MASK"]
+    return {name: seen[name] for name in names if name in seen}, done.stderr
 
 
 @pytest.mark.parametrize("options", [[], ["-n", 3]])
@@ -43,14 +43,37 @@ def test_the_keys_are_set_and_named_once_and_no_card_is_hidden(four_cards, optio
     [
         machines.Machine,
         machines.nvidia_server,
-        lambda root: machines.on_root_ports(root, 1),
-        lambda root: machines.desktop(root, bar=16 * machines.GIB),
         lambda root: root,
     ],
-    ids=["no card", "nvidia", "one card", "one and integrated", "empty"],
+    ids=["no card", "nvidia", "empty"],
 )
 def test_other_machines_are_left_alone(build, tmp_path):
     assert launch(build(tmp_path)) == ({}, "")
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda root: machines.on_root_ports(root, 1),
+        lambda root: machines.desktop(root, bar=16 * machines.GIB),
+    ],
+    ids=["alone", "beside integrated"],
+)
+def test_one_card_has_only_its_page_faults_turned_off(build, tmp_path):
+    machine = build(tmp_path)
+    seen, said = launch(machine)
+    assert seen == NO_FAULTS
+    assert said.count("\n") == 1 and "page fault" in said and "mirror" not in said
+    assert launch(machine, "--no-cure") == ({}, "")
+
+
+def test_isolated_ranks_have_page_faults_turned_off(four_cards):
+    assert NO_FAULTS.items() <= launch(four_cards, "--isolate", "-n", 1)[0].items()
+
+
+def test_another_spelling_of_a_key_is_not_overridden(four_cards):
+    seen, _ = launch(four_cards, EnableRecoverablePageFaults="1")
+    assert "NEO_EnableRecoverablePageFaults" not in seen
 
 
 @pytest.mark.parametrize(
@@ -82,10 +105,11 @@ def test_one_visible_card_has_no_cure_to_defeat(four_cards):
     ("env", "verdict"),
     [
         ({"EnableDeferBacking": "0"}, None),
-        ({"EnableDeferBacking": "1"}, "half of the cure"),
+        ({"NEO_EnableRecoverablePageFaults": "1"}, None),
+        ({"EnableDeferBacking": "1"}, "defeats the cure"),
         ({"NEOReadDebugKeys": "0"}, "defeats the cure"),
         ({"NEOReadDebugKeys": ""}, "defeats the cure"),
-        ({"EnableDeferBacking": "-1", "ForceZeDeviceCanAccessPerReturnValue": "1"}, "defeats"),
+        ({"EnableDeferBacking": "-1"}, "defeats the cure"),
     ],
 )
 def test_a_users_value_is_kept(four_cards, env, verdict):
@@ -95,6 +119,23 @@ def test_a_users_value_is_kept(four_cards, env, verdict):
     assert [name for name in CURE if name not in was_set] == list(env)
     assert len(kept) == bool(verdict)
     assert all(verdict in line and f"{name}={env[name]}" in line for line in kept for name in env)
+
+
+@pytest.mark.parametrize(
+    ("before", "env", "warnings"),
+    [
+        ([FERRY, "run"], {PEER_KEY: "0"}, 1),
+        ([FERRY, "run"], {f"NEO_{PEER_KEY}": "0", "EnableDeferBacking": "1"}, 1),
+        ([FERRY, "run", "env", f"{PEER_KEY}=0"], {}, 1),
+        ([], {PEER_KEY: "0", "NEOReadDebugKeys": "1"}, 1),
+        ([FERRY, "run"], {PEER_KEY: "1"}, 0),
+        ([FERRY, "run"], {PEER_KEY: "0", "ZE_AFFINITY_MASK": "2"}, 0),
+    ],
+)
+def test_a_users_peer_key_is_a_cure_with_one_warning(four_cards, before, env, warnings):
+    said = run(*before, PACKAGE / "lib/ferry_warn", env={"FERRY_SNAPSHOT": four_cards} | env).stderr
+    assert said.count(RACE) == warnings
+    assert WARNING not in said and "defeats" not in said
 
 
 def test_a_file_that_the_driver_prefers_is_named(four_cards, tmp_path, monkeypatch):
@@ -177,6 +218,7 @@ def test_explain_reads_what_the_launcher_said(four_cards, tmp_path):
     cured, defeated = launch(four_cards)[1], launch(four_cards, NEOReadDebugKeys="0")[1]
     warned = run(PACKAGE / "lib/ferry_warn", env={"FERRY_SNAPSHOT": four_cards}).stderr
     assert explain(cured) == []
+    assert explain(launch(four_cards, **{PEER_KEY: "0"})[1]) == [("warning", "likely")]
     assert explain(warned) == explain(defeated) == [("warning", "possible")]
     assert explain(cured + failure) == [("error", "possible")]
     assert explain(defeated + failure) == [("error", "likely")]

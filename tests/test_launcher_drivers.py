@@ -5,7 +5,7 @@ import sys
 import machines
 import pytest
 from level_zero import real_driver, software_driver
-from programs import FERRY, run
+from programs import BUILD, FERRY, run
 
 pytestmark = pytest.mark.cpu
 
@@ -45,8 +45,16 @@ def test_intels_driver_reads_the_keys(tmp_path, monkeypatch):
     env["PrintDebugSettings"] = "1"
     done = run(FERRY, "run", "--root", machines.two_b70s(tmp_path), *command, env=env)
     assert listed(done) == ["rank None sees 2"]
-    for key in ("EnableDeferBacking", "ForceZeDeviceCanAccessPerReturnValue"):
+    for key in ("EnableDeferBacking", "EnableRecoverablePageFaults"):
         assert f"{key} = 0" in done.stdout
+    assert "ForceZeDeviceCanAccessPerReturnValue" not in done.stdout
+
+
+@pytest.mark.parametrize(("options", "copies"), [([], 0), (["--no-cure"], 1)])
+def test_the_keys_end_the_mirror(options, copies, tmp_path):
+    command = [*options, "--root", machines.two_b70s(tmp_path), BUILD / "tests/ze/probe"]
+    done = run(FERRY, "run", *command, "print_mirror", env=software_driver(SOFTZE_MIRROR=1))
+    assert int(done.stdout) == copies
 
 
 def test_intels_driver_is_asked_and_leaves_each_rank_one_card():

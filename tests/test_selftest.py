@@ -7,6 +7,7 @@ from matrix import thorough
 from programs import BUILD, FERRY, run
 
 REPLAYS = ["large-tensors", "virtual-memory", "halo-exchange"]
+MOVING_PAGES = {"SOFTZE_PAGE_FAULTS": 1, "SOFTZE_FAULT": "page-moved"}
 
 
 def selftest(*arguments, status=0, env=None):
@@ -40,8 +41,10 @@ def test_on_cuda():
 
 
 @pytest.mark.cpu
-def test_on_the_software_driver():
-    report = selftest(env=software_driver(SOFTZE_INTEGRATED=1, SOFTZE_MEMORY=400))
+def test_on_the_software_driver(tmp_path):
+    env = software_driver(SOFTZE_INTEGRATED=1, SOFTZE_MEMORY=400, **MOVING_PAGES)
+    report = selftest(env=env | {"FERRY_SNAPSHOT": str(machines.two_b70s(tmp_path))})
+    assert report["environment"]["NEO_EnableRecoverablePageFaults"] == "0"
     assert report["ok"] and (report["device"], report["ranks"]) == ("ze", 2)
     cards = [card for card in report["cards"] if not card["integrated"]]
     assert sorted(card["pci"] for card in cards) == ["0000:18:00.0", "0000:36:00.0"]
@@ -57,6 +60,22 @@ def test_one_sound_route_is_enough():
     text = run(FERRY, "selftest", env=env).stdout
     assert "import          FAILED" in text and "bounce          ok" in text
     assert "PASSED, though a route failed" in text
+
+
+@pytest.mark.cpu
+@pytest.mark.thorough
+def test_with_page_faults_on_it_passes_on_the_bounce_route():
+    env = software_driver(cards=1, SOFTZE_MEMORY=800, FERRY_CURE="off", **MOVING_PAGES)
+    text = run(FERRY, "selftest", env=env).stdout
+    assert "import          not tried, as recoverable" in text and text.endswith("\nPASSED\n")
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize(("route", "words"), [("auto", "not tried"), ("import", "DEVICE_LOST")])
+def test_with_page_faults_on_import_is_tried_only_if_forced(route, words):
+    env = software_driver(cards=1, FERRY_CURE="off", FERRY_ROUTE=route, **MOVING_PAGES)
+    env["SOFTZE_FAULT"] += ",dropped-bytes:host"  # which spares the replays
+    assert words in selftest(status=1, env=env)["cards"][0]["routes"][0]["error"]
 
 
 @pytest.mark.cpu
@@ -130,6 +149,15 @@ def test_bench_on_the_software_driver(route):
     report = json.loads(run(FERRY, "bench", *arguments, env=env).stdout)
     assert report["device"] == "ze"
     assert [(row["bytes"], row["wrong"]) for row in report["results"]] == [(8, 0), (5 << 20, 0)]
+
+
+@pytest.mark.cpu
+def test_bench_turns_page_faults_off(tmp_path):
+    env = software_driver(cards=1, SOFTZE_PAGE_FAULTS=1, SOFTZE_FAULT="wrong-bytes")
+    env["FERRY_SNAPSHOT"] = str(machines.on_root_ports(tmp_path, 1))
+    said = run(FERRY, "bench", "barrier", "--device", "ze", env=env, status=1).stderr
+    assert "NEO_EnableRecoverablePageFaults=0" in said and "cannot be used: import failed" in said
+    assert not run(FERRY, "bench", "barrier", "--samples", 1, env=env).stderr
 
 
 # Blocks up and down for each card. Ranks 0 and 2 share the first.

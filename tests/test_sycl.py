@@ -1,5 +1,6 @@
 """Memory from Intel's own SYCL runtime, on the software driver, goes through an all-reduce."""
 
+import machines
 import pytest
 from level_zero import UNPACKED, installed, software_driver
 from programs import BUILD, FERRY, ROOT, run
@@ -42,6 +43,7 @@ def all_reduce(sycl, adapter, visible, **more):
     assert len({rank["card"] for rank in ranks}) == 2
     for rank in ranks:
         assert int(rank["visible"]) == visible
+        assert int(rank["peers"]) == visible - 1
         assert rank["platform"].endswith("V2") == (adapter == "v2")
     return {rank["route"] for rank in ranks}
 
@@ -64,3 +66,9 @@ def test_all_reduce(sycl, adapter, route, visible):
 )
 def test_the_first_route_that_works_is_taken(sycl, fault, route):
     assert all_reduce(sycl, "v2", 2, SOFTZE_FAULT=fault) == {route}
+
+
+@pytest.mark.parametrize("adapter", ["v2", "v1"])
+def test_the_launchers_keys_keep_peer_access_and_allow_the_import_route(sycl, adapter, tmp_path):
+    env = {"FERRY_SNAPSHOT": machines.two_b70s(tmp_path), "SOFTZE_PAGE_FAULTS": 1}
+    assert all_reduce(sycl, adapter, 2, SOFTZE_FAULT="page-moved", **env) == {"import"}

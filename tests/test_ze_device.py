@@ -2,20 +2,23 @@
 
 import itertools
 
+import machines
 import pytest
 from level_zero import real_driver, software_driver
-from programs import SUITE, run
+from programs import FERRY, SUITE, run
 
 pytestmark = [pytest.mark.cpu, pytest.mark.side_by_side]
 DATA_FAULTS = ["wrong-bytes", "stale-bytes", "dropped-bytes", "early-event"]
+MOVING_PAGES = {"SOFTZE_PAGE_FAULTS": "1", "SOFTZE_FAULT": "page-moved"}
+KEYS = {"NEOReadDebugKeys": "1"}
 
 
-def meet(first=None, later=None, framework=False, **env):
+def meet(first=None, later=None, framework=False, launcher=(), **env):
     """Two ranks exchange data and check it; faults hit rank 1. Gives their outcomes, and stderr."""
     env = {"FERRY_TIMEOUT": "30", "FERRY_SLOT_BYTES": "1M", "SOFTZE_ALLOW": "unregistered"} | env
     env |= {name: f for name, f in [("FIRST_FAULT", first), ("LATER_FAULT", later)] if f}
     case = "faults_under_a_framework" if framework else "faults_alone"
-    done = run(SUITE, case, "cpu", 2, env=software_driver(**env), timeout=100)
+    done = run(*launcher, SUITE, case, "cpu", 2, env=software_driver(**env), timeout=100)
     return [line[2:] for line in sorted(done.stdout.splitlines())], done.stderr
 
 
@@ -48,6 +51,53 @@ def test_the_setting_forces_a_route(route):
     outcomes, stderr = meet(framework=True, FERRY_ROUTE=route)
     assert outcomes == [f"ok {route}"] * 2
     assert not ferrys_lines(stderr)
+
+
+@pytest.mark.parametrize(
+    ("env", "framework"),
+    [
+        ({}, False),
+        ({}, True),
+        ({"NEO_EnableRecoverablePageFaults": "0"}, False),
+        (KEYS | {"SOFTZE_PAGE_FAULTS": "0", "EnableRecoverablePageFaults": "1"}, False),
+    ],
+    ids=["alone", "framework", "key is not read", "forced on"],
+)
+def test_page_faults_lead_to_the_bounce_route(env, framework):
+    outcomes, stderr = meet(framework=framework, **MOVING_PAGES | env)
+    assert outcomes == ["ok bounce"] * 2
+    lines = ferrys_lines(stderr)
+    assert len(lines) == 2 and all(line.endswith("using the bounce route") for line in lines)
+    assert all("NEOReadDebugKeys=1 NEO_EnableRecoverablePageFaults=0" in line for line in lines)
+
+
+def test_explain_knows_that_line(tmp_path):
+    (tmp_path / "log").write_text(meet(**MOVING_PAGES)[1])
+    assert "ferry-page-faults" in run(FERRY, "doctor", "--explain", tmp_path / "log").stdout
+
+
+@pytest.mark.parametrize(("options", "route"), [([], "import"), (["--no-cure"], "bounce")])
+def test_the_launcher_turns_page_faults_off_for_one_card(options, route, tmp_path):
+    launcher = [FERRY, "run", "--root", machines.on_root_ports(tmp_path, 1), *options]
+    assert meet(launcher=launcher, cards=1, **MOVING_PAGES)[0] == [f"ok {route}"] * 2
+
+
+@pytest.mark.parametrize("route", ["import", "bounce"])
+def test_the_setting_forces_a_route_in_spite_of_page_faults(route):
+    outcomes, stderr = meet(SOFTZE_PAGE_FAULTS="1", FERRY_ROUTE=route)
+    assert outcomes == [f"ok {route}"] * 2 and not ferrys_lines(stderr)
+
+
+def test_a_page_that_moves_then_loses_the_card():
+    outcomes, _ = meet(later="page-moved", SOFTZE_PAGE_FAULTS="1", FERRY_ROUTE="import")
+    assert all("DEVICE_LOST" in outcome for outcome in outcomes)
+
+
+def test_with_page_faults_import_is_no_fallback():
+    assert meet("wrong-bytes:host", framework=True, **MOVING_PAGES)[0] == ["ok bounce", "ok caller"]
+    refusal = meet("wrong-bytes:host", **MOVING_PAGES)[0][1]
+    assert "cannot be used: recoverable page faults are on" in refusal
+    assert "; bounce failed" in refusal
 
 
 @pytest.mark.parametrize("framework", [False, True])

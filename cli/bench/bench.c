@@ -7,6 +7,7 @@
 #include "device/cards.h"
 #include "json.h"
 #include "launch.h"
+#include "run/keys.h"
 #include "terminal.h"
 
 #include <getopt.h>
@@ -131,6 +132,7 @@ static ferry_result run_sizes(struct request *request, uint64_t *wrong) {
         TRY(ferry_device_open(request->kind->name, card_of_rank(&cards, bench->rank),
                               &bench->device));
         TRY(device_create_queues(bench->device, bench->queues));
+        bench->has_queues = true;
     }
     struct link_rates link;
     if (bench->rank == 0)
@@ -150,8 +152,9 @@ static ferry_result run_sizes(struct request *request, uint64_t *wrong) {
     }
     if (bench->rank == 0 && request->as_json)
         write_json(request, results, &link);
-    if (bench->device)
+    if (bench->has_queues)
         device_destroy_queues(bench->device, bench->queues);
+    bench->has_queues = false;
     ferry_device_release(bench->device);
     return ferry_comm_destroy(bench->comm);
 }
@@ -162,6 +165,8 @@ static int run_rank(void *context) {
     if (run_sizes(request, &wrong) != FERRY_OK) {
         clear_progress();
         log_line("%s", ferry_last_error());
+        if (request->bench.has_queues) /* which drains them */
+            device_destroy_queues(request->bench.device, request->bench.queues);
         return EXIT_FAILURE;
     }
     if (!wrong || request->bench.rank != 0)
@@ -234,6 +239,16 @@ static int take_option(struct request *request, int option, char **arguments) {
     }
 }
 
+/* So that it times the route that a job under `ferry run` takes. */
+static ferry_result set_driver_keys(void) {
+    static struct machine machine;
+    struct settings settings;
+    TRY(settings_read(&settings));
+    TRY(machine_read(&machine, &settings));
+    keys_set(&machine, &settings);
+    return FERRY_OK;
+}
+
 int bench_command(int count, char **arguments) {
     struct request request = {.bench.dtype = FERRY_FLOAT32, .ranks = 2};
     parse_sizes("8,4K,1M,16M,256M", &request);
@@ -250,5 +265,7 @@ int bench_command(int count, char **arguments) {
         return usage_error("bench", "unknown operation \"%s\"", arguments[optind]);
     if (request.bench.op->has_no_data)
         request.size_count = 1;
+    if (request.kind == &ze_kind && set_driver_keys() != FERRY_OK)
+        return usage_error("bench", "%s", ferry_last_error());
     return launch(request.ranks, run_rank, &request);
 }

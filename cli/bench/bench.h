@@ -15,6 +15,7 @@ struct bench {
     int rank, size;
     ferry_device *device; /* NULL for the CPU */
     int cards;            /* in use; rank r has card r % cards */
+    bool has_queues;
     void *queues[QUEUE_COUNT];
 };
 

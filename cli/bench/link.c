@@ -75,6 +75,8 @@ ferry_result bench_link_rates(const struct bench *bench, struct link_rates *rate
         memset(link.host, 1, 2 * link.bytes);
     }
     ferry_result result = measure_rates(bench, &link, rates);
+    if (result != FERRY_OK && bench->device)
+        return result; // NOLINT(clang-analyzer-unix.Malloc): a copy may still use the buffers
     if (link.host && bench->device) {
         bench->device->ops.memory_free(bench->device->context, link.card);
         bench->device->ops.unpin(bench->device->context, link.host);

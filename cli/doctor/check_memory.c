@@ -6,9 +6,8 @@
 enum { FIRST_DEFERRING_BUILD = 37435 };
 
 static const char launcher_fix[] =
-    "Start the job with `ferry run`, which sets NEOReadDebugKeys=1 EnableDeferBacking=0 "
-    "ForceZeDeviceCanAccessPerReturnValue=0. Or give each rank one card, with `ferry run "
-    "--isolate` or ZE_AFFINITY_MASK.";
+    "Start the job with `ferry run`, which sets NEOReadDebugKeys=1 EnableDeferBacking=0. Or give "
+    "each rank one card, with `ferry run --isolate` or ZE_AFFINITY_MASK.";
 static const char isolation_fix[] =
     "Give each rank one card, with `ferry run --isolate` or ZE_AFFINITY_MASK.";
 
@@ -19,7 +18,7 @@ static bool launcher_can_set(int variable) {
 
 static bool launcher_would_cure(void) {
     return launcher_can_set(CURE_READ_KEYS) &&
-           (launcher_can_set(CURE_DEFER_BACKING) || launcher_can_set(CURE_PEER_ACCESS));
+           (launcher_can_set(CURE_DEFER_BACKING) || cure_has(CURE_PEER_ACCESS));
 }
 
 static gpu_set may_be_battlemage(const struct survey *survey, gpu_set cards) {
@@ -57,6 +56,8 @@ static void add_mirror_evidence(struct text *evidence, const struct survey *surv
     text_add(evidence, " Runtime: %s.", runtime_words(survey->probes.runtime_build).string);
     add_trial(evidence, &survey->probes.plain, "Without");
     add_trial(evidence, &survey->probes.cured, "With");
+    if (cure_may_owe_to_peer_key(&survey->probes))
+        text_add(evidence, " That trial may have had peer access turned off.");
     if (!launcher_would_cure())
         text_add(evidence, " The environment sets the cure's variables to other values.");
 }
@@ -126,11 +127,25 @@ static void check_keys_are_read(struct findings *findings, const struct survey *
         .certainty = CERTAIN,
         .message = "A debug key of Intel's driver is set, but the driver is not told to read it.",
         .fix = "Set NEOReadDebugKeys=1 as well."};
-    int key = cure_current_value(CURE_DEFER_BACKING) ? CURE_DEFER_BACKING : CURE_PEER_ACCESS;
+    /* The peer key is better left unread. */
+    int key = cure_current_value(CURE_DEFER_BACKING) ? CURE_DEFER_BACKING : CURE_PAGE_FAULTS;
     if (survey->intel && cure_current_value(key) && !cure_has(CURE_READ_KEYS))
         text_add(add_finding(findings, UNKNOWN, &diagnosis), "%s is set; %s.",
                  cure_variables[key].name,
                  variable_words(cure_variables[CURE_READ_KEYS].name).string);
+}
+
+/* It counts without the switch too, which `ferry run` would add. */
+static void check_peer_key(struct findings *findings, const struct survey *survey) {
+    static const struct diagnosis diagnosis = {.id = "peer-copy-race",
+                                               .severity = SEVERITY_WARNING,
+                                               .certainty = LIKELY,
+                                               .message = PEER_KEY_RACES,
+                                               .fix = UNSET_THE_PEER_KEY};
+    if (count_gpus(survey->visible & survey->intel) >= 2 && cure_has(CURE_PEER_ACCESS) &&
+        launcher_can_set(CURE_READ_KEYS))
+        text_add(add_finding(findings, UNKNOWN, &diagnosis), "%s is 0.",
+                 cure_variables[CURE_PEER_ACCESS].name);
 }
 
 static void check_ram_size(struct findings *findings, const struct survey *survey) {
@@ -170,6 +185,7 @@ void check_memory(struct findings *findings, const struct survey *survey) {
     check_mirror(findings, survey);
     check_mirror_in_use(findings, survey);
     check_keys_are_read(findings, survey);
+    check_peer_key(findings, survey);
     check_ram_size(findings, survey);
     check_shm(findings, survey);
 }

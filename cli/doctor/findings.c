@@ -4,6 +4,7 @@
 #include <string.h>
 
 const char *const variables_of_interest[] = {"NEOReadDebugKeys",
+                                             "NEO_EnableRecoverablePageFaults",
                                              "EnableDeferBacking",
                                              "ForceZeDeviceCanAccessPerReturnValue",
                                              "ZE_AFFINITY_MASK",

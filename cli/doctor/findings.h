@@ -23,6 +23,14 @@ struct diagnosis {
     const char *message, *fix;
 };
 
+/* For both the checks and --explain. */
+#define PEER_KEY_RACES                                                                             \
+    "A debug key turns peer access off. PyTorch then copies between cards through a CPU tensor, "  \
+    "and with non_blocking=True it reads that too early, which gives wrong data and no error."
+#define UNSET_THE_PEER_KEY                                                                         \
+    "Unset ForceZeDeviceCanAccessPerReturnValue. `ferry run` stops the mirror without it, though " \
+    "that of Ferry 0.1.0 set it."
+
 struct finding {
     struct diagnosis diagnosis;
     pci_address device; /* or UNKNOWN */

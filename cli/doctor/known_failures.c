@@ -6,13 +6,14 @@
     "When a process sees several Intel cards, the driver keeps a copy of their memory in host "    \
     "RAM."
 #define CURE_THE_MIRROR                                                                            \
-    "Put `ferry run` in front of the command; it sets NEOReadDebugKeys=1 EnableDeferBacking=0 "    \
-    "ForceZeDeviceCanAccessPerReturnValue=0. If the failure remains, use `ferry run --isolate`. "  \
-    "`ferry doctor` measures the mirror."
+    "Put `ferry run` in front of the command; it sets NEOReadDebugKeys=1 EnableDeferBacking=0. "   \
+    "If the failure remains, use `ferry run --isolate`. `ferry doctor` measures the mirror."
 #define IF_THE_HANG_REMAINS                                                                        \
     "Run the job under `ferry run`. The hang may be the runtime's own: if it remains, remove "     \
     "expandable_segments from both PYTORCH_ALLOC_CONF and PYTORCH_CUDA_ALLOC_CONF."
-#define AVOID_P2P "Run the job under `ferry run`, which needs no peer-to-peer DMA."
+#define AVOID_P2P                                                                                  \
+    "Run the job under `ferry run`, as Ferry needs no peer-to-peer DMA. Let the script's own "     \
+    "copies between cards go by way of .cpu()."
 #define OPEN_THE_CONTAINER                                                                         \
     "Run the job under `ferry run`, which needs neither. For XCCL, start the container with "      \
     "--cap-add SYS_PTRACE and -v /dev/dri:/dev/dri."
@@ -45,6 +46,8 @@ const struct known_failure known_failures[] = {
      .fix = CURE_THE_MIRROR},
     {"host-ram-mirror", SEVERITY_WARNING, POSSIBLE, CLUE_NO_CURE,
      .message = "The job ran with nothing against the mirror. " THE_MIRROR, .fix = CURE_THE_MIRROR},
+    {"peer-copy-race", SEVERITY_WARNING, LIKELY, CLUE_PEER_KEY, .message = PEER_KEY_RACES,
+     .fix = UNSET_THE_PEER_KEY},
 
     {"expandable-segments", SEVERITY_ERROR, LIKELY, CLUE_DEVICE_LOST, CLUE_EXPANDABLE_SEGMENTS,
      .message = "A card was lost with expandable segments on. XCCL's collectives are known to "
@@ -77,9 +80,9 @@ const struct known_failure known_failures[] = {
 
     {"gpu-fault", SEVERITY_ERROR, CERTAIN, CLUE_GPU_FAULT,
      .message = "The card faulted or was reset, and the process that used it cannot go on.",
-     .fix = "Restart the job. XCCL's cached IPC handles are one cause: run under `ferry run`, or "
-            "set CCL_ZE_CACHE_OPEN_IPC_HANDLES=0. No library prevents the others: update "
-            "linux-firmware, and keep checkpoints."},
+     .fix = "Restart the job under `ferry run`, which avoids two causes: XCCL's cached IPC "
+            "handles (as does CCL_ZE_CACHE_OPEN_IPC_HANDLES=0) and recoverable page faults. For "
+            "the others, update linux-firmware and keep checkpoints."},
     {"gpu-coredump", SEVERITY_WARNING, CERTAIN, CLUE_COREDUMP,
      .message = "xe wrote a dump of the card's state after a fault or a hang.",
      .fix = "Copy /sys/class/drm/card*/device/devcoredump/data, as root, before the kernel "
@@ -87,9 +90,9 @@ const struct known_failure known_failures[] = {
     {"device-lost", SEVERITY_ERROR, CERTAIN, CLUE_DEVICE_LOST, .unless = CLUE_EXPANDABLE_SEGMENTS,
      .message = "A card was lost. Known causes are XCCL with expandable segments, XCCL's cached "
                 "IPC handles, faulty peer-to-peer DMA, and resets of the card.",
-     .fix = "Run the job under `ferry run`, which avoids the first three. If the failure remains, "
-            "remove expandable_segments from PYTORCH_ALLOC_CONF and PYTORCH_CUDA_ALLOC_CONF, and "
-            "give this command the output of dmesg."},
+     .fix = "Run the job under `ferry run`, whose collectives avoid the first three. If the "
+            "failure remains, remove expandable_segments from PYTORCH_ALLOC_CONF and "
+            "PYTORCH_CUDA_ALLOC_CONF, and give this command the output of dmesg."},
     {"multi-card-context", SEVERITY_WARNING, POSSIBLE, CLUE_UNKNOWN_ERROR,
      .message = "If this came at start-up: Intel's drivers from 25.44 until 26.27 may fail to "
                 "make a context when a process sees several cards.",
@@ -119,6 +122,11 @@ const struct known_failure known_failures[] = {
      .message = "`ferry run --isolate` did not reach a rank, which therefore saw every card.",
      .fix = "Put `ferry run --isolate` directly in front of the rank's own command, after the "
             "launcher and its options."},
+    {"ferry-page-faults", SEVERITY_INFO, CERTAIN, CLUE_PAGE_FAULTS,
+     .message = "The card had recoverable page faults on, so Ferry left out its fastest route, on "
+                "which they can reset the copy engine.",
+     .fix = "Put `ferry run` in front of the command, or set NEOReadDebugKeys=1 "
+            "NEO_EnableRecoverablePageFaults=0."},
     {"ferry-no-libfabric", SEVERITY_ERROR, CERTAIN, CLUE_NO_LIBFABRIC,
      .message = "A job on several hosts needs libfabric 1.9 or later, with a provider for the "
                 "network between them. A host has none.",

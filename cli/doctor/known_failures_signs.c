@@ -50,6 +50,8 @@ const struct sign signs[] = {
     {CLUE_CURE_ON, "ferry: set ", .with = "EnableDeferBacking=0"},
     {CLUE_NO_CURE, "may mirror their memory in host RAM", .with = "ferry: warning"},
     {CLUE_NO_CURE, "defeats the cure", .with = "ferry: "},
+    {CLUE_PEER_KEY, "ForceZeDeviceCanAccessPerReturnValue=0", .with = "ferry: "},
+    {CLUE_PAGE_FAULTS, .fragment = "recoverable page faults are on (the import route"},
     {CLUE_NOT_ISOLATED, "was not isolated", .with = "ferry: "},
     {CLUE_MISMATCH, " called it with ", .with = "; rank"},
     {CLUE_MISMATCH, " called all_", .with = "; rank"},

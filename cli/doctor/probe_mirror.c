@@ -3,6 +3,7 @@
  * from pages that an earlier one gave back to the kernel's pools. */
 #include "base/thread.h"
 #include "child.h"
+#include "device/idle.h"
 #include "device/ze_cards.h"
 #include "doctor/probes.h"
 #include "doctor/words.h"
@@ -145,8 +146,8 @@ static ferry_result run_experiment(int child, void *data) {
     if (!experiment->is_cured)
         cure_unset();
     else if (!cure_is_active())
-        for (int i = 0; i < CURE_VARIABLE_COUNT; i++)
-            setenv(cure_variables[i].name, cure_variables[i].value, false);
+        for (int i = 0; i < CURE_PEER_ACCESS; i++)
+            cure_set(i);
     struct platform platform = {0};
     TRY(find_platform(&platform));
     struct ze_context_desc plain = {.stype = L0_STRUCTURE_TYPE_CONTEXT_DESC};
@@ -159,6 +160,7 @@ static ferry_result run_experiment(int child, void *data) {
     while (platform.block_count)
         ze.zeMemFree(platform.context, platform.blocks[--platform.block_count]);
     ze.zeContextDestroy(platform.context);
+    idle_note_work(); /* the driver may have used an engine for that memory */
     return result;
 }
 
@@ -178,6 +180,7 @@ static ferry_result run_trial(struct mirror_trial *trial, bool is_cured, int64_t
 }
 
 void probe_mirror(struct probes *probes, int64_t room, int64_t timeout) {
+    probes->cured_keeps_peer_access = !cure_has(CURE_PEER_ACCESS);
     if (room == UNKNOWN)
         copy_line(probes->plain.failure, FAILURE_BYTES, "/proc/meminfo has no MemAvailable");
     /* A driver that has stalled once is not given a second process to hold. */

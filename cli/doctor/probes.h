@@ -33,6 +33,9 @@ struct probes {
     struct listing ze, cuda;
     int64_t runtime_build;
     struct mirror_trial plain, cured;
+    /* 0 if the cured trial had the key that denies it. The trial of Ferry 0.1.0, which left this
+     * UNKNOWN, set that key unless the environment had a cure already. */
+    int64_t cured_keeps_peer_access;
     int64_t logged_guc_version; /* the oldest in the kernel's log */
     int64_t denied_nodes;       /* how many render nodes this user cannot open */
     int64_t has_pidfd_getfd;
@@ -56,4 +59,9 @@ static inline enum presence trial_verdict(const struct mirror_trial *trial) {
     if (trial->device_bytes <= 0 || trial->host_bytes == UNKNOWN)
         return PRESENCE_UNKNOWN;
     return trial->host_bytes >= trial->device_bytes / 2 ? PRESENT : ABSENT;
+}
+
+/* Without peer access nothing is mirrored anyway, so such a trial says nothing of `ferry run`. */
+static inline bool cure_may_owe_to_peer_key(const struct probes *probes) {
+    return trial_verdict(&probes->cured) == ABSENT && probes->cured_keeps_peer_access != 1;
 }

@@ -15,13 +15,17 @@ struct field {
     { #member "=", offsetof(struct probes, member), sizeof((struct probes *)0)->member }
 
 static const struct field fields[] = {
-    TEXT(ze.version),           TEXT(ze.failure),           TEXT(cuda.version),
-    TEXT(cuda.failure),         NUMBER(runtime_build),      NUMBER(plain.has_context),
-    NUMBER(plain.device_bytes), NUMBER(plain.host_bytes),   TEXT(plain.failure),
-    NUMBER(cured.has_context),  NUMBER(cured.device_bytes), NUMBER(cured.host_bytes),
-    TEXT(cured.failure),        NUMBER(logged_guc_version), NUMBER(denied_nodes),
-    NUMBER(has_pidfd_getfd),    NUMBER(shm_bytes),          NUMBER(shm_free_bytes),
-    NUMBER(torch_version),      NUMBER(torch_is_for_xpu),   NUMBER(oneccl_version),
+    TEXT(ze.version),           TEXT(ze.failure),
+    TEXT(cuda.version),         TEXT(cuda.failure),
+    NUMBER(runtime_build),      NUMBER(plain.has_context),
+    NUMBER(plain.device_bytes), NUMBER(plain.host_bytes),
+    TEXT(plain.failure),        NUMBER(cured.has_context),
+    NUMBER(cured.device_bytes), NUMBER(cured.host_bytes),
+    TEXT(cured.failure),        NUMBER(logged_guc_version),
+    NUMBER(denied_nodes),       NUMBER(has_pidfd_getfd),
+    NUMBER(shm_bytes),          NUMBER(shm_free_bytes),
+    NUMBER(torch_version),      NUMBER(torch_is_for_xpu),
+    NUMBER(oneccl_version),     NUMBER(cured_keeps_peer_access),
 };
 
 /* A list is whole only if the file is. */

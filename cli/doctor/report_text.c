@@ -108,6 +108,8 @@ void report_as_text(const struct survey *survey, const struct findings *findings
         printf("\nThe mirror, measured\n");
     print_trial(&probes->plain, "without the cure");
     print_trial(&probes->cured, "with the cure");
+    if (cure_may_owe_to_peer_key(probes))
+        print_row("", "(in a trial that may have had peer access turned off)");
     const char *heading = "\nUnknown: could not be read\n";
     list_unknowns(survey, print_unknown, (void *)&heading);
     printf("\nFindings\n%s", findings->count ? "" : "  none\n");

@@ -107,5 +107,8 @@ void list_unknowns(const struct survey *survey, void (*say)(const char *what, vo
     if (count_gpus(survey->visible & survey->intel) >= 2) {
         say_of_trial(speaker, &probes->plain, "without");
         say_of_trial(speaker, &probes->cured, "with");
+        say_if(speaker, cure_may_owe_to_peer_key(probes),
+               "the mirror's cost with EnableDeferBacking=0 alone: the trial may have had "
+               "ForceZeDeviceCanAccessPerReturnValue=0, which `ferry run` does not set");
     }
 }

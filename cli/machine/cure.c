@@ -4,9 +4,11 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 const struct cure_variable cure_variables[CURE_VARIABLE_COUNT] = {
     [CURE_READ_KEYS] = {"NEOReadDebugKeys", "1"},
+    [CURE_PAGE_FAULTS] = {"NEO_EnableRecoverablePageFaults", "0"},
     [CURE_DEFER_BACKING] = {"EnableDeferBacking", "0"},
     [CURE_PEER_ACCESS] = {"ForceZeDeviceCanAccessPerReturnValue", "0"}, /* the driver's spelling */
 };
@@ -16,8 +18,10 @@ static const char *const prefixes[] = {"NEO_L0_", "NEO_", ""};
 enum { NAME_BYTES = 64 };
 
 static const char *spell(size_t prefix, int variable, char name[NAME_BYTES]) {
-    snprintf(name, NAME_BYTES, "%s%s", variable == CURE_READ_KEYS ? "" : prefixes[prefix],
-             cure_variables[variable].name);
+    const char *key = cure_variables[variable].name;
+    if (strncmp(key, "NEO_", strlen("NEO_")) == 0)
+        key += strlen("NEO_");
+    snprintf(name, NAME_BYTES, "%s%s", variable == CURE_READ_KEYS ? "" : prefixes[prefix], key);
     return name;
 }
 
@@ -34,13 +38,22 @@ bool cure_has(int variable) {
     return value && (strtoll(value, NULL, 10) != 0) == (variable == CURE_READ_KEYS);
 }
 
+bool cure_set(int variable) {
+    const struct cure_variable *key = &cure_variables[variable];
+    return !cure_current_value(variable) && setenv(key->name, key->value, false) == 0;
+}
+
 bool cure_is_active(void) {
     return cure_has(CURE_READ_KEYS) && (cure_has(CURE_DEFER_BACKING) || cure_has(CURE_PEER_ACCESS));
 }
 
+bool cure_denies_peer_access(void) {
+    return cure_has(CURE_READ_KEYS) && cure_has(CURE_PEER_ACCESS);
+}
+
 void cure_unset(void) {
     char name[NAME_BYTES];
-    for (int variable = CURE_DEFER_BACKING; variable < CURE_VARIABLE_COUNT; variable++)
+    for (int variable = CURE_DEFER_BACKING; variable <= CURE_PEER_ACCESS; variable++)
         for (size_t i = 0; i < COUNT_OF(prefixes); i++)
             unsetenv(spell(i, variable, name));
 }

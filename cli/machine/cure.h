@@ -1,10 +1,15 @@
-/* The variables that stop Intel's driver from mirroring device memory in host RAM. */
+/* The debug keys of Intel's driver that Ferry sets, or has to know about. */
 #pragma once
 
 #include "ferry.h"
 
-/* The driver reads the other two only if the first is set. */
-enum { CURE_READ_KEYS, CURE_DEFER_BACKING, CURE_PEER_ACCESS, CURE_VARIABLE_COUNT };
+enum {
+    CURE_READ_KEYS,     /* without it, the driver reads none of the others */
+    CURE_PAGE_FAULTS,   /* turns recoverable page faults off, for the import route */
+    CURE_DEFER_BACKING, /* stops the mirror of device memory in host RAM */
+    CURE_PEER_ACCESS,   /* stops it too, but Ferry never sets it: see cure_denies_peer_access */
+    CURE_VARIABLE_COUNT
+};
 
 struct cure_variable {
     const char *name, *value;
@@ -16,7 +21,12 @@ extern const struct cure_variable cure_variables[CURE_VARIABLE_COUNT];
 const char *cure_current_value(int variable);
 /* Whether that value is the cure's. */
 bool cure_has(int variable);
+/* Sets it unless it has a value under some spelling, and gives whether it did. */
+bool cure_set(int variable);
 /* The keys are read, and at least one of them stops the mirror. */
 bool cure_is_active(void);
-/* Removes every spelling of the two keys. The switch stays, as other keys may need it. */
+/* The cards report no peer access. PyTorch then copies between them through a CPU tensor, which a
+ * non-blocking copy reads and frees before it has been filled. */
+bool cure_denies_peer_access(void);
+/* Removes every spelling of the two keys against the mirror. */
 void cure_unset(void);

@@ -18,35 +18,55 @@ const char *intel_config_file(void) {
                                               : NULL;
 }
 
-void keys_set(const struct machine *machine) {
+void warn_of_denied_peer_access(void) {
+    log_line("warning: your %s=0 makes PyTorch's non-blocking copies between cards race, so they "
+             "can give wrong data. Unset it: `ferry run` stops the mirror in host RAM without it.",
+             cure_variables[CURE_PEER_ACCESS].name);
+}
+
+static bool set_and_list(int variable, struct text *list) {
+    bool is_new = cure_set(variable);
+    if (is_new)
+        text_add(list, " %s=%s", cure_variables[variable].name, cure_variables[variable].value);
+    return is_new;
+}
+
+static void set_missing_keys(int cards) {
+    struct text set = {0}, why = {0};
+    bool reads_keys = set_and_list(CURE_READ_KEYS, &set);
+    if (set_and_list(CURE_PAGE_FAULTS, &set) || reads_keys)
+        text_add(&why, "a page fault can reset an Intel card's copy engine");
+    if (cards >= 2 && (set_and_list(CURE_DEFER_BACKING, &set) || reads_keys))
+        text_add(&why,
+                 "%sthe driver may mirror the memory of this machine's %d Intel cards in host RAM",
+                 why.length ? ", and " : "", cards);
+    if (set.length)
+        log_line("set%s, as %s (--no-cure turns this off)", set.string, why.string);
+}
+
+static void warn_of_defeat(void) {
+    int kept = cure_has(CURE_READ_KEYS) ? CURE_DEFER_BACKING : CURE_READ_KEYS;
+    log_line("kept your %s=%.20s, which defeats the cure: the driver may fill host RAM",
+             cure_variables[kept].name, cure_current_value(kept));
+}
+
+/* Page faults that stay on need no word here: a card reports them, and opening it says so. */
+void keys_set(const struct machine *machine, const struct settings *settings) {
     /* Whatever the masks say now, as a job's script may change them. */
     int cards = count_gpus(machine_cards(machine, PCI_VENDOR_INTEL));
-    if (cards < 2)
+    if (!cards || settings->number[SETTING_CURE] == CURE_OFF)
         return;
-    struct text set = {0}, opposed = {0};
-    for (int i = 0; i < CURE_VARIABLE_COUNT; i++) {
-        const struct cure_variable *key = &cure_variables[i];
-        if (!cure_current_value(i)) {
-            setenv(key->name, key->value, false);
-            text_add(&set, "%s%s=%s", set.length ? " " : "", key->name, key->value);
-        } else if (!cure_has(i)) {
-            text_add(&opposed, " %s=%.20s", key->name, cure_current_value(i));
-        }
-    }
-    if (set.length)
-        log_line("set %s, as the driver may mirror the memory of this machine's %d Intel cards in "
-                 "host RAM (--no-cure turns this off)",
-                 set.string, cards);
+    set_missing_keys(cards);
     if (count_visible_intel_cards(machine) < 2)
         return;
-    if (opposed.length)
-        log_line("kept your%s, which %s", opposed.string,
-                 cure_is_active() ? "leaves only half of the cure for the mirror in host RAM"
-                                  : "defeats the cure: the driver may fill host RAM");
+    if (!cure_is_active())
+        warn_of_defeat();
+    if (cure_denies_peer_access())
+        warn_of_denied_peer_access();
     if (intel_config_file())
         log_line("./%s defeats the cure, unless it holds these keys itself: Intel's driver reads "
                  "it in place of the environment",
                  intel_config_file());
-    if (!cure_is_active()) /* the back end need not say it again */
+    if (!cure_is_active() || cure_denies_peer_access()) /* the back end need not say it again */
         setenv(setting_name(SETTING_CURE), "off", true);
 }

@@ -1,4 +1,4 @@
-/* Turning off the Intel driver's mirror of device memory in host RAM. */
+/* Setting the debug keys of Intel's driver, and saying what stands in their way. */
 #pragma once
 
 #include "machine/machine.h"
@@ -6,8 +6,11 @@
 /* The discrete Intel cards that this process's masks leave visible. Two make a mirror. */
 int count_visible_intel_cards(const struct machine *machine);
 
-/* With two or more discrete Intel cards, sets the keys that the user has not, and says so. */
-void keys_set(const struct machine *machine);
+/* Sets the keys that the user has not, and says so: any discrete Intel card gets its page faults
+ * turned off, and two or more get the cure for the mirror. FERRY_CURE=off sets nothing. */
+void keys_set(const struct machine *machine, const struct settings *settings);
+
+void warn_of_denied_peer_access(void);
 
 /* A file in the working directory that the driver reads in place of the environment, or NULL. */
 const char *intel_config_file(void);

@@ -15,14 +15,14 @@ static const char help[] =
     "Usage: ferry run [OPTIONS] COMMAND...\n"
     "\n"
     "Runs COMMAND so that PyTorch's back ends \"xccl\" and \"nccl\" mean Ferry in every Python\n"
-    "process below it. With several Intel cards, it also tells their driver not to mirror their\n"
-    "memory in host RAM.\n"
+    "process below it. It also tells Intel's driver to turn recoverable page faults off, and not\n"
+    "to mirror the memory of several cards in host RAM.\n"
     "\n"
     "  -n N             start N ranks on this host, with torchrun's variables; if one fails,\n"
     "                   end the others and exit with its status\n"
     "  --isolate        let each rank see one card; LOCAL_RANK becomes 0, and FERRY_LOCAL_RANK\n"
     "                   keeps the real one\n"
-    "  --no-cure        leave the Intel driver's mirror as it is\n"
+    "  --no-cure        set none of the Intel driver's debug keys\n"
     "  --replace NAMES  the back ends to take over: xccl, nccl, gloo, or none\n"
     "  --root DIR       take the cards from a snapshot, as `ferry doctor --save` writes\n"
     "\n"
@@ -80,8 +80,7 @@ static int start(struct request *request) {
     char absolute[PATH_MAX]; /* the job may change its directory */
     if (*snapshot && realpath(snapshot, absolute))
         setenv(setting_name(SETTING_SNAPSHOT), absolute, true);
-    if (settings.number[SETTING_CURE] == CURE_ON)
-        keys_set(&machine);
+    keys_set(&machine, &settings);
     if (request->isolates)
         isolate_prepare(&machine);
     if (request->ranks)

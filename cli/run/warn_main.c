@@ -15,12 +15,15 @@ static int warn_of_mirror(void) {
     struct settings settings;
     if (settings_read(&settings) != FERRY_OK)
         return EXIT_FAILURE;
-    if (settings.number[SETTING_CURE] == CURE_OFF || cure_is_active())
+    if (settings.number[SETTING_CURE] == CURE_OFF ||
+        (cure_is_active() && !cure_denies_peer_access()))
         return EXIT_SUCCESS;
     if (machine_read(&machine, &settings) != FERRY_OK)
         return EXIT_FAILURE;
     int cards = count_visible_intel_cards(&machine);
-    if (cards >= 2)
+    if (cards >= 2 && cure_denies_peer_access())
+        warn_of_denied_peer_access();
+    else if (cards >= 2)
         log_line("warning: this process sees %d Intel cards, so the driver may mirror their memory "
                  "in host RAM until a large model fails. Put `ferry run` in front of the job's "
                  "command, as in `ferry run torchrun --nproc-per-node %d train.py`. (%s=off "

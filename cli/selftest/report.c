@@ -18,6 +18,7 @@ static const char *const variables[] = {"FERRY_ROUTE",
                                         "ZE_AFFINITY_MASK",
                                         "ZE_ENABLE_PCI_ID_DEVICE_ORDER",
                                         "NEOReadDebugKeys",
+                                        "NEO_EnableRecoverablePageFaults",
                                         "EnableDeferBacking",
                                         "ForceZeDeviceCanAccessPerReturnValue",
                                         "CUDA_VISIBLE_DEVICES",
@@ -28,15 +29,17 @@ bool card_is_tried(const struct report *report, int index) {
     return !cards->at[index].integrated || cards->at[card_of_rank(cards, 0)].integrated;
 }
 
-static int working_routes(const struct report *report, int index) {
+static int count_routes(const struct report *report, int index, bool that_passed) {
     int count = 0;
-    for (int i = 0; i < ROUTES_TRIED; i++)
-        count += report->of_card[index].verdicts[i].passed;
+    for (int i = 0; i < ROUTES_TRIED; i++) {
+        const struct verdict *verdict = &report->of_card[index].verdicts[i];
+        count += verdict->ran && verdict->passed == that_passed;
+    }
     return count;
 }
 
 bool card_works(const struct report *report, int index) {
-    return working_routes(report, index) > 0;
+    return count_routes(report, index, true) > 0;
 }
 
 /* The replays run only if every card works. */
@@ -57,10 +60,10 @@ static const char *kernel_release(void) {
 }
 
 static void put_verdict(const struct verdict *verdict) {
-    print_coloured(verdict->passed ? GREEN : RED, verdict->passed ? "ok" : "FAILED");
-    if (verdict->passed)
-        return;
-    fputs(": ", stdout);
+    if (verdict->ran)
+        print_coloured(verdict->passed ? GREEN : RED, verdict->passed ? "ok" : "FAILED");
+    if (verdict->ran && !verdict->passed)
+        fputs(": ", stdout);
     print_safely(verdict->error);
 }
 
@@ -120,7 +123,7 @@ void print_replay(const struct report *report, int number) {
 void print_conclusion(const struct report *report) {
     bool all_routes_work = true;
     for (int i = 0; i < report->cards.count; i++)
-        all_routes_work &= !card_is_tried(report, i) || working_routes(report, i) == ROUTES_TRIED;
+        all_routes_work &= count_routes(report, i, false) == 0;
     bool passes = report_passes(report);
     putchar('\n');
     print_coloured(passes ? GREEN : RED, passes ? "PASSED" : "FAILED");
@@ -134,7 +137,10 @@ void print_conclusion(const struct report *report) {
 
 static void write_verdict(struct json *json, const struct verdict *verdict) {
     json_bool(json, "ok", verdict->passed);
-    json_string(json, "error", verdict->passed ? NULL : verdict->ran ? verdict->error : "not run");
+    json_string(json, "error",
+                verdict->passed   ? NULL
+                : *verdict->error ? verdict->error
+                                  : "not run");
 }
 
 static void write_card(struct json *json, const struct report *report, int index) {

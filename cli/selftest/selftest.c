@@ -39,7 +39,8 @@ enum { WAITS_A_STEP = 4 };
 struct selftest {
     struct report report;
     struct machine machine;
-    int64_t timeout; /* of each step */
+    int64_t timeout;  /* of each step */
+    enum route route; /* FERRY_ROUTE's */
     bool as_json;
 };
 
@@ -107,6 +108,10 @@ static bool try_cards(struct selftest *test) {
         struct card_report *card = &report->of_card[index];
         for (int i = 0; i < ROUTES_TRIED && card_is_tried(report, index); i++) {
             card->trials[i] = (struct route_trial){report->kind, index, .route = ROUTE_IMPORT + i};
+            if (route_is_avoided(&report->cards.at[index], card->trials[i].route, test->route)) {
+                card->verdicts[i] = (struct verdict){.error = "not tried, as " IMPORT_ADVICE};
+                continue;
+            }
             show_progress("card %d: trying the %s route", index, route_name(card->trials[i].route));
             judge(&card->verdicts[i], children_run(1, route_trial_run, &card->trials[i],
                                                    sizeof card->trials[i], test->timeout));
@@ -217,9 +222,9 @@ int selftest_command(int count, char **arguments) {
         return usage_error("selftest", "%s", ferry_last_error());
     if (machine_read(&test.machine, &settings) != FERRY_OK)
         return usage_error("selftest", "%s", ferry_last_error());
-    if (settings.number[SETTING_CURE] != CURE_OFF &&
-        (!device || card_kind_named(device) == &ze_kind))
-        keys_set(&test.machine);
+    if (!device || card_kind_named(device) == &ze_kind)
+        keys_set(&test.machine, &settings);
+    test.route = settings.number[SETTING_ROUTE];
     test.timeout =
         WAITS_A_STEP * MIN((int64_t)settings.number[SETTING_TIMEOUT] * SECOND, LONGEST_WAIT);
     return run_selftest(&test, device);

@@ -6,7 +6,7 @@
 
 struct verdict {
     bool ran, passed;
-    char error[MESSAGE_BYTES];
+    char error[MESSAGE_BYTES]; /* why it failed, or why it was left out */
 };
 
 struct route_trial {

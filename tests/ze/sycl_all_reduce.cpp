@@ -209,8 +209,12 @@ void run() {
     job.allReduceWithin(segments.data());
     segments.release();
 
-    std::printf("route=%s;visible=%zu;card=%s;platform=%s\n", ferry_device_route(device),
-                visible.size(), card.uuid().c_str(),
+    // Without peer access, PyTorch's own copies between cards would race.
+    int peers = 0;
+    for (const sycl::device &other : visible)
+        peers += other != card.device && card.device.ext_oneapi_can_access_peer(other);
+    std::printf("route=%s;visible=%zu;peers=%d;card=%s;platform=%s\n", ferry_device_route(device),
+                visible.size(), peers, card.uuid().c_str(),
                 card.device.get_platform().get_info<sycl::info::platform::name>().c_str());
     check(ferry_comm_destroy(comm));
     ferry_device_release(device);
