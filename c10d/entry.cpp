@@ -3,6 +3,7 @@
 #include "completions.hpp"
 #include "interrupts.hpp"
 #include "lazy_views.hpp"
+#include "xpu_operators.hpp"
 
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
@@ -17,7 +18,10 @@ FERRY_API const char *ferry_c10d_create(void *address, const char *name, int64_t
         static std::once_flag once;
         static std::weak_ptr<ferry::Communicator> world;
         static std::mutex worldMutex;
-        std::call_once(once, ferry::letLazyViewsThrough);
+        std::call_once(once, [] {
+            ferry::letLazyViewsThrough();
+            ferry::addMissingXpuKernels();
+        });
         auto *group = static_cast<c10d::ProcessGroup *>(address);
         ferry::Membership membership;
         if (jobRanks) {
