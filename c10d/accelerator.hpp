@@ -36,6 +36,8 @@ private:
 // The caller's device: copies and events through PyTorch itself, which any accelerator has. Its
 // stream handles are stream ids. It allocates in `home`.
 ferry_device *createTorchDevice(c10::Stream home);
+
+// Whether the stream is being captured into a graph. Throws if that cannot be found out.
 bool isCapturing(const c10::Stream &stream);
 
 // With expandable segments, Intel's driver walks a range's blocks for each copy, with no lock

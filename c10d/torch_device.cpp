@@ -2,11 +2,11 @@
 #include "communicator.hpp"
 
 #include <ATen/ATen.h>
+#include <c10/core/DeviceGuard.h>
 #include <c10/core/Event.h>
 #include <c10/core/StreamGuard.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
-#include <dlfcn.h>
 #include <unordered_map>
 
 namespace ferry {
@@ -75,8 +75,11 @@ const char *copy(void *context, void *queue, void *to, const void *from, size_t 
     });
 }
 
+// Up to torch 2.13, recording or destroying a CUDA event ends by setting the thread's earlier card,
+// which starts a context there. A guard makes that the event's card, and itself starts none.
 const char *eventRecord(void *context, void *stream, void **recorded) {
     return reasonIfThrown([&] {
+        c10::DeviceGuard guard(deviceOf(context));
         auto event = std::make_unique<c10::Event>(deviceOf(context).type());
         event->record(streamOf(context, stream));
         *recorded = event.release();
@@ -87,27 +90,15 @@ const char *eventQuery(void * /*context*/, void *event, bool *done) {
     return reasonIfThrown([&] { *done = static_cast<c10::Event *>(event)->query(); });
 }
 
-void eventRelease(void * /*context*/, void *event) {
-    delete static_cast<c10::Event *>(event);
-}
-
-template <typename Stream> bool capturing(const Stream &stream) {
-    if constexpr (requires { stream.is_capturing(); }) {
-        return stream.is_capturing();
-    } else {
-        if (stream.device_type() != at::kCUDA || !hasCudaStreams())
-            return false;
-        static void *const driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
-        static void *const query = driver ? dlsym(driver, "cuStreamIsCapturing") : nullptr;
-        int status = 0;
-        if (query)
-            reinterpret_cast<int (*)(void *, int *)>(query)(cudaStreamOf(stream), &status);
-        return status != 0;
-    }
+void eventRelease(void *context, void *event) {
+    reasonIfThrown([&] {
+        c10::DeviceGuard guard(deviceOf(context));
+        delete static_cast<c10::Event *>(event);
+    });
 }
 
 const char *isCapturing(void *context, void *stream, bool *answer) {
-    return reasonIfThrown([&] { *answer = capturing(streamOf(context, stream)); });
+    return reasonIfThrown([&] { *answer = ferry::isCapturing(streamOf(context, stream)); });
 }
 
 const char *memoryAllocate(void *context, size_t bytes, void **memory) {
@@ -134,10 +125,6 @@ void close(void *context) {
 
 } // namespace torch_device
 } // namespace
-
-bool isCapturing(const c10::Stream &stream) {
-    return torch_device::capturing(stream);
-}
 
 ferry_device *createTorchDevice(c10::Stream home) {
     ferry_device_ops ops = {};

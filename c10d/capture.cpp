@@ -1,0 +1,64 @@
+// Whether a stream is being captured into a graph. PyTorch can be asked only from 2.12 on.
+#include "accelerator.hpp"
+
+#include <torch/csrc/api/include/torch/version.h>
+
+#include <dlfcn.h>
+
+namespace ferry {
+namespace {
+
+constexpr bool kTorchHasXpuGraphs = TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 11;
+
+// Searches a library that is loaded already, and those that it depends on.
+template <typename Function> Function *findLoaded(const char *library, const char *symbol) {
+    void *handle = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
+    return reinterpret_cast<Function *>(handle ? dlsym(handle, symbol) : nullptr);
+}
+
+[[noreturn]] void refuseToGuess(const c10::Stream &stream, const char *missing) {
+    C10_THROW_ERROR(NotImplementedError, c10::str("Ferry cannot tell whether ", stream.device(),
+                                                  " is capturing a graph, as it did not find ",
+                                                  missing, ". Use torch 2.12 or later"));
+}
+
+bool isCudaCapturing(const c10::Stream &stream) {
+    static auto *const query =
+        findLoaded<int(void *, int *)>("libcuda.so.1", "cuStreamIsCapturing");
+    if (!query)
+        refuseToGuess(stream, "cuStreamIsCapturing in libcuda.so.1");
+    int status = 0;
+    query(cudaStreamOf(stream), &status);
+    return status != 0;
+}
+
+bool isXpuCapturing(const c10::Stream &stream) {
+    enum class QueueState : int { Executing, Recording }; // NOLINT(performance-enum-size)
+    // c10::xpu::XPUStream::queue(), whose object is just a c10::Stream.
+    static auto *const queueOf =
+        findLoaded<void *(const c10::Stream *)>("libc10_xpu.so", "_ZNK3c103xpu9XPUStream5queueEv");
+    // sycl::queue::ext_oneapi_get_state(), from the release of SYCL that PyTorch uses.
+    static auto *const stateOf = findLoaded<QueueState(const void *)>(
+        "libc10_xpu.so", "_ZNK4sycl3_V15queue20ext_oneapi_get_stateEv");
+    if (queueOf && stateOf)
+        return stateOf(queueOf(&stream)) == QueueState::Recording;
+    if (kTorchHasXpuGraphs)
+        refuseToGuess(stream, "the stream's SYCL queue through libc10_xpu.so");
+    return false;
+}
+
+template <typename Stream> bool askWhetherCapturing(const Stream &stream) {
+    if constexpr (requires { stream.is_capturing(); })
+        return stream.is_capturing();
+    if (stream.device_type() == at::kXPU)
+        return isXpuCapturing(stream);
+    return stream.device_type() == at::kCUDA && hasCudaStreams() && isCudaCapturing(stream);
+}
+
+} // namespace
+
+bool isCapturing(const c10::Stream &stream) {
+    return askWhetherCapturing(stream);
+}
+
+} // namespace ferry
