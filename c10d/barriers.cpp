@@ -1,4 +1,5 @@
 #include "backend.hpp"
+#include "cards.hpp"
 
 #include "completions.hpp"
 
@@ -65,16 +66,18 @@ std::vector<int> findLateRanks(Communicator &communicator, int size,
 
 } // namespace
 
-// The card whose queued work a barrier waits for. It never picks one that is not in use.
+// The card whose queued work a barrier waits for. It never picks one that is neither named nor in
+// use. PyTorch's operator passes on `device_ids`, but not `device`.
 std::optional<c10::Device> Backend::barrierDevice(const c10d::BarrierOptions &opts) {
-    bool named = opts.device && !opts.device->is_cpu();
-    if (named && !opts.device_ids.empty())
-        return c10::Device(opts.device->type(), static_cast<c10::DeviceIndex>(opts.device_ids[0]));
-    if (getBoundDeviceId())
-        return getBoundDeviceId();
-    if (Accelerator *used = lastAccelerator_)
-        return used->sideStream().device();
-    return named && opts.device->has_index() ? opts.device : std::nullopt;
+    std::optional<c10::Device> known = getBoundDeviceId();
+    if (Accelerator *used = lastAccelerator_; used && !known)
+        known = used->sideStream().device();
+    if (!opts.device_ids.empty()) {
+        auto type = known && !known->is_cpu() ? known->type() : acceleratorWithCards();
+        return type ? std::optional(cardAt(*type, opts.device_ids[0])) : std::nullopt;
+    }
+    // These names stand for a GPU, and PyTorch has just allocated on the current one.
+    return !known && (name_ == "nccl" || name_ == "xccl") ? currentCardIfBusy() : known;
 }
 
 WorkPtr Backend::barrier(const c10d::BarrierOptions &opts) try {
