@@ -50,7 +50,7 @@ lint: $(VENV)/has-ferry $(VENV)/has-lint-tools c-tests
 	printf '%s\n' $(filter-out $(UNBUILT),$(filter %.c,$(C_FILES))) | \
 	    xargs -P $(shell nproc) -n 8 $(TIDY) -p build
 	printf '#include "../%s" // NOLINT(bugprone-suspicious-include)\n' c10d/*.cpp \
-	    $(filter-out $(UNBUILT),tests/ze/xpu_stand_in.cpp) >build/shim.cpp
+	    $(filter-out $(UNBUILT),$(wildcard tests/ze/xpu_*.cpp)) >build/shim.cpp
 	$(if $(UNBUILT),true,$(TIDY_SYCL)) & \
 	$(TIDY) --config-file=.clang-tidy build/shim.cpp -- -std=c++20 -Iinclude \
 	    $(SYCL_FLAGS) -isystem \

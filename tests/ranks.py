@@ -12,7 +12,9 @@ import traceback
 from dataclasses import dataclass
 from datetime import timedelta
 from multiprocessing import connection
+from types import SimpleNamespace
 
+import xpu_stand_in
 from programs import FERRY
 
 SECONDS_A_TEST = 240
@@ -74,10 +76,13 @@ def on_this_host(size, command):
 class Job:
     """`launch` gives the commands that start a command on that many ranks."""
 
-    def __init__(self, size, backend, env, launch=on_this_host):
+    def __init__(self, size, backend, env, launch=on_this_host, device=None):
+        device = device or device_type
+        if device == "xpu":
+            env = xpu_stand_in.environment(cards=size) | dict(env)
         self.folder = tempfile.TemporaryDirectory()
         address = f"{self.folder.name}/socket"
-        commands = launch(size, [sys.executable, __file__, address, backend, device_type])
+        commands = launch(size, [sys.executable, __file__, address, backend, device])
         with connection.Listener(address, backlog=size) as listener:
             listener._listener._socket.settimeout(SECONDS_A_TEST)
             self.launchers = [
@@ -112,13 +117,14 @@ def end_all_jobs():
         _jobs.popitem()[1].end(failed=False)
 
 
-def on_ranks(size, backend="ferry", **env):
-    """The body's first parameter is a Rank. The others are pytest's, and must pickle."""
+def on_ranks(size, backend="ferry", device=None, **env):
+    """The body's first parameter is a Rank. The others are pytest's, and must pickle. With "xpu" as
+    `device`, each rank has a card of the stand-in's, whatever --device says."""
 
     def decorate(body):
         @functools.wraps(body)
         def test(**parameters):
-            key = (size, backend, tuple(env.items()))
+            key = (size, backend, tuple(env.items()), on_this_host, device)
             job = _jobs.pop(key, None)
             if len(_jobs) > 1:
                 _jobs.pop(next(iter(_jobs))).end(failed=False)
@@ -132,6 +138,7 @@ def on_ranks(size, backend="ferry", **env):
 
         signature = inspect.signature(body)
         test.__signature__ = signature.replace(parameters=list(signature.parameters.values())[1:])
+        test.job = SimpleNamespace(size=size, backend=backend, env=env)
         return test
 
     return decorate
@@ -142,9 +149,12 @@ def _serve(address, backend, device_type):
     import torch.distributed as dist
 
     tests = connection.Client(address)
-    device = torch.device(device_type, None if device_type == "cpu" else 0)
+    if device_type == "xpu":
+        device = xpu_stand_in.load()
+    else:
+        device = torch.device(device_type, None if device_type == "cpu" else 0)
     # With a bound device, meshes are made by splitting.
-    bound = device if device_type != "cpu" and backend != "ferry" else None
+    bound = device if device_type == "cuda" and backend != "ferry" else None
     dist.init_process_group(backend, timeout=timedelta(seconds=120), device_id=bound)
     me = Rank(dist.get_rank(), dist.get_world_size(), device)
     while True:

@@ -1,18 +1,23 @@
-// Gives a torch that was built without XPU just enough of an "xpu" device for the back end:
-// contiguous tensors, copies, streams and events, on Intel's SYCL runtime as in the real one.
-#include <ATen/EmptyTensor.h>
-#include <ATen/core/Tensor.h>
-#include <ATen/ops/as_strided_native.h>
-#include <ATen/ops/view_native.h>
-#include <c10/core/DeviceGuard.h>
+// The stand-in's cards, streams, events and memory.
+#include "xpu_stand_in.hpp"
+
+#include <ATen/detail/CUDAHooksInterface.h>
+#include <ATen/detail/XPUHooksInterface.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
-#include <c10/util/strides.h>
-#include <sycl/sycl.hpp>
-#include <torch/library.h>
+#include <c10/core/impl/GPUTrace.h>
+// The header that this skips comes only with an XPU build.
+#define C10_USING_CUSTOM_GENERATED_MACROS
+#include <c10/xpu/XPUStream.h>
 
+#include <bit>
 #include <deque>
+#include <map>
+#include <thread>
 
+namespace stand_in {
 namespace {
+
+namespace graphs = sycl::ext::oneapi::experimental;
 
 constexpr int kStreams = 8;
 constexpr int kMostCards = 4;
@@ -58,6 +63,18 @@ c10::Stream currentStream(c10::Device device) {
     return streamOn(device, currentStreams[indexOf(device)]);
 }
 
+// Up to torch 2.13, CUDA's events end such a call by setting the thread's earlier card, which
+// starts a context there.
+void requireCurrent(c10::DeviceIndex index, const char *action) {
+    if (index == currentCard)
+        return;
+    char thread[16] = "";
+    pthread_getname_np(pthread_self(), thread, sizeof thread);
+    std::fprintf(stderr, "stand-in: an event of card %d was %s on thread %s, whose card is %d\n",
+                 index, action, thread, currentCard);
+    std::abort();
+}
+
 struct Guard final : c10::impl::DeviceGuardImplInterface {
     c10::DeviceType type() const override { return at::kXPU; }
     c10::DeviceIndex deviceCount() const noexcept override {
@@ -78,11 +95,28 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
         return streamOn(stream.device(),
                         std::exchange(currentStreams[stream.device_index()], stream.id()));
     }
+    c10::Stream getNewStream(c10::Device device, int /*priority*/) const override {
+        return getStreamFromGlobalPool(device, false);
+    }
+    bool queryStream(const c10::Stream &stream) const override {
+        return queueOf(stream).ext_oneapi_empty();
+    }
     void synchronizeStream(const c10::Stream &stream) const override { queueOf(stream).wait(); }
+    void synchronizeDevice(const c10::DeviceIndex index) const override {
+        for (sycl::queue &queue : cards().at(indexOf({at::kXPU, index})).streams)
+            queue.wait();
+    }
+    // Overrides from torch 2.12 on.
+    // NOLINTNEXTLINE(modernize-use-override)
+    virtual bool isStreamCapturing(const c10::Stream &stream) const {
+        return isRecording(queueOf(stream));
+    }
 
     void record(void **event, const c10::Stream &stream, const c10::DeviceIndex index,
                 const c10::EventFlag /*flag*/) const override {
-        destroyEvent(*event, index);
+        requireCurrent(stream.device_index(), "recorded");
+        if (*event)
+            destroyEvent(*event, index);
         *event = new sycl::event(queueOf(stream).ext_oneapi_submit_barrier());
     }
     void block(void *event, const c10::Stream &stream) const override {
@@ -93,71 +127,129 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
                    ->get_info<sycl::info::event::command_execution_status>() ==
                sycl::info::event_command_status::complete;
     }
-    void destroyEvent(void *event, const c10::DeviceIndex /*index*/) const noexcept override {
+    void synchronizeEvent(void *event) const override { static_cast<sycl::event *>(event)->wait(); }
+    void destroyEvent(void *event, const c10::DeviceIndex index) const noexcept override {
+        requireCurrent(index, "destroyed");
         delete static_cast<sycl::event *>(event);
     }
 };
 
-// Like a caching allocator that is never emptied.
-struct Allocator final : c10::Allocator {
+// Like the caching allocator, it hands a freed block at once to later work in the same stream.
+class DeviceAllocator final : public c10::Allocator {
+public:
     c10::DataPtr allocate(size_t bytes) override {
-        void *memory = sycl::aligned_alloc_device(512, bytes, cards().at(currentCard).streams[0]);
-        return {memory, c10::Device(at::kXPU, currentCard)};
+        Pool pool = {&currentQueue(at::kXPU), std::bit_ceil(bytes)};
+        std::lock_guard lock(mutex_);
+        auto cached = free_.extract(pool);
+        void *memory =
+            cached ? cached.mapped() : sycl::aligned_alloc_device(512, pool.second, *pool.first);
+        TORCH_CHECK_WITH(OutOfMemoryError, memory, "XPU out of memory");
+        pools_[memory] = pool;
+        return {memory, memory, release, c10::Device(at::kXPU, currentCard)};
     }
     void copy_data(void *to, const void *from, size_t bytes) const override {
-        queueOf(currentStream(at::kXPU)).memcpy(to, from, bytes);
+        currentQueue(at::kXPU).memcpy(to, from, bytes);
     }
-} allocator;
 
-at::Tensor emptyStrided(c10::IntArrayRef size, c10::IntArrayRef stride,
-                        std::optional<c10::ScalarType> dtype, std::optional<c10::Layout> /*layout*/,
-                        std::optional<c10::Device> device, std::optional<bool> /*pinned*/) {
-    c10::OptionalDeviceGuard guard(device);
-    return at::detail::empty_strided_generic(size, stride, &allocator,
-                                             c10::DispatchKeySet(c10::DispatchKey::XPU),
-                                             c10::dtype_or_default(dtype));
-}
+private:
+    using Pool = std::pair<sycl::queue *, size_t>;
 
-at::Tensor empty(c10::IntArrayRef size, std::optional<c10::ScalarType> dtype,
-                 std::optional<c10::Layout> layout, std::optional<c10::Device> device,
-                 std::optional<bool> pinned, std::optional<c10::MemoryFormat> /*format*/) {
-    return emptyStrided(size, c10::contiguous_strides(size), dtype, layout, device, pinned);
-}
+    static void release(void *memory) {
+        auto *self = static_cast<DeviceAllocator *>(deviceAllocator());
+        std::lock_guard lock(self->mutex_);
+        self->free_.emplace(self->pools_.at(memory), memory);
+    }
 
-at::Tensor &copy(at::Tensor &to, const at::Tensor &from, bool nonBlocking) {
-    TORCH_CHECK(to.is_contiguous() && from.is_contiguous() && to.nbytes() == from.nbytes());
-    sycl::event done = queueOf(currentStream(to.is_xpu() ? to.device() : from.device()))
-                           .memcpy(to.data_ptr(), from.data_ptr(), to.nbytes());
-    if (!nonBlocking && to.device() != from.device())
-        done.wait();
-    return to;
-}
+    std::mutex mutex_;
+    std::map<void *, Pool> pools_;
+    std::multimap<Pool, void *> free_;
+};
 
-// The software driver has no kernels.
-at::Tensor &invert(at::Tensor &tensor) {
-    std::vector<unsigned char> bytes(tensor.nbytes());
-    sycl::queue &queue = queueOf(currentStream(tensor.device()));
-    queue.memcpy(bytes.data(), tensor.data_ptr(), bytes.size()).wait();
-    for (size_t i = 0; i < bytes.size(); i++)
-        bytes.data()[i] ^= 0xff;
-    queue.memcpy(tensor.data_ptr(), bytes.data(), bytes.size()).wait();
-    return tensor;
+// It never frees, as a queued copy may still use the memory.
+struct PinnedAllocator final : c10::Allocator {
+    c10::DataPtr allocate(size_t bytes) override {
+        return {sycl::aligned_alloc_host(512, bytes, currentQueue(at::kXPU)), at::kCPU};
+    }
+    void copy_data(void *to, const void *from, size_t bytes) const override {
+        default_copy_data(to, from, bytes);
+    }
+} pinnedAllocator;
+
+struct Hooks final : at::XPUHooksInterface {
+    void init() const override {}
+    bool isBuilt() const override { return true; }
+    bool isAvailable() const override { return true; }
+    bool hasXPU() const override { return true; }
+    bool hasPrimaryContext(c10::DeviceIndex /*index*/) const override { return true; }
+    c10::DeviceIndex deviceCount() const override { return Guard().deviceCount(); }
+    c10::DeviceIndex getCurrentDevice() const override { return currentCard; }
+    c10::Allocator *getPinnedMemoryAllocator() const override { return &pinnedAllocator; }
+};
+
+// PyTorch has one accelerator, and has chosen its hooks by now. They hold no state, so they can be
+// replaced where they are.
+[[gnu::constructor]] void becomeTheAccelerator() {
+    static_assert(sizeof(Hooks) == sizeof(at::XPUHooksInterface));
+    new (const_cast<at::CUDAHooksInterface *>(&at::detail::getCUDAHooks())) at::CUDAHooksInterface;
+    new (const_cast<at::XPUHooksInterface *>(&at::detail::getXPUHooks())) Hooks;
+    c10::SetAllocator(at::kXPU, deviceAllocator());
 }
 
 C10_REGISTER_GUARD_IMPL(XPU, Guard);
 
+std::optional<graphs::command_graph<graphs::graph_state::modifiable>> graph;
+
 } // namespace
 
-TORCH_LIBRARY_IMPL(aten, XPU, library) {
-    library.impl("empty.memory_format", empty);
-    library.impl("empty_strided", emptyStrided);
-    library.impl("copy_", copy);
-    library.impl("bitwise_not_", invert);
-    library.impl("as_strided", at::native::as_strided_tensorimpl);
-    library.impl("view", at::native::view);
+sycl::queue &currentQueue(c10::Device device) {
+    return queueOf(currentStream(device));
 }
 
-extern "C" void xpu_uuid(int index, unsigned char *bytes) {
+bool isRecording(const sycl::queue &queue) {
+    return queue.ext_oneapi_get_state() == graphs::queue_state::recording;
+}
+
+c10::Allocator *deviceAllocator() {
+    static auto *allocator = new DeviceAllocator;
+    return allocator;
+}
+
+// For tests/xpu_stand_in.py and the tests.
+extern "C" {
+
+int xpu_device_count() {
+    return static_cast<int>(cards().size());
+}
+
+void xpu_uuid(int index, unsigned char *bytes) {
     auto uuid = cards().at(index).device.get_info<sycl::ext::intel::info::device::uuid>();
     std::copy(uuid.begin(), uuid.end(), bytes);
+}
+
+// Keeps that card's current stream busy.
+void xpu_sleep(int index, int milliseconds) {
+    currentQueue({at::kXPU, static_cast<c10::DeviceIndex>(index)}).submit([=](sycl::handler &task) {
+        task.host_task(
+            [=] { std::this_thread::sleep_for(std::chrono::milliseconds(milliseconds)); });
+    });
+}
+
+// Records the current stream into a graph, as torch.xpu.XPUGraph does.
+void xpu_capture_begin() {
+    sycl::queue &queue = currentQueue(at::kXPU);
+    graph.emplace(queue.get_context(), queue.get_device()).begin_recording(queue);
+}
+
+void xpu_capture_end() {
+    if (graph)
+        graph->end_recording();
+    graph.reset();
+}
+}
+
+} // namespace stand_in
+
+// Defined against PyTorch's own header, so its symbol and its object are the real ones.
+sycl::queue &c10::xpu::XPUStream::queue() const {
+    return stand_in::queueOf(unwrap());
 }

@@ -1,0 +1,41 @@
+"""The tests of collectives, tensors and work again, on the stand-in's xpu tensors as "xccl"."""
+
+import inspect
+
+import pytest
+import test_collectives
+import test_tensors
+import test_work
+from ranks import on_ranks
+
+pytestmark = pytest.mark.cpu
+
+IN_CI = {
+    "test_uneven_collectives",
+    "test_all_gather_coalesced_and_gather_into_one_tensor",
+    "test_objects",
+    "test_strided_tensors_in_the_flat_forms",
+    "test_complex",
+}
+LEFT_OUT = {}
+
+
+def on_xpu(test, backend):
+    again = on_ranks(test.job.size, backend, "xpu", **test.job.env)(inspect.unwrap(test))
+    again.pytestmark = list(getattr(test, "pytestmark", []))
+    return again if test.__name__ in IN_CI else pytest.mark.thorough(again)
+
+
+def suits_any_device(test):
+    marks = {mark.name for mark in getattr(test, "pytestmark", [])}
+    return hasattr(test, "job") and test.job.backend == "ferry" and not marks & {"cpu", "gpu"}
+
+
+# The tests of work signal to each other with CPU tensors, which a bare "xccl" does not take.
+BACKENDS = {test_collectives: "xccl", test_tensors: "xccl", test_work: "cpu:ferry,xpu:xccl"}
+globals().update(
+    (name, on_xpu(test, backend))
+    for module, backend in BACKENDS.items()
+    for name, test in vars(module).items()
+    if name.startswith("test_") and name not in LEFT_OUT and suits_any_device(test)
+)
