@@ -1,9 +1,8 @@
 #include "accelerator.hpp"
 #include "communicator.hpp"
+#include "events.hpp"
 
 #include <ATen/ATen.h>
-#include <c10/core/DeviceGuard.h>
-#include <c10/core/Event.h>
 #include <c10/core/StreamGuard.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
@@ -75,26 +74,16 @@ const char *copy(void *context, void *queue, void *to, const void *from, size_t 
     });
 }
 
-// Up to torch 2.13, recording or destroying a CUDA event ends by setting the thread's earlier card,
-// which starts a context there. A guard makes that the event's card, and itself starts none.
 const char *eventRecord(void *context, void *stream, void **recorded) {
-    return reasonIfThrown([&] {
-        c10::DeviceGuard guard(deviceOf(context));
-        auto event = std::make_unique<c10::Event>(deviceOf(context).type());
-        event->record(streamOf(context, stream));
-        *recorded = event.release();
-    });
+    return reasonIfThrown([&] { *recorded = recordEvent(streamOf(context, stream)).release(); });
 }
 
 const char *eventQuery(void * /*context*/, void *event, bool *done) {
     return reasonIfThrown([&] { *done = static_cast<c10::Event *>(event)->query(); });
 }
 
-void eventRelease(void *context, void *event) {
-    reasonIfThrown([&] {
-        c10::DeviceGuard guard(deviceOf(context));
-        delete static_cast<c10::Event *>(event);
-    });
+void eventRelease(void * /*context*/, void *event) {
+    EventDeleter()(static_cast<c10::Event *>(event));
 }
 
 const char *isCapturing(void *context, void *stream, bool *answer) {

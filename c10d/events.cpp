@@ -1,0 +1,24 @@
+#include "events.hpp"
+
+#include "communicator.hpp"
+
+#include <c10/core/DeviceGuard.h>
+
+namespace ferry {
+
+// A guard makes the event's card the earlier one, and starts no context when it goes back.
+void EventDeleter::operator()(c10::Event *event) const noexcept {
+    reasonIfThrown([&] {
+        c10::DeviceGuard guard(event->device());
+        delete event;
+    });
+}
+
+std::unique_ptr<c10::Event, EventDeleter> recordEvent(const c10::Stream &stream) {
+    c10::DeviceGuard guard(stream.device());
+    auto event = std::make_unique<c10::Event>(stream.device_type());
+    event->record(stream);
+    return {event.release(), {}};
+}
+
+} // namespace ferry
