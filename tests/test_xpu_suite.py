@@ -17,12 +17,18 @@ IN_CI = {
     "test_strided_tensors_in_the_flat_forms",
     "test_complex",
 }
-LEFT_OUT = {}
+LEFT_OUT = {
+    "test_calls_show_in_the_profiler",  # expects the name "ferry"
+    "test_more_than_2_to_the_32_elements",  # the stand-in would copy 4 GiB for each operator
+}
+# The stand-in is not enough for torch.compile.
+OTHER_PARAMETERS = {"test_functional_collectives": pytest.mark.parametrize("compiler", [None])}
 
 
 def on_xpu(test, backend):
     again = on_ranks(test.job.size, backend, "xpu", **test.job.env)(inspect.unwrap(test))
-    again.pytestmark = list(getattr(test, "pytestmark", []))
+    other = OTHER_PARAMETERS.get(test.__name__)
+    again.pytestmark = [other.mark] if other else list(getattr(test, "pytestmark", []))
     return again if test.__name__ in IN_CI else pytest.mark.thorough(again)
 
 
