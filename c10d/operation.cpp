@@ -1,6 +1,7 @@
 #include "operation.hpp"
 
 #include "completions.hpp"
+#include "events.hpp"
 
 #include <c10/core/StreamGuard.h>
 
@@ -51,8 +52,7 @@ void Operation::start(ferry_request *request) {
         communicator_->check(ferry_join(request, options().stream));
         staging_.copyBack();
         // The request no longer covers the result, and other streams may wait for it.
-        copiedBack_ = std::make_shared<c10::Event>(staging_.device().type());
-        copiedBack_->record(accelerator_->currentStream());
+        copiedBack_ = recordEvent(accelerator_->currentStream());
         earlier_.copyBacks.push_back(copiedBack_);
     }
     hasStarted_ = true;
