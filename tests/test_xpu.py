@@ -151,7 +151,7 @@ def test_captured_calls_are_refused(me):
     dist.destroy_process_group(for_batch)
 
 
-@pytest.mark.skipif(_build.torch_version() >= (2, 12), reason="torch itself can be asked")
+@pytest.mark.thorough
 def test_a_capture_that_cannot_be_seen_is_not_guessed_at(tmp_path):
     """The stand-in under another name is an XPU build whose queues Ferry does not find."""
     name = xpu_stand_in.SONAME.encode()
@@ -164,9 +164,10 @@ def test_a_capture_that_cannot_be_seen_is_not_guessed_at(tmp_path):
         dist.all_reduce(tensor)
         """
     done = run_on_one_card(source, XPU_STAND_IN=renamed)
-    has_graphs = _build.torch_version() >= (2, 11)
-    assert (done.returncode != 0) == has_graphs, done.stderr
-    assert ("cannot tell whether xpu:0 is capturing" in done.stderr) == has_graphs
+    # Earlier releases have no XPU graphs, and later ones can be asked themselves.
+    needs_the_queue = _build.torch_version() == (2, 11)
+    assert (done.returncode != 0) == needs_the_queue, done.stderr
+    assert ("cannot tell whether xpu:0 is capturing" in done.stderr) == needs_the_queue
 
 
 @pytest.mark.parametrize("card", ["named", "current", "named after another"])
