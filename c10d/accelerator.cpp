@@ -1,26 +1,15 @@
 #include "accelerator.hpp"
 
 #include "communicator.hpp"
+#include "cuda_streams.hpp"
 
 #include <c10/core/AllocatorConfig.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
-#include <dlfcn.h>
 #include <unordered_map>
 
 namespace ferry {
 namespace {
-
-using CudaStreamGetter = void *(*)(const c10::Stream *);
-
-// c10::cuda::CUDAStream::stream(), whose object is just a c10::Stream. Looking it up keeps CUDA's
-// headers out of the build, and unlike Stream::native_handle() it is in every supported torch.
-CudaStreamGetter cudaStreamGetter() {
-    static void *const library = dlopen("libc10_cuda.so", RTLD_LAZY | RTLD_NOLOAD);
-    static void *const getter =
-        library ? dlsym(library, "_ZNK3c104cuda10CUDAStream6streamEv") : nullptr;
-    return reinterpret_cast<CudaStreamGetter>(getter);
-}
 
 // The driver through which Ferry can reach the card itself, if any.
 const char *kindOf(c10::Device device) {
@@ -47,45 +36,43 @@ bool copiesRaceWithAllocator(c10::Device device) {
     return wasOn;
 }
 
-bool hasCudaStreams() {
-    return cudaStreamGetter() != nullptr;
-}
-
-void *cudaStreamOf(const c10::Stream &stream) {
-    return cudaStreamGetter()(&stream);
+c10::Stream currentStreamOf(c10::Device device) {
+    return c10::impl::VirtualGuardImpl(device.type()).getStream(device);
 }
 
 Accelerator &Accelerator::of(c10::Device device) {
     static std::mutex mutex;
-    static auto &known = *new std::unordered_map<c10::Device, Accelerator>;
+    static auto &known = *new std::unordered_map<c10::Device, Accelerator *>;
     std::unique_lock lock(mutex);
     if (!known.contains(device)) {
+        // The start-up check would break the capture before libferry could refuse the call.
+        refuseIfCapturing(currentStreamOf(device));
         lock.unlock(); // the source takes the GIL
         std::string uuid = uuidOf(device);
         lock.lock();
         if (!known.contains(device))
-            known.emplace(device, Accelerator(device, uuid.c_str()));
+            known.emplace(device, new Accelerator(device, uuid.c_str()));
     }
-    return known.at(device);
+    return *known.at(device);
 }
 
-// Programs seldom draw from the pool of high-priority streams, so its streams are rarely shared.
 Accelerator::Accelerator(c10::Device device, const char *uuid)
-    : sideStream_(
-          c10::impl::VirtualGuardImpl(device.type()).getStreamFromGlobalPool(device, true)) {
-    // The start-up check would break the capture before Ferry could refuse the call.
-    TORCH_CHECK_NOT_IMPLEMENTED(
-        !isCapturing(currentStream()),
-        "Ferry: graph capture is not supported, as a replay would read stale data");
-    ferry_device *torch = createTorchDevice(sideStream_);
+    : copyStream_(makeOwnStream(device)) {
+    ferry_device *torch = createTorchDevice(copyStream_);
     ferry_result result = ferry_device_open_for(torch, kindOf(device), uuid, &device_);
     ferry_device_release(torch);
     check(result);
     takesCudaStreams_ = device.is_cuda() && ferry_device_route(device_) == std::string("import");
 }
 
-c10::Stream Accelerator::currentStream() const {
-    return c10::impl::VirtualGuardImpl(sideStream_.device_type()).getStream(sideStream_.device());
+c10::Stream Accelerator::futureStream(uint64_t workNumber) {
+    std::lock_guard lock(mutex_);
+    for (auto &[stream, latestWork] : futureStreams_)
+        if (latestWork < workNumber || stream.query()) {
+            latestWork = workNumber;
+            return stream;
+        }
+    return futureStreams_.emplace_back(makeOwnStream(card()), workNumber).first;
 }
 
 void *Accelerator::handleOf(const c10::Stream &stream) const {

@@ -5,6 +5,8 @@
 #include <ferry.h>
 
 #include <atomic>
+#include <mutex>
+#include <vector>
 
 namespace ferry {
 
@@ -19,19 +21,26 @@ public:
     static Accelerator &of(c10::Device device);
 
     ferry_device *device() const { return device_; }
-    c10::Stream currentStream() const;
-    // For the shim's own work, which must not hold up the program's streams.
-    c10::Stream sideStream() const { return sideStream_; }
+    c10::Device card() const { return copyStream_.device(); }
+    // For the shim's copies and the start-up check. The host waits for it, so it must never wait
+    // for a peer.
+    c10::Stream copyStream() const { return copyStream_; }
+    // A stream in which to complete a stream-ordered future. It waits for no later work than that.
+    c10::Stream futureStream(uint64_t workNumber);
     // What ferry_options.stream takes.
     void *handleOf(const c10::Stream &stream) const;
 
 private:
     Accelerator(c10::Device device, const char *uuid);
 
-    c10::Stream sideStream_;
+    const c10::Stream copyStream_;
+    std::mutex mutex_;
+    std::vector<std::pair<c10::Stream, uint64_t>> futureStreams_; // and the latest work in each
     ferry_device *device_ = nullptr;
     bool takesCudaStreams_ = false;
 };
+
+c10::Stream currentStreamOf(c10::Device device);
 
 // The caller's device: copies and events through PyTorch itself, which any accelerator has. Its
 // stream handles are stream ids. It allocates in `home`.
@@ -39,13 +48,10 @@ ferry_device *createTorchDevice(c10::Stream home);
 
 // Whether the stream is being captured into a graph. Throws if that cannot be found out.
 bool isCapturing(const c10::Stream &stream);
+void refuseIfCapturing(const c10::Stream &stream);
 
 // With expandable segments, Intel's driver walks a range's blocks for each copy, with no lock
 // against an allocator that is unmapping some on the program's thread.
 bool copiesRaceWithAllocator(c10::Device device);
-
-// Whether PyTorch's "cuda" is NVIDIA's, and if so the CUstream of one of its streams.
-bool hasCudaStreams();
-void *cudaStreamOf(const c10::Stream &stream);
 
 } // namespace ferry

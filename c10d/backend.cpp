@@ -1,6 +1,8 @@
 #include "backend.hpp"
 
 #include "completions.hpp"
+#include "cuda_streams.hpp"
+#include "events.hpp"
 
 #include <c10/core/DeviceGuard.h>
 #include <c10/util/ScopeExit.h>
@@ -121,7 +123,7 @@ Staging Backend::stageCollective(const at::Tensor &first) {
 Events Backend::unfinishedCopyBacks() {
     Events events;
     std::lock_guard lock(mutex_);
-    std::erase_if(queuedCopyBacks_, [](const auto &entry) { return entry.second->query(); });
+    std::erase_if(queuedCopyBacks_, [](const auto &entry) { return hasPassed(*entry.second); });
     for (const auto &[stream, event] : queuedCopyBacks_)
         events.push_back(event);
     return events;
@@ -167,6 +169,7 @@ WorkPtr Backend::launch(Launch launch, Staging staging, Issue issue) {
     c10::OptionalDeviceGuard guard;
     if (!staging.device().is_cpu())
         guard.reset_device(staging.device());
+    RelaxedCapture relaxed(staging.device());
     if (collective)
         launch.earlier.copyBacks = unfinishedCopyBacks();
     auto operation =
@@ -191,7 +194,8 @@ WorkPtr Backend::launch(Launch launch, Staging staging, Issue issue) {
         operation->start(issueAll(launch.calls, options, waits && !options.device, issueAndNote));
         if (operation->copiedBack()) {
             std::lock_guard lock(mutex_);
-            queuedCopyBacks_[operation->accelerator()->currentStream()] = operation->copiedBack();
+            queuedCopyBacks_[currentStreamOf(operation->accelerator()->card())] =
+                operation->copiedBack();
         }
         (collective ? collectives_ : receives_).add(operation, writes);
         work->track({std::move(operation)}, waits);

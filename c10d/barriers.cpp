@@ -71,7 +71,7 @@ std::vector<int> findLateRanks(Communicator &communicator, int size,
 std::optional<c10::Device> Backend::barrierDevice(const c10d::BarrierOptions &opts) {
     std::optional<c10::Device> known = getBoundDeviceId();
     if (Accelerator *used = lastAccelerator_; used && !known)
-        known = used->sideStream().device();
+        known = used->card();
     if (!opts.device_ids.empty()) {
         auto type = known && !known->is_cpu() ? known->type() : acceleratorWithCards();
         return type ? std::optional(cardAt(*type, opts.device_ids[0])) : std::nullopt;

@@ -1,20 +1,13 @@
 // Whether a stream is being captured into a graph. PyTorch can be asked only from 2.12 on.
 #include "accelerator.hpp"
+#include "cuda_streams.hpp"
 
 #include <torch/csrc/api/include/torch/version.h>
-
-#include <dlfcn.h>
 
 namespace ferry {
 namespace {
 
 constexpr bool kTorchHasXpuGraphs = TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 11;
-
-// Searches a library that is loaded already, and those that it depends on.
-template <typename Function> Function *findLoaded(const char *library, const char *symbol) {
-    void *handle = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
-    return reinterpret_cast<Function *>(handle ? dlsym(handle, symbol) : nullptr);
-}
 
 [[noreturn]] void refuseToGuess(const c10::Stream &stream, const char *missing) {
     C10_THROW_ERROR(NotImplementedError, c10::str("Ferry cannot tell whether ", stream.device(),
@@ -59,6 +52,12 @@ template <typename Stream> bool askWhetherCapturing(const Stream &stream) {
 
 bool isCapturing(const c10::Stream &stream) {
     return askWhetherCapturing(stream);
+}
+
+void refuseIfCapturing(const c10::Stream &stream) {
+    TORCH_CHECK_NOT_IMPLEMENTED(
+        !isCapturing(stream),
+        "Ferry: graph capture is not supported, as a replay would read stale data");
 }
 
 } // namespace ferry

@@ -1,6 +1,7 @@
 #include "events.hpp"
 
 #include "communicator.hpp"
+#include "cuda_streams.hpp"
 
 #include <c10/core/DeviceGuard.h>
 
@@ -19,6 +20,13 @@ std::unique_ptr<c10::Event, EventDeleter> recordEvent(const c10::Stream &stream)
     auto event = std::make_unique<c10::Event>(stream.device_type());
     event->record(stream);
     return {event.release(), {}};
+}
+
+bool hasPassed(const c10::Event &event, bool waits) {
+    RelaxedCapture relaxed(event.device());
+    if (waits)
+        event.synchronize();
+    return event.query();
 }
 
 } // namespace ferry

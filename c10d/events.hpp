@@ -13,5 +13,7 @@ struct EventDeleter {
 };
 
 std::unique_ptr<c10::Event, EventDeleter> recordEvent(const c10::Stream &stream);
+// Whether the event is done, after waiting for that if asked to.
+bool hasPassed(const c10::Event &event, bool waits = false);
 
 } // namespace ferry

@@ -1,8 +1,6 @@
 #include "backend.hpp"
 #include "blocks.hpp"
 
-#include <c10/core/impl/VirtualGuardImpl.h>
-
 namespace ferry {
 namespace {
 
@@ -25,11 +23,8 @@ int Backend::tagFor(const at::Tensor &tensor, int tag) const {
 Staging Backend::stageMessage(const at::Tensor &tensor, Staging::BeforeUse beforeUse) {
     Staging staging(tensor, std::move(beforeUse));
     if (avoidsRaces_ && copiesRaceWithAllocator(tensor.device())) {
-        c10::Stream stream =
-            c10::impl::VirtualGuardImpl(tensor.device().type()).getStream(tensor.device());
-        TORCH_CHECK_NOT_IMPLEMENTED(
-            !isCapturing(stream),
-            "Ferry: graph capture is not supported, as a replay would read stale data");
+        c10::Stream stream = currentStreamOf(tensor.device());
+        refuseIfCapturing(stream);
         stream.synchronize();
         staging.passThroughHost();
     }

@@ -1,6 +1,7 @@
 #include "operation.hpp"
 
 #include "completions.hpp"
+#include "cuda_streams.hpp"
 #include "events.hpp"
 
 #include <c10/core/StreamGuard.h>
@@ -21,7 +22,7 @@ Operation::Operation(std::shared_ptr<Communicator> communicator, Staging staging
         throw;
     }
     if (!staging_.passesThroughHost())
-        stream_ = accelerator_->currentStream();
+        stream_ = currentStreamOf(accelerator_->card());
 }
 
 Operation::~Operation() {
@@ -52,7 +53,7 @@ void Operation::start(ferry_request *request) {
         communicator_->check(ferry_join(request, options().stream));
         staging_.copyBack();
         // The request no longer covers the result, and other streams may wait for it.
-        copiedBack_ = recordEvent(accelerator_->currentStream());
+        copiedBack_ = recordEvent(*stream_);
         earlier_.copyBacks.push_back(copiedBack_);
     }
     hasStarted_ = true;
@@ -72,9 +73,9 @@ void Operation::conclude(ferry_result result) {
     try {
         check(result);
         if (accelerator_ && staging_.needsCopyBack()) {
-            c10::StreamGuard guard(accelerator_->sideStream());
+            c10::StreamGuard guard(accelerator_->copyStream());
             staging_.copyBack();
-            accelerator_->sideStream().synchronize();
+            accelerator_->copyStream().synchronize();
         }
         staging_.copyBack();
     } catch (...) {
@@ -86,6 +87,7 @@ bool Operation::settle(int64_t timeoutMs) {
     if (!hasStarted_ || (copiesBackOnProgramThread_ && !timeoutMs && Completions::isOwnThread() &&
                          currentRequest()))
         return false;
+    RelaxedCapture relaxed(accelerator_ ? accelerator_->card() : at::kCPU);
     Predecessors earlier = predecessors();
     for (const auto &operation : earlier.receives)
         if (!operation->settle(timeoutMs))
@@ -100,9 +102,7 @@ bool Operation::settle(int64_t timeoutMs) {
         request_.reset();
     }
     for (const auto &event : earlier.copyBacks) {
-        if (timeoutMs != 0)
-            event->synchronize();
-        if (!event->query())
+        if (!hasPassed(*event, timeoutMs != 0))
             return false;
     }
     Completions::instance().copyBacks.forget(this);
@@ -122,7 +122,7 @@ void Operation::letGo() {
 bool Operation::join() {
     if (!streamOrdered_)
         return settle(FERRY_FOREVER);
-    c10::Stream current = accelerator_->currentStream();
+    c10::Stream current = currentStreamOf(accelerator_->card());
     if (std::shared_ptr<ferry_request> request = currentRequest())
         communicator_->check(ferry_join(request.get(), accelerator_->handleOf(current)));
     for (const auto &event : predecessors().copyBacks)

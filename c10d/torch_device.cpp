@@ -1,5 +1,6 @@
 #include "accelerator.hpp"
 #include "communicator.hpp"
+#include "cuda_streams.hpp"
 #include "events.hpp"
 
 #include <ATen/ATen.h>
@@ -36,14 +37,11 @@ at::Tensor bytesAt(const void *address, size_t bytes, c10::Device device) {
 }
 
 const char *queueCreate(void *context, void **queue) {
-    return reasonIfThrown([&] {
-        c10::impl::VirtualGuardImpl impl(deviceOf(context).type());
-        *queue =
-            reinterpret_cast<void *>(impl.getStreamFromGlobalPool(deviceOf(context), true).id());
-    });
+    return reasonIfThrown(
+        [&] { *queue = reinterpret_cast<void *>(makeOwnStream(deviceOf(context)).id()); });
 }
 
-// Pool streams are never given back.
+// The device lasts as long as the process.
 void queueDestroy(void * /*context*/, void * /*queue*/) {}
 
 // Only the start-up check allocates here. Real tensors are written and read by kernels, which go
@@ -66,6 +64,7 @@ const char *copy(void *context, void *queue, void *to, const void *from, size_t 
         c10::Device card = deviceOf(context);
         // Not restored: going back to this thread's default card would start a context there.
         c10::impl::VirtualGuardImpl(card.type()).setDevice(card);
+        RelaxedCapture relaxed(card);
         c10::StreamGuard guard(streamOf(context, queue));
         at::Tensor source = bytesAt(from, bytes, direction == FERRY_TO_DEVICE ? host : card);
         at::Tensor target = bytesAt(to, bytes, direction == FERRY_TO_HOST ? host : card);
@@ -79,7 +78,7 @@ const char *eventRecord(void *context, void *stream, void **recorded) {
 }
 
 const char *eventQuery(void * /*context*/, void *event, bool *done) {
-    return reasonIfThrown([&] { *done = static_cast<c10::Event *>(event)->query(); });
+    return reasonIfThrown([&] { *done = hasPassed(*static_cast<c10::Event *>(event)); });
 }
 
 void eventRelease(void * /*context*/, void *event) {

@@ -1,6 +1,7 @@
 #include "work.hpp"
 
 #include "completions.hpp"
+#include "cuda_streams.hpp"
 
 #include <ATen/record_function.h>
 #include <c10/core/StreamGuard.h>
@@ -13,6 +14,7 @@ namespace ferry {
 namespace {
 
 thread_local bool runningCallbacks = false;
+std::atomic<uint64_t> worksMade = 0;
 
 } // namespace
 
@@ -21,7 +23,7 @@ Work::Work(int rank, const std::string &backendName, const Label &label, uint64_
     : c10d::Work(rank, label.type,
                  at::hasCallbacks() ? (backendName + ":" + label.name).c_str() : nullptr,
                  at::hasCallbacks() ? std::optional(label.inputs.vec()) : std::nullopt),
-      sequence_(sequence), outputs_(std::move(outputs)) {}
+      sequence_(sequence), number_(++worksMade), outputs_(std::move(outputs)) {}
 
 c10::intrusive_ptr<Work> Work::self() {
     return c10::intrusive_ptr<Work>::unsafe_reclaim_from_nonowning(this);
@@ -112,10 +114,15 @@ int Work::sourceRank() const {
 // A future makes its users wait for the stream that it was completed in.
 void Work::completeFuture(c10::ivalue::Future &future) {
     try {
+        std::optional<RelaxedCapture> relaxed;
         c10::OptionalStreamGuard guard;
-        for (const auto &operation : operations_) {
-            if (operation->accelerator())
-                guard.reset_stream(operation->accelerator()->sideStream());
+        for (const Accelerator *current = nullptr; const auto &operation : operations_) {
+            if (Accelerator *next = operation->accelerator(); next && next != current) {
+                current = next;
+                relaxed.emplace(next->card());
+                guard.reset_stream(isStreamOrdered() ? next->futureStream(number_)
+                                                     : next->copyStream());
+            }
             operation->join();
             operation->raiseFailure();
         }

@@ -48,6 +48,7 @@ private:
     c10::intrusive_ptr<Work> self();
 
     const uint64_t sequence_;
+    const uint64_t number_; // in the whole process
     const std::vector<at::Tensor> outputs_;
     Operations operations_;
     uint64_t ticket_ = 0; // with the completion thread

@@ -59,9 +59,9 @@ def test_many_large_tensors_leave_host_memory_flat(me):
 
 
 def test_each_rank_of_a_large_model_has_the_cure(tmp_path):
-    show = "echo $NEOReadDebugKeys $EnableDeferBacking $ForceZeDeviceCanAccessPerReturnValue"
+    show = "echo $NEOReadDebugKeys $EnableDeferBacking ${ForceZeDeviceCanAccessPerReturnValue-no}"
     done = run(FERRY, "run", "--root", machines.four_b60s(tmp_path), "-n", 4, "sh", "-c", show)
-    assert done.stdout == "1 0 0\n" * 4
+    assert done.stdout == "1 0 no\n" * 4
 
 
 @pytest.mark.parametrize("dtype", [torch.float, torch.bfloat16], ids=str)

@@ -1,0 +1,65 @@
+#include "cuda_streams.hpp"
+
+#include <c10/core/DeviceGuard.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+
+namespace ferry {
+namespace {
+
+constexpr int kRelaxedMode = 2;      // CU_STREAM_CAPTURE_MODE_RELAXED
+constexpr unsigned kNonBlocking = 1; // cudaStreamNonBlocking
+constexpr int kHighPriority = -1;
+
+// c10::cuda::CUDAStream::stream(), whose object is just a c10::Stream. Unlike
+// Stream::native_handle(), it is in every supported torch.
+auto *cudaStreamGetter() {
+    static auto *const getter = findLoaded<void *(const c10::Stream *)>(
+        "libc10_cuda.so", "_ZNK3c104cuda10CUDAStream6streamEv");
+    return getter;
+}
+
+c10::Stream makeCudaStream(c10::Device device) {
+    static auto *const create =
+        findLoaded<int(void **, unsigned, int)>("libc10_cuda.so", "cudaStreamCreateWithPriority");
+    // c10::cuda::getStreamFromExternal()
+    static auto *const adopt = findLoaded<c10::Stream(void *, c10::DeviceIndex)>(
+        "libc10_cuda.so", "_ZN3c104cuda21getStreamFromExternalEP11CUstream_sta");
+    c10::DeviceGuard guard(device);
+    void *stream = nullptr;
+    int status = create && adopt ? create(&stream, kNonBlocking, kHighPriority) : -1;
+    TORCH_CHECK(status == 0, "Ferry cannot make a stream on ", device, ": CUDA error ", status);
+    return adopt(stream, device.index());
+}
+
+} // namespace
+
+bool hasCudaStreams() {
+    return cudaStreamGetter() != nullptr;
+}
+
+void *cudaStreamOf(const c10::Stream &stream) {
+    return cudaStreamGetter()(&stream);
+}
+
+// Programs seldom draw from the pool of high-priority streams, so its streams are rarely shared.
+c10::Stream makeOwnStream(c10::Device device) {
+    if (device.is_cuda() && hasCudaStreams())
+        return makeCudaStream(device);
+    return c10::impl::VirtualGuardImpl(device.type()).getStreamFromGlobalPool(device, true);
+}
+
+RelaxedCapture::RelaxedCapture(c10::Device device) : mode_(kRelaxedMode) {
+    if (!device.is_cuda())
+        return;
+    static auto *const exchange =
+        findLoaded<int(int *)>("libcuda.so.1", "cuThreadExchangeStreamCaptureMode");
+    if (exchange && exchange(&mode_) == 0)
+        exchange_ = exchange;
+}
+
+RelaxedCapture::~RelaxedCapture() {
+    if (exchange_)
+        exchange_(&mode_);
+}
+
+} // namespace ferry
