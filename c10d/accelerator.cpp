@@ -2,8 +2,10 @@
 
 #include "communicator.hpp"
 #include "cuda_streams.hpp"
+#include "staging.hpp"
 
 #include <c10/core/AllocatorConfig.h>
+#include <c10/core/StreamGuard.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
 #include <unordered_map>
@@ -63,6 +65,11 @@ Accelerator::Accelerator(c10::Device device, const char *uuid)
     ferry_device_release(torch);
     check(result);
     takesCudaStreams_ = device.is_cuda() && ferry_device_route(device_) == std::string("import");
+    if (takesCudaStreams_) {
+        c10::StreamGuard guard(copyStream_);
+        loadCopyKernels(device);
+        copyStream_.synchronize();
+    }
 }
 
 c10::Stream Accelerator::futureStream(uint64_t workNumber) {

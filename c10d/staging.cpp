@@ -1,5 +1,7 @@
 #include "staging.hpp"
 
+#include "communicator.hpp"
+
 #include <ATen/EmptyTensor.h>
 #include <ATen/MemoryOverlap.h>
 #include <ATen/core/LegacyTypeDispatch.h>
@@ -7,29 +9,30 @@
 namespace ferry {
 namespace {
 
+constexpr std::pair<at::ScalarType, ferry_dtype> kTypes[] = {
+    {at::kFloat, FERRY_FLOAT32},
+    {at::kBFloat16, FERRY_BFLOAT16},
+    {at::kHalf, FERRY_FLOAT16},
+    {at::kDouble, FERRY_FLOAT64},
+    {at::kFloat8_e4m3fn, FERRY_FLOAT8_E4M3FN},
+    {at::kFloat8_e5m2, FERRY_FLOAT8_E5M2},
+    {at::kBool, FERRY_BOOL},
+    {at::kChar, FERRY_INT8},
+    {at::kByte, FERRY_UINT8},
+    {at::kShort, FERRY_INT16},
+    {at::kUInt16, FERRY_UINT16},
+    {at::kInt, FERRY_INT32},
+    {at::kUInt32, FERRY_UINT32},
+    {at::kLong, FERRY_INT64},
+    {at::kUInt64, FERRY_UINT64},
+    {at::kFloat8_e4m3fnuz, FERRY_FLOAT8_E4M3FNUZ},
+    {at::kFloat8_e5m2fnuz, FERRY_FLOAT8_E5M2FNUZ},
+    {at::kFloat8_e8m0fnu, FERRY_FLOAT8_E8M0FNU},
+    {at::kFloat4_e2m1fn_x2, FERRY_FLOAT4_E2M1FN_X2},
+};
+
 std::optional<ferry_dtype> dtypeOf(at::ScalarType type) {
-    static constexpr std::pair<at::ScalarType, ferry_dtype> types[] = {
-        {at::kFloat, FERRY_FLOAT32},
-        {at::kBFloat16, FERRY_BFLOAT16},
-        {at::kHalf, FERRY_FLOAT16},
-        {at::kDouble, FERRY_FLOAT64},
-        {at::kFloat8_e4m3fn, FERRY_FLOAT8_E4M3FN},
-        {at::kFloat8_e5m2, FERRY_FLOAT8_E5M2},
-        {at::kBool, FERRY_BOOL},
-        {at::kChar, FERRY_INT8},
-        {at::kByte, FERRY_UINT8},
-        {at::kShort, FERRY_INT16},
-        {at::kUInt16, FERRY_UINT16},
-        {at::kInt, FERRY_INT32},
-        {at::kUInt32, FERRY_UINT32},
-        {at::kLong, FERRY_INT64},
-        {at::kUInt64, FERRY_UINT64},
-        {at::kFloat8_e4m3fnuz, FERRY_FLOAT8_E4M3FNUZ},
-        {at::kFloat8_e5m2fnuz, FERRY_FLOAT8_E5M2FNUZ},
-        {at::kFloat8_e8m0fnu, FERRY_FLOAT8_E8M0FNU},
-        {at::kFloat4_e2m1fn_x2, FERRY_FLOAT4_E2M1FN_X2},
-    };
-    for (auto [theirs, ours] : types)
+    for (auto [theirs, ours] : kTypes)
         if (theirs == type)
             return ours;
     return std::nullopt;
@@ -70,6 +73,17 @@ at::Tensor withLastOfAliases(const at::Tensor &tensor, const at::Tensor &values)
 }
 
 } // namespace
+
+void loadCopyKernels(c10::Device device) {
+    auto load = [&](at::ScalarType type) {
+        at::Tensor flat = at::empty({2, 2}, at::TensorOptions(type).device(device));
+        reasonIfThrown([&] { at::empty_like(flat).t().copy_(flat); }); // not every type has one
+    };
+    for (auto [type, ours] : kTypes)
+        load(type);
+    load(at::kComplexFloat);
+    load(at::kComplexDouble);
+}
 
 Elements Elements::toMove(const at::Tensor &tensor) {
     at::ScalarType type = c10::toRealValueType(tensor.scalar_type());

@@ -36,6 +36,10 @@ struct Operator {
     explicit Operator(const c10d::ReduceOp &reduceOp);
 };
 
+// CUDA loads a kernel at its first launch, which waits for all streams, even one that waits for a
+// peer. This launches the kernels that copy to and from twins, while no stream does.
+void loadCopyKernels(c10::Device device);
+
 // A call reads all its inputs as they were, and then writes its outputs in the order of their
 // staging. A tensor for which libferry cannot do that is replaced by a flat copy, its twin.
 class Staging {
