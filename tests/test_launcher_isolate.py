@@ -89,6 +89,7 @@ CHOICES = {
     "mask in default order": (desktop, {MASK: "0,2,3"}, {MASK: "1 3 1 3", ORDER: "1"}),
     "mask in pci order": (desktop, {MASK: "0,2,3", ORDER: "1"}, {MASK: "2 3 2 3"}),
     "default order kept": (desktop, {ORDER: "0"}, {MASK: "0 1 2 0"}),
+    "one card already": (desktop, {MASK: "0"}, {MASK: "0"}),
     "only integrated left": (desktop, {MASK: "3"}, {}),
     "selector": (
         B60S,
@@ -126,7 +127,9 @@ def test_which_card(case, tmp_path):
     assert done.stderr.count("ferry: local rank") == 4
 
 
-@pytest.mark.parametrize("name", ["LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID"])
+@pytest.mark.parametrize(
+    "name", ["LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"]
+)
 def test_outside_or_inside_an_unknown_launcher(isolate, name):
     outside = run(*isolate, "env", f"{name}=6", *SHOW)
     inside = run(*isolate, *SHOW, env={name: "6"})
@@ -150,6 +153,11 @@ def test_only_the_ranks_own_number_changes_in_its_arguments(isolate):
 def test_torchruns_own_way_is_refused(isolate):
     done = run(*isolate, *torchrun(2), "--virtual-local-rank", "train.py", status=1)
     assert "leave out --virtual-local-rank" in done.stderr
+    in_script = ["sh", "-c", '"$@"; exit', "sh", *torchrun(2)]
+    done = run(*isolate, *in_script, "--virtual_local", "train.py", status=1)
+    assert "leave out --virtual_local" in done.stderr
+    done = run(*isolate, *in_script, "train.py", env={"PET_VIRTUAL_LOCAL_RANK": "1"}, status=1)
+    assert "leave out PET_VIRTUAL_LOCAL_RANK" in done.stderr
 
 
 def test_nesting(isolate):
@@ -157,8 +165,99 @@ def test_nesting(isolate):
     assert lines(run(*isolate, FERRY, "run", "-n", 2, *SHOW)) == each
     assert lines(run(*isolate, *isolate, "-n", 2, *SHOW)) == each
     assert lines(run(*isolate, "-n", 2, *isolate, *SHOW)) == each
-    below = run(*isolate, *isolate, "-n", 2, *SHOW, env={"LOCAL_RANK": "3"})
-    assert lines(below) == ["0 0 3", "1 0 3"]
+
+
+@pytest.fixture
+def launcher(tmp_path):
+    """Gives a command that has this name, and starts two ranks with the given variables."""
+
+    def make(name, variables="RANK=$i LOCAL_RANK=$i"):
+        script = f'for i in 0 1; do env {variables} "$@" || status=1; done; exit $status\n'
+        return ["bash", "-c", 'exec -a "$0" bash "$@"', name, write(tmp_path / "launch", script)]
+
+    return make
+
+
+def test_a_launcher_inside_a_rank_is_refused(isolate, launcher):
+    below = run(*isolate, *isolate, "-n", 2, *SHOW, env={"LOCAL_RANK": "3"}, status=1)
+    assert "--isolate refuses local rank 1 of ferry" in below.stderr and "1 0" not in below.stdout
+    for name in ("torchrun", "unheard-of"):
+        done = run(*isolate, "env", "MPI_LOCALRANKID=0", *launcher(name), *SHOW, status=1)
+        assert f"--isolate refuses local rank 1 of {name}" in done.stderr
+        assert lines(done) == ["0 0 0"]
+
+
+def test_a_wrapper_that_sets_a_mask_of_several_cards(isolate):
+    wrapper = ["env", "MPI_LOCALRANKID=1", "env", f"{MASK}=2,3"]
+    assert lines(run(*isolate, *wrapper, *SHOW)) == ["1 0 3"]
+    assert lines(run(*isolate, *wrapper, "LOCAL_RANK=1", *SHOW)) == ["1 0 3"]
+
+
+@pytest.mark.parametrize("more", ["", "WORLD_SIZE=2 NODE_RANK=0"])
+def test_a_local_rank_that_is_the_only_rank_stays_true(isolate, launcher, more):
+    done = run(*isolate, *launcher("unheard-of", f"LOCAL_RANK=$i {more}"), *SHOW)
+    assert lines(done) == ["0", "1"]
+    assert done.stderr.count("was not isolated: unheard-of gave it no RANK") == 2
+
+
+def test_a_wrapper_that_works_out_the_global_rank(isolate):
+    wrapper = f"RANK=$((4 + LOCAL_RANK)) exec printenv RANK LOCAL_RANK {MASK}"
+    done = run(*isolate, "sh", "-c", wrapper, env={"LOCAL_RANK": "2", "WORLD_SIZE": "8"})
+    assert done.stdout.split() == ["6", "0", "2"]
+
+
+@pytest.mark.parametrize("inherited", [{}, {"RANK": "0"}, {"RANK": "2"}])
+def test_a_script_that_is_rank_0_and_runs_itself_again(isolate, tmp_path, inherited):
+    script = """
+        import os, subprocess, sys
+        if "LOCAL_RANK" not in os.environ:
+            for rank in "12":
+                subprocess.run([sys.executable, *sys.argv], env=os.environ | {"LOCAL_RANK": rank})
+        print(os.environ.get("LOCAL_RANK", 0))
+    """
+    done = run(*isolate, sys.executable, write(tmp_path / "train.py", script), env=inherited)
+    assert lines(done) == ["0", "1", "2"]
+    assert done.stderr.count("was not isolated: train.py gave it no RANK") == 2
+
+
+BATCH = {"SLURM_JOB_ID": "7", "SLURM_LOCALID": "0", "SLURM_NTASKS": "2", "SLURM_NNODES": "1"}
+STEP = "SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=2 SLURM_STEP_NUM_NODES=1 SLURM_LOCALID=$i"
+
+
+def test_srun(isolate, launcher):
+    each = ["0 0 0", "1 0 1"]
+    srun = launcher("srun", STEP)
+    assert lines(run(*isolate, *srun, *SHOW, env=BATCH)) == each
+    assert lines(run(*srun, *isolate, *SHOW, env=BATCH)) == each
+    wrapper = ["sh", "-c", 'LOCAL_RANK=$SLURM_LOCALID exec "$@"', "sh"]
+    assert lines(run(*srun, *isolate, *wrapper, *SHOW, env=BATCH)) == each
+    bound = launcher("srun", f"{STEP} {MASK}=$((3 - i))")
+    assert lines(run(*isolate, *bound, *SHOW, env=BATCH)) == ["0 0 3", "1 0 2"]
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        {},
+        {"SLURM_STEP_ID": "-5"},
+        {"SLURM_STEP_ID": "4294967290"},
+        {"SLURM_STEP_ID": "0", "SLURM_STEP_NUM_TASKS": "2", "SLURM_STEP_NUM_NODES": "2"},
+    ],
+    ids=["sbatch", "sbatch with a step", "salloc", "one task a host"],
+)
+def test_a_slurm_script_that_launches_is_no_rank(isolate, launcher, step):
+    done = run(*isolate, *launcher("unheard-of"), *SHOW, env=BATCH | step)
+    assert lines(done) == ["0 0 0", "1 0 1"]
+
+
+@cpu
+def test_a_rank_on_another_host_is_refused(isolate, require):
+    elsewhere = ["unshare", "--user", "--map-root-user", "--uts", "sh", "-c"]
+    require(run(*elsewhere, "hostname node2", status=None).returncode == 0, "a UTS namespace")
+    task = [*elsewhere, 'hostname node2 && SLURM_LOCALID=1 exec "$@"', "sh"]
+    done = run(*isolate, *task, *SHOW, status=1)
+    assert "but this rank is on node2" in done.stderr and not done.stdout
+    assert lines(run(*task, *isolate, *SHOW)) == ["1 0 1"]
 
 
 def test_installed_under_a_name_with_a_space(isolate, tmp_path):
@@ -244,7 +343,7 @@ def test_accelerate_with_its_own_choice_of_cards(tmp_path, require):
     launcher = [sys.executable, "-m", "accelerate.commands.launch", "--multi_gpu"]
     launcher += ["--num_processes", 2, "--gpu_ids", "3,1", "--main_process_port", free_port()]
     done = run(FERRY, "run", *options, *launcher, write(tmp_path / "script.py", script))
-    assert lines(done) == ["1 True [0, 1]", "3 True [0, 1]"] and "ferry: active" in done.stderr
+    assert lines(done) == ["1 False [0, 1]", "3 True [0, 1]"] and "ferry: active" in done.stderr
 
 
 def test_a_rank_that_was_not_reached_says_so(isolate, tmp_path):

@@ -1,14 +1,17 @@
 #include "run/isolate.h"
 
+#include "base/settings.h"
 #include "rank_variables.h"
+#include "run/isolate_state.h"
 #include "run/keys.h"
+#include "run/launchers.h"
 #include "run/one_card.h"
 #include "run/rank.h"
 
-#include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define LIBRARY "libferry_isolate.so"
 
@@ -22,12 +25,16 @@ static void warn_if_mask_is_ignored(void) {
 }
 
 void isolate_prepare(const struct machine *machine) {
-    struct inventory inventory;
-    inventory_take(&inventory, machine);
-    export_inventory(&inventory);
-    if (!count_cards_for_ranks(&inventory))
+    struct isolate_state state;
+    isolate_state_read(&state); /* this command may itself run inside a rank */
+    inventory_take(&state.inventory, machine);
+    gethostname(state.host, sizeof state.host - 1);
+    state.command_pid = getpid();
+    state.global_rank = read_rank(getenv("RANK"));
+    isolate_state_write(&state);
+    if (!count_cards_for_ranks(&state.inventory))
         log_line("--isolate finds no discrete card that is not masked, so it only sets LOCAL_RANK");
-    if (*inventory.intel)
+    if (*state.inventory.intel)
         warn_if_mask_is_ignored();
 }
 
@@ -72,28 +79,19 @@ static ferry_result preload_library(void) {
     return append_path("LD_PRELOAD", LIBRARY);
 }
 
-/* Every rank would seem to be local rank 0, and get the first card. */
-static ferry_result refuse_virtual_ranks(char **command) {
-    for (; *command; command++)
-        if (fnmatch("--virtual[-_]local[-_]rank", *command, 0) == 0)
-            return fail(FERRY_UNSUPPORTED, "--isolate needs the real local rank; leave out %s",
-                        *command);
-    return FERRY_OK;
-}
-
 ferry_result isolate_command(char **command) {
-    bool launches = is_launcher(command), is_rank = !launches && find_local_rank() >= 0;
-    isolate_if_rank(command);
-    if (is_rank)
-        return FERRY_OK;
-    TRY(refuse_virtual_ranks(command));
-    TRY(preload_library());
+    bool launches = is_launcher(command);
+    /* srun's task is often a script that sets LOCAL_RANK for the real program. */
+    bool may_be_wrapper = !getenv("LOCAL_RANK") && mpi_local_rank() < 0;
+    TRY(isolate_if_rank(command));
+    bool is_rank = getenv(setting_name(SETTING_LOCAL_RANK));
+    if (!is_rank || may_be_wrapper)
+        TRY(preload_library());
     if (launches)
         log_line("--isolate: each rank will name its card; one that does not sees them all");
-    else
-        log_line("--isolate: %.200s itself sees all cards. A process that it starts with "
-                 "LOCAL_RANK or MPI's local rank gets one, and will name it. (With -n, Ferry "
-                 "starts the ranks.)",
+    else if (!is_rank)
+        log_line("--isolate: %.200s itself sees all cards. A rank that it starts gets one, and "
+                 "will name it. (With -n, Ferry starts the ranks.)",
                  command[0]);
     return FERRY_OK;
 }

@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 #include "machine/masks.h"
+#include "rank_variables.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -90,7 +91,11 @@ static void set(const char *name, const char *value, struct text *said) {
 void keep_one_card(const struct inventory *inventory, int local_rank, struct text *said) {
     struct entries entries;
     list_intel(inventory, &entries);
-    if (entries.count) {
+    const char *mask = getenv(INTEL_MASK);
+    if (entries.count == 1 && read_rank(mask) >= 0) {
+        /* As it is: SLURM's mask for a task counts only the cards that the task may open. */
+        text_add(said, " " INTEL_MASK "=%s", mask);
+    } else if (entries.count) {
         set(INTEL_MASK, entries.at[local_rank % entries.count], said);
         if (*inventory->intel && !getenv(INTEL_ORDER))
             set(INTEL_ORDER, "1", said);

@@ -4,6 +4,7 @@
 
 #include <dlfcn.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 /* bash has its own functions of these names, which do not work before its main. These stand in for
  * them inside this library alone, and lead to libc's. */
@@ -25,5 +26,8 @@ LOCAL int unsetenv(const char *name) {
 /* glibc gives a constructor the program's arguments. */
 __attribute__((constructor)) static void before_main(int count, char **arguments) {
     (void)count;
-    isolate_if_rank(arguments);
+    if (isolate_if_rank(arguments) != FERRY_OK) {
+        log_line("%s", ferry_last_error());
+        _exit(EXIT_FAILURE);
+    }
 }

@@ -1,62 +1,16 @@
 #include "run/rank.h"
 
-#include "base/numbers.h"
 #include "base/settings.h"
 #include "rank_variables.h"
+#include "run/isolate_state.h"
+#include "run/launchers.h"
 #include "run/one_card.h"
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
-static const char *const launchers[] = {
-    "torchrun",
-    "torch.distributed.run",
-    "torch.distributed.launch",
-    "accelerate",
-    "accelerate-launch",
-    "accelerate.commands.launch",
-    "mpirun",
-    "mpirun.openmpi",
-    "mpirun.mpich",
-    "mpiexec",
-    "mpiexec.hydra",
-    "orterun",
-    "prterun",
-    "deepspeed",
-};
-
-void export_inventory(const struct inventory *inventory) {
-    struct text text = {0};
-    text_add(&text, "%d:%s", inventory->nvidia, inventory->intel);
-    setenv(setting_name(SETTING_ISOLATE), text.string, true);
-}
-
-static bool import_inventory(struct inventory *inventory) {
-    const char *text = getenv(setting_name(SETTING_ISOLATE));
-    char *colon;
-    long nvidia = text ? strtol(text, &colon, 10) : -1;
-    if (nvidia < 0 || nvidia > MAX_GPUS || *colon != ':' || strlen(colon + 1) > MAX_GPUS)
-        return false;
-    *inventory = (struct inventory){.nvidia = (int)nvidia};
-    memcpy(inventory->intel, colon + 1, strlen(colon + 1));
-    return true;
-}
-
-/* For Python, the script or module that it runs. */
-static const char *program_name(char **command) {
-    if (*command && strncmp(basename(*command), "python", strlen("python")) == 0)
-        for (command++; *command && **command == '-'; command++)
-            command += command[1] && (strcmp(*command, "-W") == 0 || strcmp(*command, "-X") == 0);
-    return *command ? basename(*command) : "";
-}
-
-bool is_launcher(char **command) {
-    const char *name = program_name(command);
-    for (size_t i = 0; i < COUNT_OF(launchers); i++)
-        if (strcmp(name, launchers[i]) == 0)
-            return true;
-    return false;
-}
+#define WITHOUT_ISOLATE "use `ferry run` without --isolate, which also cures the mirror"
 
 /* torch.distributed.launch and deepspeed give the local rank as an argument too. */
 static void zero_argument(char **command, int local_rank) {
@@ -72,25 +26,101 @@ static void zero_argument(char **command, int local_rank) {
     }
 }
 
-void isolate_if_rank(char **command) {
-    const char *real_name = setting_name(SETTING_LOCAL_RANK);
-    struct inventory inventory;
-    if (!import_inventory(&inventory))
+static void zero_local_rank(char **command, int local_rank) {
+    setenv("LOCAL_RANK", "0", true);
+    zero_argument(command, local_rank);
+}
+
+static void narrow_masks(struct isolate_state *state, int local_rank) {
+    state->rank_above = local_rank;
+    state->masks = (struct text){0};
+    keep_one_card(&state->inventory, local_rank, &state->masks);
+    isolate_state_write(state);
+    log_line("local rank %d has%s", local_rank,
+             state->masks.length ? state->masks.string : " no card");
+}
+
+/* Whether the process may work out its global rank from LOCAL_RANK, as Lightning's do. */
+static bool has_only_local_rank(const struct isolate_state *state, char **command, int local_rank) {
+    if (local_rank == mpi_local_rank() || local_rank == slurm_local_rank())
+        return false;
+    int rank = read_rank(getenv("RANK"));
+    if (rank >= 0) /* a script that runs itself again may pass on its own RANK */
+        return local_rank > 0 && (rank < local_rank || rank == state->global_rank) &&
+               getpid() != state->command_pid &&
+               strcmp(parent_program_name().string, program_name(command)) == 0;
+    /* With no sign of a job, LOCAL_RANK on ferry's own command line only chooses a card. */
+    return getpid() != state->command_pid || getenv("WORLD_SIZE");
+}
+
+/* With its true LOCAL_RANK and every card, the process is right. To end it here would not do: the
+ * parent is often rank 0, and would wait for it or go on alone. _isolation.py refuses both. */
+static void leave_all_cards(struct isolate_state *state, int local_rank) {
+    if (state->rank_above == RANK_NOT_ISOLATED)
         return;
+    state->rank_above = RANK_NOT_ISOLATED;
+    isolate_state_write(state);
+    log_line("warning: local rank %d was not isolated: %s gave it no RANK of its own, so with "
+             "LOCAL_RANK=0 it could take itself for rank 0. Set RANK too, or " WITHOUT_ISOLATE ".",
+             local_rank, parent_program_name().string);
+}
+
+static ferry_result refuse_shared_card(const struct isolate_state *state, int local_rank) {
+    /* A launcher's helper processes still have the MPI or SLURM variables of the rank above. */
+    bool is_helper = local_rank == state->rank_above && !getenv("LOCAL_RANK");
+    if (state->rank_above < 0 || local_rank == 0 || is_helper ||
+        count_cards_for_ranks(&state->inventory) > 1)
+        return FERRY_OK;
+    return fail(
+        FERRY_UNSUPPORTED,
+        "--isolate refuses local rank %d of %s: that launcher runs inside a rank, whose one "
+        "card all its ranks would share. Move `ferry run --isolate` to just before that "
+        "launcher, with no local rank set, or " WITHOUT_ISOLATE ".",
+        local_rank, parent_program_name().string);
+}
+
+static ferry_result refuse_other_host(const struct isolate_state *state) {
+    char host[sizeof state->host] = "";
+    gethostname(host, sizeof host - 1);
+    if (strcmp(host, state->host) == 0)
+        return FERRY_OK;
+    return fail(
+        FERRY_UNSUPPORTED,
+        "--isolate knows the cards of %s, but this rank is on %s. Put `ferry run --isolate` "
+        "after srun or mpirun and its options, or " WITHOUT_ISOLATE ".",
+        state->host, host);
+}
+
+ferry_result isolate_if_rank(char **command) {
+    const char *real_name = setting_name(SETTING_LOCAL_RANK);
+    struct isolate_state state;
+    if (!isolate_state_read(&state))
+        return FERRY_OK;
     if (is_launcher(command)) { /* its ranks must not take these for their own */
         unsetenv("LOCAL_RANK");
         unsetenv(real_name);
-        return;
+        return refuse_virtual_ranks(command);
     }
     int local_rank = find_local_rank(), inherited = read_rank(getenv(real_name));
-    if (local_rank < 0 || (local_rank == 0 && inherited >= 0))
-        return;
+    if (local_rank < 0)
+        return FERRY_OK;
+    if (inherited >= 0 && (local_rank == 0 || local_rank == inherited)) {
+        /* A wrapper script may have put back the real local rank, or a mask of several cards. */
+        zero_local_rank(command, inherited);
+        if (count_cards_for_ranks(&state.inventory) > 1)
+            narrow_masks(&state, inherited);
+        return FERRY_OK;
+    }
+    TRY(refuse_shared_card(&state, local_rank));
+    if (has_only_local_rank(&state, command, local_rank)) {
+        unsetenv(real_name);
+        leave_all_cards(&state, local_rank);
+        return FERRY_OK;
+    }
+    TRY(refuse_other_host(&state));
+    state.global_rank = read_rank(getenv("RANK"));
     set_number(real_name, local_rank, true);
-    setenv("LOCAL_RANK", "0", true);
-    zero_argument(command, local_rank);
-    if (local_rank == inherited) /* a wrapper script has put the real one back */
-        return;
-    struct text said = {0};
-    keep_one_card(&inventory, local_rank, &said);
-    log_line("local rank %d has%s", local_rank, said.length ? said.string : " no card");
+    zero_local_rank(command, local_rank);
+    narrow_masks(&state, local_rank);
+    return FERRY_OK;
 }
