@@ -334,8 +334,7 @@ def test_accelerate_with_its_own_choice_of_cards(tmp_path, require):
     script = f"""
         import os, accelerate, torch
         job = accelerate.Accelerator(cpu=True)
-        with job.local_main_process_first():
-            ranks = job.gather(torch.tensor([job.process_index])).tolist()
+        ranks = job.gather(torch.tensor([job.process_index])).tolist()
         os.write(1, f"{{os.environ['{CUDA}']}} {{job.is_local_main_process}} {{ranks}}\\n".encode())
         job.end_training()
     """
