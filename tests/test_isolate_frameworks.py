@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import re
 import sys
 
 import pytest
@@ -23,7 +24,7 @@ def attempt(label, function, *args, **kwargs):
     except RuntimeError as error:
         assert "Use `ferry run` without --isolate" in str(error), error
         outcome = str(error).split({REFUSED!r})[1].split(":")[0]
-    os.write(1, f"{{os.environ.get('RANK', '-')}} {{label}}: {{outcome}}\\n".encode())
+    os.write(1, f"<<{{os.environ.get('RANK', '-')}} {{label}}: {{outcome}}>>\\n".encode())
 """
 
 
@@ -40,6 +41,11 @@ def modules(folder, sources):
         for package in path.relative_to(folder).parents[:-1]:
             (folder / package / "__init__.py").touch()
         write(path, source)
+
+
+def attempts(done):
+    """Gloo and DeepSpeed write to stdout too."""
+    return sorted(re.findall("<<(.*?)>>", done.stdout))
 
 
 def on_both_ranks(*outcomes):
@@ -73,11 +79,11 @@ def test_transformers_and_accelerate_have_one_local_main_process(isolate, tmp_pa
         job.distributed_type = accelerate.DistributedType.MULTI_GPU
         job.wait_for_everyone()
         seen = [job.local_process_index, job.is_local_main_process, arguments.should_save, loads]
-        os.write(1, json.dumps([*seen, cards, os.environ["LOCAL_RANK"]]).encode() + b"\\n")
+        os.write(1, f"<<{json.dumps([*seen, cards, os.environ['LOCAL_RANK']])}>>".encode())
         job.destroy_process_group()
     """
     done = run(*isolate, "-n", 2, sys.executable, script(tmp_path, source), tmp_path / "model")
-    assert [json.loads(line) for line in lines(done)] == [
+    assert [json.loads(line) for line in attempts(done)] == [
         [0, True, True, True, [0], "0"],
         [1, False, False, False, [0], "0"],
     ]
@@ -136,7 +142,7 @@ def test_what_an_isolated_rank_may_not_do(isolate, tmp_path):
         "nested: a launcher inside a rank",
     )
     second_rank_0 = "1 rank: a script that takes its rank from LOCAL_RANK"
-    assert lines(done) == sorted([*expected, second_rank_0])
+    assert attempts(done) == sorted([*expected, second_rank_0])
 
 
 @cpu
@@ -151,7 +157,7 @@ def test_spawned_ranks_are_refused(isolate, tmp_path, inside_a_rank):
     """
     env = {"MPI_LOCALRANKID": "0"} if inside_a_rank else {}
     done = run(*isolate, sys.executable, script(tmp_path, source), env=env)
-    assert lines(done) == [f"- {rank}: torch.multiprocessing.spawn" for rank in (0, 1)]
+    assert attempts(done) == [f"- {rank}: torch.multiprocessing.spawn" for rank in (0, 1)]
 
 
 @cpu
@@ -166,7 +172,7 @@ def test_torchruns_run_path_is_refused(isolate, tmp_path):
         dist.barrier()
     """
     done = run(*isolate, *torchrun(2), "--run-path", script(tmp_path, source))
-    assert lines(done) == on_both_ranks("four cards: torchrun --run-path", "one card: ok")
+    assert attempts(done) == on_both_ranks("four cards: torchrun --run-path", "one card: ok")
 
 
 @cpu
@@ -192,7 +198,7 @@ def test_lightning(isolate, tmp_path, package, launcher):
     done = run(*isolate, *start[launcher], script(tmp_path, source))
     outcomes = ["two: Lightning", "spawn: Lightning", "one: ok"] * 2
     ranks = "-" if launcher == "its own" else "01"
-    assert lines(done) == sorted(f"{rank} {outcome}" for rank in ranks for outcome in outcomes)
+    assert attempts(done) == sorted(f"{rank} {outcome}" for rank in ranks for outcome in outcomes)
 
 
 @cpu
@@ -220,7 +226,7 @@ def test_deepspeed(isolate, tmp_path):
     """
     command = [*isolate, "-n", 2, sys.executable, script(tmp_path, source)]
     done = run(*command, env={"DS_ACCELERATOR": "cpu"})
-    assert [line for line in lines(done) if line[:2] in ("0 ", "1 ")] == on_both_ranks(
+    assert attempts(done) == on_both_ranks(
         "train: ok", "storage: DeepSpeed's use_node_local_storage", "mpirun: DeepSpeed under mpirun"
     )
 
