@@ -10,5 +10,5 @@ void forward_step(struct collective *call, const struct step *step);
  * so this ends every pass. */
 void forward_room(struct endpoint *endpoint);
 
-/* Whether all that other hosts need of the call has left this process, which may then end. */
+/* Whether all that other hosts need of the call has reached them, so that this process may end. */
 bool forward_is_done(const struct collective *call);

@@ -25,8 +25,7 @@ void link_open(struct link *link, struct arena *arena, const struct region *regi
 
 /* ---- Parcels ---- */
 
-void link_queue(struct link *link, enum record_kind kind, const void *to, const void *from,
-                uint32_t value, uint64_t ticket) {
+void link_queue(struct link *link, const void *to, struct parcel parcel) {
     if (atomic_load(&link->is_abandoned) || arena_has_failed(link->arena))
         return;
     uint16_t area = 0;
@@ -38,15 +37,16 @@ void link_queue(struct link *link, enum record_kind kind, const void *to, const 
                         fail(FERRY_CORRUPTED, "something has overwritten a counter in the arena"));
         return;
     }
-    size_t offset = (size_t)((const char *)to - link->areas_out[area].base);
-    link->parcels[queued % MOST_PARCELS] =
-        (struct parcel){{kind, area, value, offset}, from, ticket};
-    link->last_ticket = ticket;
+    parcel.record.area = area;
+    parcel.record.offset = (size_t)((const char *)to - link->areas_out[area].base);
+    link->parcels[queued % MOST_PARCELS] = parcel;
+    if (parcel.needs_ack)
+        link->last_ticket = parcel.ticket;
     atomic_store(&link->queued, queued + 1);
 }
 
 static bool has_sent(const struct link *link, uint64_t ticket) {
-    return atomic_load(&link->sent_ticket) >= MIN(ticket, link->last_ticket) ||
+    return atomic_load(&link->acked_ticket) >= MIN(ticket, link->last_ticket) ||
            atomic_load(&link->is_abandoned);
 }
 
@@ -71,7 +71,6 @@ static struct parcel *next_parcel(struct link *link) {
 }
 
 static void take_parcel(struct link *link) {
-    link->has_news = true;
     atomic_fetch_add(&link->taken, 1);
 }
 
@@ -138,10 +137,10 @@ static void add_answers(struct link *link, struct frame *frame) {
             frame_add(frame, (struct record){RECORD_KEY, .area = (uint16_t)area},
                       &(struct area_key){target->address, target->key}, sizeof(struct area_key));
     }
-    if (link->talk.called)
-        frame_add(frame, (struct record){.kind = RECORD_ECHO}, NULL, 0);
+    if (link->talk.ticket_to_ack)
+        frame_add(frame, (struct record){RECORD_ECHO, .offset = link->talk.ticket_to_ack}, NULL, 0);
     link->talk.asked_for = 0;
-    link->talk.called = false;
+    link->talk.ticket_to_ack = 0;
 }
 
 /* Gives whether all of it fitted. If not, the parcel is left as the rest. */
@@ -165,17 +164,19 @@ static void fill_frame(struct link *link, struct frame *frame) {
     while ((parcel = has_parcel(link) ? next_parcel(link) : NULL) && !goes_by_itself(parcel) &&
            frame_room(frame) > 0 && add_parcel(frame, parcel)) {
         link->framed_ticket = parcel->ticket;
+        if (parcel->needs_ack)
+            link->due_ticket = MAX(link->due_ticket, parcel->ticket);
         take_parcel(link);
     }
-    if (frame_room(frame) < 0)
-        return;
-    if (parcel && goes_by_itself(parcel) && !(link->keys_asked >> parcel->record.area & 1)) {
+    if (frame_room(frame) >= 0 && link->asked_ticket < link->due_ticket &&
+        link->due_ticket <= link->framed_ticket) {
+        link->asked_ticket = link->framed_ticket;
+        frame_add(frame, (struct record){RECORD_CALL, .offset = link->asked_ticket}, NULL, 0);
+    }
+    if (frame_room(frame) >= 0 && parcel && goes_by_itself(parcel) &&
+        !(link->keys_asked >> parcel->record.area & 1)) {
         link->keys_asked |= 1U << parcel->record.area;
         frame_add(frame, (struct record){RECORD_ASK, .area = parcel->record.area}, NULL, 0);
-    } else if (!parcel && link->echo == ECHO_WANTED) {
-        link->echo = ECHO_AWAITED;
-        link->has_news = link->talk.echoed = false;
-        frame_add(frame, (struct record){.kind = RECORD_CALL}, NULL, 0);
     }
 }
 
@@ -193,7 +194,6 @@ static bool send_frame(struct link *link) {
         !has_begun(link, fabric_send(link->endpoint, link->frames, frame.base, frame.bytes, send)))
         return false;
     send->is_under_way = true;
-    send->ticket = link->framed_ticket;
     link->sends_begun++;
     link->unsent_bytes = 0;
     return true;
@@ -223,13 +223,9 @@ bool link_pump(struct link *link) {
 /* ---- Completions ---- */
 
 static void end_sends(struct link *link) {
-    for (; link->sends_ended != link->sends_begun; link->sends_ended++) {
-        const struct operation *oldest = &link->sends[link->sends_ended % FRAMES_OUT];
-        if (oldest->is_under_way)
-            break;
-        atomic_store(&link->sent_ticket, oldest->ticket);
-    }
-    tell_passes(link);
+    while (link->sends_ended != link->sends_begun &&
+           !link->sends[link->sends_ended % FRAMES_OUT].is_under_way)
+        link->sends_ended++;
 }
 
 static void read_frame(struct link *link, const char *frame, size_t bytes) {
@@ -239,6 +235,10 @@ static void read_frame(struct link *link, const char *frame, size_t bytes) {
                         fail(FERRY_CORRUPTED, "what rank %d sent over the network is unreadable",
                              job_rank(arena->group, link->peer)));
     bell_ring_for(arena, link->peer);
+    if (link->talk.acked_ticket > atomic_load(&link->acked_ticket)) {
+        atomic_store(&link->acked_ticket, link->talk.acked_ticket);
+        tell_passes(link);
+    }
 }
 
 void link_complete(const struct fabric_event *completion) {
@@ -258,10 +258,11 @@ void link_complete(const struct fabric_event *completion) {
 }
 
 void link_ask_for_echo(struct link *link) {
-    link->echo = link->has_news || has_parcel(link) ? ECHO_WANTED : ECHO_NONE;
+    link->flush_ticket = link->parcels[(atomic_load(&link->queued) - 1) % MOST_PARCELS].ticket;
+    link->due_ticket = MAX(link->due_ticket, link->flush_ticket);
 }
 
 bool link_awaits_echo(const struct link *link) {
     return !atomic_load(&link->is_abandoned) &&
-           (link->echo == ECHO_WANTED || (link->echo == ECHO_AWAITED && !link->talk.echoed));
+           atomic_load(&link->acked_ticket) < link->flush_ticket;
 }

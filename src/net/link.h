@@ -15,6 +15,7 @@ struct parcel {
     struct record record;
     const char *from;
     uint64_t ticket;
+    bool needs_ack;
 };
 
 struct operation {
@@ -22,7 +23,6 @@ struct operation {
     enum { OPERATION_SEND, OPERATION_RECEIVE, OPERATION_WRITE } kind;
     char *frame;
     bool is_under_way;
-    uint64_t ticket; /* of a send's last whole parcel */
 };
 
 struct link {
@@ -33,13 +33,13 @@ struct link {
 
     /* Passes write these. */
     _Atomic uint32_t queued;
-    uint64_t last_ticket;
+    uint64_t last_ticket; /* of a parcel that needs an acknowledgement */
     atomic_bool is_awaited;
 
     struct parcel parcels[MOST_PARCELS];
 
     _Atomic uint32_t taken;
-    _Atomic uint64_t sent_ticket;
+    _Atomic uint64_t acked_ticket;
     atomic_bool is_abandoned; /* the peer has gone, so parcels are dropped */
 
     struct lf_fid_ep *endpoint;
@@ -47,12 +47,12 @@ struct link {
     struct operation sends[FRAMES_OUT], receives[FRAMES_IN], write;
     unsigned sends_begun, sends_ended, writes_under_way;
     size_t unsent_bytes; /* of a frame that is ready */
-    uint64_t framed_ticket;
+    /* The latest tickets: put in a frame, due for an acknowledgement, and asked about. */
+    uint64_t framed_ticket, due_ticket, asked_ticket;
+    uint64_t flush_ticket; /* see link_ask_for_echo */
     struct link_talk talk;
     unsigned keys_asked;
     bool is_stalled; /* the provider had no room, and may not say when it has */
-    bool has_news;   /* for the peer, since the last call for an echo */
-    enum { ECHO_NONE, ECHO_WANTED, ECHO_AWAITED } echo;
     int64_t broke_at;
     char breakage[128];
 };
@@ -64,10 +64,11 @@ void link_open(struct link *link, struct arena *arena, const struct region *regi
 
 /* ---- For passes ---- */
 
-/* `to` is where the parcel would go if the peer's arena were this one. */
-void link_queue(struct link *link, enum record_kind kind, const void *to, const void *from,
-                uint32_t value, uint64_t ticket);
-/* Whether the provider has taken all parcels up to that ticket. If not, the bell rings for it. */
+/* `to` is where the parcel would go if the peer's arena were this one. It gives the record its area
+ * and offset. */
+void link_queue(struct link *link, const void *to, struct parcel parcel);
+/* Whether the peer has acknowledged the parcels up to that ticket that need it. If not, the bell
+ * rings when it has. */
 bool link_has_sent(struct link *link, uint64_t ticket);
 
 /* ---- For the network's thread ---- */

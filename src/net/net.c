@@ -79,21 +79,36 @@ union ip net_ip(const struct net *net) {
     return net->ip;
 }
 
+static void queue_put(struct net *net, struct link *link, const void *to, const void *from,
+                      size_t bytes) {
+    link_queue(link, to,
+               (struct parcel){{RECORD_PUT, .value = (uint32_t)bytes}, from, .ticket = ++net->tickets});
+}
+
 void net_put(struct net *net, int peer, const void *to, const void *from, size_t bytes) {
     const struct arena *arena = net->arena;
     struct link *link = &net->of_rank[peer]->link;
     if (!bytes)
         return;
-    link_queue(link, RECORD_PUT, to, from, (uint32_t)bytes, ++net->tickets);
+    queue_put(net, link, to, from, bytes);
     for (int area = 0; arena->seals && area < DATA_AREAS; area++)
         if (extent_holds(link->areas_out[area], to))
-            link_queue(link, RECORD_PUT, arena_seal(arena, to), arena_seal(arena, from),
-                       (uint32_t)(divide_up(bytes, CACHE_LINE) * sizeof *arena->seals),
-                       ++net->tickets);
+            queue_put(net, link, arena_seal(arena, to), arena_seal(arena, from),
+                       divide_up(bytes, CACHE_LINE) * sizeof *arena->seals);
+}
+
+/* Flow control has no need of acknowledgements, as no call of the peer's depends on it once this
+ * rank's has finished. */
+static bool is_flow_control(const struct net *net, const struct link *link, const counter *word) {
+    const struct padded_counter *own = arena_own_block(net->arena)->counters;
+    return word == &own[COUNTER_DOWN].word || word == &own[COUNTER_AGREED].word ||
+           extent_holds(link->areas_out[AREA_PIPES_BACK], word);
 }
 
 uint64_t net_post(struct net *net, int peer, const counter *word, uint32_t value) {
-    link_queue(&net->of_rank[peer]->link, RECORD_POST, word, NULL, value, ++net->tickets);
+    struct link *link = &net->of_rank[peer]->link;
+    link_queue(link, word, (struct parcel){{RECORD_POST, .value = value}, .ticket = ++net->tickets,
+                                           .needs_ack = !is_flow_control(net, link, word)});
     server_wake(net);
     return net->tickets;
 }

@@ -45,8 +45,9 @@ union ip net_ip(const struct net *net);
 void net_put(struct net *net, int peer, const void *to, const void *from, size_t bytes);
 /* Gives a ticket. Tickets grow. */
 uint64_t net_post(struct net *net, int peer, const counter *word, uint32_t value);
-/* Whether all for that peer up to the ticket has left this process, or the peer has gone. If not,
- * the rank's bell rings when it has. */
+/* Whether the peer has acknowledged that all data up to the ticket is in its arena, or has gone. If
+ * not, the rank's bell rings when it has. Data that only this host's kernel holds does not count:
+ * the end of a process resets its connections, which discards that. */
 bool net_has_sent(struct net *net, int peer, uint64_t ticket);
 
 /* ---- The end ---- */

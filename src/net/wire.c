@@ -60,9 +60,9 @@ static bool apply(struct record record, const char *data, const struct extent ar
         memcpy(&talk->keys[record.area], data, sizeof *talk->keys);
         talk->has_key |= 1U << record.area;
     } else if (record.kind == RECORD_CALL) {
-        talk->called = true;
+        talk->ticket_to_ack = record.offset;
     } else if (record.kind == RECORD_ECHO) {
-        talk->echoed = true;
+        talk->acked_ticket = record.offset;
     } else {
         return false;
     }

@@ -39,8 +39,8 @@ enum record_kind {
     RECORD_POST,    /* sets a counter to `value` */
     RECORD_ASK,     /* for the key to a data area */
     RECORD_KEY,     /* a struct area_key follows */
-    RECORD_CALL,    /* asks for an echo */
-    RECORD_ECHO,    /* all before the call has arrived */
+    RECORD_CALL,    /* asks for an acknowledgement; `offset` is the sender's latest ticket */
+    RECORD_ECHO,    /* acknowledges that all up to the ticket in `offset` is in the arena */
 };
 
 struct record {
@@ -70,7 +70,8 @@ void frame_add(struct frame *frame, struct record record, const void *data, size
 struct link_talk {
     unsigned asked_for, has_key;
     struct area_key keys[DATA_AREAS];
-    bool called, echoed;
+    uint64_t ticket_to_ack; /* 0 if none is owed */
+    uint64_t acked_ticket;
 };
 
 /* Applies a frame's records in order. It may hold anything: gives false at the first record that is
