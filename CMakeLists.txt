@@ -37,7 +37,8 @@ include_directories(include src)
 
 file(GLOB sources CONFIGURE_DEPENDS src/*/*.c)
 list(FILTER sources EXCLUDE REGEX "reduce/vector.c$")
-add_library(ferry_objects OBJECT ${sources})
+include(cmake/build_id.cmake)
+add_library(ferry_objects OBJECT ${sources} ${build_id_source})
 set(objects $<TARGET_OBJECTS:ferry_objects>)
 
 macro(add_vector_kernels isa)

@@ -1,5 +1,6 @@
 #include "status/census.h"
 
+#include "base/build_id.h"
 #include "base/numbers.h"
 #include "base/process_state.h"
 
@@ -65,13 +66,21 @@ static ferry_result read_board(struct census *census, int pid, int board) {
     return FERRY_OK;
 }
 
-static int open_board(DIR *files) {
+static int open_board(struct census *census, int pid, DIR *files) {
+    static const char any_build[] = "/memfd:" BOARD_PREFIX;
+    char this_build[64];
+    snprintf(this_build, sizeof this_build, "%s%u (deleted)", any_build, build_id);
+    bool has_other_build = false;
     for (const struct dirent *file; (file = readdir(files));) {
         char target[64] = "";
-        if (readlinkat(dirfd(files), file->d_name, target, sizeof target - 1) > 0 &&
-            strcmp(target, "/memfd:" BOARD_NAME " (deleted)") == 0)
+        if (readlinkat(dirfd(files), file->d_name, target, sizeof target - 1) <= 0)
+            continue;
+        if (strcmp(target, this_build) == 0)
             return openat(dirfd(files), file->d_name, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+        has_other_build |= strncmp(target, any_build, strlen(any_build)) == 0;
     }
+    if (has_other_build)
+        text_add(&census->other_builds, "%s%d", census->other_builds.length ? ", " : "", pid);
     return -1;
 }
 
@@ -83,7 +92,7 @@ static ferry_result visit(struct census *census, int pid) {
     DIR *files = stat(path, &owner) == 0 && owner.st_uid == geteuid() ? opendir(path) : NULL;
     if (!files)
         return FERRY_OK;
-    int board = open_board(files);
+    int board = open_board(census, pid, files);
     closedir(files);
     if (board < 0)
         return FERRY_OK;

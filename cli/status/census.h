@@ -21,6 +21,7 @@ struct member {
 struct census {
     struct member *members;
     size_t count, capacity;
+    struct text other_builds; /* the pids of processes whose boards this build cannot read */
 };
 
 /* Only reads: no process is signalled, traced or made to wait. */

@@ -100,7 +100,8 @@ static void print_job(int job) {
 
 void print_status_text(const struct census *census) {
     if (!census->count) {
-        puts("This user has no Ferry job running.");
+        if (!census->other_builds.length)
+            puts("This user has no Ferry job running.");
         return;
     }
     const struct member *next = census->members, *end = next + census->count;

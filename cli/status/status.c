@@ -30,7 +30,12 @@ static ferry_result show(bool as_json, bool clears) {
         (as_json ? print_status_json : print_status_text)(&census);
     census_free(&census);
     TRY(result);
-    return fflush(stdout) == 0 ? FERRY_OK : fail_system("cannot write the status");
+    if (fflush(stdout) != 0)
+        return fail_system("cannot write the status");
+    if (census.other_builds.length)
+        log_line("these processes use another build of Ferry, and only its `ferry status` can show "
+                 "them: %s", census.other_builds.string);
+    return FERRY_OK;
 }
 
 int status_command(int count, char **arguments) {

@@ -1,8 +1,10 @@
 #include "arena/board.h"
 
+#include "base/build_id.h"
 #include "base/shared_file.h"
 
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -20,7 +22,9 @@ static struct shown {
 
 static ferry_result open_board(void) {
     const char *what = "the status board";
-    TRY(shared_file_create(BOARD_NAME, what, sizeof *shown.board, S_IRUSR, &shown.fd));
+    char name[32];
+    snprintf(name, sizeof name, BOARD_PREFIX "%u", build_id);
+    TRY(shared_file_create(name, what, sizeof *shown.board, S_IRUSR, &shown.fd));
     ferry_result result =
         shared_file_map(shown.fd, what, sizeof *shown.board, (void **)&shown.board);
     if (result != FERRY_OK)

@@ -6,8 +6,8 @@
 
 #include <stdatomic.h>
 
-/* The number changes with the layout. */
-#define BOARD_NAME "ferry-board-1"
+/* The memfd's name is this and the build id, as only that build knows its layout. */
+#define BOARD_PREFIX "ferry-board-"
 enum { BOARD_NOTICES = 1024 };
 
 enum notice_state { NOTICE_FREE, NOTICE_STARTING, NOTICE_OPEN, NOTICE_FAILED };

@@ -12,9 +12,6 @@
 
 #include <stdatomic.h>
 
-/* Changes with anything that ranks must read the same way: layout, plans, start-up. */
-enum { PROTOCOL_VERSION = 1 };
-
 enum {
     SLOT_COUNT = 5,
     LETTER_COUNT = 16,

@@ -1,6 +1,7 @@
 /* The chair's side of a meeting. Anyone may connect, so a connection is a stranger's until it has
  * shown the token. When there are too many strangers, the oldest goes. */
 #include "arena/wait.h"
+#include "base/build_id.h"
 #include "comm/note.h"
 #include "net/tcp.h"
 
@@ -65,7 +66,7 @@ static void heed(struct meeting *meeting, ferry_result result) {
 
 /* It may be a rank that has yet to speak, so it is told to come again. */
 static bool make_room(int *stranger) {
-    static const struct note come_again = {.version = PROTOCOL_VERSION, .result = FERRY_PENDING};
+    static const struct note come_again = {.result = FERRY_PENDING};
     if (*stranger < 0)
         return false;
     socket_send(*stranger, &come_again, sizeof come_again, -1, 0);
@@ -96,11 +97,11 @@ static void admit_stranger(struct meeting *meeting, int socket) {
 static ferry_result check_newcomer(const struct meeting *meeting, const struct note *note) {
     int newcomer = job_rank(meeting->group, note->rank),
         chair = job_rank(meeting->group, meeting->rank);
-    if (note->version != PROTOCOL_VERSION)
-        return fail(
-            FERRY_MISMATCH,
-            "rank %d runs another version of Ferry than rank %d: their protocols are %u and %d",
-            newcomer, chair, note->version, PROTOCOL_VERSION);
+    if (note->build_id != build_id)
+        return fail(FERRY_MISMATCH,
+                    "rank %d runs another version of Ferry than rank %d: their builds are %u and "
+                    "%u; install one built from the same sources for all ranks",
+                    newcomer, chair, note->build_id, build_id);
     if (note->size != meeting->size || note->rank < 0 || note->rank >= meeting->size)
         return fail(FERRY_MISMATCH, "rank %d gives the size as %d, but rank %d as %d", newcomer,
                     note->size, chair, meeting->size);

@@ -1,6 +1,6 @@
 #include "comm/note.h"
 
-#include "arena/layout.h"
+#include "base/build_id.h"
 
 #include <errno.h>
 #include <string.h>
@@ -10,7 +10,7 @@
 void note_write(struct note *note, const struct meeting *meeting, ferry_result result) {
     memset(note, 0, sizeof *note);
     memcpy(note->token, meeting->address.token, sizeof note->token);
-    note->version = PROTOCOL_VERSION;
+    note->build_id = build_id;
     note->rank = meeting->rank;
     note->size = meeting->size;
     note->result = result;

@@ -3,10 +3,10 @@
 
 #include "comm/meeting.h"
 
-/* Keeps its layout in every version, so that versions can refuse each other by name. */
+/* Keeps its layout in every version, so that builds can refuse each other by name. */
 struct note {
     char token[TOKEN_BYTES];
-    uint32_t version;
+    uint32_t build_id;
     int32_t rank, size;
     /* FERRY_PENDING from the chair means "come again", and from a guest "my time is up". */
     int32_t result;
