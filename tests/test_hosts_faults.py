@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from hosts import TOKEN, LossyNetwork, address_of, job_on, network_for, suite_variables
 from live_job import hear
+from matrix import thorough
 from programs import BUILD, FERRY, SUITE, run
 
 pytestmark = [pytest.mark.cpu, pytest.mark.side_by_side]
@@ -82,6 +83,22 @@ def test_a_stopped_rank_is_not_taken_for_a_cut_cable_and_shows_in_status():
     groups = [group for job in jobs for group in job["groups"]]
     own = next(group for group in groups if group["ranks"][0]["pid"] == ranks[0].pid)
     assert [rank["state"] for rank in own["ranks"]] == ["waiting", "remote"]
+
+
+@pytest.mark.parametrize(
+    ("call", "layout"),
+    [
+        ("send", "01"),
+        ("gather", "0101"),
+        *thorough(("tagged", "01"), ("all_reduce", "0011"), ("broadcast", "012"), ("small", "012")),
+    ],
+)
+def test_a_finished_call_survives_a_hard_exit(call, layout):
+    with network_for(layout) as net:
+        slow = ["tbf", "rate", "2mbit", "burst", "2kb", "limit", "1mb"]
+        net.hosts[0].run("tc", "qdisc", "add", "dev", "eth0", "root", *slow)
+        env = suite_variables(net, layout) | {"LAST_CALL": call}
+        run(SUITE, "a_finished_call_survives_a_hard_exit", "cpu", len(layout), env=env)
 
 
 @pytest.mark.parametrize(("layout", "share"), [("0011", 1), ("0001", 1), ("012012", 4 / 3)])
@@ -196,7 +213,7 @@ def test_another_version_is_refused_by_name():
 import socket, struct, time
 while (door := socket.socket()).connect_ex(("{address_of(0)}", 29501)):
     time.sleep(0.01)
-door.send(struct.pack("33sIiii1024x", b"{TOKEN["FERRY_JOB_TOKEN"]}", 99, 1, 2, 0))
+door.send(struct.pack("33sIiii1024x", b"{TOKEN["FERRY_JOB_TOKEN"]}", 1, 1, 2, 0))  # as 0.1.0
 print(door.recv(1076, socket.MSG_WAITALL)[52:].decode())
 """
     with network_for("01") as net, job_on(net, "01", STEADY, present=[0]) as ranks:

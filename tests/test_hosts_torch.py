@@ -79,3 +79,23 @@ def test_a_death_is_raised_on_the_other_host_while_a_worker_lives():
     with network_for("01") as net, job_on(net, "01", script(source)) as ranks:
         error = hear(ranks[0])
     assert f"rank 1 (pid {ranks[1].pid} on " in error and f"{address_of(1)}) ended during" in error
+
+
+@pytest.mark.cpu
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    "call", ["dist.recv(data, 0) if rank else dist.send(data, 1)", "dist.broadcast(data, 0)"]
+)
+def test_a_finished_call_survives_a_hard_exit(call):
+    source = f"""
+        dist.init_process_group("ferry")
+        expected = torch.arange(1 << 19)
+        data = torch.full_like(expected, -1) if rank else expected
+        {call}
+        say(torch.equal(data, expected))
+        os._exit(0)
+    """
+    with network_for("01") as net:
+        net.limit_rate(0.01)
+        with job_on(net, "01", script(source)) as ranks:
+            assert [hear(rank) for rank in ranks] == ["True", "True"]

@@ -81,8 +81,9 @@ union ip net_ip(const struct net *net) {
 
 static void queue_put(struct net *net, struct link *link, const void *to, const void *from,
                       size_t bytes) {
-    link_queue(link, to,
-               (struct parcel){{RECORD_PUT, .value = (uint32_t)bytes}, from, .ticket = ++net->tickets});
+    link_queue(
+        link, to,
+        (struct parcel){{RECORD_PUT, .value = (uint32_t)bytes}, from, .ticket = ++net->tickets});
 }
 
 void net_put(struct net *net, int peer, const void *to, const void *from, size_t bytes) {
@@ -94,7 +95,7 @@ void net_put(struct net *net, int peer, const void *to, const void *from, size_t
     for (int area = 0; arena->seals && area < DATA_AREAS; area++)
         if (extent_holds(link->areas_out[area], to))
             queue_put(net, link, arena_seal(arena, to), arena_seal(arena, from),
-                       divide_up(bytes, CACHE_LINE) * sizeof *arena->seals);
+                      divide_up(bytes, CACHE_LINE) * sizeof *arena->seals);
 }
 
 /* Flow control has no need of acknowledgements, as no call of the peer's depends on it once this
@@ -107,8 +108,10 @@ static bool is_flow_control(const struct net *net, const struct link *link, cons
 
 uint64_t net_post(struct net *net, int peer, const counter *word, uint32_t value) {
     struct link *link = &net->of_rank[peer]->link;
-    link_queue(link, word, (struct parcel){{RECORD_POST, .value = value}, .ticket = ++net->tickets,
-                                           .needs_ack = !is_flow_control(net, link, word)});
+    link_queue(link, word,
+               (struct parcel){{RECORD_POST, .value = value},
+                               .ticket = ++net->tickets,
+                               .needs_ack = !is_flow_control(net, link, word)});
     server_wake(net);
     return net->tickets;
 }
