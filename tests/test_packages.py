@@ -9,7 +9,8 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from programs import ROOT, python, run
+from builds import build_id, derive_build_id
+from programs import BUILD, ROOT, python, run
 
 pytestmark = [pytest.mark.cpu, pytest.mark.side_by_side]
 LITTER = ["build/a.h", "other-build/CMakeCache.txt", "a.out", "src/a.o", "tests/__pycache__/a.pyc"]
@@ -61,6 +62,12 @@ def test_the_sdist_has_the_sources_and_no_build_output(sdist):
     assert {"LICENSE", "README.md", "Makefile", "tests/conftest.py"} < names
     for folder in ["c10d", "cli", "cmake", "docs", "include", "src"]:
         assert {f"{folder}/{name}" for name in files_under(ROOT / folder)} < names
+
+
+def test_the_sdist_has_the_build_id_of_its_tree(sdist, tmp_path):
+    run("tar", "-xf", sdist, "-C", tmp_path)
+    (unpacked,) = tmp_path.glob("ferryccl-*/")
+    assert derive_build_id(unpacked) == derive_build_id(tmp_path / "tree") == build_id(BUILD)
 
 
 @pytest.mark.thorough

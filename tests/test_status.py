@@ -10,6 +10,7 @@ import tempfile
 import time
 
 import pytest
+from builds import another_build, build_id
 from hosts import job_on, network_for
 from live_job import hear, live_job, script
 from programs import BUILD, FERRY, run
@@ -140,10 +141,19 @@ def test_another_user_sees_nothing(require):
         assert json.loads(done.stdout) == {"jobs": []}
 
 
+def test_a_job_of_another_build_is_named_and_not_read(tmp_path):
+    with live_job(2, [EXAMPLE], {"LD_PRELOAD": another_build(tmp_path)}, [0]) as (rank,):
+        deadline = time.monotonic() + 60
+        while str(rank.pid) not in (said := run(FERRY, "status").stderr):
+            assert time.monotonic() < deadline
+        assert "another build of Ferry" in said and not job_of(rank)["groups"]
+
+
 def test_a_board_of_garbage_is_survived():
-    source = """if True:
+    source = f"""if True:
         import ctypes, os, random, struct, sys
-        board = ctypes.CDLL(None).memfd_create(b"ferry-board-1", 0)  # conda's os module lacks it
+        # conda's os module lacks memfd_create.
+        board = ctypes.CDLL(None).memfd_create(b"ferry-board-{build_id(BUILD)}", 0)
         random.seed(1)
         small = [struct.pack("i", n) for n in (1, 1, 2, 2, 3, 3, 0, -1, 64, 2**31 - 1)]
         os.write(board, struct.pack("I", 2**32 - 1) + b"".join(random.choices(small, k=500000)))

@@ -34,7 +34,8 @@ static ferry_result show(bool as_json, bool clears) {
         return fail_system("cannot write the status");
     if (census.other_builds.length)
         log_line("these processes use another build of Ferry, and only its `ferry status` can show "
-                 "them: %s", census.other_builds.string);
+                 "them: %s",
+                 census.other_builds.string);
     return FERRY_OK;
 }
 
