@@ -1,5 +1,7 @@
 #include "base/group.h"
 
+#include "base/random.h"
+
 #include <stdio.h>
 
 void group_init(struct group *group, int size, const int *job_ranks, const char *name) {
@@ -41,6 +43,34 @@ void text_add_ranks(struct text *text, const struct group *group, struct ranks r
         if (last > first)
             text_add(text, " to %d", (int)sorted[last]);
     }
+}
+
+void text_add_members(struct text *text, const struct group *group) {
+    const int *members = group->job_ranks;
+    size_t limit = text->length + MEMBERS_TEXT_BYTES - sizeof ", -2147483648 to -2147483645, ...]";
+    int first = 0;
+    text_add(text, "[");
+    for (int last; first < group->size && text->length < limit; first = last + 1) {
+        last = first;
+        while (last + 1 < group->size && members[last + 1] == (int64_t)members[last] + 1)
+            last++;
+        if (last - first < 3)
+            last = first;
+        text_add(text, "%s%d", first ? ", " : "", members[first]);
+        if (last > first)
+            text_add(text, " to %d", members[last]);
+    }
+    text_add(text, first < group->size ? ", ...]" : "]");
+}
+
+uint64_t group_hash(const struct group *group) {
+    uint64_t hash = 0;
+    for (int rank = 0; rank < group->size; rank++) {
+        char number[16];
+        snprintf(number, sizeof number, "%d", group->job_ranks[rank]);
+        hash = fingerprint(hash, number);
+    }
+    return hash;
 }
 
 void text_add_group(struct text *text, const struct group *group) {

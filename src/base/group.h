@@ -26,5 +26,10 @@ int find_job_rank(const struct group *group, int number);
 
 /* "rank 2", "ranks 0, 1 and 3", "ranks 0 to 7 and 9". */
 void text_add_ranks(struct text *text, const struct group *group, struct ranks ranks);
+/* In the group's own order: "[2, 0]", "[0 to 7, 9]". A long list ends in "...". */
+enum { MEMBERS_TEXT_BYTES = 384 };
+void text_add_members(struct text *text, const struct group *group);
+/* Equal for groups with the same members in the same order. */
+uint64_t group_hash(const struct group *group);
 /* "group \"tp\" of ranks 0 and 1". */
 void text_add_group(struct text *text, const struct group *group);

@@ -1,6 +1,8 @@
 /* A communicator from the caller's key-value store. Rank 0 leaves its address there, and blanks it
  * before anyone gets a communicator, so that the same keys can serve again. It opens a door to the
  * network only when a rank on another host asks for one. */
+#include "base/thread.h"
+#include "comm/note.h"
 #include "comm/start.h"
 #include "net/tcp.h"
 
@@ -11,8 +13,9 @@
 
 #define ADDRESS_KEY "ferry/address"
 #define CALLER_KEY "ferry/caller"
-#define TROUBLE_KEY "ferry/trouble" /* of a rank that cannot reach rank 0 */
+#define TROUBLE_KEY "ferry/trouble" /* of a rank that cannot reach rank 0, or is rank 0 too */
 #define SPENT "spent"
+#define TWO_ROOTS "two processes claim to be the group's first rank: "
 /* An address at which nobody listens may be left from a start that failed. */
 #define PATIENCE_WITH_STALE_ADDRESS (500 * MILLISECOND)
 
@@ -36,13 +39,18 @@ static ferry_result store_result(const char *reason) {
     return reason ? fail(FERRY_SYSTEM_ERROR, "the store failed: %s", reason) : FERRY_OK;
 }
 
-static const char *write_record(const struct stored_start *stored, const char *key,
-                                const union ip *ip, const char *failure) {
-    const struct address *address = &stored->start.meeting.address;
+static const char *write_record_for(const struct stored_start *stored,
+                                    const struct address *address, const char *key,
+                                    const union ip *ip, const char *failure) {
     char text[RECORD_BYTES];
     snprintf(text, sizeof text, "%" PRIu64 " %s %s %s %d %s", start_host_id(), address->name,
              address->token, ip_text(ip).string, ip_port(ip), failure);
     return stored->store->set(stored->store->context, key, text);
+}
+
+static const char *write_record(const struct stored_start *stored, const char *key,
+                                const union ip *ip, const char *failure) {
+    return write_record_for(stored, &stored->start.meeting.address, key, ip, failure);
 }
 
 /* FERRY_PENDING if there is none. */
@@ -66,6 +74,17 @@ static ferry_result read_record(const ferry_store *store, const char *key, struc
     record->ip = ip_with_port(ip_parse(ip.string), (int)port_number);
     snprintf(record->failure, sizeof record->failure, "%s", text + end);
     return FERRY_OK;
+}
+
+/* A rank that uses another back end may take the store with it when it gives up. */
+static ferry_result fail_waiting(const struct meeting *meeting, struct ranks missing,
+                                 ferry_result result) {
+    if (result != FERRY_SYSTEM_ERROR || !meeting->absence_advice)
+        return result;
+    struct text ranks = {0};
+    text_add_ranks(&ranks, meeting->group, missing);
+    return fail(result, "%.700s (in start-up waiting for %s%s)", ferry_last_error(), ranks.string,
+                meeting->absence_advice);
 }
 
 /* ---- Rank 0 ---- */
@@ -99,6 +118,35 @@ static ferry_result read_call(struct stored_start *stored, const char *key, stru
     return result == FERRY_PENDING ? result : meeting_blame_self(meeting, result);
 }
 
+static bool is_of_two_roots(const struct record *record) {
+    return strncmp(record->failure, TWO_ROOTS, strlen(TWO_ROOTS)) == 0;
+}
+
+/* Ranks that give different members may both be first in their lists. The one whose address was
+ * overwritten tells the other, which answers by failing. */
+static ferry_result tell_other_root(struct stored_start *stored, struct address other) {
+    struct meeting *meeting = &stored->start.meeting;
+    struct member_list own = member_list_of(meeting);
+    struct record answer;
+    struct text words = {0};
+    text_add(&words, TWO_ROOTS "rank %d gives its members as %s", own.own, own.text);
+    TRY(store_result(
+        write_record_for(stored, &other, TROUBLE_KEY, &(union ip){.v6 = {0}}, words.string)));
+    for (int64_t until = clock_now() + FAILED_START_LINGER; clock_now() < until;
+         sleep_for(5 * MILLISECOND))
+        if (read_record(stored->store, ADDRESS_KEY, &answer) == FERRY_OK &&
+            is_of_two_roots(&answer))
+            return fail(FERRY_MISMATCH, "%s", answer.failure);
+    return fail(FERRY_MISMATCH, "%s", words.string);
+}
+
+static ferry_result fail_as_told(const struct meeting *meeting, const struct record *trouble) {
+    if (!is_of_two_roots(trouble))
+        return fail(FERRY_PEER_LOST, "%s", trouble->failure);
+    struct member_list own = member_list_of(meeting);
+    return fail(FERRY_MISMATCH, "%s, and rank %d as %s", trouble->failure, own.own, own.text);
+}
+
 static ferry_result look_for_callers(struct meeting *meeting, struct ranks missing,
                                      struct ranks *gone) {
     struct stored_start *stored = (struct stored_start *)meeting;
@@ -106,13 +154,21 @@ static ferry_result look_for_callers(struct meeting *meeting, struct ranks missi
     if (meeting->rounds > 0)
         return FERRY_OK;
     struct record record;
-    ferry_result result =
-        ip_is_set(&stored->door) ? FERRY_PENDING : read_call(stored, CALLER_KEY, &record);
+    ferry_result result = read_record(stored->store, ADDRESS_KEY, &record);
+    if (is_failure(result)) {
+        /* No late rank can find this one without the store, so there is nobody to stay for. */
+        *gone = missing;
+        return fail_waiting(meeting, missing, result);
+    }
+    if (result == FERRY_OK && meeting->result == FERRY_OK && !*record.failure &&
+        strcmp(record.address.name, meeting->address.name) != 0)
+        return tell_other_root(stored, record.address);
+    result = ip_is_set(&stored->door) ? FERRY_PENDING : read_call(stored, CALLER_KEY, &record);
     if (result == FERRY_OK)
         return meeting_blame_self(meeting, open_door(stored, &record.ip));
     if (result == FERRY_PENDING && (result = read_call(stored, TROUBLE_KEY, &record)) == FERRY_OK)
-        return fail(FERRY_PEER_LOST, "%s", record.failure);
-    return result == FERRY_PENDING ? FERRY_OK : result;
+        return fail_as_told(meeting, &record);
+    return result == FERRY_PENDING ? FERRY_OK : fail_waiting(meeting, missing, result);
 }
 
 static ferry_result chair(struct stored_start *stored) {
@@ -194,7 +250,8 @@ static ferry_result try_address(struct stored_start *stored, const struct record
 static ferry_result join(struct stored_start *stored) {
     for (struct search search = {0};;) {
         struct record record;
-        ferry_result result = read_record(stored->store, ADDRESS_KEY, &record);
+        ferry_result result = fail_waiting(&stored->start.meeting, only_rank(0),
+                                           read_record(stored->store, ADDRESS_KEY, &record));
         if (result == FERRY_OK)
             result = try_address(stored, &record, &search);
         if (result != FERRY_PENDING)
@@ -218,5 +275,10 @@ ferry_result ferry_comm_create(ferry_comm **comm, int size, const ferry_store *s
     TRY(check_config(call.name, config));
     struct stored_start stored = {.store = store};
     start_begin(&stored.start, rank, size, config);
+    /* The ranks of a parent have shown that they use Ferry. */
+    if (!stored.start.config.parent)
+        stored.start.meeting.absence_advice =
+            "; a rank that is running may be using another back end, so start every rank under "
+            "`ferry run`, or give them all the same back end";
     return start_end(&stored.start, rank ? join(&stored) : chair(&stored), comm);
 }

@@ -49,6 +49,8 @@ static void tell_chair(const struct meeting *meeting, ferry_result result, struc
     note_write(&note, meeting, result);
     if (result == FERRY_OK && agenda.entries)
         memcpy(note.body, entry_of(agenda, meeting->rank), agenda.entry_bytes);
+    if (result == FERRY_OK && !meeting->rounds)
+        note.members = member_list_of(meeting);
     note_send(meeting->socket, &note, -1);
 }
 

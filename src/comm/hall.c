@@ -102,6 +102,10 @@ static ferry_result check_newcomer(const struct meeting *meeting, const struct n
                     "rank %d runs another version of Ferry than rank %d: their builds are %u and "
                     "%u; install one built from the same sources for all ranks",
                     newcomer, chair, note->build_id, build_id);
+    /* In a whole job, a size that differs is better named as that. */
+    if (note->result == FERRY_OK && (note->size == meeting->size || meeting->group->is_part) &&
+        memcmp(note->members.hash, member_list_of(meeting).hash, sizeof note->members.hash) != 0)
+        return fail_other_members(meeting, &note->members);
     if (note->size != meeting->size || note->rank < 0 || note->rank >= meeting->size)
         return fail(FERRY_MISMATCH, "rank %d gives the size as %d, but rank %d as %d", newcomer,
                     note->size, chair, meeting->size);

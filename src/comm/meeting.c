@@ -18,8 +18,9 @@ ferry_result meeting_blame_self(const struct meeting *meeting, ferry_result resu
 ferry_result meeting_fail_late(const struct meeting *meeting, struct ranks missing) {
     struct text ranks = {0};
     text_add_ranks(&ranks, meeting->group, missing);
-    return fail(FERRY_TIMEOUT, "timed out after %g s in start-up waiting for %s",
-                (double)meeting->timeout / SECOND, ranks.string);
+    return fail(FERRY_TIMEOUT, "timed out after %g s in start-up waiting for %s%s",
+                (double)meeting->timeout / SECOND, ranks.string,
+                meeting->absence_advice && !meeting->rounds ? meeting->absence_advice : "");
 }
 
 bool meeting_note_failure(struct meeting *meeting, ferry_result result) {

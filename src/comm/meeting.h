@@ -36,8 +36,9 @@ struct meeting {
     const struct group *group;
     struct ranks members;
     struct address address;
-    const char *token_advice; /* for a guest that may have been refused; may be NULL */
-    bool address_is_a_guess;  /* so not worth queuing at */
+    const char *token_advice;   /* for a guest that may have been refused; may be NULL */
+    const char *absence_advice; /* for ranks that never come; may be NULL */
+    bool address_is_a_guess;    /* so not worth queuing at */
     int64_t timeout;
     int64_t deadline;
     /* Called at intervals while this rank waits for `missing`. A failure ends the wait, and `gone`

@@ -7,6 +7,22 @@
 
 #define PATIENCE_WITH_READER (10 * SECOND)
 
+struct member_list member_list_of(const struct meeting *meeting) {
+    uint64_t hash = group_hash(meeting->group);
+    struct member_list list = {{(uint32_t)hash, (uint32_t)(hash >> 32)},
+                               .own = job_rank(meeting->group, meeting->rank)};
+    struct text text = {0};
+    text_add_members(&text, meeting->group);
+    memcpy(list.text, text.string, sizeof list.text - 1);
+    return list;
+}
+
+ferry_result fail_other_members(const struct meeting *meeting, const struct member_list *other) {
+    struct member_list own = member_list_of(meeting);
+    return fail(FERRY_MISMATCH, "rank %d gives the group's members as %.*s, but rank %d as %s",
+                other->own, (int)sizeof other->text, other->text, own.own, own.text);
+}
+
 void note_write(struct note *note, const struct meeting *meeting, ferry_result result) {
     memset(note, 0, sizeof *note);
     memcpy(note->token, meeting->address.token, sizeof note->token);

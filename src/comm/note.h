@@ -3,6 +3,17 @@
 
 #include "comm/meeting.h"
 
+/* The global ranks that a rank has given for the group. */
+struct member_list {
+    uint32_t hash[2]; /* 64 bits, without changing the note's alignment */
+    int32_t own;
+    char text[MEMBERS_TEXT_BYTES];
+};
+
+struct member_list member_list_of(const struct meeting *meeting);
+/* The error for a list that is not this rank's. */
+ferry_result fail_other_members(const struct meeting *meeting, const struct member_list *other);
+
 /* Keeps its layout in every version, so that builds can refuse each other by name. */
 struct note {
     char token[TOKEN_BYTES];
@@ -10,7 +21,13 @@ struct note {
     int32_t rank, size;
     /* FERRY_PENDING from the chair means "come again", and from a guest "my time is up". */
     int32_t result;
-    char body[MESSAGE_BYTES]; /* a failure's message, or entries */
+    union {
+        char body[MESSAGE_BYTES]; /* a failure's message, or entries */
+        struct {
+            char first_entry[MESSAGE_BYTES - sizeof(struct member_list)];
+            struct member_list members; /* in a guest's first note, unless that is a failure */
+        };
+    };
 };
 
 /* With a failure goes the thread's latest message. */

@@ -112,6 +112,36 @@ CASE(ranks_that_disagree_on_the_size_are_named, OWN_START | NEEDS_PEERS) {
           "gives the size as");
 }
 
+static void start_with_members(const int *members, int own) {
+    ferry_comm *made;
+    ferry_config config = {sizeof config, .timeout_ms = 20000, .job_ranks = members};
+    CHECK(ferry_comm_create(&made, size, &store, own, &config) != FERRY_OK);
+}
+
+CASE(ranks_that_disagree_on_the_members_are_named, OWN_START | NEEDS_PEERS) {
+    int members[FERRY_MAX_RANKS];
+    for (int i = 0; i < size; i++)
+        members[i] = 10 * i;
+    members[size - 1] += IS_LAST;
+    start_with_members(members, rank);
+    char words[64];
+    snprintf(words, sizeof words, "rank %d gives the group's members as [0, ", 10 * size - 9);
+    SAYS(words);
+    snprintf(words, sizeof words, ", %d], but rank 0 as [0, 10", 10 * size - 9);
+    SAYS(words);
+}
+
+CASE(two_ranks_that_each_put_themselves_first_are_named, OWN_START | NEEDS_PEERS) {
+    int members[FERRY_MAX_RANKS] = {10 * rank, 10 * !rank};
+    for (int i = 2; i < size; i++)
+        members[i] = 10 * i;
+    if (rank > 1)
+        return;
+    start_with_members(members, 0);
+    SAYS(" as [0, 10");
+    SAYS(" as [10, 0");
+}
+
 CASE(rank_0_chooses_the_slot_size, OWN_START) {
     setenv("FERRY_SLOT_BYTES", rank ? "1M" : "4K", true);
     OK(ferry_comm_create_from_env(&comm, NULL));
