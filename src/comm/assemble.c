@@ -234,6 +234,8 @@ static ferry_result hold_rounds(struct assembly *assembly) {
     ferry_result result = read_profiles(assembly, &all_came_here);
     if (result == FERRY_OK)
         result = all_came_here ? share_arena(assembly, assembly->meeting) : meet_by_host(assembly);
+    if (result == FERRY_OK && assembly->start->last_check)
+        result = assembly->start->last_check(assembly->start);
     return meeting_round(assembly->meeting, result, (struct agenda){0});
 }
 

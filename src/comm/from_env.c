@@ -1,10 +1,16 @@
 /* A communicator from a launcher's variables. On one host, MASTER_ADDR, MASTER_PORT and the token
- * only name a socket. The port itself always stays free, as torchrun's own store listens there. */
+ * only name a socket. The port itself always stays free, as torchrun's own store listens there.
+ *
+ * Jobs on one port are kept apart by their tokens, and by their launchers' runs, which end the
+ * socket's name. With neither, rank 0 refuses ranks that may be another job's. */
 #include "base/text.h"
+#include "comm/launcher.h"
+#include "comm/same_job.h"
 #include "comm/start.h"
 #include "net/tcp.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,6 +19,15 @@
 
 /* Reading the list of all sockets is slow on a busy host. */
 #define SEARCH_INTERVAL (200 * MILLISECOND)
+#define RUN_ENDING "-run"
+#define SAME_JOB                                                                                   \
+    "use the same build of Ferry, with the same launcher, MASTER_ADDR, MASTER_PORT and "           \
+    "FERRY_JOB_TOKEN"
+
+struct env_start {
+    struct start start;
+    int claim; /* see claim_rank */
+};
 
 static const struct call call = {.name = "comm_create_from_env"};
 
@@ -73,6 +88,76 @@ static ferry_result read_door(int size, const struct address *address, union ip 
                : refuse(&call, "MASTER_ADDR is \"%.100s\", which names no host", master);
 }
 
+/* ---- Two jobs on one port ---- */
+
+static ferry_result fail_duplicate(int rank) {
+    return fail(FERRY_SYSTEM_ERROR,
+                "another job is starting with the same MASTER_PORT, as two processes claim to be "
+                "rank %d; give each job its own port or its own %s",
+                rank, setting_name(SETTING_JOB_TOKEN));
+}
+
+/* A shutdown frees no name, but it also holds in a child that was forked meanwhile. */
+static void release_claim(int *claim) {
+    if (*claim >= 0)
+        shutdown(*claim, SHUT_RDWR);
+    socket_hang_up(claim);
+}
+
+/* During start-up each rank listens at a name of its own. A second process with that rank connects
+ * there, and then both fail, as nothing says which of them belongs with the other ranks. */
+static ferry_result claim_rank(const struct address *address, int rank, int *claim) {
+    char name[SOCKET_NAME_BYTES];
+    snprintf(name, sizeof name, "%.60s.%d", address->name, rank);
+    if (socket_listen(name, claim) == FERRY_OK) {
+        /* A rank's last descriptor must serve to tell the others that it has too few. */
+        int spare = fcntl(*claim, F_DUPFD_CLOEXEC, 0);
+        if (spare < 0)
+            release_claim(claim);
+        socket_hang_up(&spare);
+        return FERRY_OK;
+    }
+    int holder = errno == EADDRINUSE ? socket_connect(name, false) : -1;
+    if (holder < 0)
+        return FERRY_OK;
+    close(holder);
+    return fail_duplicate(rank);
+}
+
+static ferry_result check_claim(struct start *start) {
+    int claim = ((struct env_start *)start)->claim;
+    for (int callers = 0; callers < MOST_STRANGERS && socket_is_readable(claim); callers++) {
+        int duplicate = socket_accept(claim);
+        if (duplicate >= 0) {
+            close(duplicate);
+            return fail_duplicate(start->meeting.rank);
+        }
+    }
+    return FERRY_OK;
+}
+
+static ferry_result check_one_job(struct meeting *meeting) {
+    for (int rank = 1; rank < meeting->size; rank++) {
+        int pid = socket_peer_pid(meeting->hall.sockets[rank].fd);
+        if (!launcher_started_both(meeting->size, pid))
+            TRY(check_same_job(rank, pid));
+    }
+    return FERRY_OK;
+}
+
+/* The run counts beside a token too, as all jobs below one `ferry run` inherit the same. */
+static void tell_jobs_apart(struct meeting *meeting) {
+    char *name = meeting->address.name;
+    uint64_t run = launcher_run_id(meeting->size);
+    if (run)
+        snprintf(name + strlen(name), SOCKET_NAME_BYTES - strlen(name), RUN_ENDING "%016" PRIx64,
+                 run);
+    if (!*meeting->address.token)
+        meeting->all_came = check_one_job;
+}
+
+/* ---- Meeting ---- */
+
 /* Anyone can take a name that can be foreseen. Rank 0 then adds a random ending to it. */
 static ferry_result listen_at(const char *name, int *listener) {
     ferry_result result = socket_listen(name, listener);
@@ -81,7 +166,7 @@ static ferry_result listen_at(const char *name, int *listener) {
     int occupant = socket_connect(name, true);
     if (occupant >= 0) {
         close(occupant);
-        return fail(FERRY_SYSTEM_ERROR, "another job is starting with the same MASTER_PORT");
+        return fail_duplicate(0);
     }
     char ending[TOKEN_BYTES], other_name[SOCKET_NAME_BYTES];
     TRY(random_token(ending));
@@ -99,7 +184,8 @@ static ferry_result join_under_any_ending(struct start *start) {
         return result;
     start->meeting.address_is_a_guess = true;
     while (result == FERRY_PENDING && socket_list_next(list, prefix, address->name))
-        result = start_join(start, NULL);
+        if (!strstr(address->name + strlen(usual.name), RUN_ENDING))
+            result = start_join(start, NULL);
     start->meeting.address_is_a_guess = false;
     fclose(list);
     *address = usual;
@@ -119,15 +205,12 @@ static ferry_result chair(struct start *start, const union ip *door) {
 }
 
 static ferry_result explain(const struct start *start, const union ip *door, ferry_result result) {
-    const char *token = setting_name(SETTING_JOB_TOKEN);
     if (result == FERRY_TIMEOUT && ip_is_set(door))
         return fail(result, "%s at %s, port %d (%s)", ferry_last_error(), ip_text(door).string,
                     ip_port(door), strerror(start->meeting.absence));
     if (result == FERRY_TIMEOUT)
-        return fail(result,
-                    "%s, which must have the same MASTER_ADDR, MASTER_PORT and %s; on several "
-                    "hosts, set LOCAL_WORLD_SIZE",
-                    ferry_last_error(), token);
+        return fail(result, "%s, which must " SAME_JOB "; on several hosts, set LOCAL_WORLD_SIZE",
+                    ferry_last_error());
     return result;
 }
 
@@ -158,9 +241,19 @@ ferry_result ferry_comm_create_from_env(ferry_comm **comm, const ferry_config *c
     TRY(read_address(&address));
     union ip door = {.v6 = {0}};
     TRY(read_door(size, &address, &door));
-    struct start start;
-    start_begin(&start, rank, size, config);
-    start.meeting.address = address;
-    start.meeting.token_advice = "; FERRY_JOB_TOKEN must be the same for all ranks";
-    return start_end(&start, rank ? join(&start, &door) : chair(&start, &door), comm);
+    struct env_start own;
+    struct start *start = &own.start;
+    start_begin(start, rank, size, config);
+    start->last_check = check_claim;
+    start->meeting.address = address;
+    start->meeting.token_advice = "; FERRY_JOB_TOKEN must be the same for all ranks";
+    if (rank == 0)
+        start->meeting.absence_advice = "; every rank must " SAME_JOB;
+    if (!ip_is_set(&door))
+        tell_jobs_apart(&start->meeting);
+    ferry_result result = claim_rank(&start->meeting.address, rank, &own.claim);
+    if (result == FERRY_OK)
+        result = rank ? join(start, &door) : chair(start, &door);
+    release_claim(&own.claim);
+    return start_end(start, result, comm);
 }

@@ -9,6 +9,8 @@ struct start {
     struct group group;
     ferry_config config;
     bool fails_with_parent;
+    /* If given, every rank calls it before the last exchange, and a failure reaches them all. */
+    ferry_result (*last_check)(struct start *start);
     struct endpoint *endpoint; /* NULL after a `failure` */
     ferry_result failure;
     char failure_message[MESSAGE_BYTES];

@@ -33,12 +33,20 @@ void socket_hang_up(int *socket) {
     *socket = -1;
 }
 
+static bool read_peer(int socket, struct ucred *peer) {
+    return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, peer, &(socklen_t){sizeof *peer}) == 0;
+}
+
 static int only_own_user(int socket) {
     struct ucred peer;
-    socklen_t length = sizeof peer;
-    if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &length) != 0 || peer.uid != geteuid())
+    if (!read_peer(socket, &peer) || peer.uid != geteuid())
         return socket_close_with(socket, EACCES);
     return socket;
+}
+
+int socket_peer_pid(int socket) {
+    struct ucred peer;
+    return read_peer(socket, &peer) ? peer.pid : 0;
 }
 
 ferry_result socket_listen(const char *name, int *listener) {

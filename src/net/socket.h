@@ -17,6 +17,9 @@ ferry_result socket_listen(const char *name, int *listener);
 int socket_accept(int listener);
 int socket_connect(const char *name, bool may_queue);
 
+/* Of the process that connected. 0 if that is outside this PID namespace. */
+int socket_peer_pid(int socket);
+
 /* The names of all listening sockets, where /proc has them. */
 FILE *socket_list_open(void);
 bool socket_list_next(FILE *list, const char *prefix, char name[SOCKET_NAME_BYTES]);
