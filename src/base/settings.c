@@ -65,8 +65,8 @@ static const struct row {
                           .choices = {"exit", "continue"}},
     [SETTING_REPLACE] =
         {"FERRY_REPLACE", "none",
-         "PyTorch: back ends to take over, of xccl, nccl and gloo. `ferry run` sets it.", CHOICES,
-         .choices = {"xccl", "nccl", "gloo", "none"}},
+         "PyTorch: back ends to take over, of xccl, nccl, gloo and ccl. `ferry run` sets it.",
+         CHOICES, .choices = {"xccl", "nccl", "gloo", "ccl", "none"}},
     [SETTING_CACHE_DIR] =
         {"FERRY_CACHE_DIR", "",
          "PyTorch: where the compiled shim is kept, in place of the user's cache folder.",
