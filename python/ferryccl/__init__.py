@@ -1,10 +1,12 @@
 """Ferry as a torch.distributed back end. Installing it is enough: torch loads it by itself."""
 
+import contextlib
 import sys
 
 
 def register() -> None:
-    """Makes "ferry" a back end, and takes over the names in FERRY_REPLACE. Safe to repeat."""
+    """Makes "ferry" a back end, and takes over the names in FERRY_REPLACE, which is read again
+    whenever a group is made. Safe to repeat."""
     import torch.distributed
 
     if torch.distributed.is_available():
@@ -19,3 +21,7 @@ def autoload() -> None:
         register()
     except Exception as error:
         print(f"ferry: cannot register with PyTorch: {error!r}", file=sys.stderr)
+        with contextlib.suppress(Exception):
+            from ferryccl import _refusal
+
+            _refusal.install(error)

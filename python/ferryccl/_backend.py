@@ -12,7 +12,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from ferryccl import _build, _compatibility, _library, _mirror
+from ferryccl import _build, _compatibility, _library, _mirror, _usage
 
 
 def _write_uuid(name: bytes, buffer: int, capacity: int) -> None:
@@ -71,6 +71,7 @@ def _check(failure: bytes | None) -> None:
 
 def create(name: str, store: Any, rank: int, size: int, timeout: timedelta) -> Any:
     """Gives a c10d Backend that calls itself `name`. Returns when all ranks have come."""
+    _usage.note_ferry_group()
     _mirror.warn_once(rank)
     shim = _shim()
     if callable(signal.getsignal(signal.SIGINT)):

@@ -1,5 +1,5 @@
-"""What torch's Python code expects of a back end beyond its C++ interface. None of this is
-installed until a Ferry group is made."""
+"""What torch's Python code expects of a back end beyond its C++ interface. `install` runs when the
+first Ferry group is made."""
 
 import copyreg
 import functools
@@ -47,8 +47,9 @@ def _add_to_backends(attribute: str, getter: Callable[[Any], Any]) -> None:
         setattr(Backend, attribute, property(for_ferry_only))
 
 
-def _allow_monitored_barrier() -> None:
-    """Older torch allows it only for a back end called gloo."""
+def allow_monitored_barrier() -> None:
+    """Older torch allows it only for a back end called gloo. This runs at registration, as a script
+    may import the function by name before it makes a group."""
     original = c10d.monitored_barrier
 
     @functools.wraps(original)
@@ -135,7 +136,6 @@ def install() -> None:
     # NCCL's own: a split here involves only its members, and aborting needs no group.
     for attribute in ("perform_nocolor_split", "_group_start", "_group_end"):
         _add_to_backends(attribute, lambda _: _nothing_to_do)
-    _allow_monitored_barrier()
     _settle_before_saving()
     if _build.torch_version() < (2, 11):
         _when_imported("torch.distributed.pipelining.stage", _mend_pipeline_warm_up)

@@ -8,16 +8,13 @@ from typing import Any
 
 from torch.distributed import distributed_c10d as c10d
 
+from ferryccl import _compatibility, _takeover
+
 
 def _create(store: Any, rank: int, size: int, timeout: timedelta) -> Any:
     from ferryccl import _backend
 
     return _backend.create("ferry", store, rank, size, timeout)
-
-
-def names_by_device(group: Any) -> dict[str, str]:
-    """The back end that the script asked for, for each kind of device."""
-    return dict(c10d.BackendConfig(c10d._world.pg_map[group][0]).get_device_backend_map())
 
 
 def _keep_default_types_defined() -> None:
@@ -29,17 +26,13 @@ def _keep_default_types_defined() -> None:
     def with_default_type(*args: Any, **kwargs: Any) -> Any:
         group, store = helper(*args, **kwargs)
         if type(group) is c10d.ProcessGroup and group._get_backend_name() == "undefined":
-            names = names_by_device(group).values()
+            names = _takeover.names_by_device(group).values()
             types = c10d.ProcessGroup.BackendType
-            group._set_default_backend(types.CUSTOM if "ferry" in names else types.GLOO)
+            has_plugin = any(c10d.Backend.backend_type_map[name] == types.CUSTOM for name in names)
+            group._set_default_backend(types.CUSTOM if has_plugin else types.GLOO)
         return group, store
 
     c10d._new_process_group_helper = with_default_type
-
-
-def builtins_are_plugins() -> bool:
-    """From torch 2.14 on."""
-    return hasattr(c10d.Backend, "_ensure_backend_registered")
 
 
 def _warn_of_misspellings() -> None:
@@ -55,13 +48,11 @@ def _warn_of_misspellings() -> None:
 @functools.cache
 def register() -> None:
     c10d.Backend.register_backend("ferry", _create, devices=["cpu", "cuda", "xpu"])
-    if not builtins_are_plugins():
+    if not _takeover.builtins_are_plugins():
         _keep_default_types_defined()
-    if os.environ.get("FERRY_REPLACE"):
-        from ferryccl import _takeover
-
-        _takeover.install()
-    else:
+    _compatibility.allow_monitored_barrier()
+    _takeover.install()
+    if not os.environ.get("FERRY_REPLACE"):
         _warn_of_misspellings()
     if os.environ.get("FERRY_ISOLATE"):
         from ferryccl import _isolation

@@ -1,0 +1,132 @@
+"""Supplies what torch lacks if it was built without a back end that is taken over."""
+
+import dataclasses
+import functools
+from datetime import timedelta
+from types import ModuleType
+from typing import Any
+
+import torch
+import torch.cuda.nccl
+import torch.distributed as dist
+from torch.distributed import distributed_c10d as c10d
+
+from ferryccl import _names
+
+Backend = torch._C._distributed_c10d.Backend
+
+_UNSET = -(2**31)  # NCCL_CONFIG_UNDEF_INT
+_NCCL_TIMEOUT = timedelta(minutes=10)
+
+
+class _Options(Backend.Options):  # type: ignore[misc, name-defined]
+    """The base class is what torch's C++ code accepts, as in `split_group`."""
+
+    def __reduce__(self) -> Any:
+        inherited = ("_timeout", "group_name", "global_ranks_in_group")
+        return type(self), (), (vars(self), {name: getattr(self, name) for name in inherited})
+
+
+class _Absent(Backend):  # type: ignore[misc, valid-type]
+    def __init__(self, *_: Any, **__: Any) -> None:
+        raise RuntimeError(
+            f"torch was built without {type(self).__name__}, and FERRY_REPLACE no longer names it"
+        )
+
+
+class ProcessGroupXCCL(_Absent):
+    class Options(_Options):
+        def __init__(self, is_high_priority_stream: bool = False) -> None:
+            super().__init__("xccl", c10d.default_pg_timeout)
+            self.is_high_priority_stream = is_high_priority_stream
+
+
+class ProcessGroupNCCL(_Absent):
+    NCCL_CTA_POLICY_DEFAULT, NCCL_CTA_POLICY_EFFICIENCY, NCCL_CTA_POLICY_ZERO = range(3)
+
+    @dataclasses.dataclass
+    class NCCLConfig:
+        blocking: int = _UNSET
+        cga_cluster_size: int = _UNSET
+        collnet_enable: int = _UNSET
+        cta_policy: int = _UNSET
+        max_ctas: int = _UNSET
+        min_ctas: int = _UNSET
+        nvls_ctas: int = _UNSET
+        split_share: int = _UNSET
+        traffic_class: int = _UNSET
+        comm_name: str | None = None
+        net_name: str | None = None
+
+    class Options(_Options):
+        def __init__(self, is_high_priority_stream: bool = False) -> None:
+            super().__init__("nccl", _NCCL_TIMEOUT)
+            self.is_high_priority_stream = is_high_priority_stream
+            self.config = ProcessGroupNCCL.NCCLConfig()
+            self.split_from = None
+            self.split_color = -2  # NCCL_SPLIT_NOCOLOR - 1
+
+
+class ProcessGroupGloo(_Absent):
+    class _Options(_Options):
+        def __init__(self) -> None:
+            super().__init__("gloo", c10d.default_pg_timeout)
+
+
+CLASSES: dict[str, Any] = {
+    name: globals()[class_name]
+    for name, class_name in _names.CLASS_NAMES.items()
+    if not hasattr(c10d, class_name)
+}
+
+
+def fill_in() -> None:
+    """Safe to repeat. Scripts take these things as a sign of what torch can do, so they appear only
+    for the names that are taken over."""
+    for name in _names.replaced() & CLASSES.keys():
+        for module in (c10d, dist):
+            vars(module).setdefault(_names.CLASS_NAMES[name], CLASSES[name])
+        # torch asks these of any group that is called nccl, on an Intel GPU too.
+        if name == "nccl":
+            c10d.default_pg_nccl_timeout = c10d.default_pg_nccl_timeout or _NCCL_TIMEOUT
+            if not hasattr(torch._C, "_nccl_version"):
+                torch.cuda.nccl.version = lambda: (0, 0, 0)
+
+
+def _fill_in_on_lookup(module: ModuleType) -> None:
+    """For a FERRY_REPLACE that is set after `import torch`."""
+    earlier = vars(module).get("__getattr__")
+
+    def look_up(attribute: str) -> Any:
+        if attribute in _names.CLASS_NAMES.values():
+            fill_in()
+        if attribute in vars(module):
+            return vars(module)[attribute]
+        if earlier:
+            return earlier(attribute)
+        raise AttributeError(f"module {module.__name__!r} has no attribute {attribute!r}")
+
+    vars(module)["__getattr__"] = look_up
+
+
+def _offer_xccl_on_xpu_builds() -> None:
+    """If it is told that there is no XCCL, accelerate lets each rank train alone. Other builds keep
+    their answer, as scripts take it as a sign of which GPU there is."""
+    original = c10d.is_xccl_available
+
+    @functools.wraps(original)
+    def is_xccl_available() -> bool:
+        if torch.xpu._is_compiled() and "xccl" in _names.replaced():
+            fill_in()
+            return True
+        return bool(original())
+
+    dist.is_xccl_available = c10d.is_xccl_available = is_xccl_available
+
+
+def install() -> None:
+    fill_in()
+    for module in (c10d, dist):
+        _fill_in_on_lookup(module)
+    if "xccl" in CLASSES:
+        _offer_xccl_on_xpu_builds()
