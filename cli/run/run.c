@@ -14,16 +14,17 @@
 static const char help[] =
     "Usage: ferry run [OPTIONS] COMMAND...\n"
     "\n"
-    "Runs COMMAND so that PyTorch's back ends \"xccl\" and \"nccl\" mean Ferry in every Python\n"
-    "process below it. It also tells Intel's driver to turn recoverable page faults off, and not\n"
-    "to mirror the memory of several cards in host RAM.\n"
+    "Runs COMMAND so that PyTorch's back ends \"xccl\", \"nccl\" and \"ccl\" mean Ferry in every\n"
+    "Python process below it. It also tells Intel's driver to turn recoverable page faults off,\n"
+    "and not to mirror the memory of several cards in host RAM.\n"
     "\n"
     "  -n N             start N ranks on this host, with torchrun's variables; if one fails,\n"
     "                   end the others and exit with its status\n"
-    "  --isolate        let each rank see one card; LOCAL_RANK becomes 0, and FERRY_LOCAL_RANK\n"
-    "                   keeps the real one\n"
+    "  --isolate        let each rank see one card; LOCAL_RANK names it and is 0, and\n"
+    "                   FERRY_LOCAL_RANK is the real one; launchers that this would mislead\n"
+    "                   are refused\n"
     "  --no-cure        set none of the Intel driver's debug keys\n"
-    "  --replace NAMES  the back ends to take over: xccl, nccl, gloo, or none\n"
+    "  --replace NAMES  the back ends to take over: xccl, nccl, ccl, gloo, or none\n"
     "  --root DIR       take the cards from a snapshot, as `ferry doctor --save` writes\n"
     "\n"
     "Examples:\n"
@@ -100,7 +101,7 @@ int run_command(int count, char **arguments) {
                                             {"help", no_argument, NULL, 'h'},
                                             {0}};
     struct request request = {0};
-    setenv(setting_name(SETTING_REPLACE), "xccl,nccl", false);
+    setenv(setting_name(SETTING_REPLACE), "xccl,nccl,ccl", false);
     for (int option; (option = getopt_long(count, arguments, "+:n:h", options, NULL)) != -1;) {
         switch (option) {
         case 'h':
