@@ -3,21 +3,17 @@ first Ferry group is made."""
 
 import copyreg
 import functools
-import importlib.abc
-import importlib.machinery
 import os
-import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from datetime import timedelta
-from types import ModuleType
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch.distributed import distributed_c10d as c10d
 
-from ferryccl import _build
+from ferryccl import _build, _imports
 
 Backend = torch._C._distributed_c10d.Backend
 
@@ -84,34 +80,6 @@ def _mend_pipeline_warm_up(stage: Any) -> None:
     stage._PipelineStageBase._get_init_p2p_neighbors_ops = with_equal_sizes
 
 
-class _AfterImport(importlib.abc.MetaPathFinder):
-    def __init__(self, name: str, action: Callable[[ModuleType], None]) -> None:
-        self.name = name
-        self.action = action
-
-    def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> importlib.machinery.ModuleSpec | None:
-        if name != self.name:
-            return None
-        spec: Any = importlib.machinery.PathFinder.find_spec(name, path)
-        execute = spec.loader.exec_module
-
-        def execute_and_act(module: ModuleType) -> None:
-            execute(module)
-            self.action(module)
-
-        spec.loader.exec_module = execute_and_act
-        return spec  # type: ignore[no-any-return]
-
-
-def _when_imported(name: str, action: Callable[[ModuleType], None]) -> None:
-    if name in sys.modules:
-        action(sys.modules[name])
-    else:
-        sys.meta_path.insert(0, _AfterImport(name, action))
-
-
 def _settle_before_saving() -> None:
     """torch.save truncates its file before it waits for the GPU. If a stream-ordered call then
     failed and ended the process, the checkpoint that was there would be lost."""
@@ -138,4 +106,5 @@ def install() -> None:
         _add_to_backends(attribute, lambda _: _nothing_to_do)
     _settle_before_saving()
     if _build.torch_version() < (2, 11):
-        _when_imported("torch.distributed.pipelining.stage", _mend_pipeline_warm_up)
+        _imports.when_imported("torch.distributed.pipelining.stage", _mend_pipeline_warm_up)
+        _imports.act_on_earlier_imports()

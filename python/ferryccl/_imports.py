@@ -40,7 +40,7 @@ _finder = _Finder()
 
 
 def when_imported(name: str, action: Action) -> None:
-    """For use inside `import torch`. A module that is there already may be the one that is
+    """Inside `import torch`, a module that is there already may be the one that is
     importing torch, and so half made; its action waits for `act_on_earlier_imports`."""
     if name in sys.modules:
         _postponed[name] = action

@@ -8,7 +8,7 @@ from typing import Any
 
 from torch.distributed import distributed_c10d as c10d
 
-from ferryccl import _compatibility, _takeover
+from ferryccl import _coalescing, _compatibility, _group_types, _takeover
 
 
 def _create(store: Any, rank: int, size: int, timeout: timedelta) -> Any:
@@ -52,6 +52,8 @@ def register() -> None:
         _keep_default_types_defined()
     _compatibility.allow_monitored_barrier()
     _takeover.install()
+    _coalescing.install()
+    _group_types.install()
     if not os.environ.get("FERRY_REPLACE"):
         _warn_of_misspellings()
     if os.environ.get("FERRY_ISOLATE"):
