@@ -66,8 +66,8 @@ static ferry_result join(struct start *start, const union ip *door) {
     return result;
 }
 
-ferry_result ferry_comm_split(ferry_comm *comm, int color, int key, ferry_comm **child,
-                              const ferry_config *config) {
+static ferry_result check_arguments(ferry_comm *comm, int color, ferry_comm **child,
+                                    const ferry_config *config) {
     const struct call call = {.name = "comm_split"};
     if (!child)
         return refuse(&call, "%s is NULL", "child");
@@ -76,9 +76,12 @@ ferry_result ferry_comm_split(ferry_comm *comm, int color, int key, ferry_comm *
     TRY(check_config(call.name, config));
     if (color < FERRY_NO_COLOR)
         return refuse(&call, "color is %d; it must be FERRY_NO_COLOR or from 0 up", color);
-    if (group_is_open())
-        return refuse(&call, "%s", "it cannot be part of a group");
+    return group_is_open() ? refuse(&call, "%s", "it cannot be part of a group") : FERRY_OK;
+}
 
+ferry_result ferry_comm_split(ferry_comm *comm, int color, int key, ferry_comm **child,
+                              const ferry_config *config) {
+    TRY(count_if_refused(comm, check_arguments(comm, color, child, config)));
     struct wish wishes[FERRY_MAX_RANKS];
     TRY(ferry_all_gather(&(struct wish){color, key}, wishes, 2, FERRY_INT32, comm, NULL));
     const struct endpoint *parent = endpoint_of(comm);

@@ -113,6 +113,13 @@ CASE(a_collective_refused_on_one_rank_fails_on_the_others, NEEDS_PEERS | MEETS_A
         refuse_on_one_rank(how % 3 ? size - 1 : 0, how % 2, how / 2);
 }
 
+CASE(a_split_refused_on_one_rank_pairs_with_no_later_one, NEEDS_PEERS | HOST_ONLY | ENDS_IN_ERROR) {
+    ferry_comm *child;
+    if (rank == 1)
+        REFUSED(ferry_comm_split(comm, -2, 0, &child, NULL), "color is -2");
+    FAILS(ferry_comm_split(comm, 0, 0, &child, NULL), FERRY_MISMATCH, "refused on rank 1");
+}
+
 /* Rank 0 is early with its refusal, which must not count against the call before. */
 CASE(a_collective_refused_on_all_ranks_at_different_times_is_harmless, NEEDS_PEERS) {
     struct buffer buffer = buffer_with_pattern(8, 0);
