@@ -149,15 +149,6 @@ static void forward_pieces(const struct flow *flow) {
     }
 }
 
-/* A finished send needs no more of this process than that it leaves in good order. */
-static bool has_left_host(const struct flow *flow) {
-    struct transfer *transfer = flow->transfer;
-    if (net_has_sent(flow->endpoint->net, transfer->peer, transfer->last_ticket))
-        return true;
-    wait_for_network(&flow->endpoint->watch, &transfer->wait, transfer->peer);
-    return false;
-}
-
 static bool is_cancelled(const struct flow *flow) {
     const struct transfer *transfer = flow->transfer;
     return !transfer->sends && !transfer->tag && !transfer->chunk_bytes &&
@@ -183,10 +174,8 @@ static ferry_result advance(const struct flow *flow) {
                   (transfer->pieces_forwarded == transfer->pieces_moved ||
                    wait_for(&endpoint->watch, &transfer->wait,
                             goal_at(own_counter(flow), endpoint->arena.rank, flow->end->pieces)));
-    if (is_remote(endpoint, transfer->peer)) {
+    if (is_remote(endpoint, transfer->peer))
         forward_pieces(flow);
-        landed = landed && (!transfer->sends || has_left_host(flow));
-    }
     return landed && !arena_has_failed(&endpoint->arena) ? FERRY_OK : FERRY_PENDING;
 }
 
@@ -200,9 +189,28 @@ static void advance_end(struct endpoint *endpoint, struct pipe_end *end, int sen
     struct flow flow = {endpoint, end, transfer, &arena->pipes[number],
                         arena_pipe_slots(arena, number)};
     ferry_result result = advance(&flow);
-    if (result != FERRY_PENDING) {
-        task_list_take(&end->transfers);
+    if (result == FERRY_PENDING)
+        return;
+    task_list_take(&end->transfers);
+    endpoint->watch.pass.moved = true;
+    if (transfer->sends && is_remote(endpoint, receiver))
+        task_list_add(&endpoint->transfers.peers[receiver].unacknowledged, &transfer->task);
+    else
         transfer_finish(transfer, result);
+}
+
+/* A send to another host finishes once that has acknowledged it, so that this process may end at
+ * once. It has left its pipe meanwhile, so the next send need not wait for the round trip. */
+static void finish_acknowledged(struct endpoint *endpoint, struct task_list *sends) {
+    for (struct transfer *send; (send = (struct transfer *)sends->first);) {
+        if (!net_has_sent(endpoint->net, send->peer, send->last_ticket)) {
+            wait_for_network(&endpoint->watch, &send->wait, send->peer);
+            return;
+        }
+        if (arena_has_failed(&endpoint->arena))
+            return;
+        task_list_take(sends);
+        transfer_finish(send, FERRY_OK);
     }
 }
 
@@ -212,4 +220,5 @@ void pipes_advance(struct endpoint *endpoint, int rank) {
         advance_end(endpoint, &peer->out[kind], endpoint->arena.rank, rank, kind);
         advance_end(endpoint, &peer->in[kind], rank, endpoint->arena.rank, kind);
     }
+    finish_acknowledged(endpoint, &peer->unacknowledged);
 }

@@ -106,6 +106,7 @@ void transfers_drop(struct transfers *transfers, struct task_list *dropped) {
     task_list_move(dropped, &transfers->unmatched);
     for (struct peer *peer = transfers->peers; peer < transfers->peers + FERRY_MAX_RANKS; peer++) {
         task_list_move(dropped, &peer->ungranted);
+        task_list_move(dropped, &peer->unacknowledged);
         for (int kind = 0; kind < PIPE_KIND_COUNT; kind++) {
             task_list_move(dropped, &peer->out[kind].transfers);
             task_list_move(dropped, &peer->in[kind].transfers);

@@ -46,7 +46,8 @@ struct offer {
 
 struct peer {
     struct pipe_end out[PIPE_KIND_COUNT], in[PIPE_KIND_COUNT];
-    struct task_list ungranted; /* tagged sends */
+    struct task_list ungranted;      /* tagged sends */
+    struct task_list unacknowledged; /* sends to another host that have left their pipe */
     uint32_t offers_made, grants_seen;
     struct offer *offers;
     uint32_t offers_noted, grants_made;
