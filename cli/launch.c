@@ -32,10 +32,13 @@ struct job {
     int64_t next_signal_at;
 };
 
-ferry_result launch_set_token(void) {
+ferry_result launch_set_token(bool is_for_one_job) {
+    const char *name = setting_name(SETTING_JOB_TOKEN), *given = getenv(name);
     char token[TOKEN_BYTES];
     TRY(random_token(token));
-    setenv(setting_name(SETTING_JOB_TOKEN), token, false);
+    if (!is_for_one_job)
+        token[TOKEN_BYTES - 2] = SHARED_TOKEN_MARK;
+    setenv(name, token, is_for_one_job && given && !token_names_one_job(given));
     return FERRY_OK;
 }
 
@@ -54,7 +57,7 @@ static ferry_result find_free_port(int *port) {
 
 static ferry_result set_job_variables(int ranks) {
     int port;
-    TRY(launch_set_token());
+    TRY(launch_set_token(true));
     TRY(find_free_port(&port));
     setenv("MASTER_ADDR", "127.0.0.1", true);
     set_number("MASTER_PORT", port, false);

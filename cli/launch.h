@@ -3,8 +3,9 @@
 
 #include "base/error.h"
 
-/* Puts a new job token into the environment, unless it has one. */
-ferry_result launch_set_token(void);
+/* Puts a new job token into the environment, unless it has one that serves as well. A command that
+ * Ferry merely runs may start any number of jobs. */
+ferry_result launch_set_token(bool is_for_one_job);
 
 /* Runs `rank_main` in `ranks` child processes that have torchrun's variables. Gives the exit status
  * of the first that fails (128 + its signal, if one ended it), or 0. */

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 from live_job import free_port
 from matrix import thorough
+from programs import FERRY
 
 pytestmark = [pytest.mark.cpu, pytest.mark.side_by_side]
 
@@ -154,6 +155,13 @@ def test_ranks_of_two_jobs_from_one_shell_are_refused(command, words, shell, tmp
     errors = outcomes(shell(loop(f"j=$((r + 1)); RANK=$r {command}")))
     assert set(errors) == {"1.0", "2.1"}
     assert all(words in error and "set FERRY_JOB_TOKEN" in error for error in errors.values())
+
+
+def test_jobs_below_one_ferry_run_do_not_count_as_one_for_its_token(shell):
+    sweep = loop(f"RANK=$r {PROGRAM} $((r + 1))") + "; wait"
+    errors = outcomes(shell(shlex.join([str(FERRY), "run", "bash", "-c", sweep])))
+    assert set(errors) == {"1.0", "2.1"}
+    assert all("their commands differ" in error for error in errors.values())
 
 
 def test_ranks_that_look_alike_but_come_from_two_shells_are_refused(shell):

@@ -86,7 +86,7 @@ static int start(struct request *request) {
         isolate_prepare(&machine);
     if (request->ranks)
         return launch(request->ranks, execute, request);
-    if (launch_set_token() == FERRY_OK)
+    if (launch_set_token(false) == FERRY_OK)
         return execute(request);
     log_line("%s", ferry_last_error());
     return EXIT_FAILURE;

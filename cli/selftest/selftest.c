@@ -165,7 +165,7 @@ static void run_replays(struct selftest *test) {
         struct performance performance = {test, number};
         show_progress("replay %d of %d: %s", number + 1, REPLAY_COUNT, replays[number].name);
         int64_t start = clock_now();
-        ferry_result result = launch_set_token();
+        ferry_result result = launch_set_token(true);
         if (result == FERRY_OK)
             result = children_run(report->ranks, play_in_child, &performance, sizeof performance,
                                   test->timeout);

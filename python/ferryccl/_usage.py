@@ -26,7 +26,7 @@ _watcher_pipe: int | None = None
 def _address() -> str:
     """Any user can list these names, so a token that might be guessed stays out of them."""
     token = os.environ.get("FERRY_JOB_TOKEN", "")
-    is_random = re.fullmatch("[0-9a-f]{32}", token)  # as `ferry run` makes it
+    is_random = re.fullmatch("[0-9a-f]{31}.", token)  # as `ferry run` makes it
     job = hashlib.sha256(token.encode()).hexdigest()[:32] if is_random else os.getpid()
     return f"\0ferry-usage-{job}"
 

@@ -2,8 +2,17 @@
 
 #include "ferry.h"
 
+#include <string.h>
+
 /* 128 bits in hexadecimal, and a NUL. */
 enum { TOKEN_BYTES = 33 };
+
+/* Ends a token that several jobs may have inherited, as from `ferry run ./sweep.sh`. */
+#define SHARED_TOKEN_MARK '+'
+
+static inline bool token_names_one_job(const char *token) {
+    return token && *token && token[strlen(token) - 1] != SHARED_TOKEN_MARK;
+}
 
 ferry_result random_token(char token[TOKEN_BYTES]);
 /* Takes as long wherever they differ. */

@@ -152,7 +152,7 @@ static void tell_jobs_apart(struct meeting *meeting) {
     if (run)
         snprintf(name + strlen(name), SOCKET_NAME_BYTES - strlen(name), RUN_ENDING "%016" PRIx64,
                  run);
-    if (!*meeting->address.token)
+    if (!token_names_one_job(meeting->address.token))
         meeting->all_came = check_one_job;
 }
 
