@@ -1,17 +1,19 @@
 """Ferry's own streams and threads get in the way neither of the program's nor of each other."""
 
+import textwrap
 import time
 
 import pytest
 import torch
 import torch.distributed as dist
+from programs import run_ranks
 from ranks import assert_same, on_ranks
 
 pytestmark = pytest.mark.gpu
 
 
 def warm_up(me):
-    """Loading a kernel or pinning memory may wait for all of the GPU's streams."""
+    """CUDA loads the program's kernels at their first launch, which waits for all streams."""
     column = me.poison((64, 2))[:, 0]
     for work in [dist.irecv(column, me.next), dist.isend(column + 1, me.next)]:
         work.wait()
@@ -20,20 +22,14 @@ def warm_up(me):
 
 
 @pytest.mark.parametrize("how", ["wait", "future"])
-@pytest.mark.parametrize("draws", [0, 40])
 @on_ranks(2)
-def test_a_receive_ends_while_a_future_waits_for_its_collective(me, how, draws):
+def test_a_receive_ends_while_a_future_waits_for_its_collective(me, how):
     """Rank 1 joins the collective only when rank 0 has answered its message."""
     warm_up(me)
     total, column = me.values(50_000), me.poison((64, 2))[:, 0]
     message, answer = me.values(64, salt=1), me.poison(64)
     if me.rank == 0:
-        work = dist.all_reduce(total, async_op=True)
-        future = work.get_future()
-        # Enough of the program's own streams to meet any that Ferry took from PyTorch's pool.
-        for _ in range(draws):
-            with torch.cuda.stream(torch.cuda.Stream(priority=-1)):
-                work.wait()
+        future = dist.all_reduce(total, async_op=True).get_future()
         receive = dist.irecv(column, 1)
         (receive.get_future() if how == "future" else receive).wait()
         dist.send(column + 1, 1)
@@ -44,6 +40,25 @@ def test_a_receive_ends_while_a_future_waits_for_its_collective(me, how, draws):
         dist.all_reduce(total)
         assert_same(answer, message + 1)
     assert_same(total, sum(me.everyones(50_000)))
+
+
+def test_ferry_loads_no_kernel_behind_a_collective():
+    """In a new process, whose first strided copies come while the collective waits for a peer."""
+    source = """
+        dist.init_process_group("ferry", timeout=datetime.timedelta(seconds=30))
+        rank, total = dist.get_rank(), torch.ones(9, device="cuda")
+        types = torch.float32, torch.bfloat16, torch.int64, torch.uint8
+        bases = [(torch.arange(128).view(64, 2) + rank).to(each).cuda() for each in types]
+        if rank == 0:
+            future = dist.all_reduce(total, async_op=True).get_future()
+        for base in bases:
+            for receives in (rank == 0, rank == 1):
+                dist.recv(base[:, rank], 1 - rank) if receives else dist.send(base[:, 0], 1 - rank)
+        future.wait() if rank == 0 else dist.all_reduce(total)
+        assert total.tolist() == [2] * 9
+        assert all(base.cpu()[:, rank].tolist() == list(range(1, 128, 2)) for base in bases)
+    """
+    run_ranks(2, "import datetime\n" + textwrap.dedent(source))
 
 
 @on_ranks(2)

@@ -89,6 +89,25 @@ static void add_doings(struct text *text, const struct scene *scene, int rank) {
     }
 }
 
+/* For ranks that all wait for each other. A GPU's other work may be stuck behind a gate. */
+static void suggest_host_order(struct text *text, const struct scene *scene) {
+    const struct arena *arena = scene->arena;
+    int gated = -1;
+    bool awaits_message = false;
+    for (int rank = 0; rank < arena->size; rank++) {
+        struct journal journal;
+        journal_read(&arena->blocks[rank].journal, &journal);
+        if (any_rank(scene->awaited[rank]) && journal.stall.call.is_stream_ordered)
+            gated = rank;
+        awaits_message |= any_rank(scene->awaited[rank]) && !is_collective(&journal.stall.call);
+    }
+    if (gated >= 0 && awaits_message)
+        text_add(text,
+                 "; rank %d's GPU waits at a gate in its collective, which can hold up its other "
+                 "work, such as a kernel's first launch (FERRY_ORDER=host has no gates)",
+                 job_rank(arena->group, gated));
+}
+
 void blame_wait(struct text *text, const struct arena *arena, struct ranks missing) {
     remove_rank(&missing, arena->rank);
     if (!any_rank(missing)) {
@@ -119,6 +138,8 @@ void blame_wait(struct text *text, const struct arena *arena, struct ranks missi
         text_add(text, "; rank %d ", job_rank(arena->group, cause));
         add_doings(text, &scene, cause);
     }
+    if (!any_rank(causes))
+        suggest_host_order(text, &scene);
 }
 
 /* ---- The last calls ---- */

@@ -19,7 +19,8 @@ struct call_record {
     int64_t number; /* of a collective */
     int32_t tag;
     int16_t peer;
-    uint16_t outcome;
+    uint8_t outcome;
+    uint8_t is_stream_ordered;
 };
 
 /* A wait, as the latest probe found it. */

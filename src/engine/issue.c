@@ -60,7 +60,8 @@ static bool can_stream(const struct collective *call, int64_t finished) {
 
 static void describe(struct task *task, const struct plan *plan) {
     enum kind kind = plan->descriptor.kind;
-    task->record = (struct call_record){plan->descriptor, .number = plan->sequence};
+    task->record = (struct call_record){plan->descriptor, .number = plan->sequence,
+                                        .is_stream_ordered = task->stream_ordered};
     uint64_t sent = 0, received = 0;
     for (int rank = 0; rank < plan->size; rank++) {
         uint64_t to = plan->blocks.to[rank], from = plan->blocks.from[rank];

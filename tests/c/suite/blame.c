@@ -42,6 +42,24 @@ CASE(a_rank_that_stops_in_mid_call_is_named, FAULT | OWN_PROCESS) {
     buffer_free(buffer);
 }
 
+/* Rank 0 never sends, as if its GPU could not get past the gate. */
+CASE(a_gate_in_a_cycle_of_waits_is_named, DEVICE_ONLY | FAULT) {
+    struct buffer buffer = buffer_with_pattern(4, 0);
+    uint32_t word;
+    bool is_gated = in_stream_order();
+    OK(ferry_broadcast(&is_gated, &is_gated, 1, FERRY_BOOL, 0, comm, NULL));
+    OK(ferry_barrier(comm, NULL));
+    if (rank == 0)
+        outcome(ferry_all_reduce(buffer.at, buffer.at, 4, U32, FERRY_SUM, comm, BLOCKING));
+    else
+        ferry_recv(&word, 1, U32, 0, comm, FERRY_OPTIONS(.timeout_ms = 1500));
+    await_failure(comm);
+    SAYS("timed out");
+    CHECK_THAT(!strstr(ferry_last_error(), "rank 0's GPU waits at a gate") == !is_gated, "%s",
+               ferry_last_error());
+    buffer_free(buffer);
+}
+
 CASE(a_chain_of_waits_is_followed_to_its_end, HOST_ONLY | FAULT | THREE_OR_MORE) {
     uint32_t word;
     OK(ferry_barrier(comm, NULL));
