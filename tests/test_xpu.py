@@ -226,7 +226,6 @@ def test_torchs_own_kernels_stay():
     assert "RuntimeError: the kernel that came with torch" in run_on_one_card(source).stderr
 
 
-@pytest.mark.xfail(strict=True, reason="Ferry's threads still make the copies of pending messages")
 @on_ranks(2, "xccl", "xpu", **EXPANDABLE)
 def test_under_expandable_segments_no_copy_runs_behind_the_programs_back(me):
     """Rank 0 could be in empty_cache() while its messages are pending. Its driver drops every copy
@@ -251,3 +250,33 @@ def test_under_expandable_segments_no_copy_runs_behind_the_programs_back(me):
     store().set("peer is done", "")
     for inbox, (count, step) in zip(inboxes, shapes, strict=True):
         assert_same(inbox, me.values(count * step, of=me.next)[::step])
+
+
+@on_ranks(2, "xccl", "xpu", **EXPANDABLE)
+def test_under_expandable_segments_a_receive_lands_however_one_waits(me):
+    inboxes = [me.poison(18)[::2] for _ in range(3)]
+    sends = [dist.isend(me.values(9, salt=salt), me.next) for salt in range(3)]
+    dist.irecv(inboxes[0], me.next)
+    dist.irecv(inboxes[1], me.next).get_future().wait()
+    polled = dist.irecv(inboxes[2], me.next)
+    while not polled.is_completed():
+        time.sleep(0.001)
+    for salt, inbox in enumerate(inboxes):
+        assert_same(inbox, me.values(9, of=me.next, salt=salt))
+    for send in sends:
+        send.wait()
+
+
+@on_ranks(2, "xccl", "xpu")
+def test_tags_count_on_a_card_except_under_xccls_name(me):
+    own = dist.new_group(backend="ferry")
+    for group, first_salt in ((own, 2), (None, 1)):
+        sends = [dist.isend(me.values(9, salt=tag), me.next, group, tag) for tag in (1, 2)]
+        inboxes = [me.poison(9), me.poison(9)]
+        for tag, inbox in zip((2, 1), inboxes, strict=True):
+            dist.recv(inbox, me.next, group, tag)
+        assert_same(inboxes[0], me.values(9, of=me.next, salt=first_salt))
+        assert_same(inboxes[1], me.values(9, of=me.next, salt=3 - first_salt))
+        for send in sends:
+            send.wait()
+    dist.destroy_process_group(own)
