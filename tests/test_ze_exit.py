@@ -1,6 +1,9 @@
 """However a process ends after work on an Intel card, the engines have been idle for 100 ms."""
 
+import sys
+
 import pytest
+import xpu_stand_in
 from level_zero import VIOLATION, software_driver
 from matrix import thorough
 from programs import FERRY, ROOT, SUITE, run
@@ -42,6 +45,25 @@ def test_the_driver_notices_an_exit_without_a_pause(checked):
 def test_a_program_ends(checked, case, route):
     done = run(SUITE, case, "cpu", 2, env=checked | {"FERRY_ROUTE": route})
     assert verdicts(done) == [IDLE] * 2
+
+
+@pytest.mark.thorough
+def test_a_forked_python_worker_ends_without_destroying_its_group(checked):
+    source = """if True:
+        import multiprocessing, torch, torch.distributed as dist, xpu_stand_in
+
+        def work():
+            tensor = torch.ones(9).to(xpu_stand_in.load())
+            dist.init_process_group("xccl")
+            dist.all_reduce(tensor)
+
+        worker = multiprocessing.get_context("fork").Process(target=work)
+        worker.start()
+        worker.join()
+        assert worker.exitcode == 0
+    """
+    env = checked | xpu_stand_in.environment(PYTHONPATH=ROOT / "tests")
+    assert verdicts(run(FERRY, "run", "-n", 1, sys.executable, "-c", source, env=env)) == [IDLE]
 
 
 def test_a_failed_trial_of_selftest_ends(checked):

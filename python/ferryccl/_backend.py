@@ -5,7 +5,9 @@ import contextlib
 import ctypes
 import functools
 import inspect
+import multiprocessing.util
 import signal
+import time
 from datetime import timedelta
 from typing import Any
 
@@ -15,10 +17,18 @@ import torch.distributed as dist
 from ferryccl import _build, _compatibility, _library, _mirror, _usage
 
 
+def _pause_as_a_worker_ends() -> None:
+    """A forked worker ends in os._exit, which skips the pause that lets an Intel card go idle."""
+    if multiprocessing.parent_process():
+        multiprocessing.util.Finalize(None, time.sleep, (0.1,), exitpriority=0)
+
+
 def _write_uuid(name: bytes, buffer: int, capacity: int) -> None:
     """With no UUID, Ferry says that it cannot find the card, and uses PyTorch's own copies."""
     with contextlib.suppress(Exception):
         device = torch.device(name.decode())
+        if device.type == "xpu":
+            _pause_as_a_worker_ends()
         uuid = str(getattr(torch, device.type).get_device_properties(device.index).uuid).encode()
         ctypes.memmove(buffer, uuid, min(len(uuid), capacity))
 
