@@ -174,7 +174,8 @@ typedef struct ferry_config {
     const char *store_host;
     /* These three are for a communicator of some of a job's ranks. */
     const char *name; /* for errors, traces and `ferry status`; cut to 63 bytes */
-    /* Each rank's number in the job, which errors then use. A split takes its parent's. */
+    /* Each rank's number in the job, which errors then use. All ranks must give the same list.
+     * A split takes its parent's. */
     const int *job_ranks;
     /* Another communicator of the job, which may have failed. Start-up does not wait for a rank
      * that has left that one or died. */
@@ -185,7 +186,8 @@ typedef struct ferry_config {
 FERRY_API ferry_result ferry_comm_create(ferry_comm **comm, int size, const ferry_store *store,
                                          int rank, const ferry_config *config);
 /* From RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT, as `ferry run` and torchrun set them. On
- * several hosts it also needs LOCAL_WORLD_SIZE and FERRY_JOB_TOKEN. */
+ * several hosts it also needs LOCAL_WORLD_SIZE and FERRY_JOB_TOKEN. Without that token, the
+ * ranks must come from one run of a launcher, or be started alike by one process. */
 FERRY_API ferry_result ferry_comm_create_from_env(ferry_comm **comm, const ferry_config *config);
 /* A collective. Ranks of one color form a communicator, ordered by key and then by their old rank.
  * FERRY_NO_COLOR gives NULL. Without `config`, the parent's timeout and functions are inherited. */
@@ -205,7 +207,8 @@ FERRY_API ferry_result ferry_comm_refuse(ferry_comm *comm, const char *reason);
  * time; ferry_comm_destroy must still follow. */
 FERRY_API ferry_result ferry_comm_abort(ferry_comm *comm);
 /* Finishes the collectives and sends in flight, cancels receives that no message has reached,
- * and frees the communicator whatever it returns: its first failure, or FERRY_OK. */
+ * and frees the communicator whatever it returns: its first failure, or FERRY_OK. After work on an
+ * Intel card it pauses for 100 ms, so that the process may then end in _exit. */
 FERRY_API ferry_result ferry_comm_destroy(ferry_comm *comm);
 
 /* ---- How a call runs ---- */
@@ -309,8 +312,8 @@ FERRY_API ferry_result ferry_all_to_all_v(const void *const send[], const size_t
  * Messages between two ranks match in posting order, and must agree in length and type. Sends and
  * receives never wait for each other, nor one peer for another; only receives that overlap in
  * memory do, in posting order. A send that is tagged or larger than its slots finishes once its
- * receive is posted. A message that nobody has received is reported on stderr at destroy or exit.
- * Always host-ordered. */
+ * receive is posted. Once a send has finished, its process may end. A message that nobody has
+ * received is reported on stderr at destroy or exit. Always host-ordered. */
 
 #define FERRY_ANY_RANK (-1) /* a receive's peer, for host memory */
 

@@ -120,8 +120,8 @@ const struct known_failure known_failures[] = {
             "`python -m ferryccl build`."},
     {"ferry-not-isolated", SEVERITY_WARNING, CERTAIN, CLUE_NOT_ISOLATED,
      .message = "`ferry run --isolate` did not reach a rank, which therefore saw every card.",
-     .fix = "Put `ferry run --isolate` directly in front of the rank's own command, after the "
-            "launcher and its options."},
+     .fix = "Use `ferry run` without --isolate, or start the ranks with torchrun or `ferry run "
+            "--isolate -n`."},
     {"ferry-page-faults", SEVERITY_INFO, CERTAIN, CLUE_PAGE_FAULTS,
      .message = "The card had recoverable page faults on, so Ferry left out its fastest route, on "
                 "which they can reset the copy engine.",
@@ -138,7 +138,7 @@ const struct known_failure known_failures[] = {
             "in FERRY_INTERFACE. If the other rank has ended, read its output first."},
     {"ferry-port-in-use", SEVERITY_ERROR, CERTAIN, CLUE_PORT_IN_USE,
      .message = "Two jobs started at once with one MASTER_PORT.",
-     .fix = "Give each its own, or leave it unset under `ferry run -n`."},
+     .fix = "Give each its own port or its own FERRY_JOB_TOKEN, or use `ferry run -n`."},
     {"ferry-hook", SEVERITY_ERROR, CERTAIN, CLUE_HOOK,
      .message = "A communication hook started a collective from a callback.",
      .fix = "Set FERRY_BLOCKING=1."},

@@ -72,7 +72,7 @@ static const struct row {
          "PyTorch: where the compiled shim is kept, in place of the user's cache folder.",
          .form = TEXT},
     [SETTING_CURE] = {"FERRY_CURE", "on",
-                      "off leaves the Intel driver's mirror alone, and silences the warning.",
+                      "off sets none of the Intel driver's debug keys, and silences the warnings.",
                       CHOICE, .choices = {"on", "off"}},
     [SETTING_SNAPSHOT] = {"FERRY_SNAPSHOT", "",
                           "A snapshot to take the cards from, in place of this machine.",
