@@ -13,6 +13,7 @@ namespace {
 
 // Whether the exception that is leaving this thread's collective arose after libferry had the call.
 thread_local bool thrownAfterIssue = false;
+thread_local std::string lastThrown;
 
 } // namespace
 
@@ -106,9 +107,16 @@ std::optional<Backend::Region> Backend::takeRegion() {
 }
 
 void Backend::refuse() {
+    lastThrown = reasonIfThrown([] { throw; });
     if (!std::exchange(thrownAfterIssue, false))
-        communicator_->refuse(reasonIfThrown([] { throw; }));
+        communicator_->refuse(lastThrown.c_str());
     throw;
+}
+
+// PyTorch may add to a message on its way to Python, but keeps its start.
+bool Backend::takeOwnError(std::string_view text) {
+    std::string start = std::exchange(lastThrown, {}).substr(0, 32);
+    return !start.empty() && text.starts_with(start);
 }
 
 Staging Backend::stageCollective(const at::Tensor &first) {

@@ -24,6 +24,8 @@ public:
     const std::shared_ptr<Communicator> &communicator() const { return communicator_; }
 
     // backend.cpp
+    // Whether that is the text of the exception that last left a collective on this thread.
+    static bool takeOwnError(std::string_view text);
     const std::string getBackendName() const override { return name_; }
     c10::intrusive_ptr<Options> getBackendOptions() override;
     void setTimeout(std::chrono::milliseconds timeout) override { timeoutMs_ = timeout.count(); }

@@ -7,6 +7,8 @@
 
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
+#include <set>
+
 extern "C" {
 
 // Makes a back end and sets it as the CPU's in the process group at `address`, from which Python
@@ -35,6 +37,21 @@ FERRY_API const char *ferry_c10d_create(void *address, const char *name, int64_t
         std::lock_guard lock(worldMutex);
         if (!jobRanks && *groupName)
             world = backend->communicator();
+    });
+}
+
+// For a collective on that group that raised `error` in Python.
+FERRY_API void ferry_c10d_refuse(void *address, const char *error) {
+    if (ferry::Backend::takeOwnError(error))
+        return;
+    ferry::reasonIfThrown([&] {
+        auto *group = static_cast<c10d::ProcessGroup *>(address);
+        std::set<ferry::Backend *> backends;
+        for (c10::Device device : group->getDeviceTypes())
+            backends.insert(dynamic_cast<ferry::Backend *>(group->getBackend(device.type()).get()));
+        backends.erase(nullptr);
+        for (ferry::Backend *backend : backends)
+            backend->communicator()->refuse(error);
     });
 }
 

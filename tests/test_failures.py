@@ -1,6 +1,8 @@
 """Failures reach Python as exceptions that name the cause, and processes end promptly."""
 
+import contextlib
 import re
+import threading
 import time
 from datetime import timedelta
 
@@ -42,6 +44,12 @@ def too_large_to_copy(me):
     return me.values(1).expand(2**45)
 
 
+def fail_in_a_coalescing_region(me, group):
+    with dist._coalescing_manager(group):
+        dist.all_reduce(me.values(5), group=group)
+        raise ValueError("the script's own")
+
+
 REFUSALS = {
     "expanded": lambda me, group: dist.all_reduce(me.values(1).expand(5), group=group),
     "float32 lacks": lambda me, group: dist.all_reduce(me.values(5), dist.ReduceOp.BOR, group),
@@ -49,6 +57,12 @@ REFUSALS = {
     "does not match": lambda me, group: dist.all_gather_into_tensor(
         me.poison(3), me.values(5), group
     ),
+    # These raise in torch's own code.
+    "different dtypes": lambda me, group: dist.all_gather(
+        [me.poison(5) for _ in range(me.size)], me.values(5, torch.float64), group
+    ),
+    "pickle": lambda me, group: dist.all_gather_object([0] * me.size, threading.Lock(), group),
+    "the script's own": fail_in_a_coalescing_region,
     "allocate": lambda me, group: dist.broadcast(too_large_to_copy(me), me.rank, group),
 }
 
@@ -57,19 +71,43 @@ REFUSALS = {
 @on_ranks(4)
 def test_a_call_that_one_rank_refuses_pairs_with_no_later_one(me, words):
     group = dist.new_group()
-    with pytest.raises((RuntimeError, ValueError), match=words):
+    with pytest.raises((RuntimeError, ValueError, TypeError), match=words):
         REFUSALS[words](me, group)
     dist.all_reduce(tensor := me.values(5), group=group)
     assert_same(tensor, sum(me.everyones(5)))
     dist.barrier()
 
     if me.rank == 2:
-        with pytest.raises((RuntimeError, ValueError), match=words):
+        with pytest.raises((RuntimeError, ValueError, TypeError), match=words):
             REFUSALS[words](me, group)
     tensor = torch.ones(5)
     with pytest.raises(dist.DistBackendError, match=f"(?s)refused on rank 2 but not on .*{words}"):
         dist.all_reduce(tensor, group=group)
     assert bool((tensor == 1).all())
+    dist.destroy_process_group(group)
+
+
+class Unreadable:
+    def __reduce__(self):
+        return int, ("no number",)
+
+
+@on_ranks(4)
+def test_a_refusal_counts_once_wherever_it_arises(me):
+    group = dist.new_group()
+    attempts = [
+        REFUSALS["expanded"],
+        REFUSALS["different dtypes"],
+        REFUSALS["one tensor a call"],
+        REFUSALS["float32 lacks"],
+    ]
+    with pytest.raises((RuntimeError, ValueError)):
+        attempts[me.rank](me, group)
+    # This one fails on some ranks only, but after all have made their calls.
+    with pytest.raises(ValueError, match="no number") if me.rank else contextlib.nullcontext():
+        dist.broadcast_object_list([Unreadable()], 0, group)
+    dist.all_reduce(tensor := me.values(5), group=group)
+    assert_same(tensor, sum(me.everyones(5)))
     dist.destroy_process_group(group)
 
 

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from ferryccl import _build, _compatibility, _library, _mirror, _usage
+from ferryccl import _build, _compatibility, _library, _mirror, _skipped_calls, _usage
 
 
 def _pause_as_a_worker_ends() -> None:
@@ -57,9 +57,11 @@ def _shim() -> ctypes.CDLL:
     shim.ferry_c10d_watch_for_interrupts.argtypes = [ctypes.c_void_p]
     shim.ferry_c10d_watch_for_interrupts.restype = ctypes.c_char_p
     shim.ferry_c10d_create.restype = ctypes.c_char_p
+    shim.ferry_c10d_refuse.argtypes = [ctypes.c_void_p, ctypes.c_char_p]
     shim.ferry_c10d_set_uuid_source(_uuid_source)
     atexit.register(shim.ferry_c10d_prepare_for_exit)
     _compatibility.install()
+    _skipped_calls.install()
     return shim
 
 
@@ -77,6 +79,10 @@ def _group_being_made() -> tuple[str, list[int]]:
 def _check(failure: bytes | None) -> None:
     if failure is not None:
         raise dist.DistBackendError(failure.decode(errors="replace"))
+
+
+def refuse(group: Any, reason: str) -> None:
+    _shim().ferry_c10d_refuse(group._id(), reason.encode(errors="replace"))
 
 
 def create(name: str, store: Any, rank: int, size: int, timeout: timedelta) -> Any:

@@ -9,13 +9,12 @@ from typing import Any
 import torch.distributed as dist
 from torch.distributed import distributed_c10d as c10d
 
-from ferryccl import _compatibility
+from ferryccl import _compatibility, _skipped_calls
 
 
-def _close_region(group: Any, device: Any) -> None:
-    if not any(_compatibility.is_ferry(group._get_backend(each)) for each in group._device_types):
-        return
-    c10d._world.pg_coalesce_state.pop(group, None)
+def _close_region(group: Any, device: Any, error: BaseException) -> None:
+    if c10d._world.pg_coalesce_state.pop(group, None):
+        _skipped_calls.note(group, error)
     if device:
         # A call that failed in the back end has closed the back end's region already.
         with contextlib.suppress(RuntimeError):
@@ -32,9 +31,9 @@ def install() -> None:
         with original(group, device, *args, **kwargs) as region:
             try:
                 yield region
-            except BaseException:
-                if isinstance(target := group or dist.group.WORLD, dist.ProcessGroup):
-                    _close_region(target, device)
+            except BaseException as error:
+                if _compatibility.has_ferry(target := group or dist.group.WORLD):
+                    _close_region(target, device, error)
                 raise
 
     dist._coalescing_manager = c10d._coalescing_manager = manager

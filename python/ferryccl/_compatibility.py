@@ -25,6 +25,12 @@ def is_ferry(backend: Any) -> bool:
     return type(backend) is Backend and backend.name() in names_in_use
 
 
+def has_ferry(group: Any) -> bool:
+    return isinstance(group, dist.ProcessGroup) and any(
+        is_ferry(group._get_backend(device)) for device in group._device_types
+    )
+
+
 def _nothing_to_do(*_: Any) -> None:
     pass
 
