@@ -29,6 +29,7 @@ WorkPtr Backend::allreduceEach(Tensors &tensors, const c10d::AllreduceOptions &o
     Operator how(opts.reduceOp);
     c10::SmallVector<Part, 1> parts;
     for (const at::Tensor &tensor : tensors) {
+        how.checkSuits(tensor, tensors[0]);
         Buffer buffer = staging.inputAndOutput(tensor);
         parts.push_back({buffer, buffer, Elements::toReduce(tensor, opts.reduceOp)});
     }
@@ -93,6 +94,7 @@ WorkPtr Backend::reduce_scatter_tensor_coalesced(Tensors &outputs, Tensors &inpu
     c10::SmallVector<Part, 1> parts;
     for (size_t i = 0; i < inputs.size(); i++) {
         checkHolds(inputs[i], outputs[i], size_);
+        how.checkSuits(inputs[i], inputs[0]);
         staging.setPart(i);
         Buffer recv = staging.output(outputs[i]);
         parts.push_back({staging.input(inputs[i], recv.bytes), recv,

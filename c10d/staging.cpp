@@ -118,6 +118,19 @@ Operator::Operator(const c10d::ReduceOp &reduceOp) {
         given->tensor_factor.defined() ? given->tensor_factor.item<double>() : given->double_factor;
 }
 
+void Operator::checkSuits(const at::Tensor &tensor, const at::Tensor &first) const {
+    if (tensor.scalar_type() == first.scalar_type())
+        return;
+    bool isFloat = tensor.is_floating_point() || tensor.is_complex();
+    bool scales = op == FERRY_AVG || op == FERRY_PREMUL_SUM;
+    bool isBitwise = op == FERRY_BAND || op == FERRY_BOR || op == FERRY_BXOR;
+    bool suits = isFloat                             ? !isBitwise
+                 : tensor.scalar_type() == at::kBool ? !scales
+                                                     : factor == std::trunc(factor);
+    TORCH_CHECK_VALUE(suits, "Ferry: the operator does not suit the tensor of ",
+                      tensor.scalar_type(), " in this coalesced call");
+}
+
 Staging::Staging(const at::Tensor &first, BeforeUse beforeUse)
     : device_(first.device()), beforeUse_(std::move(beforeUse)) {
     checkUsable(first);

@@ -34,6 +34,8 @@ struct Operator {
     double factor = 1;
 
     explicit Operator(const c10d::ReduceOp &reduceOp);
+    // For a coalesced call, which libferry would refuse only after it has run the earlier parts.
+    void checkSuits(const at::Tensor &tensor, const at::Tensor &first) const;
 };
 
 // CUDA loads a kernel at its first launch, which waits for all streams, even one that waits for a

@@ -137,7 +137,8 @@ def test_parameters_expanded_inputs_and_lazy_clones(me):
 @on_ranks(4)
 def test_refusals_name_the_cause_and_change_nothing(me):
     tensor = me.values(4)
-    world = dist.group.WORLD
+    world, averaging = dist.group.WORLD, torch._C._distributed_c10d.AllreduceCoalescedOptions()
+    averaging.reduceOp = Op.AVG
 
     def shrunk(size):
         tensor = me.values(4)
@@ -163,6 +164,9 @@ def test_refusals_name_the_cause_and_change_nothing(me):
         "its storage has 0": lambda: dist.all_gather_into_tensor(me.poison(16), shrunk(0)),
         "its storage has 4": lambda: dist.send(shrunk(4), me.next),
         "its storage has 8": lambda: dist.all_gather([tensor] * 3 + [shrunk(8)], tensor),
+        "does not suit the tensor of Bool": lambda: world.allreduce_coalesced(
+            [tensor, tensor.bool()], averaging
+        ),
         "one tensor a call": lambda: world.allreduce([tensor, tensor]),
     }
     for words, attempt in refusals.items():
