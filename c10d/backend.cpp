@@ -200,6 +200,12 @@ WorkPtr Backend::launch(Launch launch, Staging staging, Issue issue) {
     };
     try {
         operation->start(issueAll(launch.calls, options, waits && !options.device, issueAndNote));
+        // libferry gives stream order only after all host-ordered calls, but may not have told of
+        // their end yet.
+        if (operation->isStreamOrdered())
+            for (const auto &earlier : collectives_.withTwins())
+                if (!earlier->isStreamOrdered())
+                    earlier->settle(FERRY_FOREVER);
         if (operation->copiedBack()) {
             std::lock_guard lock(mutex_);
             queuedCopyBacks_[currentStreamOf(operation->accelerator()->card())] =

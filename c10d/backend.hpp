@@ -122,6 +122,7 @@ private:
     WorkPtr allgatherEach(Tensors outputs, Tensors inputs, const c10d::AllgatherOptions &opts);
     WorkPtr allgatherLists(std::vector<Tensors> &lists, Tensors &inputs, Tensors results,
                            const c10d::AllgatherOptions &opts);
+    void addHeldBackReceives(int peer, Operations &receives);
     WorkPtr receive(Tensors &tensors, int peer, int tag, const Label &label);
     std::optional<c10::Device> barrierDevice(const c10d::BarrierOptions &opts);
 
@@ -137,6 +138,8 @@ private:
     std::mutex mutex_;
     // The latest stream-ordered copy-back in each stream.
     std::unordered_map<c10::Stream, std::shared_ptr<c10::Event>> queuedCopyBacks_;
+    // Receives that wait for one which they overlap, with their senders.
+    std::vector<std::pair<int, std::weak_ptr<Operation>>> heldBack_;
     // Between startCoalescing and endCoalescing.
     std::map<std::thread::id, Region> regions_;
     // PyTorch asks for a split once for each device type that the back end serves.

@@ -30,4 +30,14 @@ Operations InFlight::writersOf(const Footprint &footprint, bool hasTwin) {
     return writers;
 }
 
+Operations InFlight::withTwins() {
+    Operations operations;
+    std::lock_guard lock(mutex_);
+    std::erase_if(throughTwins_, [](const Write &old) { return old.operation.expired(); });
+    for (const Write &write : throughTwins_)
+        if (auto operation = write.operation.lock())
+            operations.push_back(std::move(operation));
+    return operations;
+}
+
 } // namespace ferry

@@ -11,6 +11,8 @@ public:
     void add(const std::shared_ptr<Operation> &operation, const Staging::Writes &writes);
     // The operations that may still write there, where either side goes through a twin.
     Operations writersOf(const Footprint &footprint, bool hasTwin);
+    // The operations that have a twin, among others that have ended.
+    Operations withTwins();
 
 private:
     struct Write {

@@ -1,5 +1,7 @@
 #include "interrupts.hpp"
 
+#include <c10/util/ScopeExit.h>
+
 #include <atomic>
 #include <cerrno>
 #include <chrono>
@@ -146,6 +148,16 @@ bool isInterrupted(void * /*context*/) {
     }
     return sigint.unhandled >= sigint.signalsNeeded &&
            Clock::now() - sigint.arrivedAt.load() > kTimeToHandle;
+}
+
+void withoutGil(c10::function_ref<void()> action) {
+    auto *holdsGil = inPython<int()>("PyGILState_Check");
+    void *state = holdsGil && holdsGil() ? inPython<void *()>("PyEval_SaveThread")() : nullptr;
+    auto restore = c10::make_scope_exit([&] {
+        if (state)
+            inPython<void(void *)>("PyEval_RestoreThread")(state);
+    });
+    action();
 }
 
 void throwIfInterrupted(const std::string &message) {

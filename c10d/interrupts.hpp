@@ -3,6 +3,8 @@
 // the communicators that are stuck, which ends all of those waits.
 #pragma once
 
+#include <c10/util/FunctionRef.h>
+
 #include <string>
 
 namespace ferry {
@@ -17,5 +19,7 @@ bool isInterrupted(void *context);
 
 // If a SIGINT is waiting for the default handler, throws what becomes KeyboardInterrupt.
 void throwIfInterrupted(const std::string &message);
+// For a long wait in a method that PyTorch calls with the GIL held.
+void withoutGil(c10::function_ref<void()> action);
 
 } // namespace ferry

@@ -43,6 +43,14 @@ WorkPtr Backend::send(Tensors &tensors, int peer, int tag) {
                   });
 }
 
+void Backend::addHeldBackReceives(int peer, Operations &receives) {
+    std::lock_guard lock(mutex_);
+    std::erase_if(heldBack_, [](const auto &entry) { return entry.second.expired(); });
+    for (const auto &[sender, held] : heldBack_)
+        if (auto operation = sender == peer ? held.lock() : nullptr)
+            receives.push_back(std::move(operation));
+}
+
 WorkPtr Backend::receive(Tensors &tensors, int peer, int tag, const Label &label) {
     // Waiting for earlier receives here could keep this rank from the sends that they depend on.
     Operations earlier;
@@ -53,13 +61,24 @@ WorkPtr Backend::receive(Tensors &tensors, int peer, int tag, const Label &label
     Elements elements = Elements::toMove(tensors[0]);
     Buffer buffer = staging.output(tensors[0]);
     Launch receipt(label, MessageOptions(), tensors);
+    bool isHeldBack = !earlier.empty();
     receipt.earlier.receives = std::move(earlier);
-    return launch(std::move(receipt), std::move(staging),
-                  [&](size_t, ferry_comm *comm, ferry_options &options) {
-                      options.tag = tagFor(tensors[0], tag);
-                      return ferry_recv(buffer.data, elements.in(buffer.bytes), elements.dtype,
-                                        peer, comm, &options);
-                  });
+    // A dense receive that waits for an overlapping one holds up its sender's later messages.
+    bool isInLine = peer != FERRY_ANY_RANK && tagFor(tensors[0], tag) == 0;
+    if (isInLine)
+        addHeldBackReceives(peer, receipt.earlier.receives);
+    auto work = c10::static_intrusive_pointer_cast<Work>(
+        launch(std::move(receipt), std::move(staging),
+               [&](size_t, ferry_comm *comm, ferry_options &options) {
+                   options.tag = tagFor(tensors[0], tag);
+                   return ferry_recv(buffer.data, elements.in(buffer.bytes), elements.dtype, peer,
+                                     comm, &options);
+               }));
+    if (isInLine && isHeldBack) {
+        std::lock_guard lock(mutex_);
+        heldBack_.emplace_back(peer, work->operations()[0]);
+    }
+    return work;
 }
 
 WorkPtr Backend::recv(Tensors &tensors, int peer, int tag) {

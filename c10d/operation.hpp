@@ -18,7 +18,7 @@ using Events = std::vector<std::shared_ptr<c10::Event>>;
 
 // What must be in place before an operation counts as finished.
 struct Predecessors {
-    Operations receives; // that overlap its own output, which is copied back after theirs
+    Operations receives; // its own output is copied back after theirs
     Events copyBacks;    // of stream-ordered collectives
 };
 

@@ -2,6 +2,7 @@
 
 #include "completions.hpp"
 #include "cuda_streams.hpp"
+#include "interrupts.hpp"
 
 #include <ATen/record_function.h>
 #include <c10/core/StreamGuard.h>
@@ -153,7 +154,7 @@ c10::intrusive_ptr<c10::ivalue::Future> Work::getFuture() {
             std::any_of(operations_.begin(), operations_.end(), [](const auto &operation) {
                 return operation->copiesBackOnProgramThread();
             }))
-            settle(FERRY_FOREVER);
+            withoutGil([&] { settle(FERRY_FOREVER); });
         poll();
     }
     return future_;

@@ -158,6 +158,23 @@ def test_a_later_receive_vouches_for_a_strided_one(me):
             send.wait()
 
 
+@on_ranks(4)
+def test_a_later_receive_vouches_for_one_that_an_overlap_holds_back(me):
+    matrix, flag = me.poison((5, 3)), me.poison(1)
+    if me.rank == 0:
+        dist.irecv(matrix[:, :2], 1)
+        dist.irecv(matrix[:, 1:], 2)
+        dist.recv(flag, 2)
+        expected = torch.cat([me.values((5, 2), of=1)[:, :1], me.values((5, 2), of=2)], dim=1)
+        assert_same(matrix.clone(), expected)
+    elif me.rank == 1:
+        time.sleep(0.3)
+        dist.send(me.values((5, 2)), 0)
+    elif me.rank == 2:
+        dist.send(me.values((5, 2)), 0)
+        dist.send(flag, 0)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ["barrier", "collective"])
 @on_ranks(2)

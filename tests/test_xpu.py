@@ -2,6 +2,7 @@
 the software driver. Only PyTorch's own XPU layer is stood in for."""
 
 import sys
+import threading
 import time
 import weakref
 
@@ -255,7 +256,10 @@ def test_under_expandable_segments_no_copy_runs_behind_the_programs_back(me):
 @on_ranks(2, "xccl", "xpu", **EXPANDABLE)
 def test_under_expandable_segments_a_receive_lands_however_one_waits(me):
     inboxes = [me.poison(18)[::2] for _ in range(3)]
-    sends = [dist.isend(me.values(9, salt=salt), me.next) for salt in range(3)]
+    outboxes, sends = [me.values(9, salt=salt) for salt in range(3)], []
+    # It needs the GIL while this thread waits for the future.
+    sender = threading.Timer(0.2, lambda: sends.extend(dist.isend(o, me.next) for o in outboxes))
+    sender.start()
     dist.irecv(inboxes[0], me.next)
     dist.irecv(inboxes[1], me.next).get_future().wait()
     polled = dist.irecv(inboxes[2], me.next)
@@ -263,6 +267,7 @@ def test_under_expandable_segments_a_receive_lands_however_one_waits(me):
         time.sleep(0.001)
     for salt, inbox in enumerate(inboxes):
         assert_same(inbox, me.values(9, of=me.next, salt=salt))
+    sender.join()
     for send in sends:
         send.wait()
 
