@@ -136,7 +136,6 @@ bool endpoint_depart(struct endpoint *endpoint, enum standing standing) {
     if (endpoint->net)
         is_orderly &= tell_other_hosts(endpoint, standing);
     arena_set_standing(&endpoint->arena, standing);
-    transfers_report_unreceived(endpoint);
     return is_orderly;
 }
 
@@ -147,6 +146,7 @@ ferry_result endpoint_close(struct endpoint *endpoint) {
     atomic_store(&endpoint->destroyed, true);
     endpoint_drain(endpoint);
     bool is_orderly = endpoint_depart(endpoint, STANDING_LEFT);
+    transfers_report_unreceived(endpoint);
     if (endpoint->net)
         net_end(endpoint->net);
     /* A device that never finished may still write to the arena, which then has to stay. */

@@ -84,6 +84,18 @@ static void finish_at_exit(int status, void *unused) {
     idle_pause(); /* a card's own handler may have run before this work */
 }
 
+/* A destructor runs after all exit handlers, any of which may still receive. */
+__attribute__((destructor)) static void report_unreceived_at_exit(void) {
+    if (progress_is_interrupted() || pthread_mutex_trylock(&lock) != 0)
+        return;
+    for (struct endpoint *endpoint = open_endpoints; endpoint; endpoint = endpoint->next_open)
+        if (atomic_load(&arena_own_block(&endpoint->arena)->standing) == STANDING_EXITING) {
+            arena_set_standing(&endpoint->arena, STANDING_LEFT);
+            transfers_report_unreceived(endpoint);
+        }
+    pthread_mutex_unlock(&lock);
+}
+
 static void lock_for_fork(void) {
     pthread_mutex_lock(&lock);
 }

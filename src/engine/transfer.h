@@ -55,7 +55,6 @@ struct peer {
 
 struct transfers {
     int send_count;
-    atomic_bool has_reported;   /* its unreceived messages; any thread may set it */
     struct transfer *receives;  /* all of them, oldest first */
     struct task_list unmatched; /* receives that are in no pipe yet */
     struct peer peers[FERRY_MAX_RANKS];
@@ -67,7 +66,7 @@ void transfers_advance(struct endpoint *endpoint);
 void transfers_drop(struct transfers *transfers, struct task_list *dropped);
 void transfers_free(struct transfers *transfers);
 /* Once the other ranks can see that this one is leaving: of a sender and a receiver that leave at
- * the same time, at least one then reports. Only the first call does anything. */
+ * the same time, at least one then reports. */
 void transfers_report_unreceived(struct endpoint *endpoint);
 
 /* For a transfer that is in no list of tasks any more. */

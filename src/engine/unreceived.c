@@ -25,15 +25,13 @@ static void report_pipe(const struct arena *arena, int sender, int receiver) {
 
 /* A rank that died on another host may have taken more than this one has heard of. */
 static bool takes_no_more(const struct arena *arena, int rank) {
-    enum standing standing = arena_standing(arena, rank);
-    if (spread_is_here(&arena->spread, rank) && arena_has_departed(arena, rank))
-        return true;
-    return standing == STANDING_LEFT || standing == STANDING_EXITING;
+    return arena_has_departed(arena, rank) && (spread_is_here(&arena->spread, rank) ||
+                                               arena_standing(arena, rank) != STANDING_PRESENT);
 }
 
 void transfers_report_unreceived(struct endpoint *endpoint) {
     struct arena *arena = &endpoint->arena;
-    if (arena_has_failed(arena) || atomic_exchange(&endpoint->transfers.has_reported, true))
+    if (arena_has_failed(arena))
         return;
     for (int peer = 0; peer < arena->size; peer++) {
         report_pipe(arena, peer, arena->rank);

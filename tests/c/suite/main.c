@@ -12,7 +12,7 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
-enum { MOST_CASES = 128, SECONDS_ALLOWED = 120 };
+enum { MOST_CASES = 256, SECONDS_ALLOWED = 120 };
 
 static struct test_case {
     const char *name;

@@ -48,3 +48,25 @@ CASE(a_message_that_nobody_received_is_reported, NEEDS_PEERS | OWN_PROCESS) {
         leave_in_turn(received, false);
     leave_in_turn(0, true);
 }
+
+static int exit_log, original_stderr;
+
+static void receive_at_last(void) {
+    uint32_t word = 0;
+    ferry_result result = ferry_recv(&word, 1, FERRY_UINT32, 0, comm, NULL);
+    CHECK(dup2(original_stderr, STDERR_FILENO) >= 0);
+    CHECK(result == FERRY_OK && word == 5 && lseek(exit_log, 0, SEEK_END) == 0);
+}
+
+/* Ferry's own exit handler runs before the one that receives. */
+CASE(a_message_for_a_later_exit_handler_is_not_reported, NEEDS_PEERS | HOST_ONLY | NO_COMM) {
+    CHECK(rank != 1 || atexit(receive_at_last) == 0);
+    OK(ferry_comm_create_from_env(&comm, NULL));
+    if (rank == 0)
+        OK(ferry_send(&(uint32_t){5}, 1, FERRY_UINT32, 1, comm, NULL));
+    OK(ferry_barrier(comm, NULL));
+    exit_log = memfd_create("log", 0);
+    original_stderr = dup(STDERR_FILENO);
+    CHECK(rank != 1 || dup2(exit_log, STDERR_FILENO) >= 0);
+    exit(EXIT_SUCCESS);
+}
