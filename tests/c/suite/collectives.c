@@ -171,7 +171,7 @@ CASE(blocks_may_change_places_in_one_buffer, ANYWHERE) {
 
 /* Blocks of random lengths at random places in one buffer, or all at its start and in place. */
 static void gather_overlapping(uint64_t seed, size_t longest, bool in_place) {
-    size_t counts[FERRY_MAX_RANKS];
+    size_t counts[FERRY_MAX_RANKS] = {0};
     void *recvs[FERRY_MAX_RANKS];
     struct buffer out = buffer_poisoned(2 * longest);
     uint32_t *expected = allocate(out.count * sizeof *expected);
