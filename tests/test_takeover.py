@@ -1,6 +1,7 @@
 """Which names mean Ferry, under which launchers, and that nothing changes without one."""
 
 import importlib.util
+import os
 import shutil
 import socket
 import sys
@@ -197,7 +198,8 @@ def test_torchcomms_does_not_pass_over_ferry(tmp_path):
         assert is_ferry(DEVICE) and is_ferry(DEVICE, dist.new_group())
         dist.destroy_process_group()
     """
-    env = {"PYTHONPATH": str(tmp_path), "TORCH_DISTRIBUTED_USE_TORCHCOMMS": "1"}
+    path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
+    env = {"PYTHONPATH": path, "TORCH_DISTRIBUTED_USE_TORCHCOMMS": "1"}
     done = run_ranks(2, with_probe(script), env=env)
     assert done.stderr.count("turned TorchComms") == ("True" in done.stdout)
 
