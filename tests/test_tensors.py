@@ -139,12 +139,6 @@ def test_refusals_name_the_cause_and_change_nothing(me):
     tensor = me.values(4)
     world, averaging = dist.group.WORLD, torch._C._distributed_c10d.AllreduceCoalescedOptions()
     averaging.reduceOp = Op.AVG
-
-    def shrunk(size):
-        tensor = me.values(4)
-        tensor.untyped_storage().resize_(size)
-        return tensor
-
     refusals = {
         "sparse": lambda: dist.all_reduce(tensor.to_sparse()),
         "bxor, which float32 lacks": lambda: dist.all_reduce(tensor, Op.BXOR),
@@ -160,10 +154,6 @@ def test_refusals_name_the_cause_and_change_nothing(me):
         "root is 4": lambda: world.broadcast(tensor, 4),
         "peer is 9": lambda: world.send([tensor], 9, 0),
         "source is -1": lambda: world.recv([tensor], -1, 0),
-        "needs 16 bytes of storage, but its storage has 12": lambda: dist.all_reduce(shrunk(12)),
-        "its storage has 0": lambda: dist.all_gather_into_tensor(me.poison(16), shrunk(0)),
-        "its storage has 4": lambda: dist.send(shrunk(4), me.next),
-        "its storage has 8": lambda: dist.all_gather([tensor] * 3 + [shrunk(8)], tensor),
         "does not suit the tensor of Bool": lambda: world.allreduce_coalesced(
             [tensor, tensor.bool()], averaging
         ),
@@ -171,6 +161,28 @@ def test_refusals_name_the_cause_and_change_nothing(me):
     }
     for words, attempt in refusals.items():
         with pytest.raises((RuntimeError, ValueError, TypeError), match=words):
+            attempt()
+    dist.all_reduce(tensor)
+    assert_same(tensor, sum(me.everyones(4)))
+
+
+@on_ranks(4)
+def test_a_tensor_larger_than_its_storage_is_refused(me):
+    tensor = me.values(4)
+
+    def shrunk(size):
+        tensor = me.values(4)
+        tensor.untyped_storage().resize_(size)
+        return tensor
+
+    refusals = {
+        "needs 16 bytes of storage, but its storage has 12": lambda: dist.all_reduce(shrunk(12)),
+        "its storage has 0": lambda: dist.all_gather_into_tensor(me.poison(16), shrunk(0)),
+        "its storage has 4": lambda: dist.send(shrunk(4), me.next),
+        "its storage has 8": lambda: dist.all_gather([tensor] * 3 + [shrunk(8)], tensor),
+    }
+    for words, attempt in refusals.items():
+        with pytest.raises(ValueError, match=words):
             attempt()
     dist.all_reduce(tensor)
     assert_same(tensor, sum(me.everyones(4)))

@@ -20,6 +20,7 @@ IN_CI = {
 LEFT_OUT = {
     "test_calls_show_in_the_profiler",  # expects the name "ferry"
     "test_tags_pick_their_message_on_any_device",  # the same
+    "test_a_tensor_larger_than_its_storage_is_refused",  # the stand-in cannot resize one
     "test_more_than_2_to_the_32_elements",  # the stand-in would copy 4 GiB for each operator
 }
 # The stand-in is not enough for torch.compile.
