@@ -19,6 +19,7 @@
 
 /* Reading the list of all sockets is slow on a busy host. */
 #define SEARCH_INTERVAL (200 * MILLISECOND)
+#define TIME_TO_END (500 * MILLISECOND)
 #define RUN_ENDING "-run"
 #define SAME_JOB                                                                                   \
     "use the same build of Ferry, with the same launcher, MASTER_ADDR, MASTER_PORT and "           \
@@ -138,9 +139,13 @@ static ferry_result check_claim(struct start *start) {
 
 static ferry_result check_one_job(struct meeting *meeting) {
     for (int rank = 1; rank < meeting->size; rank++) {
-        int pid = socket_peer_pid(meeting->hall.sockets[rank].fd);
-        if (!launcher_started_both(meeting->size, pid))
-            TRY(check_same_job(rank, pid));
+        struct pollfd peer = meeting->hall.sockets[rank];
+        int pid = socket_peer_pid(peer.fd);
+        ferry_result result =
+            launcher_started_both(meeting->size, pid) ? FERRY_OK : check_same_job(rank, pid);
+        /* /proc shows nothing of a rank that is ending. The next round names its death. */
+        if (result != FERRY_OK && !socket_wait(&peer, 1, clock_now() + TIME_TO_END))
+            return result;
     }
     return FERRY_OK;
 }
