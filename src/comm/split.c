@@ -1,5 +1,5 @@
 /* A communicator from some of another's ranks, which carries the addresses. */
-#include "comm/start.h"
+#include "comm/create.h"
 #include "net/net.h"
 #include "net/tcp.h"
 

@@ -1,4 +1,4 @@
-#include "comm/comm.h"
+#include "api/call.h"
 #include "suite.h"
 
 #include <dirent.h>

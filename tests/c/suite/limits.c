@@ -1,5 +1,5 @@
 /* Counters wrap, and the process runs into its limits. */
-#include "comm/comm.h"
+#include "api/call.h"
 #include "suite.h"
 
 #include <sys/resource.h>

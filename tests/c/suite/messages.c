@@ -1,5 +1,5 @@
 /* Point to point. */
-#include "comm/comm.h"
+#include "api/call.h"
 #include "engine/transfer.h"
 #include "suite.h"
 

@@ -1,5 +1,5 @@
 /* Making communicators, and what they cost. */
-#include "comm/comm.h"
+#include "api/call.h"
 #include "suite.h"
 
 #include <pthread.h>

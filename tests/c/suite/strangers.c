@@ -1,5 +1,5 @@
 /* Others knock at a job's socket during start-up. They get no arena, and hold nobody up. */
-#include "comm/start.h"
+#include "comm/create.h"
 #include "suite.h"
 
 #include <errno.h>

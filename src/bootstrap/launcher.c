@@ -1,4 +1,4 @@
-#include "comm/launcher.h"
+#include "bootstrap/launcher.h"
 
 #include "base/numbers.h"
 #include "base/proc.h"

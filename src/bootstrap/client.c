@@ -1,6 +1,6 @@
 /* A guest's side of a meeting. */
 #include "arena/wait.h"
-#include "comm/note.h"
+#include "bootstrap/message.h"
 #include "net/tcp.h"
 
 #include <errno.h>

@@ -1,5 +1,5 @@
+#include "api/call.h"
 #include "base/types.h"
-#include "comm/comm.h"
 #include "device/device.h"
 #include "engine/aside.h"
 

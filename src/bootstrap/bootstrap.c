@@ -1,4 +1,4 @@
-#include "comm/note.h"
+#include "bootstrap/message.h"
 
 ferry_result address_make_random(struct address *address) {
     char suffix[TOKEN_BYTES];

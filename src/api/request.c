@@ -1,5 +1,5 @@
 /* How a call ends: at once with a request, in a group, or by waiting. */
-#include "comm/comm.h"
+#include "api/call.h"
 #include "device/device.h"
 #include "engine/progress.h"
 

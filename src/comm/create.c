@@ -1,8 +1,8 @@
-#include "comm/start.h"
+#include "comm/create.h"
 
 #include "base/kernel_file.h"
 #include "base/thread.h"
-#include "comm/assemble.h"
+#include "comm/setup.h"
 #include "engine/aside.h"
 #include "net/net.h"
 

@@ -1,6 +1,6 @@
 /* The public collectives. Each describes its arguments, and one routine checks and issues them. */
+#include "api/call.h"
 #include "base/types.h"
-#include "comm/comm.h"
 
 #include <math.h>
 

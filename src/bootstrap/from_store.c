@@ -2,8 +2,8 @@
  * before anyone gets a communicator, so that the same keys can serve again. It opens a door to the
  * network only when a rank on another host asks for one. */
 #include "base/thread.h"
-#include "comm/note.h"
-#include "comm/start.h"
+#include "bootstrap/message.h"
+#include "comm/create.h"
 #include "net/tcp.h"
 
 #include <errno.h>

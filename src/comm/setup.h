@@ -2,7 +2,7 @@
  * or all with the same error. */
 #pragma once
 
-#include "comm/start.h"
+#include "comm/create.h"
 
 /* Once the meeting is open, or the rank has knocked. It may give FERRY_PENDING as a round does. */
 ferry_result assemble(struct start *start);

@@ -1,4 +1,4 @@
-#include "comm/note.h"
+#include "bootstrap/message.h"
 
 #include "base/build_id.h"
 

@@ -1,4 +1,4 @@
-#include "comm/same_job.h"
+#include "bootstrap/same_job.h"
 
 #include "base/numbers.h"
 #include "base/proc.h"

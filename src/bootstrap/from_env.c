@@ -4,9 +4,9 @@
  * Jobs on one port are kept apart by their tokens, and by their launchers' runs, which end the
  * socket's name. With neither, rank 0 refuses ranks that may be another job's. */
 #include "base/text.h"
-#include "comm/launcher.h"
-#include "comm/same_job.h"
-#include "comm/start.h"
+#include "bootstrap/launcher.h"
+#include "bootstrap/same_job.h"
+#include "comm/create.h"
 #include "net/tcp.h"
 
 #include <errno.h>

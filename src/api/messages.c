@@ -1,5 +1,5 @@
 /* The public point-to-point calls. */
-#include "comm/comm.h"
+#include "api/call.h"
 
 static ferry_result run(bool sends, void *buffer, size_t count, ferry_dtype dtype, int peer,
                         ferry_comm *comm, const ferry_options *options) {

@@ -1,4 +1,4 @@
-#include "comm/assemble.h"
+#include "comm/setup.h"
 
 #include "base/thread.h"
 #include "net/net.h"

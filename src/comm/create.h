@@ -1,8 +1,8 @@
 /* What the ways of making a communicator share. They differ in how ranks learn the address. */
 #pragma once
 
-#include "comm/comm.h"
-#include "comm/meeting.h"
+#include "api/call.h"
+#include "bootstrap/bootstrap.h"
 
 struct start {
     struct meeting meeting;

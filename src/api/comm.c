@@ -1,5 +1,5 @@
 /* What can be asked of, and done to, a communicator that exists. */
-#include "comm/comm.h"
+#include "api/call.h"
 
 #include "engine/refusal.h"
 

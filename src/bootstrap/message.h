@@ -1,7 +1,7 @@
 /* What the chair and the guests of a meeting say to each other, and each side's part in it. */
 #pragma once
 
-#include "comm/meeting.h"
+#include "bootstrap/bootstrap.h"
 
 /* The global ranks that a rank has given for the group. */
 struct member_list {

@@ -2,7 +2,7 @@
  * shown the token. When there are too many strangers, the oldest goes. */
 #include "arena/wait.h"
 #include "base/build_id.h"
-#include "comm/note.h"
+#include "bootstrap/message.h"
 #include "net/tcp.h"
 
 #include <errno.h>
