@@ -5,7 +5,10 @@
  * communicator stays usable, unless it is a collective that some other rank makes: that is a
  * FERRY_MISMATCH. Any other failure is final for the communicator and reaches all of
  * its ranks; what the failed calls left in their output buffers is undefined. A failed call
- * finishes when its device has done the copies that it was given, or after 10 seconds. */
+ * finishes when its device has done the copies that it was given, or after 10 seconds.
+ *
+ * A struct that starts with its size only ever grows at its end, and 0 is each new member's
+ * default. A program that was compiled against an older version of this header runs unchanged. */
 #ifndef FERRY_H
 #define FERRY_H
 
@@ -28,7 +31,7 @@ extern "C" {
 
 typedef enum ferry_result {
     FERRY_OK,
-    FERRY_PENDING, /* no failure: the request has not finished yet */
+    FERRY_PENDING, /* no failure: the request or the creation has not finished yet */
     FERRY_INVALID_ARGUMENT,
     FERRY_UNSUPPORTED,
     FERRY_SYSTEM_ERROR,
@@ -168,47 +171,80 @@ typedef struct ferry_config {
     bool (*is_interrupted)(void *context);
     void *context; /* for those two */
 
-    /* The rest is read only during the call. */
+    /* What the rest points to is read only during the call. */
     /* The name or address of the machine that holds the store; NULL for MASTER_ADDR. Across hosts,
      * Ferry uses the network that leads there. */
     const char *store_host;
     /* These three are for a communicator of some of a job's ranks. */
     const char *name; /* for errors, traces and `ferry status`; cut to 63 bytes */
     /* Each rank's number in the job, which errors then use. All ranks must give the same list.
-     * A split takes its parent's. */
+     * A split or a shrink takes its parent's. */
     const int *job_ranks;
     /* Another communicator of the job, which may have failed. Start-up does not wait for a rank
      * that has left that one or died. */
     ferry_comm *parent;
+
+    uint64_t flags;
 } ferry_config;
 
-/* These three return when every rank has joined. `config` may be NULL. */
+/* The call that creates the communicator returns its handle at once, and a thread of Ferry's joins
+ * the other ranks. ferry_comm_wait gives the result, and ferry_comm_abort ends the attempt. Other
+ * calls on the handle first wait for it. The handle must be destroyed even if creation fails. */
+#define FERRY_NONBLOCKING UINT64_C(1)
+
+/* The calls that create a communicator return when every rank has joined, unless they are
+ * FERRY_NONBLOCKING or inside a group. `config` may be NULL. */
+
+/* The store's context must stay valid until creation has ended. */
 FERRY_API ferry_result ferry_comm_create(ferry_comm **comm, int size, const ferry_store *store,
                                          int rank, const ferry_config *config);
 /* From RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT, as `ferry run` and torchrun set them. On
  * several hosts it also needs LOCAL_WORLD_SIZE and FERRY_JOB_TOKEN. Without that token, the
  * ranks must come from one run of a launcher, or be started alike by one process. */
 FERRY_API ferry_result ferry_comm_create_from_env(ferry_comm **comm, const ferry_config *config);
+
+#define FERRY_UNIQUE_ID_BYTES 128
+/* All that ranks need to find each other. It holds a secret, so give it only to them. */
+typedef struct ferry_unique_id {
+    char bytes[FERRY_UNIQUE_ID_BYTES];
+} ferry_unique_id;
+
+/* Makes an id for one communicator. The calling process need not be a rank, but must live until all
+ * ranks have joined. An id expires once it has lain unused for FERRY_TIMEOUT. */
+FERRY_API ferry_result ferry_unique_id_create(ferry_unique_id *id);
+FERRY_API ferry_result ferry_comm_create_from_id(ferry_comm **comm, int size,
+                                                 const ferry_unique_id *id, int rank,
+                                                 const ferry_config *config);
+
 /* A collective. Ranks of one color form a communicator, ordered by key and then by their old rank.
- * FERRY_NO_COLOR gives NULL. Without `config`, the parent's timeout and functions are inherited. */
+ * FERRY_NO_COLOR gives NULL. Without `config`, the parent's timeout and functions are inherited.
+ * Aborting the child before all ranks have made the call aborts the parent too. */
 #define FERRY_NO_COLOR (-1)
 FERRY_API ferry_result ferry_comm_split(ferry_comm *comm, int color, int key, ferry_comm **child,
                                         const ferry_config *config);
+/* Makes a communicator of the ranks that are not among the `count` that are `excluded`, in their
+ * old order. Only those ranks call it, all with the same list. It works whether or not `comm` has
+ * failed, and leaves `comm` as it is. `config` is inherited as in a split. */
+FERRY_API ferry_result ferry_comm_shrink(ferry_comm *comm, const int excluded[], int count,
+                                         ferry_comm **child, const ferry_config *config);
 
-/* Both give -1 for NULL. */
+/* Both give -1 for NULL, and for a communicator whose creation has failed. */
 FERRY_API int ferry_comm_rank(const ferry_comm *comm);
 FERRY_API int ferry_comm_size(const ferry_comm *comm);
-/* The communicator's first failure, or FERRY_OK. */
+/* The communicator's first failure, FERRY_PENDING while it is being created, or FERRY_OK. */
 FERRY_API ferry_result ferry_comm_error(ferry_comm *comm);
+/* The same, after waiting up to `timeout_ms`, or FERRY_FOREVER, for its creation to end. */
+FERRY_API ferry_result ferry_comm_wait(ferry_comm *comm, int64_t timeout_ms);
 /* For a layer above Ferry that cannot make a collective, for its arguments or for want of memory.
  * It counts as a call that Ferry has refused, and the other ranks' errors quote `reason`. */
 FERRY_API ferry_result ferry_comm_refuse(ferry_comm *comm, const char *reason);
 /* Fails the calls in flight and all later ones, on every rank. Any thread may call it at any
  * time; ferry_comm_destroy must still follow. */
 FERRY_API ferry_result ferry_comm_abort(ferry_comm *comm);
-/* Finishes the collectives and sends in flight, cancels receives that no message has reached,
- * and frees the communicator whatever it returns: its first failure, or FERRY_OK. After work on an
- * Intel card it pauses for 100 ms, so that the process may then end in _exit. */
+/* Finishes the collectives and sends in flight, and its own and its children's creation. Cancels
+ * receives that no message has reached, and frees the communicator whatever it returns: its first
+ * failure, or FERRY_OK. After work on an Intel card it pauses for 100 ms, so that the process may
+ * then end in _exit. */
 FERRY_API ferry_result ferry_comm_destroy(ferry_comm *comm);
 
 /* ---- How a call runs ---- */
@@ -248,8 +284,13 @@ FERRY_API bool ferry_request_is_stream_ordered(const ferry_request *request);
 FERRY_API void ferry_request_free(ferry_request *request);
 
 /* This thread's calls between the two return at once, advance together, and end as one:
- * ferry_group_end gives a request for them all, or with NULL joins each call's own stream.
- * Groups do not nest, and calls inside one take no request. */
+ * ferry_group_end gives a request for them all, or with NULL joins each call's own stream. Calls
+ * inside a group take no request.
+ *
+ * Groups nest. An inner end with NULL leaves its calls to the outer group. Communicators that are
+ * created inside a group start side by side, so one thread can create several ranks. The outermost
+ * end waits for them, and only then stores each handle, or leaves NULL if its creation has failed.
+ */
 FERRY_API ferry_result ferry_group_start(void);
 FERRY_API ferry_result ferry_group_end(ferry_request **request);
 

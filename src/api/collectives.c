@@ -176,7 +176,8 @@ static ferry_result attempt(const char *name, ferry_comm *comm, const ferry_opti
     struct call call;
     struct collective_on_stack on_stack;
     struct task *task;
-    TRY(call_begin(&call, name, comm, given->dtype, options));
+    ferry_options converted;
+    TRY(call_begin(&call, name, comm, given->dtype, options, &converted));
     TRY(call_make_task(&call, &on_stack.call.task, collective_bytes(call.endpoint->arena.size),
                        &task));
     ferry_result result = prepare(&call, given, (struct collective *)task);

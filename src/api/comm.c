@@ -1,42 +1,49 @@
-/* What can be asked of, and done to, a communicator that exists. */
+/* The public calls on a communicator that has been created, or is being created. */
 #include "api/call.h"
+#include "api/request.h"
 
-#include "engine/refusal.h"
+/* Gives NULL if there is no communicator, or if it could not be created. */
+static const struct arena *arena_of(const ferry_comm *comm) {
+    if (!comm)
+        return NULL;
+    /* A forked child has no thread that could end a creation. */
+    bool is_ready = comm_is_inherited(comm) ? comm_is_ready(comm)
+                                            : comm_wait_until_ready((ferry_comm *)comm) == FERRY_OK;
+    return is_ready ? &endpoint_of(comm)->arena : NULL;
+}
 
 int ferry_comm_rank(const ferry_comm *comm) {
-    return comm ? endpoint_of(comm)->arena.rank : -1;
+    const struct arena *arena = arena_of(comm);
+    return arena ? arena->rank : -1;
 }
 
 int ferry_comm_size(const ferry_comm *comm) {
-    return comm ? endpoint_of(comm)->arena.size : -1;
+    const struct arena *arena = arena_of(comm);
+    return arena ? arena->size : -1;
 }
 
 ferry_result ferry_comm_error(ferry_comm *comm) {
     TRY(check_comm("comm_error", comm));
-    return arena_failure(&endpoint_of(comm)->arena);
+    return comm_wait(comm, 0);
+}
+
+ferry_result ferry_comm_wait(ferry_comm *comm, int64_t timeout_ms) {
+    TRY(check_comm("comm_wait", comm));
+    return comm_wait(comm, deadline_after(timeout_ms));
 }
 
 ferry_result ferry_comm_refuse(ferry_comm *comm, const char *reason) {
     TRY(check_comm("comm_refuse", comm));
-    refusal_note(endpoint_of(comm), reason ? reason : "no reason was given");
+    count_refusal(comm, reason ? reason : "no reason was given");
     return FERRY_OK;
-}
-
-ferry_result count_if_refused(ferry_comm *comm, ferry_result result) {
-    bool is_refusal = result == FERRY_INVALID_ARGUMENT || result == FERRY_UNSUPPORTED;
-    if (is_refusal && comm && !endpoint_is_inherited(endpoint_of(comm)))
-        refusal_note(endpoint_of(comm), ferry_last_error());
-    return result;
 }
 
 ferry_result ferry_comm_abort(ferry_comm *comm) {
     TRY(check_comm("comm_abort", comm));
-    set_error_message("rank %d aborted the communicator",
-                      arena_job_rank(&endpoint_of(comm)->arena));
-    endpoint_abort(endpoint_of(comm));
+    comm_abort(comm);
     return FERRY_OK;
 }
 
 ferry_result ferry_comm_destroy(ferry_comm *comm) {
-    return comm ? endpoint_close(endpoint_of(comm)) : FERRY_OK;
+    return comm ? comm_destroy(comm) : FERRY_OK;
 }

@@ -6,7 +6,8 @@ static ferry_result run(bool sends, void *buffer, size_t count, ferry_dtype dtyp
     const char *name = sends ? "send" : "recv";
     struct call call;
     uint64_t bytes;
-    TRY(call_begin(&call, name, comm, dtype, options));
+    ferry_options converted;
+    TRY(call_begin(&call, name, comm, dtype, options, &converted));
     TRY(call_check_count(&call, "count", count, &bytes));
     TRY(call_check_buffer(&call, name, buffer, bytes));
     if (sends || peer != FERRY_ANY_RANK)

@@ -30,6 +30,18 @@ void set_system_message(const char *action) {
     set_error_message("%s: %m", action);
 }
 
+bool error_save(struct saved_error *saved, ferry_result result) {
+    if (!is_failure(result) || saved->result != FERRY_OK)
+        return false;
+    saved->result = result;
+    memcpy(saved->message, last_message, sizeof saved->message);
+    return true;
+}
+
+ferry_result error_restore(const struct saved_error *saved) {
+    return saved->result ? fail(saved->result, "%s", saved->message) : FERRY_OK;
+}
+
 void log_line(const char *format, ...) {
     char line[MESSAGE_BYTES];
     va_list arguments;

@@ -29,5 +29,16 @@ void set_system_message(const char *action);
             return tried;                                                                          \
     } while (0)
 
+/* A failure with its message, kept for later or for another thread. All zeros is no failure. */
+struct saved_error {
+    ferry_result result;
+    char message[MESSAGE_BYTES];
+};
+
+/* Saves `result` with the thread's message, if it is the first failure. Gives whether it was. */
+bool error_save(struct saved_error *saved, ferry_result result);
+/* Gives the saved result, and makes a failure's message the thread's. */
+ferry_result error_restore(const struct saved_error *saved);
+
 /* One line on stderr, for what no return value can carry. */
 void log_line(const char *format, ...) PRINTF_LIKE(1);

@@ -1,93 +1,124 @@
-/* Start-up: ranks meet at the socket of the lowest, the chair, and talk in rounds. In a round, each
- * guest sends the chair a note, and the chair answers once it has them all. Any note may carry a
- * failure instead, which the chair passes on to everyone, and which ends the meeting. */
+/* The bootstrap connects a new communicator's ranks before they share anything else. Its lowest
+ * rank is the root, and the others are clients with one socket to the root.
+ *
+ * The ranks talk in exchanges. In an exchange, each client sends the root a message, and the root
+ * replies to all once it has them all. Any message may carry a failure in place of data. The root
+ * passes the failure on to every client, which ends the bootstrap. */
 #pragma once
 
 #include "base/group.h"
 #include "base/numbers.h"
-#include "base/random.h"
-#include "net/ip.h"
-#include "net/socket.h"
+#include "bootstrap/acceptor.h"
+#include "bootstrap/address.h"
 
-#include <poll.h>
+/* How long a rank that has failed stays, to tell the ranks that join a little later. */
+#define FAILURE_LINGER SECOND
 
-/* How long a rank that cannot start stays, to tell those who come a little later. */
-#define FAILED_START_LINGER SECOND
+struct bootstrap;
 
-struct address {
-    char name[SOCKET_NAME_BYTES];
-    char token[TOKEN_BYTES];
+/* A way for the ranks to find the root: a store, the environment, a unique id or a parent
+ * communicator. Each way has its own struct, which starts with this one and is freed with free().
+ * All members but `join` are optional. */
+struct rendezvous {
+    /* Finds the root, or becomes it, and makes the first exchange. See join.h. */
+    ferry_result (*join)(struct bootstrap *bootstrap);
+    /* The root calls this at intervals until all ranks have joined. It works like bootstrap_poll.
+     */
+    ferry_result (*poll)(struct bootstrap *bootstrap, struct ranks missing, struct ranks *gone);
+    /* The root calls this when all ranks have joined, before it replies to any. */
+    ferry_result (*all_joined)(struct bootstrap *bootstrap);
+    /* The root calls this if it fails before that, to leave word for ranks that join too late. */
+    void (*root_failed)(struct bootstrap *bootstrap);
+    /* Every rank calls this before the last exchange. */
+    ferry_result (*last_check)(struct bootstrap *bootstrap);
+    void (*close)(struct rendezvous *rendezvous);
+
+    const char *token_advice;   /* ends the error of a client that may have been refused */
+    const char *absence_advice; /* ends the error about ranks that never join */
+    /* Set if one bootstrap after another uses the root's address, so a client may be early. */
+    bool address_is_reused;
 };
 
-ferry_result address_make_random(struct address *address);
-
-/* The chair's part of a meeting. */
-struct hall {
-    /* The ranks by number, with the listener in the chair's place; the door; and the strangers. */
-    struct pollfd sockets[MOST_SOCKETS];
-    int socket_count;
-    unsigned accepted;
-    int64_t next_look;
-    struct ranks missing; /* in this round */
+/* Lets the bootstrap's owner end a wait. The bootstrap calls both functions at intervals. */
+struct bootstrap_monitor {
+    /* Fails if some of `ranks` can never join, and adds those to `gone`. May be NULL. */
+    ferry_result (*check_peers)(void *context, struct ranks ranks, struct ranks *gone);
+    /* Fails if this rank should stop waiting for `missing`. */
+    ferry_result (*check_wait)(void *context, struct ranks missing);
+    void *context;
 };
 
-struct meeting {
+/* What each rank tells all others in the first exchange. */
+struct peer_info {
+    uint64_t host_id;
+    uint64_t nonce; /* random, for socket names that other users cannot foresee */
+    uint64_t slot_bytes;
+    uint32_t verifies;
+    int32_t pid;
+    union ip source; /* of its connection to the root; none for a Unix socket */
+};
+
+struct bootstrap {
+    /* The owner sets these. */
     int rank, size;
     const struct group *group;
-    struct ranks members;
-    struct address address;
-    const char *token_advice;   /* for a guest that may have been refused; may be NULL */
-    const char *absence_advice; /* for ranks that never come; may be NULL */
-    bool address_is_a_guess;    /* so not worth queuing at */
-    int64_t timeout;
-    int64_t deadline;
-    /* Called at intervals while this rank waits for `missing`. A failure ends the wait, and `gone`
-     * then has the ranks that will never come. */
-    ferry_result (*look_around)(struct meeting *meeting, struct ranks missing, struct ranks *gone);
-    /* The chair calls it, if given, when all have come and before any can leave. */
-    ferry_result (*all_came)(struct meeting *meeting);
-    /* Instead, if it fails first. For ranks that come when it has left. */
-    void (*gave_up)(struct meeting *meeting, const char *message);
-    void *context; /* for `look_around` */
+    struct ranks members; /* all ranks, or those of one host */
+    int64_t timeout, deadline;
+    struct rendezvous *rendezvous;
+    struct bootstrap_monitor monitor;
+    struct peer_info *peers; /* by rank; the owner fills in its own, but for `source` */
+    struct saved_error
+        local_error;        /* a rank that cannot start still joins, to tell the others why */
+    union ip own_ip;        /* for other hosts, if a parent communicator has chosen one */
+    const char *store_host; /* otherwise the route to this host decides */
 
-    int rounds;
-    ferry_result result; /* the first failure */
-    char message[MESSAGE_BYTES];
-    struct hall hall;
-    int socket;    /* a guest's */
-    union ip door; /* that it came in by, if over the network */
-    /* Why it last got FERRY_PENDING: ECONNREFUSED if nobody listens, EACCES if another user does,
-     * EAGAIN if the chair is too busy just now, or what else kept it from a door. */
-    int absence;
+    struct bootstrap_address address;
+    bool address_is_a_guess;  /* a client does not queue at such an address */
+    int exchanges;            /* that have ended */
+    struct saved_error error; /* the first failure of any rank */
+
+    struct {
+        struct acceptor acceptor; /* its clients are numbered by rank */
+        struct ranks missing;     /* in the current exchange */
+        int64_t next_poll;
+    } root;
+    struct {
+        bool is_connected;
+        int socket;
+        union ip root_ip; /* none for a Unix socket */
+        /* Why the last attempt gave FERRY_PENDING: ECONNREFUSED if nobody listens, EACCES if
+         * another user does, EAGAIN if the root has asked for a retry, or TCP's error. */
+        int error;
+    } client;
 };
 
-static inline int meeting_chair(const struct meeting *meeting) {
-    return lowest_rank(meeting->members);
+static inline int bootstrap_root_rank(const struct bootstrap *bootstrap) {
+    return lowest_rank(bootstrap->members);
 }
 
-/* For the chair. The meeting takes the sockets over; a door is a TCP listener. */
-void meeting_open(struct meeting *meeting, int listener);
-void meeting_add_door(struct meeting *meeting, int door);
-/* For a guest: at `door`, or with NULL at the address. FERRY_PENDING if the chair is not there. */
-ferry_result meeting_knock(struct meeting *meeting, const union ip *door);
-/* After those have succeeded. */
-void meeting_close(struct meeting *meeting);
+static inline bool bootstrap_is_root(const struct bootstrap *bootstrap) {
+    return bootstrap->rank == bootstrap_root_rank(bootstrap);
+}
 
-/* What a round spreads. Either part may be left out. */
-struct agenda {
-    /* Each rank gives its own entry, and gets everyone's, which may hold anything. */
+/* What an exchange carries. Either part may be left out. */
+struct payload {
+    /* Each rank gives its own entry and gets every rank's. Entries are not checked. */
     void *entries;
     size_t entry_bytes;
-    /* The chair's goes to guests on its host, who get -1 if they have no room for it. */
+    /* The root's descriptor goes to the clients. One that has too many open gets -1. */
     int *fd;
 };
 
-/* With a failure of its `own`, a rank passes on its latest error. A guest's first round gives
- * FERRY_PENDING if it must knock again. */
-ferry_result meeting_round(struct meeting *meeting, ferry_result own, struct agenda agenda);
-/* Whether another rank has failed, without waiting. The next round must have no entries. */
-ferry_result meeting_look(struct meeting *meeting);
+#define PAYLOAD_TABLE(entries) ((struct payload){entries, sizeof *(entries), NULL})
 
-/* Says in the latest error, if `result` is one, that it is this rank's. */
-ferry_result meeting_blame_self(const struct meeting *meeting, ferry_result result);
-ferry_result meeting_fail_late(const struct meeting *meeting, struct ranks missing);
+/* If `own` is a failure, the thread's latest message goes to all ranks in place of the payload. A
+ * client's first exchange gives FERRY_PENDING if the client must connect again. */
+ferry_result bootstrap_exchange(struct bootstrap *bootstrap, ferry_result own,
+                                struct payload payload);
+/* Gives another rank's failure, without waiting. The root may take a client's next message here, so
+ * the next exchange must have no payload. */
+ferry_result bootstrap_check(struct bootstrap *bootstrap);
+/* The last exchange, after which all ranks have succeeded or all have failed. */
+ferry_result bootstrap_finish(struct bootstrap *bootstrap, ferry_result own);
+/* Closes the sockets. Safe to repeat. */
+void bootstrap_close(struct bootstrap *bootstrap);

@@ -1,119 +1,151 @@
-/* A guest's side of a meeting. */
+#include "bootstrap/client.h"
+
 #include "arena/wait.h"
-#include "bootstrap/message.h"
+#include "bootstrap/failure.h"
+#include "bootstrap/payload.h"
 #include "net/tcp.h"
 
 #include <errno.h>
-#include <string.h>
+#include <unistd.h>
 
-/* The chair knows who is missing, so a guest whose time is up tells it that, and gives it this long
- * to say who. */
-#define PATIENCE_WITH_CHAIR SECOND
+/* Only the root knows which ranks are missing. A client whose deadline has passed tells the root,
+ * and waits this long for the root's error, which names them. */
+#define TIMEOUT_REPLY_WAIT SECOND
 
-static ferry_result look_for_chair(struct meeting *meeting) {
-    return meeting->look_around(meeting, only_rank(meeting_chair(meeting)), &(struct ranks){0});
+static bool uses_tcp(const struct bootstrap *bootstrap) {
+    return ip_is_set(&bootstrap->client.root_ip);
 }
 
-static ferry_result knock_at_door(struct meeting *meeting) {
-    meeting->socket = tcp_connect(&meeting->door, sizeof(struct note));
-    meeting->absence = errno;
-    if (meeting->socket < 0)
+static ferry_result poll_for_root(const struct bootstrap *bootstrap) {
+    return bootstrap_poll(bootstrap, only_rank(bootstrap_root_rank(bootstrap)), &(struct ranks){0});
+}
+
+/* ---- Connecting ---- */
+
+static ferry_result finish_tcp_connect(struct bootstrap *bootstrap) {
+    struct pollfd attempt = {.fd = bootstrap->client.socket, .events = POLLOUT};
+    bootstrap->client.error = ETIMEDOUT;
+    while (!socket_wait(&attempt, 1, clock_now() + PROBE_INTERVAL))
+        TRY(clock_now() >= bootstrap->deadline ? FERRY_PENDING : poll_for_root(bootstrap));
+    bootstrap->client.error = tcp_outcome(attempt.fd);
+    return bootstrap->client.error ? FERRY_PENDING : FERRY_OK;
+}
+
+/* By errno. Over TCP, most errors may pass, as while the root's host is still coming up. */
+static ferry_result fail_to_connect(const struct bootstrap *bootstrap) {
+    if (uses_tcp(bootstrap))
         return errno == EMFILE ? fail_system("cannot connect to another host") : FERRY_PENDING;
-    struct pollfd attempt = {.fd = meeting->socket, .events = POLLOUT};
-    ferry_result result = FERRY_OK;
-    meeting->absence = ETIMEDOUT;
-    while (result == FERRY_OK && !socket_wait(&attempt, 1, clock_now() + PROBE_INTERVAL))
-        result = clock_now() >= meeting->deadline ? FERRY_PENDING : look_for_chair(meeting);
-    if (result == FERRY_OK && (meeting->absence = tcp_outcome(meeting->socket)))
-        result = FERRY_PENDING;
-    if (result != FERRY_OK)
-        socket_hang_up(&meeting->socket);
-    return result;
-}
-
-ferry_result meeting_knock(struct meeting *meeting, const union ip *door) {
-    meeting->door = door ? *door : (union ip){.v6 = {0}};
-    if (door)
-        return knock_at_door(meeting);
-    meeting->socket = socket_connect(meeting->address.name, !meeting->address_is_a_guess);
-    meeting->absence = errno;
-    if (meeting->socket >= 0)
-        return FERRY_OK;
     if (errno == ECONNREFUSED || errno == EACCES || errno == EAGAIN)
         return FERRY_PENDING;
     return fail_system("cannot connect to the other ranks");
 }
 
-static void tell_chair(const struct meeting *meeting, ferry_result result, struct agenda agenda) {
-    struct note note;
-    note_write(&note, meeting, result);
-    if (result == FERRY_OK && agenda.entries)
-        memcpy(note.body, entry_of(agenda, meeting->rank), agenda.entry_bytes);
-    if (result == FERRY_OK && !meeting->rounds)
-        note.members = member_list_of(meeting);
-    note_send(meeting->socket, &note, -1);
+ferry_result client_connect(struct bootstrap *bootstrap, const union ip *root_ip) {
+    bootstrap->client.root_ip = root_ip ? *root_ip : IP_NONE;
+    bootstrap->client.socket =
+        root_ip ? tcp_connect(root_ip, sizeof(struct message))
+                : socket_connect(bootstrap->address.name, !bootstrap->address_is_a_guess);
+    bootstrap->client.error = errno;
+    bootstrap->client.is_connected = bootstrap->client.socket >= 0;
+    if (!bootstrap->client.is_connected)
+        return fail_to_connect(bootstrap);
+    ferry_result result = root_ip ? finish_tcp_connect(bootstrap) : FERRY_OK;
+    if (result != FERRY_OK)
+        client_close(bootstrap);
+    return result;
 }
 
-static ferry_result await_chair(struct meeting *meeting) {
-    struct pollfd chair = {.fd = meeting->socket, .events = POLLIN};
-    while (!socket_wait(&chair, 1, clock_now() + PROBE_INTERVAL)) {
-        if (clock_now() >= meeting->deadline) {
-            tell_chair(meeting, FERRY_PENDING, (struct agenda){0});
-            return socket_wait(&chair, 1, clock_now() + PATIENCE_WITH_CHAIR)
-                       ? FERRY_OK
-                       : meeting_fail_late(meeting, only_rank(meeting_chair(meeting)));
+void client_close(struct bootstrap *bootstrap) {
+    if (bootstrap->client.is_connected)
+        close(bootstrap->client.socket);
+    bootstrap->client.is_connected = false;
+}
+
+/* ---- Exchanges ---- */
+
+static void send_to_root(const struct bootstrap *bootstrap, ferry_result result,
+                         struct payload payload) {
+    struct message message;
+    message_init(&message, bootstrap->address.token, result);
+    message.rank = bootstrap->rank;
+    message.size = bootstrap->size;
+    if (result == FERRY_OK && payload.entries)
+        memcpy(message.body, payload_entry(payload, bootstrap->rank), payload.entry_bytes);
+    if (result == FERRY_OK && !bootstrap->exchanges)
+        message.members = member_list_of(bootstrap->group, bootstrap->rank);
+    message_send(bootstrap->client.socket, &message, -1);
+}
+
+static ferry_result wait_for_root(struct bootstrap *bootstrap) {
+    struct pollfd root = {.fd = bootstrap->client.socket, .events = POLLIN};
+    while (!socket_wait(&root, 1, clock_now() + PROBE_INTERVAL)) {
+        if (clock_now() >= bootstrap->deadline) {
+            send_to_root(bootstrap, FERRY_PENDING, (struct payload){0});
+            if (socket_wait(&root, 1, clock_now() + TIMEOUT_REPLY_WAIT))
+                break;
+            return bootstrap_fail_timed_out(bootstrap, only_rank(bootstrap_root_rank(bootstrap)));
         }
-        ferry_result result = look_for_chair(meeting);
+        ferry_result result = poll_for_root(bootstrap);
         if (result == FERRY_OK)
             continue;
-        /* The chair may have answered and left since the wait ended. Over the network the answer
-         * may come later than word of that, and the connection tells of a real loss by itself. */
-        bool may_lag = result == FERRY_PEER_LOST && ip_is_set(&meeting->door);
-        if (socket_wait(&chair, 1,
+        /* The root may have replied and then left. Over TCP its reply may arrive after word of its
+         * departure, so wait for the connection itself to report a real loss. */
+        bool may_lag = result == FERRY_PEER_LOST && uses_tcp(bootstrap);
+        if (socket_wait(&root, 1,
                         clock_now() + (may_lag ? TCP_SILENCE_SECONDS * SECOND : MILLISECOND)))
             break;
-        tell_chair(meeting, result, (struct agenda){0});
+        send_to_root(bootstrap, result, (struct payload){0});
         return result;
     }
     return FERRY_OK;
 }
 
-static ferry_result hear_chair(struct meeting *meeting, struct note *note, int *fd, bool is_first) {
-    TRY(await_chair(meeting));
-    bool has_token = note_receive(meeting, meeting->socket, note, fd);
-    /* A door that closes resets those who still queue at it. */
-    bool was_reset =
-        !has_token && ip_is_set(&meeting->door) && (errno == ECONNRESET || errno == EPIPE);
-    if (is_first && (note->result == FERRY_PENDING || was_reset)) {
-        meeting->absence = was_reset ? ECONNREFUSED : EAGAIN;
+static ferry_result receive_from_root(struct bootstrap *bootstrap, struct message *message, int *fd,
+                                      bool is_first) {
+    TRY(wait_for_root(bootstrap));
+    bool has_token =
+        message_receive(bootstrap->client.socket, bootstrap->address.token, message, fd);
+    /* A TCP listener that closes resets the connections that it has not yet accepted. */
+    bool was_reset = !has_token && uses_tcp(bootstrap) && (errno == ECONNRESET || errno == EPIPE);
+    if (is_first && (message->result == FERRY_PENDING || was_reset)) {
+        bootstrap->client.error = was_reset ? ECONNREFUSED : EAGAIN;
         return FERRY_PENDING;
     }
     if (has_token)
-        return note_result(note);
-    bool may_have_refused = is_first && (errno == 0 || errno == ECONNRESET);
-    ferry_result result = note_fail_without(meeting, meeting_chair(meeting));
-    if (!may_have_refused)
+        return message_result(message);
+    bool may_be_refused = is_first && (errno == 0 || errno == ECONNRESET);
+    if (may_be_refused && bootstrap->rendezvous->address_is_reused) {
+        bootstrap->client.error = ECONNREFUSED; /* an earlier bootstrap there has just ended */
+        return FERRY_PENDING;
+    }
+    ferry_result result = bootstrap_fail_disconnected(bootstrap, bootstrap_root_rank(bootstrap));
+    if (!may_be_refused)
         return result;
+    const char *advice = bootstrap->rendezvous->token_advice;
     return fail(result, "%s, or refused this rank's token%s", ferry_last_error(),
-                meeting->token_advice ? meeting->token_advice : "");
+                advice ? advice : "");
 }
 
-ferry_result guest_round(struct meeting *meeting, ferry_result own, struct agenda agenda) {
-    tell_chair(meeting, own, agenda);
+ferry_result client_exchange(struct bootstrap *bootstrap, ferry_result own,
+                             struct payload payload) {
+    send_to_root(bootstrap, own, payload);
     TRY(own);
     size_t offset = 0;
     do {
-        struct note note;
-        TRY(hear_chair(meeting, &note, offset ? NULL : agenda.fd, !meeting->rounds && !offset));
-        if (agenda.entries)
-            memcpy((char *)agenda.entries + offset, note.body,
-                   entry_bytes_from(meeting, agenda, offset));
-        offset += sizeof note.body;
-    } while (entry_bytes_from(meeting, agenda, offset));
+        struct message message;
+        TRY(receive_from_root(bootstrap, &message, offset ? NULL : payload.fd,
+                              !bootstrap->exchanges && !offset));
+        if (payload.entries)
+            memcpy((char *)payload.entries + offset, message.body,
+                   payload_bytes_from(payload, bootstrap->size, offset));
+        offset += sizeof message.body;
+    } while (payload_bytes_from(payload, bootstrap->size, offset));
     return FERRY_OK;
 }
 
-ferry_result guest_look(struct meeting *meeting) {
-    struct note note;
-    return socket_is_readable(meeting->socket) ? hear_chair(meeting, &note, NULL, false) : FERRY_OK;
+ferry_result client_check(struct bootstrap *bootstrap) {
+    struct message message;
+    return socket_is_readable(bootstrap->client.socket)
+               ? receive_from_root(bootstrap, &message, NULL, false)
+               : FERRY_OK;
 }

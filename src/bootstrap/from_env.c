@@ -1,42 +1,46 @@
-/* A communicator from a launcher's variables. On one host, MASTER_ADDR, MASTER_PORT and the token
- * only name a socket. The port itself always stays free, as torchrun's own store listens there.
+/* On one host, MASTER_ADDR, MASTER_PORT and the token only name a Unix socket. The port itself
+ * always stays free, as torchrun's own store listens there.
  *
- * Jobs on one port are kept apart by their tokens, and by their launchers' runs, which end the
- * socket's name. With neither, rank 0 refuses ranks that may be another job's. */
-#include "base/text.h"
+ * Two jobs on one port are kept apart by their tokens, and by their launchers' run ids, which are
+ * part of the socket's name. If a job has neither, its root refuses ranks that may be another's. */
+#include "bootstrap/from_env.h"
+
+#include "base/settings.h"
+#include "bootstrap/join.h"
+#include "bootstrap/known_address.h"
 #include "bootstrap/launcher.h"
 #include "bootstrap/same_job.h"
-#include "comm/create.h"
 #include "net/tcp.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
-/* Reading the list of all sockets is slow on a busy host. */
-#define SEARCH_INTERVAL (200 * MILLISECOND)
-#define TIME_TO_END (500 * MILLISECOND)
-#define RUN_ENDING "-run"
+/* How long a rank that /proc no longer shows may take to close its socket. */
+#define EXIT_DURATION (500 * MILLISECOND)
 #define SAME_JOB                                                                                   \
     "use the same build of Ferry, with the same launcher, MASTER_ADDR, MASTER_PORT and "           \
     "FERRY_JOB_TOKEN"
 
-struct env_start {
-    struct start start;
-    int claim; /* see claim_rank */
+#define refuse(format, ...)                                                                        \
+    fail(FERRY_INVALID_ARGUMENT, "ferry_comm_create_from_env: " format, __VA_ARGS__)
+
+struct env_rendezvous {
+    struct rendezvous base;
+    struct bootstrap_address address;
+    union ip root_ip; /* none if the job is on one host */
+    int claim;        /* see claim_rank */
 };
 
-static const struct call call = {.name = "comm_create_from_env"};
+/* ---- The variables ---- */
 
 static ferry_result read_text(const char *name, const char **value) {
     *value = getenv(name);
     if (*value && **value)
         return FERRY_OK;
-    return refuse(&call, "%s is not set; start the program with `ferry run -n N`", name);
+    return refuse("%s is not set; start the program with `ferry run -n N`", name);
 }
 
 static ferry_result read_number(const char *name, int lowest, int highest, int *value) {
@@ -44,37 +48,35 @@ static ferry_result read_number(const char *name, int lowest, int highest, int *
     uint64_t number;
     TRY(read_text(name, &text));
     if (!parse_number(text, &number) || number < (uint64_t)lowest || number > (uint64_t)highest)
-        return refuse(&call, "%s is \"%.100s\"; it must be from %d to %d", name, text, lowest,
-                      highest);
+        return refuse("%s is \"%.100s\"; it must be from %d to %d", name, text, lowest, highest);
     *value = (int)number;
     return FERRY_OK;
 }
 
-static ferry_result read_address(struct address *address) {
+static ferry_result read_address(struct bootstrap_address *address) {
     const char *master, *token;
     int port;
     TRY(read_text("MASTER_ADDR", &master));
     TRY(read_number("MASTER_PORT", 0, UINT16_MAX, &port));
     TRY(ferry_setting(setting_name(SETTING_JOB_TOKEN), &token));
-    *address = (struct address){0};
+    *address = (struct bootstrap_address){0};
     snprintf(address->name, sizeof address->name, "ferry-%u-%d-%016" PRIx64, geteuid(), port,
              fingerprint(fingerprint(0, master), token));
     memcpy(address->token, token, strlen(token));
     return FERRY_OK;
 }
 
-/* Leaves none if the job is on one host. */
-static ferry_result read_door(int size, const struct address *address, union ip *door) {
-    int here = size, master_port;
+static ferry_result read_root_ip(int size, const char *token, union ip *root_ip) {
+    int local_size = size, master_port;
+    *root_ip = IP_NONE;
     if (getenv("LOCAL_WORLD_SIZE"))
-        TRY(read_number("LOCAL_WORLD_SIZE", 1, INT32_MAX, &here));
-    if (here >= size)
+        TRY(read_number("LOCAL_WORLD_SIZE", 1, INT32_MAX, &local_size));
+    if (local_size >= size)
         return FERRY_OK;
-    if (!*address->token)
-        return refuse(&call,
-                      "only %d of the %d ranks are on this host, so %s must be set, to the same "
+    if (!*token)
+        return refuse("only %d of the %d ranks are on this host, so %s must be set, to the same "
                       "secret on every host",
-                      here, size, setting_name(SETTING_JOB_TOKEN));
+                      local_size, size, setting_name(SETTING_JOB_TOKEN));
     const char *master, *setting;
     uint64_t port;
     TRY(read_text("MASTER_ADDR", &master));
@@ -83,10 +85,9 @@ static ferry_result read_door(int size, const struct address *address, union ip 
         TRY(read_number("MASTER_PORT", 0, UINT16_MAX - 1, &master_port));
         port = (uint64_t)master_port + 1;
     }
-    *door = ip_with_port(ip_resolve(master), (int)port);
-    return ip_is_set(door)
-               ? FERRY_OK
-               : refuse(&call, "MASTER_ADDR is \"%.100s\", which names no host", master);
+    *root_ip = ip_with_port(ip_resolve(master), (int)port);
+    return ip_is_set(root_ip) ? FERRY_OK
+                              : refuse("MASTER_ADDR is \"%.100s\", which names no host", master);
 }
 
 /* ---- Two jobs on one port ---- */
@@ -98,24 +99,22 @@ static ferry_result fail_duplicate(int rank) {
                 rank, setting_name(SETTING_JOB_TOKEN));
 }
 
-/* A shutdown frees no name, but it also holds in a child that was forked meanwhile. */
-static void release_claim(int *claim) {
-    if (*claim >= 0)
-        shutdown(*claim, SHUT_RDWR);
-    socket_hang_up(claim);
+static void release_claim(struct rendezvous *rendezvous) {
+    socket_close_listener(&((struct env_rendezvous *)rendezvous)->claim);
 }
 
-/* During start-up each rank listens at a name of its own. A second process with that rank connects
- * there, and then both fail, as nothing says which of them belongs with the other ranks. */
-static ferry_result claim_rank(const struct address *address, int rank, int *claim) {
+/* During start-up each rank listens under a name of its own. A second process with the same rank
+ * connects there, and both fail, as nothing says which of them belongs with the other ranks. */
+static ferry_result claim_rank(struct env_rendezvous *env, int rank) {
     char name[SOCKET_NAME_BYTES];
-    snprintf(name, sizeof name, "%.60s.%d", address->name, rank);
-    if (socket_listen(name, claim) == FERRY_OK) {
-        /* A rank's last descriptor must serve to tell the others that it has too few. */
-        int spare = fcntl(*claim, F_DUPFD_CLOEXEC, 0);
+    snprintf(name, sizeof name, "%.60s.%d", env->address.name, rank);
+    if (socket_listen(name, &env->claim) == FERRY_OK) {
+        /* If the claim took the last descriptor, give it back: the rank needs one to tell the
+         * others that it has too few. */
+        int spare = fcntl(env->claim, F_DUPFD_CLOEXEC, 0);
         if (spare < 0)
-            release_claim(claim);
-        socket_hang_up(&spare);
+            socket_close_listener(&env->claim);
+        socket_close(&spare);
         return FERRY_OK;
     }
     int holder = errno == EADDRINUSE ? socket_connect(name, false) : -1;
@@ -125,140 +124,93 @@ static ferry_result claim_rank(const struct address *address, int rank, int *cla
     return fail_duplicate(rank);
 }
 
-static ferry_result check_claim(struct start *start) {
-    int claim = ((struct env_start *)start)->claim;
-    for (int callers = 0; callers < MOST_STRANGERS && socket_is_readable(claim); callers++) {
+static ferry_result check_claim(struct bootstrap *bootstrap) {
+    int claim = ((struct env_rendezvous *)bootstrap->rendezvous)->claim;
+    for (int tries = 0; tries < MAX_UNAUTHENTICATED && socket_is_readable(claim); tries++) {
         int duplicate = socket_accept(claim);
         if (duplicate >= 0) {
             close(duplicate);
-            return fail_duplicate(start->meeting.rank);
+            return fail_duplicate(bootstrap->rank);
         }
     }
     return FERRY_OK;
 }
 
-static ferry_result check_one_job(struct meeting *meeting) {
-    for (int rank = 1; rank < meeting->size; rank++) {
-        struct pollfd peer = meeting->hall.sockets[rank];
-        int pid = socket_peer_pid(peer.fd);
+static ferry_result check_one_job(struct bootstrap *bootstrap) {
+    for (int rank = 1; rank < bootstrap->size; rank++) {
+        struct pollfd client = {*acceptor_client(&bootstrap->root.acceptor, rank),
+                                .events = POLLIN};
+        int pid = socket_peer_pid(client.fd);
         ferry_result result =
-            launcher_started_both(meeting->size, pid) ? FERRY_OK : check_same_job(rank, pid);
-        /* /proc shows nothing of a rank that is ending. The next round names its death. */
-        if (result != FERRY_OK && !socket_wait(&peer, 1, clock_now() + TIME_TO_END))
+            launcher_started_both(bootstrap->size, pid) ? FERRY_OK : check_same_job(rank, pid);
+        /* /proc shows nothing of a rank that is dying. The next exchange names its death. */
+        if (result != FERRY_OK && !socket_wait(&client, 1, clock_now() + EXIT_DURATION))
             return result;
     }
     return FERRY_OK;
 }
 
-/* The run counts beside a token too, as all jobs below one `ferry run` inherit the same. */
-static void tell_jobs_apart(struct meeting *meeting) {
-    char *name = meeting->address.name;
-    uint64_t run = launcher_run_id(meeting->size);
+/* The run id counts even with a token, as all jobs below one `ferry run` inherit the same token. */
+static void tell_jobs_apart(struct env_rendezvous *env, int size) {
+    char *name = env->address.name;
+    uint64_t run = launcher_run_id(size);
     if (run)
-        snprintf(name + strlen(name), SOCKET_NAME_BYTES - strlen(name), RUN_ENDING "%016" PRIx64,
-                 run);
-    if (!token_names_one_job(meeting->address.token))
-        meeting->all_came = check_one_job;
+        snprintf(name + strlen(name), SOCKET_NAME_BYTES - strlen(name), ":%016" PRIx64, run);
+    if (!token_names_one_job(env->address.token))
+        env->base.all_joined = check_one_job;
 }
 
-/* ---- Meeting ---- */
+/* ---- Joining ---- */
 
-/* Anyone can take a name that can be foreseen. Rank 0 then adds a random ending to it. */
-static ferry_result listen_at(const char *name, int *listener) {
-    ferry_result result = socket_listen(name, listener);
-    if (result == FERRY_OK || errno != EADDRINUSE)
-        return result;
-    int occupant = socket_connect(name, true);
-    if (occupant >= 0) {
-        close(occupant);
-        return fail_duplicate(0);
-    }
-    char ending[TOKEN_BYTES], other_name[SOCKET_NAME_BYTES];
-    TRY(random_token(ending));
-    snprintf(other_name, sizeof other_name, "%.60s-%s", name, ending);
-    return socket_listen(other_name, listener);
-}
-
-static ferry_result join_under_any_ending(struct start *start) {
-    struct address *address = &start->meeting.address, usual = *address;
-    char prefix[SOCKET_NAME_BYTES];
-    snprintf(prefix, sizeof prefix, "%.60s-", usual.name);
-    ferry_result result = FERRY_PENDING;
-    FILE *list = socket_list_open();
-    if (!list)
-        return result;
-    start->meeting.address_is_a_guess = true;
-    while (result == FERRY_PENDING && socket_list_next(list, prefix, address->name))
-        if (!strstr(address->name + strlen(usual.name), RUN_ENDING))
-            result = start_join(start, NULL);
-    start->meeting.address_is_a_guess = false;
-    fclose(list);
-    *address = usual;
-    return result;
-}
-
-/* MASTER_ADDR may resolve to another address here than on the other hosts. */
-static ferry_result chair(struct start *start, const union ip *door) {
-    int listener, door_listener = -1;
-    TRY(listen_at(start->meeting.address.name, &listener));
-    union ip everywhere = ip_with_port(ip_resolve(NULL), ip_port(door));
-    if (!ip_is_set(door) || tcp_listen(&everywhere, &door_listener) == FERRY_OK)
-        return start_chair(start, listener, door_listener);
-    close(listener);
+/* The root listens on all interfaces, as MASTER_ADDR may resolve differently on each host. */
+static ferry_result serve(struct bootstrap *bootstrap, const union ip *root_ip) {
+    int unix_listener, tcp_listener = -1;
+    ferry_result result = listen_at_known_name(bootstrap->address.name, &unix_listener);
+    TRY(result == FERRY_PENDING ? fail_duplicate(0) : result);
+    union ip all_interfaces = ip_with_port(IP_NONE, ip_port(root_ip));
+    if (!ip_is_set(root_ip) || tcp_listen(&all_interfaces, &tcp_listener) == FERRY_OK)
+        return join_as_root(bootstrap, unix_listener, tcp_listener);
+    close(unix_listener);
     return fail(FERRY_SYSTEM_ERROR, "%s; %s chooses another", ferry_last_error(),
                 setting_name(SETTING_MEETING_PORT));
 }
 
-static ferry_result explain(const struct start *start, const union ip *door, ferry_result result) {
-    if (result == FERRY_TIMEOUT && ip_is_set(door))
-        return fail(result, "%s at %s, port %d (%s)", ferry_last_error(), ip_text(door).string,
-                    ip_port(door), strerror(start->meeting.absence));
-    if (result == FERRY_TIMEOUT)
+static ferry_result join(struct bootstrap *bootstrap) {
+    struct env_rendezvous *env = (struct env_rendezvous *)bootstrap->rendezvous;
+    bootstrap->address = env->address;
+    TRY(claim_rank(env, bootstrap->rank));
+    if (bootstrap_is_root(bootstrap))
+        return serve(bootstrap, &env->root_ip);
+    ferry_result result = join_at_known_address(bootstrap, env->root_ip);
+    bool found_no_root = result == FERRY_TIMEOUT && !bootstrap->exchanges;
+    if (found_no_root && !ip_is_set(&env->root_ip))
         return fail(result, "%s, which must " SAME_JOB "; on several hosts, set LOCAL_WORLD_SIZE",
                     ferry_last_error());
     return result;
 }
 
-static ferry_result join(struct start *start, const union ip *door) {
-    for (int64_t next_search = clock_now() + SEARCH_INTERVAL;;) {
-        ferry_result result = start_join(start, NULL);
-        if (result == FERRY_PENDING && clock_now() >= next_search) {
-            result = join_under_any_ending(start);
-            next_search = clock_now() + SEARCH_INTERVAL;
-        }
-        if (result == FERRY_PENDING && ip_is_set(door))
-            result = start_join(start, door);
-        if (result != FERRY_PENDING)
-            return result;
-        TRY(explain(start, door, start_pause(start)));
-    }
-}
-
-ferry_result ferry_comm_create_from_env(ferry_comm **comm, const ferry_config *config) {
-    if (!comm)
-        return refuse(&call, "%s is NULL", "comm");
-    *comm = NULL;
-    int size, rank;
-    struct address address;
-    TRY(check_config(call.name, config));
-    TRY(read_number("WORLD_SIZE", 1, FERRY_MAX_RANKS, &size));
-    TRY(read_number("RANK", 0, size - 1, &rank));
+ferry_result rendezvous_from_env(struct rendezvous **rendezvous, int *rank, int *size) {
+    struct bootstrap_address address;
+    union ip root_ip;
+    TRY(read_number("WORLD_SIZE", 1, FERRY_MAX_RANKS, size));
+    TRY(read_number("RANK", 0, *size - 1, rank));
     TRY(read_address(&address));
-    union ip door = {.v6 = {0}};
-    TRY(read_door(size, &address, &door));
-    struct env_start own;
-    struct start *start = &own.start;
-    start_begin(start, rank, size, config);
-    start->last_check = check_claim;
-    start->meeting.address = address;
-    start->meeting.token_advice = "; FERRY_JOB_TOKEN must be the same for all ranks";
-    if (rank == 0)
-        start->meeting.absence_advice = "; every rank must " SAME_JOB;
-    if (!ip_is_set(&door))
-        tell_jobs_apart(&start->meeting);
-    ferry_result result = claim_rank(&start->meeting.address, rank, &own.claim);
-    if (result == FERRY_OK)
-        result = rank ? join(start, &door) : chair(start, &door);
-    release_claim(&own.claim);
-    return start_end(start, result, comm);
+    TRY(read_root_ip(*size, address.token, &root_ip));
+    struct env_rendezvous *env = rendezvous_allocate(
+        sizeof *env, (struct rendezvous){
+                         join,
+                         .last_check = check_claim,
+                         .close = release_claim,
+                         .token_advice = "; FERRY_JOB_TOKEN must be the same for all ranks",
+                         .absence_advice = *rank ? NULL : "; every rank must " SAME_JOB,
+                     });
+    if (!env)
+        return FERRY_SYSTEM_ERROR;
+    env->address = address;
+    env->root_ip = root_ip;
+    env->claim = -1;
+    if (!ip_is_set(&root_ip))
+        tell_jobs_apart(env, *size);
+    *rendezvous = &env->base;
+    return FERRY_OK;
 }

@@ -1,65 +1,60 @@
-/* A communicator from the caller's key-value store. Rank 0 leaves its address there, and blanks it
- * before anyone gets a communicator, so that the same keys can serve again. It opens a door to the
- * network only when a rank on another host asks for one. */
+/* The root leaves its address in the store, and erases it before any rank has a communicator, so
+ * that the same keys can serve again. It opens a TCP listener only when a rank on another host asks
+ * for one. */
+#include "bootstrap/from_store.h"
+
 #include "base/thread.h"
-#include "bootstrap/message.h"
-#include "comm/create.h"
+#include "bootstrap/failure.h"
+#include "bootstrap/join.h"
 #include "net/tcp.h"
 
 #include <errno.h>
 #include <inttypes.h>
-#include <string.h>
 #include <unistd.h>
 
+/* The root's address, and its failure if it has given up. */
 #define ADDRESS_KEY "ferry/address"
-#define CALLER_KEY "ferry/caller"
-#define TROUBLE_KEY "ferry/trouble" /* of a rank that cannot reach rank 0, or is rank 0 too */
-#define SPENT "spent"
+/* The IP address of a rank that asks the root for a TCP listener. */
+#define REQUEST_KEY "ferry/request"
+/* The failure of a rank that cannot reach the root, or that is a second root. */
+#define FAILURE_KEY "ferry/failure"
+#define ERASED "spent"
 #define TWO_ROOTS "two processes claim to be the group's first rank: "
-/* An address at which nobody listens may be left from a start that failed. */
-#define PATIENCE_WITH_STALE_ADDRESS (500 * MILLISECOND)
+/* An address at which nobody listens may be left from an earlier start that failed. A client waits
+ * this long for the root to replace it. */
+#define STALE_ADDRESS_WAIT (500 * MILLISECOND)
 
-/* Under any of the keys. A caller gives the address that it has read, and its own IP address. */
+/* The value under any of the keys. Its address says which root it is from or for. */
 struct record {
     uint64_t host_id;
-    struct address address;
+    struct bootstrap_address address;
     union ip ip;
     char failure[MESSAGE_BYTES];
 };
 
-enum { RECORD_BYTES = sizeof(struct record) + 128 };
+enum { RECORD_TEXT_BYTES = sizeof(struct record) + 128 };
 
-struct stored_start {
-    struct start start;
-    const ferry_store *store;
-    union ip door;
-};
-
-static ferry_result store_result(const char *reason) {
-    return reason ? fail(FERRY_SYSTEM_ERROR, "the store failed: %s", reason) : FERRY_OK;
+static struct store_rendezvous *store_of(const struct bootstrap *bootstrap) {
+    return (struct store_rendezvous *)bootstrap->rendezvous;
 }
 
-static const char *write_record_for(const struct stored_start *stored,
-                                    const struct address *address, const char *key,
-                                    const union ip *ip, const char *failure) {
-    char text[RECORD_BYTES];
-    snprintf(text, sizeof text, "%" PRIu64 " %s %s %s %d %s", start_host_id(), address->name,
-             address->token, ip_text(ip).string, ip_port(ip), failure);
-    return stored->store->set(stored->store->context, key, text);
+static ferry_result write_record(struct bootstrap *bootstrap, const char *key,
+                                 const struct bootstrap_address *address, union ip ip,
+                                 const char *failure) {
+    char text[RECORD_TEXT_BYTES];
+    snprintf(text, sizeof text, "%" PRIu64 " %s %s %s %d %s", own_host_id(), address->name,
+             address->token, ip_text(&ip).string, ip_port(&ip), failure);
+    return store_of(bootstrap)->set(bootstrap, key, text);
 }
 
-static const char *write_record(const struct stored_start *stored, const char *key,
-                                const union ip *ip, const char *failure) {
-    return write_record_for(stored, &stored->start.meeting.address, key, ip, failure);
-}
-
-/* FERRY_PENDING if there is none. */
-static ferry_result read_record(const ferry_store *store, const char *key, struct record *record) {
-    char text[RECORD_BYTES] = "", host[24], port[8];
+/* Gives FERRY_PENDING if the key has no record. */
+static ferry_result read_record(struct bootstrap *bootstrap, const char *key,
+                                struct record *record) {
+    char text[RECORD_TEXT_BYTES] = "", host[24], port[8];
     struct ip_text ip;
-    TRY(store_result(store->get(store->context, key, text, sizeof text)));
+    TRY(store_of(bootstrap)->get(bootstrap, key, text, sizeof text));
     text[sizeof text - 1] = '\0';
-    if (!*text || strcmp(text, SPENT) == 0)
+    if (!*text || strcmp(text, ERASED) == 0)
         return FERRY_PENDING;
     int end = 0;
     uint64_t port_number;
@@ -76,209 +71,232 @@ static ferry_result read_record(const ferry_store *store, const char *key, struc
     return FERRY_OK;
 }
 
-/* A rank that uses another back end may take the store with it when it gives up. */
-static ferry_result fail_waiting(const struct meeting *meeting, struct ranks missing,
-                                 ferry_result result) {
-    if (result != FERRY_SYSTEM_ERROR || !meeting->absence_advice)
+static bool has_current_address(const struct bootstrap *bootstrap, const struct record *record) {
+    return strcmp(record->address.name, bootstrap->address.name) == 0;
+}
+
+/* Adds to a store's failure whom this rank was waiting for. A rank that uses another back end may
+ * hold the store, and take it away when it gives up. */
+static ferry_result add_missing_ranks(const struct bootstrap *bootstrap, struct ranks missing,
+                                      ferry_result result) {
+    const char *advice = bootstrap->rendezvous->absence_advice;
+    if (result != FERRY_SYSTEM_ERROR || !advice)
         return result;
     struct text ranks = {0};
-    text_add_ranks(&ranks, meeting->group, missing);
+    text_add_ranks(&ranks, bootstrap->group, missing);
     return fail(result, "%.700s (in start-up waiting for %s%s)", ferry_last_error(), ranks.string,
-                meeting->absence_advice);
+                advice);
 }
 
-/* ---- Rank 0 ---- */
+/* ---- The root ---- */
 
-static ferry_result spend_address(struct meeting *meeting) {
-    const ferry_store *store = ((struct stored_start *)meeting)->store;
-    return store_result(store->set(store->context, ADDRESS_KEY, SPENT));
+static ferry_result publish_address(struct bootstrap *bootstrap) {
+    return write_record(bootstrap, ADDRESS_KEY, &bootstrap->address,
+                        store_of(bootstrap)->tcp_address, bootstrap->error.message);
 }
 
-static void leave_failure(struct meeting *meeting, const char *message) {
-    struct stored_start *stored = (struct stored_start *)meeting;
-    write_record(stored, ADDRESS_KEY, &stored->door, message);
+static void publish_failure(struct bootstrap *bootstrap) {
+    publish_address(bootstrap);
 }
 
-static ferry_result open_door(struct stored_start *stored, const union ip *caller) {
+static ferry_result erase_address(struct bootstrap *bootstrap) {
+    return store_of(bootstrap)->set(bootstrap, ADDRESS_KEY, ERASED);
+}
+
+static ferry_result open_tcp_listener(struct bootstrap *bootstrap, union ip client) {
     union ip ip;
-    int door;
-    TRY(start_choose_ip(&stored->start, caller, &ip));
-    TRY(tcp_listen(&ip, &door));
-    meeting_add_door(&stored->start.meeting, door);
-    stored->door = ip;
-    return store_result(write_record(stored, ADDRESS_KEY, &ip, stored->start.meeting.message));
+    int listener;
+    TRY(bootstrap_choose_ip(bootstrap, client, &ip));
+    TRY(tcp_listen(&ip, &listener));
+    acceptor_add_tcp_listener(&bootstrap->root.acceptor, listener);
+    store_of(bootstrap)->tcp_address = ip;
+    return publish_address(bootstrap);
 }
 
-/* FERRY_PENDING if there is none for this meeting. */
-static ferry_result read_call(struct stored_start *stored, const char *key, struct record *record) {
-    const struct meeting *meeting = &stored->start.meeting;
-    ferry_result result = read_record(stored->store, key, record);
+/* Gives FERRY_PENDING if the key has no record for this root. */
+static ferry_result read_from_client(struct bootstrap *bootstrap, const char *key,
+                                     struct record *record) {
+    ferry_result result = read_record(bootstrap, key, record);
     if (result == FERRY_OK)
-        return strcmp(record->address.name, meeting->address.name) == 0 ? FERRY_OK : FERRY_PENDING;
-    return result == FERRY_PENDING ? result : meeting_blame_self(meeting, result);
+        return has_current_address(bootstrap, record) ? FERRY_OK : FERRY_PENDING;
+    return result == FERRY_PENDING ? result : bootstrap_blame_self(bootstrap, result);
 }
 
-static bool is_of_two_roots(const struct record *record) {
+static bool reports_two_roots(const struct record *record) {
     return strncmp(record->failure, TWO_ROOTS, strlen(TWO_ROOTS)) == 0;
 }
 
-/* Ranks that give different members may both be first in their lists. The one whose address was
- * overwritten tells the other, which answers by failing. */
-static ferry_result tell_other_root(struct stored_start *stored, struct address other) {
-    struct meeting *meeting = &stored->start.meeting;
-    struct member_list own = member_list_of(meeting);
-    struct record answer;
-    struct text words = {0};
-    text_add(&words, TWO_ROOTS "rank %d gives its members as %s", own.own, own.text);
-    TRY(store_result(
-        write_record_for(stored, &other, TROUBLE_KEY, &(union ip){.v6 = {0}}, words.string)));
-    for (int64_t until = clock_now() + FAILED_START_LINGER; clock_now() < until;
+/* Two ranks that give different members may each be first in its own list. The root whose address
+ * was overwritten tells the other one, which then publishes a failure with both lists. */
+static ferry_result tell_other_root(struct bootstrap *bootstrap, struct bootstrap_address other) {
+    struct member_list own = member_list_of(bootstrap->group, bootstrap->rank);
+    struct record reply;
+    struct text text = {0};
+    text_add(&text, TWO_ROOTS "rank %d gives its members as %s", own.own, own.text);
+    TRY(write_record(bootstrap, FAILURE_KEY, &other, IP_NONE, text.string));
+    for (int64_t until = clock_now() + FAILURE_LINGER; clock_now() < until;
          sleep_for(5 * MILLISECOND))
-        if (read_record(stored->store, ADDRESS_KEY, &answer) == FERRY_OK &&
-            is_of_two_roots(&answer))
-            return fail(FERRY_MISMATCH, "%s", answer.failure);
-    return fail(FERRY_MISMATCH, "%s", words.string);
+        if (read_record(bootstrap, ADDRESS_KEY, &reply) == FERRY_OK && reports_two_roots(&reply))
+            return fail(FERRY_MISMATCH, "%s", reply.failure);
+    return fail(FERRY_MISMATCH, "%s", text.string);
 }
 
-static ferry_result fail_as_told(const struct meeting *meeting, const struct record *trouble) {
-    if (!is_of_two_roots(trouble))
-        return fail(FERRY_PEER_LOST, "%s", trouble->failure);
-    struct member_list own = member_list_of(meeting);
-    return fail(FERRY_MISMATCH, "%s, and rank %d as %s", trouble->failure, own.own, own.text);
+static ferry_result fail_as_reported(const struct bootstrap *bootstrap,
+                                     const struct record *record) {
+    if (!reports_two_roots(record))
+        return fail(FERRY_PEER_LOST, "%s", record->failure);
+    struct member_list own = member_list_of(bootstrap->group, bootstrap->rank);
+    return fail(FERRY_MISMATCH, "%s, and rank %d as %s", record->failure, own.own, own.text);
 }
 
-static ferry_result look_for_callers(struct meeting *meeting, struct ranks missing,
-                                     struct ranks *gone) {
-    struct stored_start *stored = (struct stored_start *)meeting;
-    TRY(start_look_around(meeting, missing, gone));
-    if (meeting->rounds > 0)
-        return FERRY_OK;
+static ferry_result poll_store(struct bootstrap *bootstrap, struct ranks missing,
+                               struct ranks *gone) {
     struct record record;
-    ferry_result result = read_record(stored->store, ADDRESS_KEY, &record);
+    ferry_result result = read_record(bootstrap, ADDRESS_KEY, &record);
     if (is_failure(result)) {
-        /* No late rank can find this one without the store, so there is nobody to stay for. */
+        /* Without the store no late rank can find the root, so there is nobody to stay for. */
         *gone = missing;
-        return fail_waiting(meeting, missing, result);
+        return add_missing_ranks(bootstrap, missing, result);
     }
-    if (result == FERRY_OK && meeting->result == FERRY_OK && !*record.failure &&
-        strcmp(record.address.name, meeting->address.name) != 0)
-        return tell_other_root(stored, record.address);
-    result = ip_is_set(&stored->door) ? FERRY_PENDING : read_call(stored, CALLER_KEY, &record);
+    if (result == FERRY_OK && bootstrap->error.result == FERRY_OK && !*record.failure &&
+        !has_current_address(bootstrap, &record))
+        return tell_other_root(bootstrap, record.address);
+    result = ip_is_set(&store_of(bootstrap)->tcp_address)
+                 ? FERRY_PENDING
+                 : read_from_client(bootstrap, REQUEST_KEY, &record);
     if (result == FERRY_OK)
-        return meeting_blame_self(meeting, open_door(stored, &record.ip));
-    if (result == FERRY_PENDING && (result = read_call(stored, TROUBLE_KEY, &record)) == FERRY_OK)
-        return fail_as_told(meeting, &record);
-    return result == FERRY_PENDING ? FERRY_OK : fail_waiting(meeting, missing, result);
+        return bootstrap_blame_self(bootstrap, open_tcp_listener(bootstrap, record.ip));
+    if (result == FERRY_PENDING)
+        result = read_from_client(bootstrap, FAILURE_KEY, &record);
+    if (result == FERRY_OK)
+        return fail_as_reported(bootstrap, &record);
+    return result == FERRY_PENDING ? FERRY_OK : add_missing_ranks(bootstrap, missing, result);
 }
 
-static ferry_result chair(struct stored_start *stored) {
-    struct meeting *meeting = &stored->start.meeting;
+static ferry_result serve(struct bootstrap *bootstrap) {
     int listener;
-    meeting->look_around = look_for_callers;
-    meeting->all_came = spend_address;
-    meeting->gave_up = leave_failure;
-    TRY(address_make_random(&meeting->address));
-    TRY(socket_listen(meeting->address.name, &listener));
-    ferry_result result = store_result(write_record(stored, ADDRESS_KEY, &stored->door, ""));
+    TRY(listen_at_random_address(&bootstrap->address, &listener));
+    ferry_result result = publish_address(bootstrap);
     if (result == FERRY_OK)
-        return start_chair(&stored->start, listener, -1);
+        return join_as_root(bootstrap, listener, -1);
     close(listener);
     return result;
 }
 
-/* ---- The other ranks ---- */
+/* ---- The clients ---- */
 
-/* Rank 0 would otherwise wait for this rank until its time is up. */
-static ferry_result tell_through_store(struct stored_start *stored, ferry_result result) {
-    char message[MESSAGE_BYTES];
-    snprintf(message, sizeof message, "%s", ferry_last_error());
-    write_record(stored, TROUBLE_KEY, &(union ip){.v6 = {0}}, message);
-    return fail(result, "%s", message);
+/* A client that cannot reach the root reports that through the store. Otherwise the root would wait
+ * for it until the deadline. */
+static ferry_result report_failure(struct bootstrap *bootstrap, ferry_result result) {
+    struct saved_error failure = {0};
+    error_save(&failure, result);
+    write_record(bootstrap, FAILURE_KEY, &bootstrap->address, IP_NONE, failure.message);
+    return error_restore(&failure);
 }
 
-/* Again and again, as another rank may write over it with an address that is stale. */
-static ferry_result ask_for_door(struct stored_start *stored, union ip *own) {
-    ferry_result result = ip_is_set(own) ? FERRY_OK : start_choose_ip(&stored->start, NULL, own);
+/* A client repeats its request, as one that has read a stale address may overwrite it. */
+static ferry_result request_tcp_listener(struct bootstrap *bootstrap, union ip *own_ip) {
+    ferry_result result =
+        ip_is_set(own_ip) ? FERRY_OK : bootstrap_choose_ip(bootstrap, IP_NONE, own_ip);
     if (result != FERRY_OK)
-        return tell_through_store(stored, meeting_blame_self(&stored->start.meeting, result));
-    return store_result(write_record(stored, CALLER_KEY, own, ""));
+        return report_failure(bootstrap, bootstrap_blame_self(bootstrap, result));
+    return write_record(bootstrap, REQUEST_KEY, &bootstrap->address, *own_ip, "");
 }
 
-static ferry_result fail_unreachable(struct stored_start *stored, const struct record *record) {
-    const struct start *start = &stored->start;
-    if (*record->failure)
+static ferry_result fail_unreachable(struct bootstrap *bootstrap, const struct record *root) {
+    if (*root->failure)
         return fail(FERRY_PEER_LOST, "rank %d gave up before this rank came: %s",
-                    job_rank(&start->group, 0), record->failure);
-    ferry_result result = start_fail_without_chair(start);
-    return ip_is_set(&start->meeting.door) ? tell_through_store(stored, result) : result;
+                    job_rank(bootstrap->group, 0), root->failure);
+    ferry_result result = join_fail_without_root(bootstrap);
+    return ip_is_set(&bootstrap->client.root_ip) ? report_failure(bootstrap, result) : result;
 }
 
-/* What this rank has found at the address that it read last. */
-struct search {
-    union ip own;
-    int64_t refused_at;
+/* What a client remembers between its attempts at one address. */
+struct attempts {
+    union ip own_ip;
+    int64_t refused_since;
 };
 
-static ferry_result try_address(struct stored_start *stored, const struct record *record,
-                                struct search *search) {
-    struct start *start = &stored->start;
-    struct meeting *meeting = &start->meeting;
-    if (strcmp(meeting->address.name, record->address.name) != 0)
-        *search = (struct search){0};
-    meeting->address = record->address;
-    ferry_result result = start_join(start, NULL);
+static ferry_result try_address(struct bootstrap *bootstrap, const struct record *root,
+                                struct attempts *attempts) {
+    if (!has_current_address(bootstrap, root))
+        *attempts = (struct attempts){0};
+    bootstrap->address = root->address;
+    ferry_result result = join_as_client(bootstrap, NULL);
     if (result != FERRY_PENDING)
         return result;
-    if (meeting->absence == EACCES)
-        return fail(FERRY_UNSUPPORTED, "rank %d runs as another user", job_rank(&start->group, 0));
-    bool is_elsewhere = meeting->absence == ECONNREFUSED && record->host_id != start_host_id();
-    if (is_elsewhere && !ip_is_set(&record->ip)) {
-        TRY(ask_for_door(stored, &search->own));
-        if (!*record->failure)
+    if (bootstrap->client.error == EACCES)
+        return fail(FERRY_UNSUPPORTED, "rank %d runs as another user",
+                    job_rank(bootstrap->group, 0));
+    bool is_remote = bootstrap->client.error == ECONNREFUSED && root->host_id != own_host_id();
+    if (is_remote && !ip_is_set(&root->ip)) {
+        TRY(request_tcp_listener(bootstrap, &attempts->own_ip));
+        if (!*root->failure)
             return FERRY_PENDING;
     }
     int64_t now = clock_now();
-    if (is_elsewhere && ip_is_set(&record->ip) &&
-        (result = start_join(start, &record->ip)) != FERRY_PENDING)
+    if (is_remote && ip_is_set(&root->ip) &&
+        (result = join_as_client(bootstrap, &root->ip)) != FERRY_PENDING)
         return result;
-    if (!search->refused_at || meeting->absence == EAGAIN)
-        search->refused_at = now;
-    return now - search->refused_at > PATIENCE_WITH_STALE_ADDRESS ? fail_unreachable(stored, record)
-                                                                  : FERRY_PENDING;
+    if (!attempts->refused_since || bootstrap->client.error == EAGAIN)
+        attempts->refused_since = now;
+    return now - attempts->refused_since > STALE_ADDRESS_WAIT ? fail_unreachable(bootstrap, root)
+                                                              : FERRY_PENDING;
 }
 
-static ferry_result join(struct stored_start *stored) {
-    for (struct search search = {0};;) {
-        struct record record;
-        ferry_result result = fail_waiting(&stored->start.meeting, only_rank(0),
-                                           read_record(stored->store, ADDRESS_KEY, &record));
+static ferry_result join(struct bootstrap *bootstrap) {
+    if (bootstrap_is_root(bootstrap))
+        return serve(bootstrap);
+    for (struct attempts attempts = {0};;) {
+        struct record root;
+        ferry_result result =
+            add_missing_ranks(bootstrap, only_rank(0), read_record(bootstrap, ADDRESS_KEY, &root));
         if (result == FERRY_OK)
-            result = try_address(stored, &record, &search);
+            result = try_address(bootstrap, &root, &attempts);
         if (result != FERRY_PENDING)
             return result;
-        TRY(start_pause(&stored->start));
+        TRY(join_pause(bootstrap));
     }
 }
 
-ferry_result ferry_comm_create(ferry_comm **comm, int size, const ferry_store *store, int rank,
-                               const ferry_config *config) {
-    const struct call call = {.name = "comm_create"};
-    if (!comm)
-        return refuse(&call, "%s is NULL", "comm");
-    *comm = NULL;
-    if (!store || !store->set || !store->get)
-        return refuse(&call, "%s is NULL", store ? "a function of store" : "store");
-    if (size < 1 || size > FERRY_MAX_RANKS)
-        return refuse(&call, "size is %d; it must be from 1 to %d", size, FERRY_MAX_RANKS);
-    if (rank < 0 || rank >= size)
-        return refuse(&call, "rank is %d; it must be from 0 to %d", rank, size - 1);
-    TRY(check_config(call.name, config));
-    struct stored_start stored = {.store = store};
-    start_begin(&stored.start, rank, size, config);
-    /* The ranks of a parent have shown that they use Ferry. */
-    if (!stored.start.config.parent)
-        stored.start.meeting.absence_advice =
+struct rendezvous store_rendezvous_base(void) {
+    return (struct rendezvous){join, poll_store, erase_address, .root_failed = publish_failure};
+}
+
+/* ---- The caller's store ---- */
+
+struct caller_store {
+    struct store_rendezvous base;
+    ferry_store store;
+};
+
+static ferry_result store_result(const char *reason) {
+    return reason ? fail(FERRY_SYSTEM_ERROR, "the store failed: %s", reason) : FERRY_OK;
+}
+
+static ferry_result caller_set(struct bootstrap *bootstrap, const char *key, const char *value) {
+    const ferry_store *store = &((struct caller_store *)bootstrap->rendezvous)->store;
+    return store_result(store->set(store->context, key, value));
+}
+
+static ferry_result caller_get(struct bootstrap *bootstrap, const char *key, char *value,
+                               size_t capacity) {
+    const ferry_store *store = &((struct caller_store *)bootstrap->rendezvous)->store;
+    return store_result(store->get(store->context, key, value, capacity));
+}
+
+ferry_result rendezvous_from_store(const ferry_store *store, bool is_first,
+                                   struct rendezvous **rendezvous) {
+    struct caller_store *made = rendezvous_allocate(sizeof *made, store_rendezvous_base());
+    if (!made)
+        return FERRY_SYSTEM_ERROR;
+    made->base.set = caller_set;
+    made->base.get = caller_get;
+    made->store = *store;
+    *rendezvous = &made->base.base;
+    if (is_first)
+        (*rendezvous)->absence_advice =
             "; a rank that is running may be using another back end, so start every rank under "
             "`ferry run`, or give them all the same back end";
-    return start_end(&stored.start, rank ? join(&stored) : chair(&stored), comm);
+    return FERRY_OK;
 }

@@ -1,59 +1,48 @@
 #include "bootstrap/message.h"
 
 #include "base/build_id.h"
+#include "base/numbers.h"
+#include "net/socket.h"
 
 #include <errno.h>
-#include <string.h>
 
-#define PATIENCE_WITH_READER (10 * SECOND)
+#define SEND_TIMEOUT (10 * SECOND)
 
-struct member_list member_list_of(const struct meeting *meeting) {
-    uint64_t hash = group_hash(meeting->group);
+_Static_assert(sizeof(struct message) == 1076, "other builds must be able to read it");
+
+struct member_list member_list_of(const struct group *group, int rank) {
+    uint64_t hash = group_hash(group);
     struct member_list list = {{(uint32_t)hash, (uint32_t)(hash >> 32)},
-                               .own = job_rank(meeting->group, meeting->rank)};
+                               .own = job_rank(group, rank)};
     struct text text = {0};
-    text_add_members(&text, meeting->group);
+    text_add_members(&text, group);
     memcpy(list.text, text.string, sizeof list.text - 1);
     return list;
 }
 
-ferry_result fail_other_members(const struct meeting *meeting, const struct member_list *other) {
-    struct member_list own = member_list_of(meeting);
-    return fail(FERRY_MISMATCH, "rank %d gives the group's members as %.*s, but rank %d as %s",
-                other->own, (int)sizeof other->text, other->text, own.own, own.text);
-}
-
-void note_write(struct note *note, const struct meeting *meeting, ferry_result result) {
-    memset(note, 0, sizeof *note);
-    memcpy(note->token, meeting->address.token, sizeof note->token);
-    note->build_id = build_id;
-    note->rank = meeting->rank;
-    note->size = meeting->size;
-    note->result = result;
+void message_init(struct message *message, const char token[TOKEN_BYTES], ferry_result result) {
+    memset(message, 0, sizeof *message);
+    memcpy(message->token, token, sizeof message->token);
+    message->build_id = build_id;
+    message->result = result;
     if (is_failure(result))
-        snprintf(note->body, sizeof note->body, "%s", ferry_last_error());
+        snprintf(message->body, sizeof message->body, "%s", ferry_last_error());
 }
 
-bool note_send(int socket, const struct note *note, int fd) {
-    return socket_send(socket, note, sizeof *note, fd, clock_now() + PATIENCE_WITH_READER) ||
+bool message_send(int socket, const struct message *message, int fd) {
+    return socket_send(socket, message, sizeof *message, fd, clock_now() + SEND_TIMEOUT) ||
            errno != EAGAIN;
 }
 
-bool note_receive(const struct meeting *meeting, int socket, struct note *note, int *fd) {
-    note->result = FERRY_OK;
-    return socket_receive(socket, note, sizeof *note, fd) &&
-           tokens_match(note->token, meeting->address.token);
+bool message_receive(int socket, const char token[TOKEN_BYTES], struct message *message, int *fd) {
+    message->result = FERRY_OK;
+    return socket_receive(socket, message, sizeof *message, fd) &&
+           tokens_match(message->token, token);
 }
 
-ferry_result note_result(const struct note *note) {
-    if (note->result == FERRY_OK)
+ferry_result message_result(const struct message *message) {
+    if (message->result == FERRY_OK)
         return FERRY_OK;
-    return fail(is_failure(note->result) ? note->result : FERRY_SYSTEM_ERROR, "%.*s",
-                MESSAGE_BYTES - 1, note->body);
-}
-
-ferry_result note_fail_without(const struct meeting *meeting, int rank) {
-    bool is_cut_off = errno == ETIMEDOUT || errno == EHOSTUNREACH || errno == ENETUNREACH;
-    return fail(FERRY_PEER_LOST, "rank %d %s during start-up", job_rank(meeting->group, rank),
-                is_cut_off ? "was cut off" : "ended");
+    return fail(is_failure(message->result) ? message->result : FERRY_SYSTEM_ERROR, "%.*s",
+                MESSAGE_BYTES - 1, message->body);
 }

@@ -1,59 +1,52 @@
-/* What the chair and the guests of a meeting say to each other, and each side's part in it. */
+/* The one message format of the bootstrap and of the unique id's server. */
 #pragma once
 
-#include "bootstrap/bootstrap.h"
+#include "base/group.h"
+#include "base/random.h"
 
-/* The global ranks that a rank has given for the group. */
+/* The global ranks that a rank has given for the communicator. */
 struct member_list {
-    uint32_t hash[2]; /* 64 bits, without changing the note's alignment */
-    int32_t own;
+    uint32_t hash[2]; /* 64 bits, in halves so that the message's alignment stays 4 */
+    int32_t own;      /* the sender's global rank */
     char text[MEMBERS_TEXT_BYTES];
 };
 
-struct member_list member_list_of(const struct meeting *meeting);
-/* The error for a list that is not this rank's. */
-ferry_result fail_other_members(const struct meeting *meeting, const struct member_list *other);
+struct member_list member_list_of(const struct group *group, int rank);
 
-/* Keeps its layout in every version, so that builds can refuse each other by name. */
-struct note {
+enum store_verb { STORE_GET, STORE_SET, STORE_CLOSE };
+enum { STORE_KEY_BYTES = 20 };
+
+/* A request to the unique id's server. The reply to STORE_GET has the value. */
+struct store_request {
+    int32_t verb;
+    char key[STORE_KEY_BYTES];
+    char value[MESSAGE_BYTES - sizeof(int32_t) - STORE_KEY_BYTES];
+};
+
+/* Every version keeps this size and these offsets, so that builds can refuse each other by name. */
+struct message {
     char token[TOKEN_BYTES];
     uint32_t build_id;
     int32_t rank, size;
-    /* FERRY_PENDING from the chair means "come again", and from a guest "my time is up". */
+    /* FERRY_PENDING from a client means that its deadline has passed. To a client, it means that
+     * the client must connect again. */
     int32_t result;
     union {
-        char body[MESSAGE_BYTES]; /* a failure's message, or entries */
+        char body[MESSAGE_BYTES]; /* a failure's message, or a payload's entries */
         struct {
             char first_entry[MESSAGE_BYTES - sizeof(struct member_list)];
-            struct member_list members; /* in a guest's first note, unless that is a failure */
+            struct member_list members; /* in a client's first message, unless that is a failure */
         };
+        struct store_request request;
     };
 };
 
-/* With a failure goes the thread's latest message. */
-void note_write(struct note *note, const struct meeting *meeting, ferry_result result);
-/* Gives false only if the peer does not read. If it has gone, the next receive says so. */
-bool note_send(int socket, const struct note *note, int fd);
-/* Whether a whole note came with the token. If not, errno is 0 or the cause. */
-bool note_receive(const struct meeting *meeting, int socket, struct note *note, int *fd);
-ferry_result note_result(const struct note *note);
-/* The error for when no note came from `rank`, by errno. */
-ferry_result note_fail_without(const struct meeting *meeting, int rank);
-
-static inline char *entry_of(struct agenda agenda, int rank) {
-    return (char *)agenda.entries + (size_t)rank * agenda.entry_bytes;
-}
-
-/* Of the chair's answer, in the note that goes on from `offset`. */
-static inline size_t entry_bytes_from(const struct meeting *meeting, struct agenda agenda,
-                                      size_t offset) {
-    return window_bytes((size_t)meeting->size * agenda.entry_bytes, offset, MESSAGE_BYTES);
-}
-
-/* Keeps the first failure, and gives whether this is it. */
-bool meeting_note_failure(struct meeting *meeting, ferry_result result);
-
-void hall_round(struct meeting *meeting, ferry_result own, struct agenda agenda);
-void hall_look(struct meeting *meeting);
-ferry_result guest_round(struct meeting *meeting, ferry_result own, struct agenda agenda);
-ferry_result guest_look(struct meeting *meeting);
+/* If `result` is a failure, the body gets the thread's latest message. */
+void message_init(struct message *message, const char token[TOKEN_BYTES], ferry_result result);
+/* `fd` goes along unless it is -1. Gives false only if the peer has stopped reading. If the peer
+ * has gone, the next receive says so. */
+bool message_send(int socket, const struct message *message, int fd);
+/* Whether a whole message came with the token. If not, errno is 0 or the cause. */
+bool message_receive(int socket, const char token[TOKEN_BYTES], struct message *message, int *fd);
+/* Gives the message's result, and makes a failure's text the thread's latest message. */
+ferry_result message_result(const struct message *message);

@@ -1,245 +1,233 @@
-/* The chair's side of a meeting. Anyone may connect, so a connection is a stranger's until it has
- * shown the token. When there are too many strangers, the oldest goes. */
+#include "bootstrap/root.h"
+
 #include "arena/wait.h"
 #include "base/build_id.h"
-#include "bootstrap/message.h"
-#include "net/tcp.h"
+#include "bootstrap/failure.h"
+#include "bootstrap/payload.h"
 
-#include <errno.h>
-#include <string.h>
+#include <unistd.h>
 
-/* Shorter than for other failures, so that the chair too reports a death within a second. */
-#define LINGER_AFTER_DEATH (SECOND / 2)
+/* Shorter than FAILURE_LINGER, so that the root too reports a death within a second. */
+#define DEATH_LINGER (SECOND / 2)
 
-static int *listener_of(struct meeting *meeting) {
-    return &meeting->hall.sockets[meeting->rank].fd;
+struct exchange {
+    struct bootstrap *bootstrap;
+    struct payload payload;
+};
+
+static struct ranks clients_of(const struct bootstrap *bootstrap) {
+    return without_rank(bootstrap->members, bootstrap->rank);
 }
 
-static int *door_of(struct meeting *meeting) {
-    return &meeting->hall.sockets[meeting->size].fd;
+static int *socket_of(struct bootstrap *bootstrap, int rank) {
+    return acceptor_client(&bootstrap->root.acceptor, rank);
 }
 
-static int *stranger_at(struct meeting *meeting, unsigned turn) {
-    return &meeting->hall.sockets[meeting->size + 1 + turn % MOST_STRANGERS].fd;
+static bool has_failed(const struct bootstrap *bootstrap) {
+    return bootstrap->error.result != FERRY_OK;
 }
 
-static struct ranks guests_of(const struct meeting *meeting) {
-    return without_rank(meeting->members, meeting->rank);
-}
-
-void meeting_open(struct meeting *meeting, int listener) {
-    struct hall *hall = &meeting->hall;
-    for (size_t i = 0; i < COUNT_OF(hall->sockets); i++)
-        hall->sockets[i] = (struct pollfd){.fd = -1, .events = POLLIN};
-    hall->socket_count = meeting->size + 1;
-    hall->next_look = clock_now() + MILLISECOND;
-    hall->missing = guests_of(meeting);
-    *listener_of(meeting) = listener;
-}
-
-void meeting_add_door(struct meeting *meeting, int door) {
-    *door_of(meeting) = door;
+void root_listen(struct bootstrap *bootstrap, int unix_listener, int tcp_listener) {
+    acceptor_open(&bootstrap->root.acceptor, bootstrap->size, unix_listener, tcp_listener);
+    bootstrap->root.next_poll = clock_now() + MILLISECOND;
+    bootstrap->root.missing = clients_of(bootstrap);
 }
 
 /* ---- Failures ---- */
 
-static void turn_away(const struct meeting *meeting, int *socket) {
-    struct note note;
-    set_error_message("%s", meeting->message);
-    note_write(&note, meeting, meeting->result);
+static void send_failure_and_close(const struct bootstrap *bootstrap, int *socket) {
+    struct message message;
+    message_init(&message, bootstrap->address.token, error_restore(&bootstrap->error));
     if (*socket >= 0)
-        socket_send(*socket, &note, sizeof note, -1, 0);
-    socket_hang_up(socket);
+        socket_send(*socket, &message, sizeof message, -1, 0);
+    socket_close(socket);
 }
 
-static void heed(struct meeting *meeting, ferry_result result) {
-    if (!meeting_note_failure(meeting, result))
+/* If `result` is the first failure, keeps it and sends it to the clients that have joined. */
+static void spread_failure(struct bootstrap *bootstrap, ferry_result result) {
+    if (!error_save(&bootstrap->error, result))
         return;
-    if (meeting->gave_up && *listener_of(meeting) >= 0)
-        meeting->gave_up(meeting, meeting->message);
-    struct ranks guests = guests_of(meeting);
-    FOR_EACH_RANK (rank, guests)
-        turn_away(meeting, &meeting->hall.sockets[rank].fd);
+    if (bootstrap->rendezvous->root_failed && acceptor_is_listening(&bootstrap->root.acceptor))
+        bootstrap->rendezvous->root_failed(bootstrap);
+    struct ranks clients = clients_of(bootstrap);
+    FOR_EACH_RANK (rank, clients)
+        send_failure_and_close(bootstrap, socket_of(bootstrap, rank));
 }
 
-/* ---- Strangers ---- */
+static void poll_for_failures(struct bootstrap *bootstrap) {
+    struct ranks missing = bootstrap->root.missing, gone = {0};
+    ferry_result result = bootstrap_poll(bootstrap, missing, &gone);
+    if (result == FERRY_OK && bootstrap->rendezvous->poll && !bootstrap->exchanges)
+        result = bootstrap->rendezvous->poll(bootstrap, missing, &gone);
+    spread_failure(bootstrap, result);
+    bootstrap->root.missing = ranks_minus(missing, gone);
+}
 
-/* It may be a rank that has yet to speak, so it is told to come again. */
-static bool make_room(int *stranger) {
-    static const struct note come_again = {.result = FERRY_PENDING};
-    if (*stranger < 0)
+/* ---- New clients ---- */
+
+static bool has_same_members(const struct bootstrap *bootstrap, const struct message *hello) {
+    struct member_list own = member_list_of(bootstrap->group, bootstrap->rank);
+    return memcmp(hello->members.hash, own.hash, sizeof own.hash) == 0;
+}
+
+static bool is_missing(const struct bootstrap *bootstrap, int rank) {
+    return rank >= 0 && rank < bootstrap->size && has_rank(&bootstrap->root.missing, rank);
+}
+
+/* Whether the client wants a later bootstrap at this address: it is not awaited in this one, or it
+ * has given this one up. */
+static bool is_early(struct bootstrap *bootstrap, const struct message *hello) {
+    if (!bootstrap->rendezvous->address_is_reused || hello->result != FERRY_OK)
         return false;
-    socket_send(*stranger, &come_again, sizeof come_again, -1, 0);
-    socket_hang_up(stranger);
+    if (has_same_members(bootstrap, hello))
+        return !is_missing(bootstrap, hello->rank);
+    int rank = find_job_rank(bootstrap->group, hello->members.own);
+    if (!is_missing(bootstrap, rank))
+        return true;
+    /* The client may have seen a death before the root has, and have left that rank out. */
+    poll_for_failures(bootstrap);
+    if (!has_failed(bootstrap) || bootstrap->error.result == FERRY_MISMATCH)
+        return false;
+    remove_rank(&bootstrap->root.missing, rank);
     return true;
 }
 
-static void free_a_descriptor(struct meeting *meeting) {
-    for (unsigned age = 0; age < MOST_STRANGERS; age++)
-        if (make_room(stranger_at(meeting, meeting->hall.accepted + age)))
-            return;
-    heed(meeting, meeting_blame_self(meeting, fail_system("cannot accept a rank")));
-    meeting->hall.missing = (struct ranks){0};
-}
-
-static void admit_stranger(struct meeting *meeting, int socket) {
-    struct hall *hall = &meeting->hall;
-    if (socket < 0 && (errno == EMFILE || errno == ENFILE || errno == ENOMEM))
-        free_a_descriptor(meeting);
-    if (socket < 0)
-        return;
-    int *place = stranger_at(meeting, hall->accepted++);
-    make_room(place);
-    *place = socket;
-    hall->socket_count = meeting->size + 1 + (int)MIN(hall->accepted, MOST_STRANGERS);
-}
-
-static ferry_result check_newcomer(const struct meeting *meeting, const struct note *note) {
-    int newcomer = job_rank(meeting->group, note->rank),
-        chair = job_rank(meeting->group, meeting->rank);
-    if (note->build_id != build_id)
+static ferry_result check_hello(const struct bootstrap *bootstrap, const struct message *hello) {
+    int client = job_rank(bootstrap->group, hello->rank),
+        root = job_rank(bootstrap->group, bootstrap->rank);
+    if (hello->build_id != build_id)
         return fail(FERRY_MISMATCH,
                     "rank %d runs another version of Ferry than rank %d: their builds are %u and "
                     "%u; install one built from the same sources for all ranks",
-                    newcomer, chair, note->build_id, build_id);
-    /* In a whole job, a size that differs is better named as that. */
-    if (note->result == FERRY_OK && (note->size == meeting->size || meeting->group->is_part) &&
-        memcmp(note->members.hash, member_list_of(meeting).hash, sizeof note->members.hash) != 0)
-        return fail_other_members(meeting, &note->members);
-    if (note->size != meeting->size || note->rank < 0 || note->rank >= meeting->size)
-        return fail(FERRY_MISMATCH, "rank %d gives the size as %d, but rank %d as %d", newcomer,
-                    note->size, chair, meeting->size);
-    if (!has_rank(&meeting->hall.missing, note->rank))
-        return fail(FERRY_MISMATCH, "two processes claim to be rank %d", newcomer);
-    return note_result(note);
+                    client, root, hello->build_id, build_id);
+    /* For a whole job, the error about the size says more than two lists of ranks would. */
+    if (hello->result == FERRY_OK &&
+        (hello->size == bootstrap->size || bootstrap->group->is_part) &&
+        !has_same_members(bootstrap, hello))
+        return fail(FERRY_MISMATCH, "rank %d gives the group's members as %.*s, but rank %d as %s",
+                    hello->members.own, (int)sizeof hello->members.text, hello->members.text, root,
+                    member_list_of(bootstrap->group, bootstrap->rank).text);
+    if (hello->size != bootstrap->size || hello->rank < 0 || hello->rank >= bootstrap->size)
+        return fail(FERRY_MISMATCH, "rank %d gives the size as %d, but rank %d as %d", client,
+                    hello->size, root, bootstrap->size);
+    if (!is_missing(bootstrap, hello->rank))
+        return fail(FERRY_MISMATCH, "two processes claim to be rank %d", client);
+    return message_result(hello);
 }
 
-/* ---- Listening ---- */
-
-static void take_entry(struct agenda agenda, int rank, const struct note *note) {
-    if (agenda.entries)
-        memcpy(entry_of(agenda, rank), note->body, agenda.entry_bytes);
+static void take_entry(struct payload payload, int rank, const struct message *message) {
+    if (payload.entries)
+        memcpy(payload_entry(payload, rank), message->body, payload.entry_bytes);
 }
 
-static void hear_stranger(struct meeting *meeting, int *socket, struct agenda agenda) {
-    struct note note;
-    if (!note_receive(meeting, *socket, &note, NULL)) {
-        socket_hang_up(socket);
+static void on_new_client(void *context, int socket, const struct message *hello) {
+    const struct exchange *exchange = context;
+    struct bootstrap *bootstrap = exchange->bootstrap;
+    if (is_early(bootstrap, hello)) {
+        acceptor_ask_to_retry(socket);
         return;
     }
-    heed(meeting, check_newcomer(meeting, &note));
-    if (note.rank >= 0 && note.rank < FERRY_MAX_RANKS)
-        remove_rank(&meeting->hall.missing, note.rank);
-    if (meeting->result != FERRY_OK) {
-        turn_away(meeting, socket);
+    spread_failure(bootstrap, check_hello(bootstrap, hello));
+    if (is_missing(bootstrap, hello->rank))
+        remove_rank(&bootstrap->root.missing, hello->rank);
+    if (has_failed(bootstrap)) {
+        send_failure_and_close(bootstrap, &socket);
         return;
     }
-    take_entry(agenda, note.rank, &note);
-    meeting->hall.sockets[note.rank].fd = *socket;
-    *socket = -1;
+    take_entry(exchange->payload, hello->rank, hello);
+    *socket_of(bootstrap, hello->rank) = socket;
 }
 
-static void hear_guest(struct meeting *meeting, int rank, struct agenda agenda) {
-    struct hall *hall = &meeting->hall;
-    struct note note;
-    if (!note_receive(meeting, hall->sockets[rank].fd, &note, NULL))
-        heed(meeting, note_fail_without(meeting, rank));
-    else if (note.result == FERRY_PENDING)
-        heed(meeting,
-             meeting_fail_late(meeting,
-                               any_rank(hall->missing) ? hall->missing : only_rank(meeting->rank)));
-    else if (note.result != FERRY_OK)
-        heed(meeting, note_result(&note));
-    else
-        take_entry(agenda, rank, &note);
-    remove_rank(&hall->missing, rank);
+/* ---- Exchanges ---- */
+
+static ferry_result receive_from(const struct exchange *exchange, int rank) {
+    struct bootstrap *bootstrap = exchange->bootstrap;
+    struct ranks missing = bootstrap->root.missing;
+    struct message message;
+    if (!message_receive(*socket_of(bootstrap, rank), bootstrap->address.token, &message, NULL))
+        return bootstrap_fail_disconnected(bootstrap, rank);
+    if (message.result == FERRY_PENDING)
+        return bootstrap_fail_timed_out(bootstrap,
+                                        any_rank(missing) ? missing : only_rank(bootstrap->rank));
+    TRY(message_result(&message));
+    take_entry(exchange->payload, rank, &message);
+    return FERRY_OK;
 }
 
-static void listen_until(struct meeting *meeting, int64_t deadline, struct agenda agenda) {
-    struct hall *hall = &meeting->hall;
-    if (!socket_wait(hall->sockets, hall->socket_count, deadline))
+static void on_readable(void *context, int rank) {
+    const struct exchange *exchange = context;
+    spread_failure(exchange->bootstrap, receive_from(exchange, rank));
+    remove_rank(&exchange->bootstrap->root.missing, rank);
+}
+
+static void serve_until(struct bootstrap *bootstrap, int64_t deadline, struct payload payload) {
+    struct exchange exchange = {bootstrap, payload};
+    ferry_result result =
+        acceptor_poll(&bootstrap->root.acceptor, bootstrap->address.token, deadline,
+                      (struct acceptor_handlers){on_new_client, on_readable, &exchange});
+    if (result == FERRY_OK)
         return;
-    for (int i = hall->socket_count - 1; i >= 0; i--) {
-        int *socket = &hall->sockets[i].fd;
-        if (!hall->sockets[i].revents || *socket < 0)
-            continue;
-        if (socket == listener_of(meeting))
-            admit_stranger(meeting, socket_accept(*socket));
-        else if (socket == door_of(meeting))
-            admit_stranger(meeting, tcp_accept(*socket, sizeof(struct note)));
-        else if (i > meeting->size)
-            hear_stranger(meeting, socket, agenda);
-        else
-            hear_guest(meeting, i, agenda);
-    }
+    spread_failure(bootstrap, bootstrap_blame_self(bootstrap, result));
+    bootstrap->root.missing = (struct ranks){0};
 }
 
-/* Often at first, as a rank on another host may be asking for a door. */
-static void look_around(struct meeting *meeting, int64_t waited) {
-    struct hall *hall = &meeting->hall;
-    struct ranks gone = {0};
-    heed(meeting, meeting->look_around(meeting, hall->missing, &gone));
-    hall->missing = ranks_minus(hall->missing, gone);
-    hall->next_look = clock_now() + CLAMP(waited / 4, MILLISECOND, PROBE_INTERVAL);
-}
-
-static void hear_everyone(struct meeting *meeting, struct agenda agenda) {
-    struct hall *hall = &meeting->hall;
-    int64_t began = clock_now(), deadline = meeting->deadline;
-    while (any_rank(hall->missing) && (meeting->result == FERRY_OK || *listener_of(meeting) >= 0)) {
+/* After a failure in the first exchange, the root stays a little, to tell clients that are late. */
+static void gather(struct bootstrap *bootstrap, struct payload payload) {
+    int64_t began = clock_now(), deadline = bootstrap->deadline;
+    while (any_rank(bootstrap->root.missing) &&
+           (!has_failed(bootstrap) || acceptor_is_listening(&bootstrap->root.acceptor))) {
         int64_t now = clock_now();
-        if (meeting->result != FERRY_OK)
-            deadline =
-                MIN(deadline, now + (meeting->result == FERRY_PEER_LOST ? LINGER_AFTER_DEATH
-                                                                        : FAILED_START_LINGER));
+        if (has_failed(bootstrap)) {
+            bool is_death = bootstrap->error.result == FERRY_PEER_LOST;
+            deadline = MIN(deadline, now + (is_death ? DEATH_LINGER : FAILURE_LINGER));
+        }
         if (now >= deadline) {
-            heed(meeting, meeting_fail_late(meeting, hall->missing));
+            spread_failure(bootstrap, bootstrap_fail_timed_out(bootstrap, bootstrap->root.missing));
             return;
         }
-        listen_until(meeting, MIN(deadline, hall->next_look), agenda);
-        if (any_rank(hall->missing) && clock_now() >= hall->next_look)
-            look_around(meeting, now - began);
+        serve_until(bootstrap, MIN(deadline, bootstrap->root.next_poll), payload);
+        if (!any_rank(bootstrap->root.missing) || clock_now() < bootstrap->root.next_poll)
+            continue;
+        poll_for_failures(bootstrap);
+        /* Poll often at first: a remote rank may be waiting for the root to open a TCP listener. */
+        bootstrap->root.next_poll =
+            clock_now() + CLAMP((now - began) / 4, MILLISECOND, PROBE_INTERVAL);
     }
 }
 
-void hall_look(struct meeting *meeting) {
-    listen_until(meeting, 0, (struct agenda){0});
-}
-
-/* ---- Rounds ---- */
-
-static void close_doors(struct meeting *meeting) {
-    socket_hang_up(listener_of(meeting));
-    socket_hang_up(door_of(meeting));
-    for (unsigned turn = 0; turn < MOST_STRANGERS; turn++)
-        socket_hang_up(stranger_at(meeting, turn));
-    if (meeting->result == FERRY_OK && meeting->all_came)
-        heed(meeting, meeting_blame_self(meeting, meeting->all_came(meeting)));
-}
-
-static void answer(struct meeting *meeting, struct agenda agenda) {
-    struct ranks guests = guests_of(meeting);
+static void reply(struct bootstrap *bootstrap, struct payload payload) {
+    struct ranks clients = clients_of(bootstrap);
     size_t offset = 0;
     do {
-        struct note note;
-        note_write(&note, meeting, FERRY_OK);
-        if (agenda.entries)
-            memcpy(note.body, (char *)agenda.entries + offset,
-                   entry_bytes_from(meeting, agenda, offset));
-        FOR_EACH_RANK (rank, guests)
-            if (meeting->result == FERRY_OK && !note_send(meeting->hall.sockets[rank].fd, &note,
-                                                          agenda.fd && !offset ? *agenda.fd : -1))
-                heed(meeting, fail(FERRY_TIMEOUT, "rank %d stopped listening during start-up",
-                                   job_rank(meeting->group, rank)));
-        offset += sizeof note.body;
-    } while (entry_bytes_from(meeting, agenda, offset));
+        struct message message;
+        message_init(&message, bootstrap->address.token, FERRY_OK);
+        if (payload.entries)
+            memcpy(message.body, (char *)payload.entries + offset,
+                   payload_bytes_from(payload, bootstrap->size, offset));
+        int fd = payload.fd && !offset ? *payload.fd : -1;
+        FOR_EACH_RANK (rank, clients)
+            if (!has_failed(bootstrap) && !message_send(*socket_of(bootstrap, rank), &message, fd))
+                spread_failure(bootstrap,
+                               fail(FERRY_TIMEOUT, "rank %d stopped listening during start-up",
+                                    job_rank(bootstrap->group, rank)));
+        offset += sizeof message.body;
+    } while (payload_bytes_from(payload, bootstrap->size, offset));
 }
 
-void hall_round(struct meeting *meeting, ferry_result own, struct agenda agenda) {
-    heed(meeting, own);
-    hear_everyone(meeting, agenda);
-    if (meeting->rounds == 0)
-        close_doors(meeting);
-    answer(meeting, agenda);
-    meeting->hall.missing = guests_of(meeting);
+void root_exchange(struct bootstrap *bootstrap, ferry_result own, struct payload payload) {
+    const struct rendezvous *rendezvous = bootstrap->rendezvous;
+    spread_failure(bootstrap, own);
+    gather(bootstrap, payload);
+    if (!bootstrap->exchanges) {
+        acceptor_stop_listening(&bootstrap->root.acceptor);
+        if (!has_failed(bootstrap) && rendezvous->all_joined)
+            spread_failure(bootstrap,
+                           bootstrap_blame_self(bootstrap, rendezvous->all_joined(bootstrap)));
+    }
+    reply(bootstrap, payload);
+    bootstrap->root.missing = clients_of(bootstrap);
+}
+
+void root_check(struct bootstrap *bootstrap) {
+    serve_until(bootstrap, 0, (struct payload){0});
 }

@@ -1,172 +1,210 @@
 #include "comm/create.h"
 
-#include "base/kernel_file.h"
 #include "base/thread.h"
+#include "bootstrap/join.h"
 #include "comm/setup.h"
 #include "engine/aside.h"
 #include "net/net.h"
 
 #include <stdlib.h>
-#include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
-static const struct endpoint *parent_of(const struct start *start) {
-    const struct endpoint *parent = endpoint_of(start->config.parent);
-    return parent && !endpoint_is_inherited(parent) ? parent : NULL;
-}
+/* ---- Watching the bootstrap ---- */
 
-static ferry_result check_parent(const struct start *start, struct ranks missing,
-                                 struct ranks *gone) {
-    const struct endpoint *parent = parent_of(start);
-    if (!parent)
-        return FERRY_OK;
+/* A rank that has left the parent or died will not join. One that died is named first, as the
+ * others may have left because of it. */
+static ferry_result check_parent(void *context, struct ranks ranks, struct ranks *gone) {
+    const struct creation *creation = context;
+    struct endpoint *parent = endpoint_of(creation->config.parent);
     ferry_result result = FERRY_OK;
     bool names_a_death = false;
-    FOR_EACH_RANK (here, missing) {
-        int there = find_job_rank(&parent->group, job_rank(&start->group, here));
-        if (there < 0 || there == parent->arena.rank || !arena_has_departed(&parent->arena, there))
+    FOR_EACH_RANK (rank, ranks) {
+        int in_parent = find_job_rank(&parent->group, job_rank(&creation->group, rank));
+        if (in_parent < 0 || in_parent == parent->arena.rank ||
+            !arena_has_departed(&parent->arena, in_parent))
             continue;
-        add_rank(gone, here);
+        add_rank(gone, rank);
         if (names_a_death)
             continue;
         struct text process = {0};
-        text_add_process(&process, &parent->arena, there);
-        names_a_death = arena_standing(&parent->arena, there) == STANDING_PRESENT;
+        text_add_process(&process, &parent->arena, in_parent);
+        names_a_death = arena_standing(&parent->arena, in_parent) == STANDING_PRESENT;
         result = fail(FERRY_PEER_LOST, "%s %s during start-up", process.string,
-                      arena_departure_word(&parent->arena, there));
+                      arena_departure_word(&parent->arena, in_parent));
     }
-    if (start->fails_with_parent)
-        TRY(arena_failure(&endpoint_of(start->config.parent)->arena));
+    /* A split is a collective of the parent, so it fails with the parent. */
+    if (creation->wait_for_members)
+        TRY(arena_failure(&parent->arena));
     return result;
 }
 
-/* Shows the wait to `ferry status`, and gives up if the user has interrupted it. */
-static ferry_result attend(const struct start *start, struct ranks missing) {
-    const struct meeting *meeting = &start->meeting;
-    int64_t now = clock_now(), waited = now - (meeting->deadline - meeting->timeout);
-    if (start->endpoint)
-        journal_note_stall(&start->endpoint->watch.scribe,
+static ferry_result check_not_aborted(const struct creation *creation, int own_job_rank) {
+    return atomic_load(&creation->comm->state) == COMM_ABORTING ? comm_fail_aborted(own_job_rank)
+                                                                : FERRY_OK;
+}
+
+ferry_result creation_check(const struct creation *creation) {
+    TRY(error_restore(&creation->bootstrap.local_error));
+    return check_not_aborted(creation,
+                             arena_job_rank(&endpoint_of(creation->config.parent)->arena));
+}
+
+/* Shows the wait to `ferry status`, and ends it after an abort or an interrupt. */
+static ferry_result check_wait(void *context, struct ranks missing) {
+    const struct creation *creation = context;
+    const struct bootstrap *bootstrap = &creation->bootstrap;
+    struct endpoint *endpoint = creation->comm->endpoint;
+    int own = job_rank(&creation->group, bootstrap->rank);
+    int64_t now = clock_now(), waited = now - (bootstrap->deadline - bootstrap->timeout);
+    if (endpoint && *bootstrap->address.name)
+        endpoint->notice->group_id = fingerprint(0, bootstrap->address.name);
+    if (endpoint)
+        journal_note_stall(&endpoint->watch.scribe,
                            &(struct stall){{.what.kind = KIND_START_UP}, missing, waited, now});
-    if (!wait_is_interrupted(&start->config, waited))
+    TRY(check_not_aborted(creation, own));
+    if (!wait_is_interrupted(&creation->config, waited))
         return FERRY_OK;
     struct text ranks = {0};
-    text_add_ranks(&ranks, &start->group, missing);
-    return fail(FERRY_INTERRUPTED, "rank %d was interrupted in start-up waiting for %s",
-                job_rank(&start->group, meeting->rank), ranks.string);
+    text_add_ranks(&ranks, &creation->group, missing);
+    return fail(FERRY_INTERRUPTED, "rank %d was interrupted in start-up waiting for %s", own,
+                ranks.string);
 }
 
-ferry_result start_look_around(struct meeting *meeting, struct ranks missing, struct ranks *gone) {
-    const struct start *start = (const struct start *)meeting;
-    TRY(check_parent(start, missing, gone));
-    ferry_result result = attend(start, missing);
-    if (result != FERRY_OK)
-        *gone = missing;
-    return result;
-}
+/* ---- Preparing ---- */
 
-void start_begin(struct start *start, int rank, int size, const ferry_config *config) {
-    *start = (struct start){
-        .meeting = {rank, size, &start->group, all_ranks(size), .look_around = start_look_around}};
-    if (config)
-        start->config = *config;
-    group_init(&start->group, size, start->config.job_ranks, start->config.name);
-    struct meeting *meeting = &start->meeting;
-    start->failure = endpoint_create(&start->config, &start->group, rank, &start->endpoint);
-    if (start->failure == FERRY_OK) {
-        meeting->timeout = start->endpoint->timeout;
-    } else {
-        meeting->timeout = FAILED_START_LINGER;
-        snprintf(start->failure_message, sizeof start->failure_message, "%s", ferry_last_error());
+/* A parent only helps to see deaths, so one that cannot be used is left out. */
+static void hold_parent(struct creation *creation) {
+    ferry_comm *parent = creation->config.parent;
+    if (!parent || comm_is_inherited(parent) || comm_wait_until_ready(parent) != FERRY_OK) {
+        creation->config.parent = NULL;
+        return;
     }
-    meeting->deadline = clock_now() + meeting->timeout;
+    atomic_fetch_add(&parent->users, 1);
+    creation->bootstrap.monitor.check_peers = check_parent;
+    if (endpoint_of(parent)->net)
+        creation->bootstrap.own_ip = net_ip(endpoint_of(parent)->net);
 }
 
-uint64_t start_machine_id(void) {
-    char boot[64] = "";
-    kernel_file_read(boot, sizeof boot, "/proc/sys/kernel/random/boot_id");
-    return fingerprint(0, boot);
-}
-
-/* Machines that were cloned while running have the same boot, so the name counts too. */
-uint64_t start_host_id(void) {
-    char name[256] = "";
-    struct stat network = {0};
-    gethostname(name, sizeof name - 1);
-    stat("/proc/self/ns/net", &network);
-    return fingerprint(start_machine_id() ^ (uint64_t)geteuid() << 32 ^ network.st_ino, name);
-}
-
-ferry_result start_choose_ip(const struct start *start, const union ip *peer, union ip *own) {
-    const struct endpoint *parent = parent_of(start);
-    if (parent && parent->net) {
-        *own = net_ip(parent->net);
-        return FERRY_OK;
+ferry_result creation_allocate(struct rendezvous *rendezvous, const ferry_config *config,
+                               struct creation **made) {
+    struct creation *creation = calloc(1, sizeof *creation);
+    ferry_result result =
+        creation ? comm_allocate(&creation->comm) : fail_system("cannot allocate a communicator");
+    if (result != FERRY_OK) {
+        rendezvous_free(rendezvous);
+        free(creation);
+        return result;
     }
-    const char *store = start->config.store_host ? start->config.store_host : getenv("MASTER_ADDR");
-    union ip hints[] = {ip_resolve(store), peer ? *peer : ip_resolve(NULL)};
-    return ip_choose(hints, COUNT_OF(hints), own);
-}
-
-static void show_group(const struct start *start) {
-    if (start->endpoint)
-        start->endpoint->notice->group_id = fingerprint(0, start->meeting.address.name);
-}
-
-static ferry_result attend_to_end(struct start *start) {
-    ferry_result result = assemble(start);
-    meeting_close(&start->meeting);
-    return result;
-}
-
-ferry_result start_chair(struct start *start, int listener, int door) {
-    show_group(start);
-    meeting_open(&start->meeting, listener);
-    meeting_add_door(&start->meeting, door);
-    return attend_to_end(start);
-}
-
-ferry_result start_join(struct start *start, const union ip *door) {
-    show_group(start);
-    TRY(meeting_knock(&start->meeting, door));
-    return attend_to_end(start);
-}
-
-ferry_result start_pause(const struct start *start) {
-    const struct meeting *meeting = &start->meeting;
-    int64_t left = meeting->deadline - clock_now();
-    if (left <= 0)
-        return meeting_fail_late(meeting, only_rank(0));
-    TRY(check_parent(start, meeting->members, &(struct ranks){0}));
-    TRY(attend(start, only_rank(0)));
-    sleep_for(CLAMP((meeting->timeout - left) / 8, 100 * MICROSECOND, 20 * MILLISECOND));
+    const char *store_host = config->store_host ? config->store_host : getenv("MASTER_ADDR");
+    snprintf(creation->store_host, sizeof creation->store_host, "%s", store_host ? store_host : "");
+    group_init(&creation->group, 0, NULL, config->name);
+    creation->config = *config;
+    creation->bootstrap.rendezvous = rendezvous;
+    creation->bootstrap.group = &creation->group;
+    creation->bootstrap.store_host = creation->store_host;
+    creation->bootstrap.monitor = (struct bootstrap_monitor){NULL, check_wait, creation};
+    hold_parent(creation);
+    *made = creation;
     return FERRY_OK;
 }
 
-ferry_result start_fail_without_chair(const struct start *start) {
-    const struct meeting *meeting = &start->meeting;
-    TRY(check_parent(start, meeting->members, &(struct ranks){0}));
-    if (!ip_is_set(&meeting->door))
-        return fail(FERRY_PEER_LOST, "rank %d ended or gave up during start-up",
-                    job_rank(&start->group, 0));
-    return fail(
-        FERRY_PEER_LOST,
-        "rank %d ended or gave up during start-up, or rank %d cannot reach it at %s, port %d (%s); "
-        "look for a firewall, or set %s",
-        job_rank(&start->group, 0), job_rank(&start->group, meeting->rank),
-        ip_text(&meeting->door).string, ip_port(&meeting->door), strerror(meeting->absence),
-        setting_name(SETTING_INTERFACE));
+static ferry_result create_local_parts(struct creation *creation) {
+    struct bootstrap *bootstrap = &creation->bootstrap;
+    char nonce[TOKEN_BYTES];
+    TRY(endpoint_create(&creation->config, &creation->group, bootstrap->rank,
+                        &creation->comm->endpoint));
+    TRY(random_token(nonce));
+    bootstrap->peers = calloc((size_t)bootstrap->size, sizeof *bootstrap->peers);
+    if (!bootstrap->peers)
+        return fail_system("cannot allocate the list of ranks");
+    struct terms local_config = creation->comm->endpoint->wishes;
+    bootstrap->peers[bootstrap->rank] =
+        (struct peer_info){own_host_id(), fingerprint(0, nonce), local_config.slot_bytes,
+                           local_config.verifies, .pid = getpid()};
+    return FERRY_OK;
 }
 
-ferry_result start_end(struct start *start, ferry_result result, ferry_comm **comm) {
-    if (!start->endpoint)
-        return fail(start->failure, "%s", start->failure_message);
-    if (result != FERRY_OK) {
+/* A rank that cannot start still joins, briefly, so that the others learn why. */
+static void start_timeout(struct creation *creation) {
+    struct bootstrap *bootstrap = &creation->bootstrap;
+    bootstrap->timeout =
+        bootstrap->local_error.result ? FAILURE_LINGER : creation->comm->endpoint->timeout;
+    bootstrap->deadline = clock_now() + bootstrap->timeout;
+}
+
+void creation_set_members(struct creation *creation, int rank, int size, const int *job_ranks) {
+    struct bootstrap *bootstrap = &creation->bootstrap;
+    char name[GROUP_NAME_BYTES];
+    memcpy(name, creation->group.name, sizeof name);
+    group_init(&creation->group, size, job_ranks, name);
+    bootstrap->rank = rank;
+    bootstrap->size = size;
+    bootstrap->members = all_ranks(size);
+    error_save(&bootstrap->local_error, create_local_parts(creation));
+    start_timeout(creation);
+}
+
+/* ---- Running ---- */
+
+static void free_creation(struct creation *creation) {
+    bootstrap_close(&creation->bootstrap);
+    rendezvous_free(creation->bootstrap.rendezvous);
+    if (creation->config.parent)
+        atomic_fetch_sub(&creation->config.parent->users, 1);
+    free(creation->bootstrap.peers);
+    free(creation);
+}
+
+void creation_cancel(struct creation *creation) {
+    free(creation->comm);
+    free_creation(creation);
+}
+
+static ferry_result connect_ranks(struct creation *creation) {
+    struct bootstrap *bootstrap = &creation->bootstrap;
+    if (creation->wait_for_members)
+        TRY(creation->wait_for_members(creation));
+    ferry_result result = bootstrap->rendezvous->join(bootstrap);
+    TRY(error_restore(&bootstrap->local_error));
+    if (result == FERRY_OK)
+        result = bootstrap_finish(bootstrap, comm_set_up(creation->comm, bootstrap));
+    if (is_failure(result) && result != FERRY_ABORTED)
         aside_about_failed_start();
-        endpoint_release(start->endpoint);
-        return result;
+    return result;
+}
+
+static void *create(void *context) {
+    struct creation *creation = context;
+    ferry_comm *comm = creation->comm;
+    if (!error_save(&comm->creation_error, connect_ranks(creation))) {
+        endpoint_open(comm->endpoint);
+    } else if (comm->endpoint) {
+        endpoint_release(comm->endpoint);
+        comm->endpoint = NULL;
     }
-    endpoint_open(start->endpoint);
-    *comm = (ferry_comm *)start->endpoint;
+    free_creation(creation);
+    comm_end_creation(comm);
+    return NULL;
+}
+
+ferry_result creation_run(struct creation *creation, ferry_comm **made) {
+    ferry_comm *comm = creation->comm;
+    create(creation);
+    if (!comm->endpoint)
+        return comm_destroy(comm);
+    *made = comm;
+    return FERRY_OK;
+}
+
+ferry_result creation_start(struct creation *creation, ferry_comm **made) {
+    ferry_comm *comm = creation->comm;
+    ferry_result result = thread_start_joinable("ferry-create", create, creation, &comm->thread);
+    if (result != FERRY_OK) {
+        error_save(&creation->bootstrap.local_error, result);
+        start_timeout(creation);
+        return creation_run(creation, made);
+    }
+    comm->has_thread = true;
+    *made = comm;
     return FERRY_OK;
 }

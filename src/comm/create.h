@@ -1,40 +1,33 @@
-/* What the ways of making a communicator share. They differ in how ranks learn the address. */
+/* The creation of a communicator, on the caller's thread or on one of its own. All ways to create
+ * one come here, and differ only in their rendezvous. */
 #pragma once
 
-#include "api/call.h"
-#include "bootstrap/bootstrap.h"
+#include "comm/comm.h"
 
-struct start {
-    struct meeting meeting;
+enum { STORE_HOST_BYTES = 256 };
+
+struct creation {
+    ferry_comm *comm;
+    ferry_config config; /* its strings and lists are copied below, and not to be read */
     struct group group;
-    ferry_config config;
-    bool fails_with_parent;
-    /* If given, every rank calls it before the last exchange, and a failure reaches them all. */
-    ferry_result (*last_check)(struct start *start);
-    struct endpoint *endpoint; /* NULL after a `failure` */
-    ferry_result failure;
-    char failure_message[MESSAGE_BYTES];
+    char store_host[STORE_HOST_BYTES];
+    struct bootstrap bootstrap;
+    /* For a split, which learns its members only from a collective of the parent. The function
+     * waits for that, and calls creation_set_members. */
+    ferry_result (*wait_for_members)(struct creation *creation);
 };
 
-/* If this rank cannot start, it still goes to the meeting, briefly, to tell the others. */
-void start_begin(struct start *start, int rank, int size, const ferry_config *config);
+/* Takes the rendezvous over, also if it fails. */
+ferry_result creation_allocate(struct rendezvous *rendezvous, const ferry_config *config,
+                               struct creation **creation);
+/* `job_ranks` may be NULL. This also reads the settings, and starts the timeout. */
+void creation_set_members(struct creation *creation, int rank, int size, const int *job_ranks);
+/* Gives a failure if the creation has been aborted, or if this rank cannot start. */
+ferry_result creation_check(const struct creation *creation);
 
-/* The same for processes that share cores, and for those that can share an arena. */
-uint64_t start_machine_id(void);
-uint64_t start_host_id(void);
-/* This rank's address for other hosts. `peer` is where one of them is, and may be NULL. */
-ferry_result start_choose_ip(const struct start *start, const union ip *peer, union ip *own);
-/* The meeting's `look_around`, unless a caller has more to look at. */
-ferry_result start_look_around(struct meeting *meeting, struct ranks missing, struct ranks *gone);
-
-/* For rank 0. Closes the listener, and the door, which may be -1. */
-ferry_result start_chair(struct start *start, int listener, int door);
-/* For the others: see meeting_knock. */
-ferry_result start_join(struct start *start, const union ip *door);
-/* A pause before looking for rank 0 again, or the error if that would be in vain. */
-ferry_result start_pause(const struct start *start);
-/* The error for when rank 0 has stopped listening, or its door is out of reach. */
-ferry_result start_fail_without_chair(const struct start *start);
-
-/* Gives the communicator, or cleans up. */
-ferry_result start_end(struct start *start, ferry_result result, ferry_comm **comm);
+/* These three free the creation. */
+ferry_result creation_run(struct creation *creation, ferry_comm **comm);
+/* Gives the handle at once. */
+ferry_result creation_start(struct creation *creation, ferry_comm **comm);
+/* For one that has not been given members. */
+void creation_cancel(struct creation *creation);

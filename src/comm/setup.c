@@ -1,258 +1,234 @@
 #include "comm/setup.h"
 
 #include "base/thread.h"
+#include "bootstrap/client.h"
+#include "bootstrap/failure.h"
+#include "bootstrap/join.h"
+#include "bootstrap/root.h"
 #include "net/net.h"
+#include "net/tcp.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
-#define PATIENCE_WITH_CAUSE (300 * MILLISECOND)
+/* How long a rank that has lost a peer on its host waits for the root to say why. */
+#define CAUSE_WAIT (300 * MILLISECOND)
 
-/* What a rank says of itself first. */
-struct profile {
-    uint64_t host_id;
-    uint64_t slot_bytes;
-    uint32_t verifies;
-    int32_t pid;
-    union ip came_from; /* none if it came to the chair's Unix socket */
-};
-
-/* And then, if any came over the network. */
-struct whereabouts {
+/* What each rank tells the others if any has joined over TCP. */
+struct host_info {
     uint64_t machine_id;
     char host[HOST_NAME_BYTES];
     char provider[PROVIDER_BYTES];
-    char meeting_place[SOCKET_NAME_BYTES]; /* of its host's ranks, if it is their lowest */
+    char socket_name[SOCKET_NAME_BYTES]; /* where a host's lowest rank hands out the arena */
+    union ip shrink_address;
 };
 
-struct assembly {
-    struct start *start;
-    struct meeting *meeting;
+struct setup {
+    ferry_comm *comm;
+    struct bootstrap *bootstrap;
     struct spread spread;
-    struct terms terms;
+    struct terms agreed_config;
     union ip ip;
-    int listener;
-    struct profile profiles[FERRY_MAX_RANKS];
-    struct whereabouts whereabouts[FERRY_MAX_RANKS];
-    struct net_door doors[FERRY_MAX_RANKS];
+    int host_listener;
+    struct host_info *hosts;       /* by rank */
+    struct net_address *addresses; /* by rank */
 };
 
-#define TABLE(array) ((struct agenda){array, sizeof *(array), NULL})
-
-/* `own` is how this rank's work since the last round went. */
-static ferry_result take_turn(struct meeting *meeting, ferry_result own, struct agenda agenda) {
-    return meeting_round(meeting, meeting_blame_self(meeting, own), agenda);
+/* `own` is the result of this rank's work since the last exchange. */
+static ferry_result exchange(struct bootstrap *bootstrap, ferry_result own,
+                             struct payload payload) {
+    return bootstrap_exchange(bootstrap, bootstrap_blame_self(bootstrap, own), payload);
 }
 
-/* ---- Who is where ---- */
-
-static ferry_result exchange_profiles(struct assembly *assembly) {
-    struct meeting *meeting = assembly->meeting;
-    struct terms wishes = assembly->start->endpoint->wishes;
-    struct profile *own = &assembly->profiles[meeting->rank];
-    *own = (struct profile){start_host_id(), wishes.slot_bytes, wishes.verifies, .pid = getpid()};
-    if (ip_is_set(&meeting->door))
-        getsockname(meeting->socket, &own->came_from.any, &(socklen_t){sizeof own->came_from});
-    return take_turn(meeting, FERRY_OK, TABLE(assembly->profiles));
-}
-
-/* Every rank comes to the same result. */
-static ferry_result read_profiles(struct assembly *assembly, bool *all_came_here) {
-    const struct profile *profiles = assembly->profiles;
+/* Every rank comes to the same result. A rank that has reached the root's Unix socket is on the
+ * root's host, whatever its host id. */
+static ferry_result read_peer_info(struct setup *setup, bool *any_used_tcp) {
+    const struct bootstrap *bootstrap = setup->bootstrap;
+    const struct peer_info *peers = bootstrap->peers;
     uint64_t host_ids[FERRY_MAX_RANKS];
-    *all_came_here = true;
-    assembly->terms.slot_bytes = profiles[0].slot_bytes;
-    for (int rank = 0; rank < assembly->meeting->size; rank++) {
-        bool came_here = !ip_is_set(&profiles[rank].came_from);
-        *all_came_here &= came_here;
-        host_ids[rank] = profiles[came_here ? 0 : rank].host_id;
-        assembly->terms.verifies |= profiles[rank].verifies != 0;
+    setup->agreed_config.slot_bytes = peers[0].slot_bytes;
+    for (int rank = 0; rank < bootstrap->size; rank++) {
+        bool used_tcp = ip_is_set(&peers[rank].source);
+        *any_used_tcp |= used_tcp;
+        host_ids[rank] = peers[used_tcp ? rank : 0].host_id;
+        setup->agreed_config.verifies |= peers[rank].verifies != 0;
     }
-    if (profiles[0].slot_bytes - 1 >= MOST_SLOT_BYTES || profiles[0].slot_bytes % LEAST_SLOT_BYTES)
+    if (peers[0].slot_bytes - 1 >= MOST_SLOT_BYTES || peers[0].slot_bytes % LEAST_SLOT_BYTES)
         return fail(FERRY_MISMATCH, "rank %d asks for impossible slots",
-                    job_rank(assembly->meeting->group, 0));
-    return spread_init(&assembly->spread, assembly->meeting->rank, assembly->meeting->size,
-                       host_ids);
+                    job_rank(bootstrap->group, 0));
+    return spread_init(&setup->spread, bootstrap->rank, bootstrap->size, host_ids);
 }
 
 /* ---- The arena ---- */
 
-/* Among the meeting's members. Its own failures name this rank. */
-static ferry_result share_arena(struct assembly *assembly, struct meeting *meeting) {
+/* The root of `bootstrap` makes the arena's file, and passes it to the other members. */
+static ferry_result share_arena(struct setup *setup, struct bootstrap *bootstrap) {
     int fd = -1;
     ferry_result result = FERRY_OK;
-    if (meeting->rank == meeting_chair(meeting))
-        result = arena_create_file(&assembly->spread, assembly->terms, &fd);
-    result = take_turn(meeting, result, (struct agenda){.fd = &fd});
+    if (bootstrap_is_root(bootstrap))
+        result = arena_create_file(&setup->spread, setup->agreed_config, &fd);
+    result = exchange(bootstrap, result, (struct payload){.fd = &fd});
     if (result != FERRY_OK) {
-        if (fd >= 0)
-            close(fd);
+        socket_close(&fd);
         return result;
     }
-    return meeting_blame_self(
-        meeting, fd < 0 ? fail(FERRY_SYSTEM_ERROR, "cannot take the arena: too many open files")
-                        : arena_open(&assembly->start->endpoint->arena, fd, meeting->rank,
-                                     &assembly->spread, assembly->terms));
+    return bootstrap_blame_self(
+        bootstrap, fd < 0 ? fail(FERRY_SYSTEM_ERROR, "cannot take the arena: too many open files")
+                          : arena_open(&setup->comm->endpoint->arena, fd, bootstrap->rank,
+                                       &setup->spread, setup->agreed_config));
 }
 
-/* While a rank is busy away from the meeting of all. */
-static ferry_result look_up(void *context, struct ranks missing) {
-    struct meeting *meeting = ((struct assembly *)context)->meeting;
-    TRY(meeting_look(meeting));
-    return meeting->look_around(meeting, missing, &(struct ranks){0});
+/* Watches the bootstrap of all ranks, while this rank waits for `missing` somewhere else. */
+static ferry_result poll_bootstrap(void *bootstrap, struct ranks missing) {
+    TRY(bootstrap_check(bootstrap));
+    return bootstrap_poll(bootstrap, missing, &(struct ranks){0});
 }
 
-static ferry_result look_up_from_host(struct meeting *meeting, struct ranks missing,
-                                      struct ranks *gone) {
-    ferry_result result = look_up(meeting->context, missing);
-    if (result != FERRY_OK)
-        *gone = missing;
-    return result;
-}
-
-static ferry_result attend_host_meeting(struct assembly *assembly, struct meeting *meeting) {
-    if (assembly->listener >= 0)
-        meeting_open(meeting, assembly->listener);
+static ferry_result try_sharing_arena(struct setup *setup, struct bootstrap *local) {
+    if (bootstrap_is_root(local))
+        root_listen(local, setup->host_listener, -1);
     else
-        TRY(meeting_knock(meeting, NULL));
-    assembly->listener = -1;
-    ferry_result result = share_arena(assembly, meeting);
-    meeting_close(meeting);
+        TRY(client_connect(local, NULL));
+    setup->host_listener = -1;
+    ferry_result result = share_arena(setup, local);
+    bootstrap_close(local);
     return result;
 }
 
-static ferry_result share_arena_on_host(struct assembly *assembly) {
-    const struct meeting *all = assembly->meeting;
-    struct meeting meeting = {all->rank,          all->size,
-                              all->group,         assembly->spread.here,
-                              all->address,       .timeout = all->timeout,
-                              all->deadline,      look_up_from_host,
-                              .context = assembly};
-    struct ranks chair = only_rank(meeting_chair(&meeting));
-    snprintf(meeting.address.name, sizeof meeting.address.name, "%.*s", SOCKET_NAME_BYTES - 1,
-             assembly->whereabouts[meeting_chair(&meeting)].meeting_place);
+/* A descriptor cannot cross TCP, so each host's ranks hold a bootstrap of their own. */
+static ferry_result share_arena_on_host(struct setup *setup) {
+    struct bootstrap *all = setup->bootstrap;
+    struct bootstrap local = {all->rank,
+                              all->size,
+                              all->group,
+                              setup->spread.here,
+                              all->timeout,
+                              all->deadline,
+                              &(struct rendezvous){0},
+                              {NULL, poll_bootstrap, all},
+                              .address = all->address};
+    int root = bootstrap_root_rank(&local);
+    snprintf(local.address.name, sizeof local.address.name, "%.*s", SOCKET_NAME_BYTES - 1,
+             setup->hosts[root].socket_name);
     ferry_result result;
-    while ((result = attend_host_meeting(assembly, &meeting)) == FERRY_PENDING) {
-        TRY(look_up(assembly, chair));
-        if (clock_now() >= meeting.deadline)
-            return meeting_fail_late(&meeting, chair);
+    while ((result = try_sharing_arena(setup, &local)) == FERRY_PENDING) {
+        TRY(poll_bootstrap(all, only_rank(root)));
+        if (clock_now() >= local.deadline)
+            return bootstrap_fail_timed_out(&local, only_rank(root));
         sleep_for(MILLISECOND);
     }
-    /* A rank leaves this meeting when the other fails, which then knows why. */
-    for (int64_t until = clock_now() + PATIENCE_WITH_CAUSE;
-         result == FERRY_PEER_LOST && clock_now() < until; sleep_for(MILLISECOND))
-        TRY(meeting_look(assembly->meeting));
+    /* A peer also leaves when the bootstrap of all ranks fails, which then has the real cause. */
+    for (int64_t until = clock_now() + CAUSE_WAIT; result == FERRY_PEER_LOST && clock_now() < until;
+         sleep_for(MILLISECOND))
+        TRY(bootstrap_check(all));
     return result;
 }
 
 /* ---- The network ---- */
 
-static ferry_result find_way_out(struct assembly *assembly, struct whereabouts *own) {
-    union ip hint = assembly->meeting->door;
-    for (int rank = 0; rank < assembly->spread.size && !ip_is_set(&hint); rank++)
-        if (!spread_is_here(&assembly->spread, rank))
-            hint = assembly->profiles[rank].came_from;
-    TRY(start_choose_ip(assembly->start, &hint, &assembly->ip));
-    own->machine_id = start_machine_id();
+static ferry_result choose_network(struct setup *setup, struct host_info *own) {
+    union ip remote = setup->bootstrap->client.root_ip;
+    for (int rank = 0; rank < setup->spread.size && !ip_is_set(&remote); rank++)
+        if (!spread_is_here(&setup->spread, rank))
+            remote = setup->bootstrap->peers[rank].source;
+    TRY(bootstrap_choose_ip(setup->bootstrap, remote, &setup->ip));
+    own->machine_id = own_machine_id();
     char name[sizeof own->host - sizeof " at " - sizeof(struct ip_text)] = "";
     gethostname(name, sizeof name - 1);
-    snprintf(own->host, sizeof own->host, "%s at %s", name, ip_text(&assembly->ip).string);
-    return fabric_best_provider(&assembly->ip, own->provider);
+    snprintf(own->host, sizeof own->host, "%s at %s", name, ip_text(&setup->ip).string);
+    own->shrink_address = setup->ip;
+    TRY(tcp_reserve_port(&own->shrink_address, &setup->comm->shrink.port_reservation));
+    return fabric_best_provider(&setup->ip, own->provider);
 }
 
-static ferry_result find_whereabouts(struct assembly *assembly) {
-    int rank = assembly->meeting->rank;
-    struct whereabouts *own = &assembly->whereabouts[rank];
-    if (assembly->spread.seat_of[rank] == 0) {
-        struct address address;
-        TRY(address_make_random(&address));
-        TRY(socket_listen(address.name, &assembly->listener));
-        memcpy(own->meeting_place, address.name, sizeof own->meeting_place);
+static ferry_result describe_host(struct setup *setup) {
+    size_t size = (size_t)setup->spread.size;
+    setup->hosts = calloc(size, sizeof *setup->hosts);
+    setup->addresses = calloc(size, sizeof *setup->addresses);
+    setup->comm->shrink.tcp_addresses = calloc(size, sizeof(union ip));
+    if (!setup->hosts || !setup->addresses || !setup->comm->shrink.tcp_addresses)
+        return fail_system("cannot allocate the list of ranks");
+    int rank = setup->bootstrap->rank;
+    struct host_info *own = &setup->hosts[rank];
+    if (setup->spread.seat_of[rank] == 0) {
+        struct bootstrap_address address;
+        TRY(listen_at_random_address(&address, &setup->host_listener));
+        memcpy(own->socket_name, address.name, sizeof own->socket_name);
     }
-    return assembly->spread.hosts > 1 ? find_way_out(assembly, own) : FERRY_OK;
+    return setup->spread.hosts > 1 ? choose_network(setup, own) : FERRY_OK;
 }
 
-/* The one that all ranks like best, or else the one that all are likely to have. */
-static const char *common_provider(const struct assembly *assembly) {
-    const char *own = assembly->whereabouts[assembly->meeting->rank].provider;
-    for (int rank = 0; rank < assembly->spread.size; rank++)
-        if (strncmp(assembly->whereabouts[rank].provider, own, PROVIDER_BYTES) != 0)
+/* The provider that all ranks prefer, or else the one that all are likely to have. */
+static const char *common_provider(const struct setup *setup) {
+    const char *own = setup->hosts[setup->bootstrap->rank].provider;
+    for (int rank = 0; rank < setup->spread.size; rank++)
+        if (strncmp(setup->hosts[rank].provider, own, PROVIDER_BYTES) != 0)
             return "tcp";
     return own;
 }
 
-static ferry_result exchange_doors(struct assembly *assembly) {
+static ferry_result exchange_net_addresses(struct setup *setup) {
     char provider[PROVIDER_BYTES];
-    snprintf(provider, sizeof provider, "%.*s", PROVIDER_BYTES - 1, common_provider(assembly));
-    ferry_result result = net_listen(&assembly->start->endpoint->net, &assembly->ip, provider,
-                                     &assembly->spread, &assembly->doors[assembly->meeting->rank]);
-    return take_turn(assembly->meeting, result, TABLE(assembly->doors));
+    snprintf(provider, sizeof provider, "%.*s", PROVIDER_BYTES - 1, common_provider(setup));
+    ferry_result result = net_listen(&setup->comm->endpoint->net, &setup->ip, provider,
+                                     &setup->spread, &setup->addresses[setup->bootstrap->rank]);
+    return exchange(setup->bootstrap, result, PAYLOAD_TABLE(setup->addresses));
 }
 
-static void introduce_ranks(const struct assembly *assembly, struct arena *arena) {
-    const struct spread *spread = &assembly->spread;
+/* Each rank has a relay rank on this host, which writes its process and host into the arena. */
+static void record_peers(const struct setup *setup, struct arena *arena) {
+    const struct spread *spread = &setup->spread;
     for (int rank = 0; rank < spread->size; rank++) {
+        const struct host_info *host = &setup->hosts[rank];
         struct rank_block *block = &arena->blocks[rank];
-        arena->neighbours +=
-            !spread_is_here(spread, rank) &&
-            assembly->whereabouts[rank].machine_id == assembly->whereabouts[arena->rank].machine_id;
+        setup->comm->shrink.tcp_addresses[rank] = host->shrink_address;
+        arena->neighbours += !spread_is_here(spread, rank) &&
+                             host->machine_id == setup->hosts[arena->rank].machine_id;
         if (spread_agent(spread, spread->host, rank) != arena->rank)
             continue;
-        block->pid = assembly->profiles[rank].pid;
-        memcpy(block->host, assembly->whereabouts[rank].host, sizeof block->host - 1);
+        block->pid = setup->bootstrap->peers[rank].pid;
+        memcpy(block->host, host->host, sizeof block->host - 1);
         atomic_store(&block->heard_at, clock_now());
     }
 }
 
-static ferry_result connect_hosts(struct assembly *assembly) {
-    struct meeting *meeting = assembly->meeting;
-    struct endpoint *endpoint = assembly->start->endpoint;
-    introduce_ranks(assembly, &endpoint->arena);
-    struct net_introductions introductions = {assembly->doors, meeting->address.token,
-                                              meeting->group,  meeting->deadline,
-                                              look_up,         assembly};
-    ferry_result result = net_connect(endpoint->net, &endpoint->arena, &introductions);
-    bool names_its_rank = result == FERRY_PEER_LOST || result == FERRY_INTERRUPTED;
-    return names_its_rank ? result : meeting_blame_self(meeting, result);
+static ferry_result connect_hosts(struct setup *setup) {
+    struct bootstrap *bootstrap = setup->bootstrap;
+    struct endpoint *endpoint = setup->comm->endpoint;
+    record_peers(setup, &endpoint->arena);
+    struct net_peers peers = {setup->addresses,    bootstrap->address.token, bootstrap->group,
+                              bootstrap->deadline, poll_bootstrap,           bootstrap};
+    ferry_result result = net_connect(endpoint->net, &endpoint->arena, &peers);
+    bool names_its_rank =
+        result == FERRY_PEER_LOST || result == FERRY_INTERRUPTED || result == FERRY_ABORTED;
+    return names_its_rank ? result : bootstrap_blame_self(bootstrap, result);
 }
 
-static ferry_result meet_by_host(struct assembly *assembly) {
-    bool has_network = assembly->spread.hosts > 1;
-    TRY(take_turn(assembly->meeting, find_whereabouts(assembly), TABLE(assembly->whereabouts)));
+static ferry_result set_up_each_host(struct setup *setup) {
+    bool has_network = setup->spread.hosts > 1;
+    ferry_result described = describe_host(setup);
+    TRY(exchange(setup->bootstrap, described,
+                 described == FERRY_OK ? PAYLOAD_TABLE(setup->hosts) : (struct payload){0}));
     if (has_network)
-        TRY(exchange_doors(assembly));
-    TRY(share_arena_on_host(assembly));
-    return has_network ? connect_hosts(assembly) : FERRY_OK;
+        TRY(exchange_net_addresses(setup));
+    TRY(share_arena_on_host(setup));
+    return has_network ? connect_hosts(setup) : FERRY_OK;
 }
 
 /* ---- All of it ---- */
 
-static ferry_result hold_rounds(struct assembly *assembly) {
-    bool all_came_here;
-    TRY(exchange_profiles(assembly));
-    ferry_result result = read_profiles(assembly, &all_came_here);
-    if (result == FERRY_OK)
-        result = all_came_here ? share_arena(assembly, assembly->meeting) : meet_by_host(assembly);
-    if (result == FERRY_OK && assembly->start->last_check)
-        result = assembly->start->last_check(assembly->start);
-    return meeting_round(assembly->meeting, result, (struct agenda){0});
-}
+ferry_result comm_set_up(ferry_comm *comm, struct bootstrap *bootstrap) {
+    struct setup setup = {comm, bootstrap, .host_listener = -1};
+    struct bootstrap_address *shrink = &comm->shrink.address;
+    snprintf(shrink->name, sizeof shrink->name, "ferry-%016" PRIx64, bootstrap->peers[0].nonce);
+    memcpy(shrink->token, bootstrap->address.token, sizeof shrink->token);
 
-ferry_result assemble(struct start *start) {
-    struct meeting *meeting = &start->meeting;
-    if (!start->endpoint)
-        return take_turn(meeting, fail(start->failure, "%s", start->failure_message),
-                         (struct agenda){0});
-    struct assembly *assembly = calloc(1, sizeof *assembly);
-    if (!assembly)
-        return take_turn(meeting, fail_system("cannot allocate the list of ranks"),
-                         (struct agenda){0});
-    assembly->start = start;
-    assembly->meeting = meeting;
-    assembly->listener = -1;
-    ferry_result result = hold_rounds(assembly);
-    socket_hang_up(&assembly->listener);
-    free(assembly);
+    bool any_used_tcp = false;
+    TRY(read_peer_info(&setup, &any_used_tcp));
+    ferry_result result = any_used_tcp ? set_up_each_host(&setup) : share_arena(&setup, bootstrap);
+    socket_close(&setup.host_listener);
+    free(setup.hosts);
+    free(setup.addresses);
     return result;
 }

@@ -1,8 +1,8 @@
-/* The rounds of start-up, which leave every rank with an arena and its connections to other hosts,
- * or all with the same error. */
+/* What the ranks build once they have joined the bootstrap: an arena on each host, and the
+ * connections between hosts. */
 #pragma once
 
-#include "comm/create.h"
+#include "comm/comm.h"
 
-/* Once the meeting is open, or the rank has knocked. It may give FERRY_PENDING as a round does. */
-ferry_result assemble(struct start *start);
+/* The result may differ by rank, so bootstrap_finish must follow. */
+ferry_result comm_set_up(ferry_comm *comm, struct bootstrap *bootstrap);

@@ -1,122 +1,143 @@
-/* A communicator from some of another's ranks, which carries the addresses. */
-#include "comm/create.h"
+#include "comm/split.h"
+
+#include "bootstrap/join.h"
+#include "engine/progress.h"
 #include "net/net.h"
 #include "net/tcp.h"
 
 #include <errno.h>
 
-struct wish {
-    int32_t color, key;
+struct split {
+    struct rendezvous base;
+    struct task *all_gather;
+    int unix_listener, tcp_listener;
+    struct saved_error listening; /* a failure counts only if this rank turns out to be the root */
+    union ip root_ip;             /* none if the root is on this host */
+    struct split_entry entries[];
 };
 
-struct place_in_child {
-    int rank, size;
-    int leader; /* the parent's rank that becomes rank 0 */
-    bool spans_hosts;
-    int job_ranks[FERRY_MAX_RANKS];
-};
-
-static bool goes_before(const struct wish *wishes, int a, int b) {
-    return wishes[a].key != wishes[b].key ? wishes[a].key < wishes[b].key : a < b;
+static struct split *split_of(const struct bootstrap *bootstrap) {
+    return (struct split *)bootstrap->rendezvous;
 }
 
-static int rank_in_child(const struct wish *wishes, int size, int rank) {
+static void close_listeners(struct split *split) {
+    socket_close_listener(&split->unix_listener);
+    socket_close_listener(&split->tcp_listener);
+}
+
+static void close_split(struct rendezvous *rendezvous) {
+    struct split *split = (struct split *)rendezvous;
+    close_listeners(split);
+    if (split->all_gather)
+        task_release(split->all_gather);
+}
+
+/* ---- The members ---- */
+
+static int rank_in_child(const struct split_entry *entries, int size, int rank) {
+    const struct split_entry *own = &entries[rank];
     int before = 0;
     for (int other = 0; other < size; other++)
-        before += wishes[other].color == wishes[rank].color && goes_before(wishes, other, rank);
+        before += entries[other].color == own->color &&
+                  (entries[other].key != own->key ? entries[other].key < own->key : other < rank);
     return before;
 }
 
-static struct place_in_child find_place(const struct wish *wishes, const struct arena *parent) {
-    struct place_in_child place = {.rank = rank_in_child(wishes, parent->size, parent->rank)};
-    for (int other = 0; other < parent->size; other++) {
-        if (wishes[other].color != wishes[parent->rank].color)
-            continue;
-        int its_rank = rank_in_child(wishes, parent->size, other);
-        place.size++;
-        place.spans_hosts |= !spread_is_here(&parent->spread, other);
-        place.job_ranks[its_rank] = job_rank(parent->group, other);
-        if (its_rank == 0)
-            place.leader = other;
+/* A collective cannot be taken back, so a split that has to stop during it fails the parent. */
+static ferry_result wait_for_all_gather(const struct creation *creation, struct task *all_gather) {
+    struct endpoint *parent = all_gather->endpoint;
+    while (!task_has_finished(all_gather)) {
+        ferry_result result = creation_check(creation);
+        if (result == FERRY_ABORTED)
+            endpoint_abort(parent);
+        else if (result != FERRY_OK)
+            arena_fail_here(&parent->arena, result);
+        progress_wait(parent, all_gather, clock_now() + PROBE_INTERVAL);
     }
-    return place;
+    return atomic_load(&all_gather->result) == FERRY_OK ? FERRY_OK : arena_failure(&parent->arena);
 }
 
-/* Where a leader waits for its ranks. */
-struct invitation {
-    struct address address;
-    union ip door;
-};
+static ferry_result wait_for_members(struct creation *creation) {
+    struct bootstrap *bootstrap = &creation->bootstrap;
+    struct split *split = split_of(bootstrap);
+    const struct arena *parent = &split->all_gather->endpoint->arena;
+    TRY(wait_for_all_gather(creation, split->all_gather));
 
-static ferry_result open_up(const struct net *net, struct invitation *invitation, int *listener,
-                            int *door) {
-    TRY(address_make_random(&invitation->address));
-    TRY(socket_listen(invitation->address.name, listener));
-    if (!net)
-        return FERRY_OK;
-    invitation->door = net_ip(net);
-    return tcp_listen(&invitation->door, door);
+    int job_ranks[FERRY_MAX_RANKS], size = 0, root = 0;
+    bool spans_hosts = false;
+    for (int other = 0; other < parent->size; other++) {
+        if (split->entries[other].color != split->entries[parent->rank].color)
+            continue;
+        int rank = rank_in_child(split->entries, parent->size, other);
+        job_ranks[rank] = job_rank(parent->group, other);
+        root = rank ? root : other;
+        spans_hosts |= !spread_is_here(&parent->spread, other);
+        size++;
+    }
+    if (root != parent->rank)
+        close_listeners(split);
+    if (!spans_hosts)
+        socket_close_listener(&split->tcp_listener);
+    if (!spread_is_here(&parent->spread, root))
+        split->root_ip = split->entries[root].tcp_address;
+    bootstrap->address = split->entries[root].address;
+    bootstrap->address.name[sizeof bootstrap->address.name - 1] = '\0';
+    creation_set_members(creation, rank_in_child(split->entries, parent->size, parent->rank), size,
+                         job_ranks);
+    return FERRY_OK;
 }
 
-static ferry_result join(struct start *start, const union ip *door) {
+/* ---- Joining ---- */
+
+/* The root listened before it gave out its address, so a client that finds nobody has lost it. */
+static ferry_result join(struct bootstrap *bootstrap) {
+    struct split *split = split_of(bootstrap);
+    if (bootstrap_is_root(bootstrap)) {
+        TRY(error_restore(&split->listening));
+        int unix_listener = split->unix_listener, tcp_listener = split->tcp_listener;
+        split->unix_listener = split->tcp_listener = -1;
+        return join_as_root(bootstrap, unix_listener, tcp_listener);
+    }
+    if (!*bootstrap->address.name)
+        return join_fail_without_root(bootstrap);
+    const union ip *root_ip = ip_is_set(&split->root_ip) ? &split->root_ip : NULL;
     ferry_result result;
-    while ((result = start_join(start, door)) == FERRY_PENDING)
-        TRY(start->meeting.absence == EAGAIN ? start_pause(start)
-                                             : start_fail_without_chair(start));
+    while ((result = join_as_client(bootstrap, root_ip)) == FERRY_PENDING)
+        TRY(bootstrap->client.error == EAGAIN ? join_pause(bootstrap)
+                                              : join_fail_without_root(bootstrap));
     return result;
 }
 
-static ferry_result check_arguments(ferry_comm *comm, int color, ferry_comm **child,
-                                    const ferry_config *config) {
-    const struct call call = {.name = "comm_split"};
-    if (!child)
-        return refuse(&call, "%s is NULL", "child");
-    *child = NULL;
-    TRY(check_comm(call.name, comm));
-    TRY(check_config(call.name, config));
-    if (color < FERRY_NO_COLOR)
-        return refuse(&call, "color is %d; it must be FERRY_NO_COLOR or from 0 up", color);
-    return group_is_open() ? refuse(&call, "%s", "it cannot be part of a group") : FERRY_OK;
+static ferry_result listen_for_members(struct split *split, const struct net *net,
+                                       struct split_entry *own) {
+    TRY(listen_at_random_address(&own->address, &split->unix_listener));
+    if (!net)
+        return FERRY_OK;
+    own->tcp_address = net_ip(net);
+    return tcp_listen(&own->tcp_address, &split->tcp_listener);
 }
 
-ferry_result ferry_comm_split(ferry_comm *comm, int color, int key, ferry_comm **child,
-                              const ferry_config *config) {
-    TRY(count_if_refused(comm, check_arguments(comm, color, child, config)));
-    struct wish wishes[FERRY_MAX_RANKS];
-    TRY(ferry_all_gather(&(struct wish){color, key}, wishes, 2, FERRY_INT32, comm, NULL));
-    const struct endpoint *parent = endpoint_of(comm);
-    struct place_in_child place = find_place(wishes, &parent->arena);
+ferry_result split_prepare(int color, int key, const ferry_config *config,
+                           struct creation **creation, struct split_entry **entries) {
+    const struct endpoint *parent = endpoint_of(config->parent);
+    struct split *split =
+        rendezvous_allocate(sizeof *split + (size_t)parent->arena.size * sizeof *split->entries,
+                            (struct rendezvous){join, .close = close_split});
+    if (!split)
+        return FERRY_SYSTEM_ERROR;
+    split->unix_listener = split->tcp_listener = -1;
+    struct split_entry *own = &split->entries[parent->arena.rank];
+    own->color = color;
+    own->key = key;
+    if (error_save(&split->listening, listen_for_members(split, parent->net, own)))
+        own->address = (struct bootstrap_address){0};
+    *entries = split->entries;
+    TRY(creation_allocate(&split->base, config, creation));
+    (*creation)->wait_for_members = wait_for_members;
+    return FERRY_OK;
+}
 
-    /* A leader listens before it gives out its address. If it cannot, its ranks find nobody. */
-    struct invitation own = {0}, invitations[FERRY_MAX_RANKS];
-    int listener = -1, door = -1;
-    ferry_result opened = FERRY_OK;
-    if (color != FERRY_NO_COLOR && place.rank == 0)
-        opened = open_up(place.spans_hosts ? parent->net : NULL, &own, &listener, &door);
-    if (opened != FERRY_OK)
-        socket_hang_up(&listener);
-    ferry_result gathered =
-        ferry_all_gather(&own, invitations, sizeof own, FERRY_UINT8, comm, NULL);
-    if (gathered != FERRY_OK) {
-        socket_hang_up(&listener);
-        socket_hang_up(&door);
-    }
-    TRY(gathered);
-    TRY(opened);
-    if (color == FERRY_NO_COLOR)
-        return FERRY_OK;
-
-    ferry_config own_config = config ? *config : parent->config;
-    own_config.job_ranks = place.job_ranks;
-    own_config.parent = comm;
-    struct start start;
-    start_begin(&start, place.rank, place.size, &own_config);
-    start.fails_with_parent = true;
-    const struct invitation *invitation = &invitations[place.leader];
-    bool is_near = spread_is_here(&parent->arena.spread, place.leader);
-    start.meeting.address = invitation->address;
-    return start_end(&start,
-                     place.rank ? join(&start, is_near ? NULL : &invitation->door)
-                                : start_chair(&start, listener, door),
-                     child);
+void split_set_all_gather(struct creation *creation, struct task *all_gather) {
+    task_retain(all_gather);
+    split_of(&creation->bootstrap)->all_gather = all_gather;
 }

@@ -37,14 +37,14 @@ bool ip_equals(const union ip *a, const union ip *b) {
 }
 
 static union ip ip_from(const struct sockaddr *address) {
-    union ip ip = {.v6 = {0}};
+    union ip ip = IP_NONE;
     if (address && (address->sa_family == AF_INET || address->sa_family == AF_INET6))
         memcpy(&ip, address, address->sa_family == AF_INET ? sizeof ip.v4 : sizeof ip.v6);
     return ip;
 }
 
 union ip ip_parse(const char *text) {
-    union ip ip = ip_from(NULL);
+    union ip ip = IP_NONE;
     if (inet_pton(AF_INET, text, &ip.v4.sin_addr) == 1)
         ip.any.sa_family = AF_INET;
     else if (inet_pton(AF_INET6, text, &ip.v6.sin6_addr) == 1)
@@ -56,7 +56,7 @@ union ip ip_resolve(const char *host) {
     struct addrinfo *found;
     if (!host || !*host ||
         getaddrinfo(host, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found) != 0)
-        return ip_from(NULL);
+        return IP_NONE;
     union ip ip = ip_from(found->ai_addr);
     freeaddrinfo(found);
     return ip;
@@ -112,7 +112,7 @@ static const char *find_setting(void) {
 
 ferry_result ip_choose(const union ip *hints, size_t count, union ip *own) {
     const char *variable = find_setting();
-    *own = ip_from(NULL);
+    *own = IP_NONE;
     for (size_t i = 0; !variable && i < count; i++)
         if (follow_route(&hints[i], own))
             return FERRY_OK;

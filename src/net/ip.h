@@ -12,6 +12,8 @@ union ip {
     struct sockaddr_in6 v6;
 };
 
+#define IP_NONE ((union ip){.v6 = {0}})
+
 struct ip_text {
     char string[INET6_ADDRSTRLEN];
 };

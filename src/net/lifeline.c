@@ -30,7 +30,7 @@ void lifeline_close(struct lifeline *lifeline) {
         if (lifeline->next)
             lifeline->next->link_here = lifeline->link_here;
         lifeline->link_here = NULL;
-        socket_hang_up(&lifeline->socket);
+        socket_close(&lifeline->socket);
     }
     pthread_mutex_unlock(&lock);
 }
@@ -38,7 +38,7 @@ void lifeline_close(struct lifeline *lifeline) {
 /* Or a forked worker would hide the rank's death. */
 void lifelines_forget_after_fork(void) {
     for (; open_ones; open_ones = open_ones->next)
-        socket_hang_up(&open_ones->socket);
+        socket_close(&open_ones->socket);
     pthread_mutex_init(&lock, NULL);
 }
 

@@ -34,7 +34,7 @@ struct call {
 
 struct mesh {
     struct net *net;
-    const struct net_introductions *introductions;
+    const struct net_peers *peers;
     struct greeting greeting;
     struct ranks without_lifeline, without_link;
     struct call calls[FERRY_MAX_RANKS];
@@ -71,14 +71,14 @@ static void answer_lifelines(struct mesh *mesh) {
             is_expected(mesh, &greeting, &mesh->without_lifeline) &&
             socket_send(socket, "", 1, -1, 0))
             keep_lifeline(mesh, greeting.rank, &socket);
-        socket_hang_up(&socket);
+        socket_close(&socket);
     }
 }
 
 static void call_lifeline(struct mesh *mesh, int peer) {
     struct call *call = &mesh->calls[peer];
     if (call->socket < 0) {
-        call->socket = tcp_connect(&mesh->introductions->doors[peer].lifeline, 1);
+        call->socket = tcp_connect(&mesh->peers->addresses[peer].control, 1);
         call->has_greeted = false;
     }
     if (call->socket >= 0 && !call->has_greeted)
@@ -88,7 +88,7 @@ static void call_lifeline(struct mesh *mesh, int peer) {
         keep_lifeline(mesh, peer, &call->socket);
     } else if (errno != EAGAIN) {
         note_trouble(mesh, peer, errno ? strerror(errno) : "it hung up");
-        socket_hang_up(&call->socket);
+        socket_close(&call->socket);
     }
 }
 
@@ -114,7 +114,7 @@ static ferry_result answer_links(struct mesh *mesh) {
 
 static void call_link(struct mesh *mesh, int peer) {
     struct link *link = &mesh->net->of_rank[peer]->link;
-    if (link->endpoint || fabric_connect(link->fabric, &mesh->introductions->doors[peer].link,
+    if (link->endpoint || fabric_connect(link->fabric, &mesh->peers->addresses[peer].data,
                                          &mesh->greeting, link, &link->endpoint) == FERRY_OK)
         return;
     note_trouble(mesh, peer, ferry_last_error());
@@ -147,7 +147,7 @@ static ferry_result check_descriptors(void) {
         return fail(
             FERRY_SYSTEM_ERROR,
             "too many open files: each rank on another host takes two, so raise `ulimit -n`");
-    socket_hang_up(&spare);
+    socket_close(&spare);
     return FERRY_OK;
 }
 
@@ -169,12 +169,12 @@ static ferry_result advance(struct mesh *mesh) {
 }
 
 static ferry_result fail_unreachable(const struct mesh *mesh, int peer) {
-    const struct net_introductions *introductions = mesh->introductions;
+    const struct net_peers *peers = mesh->peers;
     return fail(FERRY_SYSTEM_ERROR,
                 "no connection came about between %s and rank %d at %s%s; look for a firewall, or "
                 "set %s",
-                ip_text(&mesh->net->ip).string, job_rank(introductions->group, peer),
-                ip_text(&introductions->doors[peer].lifeline).string, mesh->trouble,
+                ip_text(&mesh->net->ip).string, job_rank(peers->group, peer),
+                ip_text(&peers->addresses[peer].control).string, mesh->trouble,
                 setting_name(SETTING_INTERFACE));
 }
 
@@ -188,27 +188,27 @@ static int first_unreachable(const struct mesh *mesh, struct ranks missing) {
 }
 
 static ferry_result connect_all(struct mesh *mesh) {
-    const struct net_introductions *introductions = mesh->introductions;
+    const struct net_peers *peers = mesh->peers;
     for (int64_t waited = 0;; waited += nap_and_count(waited)) {
         TRY(advance(mesh));
         struct ranks missing = ranks_or(mesh->without_lifeline, mesh->without_link);
         if (!any_rank(missing))
             return FERRY_OK;
-        TRY(introductions->look_around(introductions->context, missing));
+        TRY(peers->poll(peers->context, missing));
         int unreachable = waited > PATIENCE ? first_unreachable(mesh, missing) : -1;
-        if (unreachable >= 0 || clock_now() > introductions->deadline)
+        if (unreachable >= 0 || clock_now() > peers->deadline)
             return fail_unreachable(mesh, unreachable >= 0 ? unreachable : lowest_rank(missing));
     }
 }
 
-ferry_result mesh_connect(struct net *net, const struct net_introductions *introductions) {
-    struct mesh mesh = {net, introductions, .greeting.rank = net->arena->rank};
-    memcpy(mesh.greeting.token, introductions->token, TOKEN_BYTES);
+ferry_result mesh_connect(struct net *net, const struct net_peers *peers) {
+    struct mesh mesh = {net, peers, .greeting.rank = net->arena->rank};
+    memcpy(mesh.greeting.token, peers->token, TOKEN_BYTES);
     mesh.without_lifeline = mesh.without_link = net->arena->spread.elsewhere;
     for (int peer = 0; peer < FERRY_MAX_RANKS; peer++)
         mesh.calls[peer].socket = -1;
     ferry_result result = connect_all(&mesh);
     for (int peer = 0; peer < FERRY_MAX_RANKS; peer++)
-        socket_hang_up(&mesh.calls[peer].socket);
+        socket_close(&mesh.calls[peer].socket);
     return result;
 }

@@ -26,24 +26,23 @@ static ferry_result add_remotes(struct net *net, const struct spread *spread) {
 }
 
 ferry_result net_listen(struct net **made, const union ip *ip, const char *provider,
-                        const struct spread *spread, struct net_door *door) {
+                        const struct spread *spread, struct net_address *address) {
     struct net *net = *made = calloc(1, sizeof *net);
     if (!net)
         return fail_system("cannot allocate the links to other hosts");
-    net->ip = door->lifeline = *ip;
+    net->ip = address->control = *ip;
     net->listener = net->poller = net->alarm = -1;
     TRY(add_remotes(net, spread));
-    TRY(tcp_listen(&door->lifeline, &net->listener));
-    return fabric_open(&net->fabric, ip, provider, (size_t)net->count, &door->link);
+    TRY(tcp_listen(&address->control, &net->listener));
+    return fabric_open(&net->fabric, ip, provider, (size_t)net->count, &address->data);
 }
 
-ferry_result net_connect(struct net *net, struct arena *arena,
-                         const struct net_introductions *introductions) {
+ferry_result net_connect(struct net *net, struct arena *arena, const struct net_peers *peers) {
     const struct region *region;
     net->arena = arena;
     TRY(fabric_region(&net->fabric, net->frames, frames_bytes(net), false, &region));
-    TRY(mesh_connect(net, introductions));
-    socket_hang_up(&net->listener);
+    TRY(mesh_connect(net, peers));
+    socket_close(&net->listener);
     fabric_stop_listening(&net->fabric);
     FOR_EACH_REMOTE (remote, net)
         link_open(&remote->link, arena, region,
@@ -164,9 +163,9 @@ void net_end(struct net *net) {
         fabric_disconnect(&remote->link.endpoint);
     }
     fabric_close(&net->fabric);
-    socket_hang_up(&net->listener);
-    socket_hang_up(&net->poller);
-    socket_hang_up(&net->alarm);
+    socket_close(&net->listener);
+    socket_close(&net->poller);
+    socket_close(&net->alarm);
 }
 
 void net_free(struct net *net) {

@@ -10,26 +10,25 @@ struct net;
 /* ---- Start-up, in this order ---- */
 
 /* Where a rank listens until all have connected. */
-struct net_door {
-    union ip lifeline;
-    struct fabric_name link;
+struct net_address {
+    union ip control;
+    struct fabric_name data;
 };
 
 ferry_result net_listen(struct net **net, const union ip *ip, const char *provider,
-                        const struct spread *spread, struct net_door *door);
+                        const struct spread *spread, struct net_address *address);
 
-struct net_introductions {
-    const struct net_door *doors; /* by rank */
+struct net_peers {
+    const struct net_address *addresses; /* by rank */
     const char *token;
     const struct group *group;
     int64_t deadline;
-    /* Called at intervals. A failure ends the wait. */
-    ferry_result (*look_around)(void *context, struct ranks missing);
+    /* Called at intervals while some ranks are not connected. A failure ends the wait. */
+    ferry_result (*poll)(void *context, struct ranks missing);
     void *context;
 };
 
-ferry_result net_connect(struct net *net, struct arena *arena,
-                         const struct net_introductions *introductions);
+ferry_result net_connect(struct net *net, struct arena *arena, const struct net_peers *peers);
 /* Once the arena has its group and its notice. */
 void net_begin(struct net *net);
 

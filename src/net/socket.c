@@ -27,10 +27,16 @@ int socket_close_with(int socket, int error) {
     return -1;
 }
 
-void socket_hang_up(int *socket) {
+void socket_close(int *socket) {
     if (*socket >= 0)
         close(*socket);
     *socket = -1;
+}
+
+void socket_close_listener(int *listener) {
+    if (*listener >= 0)
+        shutdown(*listener, SHUT_RDWR);
+    socket_close(listener);
 }
 
 static bool read_peer(int socket, struct ucred *peer) {
@@ -70,7 +76,7 @@ int socket_connect(const char *name, bool may_queue) {
     int socket = open_socket(name, may_queue ? 0 : SOCK_NONBLOCK, &address, &length);
     if (socket < 0)
         return -1;
-    /* Those who wait for room in the backlog get it in turn, however many others knock. */
+    /* Those who wait for room in the backlog get it in turn, however many others connect. */
     struct timeval patience = {.tv_usec = PATIENCE_WITH_BACKLOG / MICROSECOND};
     if (setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) != 0 ||
         connect(socket, (struct sockaddr *)&address, length) != 0)
@@ -148,7 +154,7 @@ bool socket_is_readable(int socket) {
 
 bool socket_wait(struct pollfd *sockets, int count, int64_t deadline) {
     /* poll() refuses more entries than the process may have descriptors, even empty ones. */
-    struct pollfd open[MOST_SOCKETS];
+    struct pollfd open[MAX_POLLED_SOCKETS];
     nfds_t open_count = 0;
     for (int i = 0; i < count; i++)
         if (sockets[i].fd >= 0)

@@ -7,8 +7,9 @@
 #include <stdio.h>
 
 enum { SOCKET_NAME_BYTES = 96 };
-/* At a meeting: the ranks, a door, and connections that have yet to show the token. */
-enum { MOST_STRANGERS = 64, MOST_SOCKETS = FERRY_MAX_RANKS + 1 + MOST_STRANGERS };
+/* The bootstrap's root polls its clients, two listeners, and connections that have not yet shown
+ * the token. */
+enum { MAX_UNAUTHENTICATED = 64, MAX_POLLED_SOCKETS = FERRY_MAX_RANKS + 2 + MAX_UNAUTHENTICATED };
 
 /* Leaves errno set if it fails. */
 ferry_result socket_listen(const char *name, int *listener);
@@ -33,11 +34,13 @@ bool socket_receive(int socket, void *message, size_t bytes, int *fd);
 /* Sets errno, and gives -1. */
 int socket_close_with(int socket, int error);
 /* Closes it unless it is -1, which it then is. */
-void socket_hang_up(int *socket);
+void socket_close(int *socket);
+/* The same for a listener. The copy in a child that was forked meanwhile stops listening too. */
+void socket_close_listener(int *listener);
 
 /* Whether there is something to read now, or an error. */
 bool socket_is_readable(int socket);
-/* poll() that goes on after a signal, for up to MOST_SOCKETS. False at the deadline, before
+/* poll() that goes on after a signal, for up to MAX_POLLED_SOCKETS. False at the deadline, before
  * which it looks at least once. */
 struct pollfd;
 bool socket_wait(struct pollfd *sockets, int count, int64_t deadline);

@@ -40,7 +40,7 @@ struct net {
     for (struct remote * (remote) = (net)->remotes; (remote) < (net)->remotes + (net)->count;      \
          (remote)++)
 
-ferry_result mesh_connect(struct net *net, const struct net_introductions *introductions);
+ferry_result mesh_connect(struct net *net, const struct net_peers *peers);
 
 ferry_result server_start(struct net *net);
 /* Any thread may call these two. What the thread is to see must have been stored before. */

@@ -16,17 +16,22 @@ static bool set_option(int socket, int level, int name, int value) {
     return setsockopt(socket, level, name, &value, sizeof value) == 0;
 }
 
-static int listen_at(union ip *ip) {
+/* Stores the port that the kernel has chosen in `ip`. */
+static bool bind_to(int socket, union ip *ip) {
     socklen_t length = ip_length(ip);
+    return bind(socket, &ip->any, length) == 0 && getsockname(socket, &ip->any, &length) == 0;
+}
+
+/* `reuse` is SO_REUSEADDR, or SO_REUSEPORT for a port that this user has reserved. */
+static int listen_at(union ip *ip, int reuse) {
     int listener = socket(ip->any.sa_family, SOCK_STREAM | FLAGS, 0);
     if (listener < 0)
         return -1;
-    set_option(listener, SOL_SOCKET, SO_REUSEADDR, true);
+    set_option(listener, SOL_SOCKET, reuse, true);
     set_option(listener, IPPROTO_TCP, TCP_DEFER_ACCEPT, SECONDS_TO_SPEAK);
     if (ip->any.sa_family == AF_INET6)
         set_option(listener, IPPROTO_IPV6, IPV6_V6ONLY, false);
-    if (bind(listener, &ip->any, length) != 0 || listen(listener, SOMAXCONN) != 0 ||
-        getsockname(listener, &ip->any, &length) != 0)
+    if (!bind_to(listener, ip) || listen(listener, SOMAXCONN) != 0)
         return socket_close_with(listener, errno);
     return listener;
 }
@@ -34,23 +39,41 @@ static int listen_at(union ip *ip) {
 static int listen_everywhere(union ip *ip) {
     int port = ip_port(ip);
     *ip = ip_with_port((union ip){.v6.sin6_family = AF_INET6}, port);
-    int listener = listen_at(ip);
+    int listener = listen_at(ip, SO_REUSEADDR);
     if (listener >= 0 || errno == EADDRINUSE)
         return listener;
     *ip = ip_with_port((union ip){.v4.sin_family = AF_INET}, port);
-    return listen_at(ip);
+    return listen_at(ip, SO_REUSEADDR);
 }
 
-ferry_result tcp_listen(union ip *ip, int *listener) {
-    *listener = ip_is_set(ip) ? listen_at(ip) : listen_everywhere(ip);
-    if (*listener < 0)
+static ferry_result check_listener(int listener, const union ip *ip) {
+    if (listener < 0)
         return fail(FERRY_SYSTEM_ERROR, "cannot listen for other hosts on port %d: %m",
                     ip_port(ip));
     return FERRY_OK;
 }
 
+ferry_result tcp_listen(union ip *ip, int *listener) {
+    *listener = ip_is_set(ip) ? listen_at(ip, SO_REUSEADDR) : listen_everywhere(ip);
+    return check_listener(*listener, ip);
+}
+
+/* The kernel shares a port under SO_REUSEPORT only between sockets of one user. */
+ferry_result tcp_reserve_port(union ip *ip, int *reservation) {
+    *reservation = socket(ip->any.sa_family, SOCK_STREAM | FLAGS, 0);
+    if (*reservation >= 0 &&
+        !(set_option(*reservation, SOL_SOCKET, SO_REUSEPORT, true) && bind_to(*reservation, ip)))
+        *reservation = socket_close_with(*reservation, errno);
+    return *reservation >= 0 ? FERRY_OK : fail_system("cannot reserve a port for other hosts");
+}
+
+ferry_result tcp_listen_at_reserved_port(union ip ip, int *listener) {
+    *listener = listen_at(&ip, SO_REUSEPORT);
+    return check_listener(*listener, &ip);
+}
+
 static bool listens_at(int fd, const union ip *ip) {
-    union ip own = {.v6 = {0}};
+    union ip own = IP_NONE;
     int listens = false;
     return getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listens, &(socklen_t){sizeof listens}) == 0 &&
            listens && getsockname(fd, &own.any, &(socklen_t){sizeof own}) == 0 &&
@@ -100,7 +123,7 @@ int tcp_connect(const union ip *ip, size_t message_bytes) {
 
 /* It can happen when nobody listens at a port of this host that the kernel also hands out. */
 static bool has_met_itself(int socket) {
-    union ip own = {.v6 = {0}}, peer = own;
+    union ip own = IP_NONE, peer = own;
     return getsockname(socket, &own.any, &(socklen_t){sizeof own}) == 0 &&
            getpeername(socket, &peer.any, &(socklen_t){sizeof peer}) == 0 && ip_equals(&own, &peer);
 }

@@ -11,8 +11,14 @@ enum { TCP_SILENCE_SECONDS = 8 };
  * Connections are held back until they send something. */
 ferry_result tcp_listen(union ip *ip, int *listener);
 
+/* Binds a socket to a free port of `ip`, and stores that port in `ip`. The socket accepts nothing,
+ * and keeps the port from other users until it is closed. */
+ferry_result tcp_reserve_port(union ip *ip, int *reservation);
+ferry_result tcp_listen_at_reserved_port(union ip ip, int *listener);
+
 /* For a listener that a library has opened at that address, if there is one: holds connections back
- * in the same way, and cuts reads from them short, so that a stranger cannot block the library. */
+ * in the same way, and cuts reads from them short, so that a silent client cannot block the
+ * library. */
 void tcp_guard_listener(const union ip *ip);
 
 /* These give -1 with errno set. The socket polls as readable once `message_bytes` have come. */

@@ -55,7 +55,6 @@ static void refuse_bad_requests(void) {
     REFUSED(ferry_join(NULL, NULL), "request is NULL");
     REFUSED(ferry_group_end(NULL), "no open group");
     OK(ferry_group_start());
-    REFUSED(ferry_group_start(), "do not nest");
     REFUSED(ferry_barrier(comm, OPTIONS(.request = &request)), "inside a group");
     OK(ferry_group_end(&request));
     join(request);
@@ -100,10 +99,7 @@ static void refuse_on_one_rank(int refuser, bool by_layer_above, bool goes_on) {
     }
     OK(ferry_barrier(parent, NULL));
     ferry_comm_destroy(comm);
-    buffer_pull(out);
-    if (!in_stream_order())
-        check_poison(out.host, out.count);
-    buffer_free(out);
+    expect_unwritten(out);
     buffer_free(in);
     comm = parent;
 }
@@ -170,4 +166,36 @@ CASE(bad_devices, HOST_ONLY | NO_COMM) {
     ferry_device_release(framework);
     setenv("FERRY_ROUTE", "caller", true);
     REFUSED(ferry_device_open("ze", 0, &opened), "FERRY_ROUTE is \"caller\"");
+}
+
+/* As a program that was compiled against a later ferry.h passes them. */
+CASE(longer_structs_are_accepted_if_their_new_members_are_zero, HOST_ONLY) {
+    ferry_request *request = NULL;
+    struct {
+        ferry_options known;
+        uint64_t later[2];
+    } options = {.known = {sizeof options, .request = &request}};
+    struct {
+        ferry_config known;
+        uint64_t later;
+    } config = {.known = {sizeof config, .name = "longer"}};
+    ferry_comm *child;
+    OK(ferry_comm_split(comm, 0, 0, &child, &config.known));
+    OK(ferry_barrier(child, &options.known));
+    join(request);
+
+    options.later[1] = config.later = 1;
+    FAILS(ferry_barrier(child, &options.known), FERRY_UNSUPPORTED, "needs a newer library");
+    FAILS(ferry_comm_split(child, 0, 0, &(ferry_comm *){0}, &config.known), FERRY_UNSUPPORTED,
+          "config sets a member");
+    FAILS(ferry_comm_split(child, 0, 0, &(ferry_comm *){0},
+                           &(ferry_config){sizeof(ferry_config), .flags = 2}),
+          FERRY_UNSUPPORTED, "config->flags");
+    const size_t impossible[] = {sizeof options.known - 8, sizeof options.known + 1, SIZE_MAX - 7};
+    for (size_t i = 0; i < COUNT_OF(impossible); i++) {
+        options.known.size = impossible[i];
+        REFUSED(ferry_barrier(child, &options.known), "must be sizeof(ferry_options)");
+    }
+    expect_members(child, all_ranks(size));
+    OK(ferry_comm_destroy(child));
 }

@@ -1,5 +1,5 @@
 /* Errors name the rank that is really at fault, by its number in the job. */
-#include "api/call.h"
+#include "comm/comm.h"
 #include "devices.h"
 
 #include <signal.h>

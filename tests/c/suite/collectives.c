@@ -1,7 +1,7 @@
 /* Every collective gives the right answer, at sizes around each change of plan. */
-#include "api/call.h"
 #include "base/types.h"
 #include "base/uncached.h"
+#include "comm/comm.h"
 #include "reduce/reduce.h"
 #include "suite.h"
 

@@ -1,6 +1,6 @@
 /* Bytes change where they should not: FERRY_VERIFY names the hop, and nothing in the arena can make
  * a rank crash or hang. */
-#include "api/call.h"
+#include "comm/comm.h"
 #include "devices.h"
 #include "sim_device.h"
 

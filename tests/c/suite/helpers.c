@@ -1,4 +1,4 @@
-#include "api/call.h"
+#include "comm/comm.h"
 #include "suite.h"
 
 #include <dirent.h>
@@ -177,6 +177,36 @@ void expect_sum(struct buffer buffer, int salt) {
     buffer_pull(buffer);
     check_sum(buffer.host, buffer.count, salt);
     buffer_free(buffer);
+}
+
+void expect_unwritten(struct buffer buffer) {
+    buffer_pull(buffer);
+    if (!in_stream_order())
+        check_poison(buffer.host, buffer.count);
+    buffer_free(buffer);
+}
+
+void expect_members(ferry_comm *on, struct ranks members) {
+    enum { WORDS = 700 };
+    int count = count_ranks(members), place = 0;
+    CHECK(ferry_comm_size(on) == count);
+    struct buffer own = buffer_with_pattern(WORDS, 9), all = buffer_poisoned((size_t)count * WORDS);
+    OK(ferry_all_gather(own.at, all.at, WORDS, FERRY_UINT32, on, BLOCKING));
+    buffer_pull(all);
+    FOR_EACH_RANK (member, members) {
+        CHECK((member == rank) == (ferry_comm_rank(on) == place));
+        check_pattern(all.host + (size_t)WORDS * place++, WORDS, member, 9);
+    }
+    buffer_free(own);
+    buffer_free(all);
+}
+
+ferry_unique_id shared_id(int maker) {
+    ferry_unique_id id = {{0}};
+    if (rank == maker)
+        OK(ferry_unique_id_create(&id));
+    OK(ferry_broadcast(&id, &id, sizeof id, FERRY_UINT8, maker, comm, NULL));
+    return id;
 }
 
 size_t piece_words(void) {

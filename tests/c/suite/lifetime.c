@@ -1,5 +1,5 @@
 /* Communicators meet exit, fork, stop signals and other threads. */
-#include "api/call.h"
+#include "comm/comm.h"
 #include "devices.h"
 
 #include <pthread.h>

@@ -1,5 +1,5 @@
 /* Counters wrap, and the process runs into its limits. */
-#include "api/call.h"
+#include "comm/comm.h"
 #include "suite.h"
 
 #include <sys/resource.h>

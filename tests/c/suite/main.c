@@ -91,6 +91,9 @@ static int run_threads(void) {
 static int run_case(const struct test_case *test, const char *kind) {
     chosen = test;
     chosen_kind = kind;
+    /* Outside the tests' own network namespaces, a unique id must open no port. */
+    if (!getenv("SUITE_HOSTS"))
+        setenv("FERRY_INTERFACE", "lo", true);
     if (ranks_are_threads)
         return run_threads();
     char job[32];

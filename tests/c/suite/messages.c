@@ -1,5 +1,5 @@
 /* Point to point. */
-#include "api/call.h"
+#include "comm/comm.h"
 #include "engine/transfer.h"
 #include "suite.h"
 

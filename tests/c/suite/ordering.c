@@ -172,6 +172,38 @@ CASE(split, ANYWHERE) {
     OK(ferry_comm_destroy(rest));
 }
 
+/* Only the outermost end may wait, as each rank's send is received in its peer's next inner group.
+ */
+CASE(groups_nest, ANYWHERE) {
+    int next = (rank + 1) % size, previous = (rank + size - 1) % size;
+    size_t count = 3 * piece_words();
+    struct buffer sent = buffer_with_pattern(count, 0), received = buffer_poisoned(count);
+    struct buffer inner = buffer_with_pattern(count, 1), outer = buffer_with_pattern(count, 2);
+    ferry_request *request;
+    OK(ferry_group_start());
+    OK(ferry_group_start());
+    OK(ferry_group_start());
+    OK(ferry_send(sent.at, count, U32, next, comm, OPTIONS(.tag = 1)));
+    OK(ferry_group_end(NULL));
+    OK(ferry_group_end(NULL));
+
+    OK(ferry_group_start());
+    OK(ferry_all_reduce(inner.at, inner.at, count, U32, FERRY_SUM, comm, BLOCKING));
+    OK(ferry_group_end(&request));
+    join(request);
+    expect_sum(inner, 1);
+
+    OK(ferry_all_reduce(outer.at, outer.at, count, U32, FERRY_SUM, comm, BLOCKING));
+    OK(ferry_group_start());
+    OK(ferry_recv(received.at, count, U32, previous, comm, OPTIONS(.tag = 1)));
+    OK(ferry_group_end(NULL));
+    OK(ferry_group_end(NULL));
+    FAILS(ferry_group_end(NULL), FERRY_INVALID_ARGUMENT, "no open group");
+    expect_pattern(received, previous, 0);
+    expect_sum(outer, 2);
+    buffer_free(sent);
+}
+
 struct ring_user {
     ferry_comm *comm;
     int rank, tag;

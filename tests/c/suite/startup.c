@@ -1,5 +1,5 @@
 /* Making communicators, and what they cost. */
-#include "api/call.h"
+#include "comm/comm.h"
 #include "suite.h"
 
 #include <pthread.h>

@@ -13,7 +13,7 @@ __attribute__((constructor)) static void map_shelf(void) {
 }
 
 static char *value_of(const char *key) {
-    static const char *const keys[] = {"ferry/address", "ferry/caller", "ferry/trouble"};
+    static const char *const keys[] = {"ferry/address", "ferry/request", "ferry/failure"};
     size_t place = 0;
     while (strcmp(key, keys[place]) != 0)
         CHECK(++place < COUNT_OF(keys));

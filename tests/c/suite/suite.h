@@ -2,6 +2,7 @@
  * its own. */
 #pragma once
 
+#include "base/ranks.h"
 #include "base/thread.h"
 #include "check.h"
 #include "device/device.h"
@@ -49,6 +50,7 @@ void register_case(const char *name, void (*run)(void), int flags);
 
 #define OPTIONS(...) FERRY_OPTIONS(.device = device, .stream = stream, __VA_ARGS__)
 #define BLOCKING OPTIONS(.request = NULL)
+#define NONBLOCKING (&(ferry_config){sizeof(ferry_config), .flags = FERRY_NONBLOCKING})
 
 bool in_stream_order(void);
 void finish_stream(void);
@@ -88,6 +90,13 @@ struct buffer buffer_with_pattern(size_t count, int salt);
 /* These pull the buffer, check it and free it. */
 void expect_pattern(struct buffer buffer, int of_rank, int salt);
 void expect_sum(struct buffer buffer, int salt);
+/* The same for a buffer that no call has written. A failed stream-ordered call may have. */
+void expect_unwritten(struct buffer buffer);
+
+/* A collective: checks with data that `on` has just these ranks of the job, in rank order. */
+void expect_members(ferry_comm *on, struct ranks members);
+/* A collective: an id that rank `maker` makes. */
+ferry_unique_id shared_id(int maker);
 
 /* In words: the longest piece on the device under test. */
 size_t piece_words(void);

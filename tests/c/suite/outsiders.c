@@ -1,4 +1,6 @@
-/* Others knock at a job's socket during start-up. They get no arena, and hold nobody up. */
+/* Other processes connect to a job's socket during start-up. They get no arena, and hold nobody up.
+ */
+#include "bootstrap/join.h"
 #include "comm/create.h"
 #include "suite.h"
 
@@ -20,8 +22,8 @@
 
 enum { ANOTHER_USER = 65534 };
 
-static struct address job_address(void) {
-    struct address address = {.token = TOKEN};
+static struct bootstrap_address job_address(void) {
+    struct bootstrap_address address = {.token = TOKEN};
     setenv("FERRY_JOB_TOKEN", TOKEN, true);
     snprintf(address.name, sizeof address.name, "ferry-%u-1-%016" PRIx64, geteuid(),
              fingerprint(fingerprint(0, getenv("MASTER_ADDR")), TOKEN));
@@ -36,7 +38,7 @@ static void start_and_sum(void) {
     expect_sum(buffer, 0);
 }
 
-static pid_t fork_stranger(bool as_another_user) {
+static pid_t fork_outsider(bool as_another_user) {
     pid_t pid = fork();
     CHECK(pid >= 0);
     if (pid)
@@ -51,58 +53,58 @@ static void expect_success(pid_t pid) {
     CHECK(waitpid(pid, &status, 0) == pid && status == 0);
 }
 
-static void end_stranger(pid_t pid) {
+static void end_outsider(pid_t pid) {
     int status;
     CHECK(kill(pid, SIGKILL) == 0 && waitpid(pid, &status, 0) == pid && status == SIGKILL);
 }
 
 /* With none of the library's care about who listens. */
-static int knock(const char *name) {
+static int connect_raw(const char *name) {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     memcpy(address.sun_path + 1, name, strlen(name));
     socklen_t length = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + strlen(name));
     for (;; sleep_for(MILLISECOND)) {
-        int door = socket(AF_UNIX, SOCK_SEQPACKET, 0);
-        CHECK(door >= 0);
-        if (connect(door, (struct sockaddr *)&address, length) == 0)
-            return door;
-        close(door);
+        int connection = socket(AF_UNIX, SOCK_SEQPACKET, 0);
+        CHECK(connection >= 0);
+        if (connect(connection, (struct sockaddr *)&address, length) == 0)
+            return connection;
+        close(connection);
     }
 }
 
 /* Garbage of every length, and connections that stay silent. Says when it has begun. */
 static void flood(const char *name, int begun) {
-    int doors[200];
+    int connections[200];
     char garbage[2048];
     for (uint64_t turn = 0;; turn++) {
-        int *door = &doors[turn % COUNT_OF(doors)], passed = -1;
-        if (turn >= COUNT_OF(doors)) {
-            socket_receive(*door, garbage, sizeof garbage, &passed);
+        int *connection = &connections[turn % COUNT_OF(connections)], passed = -1;
+        if (turn >= COUNT_OF(connections)) {
+            socket_receive(*connection, garbage, sizeof garbage, &passed);
             CHECK(passed < 0 && !memmem(garbage, sizeof garbage, TOKEN, strlen(TOKEN)));
-            close(*door);
+            close(*connection);
         }
-        *door = knock(name);
+        *connection = connect_raw(name);
         random_fill(garbage, sizeof garbage, turn);
         if (turn % 2)
-            socket_send(*door, garbage, turn / 2 % sizeof garbage, turn % 3 ? -1 : begun, 0);
+            socket_send(*connection, garbage, turn / 2 % sizeof garbage, turn % 3 ? -1 : begun, 0);
         if (turn == 2 * sizeof garbage)
             CHECK(write(begun, "", 1) == 1);
     }
 }
 
 static void start_under_flood(bool as_another_user) {
-    struct address address = job_address();
+    struct bootstrap_address address = job_address();
     int begun[2];
-    pid_t stranger = 0;
+    pid_t outsider = 0;
     if (IS_LAST) {
         CHECK(pipe(begun) == 0);
-        if (!(stranger = fork_stranger(as_another_user)))
+        if (!(outsider = fork_outsider(as_another_user)))
             flood(address.name, begun[1]);
         CHECK(read(begun[0], &(char){0}, 1) == 1);
     }
     start_and_sum();
     if (IS_LAST)
-        end_stranger(stranger);
+        end_outsider(outsider);
 }
 
 CASE(a_flood_of_garbage_holds_nobody_up, OWN_START) {
@@ -119,19 +121,33 @@ CASE(another_users_flood_holds_nobody_up, OWN_START | BY_NAME) {
     start_under_flood(true);
 }
 
-static ferry_result join_as_last_rank(struct address address) {
-    struct start start;
+struct given_address {
+    struct rendezvous base;
+    struct bootstrap_address address;
+};
+
+static ferry_result join_at_given_address(struct bootstrap *bootstrap) {
     ferry_result result;
-    start_begin(&start, size - 1, size, NULL);
-    start.meeting.address = address;
-    while ((result = start_join(&start, NULL)) == FERRY_PENDING)
+    bootstrap->address = ((struct given_address *)bootstrap->rendezvous)->address;
+    while ((result = join_as_client(bootstrap, NULL)) == FERRY_PENDING)
         sleep_for(MILLISECOND);
-    CHECK(!start.endpoint->arena.base);
-    return start_end(&start, result, NULL);
+    CHECK(result != FERRY_OK);
+    return result;
+}
+
+static ferry_result join_as_last_rank(struct bootstrap_address address) {
+    struct given_address *given =
+        rendezvous_allocate(sizeof *given, (struct rendezvous){.join = join_at_given_address});
+    struct creation *creation;
+    CHECK(given);
+    given->address = address;
+    OK(creation_allocate(&given->base, &(ferry_config){0}, &creation));
+    creation_set_members(creation, size - 1, size, NULL);
+    return creation_run(creation, &(ferry_comm *){NULL});
 }
 
 CASE(a_wrong_token_gets_no_arena, OWN_START) {
-    struct address address = job_address();
+    struct bootstrap_address address = job_address();
     address.token[0] ^= 1;
     if (IS_LAST)
         FAILS(join_as_last_rank(address), FERRY_PEER_LOST, "token");
@@ -140,7 +156,7 @@ CASE(a_wrong_token_gets_no_arena, OWN_START) {
 
 /* Here rank 0 is played by hand, and has no room at first. */
 CASE(a_rank_with_no_token_comes_again_when_told_to, OWN_START | BY_NAME) {
-    char name[SOCKET_NAME_BYTES], note[4096];
+    char name[SOCKET_NAME_BYTES], message[4096];
     unsetenv("FERRY_JOB_TOKEN");
     snprintf(name, sizeof name, "ferry-%u-1-%016" PRIx64, geteuid(),
              fingerprint(fingerprint(0, getenv("MASTER_ADDR")), ""));
@@ -148,59 +164,60 @@ CASE(a_rank_with_no_token_comes_again_when_told_to, OWN_START | BY_NAME) {
         int listener;
         OK(socket_listen(name, &listener));
         CHECK(socket_wait(&(struct pollfd){listener, POLLIN, 0}, 1, ETERNITY));
-        int guest = accept(listener, NULL, NULL);
-        ssize_t length = read(guest, note, sizeof note);
+        int client = accept(listener, NULL, NULL);
+        ssize_t length = read(client, message, sizeof message);
         size_t result_at = round_up(TOKEN_BYTES, sizeof(int32_t)) + 3 * sizeof(int32_t);
-        memcpy(note + result_at, &(int32_t){FERRY_PENDING}, sizeof(int32_t));
+        memcpy(message + result_at, &(int32_t){FERRY_PENDING}, sizeof(int32_t));
         close(listener);
-        CHECK(length > 0 && socket_send(guest, note, (size_t)length, -1, 0) && close(guest) == 0);
+        CHECK(length > 0 && socket_send(client, message, (size_t)length, -1, 0) &&
+              close(client) == 0);
     }
     start_and_sum();
 }
 
-/* Even with the token. The stranger relays a real rank's words over a connection of its own. */
+/* Even with the token. The outsider relays a real rank's words over a connection of its own. */
 CASE(another_user_gets_no_arena, OWN_START | BY_NAME) {
-    struct address address = job_address();
+    struct bootstrap_address address = job_address();
     if (IS_LAST) {
-        struct address overheard = address;
+        struct bootstrap_address overheard = address;
         int listener;
-        char note[4096];
+        char message[4096];
         snprintf(overheard.name, sizeof overheard.name, "overheard-%d", getpid());
         OK(socket_listen(overheard.name, &listener));
-        pid_t speaker = fork_stranger(false);
-        if (!speaker)
+        pid_t sender = fork_outsider(false);
+        if (!sender)
             _exit((int)join_as_last_rank(overheard));
         CHECK(socket_wait(&(struct pollfd){listener, POLLIN, 0}, 1, ETERNITY));
-        ssize_t length = read(accept(listener, NULL, NULL), note, sizeof note);
-        CHECK(length > 0 && strcmp(note, TOKEN) == 0);
-        end_stranger(speaker);
-        pid_t stranger = fork_stranger(true);
-        if (!stranger) {
-            int door = knock(address.name);
-            socket_send(door, note, (size_t)length, -1, 0);
-            _exit(read(door, note, sizeof note) > 0);
+        ssize_t length = read(accept(listener, NULL, NULL), message, sizeof message);
+        CHECK(length > 0 && strcmp(message, TOKEN) == 0);
+        end_outsider(sender);
+        pid_t outsider = fork_outsider(true);
+        if (!outsider) {
+            int connection = connect_raw(address.name);
+            socket_send(connection, message, (size_t)length, -1, 0);
+            _exit(read(connection, message, sizeof message) > 0);
         }
-        expect_success(stranger);
+        expect_success(outsider);
     }
     start_and_sum();
 }
 
 CASE(another_user_cannot_take_the_address, OWN_START | BY_NAME) {
-    struct address address = job_address();
-    pid_t stranger = rank == 0 ? fork_stranger(true) : -1;
-    if (!stranger) {
+    struct bootstrap_address address = job_address();
+    pid_t outsider = rank == 0 ? fork_outsider(true) : -1;
+    if (!outsider) {
         int listener;
         OK(socket_listen(address.name, &listener));
         while (socket_wait(&(struct pollfd){listener, POLLIN, 0}, 1, ETERNITY)) {
-            int guest = accept(listener, NULL, NULL);
-            CHECK(read(guest, &(char){0}, 1) <= 0);
-            close(guest);
+            int client = accept(listener, NULL, NULL);
+            CHECK(read(client, &(char){0}, 1) <= 0);
+            close(client);
         }
     }
-    close(knock(address.name));
+    close(connect_raw(address.name));
     start_and_sum();
     if (rank == 0)
-        end_stranger(stranger);
+        end_outsider(outsider);
 }
 
 /* Not even its own user can open it through /proc, or shrink it under the ranks. */

@@ -1,0 +1,235 @@
+#include "bootstrap/unique_id.h"
+
+#include "arena/wait.h"
+#include "base/build_id.h"
+#include "base/crc32c.h"
+#include "base/settings.h"
+#include "bootstrap/from_store.h"
+#include "bootstrap/id_server.h"
+#include "bootstrap/join.h"
+#include "net/tcp.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+/* A request may still get its reply this long after the deadline, so that a timeout names the rank
+ * that is missing and not the server. */
+#define REPLY_GRACE SECOND
+#define ID_ADVICE "an id serves one communicator, and expires if it lies unused for FERRY_TIMEOUT"
+
+/* Every version keeps the first two members, so that builds can refuse each other by name. */
+union unique_id {
+    ferry_unique_id opaque;
+    struct {
+        uint32_t checksum; /* of all other bytes */
+        uint32_t build_id;
+        uint64_t host_id;
+        union ip tcp_address; /* none if the server is only for its own host */
+        char name[sizeof "ferry-" + TOKEN_BYTES];
+        char token[TOKEN_BYTES];
+    };
+};
+
+_Static_assert(sizeof(union unique_id) == FERRY_UNIQUE_ID_BYTES, "the members must fit");
+
+/* The seed keeps an id of all zeros from passing. */
+static uint32_t checksum_of(const union unique_id *id) {
+    return crc32c(UINT32_MAX, id->opaque.bytes + sizeof id->checksum,
+                  sizeof *id - sizeof id->checksum);
+}
+
+/* ---- Making an id ---- */
+
+/* Opens no port if the user has chosen the loopback interface, or if no other is up. */
+static ferry_result listen_for_other_hosts(const char *interface, union ip *ip, int *listener) {
+    if (strcmp(interface, "lo") == 0)
+        return FERRY_OK;
+    union ip hint = ip_resolve(getenv("MASTER_ADDR")), chosen;
+    ferry_result result = ip_choose(&hint, 1, &chosen);
+    if (result != FERRY_OK)
+        return result == FERRY_INVALID_ARGUMENT ? result : FERRY_OK;
+    *ip = chosen;
+    return tcp_listen(ip, listener);
+}
+
+ferry_result unique_id_create(ferry_unique_id *made) {
+    union unique_id id = {.opaque = {{0}}};
+    struct settings settings;
+    struct bootstrap_address address;
+    int unix_listener, tcp_listener = -1;
+    TRY(settings_read(&settings));
+    TRY(listen_for_other_hosts(settings.text[SETTING_INTERFACE], &id.tcp_address, &tcp_listener));
+    ferry_result result = listen_at_random_address(&address, &unix_listener);
+    if (result != FERRY_OK) {
+        socket_close(&tcp_listener);
+        return result;
+    }
+    TRY(id_server_start(address.token, unix_listener, tcp_listener,
+                        (int64_t)settings.number[SETTING_TIMEOUT] * SECOND));
+    id.build_id = build_id;
+    id.host_id = own_host_id();
+    memcpy(id.name, address.name, sizeof id.name - 1);
+    memcpy(id.token, address.token, sizeof id.token);
+    id.checksum = checksum_of(&id);
+    *made = id.opaque;
+    return FERRY_OK;
+}
+
+/* ---- Using an id ---- */
+
+struct id_rendezvous {
+    struct store_rendezvous base;
+    union unique_id id;
+    struct ip_text server_host;
+    int socket; /* to the server, or -1 */
+    bool uses_tcp;
+};
+
+static struct id_rendezvous *client_of(const struct bootstrap *bootstrap) {
+    return (struct id_rendezvous *)bootstrap->rendezvous;
+}
+
+/* `error` is an errno, or 0 if the server has closed the connection. */
+static ferry_result fail_without_server(const struct id_rendezvous *client, int error) {
+    if (error == EMFILE || error == ENFILE || error == ENOMEM)
+        return fail(FERRY_SYSTEM_ERROR, "cannot connect to the process that made the unique id: %s",
+                    strerror(error));
+    if (client->uses_tcp)
+        return fail(FERRY_PEER_LOST,
+                    "the process that made the unique id does not answer at %s, port %d (%s); it "
+                    "may have ended or be behind a firewall, and " ID_ADVICE,
+                    client->server_host.string, ip_port(&client->id.tcp_address),
+                    strerror(error ? error : ECONNRESET));
+    if (client->id.host_id != own_host_id())
+        return fail(FERRY_UNSUPPORTED,
+                    "the unique id was made on another host or by another user, with no network "
+                    "interface to reach it by; set %s there",
+                    setting_name(SETTING_INTERFACE));
+    return fail(FERRY_PEER_LOST,
+                "the process that made the unique id has ended, or the id is spent: " ID_ADVICE);
+}
+
+static ferry_result wait_for_server(struct bootstrap *bootstrap, short events) {
+    struct pollfd server = {.fd = client_of(bootstrap)->socket, .events = events};
+    struct ranks others = without_rank(bootstrap->members, bootstrap->rank);
+    while (!socket_wait(&server, 1, clock_now() + PROBE_INTERVAL)) {
+        if (clock_now() >= bootstrap->deadline + REPLY_GRACE)
+            return fail(FERRY_TIMEOUT,
+                        "timed out after %g s in start-up waiting for the process that made the "
+                        "unique id",
+                        (double)bootstrap->timeout / SECOND);
+        TRY(bootstrap->monitor.check_wait(bootstrap->monitor.context,
+                                          any_rank(others) ? others : bootstrap->members));
+    }
+    return FERRY_OK;
+}
+
+/* Gives FERRY_PENDING if the server is too busy. */
+static ferry_result connect_to_server(struct bootstrap *bootstrap) {
+    struct id_rendezvous *client = client_of(bootstrap);
+    client->socket = socket_connect(client->id.name, true);
+    int error = errno;
+    if (client->socket >= 0 || error == EAGAIN)
+        return client->socket >= 0 ? FERRY_OK : FERRY_PENDING;
+    client->uses_tcp = client->id.host_id != own_host_id() && ip_is_set(&client->id.tcp_address);
+    if (!client->uses_tcp)
+        return fail_without_server(client, error);
+    client->socket = tcp_connect(&client->id.tcp_address, sizeof(struct message));
+    if (client->socket < 0)
+        return fail_without_server(client, errno);
+    TRY(wait_for_server(bootstrap, POLLOUT));
+    error = tcp_outcome(client->socket);
+    return error ? fail_without_server(client, error) : FERRY_OK;
+}
+
+static ferry_result try_request(struct bootstrap *bootstrap, const struct message *request,
+                                struct message *reply) {
+    struct id_rendezvous *client = client_of(bootstrap);
+    if (client->socket < 0)
+        TRY(connect_to_server(bootstrap));
+    message_send(client->socket, request, -1);
+    TRY(wait_for_server(bootstrap, POLLIN));
+    if (message_receive(client->socket, client->id.token, reply, NULL))
+        return FERRY_OK;
+    return reply->result == FERRY_PENDING ? FERRY_PENDING : fail_without_server(client, errno);
+}
+
+/* A value is cut to fit the message. Only the end of a long failure text can be lost. */
+static ferry_result request(struct bootstrap *bootstrap, enum store_verb verb, const char *key,
+                            const char *value, struct message *reply) {
+    struct message message;
+    message_init(&message, client_of(bootstrap)->id.token, FERRY_OK);
+    message.request.verb = verb;
+    snprintf(message.request.key, sizeof message.request.key, "%s", key);
+    snprintf(message.request.value, sizeof message.request.value, "%s", value);
+    for (;;) {
+        ferry_result result = try_request(bootstrap, &message, reply);
+        if (result == FERRY_OK)
+            return result;
+        /* A reply that still came would be taken for the next request's. */
+        socket_close(&client_of(bootstrap)->socket);
+        TRY(result == FERRY_PENDING ? join_pause(bootstrap) : result);
+    }
+}
+
+static ferry_result set(struct bootstrap *bootstrap, const char *key, const char *value) {
+    struct message reply;
+    return request(bootstrap, STORE_SET, key, value, &reply);
+}
+
+static ferry_result get(struct bootstrap *bootstrap, const char *key, char *value,
+                        size_t capacity) {
+    struct message reply;
+    TRY(request(bootstrap, STORE_GET, key, "", &reply));
+    snprintf(value, capacity, "%.*s", (int)sizeof reply.request.value, reply.request.value);
+    return FERRY_OK;
+}
+
+/* The ranks no longer need the server, so it does not matter if it has already gone. */
+static ferry_result stop_server(struct bootstrap *bootstrap) {
+    struct message reply;
+    request(bootstrap, STORE_CLOSE, "", "", &reply);
+    return FERRY_OK;
+}
+
+/* The route to the server is the best hint at the network that leads to the other hosts. */
+static ferry_result join(struct bootstrap *bootstrap) {
+    struct id_rendezvous *client = client_of(bootstrap);
+    if (ip_is_set(&client->id.tcp_address))
+        bootstrap->store_host = client->server_host.string;
+    return store_rendezvous_base().join(bootstrap);
+}
+
+static void disconnect(struct rendezvous *rendezvous) {
+    socket_close(&((struct id_rendezvous *)rendezvous)->socket);
+}
+
+ferry_result rendezvous_from_id(const ferry_unique_id *given, struct rendezvous **rendezvous) {
+    union unique_id id = {.opaque = *given};
+    if (id.checksum != checksum_of(&id))
+        return fail(FERRY_INVALID_ARGUMENT,
+                    "ferry_comm_create_from_id: id is not from ferry_unique_id_create, or not all "
+                    "of its %d bytes were copied",
+                    FERRY_UNIQUE_ID_BYTES);
+    if (id.build_id != build_id)
+        return fail(FERRY_MISMATCH,
+                    "the unique id was made by another version of Ferry: the builds are %u and %u; "
+                    "install one built from the same sources for all ranks",
+                    id.build_id, build_id);
+    id.name[sizeof id.name - 1] = '\0';
+    struct rendezvous base = store_rendezvous_base();
+    base.join = join;
+    base.all_joined = stop_server;
+    base.close = disconnect;
+    struct id_rendezvous *client = rendezvous_allocate(sizeof *client, base);
+    if (!client)
+        return FERRY_SYSTEM_ERROR;
+    client->base.set = set;
+    client->base.get = get;
+    client->id = id;
+    client->server_host = ip_text(&id.tcp_address);
+    client->socket = -1;
+    *rendezvous = &client->base.base;
+    return FERRY_OK;
+}

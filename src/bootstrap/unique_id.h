@@ -1,0 +1,7 @@
+/* The rendezvous through a unique id, which holds the address and the token of an id_server. */
+#pragma once
+
+#include "bootstrap/bootstrap.h"
+
+ferry_result unique_id_create(ferry_unique_id *id);
+ferry_result rendezvous_from_id(const ferry_unique_id *id, struct rendezvous **rendezvous);

@@ -1,0 +1,90 @@
+#include "comm/comm.h"
+
+#include "base/thread.h"
+#include "engine/process.h"
+
+#include <stdlib.h>
+
+ferry_result comm_allocate(ferry_comm **comm) {
+    TRY(process_prepare()); /* from here on, a fork changes the generation */
+    *comm = calloc(1, sizeof **comm);
+    if (!*comm)
+        return fail_system("cannot allocate a communicator");
+    (*comm)->generation = process_generation;
+    (*comm)->shrink.port_reservation = -1;
+    return FERRY_OK;
+}
+
+ferry_result comm_fail_aborted(int rank) {
+    return fail(FERRY_ABORTED, "rank %d aborted the communicator", rank);
+}
+
+static void abort_endpoint(struct endpoint *endpoint) {
+    if (!endpoint)
+        return;
+    comm_fail_aborted(arena_job_rank(&endpoint->arena));
+    endpoint_abort(endpoint);
+}
+
+/* The thread that an abort wakes may destroy the handle at once. So an abort during creation only
+ * changes the state, and leaves the rest to the creating thread. */
+void comm_abort(ferry_comm *comm) {
+    uint32_t state = COMM_CREATING;
+    if (!atomic_compare_exchange_strong(&comm->state, &state, COMM_ABORTING) &&
+        state == COMM_CREATED)
+        abort_endpoint(comm->endpoint);
+}
+
+void comm_end_creation(ferry_comm *comm) {
+    uint32_t state = COMM_CREATING;
+    if (!atomic_compare_exchange_strong(&comm->state, &state, COMM_CREATED)) {
+        abort_endpoint(comm->endpoint);
+        atomic_store(&comm->state, COMM_CREATED);
+    }
+    futex_wake(&comm->state, FUTEX_EVERYONE);
+}
+
+static ferry_result creation_failure(const ferry_comm *comm) {
+    return error_restore(&comm->creation_error);
+}
+
+static ferry_result first_failure(const ferry_comm *comm) {
+    return comm->endpoint ? arena_failure(&comm->endpoint->arena) : creation_failure(comm);
+}
+
+/* A waiter counts as a user until it has read its result, as another thread may abort the creation
+ * and destroy the handle at once. */
+static ferry_result wait_and_read(ferry_comm *comm, int64_t deadline,
+                                  ferry_result (*read)(const ferry_comm *comm)) {
+    if (comm_is_ready(comm))
+        return read(comm);
+    atomic_fetch_add(&comm->users, 1);
+    uint32_t state;
+    while ((state = atomic_load(&comm->state)) != COMM_CREATED && clock_now() < deadline)
+        futex_sleep(&comm->state, state, FUTEX_EVERYONE, deadline);
+    ferry_result result = state == COMM_CREATED ? read(comm) : FERRY_PENDING;
+    atomic_fetch_sub(&comm->users, 1);
+    return result;
+}
+
+ferry_result comm_wait(ferry_comm *comm, int64_t deadline) {
+    return wait_and_read(comm, deadline, first_failure);
+}
+
+ferry_result comm_wait_until_ready(ferry_comm *comm) {
+    return wait_and_read(comm, ETERNITY, creation_failure);
+}
+
+ferry_result comm_destroy(ferry_comm *comm) {
+    if (comm_is_inherited(comm))
+        return FERRY_OK;
+    if (comm->has_thread)
+        pthread_join(comm->thread, NULL);
+    for (int64_t waited = 0; atomic_load(&comm->users);)
+        waited += nap_and_count(waited);
+    ferry_result result = comm->endpoint ? endpoint_close(comm->endpoint) : creation_failure(comm);
+    socket_close(&comm->shrink.port_reservation);
+    free(comm->shrink.tcp_addresses);
+    free(comm);
+    return result;
+}

@@ -1,0 +1,144 @@
+/* Communicators of the ranks that remain. */
+#include "suite.h"
+
+#include <signal.h>
+
+#define U32 FERRY_UINT32
+#define IS_LAST (rank == size - 1)
+#define AFTER_A_DEATH (KILLS_A_RANK | ENDS_IN_ERROR | NEEDS_PEERS)
+
+static ferry_result shrink_to(struct ranks remaining, ferry_comm **child,
+                              const ferry_config *config) {
+    int excluded[FERRY_MAX_RANKS], count = 0;
+    for (int peer = size - 1; peer >= 0; peer--)
+        if (!has_rank(&remaining, peer))
+            excluded[count++] = peer;
+    return ferry_comm_shrink(comm, excluded, count, child, config);
+}
+
+static void shrink_and_use(struct ranks remaining) {
+    ferry_comm *child;
+    OK(shrink_to(remaining, &child, NULL));
+    expect_members(child, remaining);
+    OK(ferry_comm_destroy(child));
+}
+
+/* A rank that sits one shrink out comes early to the next, often at the same root. */
+CASE(a_healthy_communicator_shrinks_to_any_subset, ANYWHERE) {
+    uint64_t random = 0;
+    for (int round = 0; round < 16; round++) {
+        struct ranks remaining = ranks_and(all_ranks(size), (struct ranks){{next_random(&random)}});
+        sleep_for((round + rank) % 4 ? 0 : 5 * MILLISECOND);
+        if (has_rank(&remaining, rank))
+            shrink_and_use(remaining);
+    }
+    shrink_and_use(all_ranks(size));
+    expect_members(comm, all_ranks(size));
+}
+
+static void kill_during_a_sum(int victim) {
+    struct buffer buffer = buffer_with_pattern(3 * piece_words(), 0);
+    OK(ferry_barrier(comm, NULL));
+    if (rank == victim) {
+        sleep_for(50 * MILLISECOND);
+        raise(SIGKILL);
+    }
+    CHECK(outcome(ferry_all_reduce(buffer.at, buffer.at, buffer.count, U32, FERRY_SUM, comm,
+                                   BLOCKING)) == FERRY_PEER_LOST);
+    buffer_free(buffer);
+}
+
+CASE(survivors_shrink_after_the_first_rank_is_killed, AFTER_A_DEATH) {
+    kill_during_a_sum(0);
+    shrink_and_use(without_rank(all_ranks(size), 0));
+}
+
+CASE(survivors_shrink_after_the_last_rank_is_killed, AFTER_A_DEATH) {
+    kill_during_a_sum(size - 1);
+    sleep_for(rank ? 0 : 300 * MILLISECOND);
+    shrink_and_use(without_rank(all_ranks(size), size - 1));
+}
+
+/* Each generation outlives its parent, and errors keep the first one's numbers. */
+CASE(a_communicator_shrinks_again_and_again_after_aborts, HOST_ONLY) {
+    struct ranks remaining = all_ranks(size);
+    for (int leaver = 0; comm; leaver++) {
+        ferry_comm *child = NULL;
+        char words[64];
+        snprintf(words, sizeof words, "rank %d aborted", leaver);
+        OK(ferry_barrier(comm, NULL));
+        if (rank == leaver) {
+            sleep_for(100 * MILLISECOND);
+            OK(ferry_comm_abort(comm));
+        }
+        FAILS(ferry_barrier(comm, NULL), FERRY_ABORTED, words);
+        remove_rank(&remaining, leaver);
+        if (rank != leaver)
+            OK(ferry_comm_shrink(comm, (int[]){0}, 1, &child, NULL));
+        CHECK(ferry_comm_destroy(comm) == FERRY_ABORTED);
+        if ((comm = child))
+            expect_members(comm, remaining);
+    }
+}
+
+/* Some survivors are already at their second attempt when the root makes its first. */
+CASE(a_shrink_names_a_second_death_and_can_be_repeated, HOST_ONLY | AFTER_A_DEATH | THREE_OR_MORE) {
+    kill_during_a_sum(size - 1);
+    if (rank == 1)
+        raise(SIGKILL);
+    struct ranks remaining = without_rank(all_ranks(size), size - 1);
+    ferry_comm *child;
+    sleep_for(rank ? 0 : 300 * MILLISECOND);
+    FAILS(shrink_to(remaining, &child, NULL), FERRY_PEER_LOST, "rank 1 (pid ");
+    SAYS("ended during start-up");
+    shrink_and_use(without_rank(remaining, 1));
+}
+
+CASE(ranks_that_exclude_different_ranks_are_named, HOST_ONLY | THREE_OR_MORE) {
+    struct ranks pair = all_ranks(2), three = all_ranks(3);
+    ferry_comm *child;
+    if (rank < 2)
+        FAILS(shrink_to(rank ? three : pair, &child, NULL), FERRY_MISMATCH,
+              "rank 1 gives the group's members as [0, 1, 2], but rank 0 as [0, 1]");
+    OK(ferry_barrier(comm, NULL));
+    if (rank == 2)
+        FAILS(shrink_to(three, &child, &(ferry_config){sizeof(ferry_config), .timeout_ms = 300}),
+              FERRY_TIMEOUT, "waiting for rank 0; all ranks that remain must exclude the same");
+    OK(ferry_barrier(comm, NULL));
+    shrink_and_use(all_ranks(size));
+}
+
+CASE(a_shrink_that_waits_can_be_aborted_and_repeated, HOST_ONLY | NEEDS_PEERS) {
+    for (int early = 0; early < size; early += size - 1) {
+        ferry_comm *child, *second;
+        if (rank == early) {
+            OK(shrink_to(all_ranks(size), &child, NONBLOCKING));
+            FAILS(shrink_to(all_ranks(size), &second, NULL), FERRY_INVALID_ARGUMENT,
+                  "an earlier shrink");
+            CHECK(ferry_comm_wait(child, 30) == FERRY_PENDING);
+            OK(ferry_comm_abort(child));
+            CHECK(ferry_comm_destroy(child) == FERRY_ABORTED);
+        }
+        OK(ferry_barrier(comm, NULL));
+        shrink_and_use(all_ranks(size));
+    }
+}
+
+CASE(bad_arguments_to_shrink, HOST_ONLY) {
+    ferry_comm *child = comm;
+    FAILS(ferry_comm_shrink(NULL, NULL, 0, &child, NULL), FERRY_INVALID_ARGUMENT, "comm is NULL");
+    CHECK(child == NULL);
+    FAILS(ferry_comm_shrink(comm, NULL, 0, NULL, NULL), FERRY_INVALID_ARGUMENT, "child is NULL");
+    FAILS(ferry_comm_shrink(comm, NULL, 1, &child, NULL), FERRY_INVALID_ARGUMENT,
+          "excluded is NULL");
+    FAILS(ferry_comm_shrink(comm, &rank, -1, &child, NULL), FERRY_INVALID_ARGUMENT,
+          "count is negative");
+    FAILS(ferry_comm_shrink(comm, &size, 1, &child, NULL), FERRY_INVALID_ARGUMENT,
+          "an excluded rank is");
+    /* A shrink is no collective of the parent, so one rank's refusal does not put it out of step.
+     */
+    if (IS_LAST)
+        FAILS(ferry_comm_shrink(comm, &rank, 1, &child, NULL), FERRY_INVALID_ARGUMENT,
+              "must not make the call");
+    expect_members(comm, all_ranks(size));
+}
