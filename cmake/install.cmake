@@ -2,10 +2,9 @@
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
-# Before 1.0, any minor version may change the ABI.
-set_target_properties(ferry PROPERTIES VERSION ${PROJECT_VERSION}
-                                       SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
-write_basic_package_version_file(ferry-config-version.cmake COMPATIBILITY SameMinorVersion)
+# The soname has the oldest version whose programs still run, so it stays while the ABI only grows.
+set_target_properties(ferry PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0.1)
+write_basic_package_version_file(ferry-config-version.cmake COMPATIBILITY AnyNewerVersion)
 
 install(TARGETS ferry ferry_static EXPORT ferry-targets
         INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})

@@ -3,7 +3,7 @@
 import pytest
 from hosts import LossyNetwork, network_for, suite_variables
 from level_zero import software_driver
-from matrix import marks_for
+from matrix import marks_for, thorough
 from programs import SUITE, run
 
 pytestmark = pytest.mark.side_by_side
@@ -47,6 +47,14 @@ def test_delay_and_loss_change_no_result(case):
     with network_for("010", LossyNetwork) as net:
         run_case(net, case, "cpu", "010", {"FERRY_SLOT_BYTES": "16K"})
         assert net.end_relay() > 0
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize("seed", [0, *thorough(*range(1, 12))])
+def test_a_kill_at_a_random_moment_of_a_shrink(seed):
+    case = "survivors_recover_from_a_kill_at_any_moment_of_a_shrink"
+    with network_for("0101") as net:
+        run_case(net, case, "cpu", "0101", {"SUITE_SEED": str(seed)})
 
 
 @pytest.mark.cpu

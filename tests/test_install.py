@@ -57,7 +57,7 @@ def test_the_exported_symbols_are_the_committed_ones(libraries, name):
 
 def test_the_shared_library_has_a_version(libraries, version):
     assert (libraries / "libferry.so").resolve().name == f"libferry.so.{version}"
-    soname = f"libferry.so.{version.rpartition('.')[0]}"
+    soname = "libferry.so.0.1"
     assert f"soname: [{soname}]" in run("readelf", "-d", libraries / soname).stdout
 
 
@@ -82,8 +82,8 @@ def test_with_cmake(prefix, version, tmp_path, language):
     check_program(prefix, tmp_path / "build/static", is_shared=False)
 
 
-def test_cmake_refuses_another_abi(prefix, version, tmp_path):
-    assert f"version: {version}" in configure(prefix, tmp_path, "C", "0.0", status=1).stderr
+def test_cmake_refuses_a_library_that_is_too_old(prefix, version, tmp_path):
+    assert f"version: {version}" in configure(prefix, tmp_path, "C", "0.99", status=1).stderr
 
 
 def test_a_program_may_use_every_internal_name(prefix, libraries, tmp_path):

@@ -34,6 +34,12 @@ def test_kills_and_stops_at_random_moments(device, rounds, tmp_path, monkeypatch
     assert not os.listdir(tmp_path) and not [n for n in os.listdir("/dev/shm") if "ferry" in n]
 
 
+@pytest.mark.parametrize("seed", [*range(12), *thorough(*range(12, 100))])
+def test_a_kill_at_a_random_moment_of_a_shrink(seed):
+    case = "survivors_recover_from_a_kill_at_any_moment_of_a_shrink"
+    run(SUITE, case, "cpu", 3 + seed % 3, env={"SUITE_SEED": str(seed), "FERRY_TIMEOUT": "30"})
+
+
 @pytest.mark.parametrize(
     ("device", "calls"), [("cpu", 20000), ("mixed", 2000), *thorough(("sim-ring", 2000))]
 )

@@ -25,6 +25,9 @@ struct rendezvous {
     /* The root calls this at intervals until all ranks have joined. It works like bootstrap_poll.
      */
     ferry_result (*poll)(struct bootstrap *bootstrap, struct ranks missing, struct ranks *gone);
+    /* For an address that one bootstrap after another uses. The root calls this with each client's
+     * first message, and asks the client to retry if it gives true. */
+    bool (*is_early)(struct bootstrap *bootstrap, const struct message *hello);
     /* The root calls this when all ranks have joined, before it replies to any. */
     ferry_result (*all_joined)(struct bootstrap *bootstrap);
     /* The root calls this if it fails before that, to leave word for ranks that join too late. */
@@ -35,8 +38,6 @@ struct rendezvous {
 
     const char *token_advice;   /* ends the error of a client that may have been refused */
     const char *absence_advice; /* ends the error about ranks that never join */
-    /* Set if one bootstrap after another uses the root's address, so a client may be early. */
-    bool address_is_reused;
 };
 
 /* Lets the bootstrap's owner end a wait. The bootstrap calls both functions at intervals. */

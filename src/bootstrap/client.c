@@ -114,7 +114,7 @@ static ferry_result receive_from_root(struct bootstrap *bootstrap, struct messag
     if (has_token)
         return message_result(message);
     bool may_be_refused = is_first && (errno == 0 || errno == ECONNRESET);
-    if (may_be_refused && bootstrap->rendezvous->address_is_reused) {
+    if (may_be_refused && bootstrap->rendezvous->is_early) {
         bootstrap->client.error = ECONNREFUSED; /* an earlier bootstrap there has just ended */
         return FERRY_PENDING;
     }

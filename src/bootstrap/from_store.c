@@ -260,7 +260,8 @@ static ferry_result join(struct bootstrap *bootstrap) {
 }
 
 struct rendezvous store_rendezvous_base(void) {
-    return (struct rendezvous){join, poll_store, erase_address, .root_failed = publish_failure};
+    return (struct rendezvous){join, poll_store, .all_joined = erase_address,
+                               .root_failed = publish_failure};
 }
 
 /* ---- The caller's store ---- */

@@ -20,6 +20,10 @@ struct member_list member_list_of(const struct group *group, int rank) {
     return list;
 }
 
+bool member_list_matches(const struct member_list *list, const struct group *group) {
+    return (list->hash[0] | (uint64_t)list->hash[1] << 32) == group_hash(group);
+}
+
 void message_init(struct message *message, const char token[TOKEN_BYTES], ferry_result result) {
     memset(message, 0, sizeof *message);
     memcpy(message->token, token, sizeof message->token);

@@ -12,6 +12,7 @@ struct member_list {
 };
 
 struct member_list member_list_of(const struct group *group, int rank);
+bool member_list_matches(const struct member_list *list, const struct group *group);
 
 enum store_verb { STORE_GET, STORE_SET, STORE_CLOSE };
 enum { STORE_KEY_BYTES = 20 };

@@ -65,31 +65,8 @@ static void poll_for_failures(struct bootstrap *bootstrap) {
 
 /* ---- New clients ---- */
 
-static bool has_same_members(const struct bootstrap *bootstrap, const struct message *hello) {
-    struct member_list own = member_list_of(bootstrap->group, bootstrap->rank);
-    return memcmp(hello->members.hash, own.hash, sizeof own.hash) == 0;
-}
-
-static bool is_missing(const struct bootstrap *bootstrap, int rank) {
+bool root_awaits(const struct bootstrap *bootstrap, int rank) {
     return rank >= 0 && rank < bootstrap->size && has_rank(&bootstrap->root.missing, rank);
-}
-
-/* Whether the client wants a later bootstrap at this address: it is not awaited in this one, or it
- * has given this one up. */
-static bool is_early(struct bootstrap *bootstrap, const struct message *hello) {
-    if (!bootstrap->rendezvous->address_is_reused || hello->result != FERRY_OK)
-        return false;
-    if (has_same_members(bootstrap, hello))
-        return !is_missing(bootstrap, hello->rank);
-    int rank = find_job_rank(bootstrap->group, hello->members.own);
-    if (!is_missing(bootstrap, rank))
-        return true;
-    /* The client may have seen a death before the root has, and have left that rank out. */
-    poll_for_failures(bootstrap);
-    if (!has_failed(bootstrap) || bootstrap->error.result == FERRY_MISMATCH)
-        return false;
-    remove_rank(&bootstrap->root.missing, rank);
-    return true;
 }
 
 static ferry_result check_hello(const struct bootstrap *bootstrap, const struct message *hello) {
@@ -103,14 +80,14 @@ static ferry_result check_hello(const struct bootstrap *bootstrap, const struct 
     /* For a whole job, the error about the size says more than two lists of ranks would. */
     if (hello->result == FERRY_OK &&
         (hello->size == bootstrap->size || bootstrap->group->is_part) &&
-        !has_same_members(bootstrap, hello))
+        !member_list_matches(&hello->members, bootstrap->group))
         return fail(FERRY_MISMATCH, "rank %d gives the group's members as %.*s, but rank %d as %s",
                     hello->members.own, (int)sizeof hello->members.text, hello->members.text, root,
                     member_list_of(bootstrap->group, bootstrap->rank).text);
     if (hello->size != bootstrap->size || hello->rank < 0 || hello->rank >= bootstrap->size)
         return fail(FERRY_MISMATCH, "rank %d gives the size as %d, but rank %d as %d", client,
                     hello->size, root, bootstrap->size);
-    if (!is_missing(bootstrap, hello->rank))
+    if (!root_awaits(bootstrap, hello->rank))
         return fail(FERRY_MISMATCH, "two processes claim to be rank %d", client);
     return message_result(hello);
 }
@@ -123,12 +100,12 @@ static void take_entry(struct payload payload, int rank, const struct message *m
 static void on_new_client(void *context, int socket, const struct message *hello) {
     const struct exchange *exchange = context;
     struct bootstrap *bootstrap = exchange->bootstrap;
-    if (is_early(bootstrap, hello)) {
+    if (bootstrap->rendezvous->is_early && bootstrap->rendezvous->is_early(bootstrap, hello)) {
         acceptor_ask_to_retry(socket);
         return;
     }
     spread_failure(bootstrap, check_hello(bootstrap, hello));
-    if (is_missing(bootstrap, hello->rank))
+    if (root_awaits(bootstrap, hello->rank))
         remove_rank(&bootstrap->root.missing, hello->rank);
     if (has_failed(bootstrap)) {
         send_failure_and_close(bootstrap, &socket);

@@ -2,16 +2,40 @@
 
 #include "bootstrap/join.h"
 #include "bootstrap/known_address.h"
+#include "bootstrap/root.h"
 #include "net/tcp.h"
 
 #include <unistd.h>
+
+/* Ranks see a death at slightly different times, so one may still count the dead rank when another
+ * has given up that attempt and started the next. Lists that differ for longer are an error. */
+#define DISAGREEMENT_WAIT (2 * SECOND)
 
 struct shrink {
     struct rendezvous base;
     struct shrink_plan *plan;
     int root;         /* its rank in the parent */
     union ip root_ip; /* none unless this rank needs TCP, to listen or to connect */
+    int64_t disagrees_since[FERRY_MAX_RANKS]; /* on the root, by rank in the child */
 };
+
+/* A rank that is left out of this shrink, or that has already failed in it, may be here for the
+ * next one. */
+static bool is_early(struct bootstrap *bootstrap, const struct message *hello) {
+    if (hello->result != FERRY_OK)
+        return false;
+    if (member_list_matches(&hello->members, bootstrap->group))
+        return !root_awaits(bootstrap, hello->rank);
+    int rank = find_job_rank(bootstrap->group, hello->members.own);
+    if (!root_awaits(bootstrap, rank))
+        return true;
+    if (bootstrap->error.result != FERRY_OK)
+        return bootstrap->error.result != FERRY_MISMATCH;
+    int64_t *since = &((struct shrink *)bootstrap->rendezvous)->disagrees_since[rank];
+    if (!*since)
+        *since = clock_now();
+    return clock_now() - *since < DISAGREEMENT_WAIT;
+}
 
 static ferry_result join(struct bootstrap *bootstrap) {
     const struct shrink *shrink = (struct shrink *)bootstrap->rendezvous;
@@ -47,9 +71,9 @@ ferry_result shrink_prepare(struct ranks remaining, const ferry_config *config,
     struct shrink *shrink = rendezvous_allocate(
         sizeof *shrink, (struct rendezvous){
                             join,
+                            .is_early = is_early,
                             .close = release_plan,
                             .absence_advice = "; all ranks that remain must exclude the same ranks",
-                            .address_is_reused = true,
                         });
     if (!shrink) {
         atomic_store(&plan->is_in_use, false);

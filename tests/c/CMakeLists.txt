@@ -1,5 +1,8 @@
 add_subdirectory(../ze ${CMAKE_BINARY_DIR}/tests/ze)
 
+add_executable(old_program abi/old_program.c)
+target_link_libraries(old_program PRIVATE ferry)
+
 include_directories(.)
 link_libraries(ferry_cli)
 

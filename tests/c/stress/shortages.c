@@ -34,9 +34,31 @@ static ferry_result open_device_again(void) {
     return FERRY_OK;
 }
 
+/* The other ways to create a communicator. No device takes part in them. */
+static ferry_result create_more(ferry_config config) {
+    ferry_unique_id id;
+    ferry_comm *made = NULL, *shrunk = NULL, *alone = NULL;
+    if (rank == 0)
+        TRY(ferry_unique_id_create(&id));
+    TRY(ferry_broadcast(&id, &id, sizeof id, FERRY_UINT8, 0, comm, NULL));
+    TRY(ferry_comm_shrink(comm, NULL, 0, &shrunk, NULL));
+    config.flags = FERRY_NONBLOCKING;
+    ferry_result result = ferry_comm_create_from_id(&made, size, &id, rank, &config);
+    if (result == FERRY_OK)
+        result = ferry_comm_split(made, rank ? 0 : FERRY_NO_COLOR, 0, &alone, &config);
+    if (result == FERRY_OK && alone)
+        result = ferry_barrier(alone, NULL);
+    ferry_comm_destroy(alone);
+    ferry_comm_destroy(made);
+    ferry_comm_destroy(shrunk);
+    return result;
+}
+
 static ferry_result use(ferry_comm **child, struct errand *errand, int64_t timeout_ms) {
     ferry_config config = {sizeof config, .timeout_ms = timeout_ms};
     TRY(ferry_comm_create_from_env(&comm, &config));
+    if (strcmp(kind, "cpu") == 0)
+        TRY(create_more(config));
     TRY(ferry_comm_split(comm, 0, -rank, child, NULL));
     TRY(open_device_again());
     for (uint64_t call = 0; call < CALLS; call++) {
@@ -77,7 +99,9 @@ static int be_rank(int victim, int nth) {
 
     spare = rank == victim ? NULL : device;
     scarcity_fail_request(rank == victim ? nth : 0);
-    /* A rank that gets no socket cannot tell the other, which then times out. */
+    /* A rank that gets no socket cannot tell the other, which then times out. An id that is not
+     * spent expires. */
+    setenv("FERRY_TIMEOUT", "1", true);
     run_job(&errand, 1000);
     scarcity_fail_request(0);
     /* The engine's thread may be the last to let go. If it never does, the alarm rings. */
@@ -86,6 +110,7 @@ static int be_rank(int victim, int nth) {
         sleep_for(MILLISECOND);
 
     meet_the_other_rank(2);
+    unsetenv("FERRY_TIMEOUT");
     spare = device;
     OK(run_job(&errand, 0));
     errand_free(&errand);
@@ -112,6 +137,7 @@ int main(int count, char **arguments) {
     setenv("MASTER_ADDR", job, true);
     set_number("MASTER_PORT", 1);
     set_number("WORLD_SIZE", size = 2);
+    setenv("FERRY_INTERFACE", "lo", true);
     setenv("FERRY_THREADS", "3", true);
     setenv("FERRY_SLOT_BYTES", "512K", true);
     kind = arguments[1];

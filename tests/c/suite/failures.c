@@ -70,10 +70,7 @@ CASE(disagreement_is_named_on_every_rank, NEEDS_PEERS | MEETS_AN_ERROR) {
                        ferry_last_error());
         CHECK(sum(in) == FERRY_MISMATCH);
         CHECK(ferry_comm_destroy(comm) == FERRY_MISMATCH);
-        buffer_pull(out);
-        if (!in_stream_order())
-            check_poison(out.host, out.count);
-        buffer_free(out);
+        expect_unwritten(out);
         expect_pattern(in, rank, 0);
     }
     comm = parent;
@@ -138,10 +135,7 @@ CASE(calls_that_only_move_data_compare_types, NEEDS_PEERS | MEETS_AN_ERROR) {
         FAILS(outcome(move_as(dtype, how, in.at, out.at)), FERRY_MISMATCH, "2 bfloat16");
         SAYS("2 float16");
         CHECK(ferry_comm_destroy(comm) == FERRY_MISMATCH);
-        buffer_pull(out);
-        if (!in_stream_order())
-            check_poison(out.host, out.count);
-        buffer_free(out);
+        expect_unwritten(out);
         buffer_free(in);
     }
     comm = parent;

@@ -1,7 +1,9 @@
 /* Communicators of the ranks that remain. */
+#include "base/text.h"
 #include "suite.h"
 
 #include <signal.h>
+#include <sys/time.h>
 
 #define U32 FERRY_UINT32
 #define IS_LAST (rank == size - 1)
@@ -92,6 +94,41 @@ CASE(a_shrink_names_a_second_death_and_can_be_repeated, HOST_ONLY | AFTER_A_DEAT
     FAILS(shrink_to(remaining, &child, NULL), FERRY_PEER_LOST, "rank 1 (pid ");
     SAYS("ended during start-up");
     shrink_and_use(without_rank(remaining, 1));
+}
+
+/* The root has seen the death, and has left the dead rank out, before the others try with it. */
+CASE(a_rank_that_still_counts_a_dead_one_does_not_fail_the_root,
+     HOST_ONLY | AFTER_A_DEATH | THREE_OR_MORE) {
+    kill_during_a_sum(size - 1);
+    ferry_comm *child;
+    if (rank) {
+        sleep_for(100 * MILLISECOND);
+        FAILS(shrink_to(all_ranks(size), &child, NULL), FERRY_PEER_LOST, "ended during start-up");
+    }
+    shrink_and_use(without_rank(all_ranks(size), size - 1));
+}
+
+static void die(int signal) {
+    (void)signal;
+    raise(SIGKILL);
+}
+
+/* SUITE_SEED chooses the victim and the moment. */
+CASE(survivors_recover_from_a_kill_at_any_moment_of_a_shrink, HOST_ONLY | KILLS_A_RANK | BY_NAME) {
+    uint64_t random = 0;
+    CHECK(parse_number(getenv("SUITE_SEED"), &random));
+    random <<= 8;
+    int victim = (int)(next_random(&random) % (uint64_t)size);
+    long span = getenv("SUITE_HOSTS") ? 200000 : 5000;
+    struct itimerval fuse = {.it_value.tv_usec = 1 + (long)(next_random(&random) % span)};
+    if (rank == victim)
+        CHECK(signal(SIGALRM, die) != SIG_ERR && setitimer(ITIMER_REAL, &fuse, NULL) == 0);
+    ferry_comm *child;
+    ferry_result result;
+    while ((result = shrink_to(all_ranks(size), &child, NULL)) == FERRY_OK)
+        ferry_comm_destroy(child);
+    CHECK_THAT(result == FERRY_PEER_LOST, "%s", ferry_last_error());
+    shrink_and_use(without_rank(all_ranks(size), victim));
 }
 
 CASE(ranks_that_exclude_different_ranks_are_named, HOST_ONLY | THREE_OR_MORE) {
