@@ -104,13 +104,14 @@ def test_what_an_isolated_rank_may_not_do(isolate, tmp_path):
         "transformers.modeling_utils": "def is_local_dist_rank_0(): return True",
         "deepspeed.comm.comm": "",
         "deepspeed.runtime.engine": "class DeepSpeedEngine: pass",
-        "vllm.worker": "def call(function): function()",
+        "vllm.distributed.parallel_state": "def init_distributed_environment(make): make()",
     }
     modules(tmp_path, stand_ins)
     source = f"""
         from importlib import import_module
         from unittest.mock import patch
-        import torch.distributed as dist, vllm.worker
+        import torch.distributed as dist
+        from vllm.distributed.parallel_state import init_distributed_environment
         from lightning.fabric.connector import _Connector
         if os.environ["RANK"] == "1":
             attempt("rank", dist.init_process_group, "gloo", rank=int(os.environ["LOCAL_RANK"]))
@@ -122,7 +123,7 @@ def test_what_an_isolated_rank_may_not_do(isolate, tmp_path):
         for name in ("lightning_fabric.connector", "transformers.modeling_utils",
                      "deepspeed.comm.comm", "deepspeed.runtime.engine"):
             attempt("changed", import_module, name)
-        attempt("server", vllm.worker.call, dist.new_group)
+        attempt("server", init_distributed_environment, dist.new_group)
         with patch.dict(os.environ, {MASK}="0,1"):
             attempt("mask", dist.new_group)
         with patch.dict(os.environ, LOCAL_RANK="2"):
@@ -158,6 +159,48 @@ def test_spawned_ranks_are_refused(isolate, tmp_path, inside_a_rank):
     env = {"MPI_LOCALRANKID": "0"} if inside_a_rank else {}
     done = run(*isolate, sys.executable, script(tmp_path, source), env=env)
     assert attempts(done) == [f"- {rank}: torch.multiprocessing.spawn" for rank in (0, 1)]
+
+
+@cpu
+def test_each_late_launcher_is_named_and_an_import_is_no_launch(isolate, tmp_path):
+    stand_ins = {
+        "sglang.srt.distributed.parallel_state": "def init_distributed_environment(make): make()",
+        "accelerate.launchers": """
+            def notebook_launcher(function):
+                from torch.multiprocessing import start_processes
+                start_processes(function, start_method="fork")
+        """,
+        "ray._private.worker": """
+            import types
+            WORKER_MODE, global_worker = 1, types.SimpleNamespace(mode=0)
+        """,
+    }
+    modules(tmp_path, stand_ins)
+    source = """
+        import torch, torch.distributed as dist, ray._private.worker as ray
+        from accelerate.launchers import notebook_launcher
+        from sglang.srt.distributed.parallel_state import init_distributed_environment
+        from torch.distributed.launcher import LaunchConfig, elastic_launch
+        torch.accelerator.device_count = lambda: 4
+        def join():
+            dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=2)
+
+        notebook_launcher(lambda _: attempt("notebook", join))
+        config = LaunchConfig(1, 1, 1, run_id="one", rdzv_backend="c10d", start_method="fork",
+                              rdzv_endpoint="127.0.0.1:0", local_addr="127.0.0.1", max_restarts=0)
+        elastic_launch(config, attempt)("elastic", join)
+        attempt("driver", join)
+        ray.global_worker.mode = ray.WORKER_MODE
+        attempt("server in a worker", init_distributed_environment, join)
+        attempt("worker", join)
+    """
+    assert attempts(run(*isolate, sys.executable, script(tmp_path, source))) == [
+        "- driver: this launcher",
+        "- notebook: accelerate's notebook_launcher",
+        "- server in a worker: SGLang",
+        "- worker: Ray",
+        "0 elastic: torch's elastic_launch",
+    ]
 
 
 @cpu

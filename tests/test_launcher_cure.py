@@ -199,8 +199,8 @@ def test_one_warning_a_job(four_cards, default, tmp_path):
 
 def test_a_check_that_cannot_run_breaks_nothing(four_cards):
     script = f"""
-        from ferryccl import _helper
-        _helper.PROGRAM = "{os.devnull}"
+        from ferryccl import _warnings
+        _warnings.PROGRAM = "{os.devnull}"
         dist.init_process_group("ferry", store=dist.HashStore(), rank=0, world_size=1)
         print("made")
     """

@@ -92,6 +92,7 @@ def load():
     library()
     vars(torch.xpu).update(
         _lazy_init=lambda: None,
+        is_initialized=lambda: True,
         device_count=lambda: library().xpu_device_count(),
         get_device_properties=_properties,
         current_device=torch.accelerator.current_device_index,

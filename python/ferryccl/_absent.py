@@ -1,9 +1,7 @@
 """Supplies what torch lacks if it was built without a back end that is taken over."""
 
-import dataclasses
-import functools
 from datetime import timedelta
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
@@ -44,19 +42,10 @@ class ProcessGroupXCCL(_Absent):
 class ProcessGroupNCCL(_Absent):
     NCCL_CTA_POLICY_DEFAULT, NCCL_CTA_POLICY_EFFICIENCY, NCCL_CTA_POLICY_ZERO = range(3)
 
-    @dataclasses.dataclass
-    class NCCLConfig:
-        blocking: int = _UNSET
-        cga_cluster_size: int = _UNSET
-        collnet_enable: int = _UNSET
-        cta_policy: int = _UNSET
-        max_ctas: int = _UNSET
-        min_ctas: int = _UNSET
-        nvls_ctas: int = _UNSET
-        split_share: int = _UNSET
-        traffic_class: int = _UNSET
-        comm_name: str | None = None
-        net_name: str | None = None
+    class NCCLConfig(SimpleNamespace):
+        blocking = cga_cluster_size = collnet_enable = cta_policy = max_ctas = min_ctas = _UNSET
+        nvls_ctas = split_share = traffic_class = _UNSET
+        comm_name = net_name = None
 
     class Options(_Options):
         def __init__(self, is_high_priority_stream: bool = False) -> None:
@@ -81,20 +70,18 @@ CLASSES: dict[str, Any] = {
 
 
 def fill_in() -> None:
-    """Safe to repeat. Scripts take these things as a sign of what torch can do, so they appear only
-    for the names that are taken over."""
+    """Adds the missing classes and values, but only for the names that are taken over, as scripts
+    take them as a sign of what torch can do. Safe to repeat."""
     for name in _names.replaced() & CLASSES.keys():
         for module in (c10d, dist):
             vars(module).setdefault(_names.CLASS_NAMES[name], CLASSES[name])
-        # torch asks these of any group that is called nccl, on an Intel GPU too.
         if name == "nccl":
             c10d.default_pg_nccl_timeout = c10d.default_pg_nccl_timeout or _NCCL_TIMEOUT
             if not hasattr(torch._C, "_nccl_version"):
                 torch.cuda.nccl.version = lambda: (0, 0, 0)
 
 
-def _fill_in_on_lookup(module: ModuleType) -> None:
-    """For a FERRY_REPLACE that is set after `import torch`."""
+def fill_in_on_lookup(module: ModuleType, _: str) -> None:
     earlier = vars(module).get("__getattr__")
 
     def look_up(attribute: str) -> Any:
@@ -109,24 +96,9 @@ def _fill_in_on_lookup(module: ModuleType) -> None:
     vars(module)["__getattr__"] = look_up
 
 
-def _offer_xccl_on_xpu_builds() -> None:
-    """If it is told that there is no XCCL, accelerate lets each rank train alone. Other builds keep
-    their answer, as scripts take it as a sign of which GPU there is."""
-    original = c10d.is_xccl_available
-
-    @functools.wraps(original)
-    def is_xccl_available() -> bool:
-        if torch.xpu._is_compiled() and "xccl" in _names.replaced():
-            fill_in()
-            return True
-        return bool(original())
-
-    dist.is_xccl_available = c10d.is_xccl_available = is_xccl_available
-
-
-def install() -> None:
-    fill_in()
-    for module in (c10d, dist):
-        _fill_in_on_lookup(module)
-    if "xccl" in CLASSES:
-        _offer_xccl_on_xpu_builds()
+def is_xccl_available(original: Any) -> bool:
+    """Only XPU builds change their answer, as scripts take it as a sign of which GPU there is."""
+    if torch.xpu._is_compiled() and "xccl" in _names.replaced():
+        fill_in()
+        return True
+    return bool(original())

@@ -4,15 +4,14 @@ Each real class gets a new metaclass and otherwise stays as it is. That reaches 
 it, even one that was imported before FERRY_REPLACE was set."""
 
 import numbers
-from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
 from torch.distributed import distributed_c10d as c10d
 
-from ferryccl import _absent, _compatibility, _names
+from ferryccl import _absent, _groups, _takeover
 
-Metaclass: Any = type(_compatibility.Backend)
+Metaclass: Any = type(_absent.Backend)
 
 
 def _read_arguments(
@@ -34,10 +33,17 @@ def _read_arguments(
     return store, rank, size, given
 
 
-def _intercept(name: str, is_taken: Callable[..., bool], create: Callable[..., Any]) -> None:
+def guard(name: str, real: Any) -> bool:
+    """A class may be missing only if torch says that it was built without that back end."""
+    return isinstance(real, Metaclass) if real else not vars(c10d)[f"_{name.upper()}_AVAILABLE"]
+
+
+def intercept(name: str, module: Any, class_name: str) -> None:
     class Interceptor(Metaclass):  # type: ignore[misc]
         def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-            if not is_taken(name, kwargs.get("rank", args[1] if args[1:] else None)):
+            if not _takeover.replaces_class(
+                name, kwargs.get("rank", args[1] if args[1:] else None)
+            ):
                 return super().__call__(*args, **kwargs)
             if cls is not target:
                 raise RuntimeError(
@@ -47,18 +53,12 @@ def _intercept(name: str, is_taken: Callable[..., bool], create: Callable[..., A
             store, rank, size, timeout = _read_arguments(*args, **kwargs)
             if timeout is None:
                 timeout = c10d._get_default_timeout(name)
-            return create(name, store, rank, size, timeout)
+            return _takeover.create(name, store, rank, size, timeout)
 
         def __instancecheck__(cls, backend: Any) -> bool:
-            if cls is target and _compatibility.is_ferry(backend):
+            if cls is target and _groups.is_ferry(backend):
                 return bool(backend.name() == name)
             return bool(super().__instancecheck__(backend))
 
-    target = _absent.CLASSES.get(name) or getattr(c10d, _names.CLASS_NAMES[name])
+    target = _absent.CLASSES.get(name) or getattr(module, class_name)
     target.__class__ = Interceptor
-
-
-def install(is_taken: Callable[..., bool], create: Callable[..., Any]) -> None:
-    """A constructor asks `is_taken(name, rank)`, and then gives `create(name, store, ...)`."""
-    for name in _names.CLASS_NAMES:
-        _intercept(name, is_taken, create)

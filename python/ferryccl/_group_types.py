@@ -1,35 +1,63 @@
-"""A group's own barrier() allocates on the kind of GPU that the group's type stands for. Under the
-take-over, "nccl" and "xccl" may serve another kind of device, and the type has to follow."""
+"""Corrects a process group's BackendType, from which torch infers its back end and its device."""
 
-import functools
+import contextlib
+import inspect
 from typing import Any
 
+import torch
 from torch.distributed import distributed_c10d as c10d
 
-from ferryccl import _compatibility
+from ferryccl import _groups
+
+Type = c10d.ProcessGroup.BackendType
 
 
-def _match_type_to_device(group: Any) -> None:
-    types = c10d.ProcessGroup.BackendType
+def define(group: Any) -> None:
+    """Up to torch 2.13, any registered plugin leaves a group such as "cpu:gloo" without a default
+    back end, even if it has nothing to do with that plugin."""
+    if group._get_backend_name() == "undefined":
+        names = _groups.names_by_device(group).values()
+        has_plugin = any(c10d.Backend.backend_type_map[name] == Type.CUSTOM for name in names)
+        group._set_default_backend(Type.CUSTOM if has_plugin else Type.GLOO)
+
+
+def match_device(group: Any) -> None:
+    """A group's own barrier() allocates on the kind of GPU that the group's type stands for, and
+    a replaced "nccl" or "xccl" may serve another kind of device."""
     implied = {"nccl": "cuda", "xccl": "xpu"}.get(group._get_backend_name())
     if not implied or len(group._device_types) != 1:
         return
     (device,) = group._device_types
     backend = group._get_backend(device)
-    if device.type != implied and _compatibility.is_ferry(backend):
-        matching = {"cuda": types.NCCL, "xpu": types.XCCL}.get(device.type, types.CUSTOM)
+    if device.type != implied and _groups.is_ferry(backend):
+        matching = {"cuda": Type.NCCL, "xpu": Type.XCCL}.get(device.type, Type.CUSTOM)
         group._register_backend(device, matching, backend)
         group._set_default_backend(matching)
 
 
-def install() -> None:
-    helper = c10d._new_process_group_helper
+def drop_gloo(group: Any, names_by_device: dict[str, str]) -> None:
+    """DDP's logger casts the back end of a group of gloo's type to gloo's class, unchecked, and
+    crashes if it is Ferry's. The methods are unwrapped, as their patch calls this function."""
+    if group._get_backend_name() != "gloo":
+        return
+    register = inspect.unwrap(c10d.ProcessGroup._register_backend)
+    for kind, name in names_by_device.items():
+        if name == "gloo":
+            device = torch.device(kind)
+            register(group, device, Type.CUSTOM, group._get_backend(device))
+    inspect.unwrap(c10d.ProcessGroup._set_default_backend)(group, Type.CUSTOM)
 
-    @functools.wraps(helper)
-    def with_matching_type(*args: Any, **kwargs: Any) -> Any:
-        group, store = helper(*args, **kwargs)
-        if type(group) is c10d.ProcessGroup:
-            _match_type_to_device(group)
-        return group, store
 
-    c10d._new_process_group_helper = with_matching_type
+def set_up_manually(method: Any, group: Any, /, *args: Any, **kwargs: Any) -> None:
+    """A script that puts a back end into a ProcessGroup itself, as vLLM does, may set the group's
+    type before or after that."""
+    method(group, *args, **kwargs)
+    if _groups.being_made.get():
+        return
+    names = {}
+    for device in group._device_types:
+        with contextlib.suppress(RuntimeError):  # a device may be registered with no back end
+            if _groups.is_ferry(backend := group._get_backend(device)):
+                names[device.type] = backend.name()
+    if "gloo" in names.values():
+        drop_gloo(group, names)

@@ -7,27 +7,10 @@ import multiprocessing
 import os
 import re
 import sys
-import traceback
+from contextvars import ContextVar
 from typing import Any
 
 import torch
-import torch.distributed as dist
-from torch.distributed import distributed_c10d as c10d
-
-from ferryccl import _imports, _isolated_frameworks
-from ferryccl._isolated_frameworks import refusal
-
-# They number their ranks, and choose their cards, after the processes have started. By module, with
-# each launcher before those that it is built on.
-LATE_LAUNCHERS = {
-    "vllm.": "vLLM",
-    "sglang.": "SGLang",
-    "ray.": "Ray",
-    "accelerate.launchers.": "accelerate's notebook_launcher",
-    "torch.distributed.run.": "torchrun --run-path",
-    "torch.distributed.launcher.": "torch's elastic_launch",
-    "torch.multiprocessing.spawn.": "torch.multiprocessing.spawn",
-}
 
 
 def _real_local_rank() -> int | None:
@@ -38,36 +21,57 @@ def _real_local_rank() -> int | None:
     return 0 if os.environ.get("LOCAL_WORLD_SIZE") == "1" else int(real)
 
 
+STATE = os.environ.get("FERRY_ISOLATE", "")  # as cli/run/isolate_state.c writes it
+LOCAL_RANK = _real_local_rank()  # None in a process that was not isolated
+
+# Patches of modules that were there during `import torch`, and so may have been incomplete.
+postponed: list[Any] = []
+# A late launcher numbers its ranks, and chooses their cards, after the processes have started. This
+# holds those whose patched functions this thread is inside, outermost first. A fork inherits it.
+_launchers: ContextVar[tuple[str, ...]] = ContextVar("launchers", default=())
+
+
+def refusal(what: str, why: str) -> RuntimeError:
+    return RuntimeError(
+        f"ferry: --isolate does not work with {what}: {why}. "
+        "Use `ferry run` without --isolate, which also cures the mirror."
+    )
+
+
+def run_under(launcher: str, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    token = _launchers.set((*_launchers.get(), launcher))
+    try:
+        return function(*args, **kwargs)
+    finally:
+        _launchers.reset(token)
+
+
+def run_spawned(original: Any, function: Any, index: int, args: Any, /, *more: Any) -> Any:
+    """elastic_launch spawns a function of its own, whose first argument is the entry point."""
+    launcher = "torch.multiprocessing.spawn"
+    if str(getattr(function, "__module__", "")).startswith("torch.distributed.elastic."):
+        runs_path = args and getattr(args[0], "__name__", "") == "run_script_path"
+        launcher = "torchrun --run-path" if runs_path else "torch's elastic_launch"
+    return run_under(launcher, original, function, index, args, *more)
+
+
 def _late_launcher() -> str | None:
-    specs = [frame.f_globals.get("__spec__") for frame, _ in traceback.walk_stack(None)]
-    callers = [f"{spec.name}." for spec in specs if spec]
-    for prefix, name in LATE_LAUNCHERS.items():
-        if any(caller.startswith(prefix) for caller in callers):
-            return name
-    return None
+    """Names the one that the user chose, and not one that it is built on."""
+    ray = sys.modules.get("ray._private.worker")
+    in_ray = ["Ray"] if ray and ray.global_worker.mode == ray.WORKER_MODE else []
+    servers = [name for name in _launchers.get() if name in ("vLLM", "SGLang")]
+    return next(iter([*servers, *in_ray, *_launchers.get()]), None)
 
 
-def _check_isolated_rank(state: str) -> None:
+def _check_isolated_rank() -> None:
     if launcher := _late_launcher():
         raise refusal(launcher, "it chooses its ranks' cards itself, and this process has only one")
     if os.environ.get("LOCAL_RANK", "0") not in ("0", os.environ.get("FERRY_LOCAL_RANK")):
         raise refusal("a launcher inside a rank", "its ranks would all share that rank's card")
-    for name, given in re.findall(r" (ZE_AFFINITY_MASK|CUDA_VISIBLE_DEVICES)=(\S*)", state):
+    for name, given in re.findall(r" (ZE_AFFINITY_MASK|CUDA_VISIBLE_DEVICES)=(\S*)", STATE):
         hides_all = name == "CUDA_VISIBLE_DEVICES" and os.environ.get(name) == ""
         if os.environ.get(name) != given and not hides_all:
             raise refusal(f"a script that changes {name}", "its ranks could all get the same card")
-
-
-def _refuse_unless_on_one_card() -> None:
-    """For a rank that was not isolated. Ray or SLURM may have given it one card all the same."""
-    if torch.accelerator.device_count() == 1:
-        return
-    child = multiprocessing.parent_process()
-    raise refusal(
-        _late_launcher() or ("multiprocessing" if child else "this launcher"),
-        f"process {os.getpid()} was not isolated. It had to start with LD_PRELOAD kept, and with "
-        "RANK and LOCAL_RANK, or under mpirun, or as one of several tasks of srun on its host",
-    )
 
 
 @functools.cache
@@ -78,30 +82,32 @@ def _warn_once() -> None:
     )
 
 
-def _check_groups(is_isolated: bool, state: str) -> None:
-    """Making a group is what shows a process to be a rank."""
-    helper = c10d._new_process_group_helper
+def check_rank(group_size: int) -> None:
+    """Runs as a group is made, since only that shows a process to be a rank."""
+    if not STATE:
+        return
+    while postponed:
+        postponed[0]()  # one that raises stays, and refuses the next group too
+        del postponed[0]
+    if LOCAL_RANK is not None:
+        if group_size > 1:
+            _check_isolated_rank()
+    elif group_size <= 1:
+        _warn_once()
+    elif torch.accelerator.device_count() != 1:  # Ray or SLURM may have given it one card
+        child = multiprocessing.parent_process()
+        raise refusal(
+            _late_launcher() or ("multiprocessing" if child else "this launcher"),
+            f"process {os.getpid()} was not isolated. It had to start with LD_PRELOAD kept, and "
+            "with RANK and LOCAL_RANK, or under mpirun, or as one of several tasks of srun on its "
+            "host",
+        )
 
-    @functools.wraps(helper)
-    def with_check(group_size: int, *args: Any, **kwargs: Any) -> Any:
-        _imports.act_on_earlier_imports()
-        if group_size > 1 and is_isolated:
-            _check_isolated_rank(state)
-        elif group_size > 1:
-            _refuse_unless_on_one_card()
-        elif not is_isolated:
-            _warn_once()
-        return helper(group_size, *args, **kwargs)
 
-    c10d._new_process_group_helper = with_check
-
-
-def _refuse_second_rank_0(local_rank: int) -> None:
-    """Before the rendezvous, where two ranks 0 would fight over the port or wait for rank 1."""
-    original = dist.init_process_group
-
-    @functools.wraps(original)
-    def init_process_group(*args: Any, **kwargs: Any) -> Any:
+def refuse_second_rank_0(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """At the rendezvous, two ranks 0 would fight over the port or wait for rank 1."""
+    launched_as_rank_0 = STATE.split(",")[4:5] == ["0"]
+    if LOCAL_RANK and not launched_as_rank_0:
         given = inspect.signature(original).bind(*args, **kwargs).arguments
         rank, size = (
             os.environ.get(name.upper()) if given.get(name, -1) == -1 else str(given[name])
@@ -110,18 +116,14 @@ def _refuse_second_rank_0(local_rank: int) -> None:
         if rank == "0" and size != "1":
             raise refusal(
                 "a script that takes its rank from LOCAL_RANK",
-                f"local rank {local_rank} would be a second rank 0; it must go by RANK",
+                f"local rank {LOCAL_RANK} would be a second rank 0; it must go by RANK",
             )
-        return original(*args, **kwargs)
-
-    dist.init_process_group = c10d.init_process_group = init_process_group
+    return original(*args, **kwargs)
 
 
-def watch() -> None:
-    local_rank = _real_local_rank()
-    state = os.environ["FERRY_ISOLATE"]  # as cli/run/isolate_state.c writes it
-    _check_groups(local_rank is not None, state)
-    launched_as_rank_0 = state.split(",")[4:5] == ["0"]
-    if local_rank and not launched_as_rank_0:
-        _refuse_second_rank_0(local_rank)
-    _isolated_frameworks.install(local_rank)
+def on_device_0(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if kwargs.get("device_ids") == [LOCAL_RANK]:
+        kwargs["device_ids"] = [0]
+    if kwargs.get("output_device") == LOCAL_RANK:
+        kwargs["output_device"] = 0
+    return original(*args, **kwargs)

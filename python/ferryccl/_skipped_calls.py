@@ -2,33 +2,24 @@
 that happened on one rank only, its next call must not pair with the others' earlier one."""
 
 import contextlib
-import functools
 import sys
-import traceback
+from collections.abc import Iterator
 from typing import Any
 
 import torch.distributed as dist
-from torch.distributed import c10d_logger
 
-from ferryccl import _compatibility
+from ferryccl import _groups
 
 COLLECTIVES = ("all_", "barrier", "broadcast", "gather", "reduce", "scatter")
 
 
-def note(group: Any, error: BaseException) -> None:
+def _report(group: Any, error: BaseException) -> None:
     """Counts an error once, however many of torch's functions it passes through."""
-    if not _compatibility.has_ferry(group) or getattr(error, "_ferry_has_noted", False):
-        return
-    from ferryccl import _backend
+    if _groups.has_ferry(group) and "_ferry_handled" not in vars(error):
+        from ferryccl import _backend
 
-    vars(error)["_ferry_has_noted"] = True
-    _backend.refuse(group, str(error) or repr(error))
-
-
-def _came_after_the_call(error: BaseException) -> bool:
-    """An object collective unpickles what it has received last of all."""
-    frames = traceback.walk_tb(error.__traceback__)
-    return any(frame.f_code.co_name == "_tensor_to_object" for frame, _ in frames)
+        vars(error)["_ferry_handled"] = True
+        _backend.refuse(group, str(error) or repr(error))
 
 
 def _group_among(arguments: list[Any]) -> Any:
@@ -40,17 +31,38 @@ def _group_among(arguments: list[Any]) -> Any:
     return dist.group.WORLD
 
 
-def install() -> None:
-    """torch calls this function when one of its own raises. That reaches a collective however it
-    was imported, and costs a call that succeeds nothing."""
-    original = c10d_logger._get_msg_dict
+def on_error(describe: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """torch describes a call for its log when the call raises. Patching that step reaches a
+    collective however it was imported, and costs a call that succeeds nothing."""
+    error = sys.exc_info()[1]
+    if error and name.lstrip("_").startswith(COLLECTIVES):
+        with contextlib.suppress(Exception):  # the program must get its own error
+            _report(_group_among([*args, *kwargs.values()]), error)
+    return describe(name, *args, **kwargs)
 
-    @functools.wraps(original)
-    def note_and_describe(name: str, /, *args: Any, **kwargs: Any) -> Any:
-        error = sys.exc_info()[1]
-        if error and name.lstrip("_").startswith(COLLECTIVES) and not _came_after_the_call(error):
-            with contextlib.suppress(Exception):  # the program must get its own error
-                note(_group_among([*args, *kwargs.values()]), error)
-        return original(name, *args, **kwargs)
 
-    c10d_logger._get_msg_dict = note_and_describe
+def unpickle(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    try:
+        return original(*args, **kwargs)
+    except Exception as error:
+        vars(error)["_ferry_handled"] = True
+        raise
+
+
+@contextlib.contextmanager
+def coalescing_manager(
+    original: Any, /, group: Any = None, device: Any = None, *args: Any, **kwargs: Any
+) -> Iterator[Any]:
+    """Closes a region that an exception leaves, such as that of a refused batch of sends."""
+    with original(group, device, *args, **kwargs) as region:
+        try:
+            yield region
+        except BaseException as error:
+            if _groups.has_ferry(group := group or dist.group.WORLD):
+                if dist.distributed_c10d._world.pg_coalesce_state.pop(group, None):
+                    _report(group, error)
+                if device:
+                    # A call that failed in the back end has closed the back end's region already.
+                    with contextlib.suppress(RuntimeError):
+                        group._end_coalescing(device)
+            raise

@@ -1,9 +1,9 @@
-"""Says, once a job, that it made groups and none of them was Ferry's.
+"""Warns, once a job, that it made groups and none of them was Ferry's.
 
-That is known only at the end, so rank 0 says it as it exits, or its watcher does if it is killed or
+That is known only at the end, so rank 0 warns as it exits, or its watcher does if it is killed or
 calls `os._exit`. The job's processes on a host agree through one abstract socket name. The first to
-make a group claims it, and only that one may speak. A process that makes a Ferry group sends a
-datagram there, which calls the line off. No failure here may reach the program."""
+make a group binds it, and only that one may warn. A process that makes a Ferry group sends a
+datagram there, which cancels the warning. No failure here may reach the program."""
 
 import atexit
 import contextlib
@@ -24,7 +24,7 @@ _watcher_pipe: int | None = None
 
 
 def _address() -> str:
-    """Any user can list these names, so a token that might be guessed stays out of them."""
+    """Any user can list abstract socket names, so a guessable token stays out of them."""
     token = os.environ.get("FERRY_JOB_TOKEN", "")
     is_random = re.fullmatch("[0-9a-f]{31}.", token)  # as `ferry run` makes it
     job = hashlib.sha256(token.encode()).hexdigest()[:32] if is_random else os.getpid()
@@ -42,18 +42,12 @@ def _try_to_claim() -> socket.socket | None:
     return _claim
 
 
-def _call_off() -> None:
+def _cancel() -> None:
     with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
         sender.sendto(b"!", socket.MSG_DONTWAIT, _claim.getsockname() if _claim else _address())
 
 
-def _is_called_off(claim: socket.socket) -> bool:
-    poll = select.poll()
-    poll.register(claim, select.POLLIN)
-    return bool(poll.poll(0))
-
-
-def _line() -> str:
+def _warning() -> str:
     names = ", ".join(map(repr, sorted(_other_names)))
     line = f"ferry: not used: the process groups were made on {names}, and none on Ferry."
     if _other_names & _names.replaced():
@@ -70,7 +64,7 @@ def _start_watcher(claim: socket.socket) -> None:
     reader, _watcher_pipe = os.pipe()
     with open(reader, "rb") as ends_with_this_process:
         subprocess.run(
-            [sys.executable, "-I", "-S", script, str(claim.fileno()), _line()],
+            [sys.executable, "-I", "-S", script, str(claim.fileno()), _warning()],
             stdin=ends_with_this_process,
             stdout=subprocess.DEVNULL,
             pass_fds=[claim.fileno()],
@@ -80,17 +74,18 @@ def _start_watcher(claim: socket.socket) -> None:
         )
 
 
-def _speak_at_exit() -> None:
+def _warn_at_exit() -> None:
     with contextlib.suppress(Exception):
-        if _other_names and _names.replaced() and not _used_ferry:
-            claim = _try_to_claim()
-            if claim and not _is_called_off(claim):
-                _call_off()
-                sys.stderr.write(_line())
+        if _other_names and _names.replaced() and not _used_ferry and (claim := _try_to_claim()):
+            cancellations = select.poll()
+            cancellations.register(claim, select.POLLIN)
+            if not cancellations.poll(0):
+                _cancel()  # so that the watcher does not warn as well
+                sys.stderr.write(_warning())
 
 
 def _forget_in_child() -> None:
-    """A child that kept the pipe would hold the line back until it ended too."""
+    """A child that kept the pipe would hold the warning back until it ended too."""
     global _claim, _watcher_pipe
     if _claim:
         _claim.close()
@@ -100,7 +95,7 @@ def _forget_in_child() -> None:
     _other_names.clear()
 
 
-atexit.register(_speak_at_exit)
+atexit.register(_warn_at_exit)
 os.register_at_fork(after_in_child=_forget_in_child)
 
 
@@ -108,7 +103,7 @@ def note_ferry_group() -> None:
     global _used_ferry
     if not _used_ferry and (_claim or _names.replaced()):
         _try_to_claim()
-        _call_off()
+        _cancel()
     _used_ferry = True
 
 

@@ -1,6 +1,6 @@
 """_usage_watcher.py SOCKET LINE: prints LINE if rank 0 ends without running its exit handlers.
 
-Standard input ends when rank 0 does. A datagram at the descriptor SOCKET calls the line off."""
+Standard input ends when rank 0 does. A datagram at the descriptor SOCKET cancels the line."""
 
 import os
 import select

@@ -1,0 +1,40 @@
+"""What Ferry knows about a process group, and about the one that torch is making in this thread."""
+
+from collections.abc import Sequence, Set
+from contextvars import ContextVar
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+import torch
+from torch.distributed import distributed_c10d as c10d
+
+
+class NewGroup(NamedTuple):
+    """What torch does not tell a back end's constructor."""
+
+    name: str
+    description: str | None  # the group's label in errors, unless None or "undefined"
+    global_ranks: Sequence[int]  # empty for the default group
+    timeout: timedelta
+    replaced: Set[str] = frozenset()  # those of its back ends' names that mean Ferry
+
+
+# None while a script constructs a back end itself.
+being_made: ContextVar[NewGroup | None] = ContextVar("being_made", default=None)
+ferry_names: set[str] = set()
+
+
+def is_ferry(backend: Any) -> bool:
+    """The shim has no Python class of its own, while the back ends that it replaces do."""
+    return type(backend) is torch._C._distributed_c10d.Backend and backend.name() in ferry_names
+
+
+def has_ferry(group: Any) -> bool:
+    return isinstance(group, c10d.ProcessGroup) and any(
+        is_ferry(group._get_backend(device)) for device in group._device_types
+    )
+
+
+def names_by_device(group: Any) -> dict[str, str]:
+    """The back end that the script asked for, for each kind of device."""
+    return dict(c10d.BackendConfig(c10d._world.pg_map[group][0]).get_device_backend_map())
