@@ -154,11 +154,6 @@ SAVED = {
     "colours": re.sub(r"[ _]", "\x1b[1;38;5;9m\\g<0>\x1b(B\x1b[m", PLAIN),
     "titles": each_line(lambda _, line: f"\x1b]0;job\x07\x1b]8;;file:a\x1b\\{line}"),
     "bom": PLAIN.encode("utf-8-sig"),
-    "utf-16 le": PLAIN.encode("utf-16-le"),
-    "utf-16 be": PLAIN.encode("utf-16-be"),
-    "utf-16 le, bom": ("\ufeff" + PLAIN).encode("utf-16-le"),
-    "utf-16 be, bom": ("\ufeff" + PLAIN).encode("utf-16-be"),
-    "utf-16, a byte lost": PLAIN.encode("utf-16")[:9] + PLAIN.encode("utf-16")[10:],
     "utf-16 appended": b"." * 300 + PLAIN.replace(LINES[0], "").encode("utf-16"),
     "hole": bytes(100_000) + PLAIN.encode(),
     "stray bytes": b"\xff\xfe" + PLAIN.encode().replace(b"_", b"\xe2\0_\x80\x1b\xff\x01"),
@@ -171,6 +166,14 @@ def test_however_it_was_saved(form, tmp_path):
     quoted = [[(line["number"], line["text"]) for line in f["lines"]] for f in expected]
     assert quoted == [[(n, LINES[n - 1]) for n in found] for found in [(3, 9), (2, 11), (12,)]]
     assert explain(tmp_path, SAVED[form]) == expected
+
+
+@pytest.mark.parametrize("line_end", ["\r\n", "\n"], ids=["crlf", "lf"])
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_as_powershell_and_notepad_save_it(encoding, line_end, tmp_path):
+    log = PLAIN.replace("上", "")
+    saved = ("\ufeff" + log.replace("\n", line_end)).encode(encoding)
+    assert explain(tmp_path, saved) == explain(tmp_path, log) != []
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-enum { BELL = 7, ESCAPE = 0x1b, NO_BREAK_SPACE = 0xa0, SWAPPED_LINE_FEED = 0x0a00 };
+enum { BELL = 7, ESCAPE = 0x1b, NO_BREAK_SPACE = 0xa0 };
 
 static void end_line(struct line_reader *reader) {
     struct line *line = &reader->line;
@@ -77,7 +77,7 @@ static void add_character(struct line_reader *reader, uint32_t c) {
     }
 }
 
-/* What is not UTF-8 is dropped. So are NULs, which lets through UTF-16 that was appended. */
+/* What is not UTF-8 is dropped. So are NULs, which turns ASCII text in UTF-16 back into ASCII. */
 static void add_utf8_byte(struct line_reader *reader, uint8_t byte) {
     static const uint32_t least[] = {0, 0x80, 0x800, 0x10000};
     if (byte < 0x80) {
@@ -112,7 +112,7 @@ static size_t add_printable_ascii(struct line_reader *reader, const uint8_t *byt
     return taken;
 }
 
-static void add_utf8(struct line_reader *reader, const uint8_t *bytes, size_t count) {
+void lines_add(struct line_reader *reader, const uint8_t *bytes, size_t count) {
     for (size_t at = 0; at < count;) {
         if (bytes[at] >= ' ' && bytes[at] <= '~' && !reader->escape && !reader->missing_bytes)
             at += add_printable_ascii(reader, bytes + at, count - at);
@@ -121,62 +121,6 @@ static void add_utf8(struct line_reader *reader, const uint8_t *bytes, size_t co
     }
 }
 
-static void add_utf16_unit(struct line_reader *reader, uint32_t unit) {
-    uint32_t high = reader->high_surrogate;
-    reader->high_surrogate = unit >> 10 == 0xd800 >> 10 ? unit : 0;
-    if (unit == SWAPPED_LINE_FEED) {
-        /* No such character exists: after a stray byte, ASCII reads as the other byte order. */
-        reader->encoding = reader->encoding == UTF16_BIG ? UTF16_LITTLE : UTF16_BIG;
-        unit = '\n';
-    } else if (high && unit >> 10 == 0xdc00 >> 10) {
-        unit = 0x10000 + ((high & 0x3ff) << 10 | (unit & 0x3ff));
-    }
-    add_character(reader, unit);
-}
-
-static void add_utf16(struct line_reader *reader, const uint8_t *bytes, size_t count) {
-    for (size_t at = 0; at < count; at++) {
-        uint32_t first = reader->half_unit, second = bytes[at];
-        if (reader->has_half_unit)
-            add_utf16_unit(reader, reader->encoding == UTF16_BIG ? first << 8 | second
-                                                                 : second << 8 | first);
-        reader->half_unit = bytes[at];
-        reader->has_half_unit = !reader->has_half_unit;
-    }
-}
-
-static void decode(struct line_reader *reader, const uint8_t *bytes, size_t count) {
-    (reader->encoding == UTF8 ? add_utf8 : add_utf16)(reader, bytes, count);
-}
-
-/* By the zeros beside ASCII characters. Two bytes that look like a byte-order mark may be strays,
- * so a mark only lowers the number that it takes. */
-static void choose_encoding(struct line_reader *reader) {
-    const uint8_t *sample = reader->sample;
-    size_t little = 0, big = 0;
-    for (size_t at = 0; at + 1 < reader->sampled; at += 2) {
-        little += sample[at] && !sample[at + 1];
-        big += !sample[at] && sample[at + 1];
-    }
-    bool marked = sample[0] >= 0xfe && (sample[0] ^ sample[1]) == 1;
-    size_t needed = reader->sampled / (marked ? 32 : 8) + MIN(little, big);
-    reader->encoding = little > needed ? UTF16_LITTLE : big > needed ? UTF16_BIG : UTF8;
-    decode(reader, sample, reader->sampled);
-}
-
-void lines_add(struct line_reader *reader, const uint8_t *bytes, size_t count) {
-    size_t sampled = MIN(count, ENCODING_SAMPLE - reader->sampled);
-    memcpy(reader->sample + reader->sampled, bytes, sampled);
-    reader->sampled += sampled;
-    if (reader->sampled < ENCODING_SAMPLE)
-        return;
-    if (!reader->encoding)
-        choose_encoding(reader);
-    decode(reader, bytes + sampled, count - sampled);
-}
-
 void lines_end(struct line_reader *reader) {
-    if (!reader->encoding)
-        choose_encoding(reader);
     end_line(reader);
 }

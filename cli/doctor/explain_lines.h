@@ -1,11 +1,11 @@
-/* Turns the bytes of a log, in whatever way it was saved, into lines of printable UTF-8. */
+/* Turns the bytes of a log into lines of printable UTF-8. */
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
-enum { LINE_BYTES = 16384, LINE_CONTEXT = 512, ENCODING_SAMPLE = 256 };
+enum { LINE_BYTES = 16384, LINE_CONTEXT = 512 };
 
 /* A line that is longer than the buffer comes in overlapping parts. Each byte lies in the range
  * [from, to) of exactly one, with LINE_CONTEXT bytes on each side if the line has them. */
@@ -21,12 +21,6 @@ struct line_reader {
     void *context;
 
     struct line line;
-    enum { ENCODING_UNKNOWN, UTF8, UTF16_LITTLE, UTF16_BIG } encoding;
-    uint8_t sample[ENCODING_SAMPLE];
-    size_t sampled;
-    bool has_half_unit;
-    uint8_t half_unit;
-    uint32_t high_surrogate;
     uint32_t character, least_character;
     int missing_bytes;
     enum { PLAIN, AFTER_ESCAPE, IN_SEQUENCE, IN_TITLE } escape;
