@@ -155,6 +155,13 @@ def test_no_cut_makes_a_number_small(tmp_path):
         assert examine(machine).alarms == {"host-ram-mirror": "warning"}, length
 
 
+@pytest.mark.parametrize(("line_end", "severity"), [("\n", "error"), ("", "warning")])
+def test_a_count_of_bytes_without_its_line_end_is_unknown(tmp_path, line_end, severity):
+    machine = machines.two_b70s(tmp_path)
+    machine.write("sys/fs/cgroup/memory.max", f"{32 * GIB}{line_end}")
+    assert examine(machine).alarms == {"host-ram-mirror": severity}
+
+
 def test_foreign_text_stays_text(tmp_path):
     machine = machines.troubled(tmp_path)
     hostile = '\x1b]0;x\x07"\\\x9b%n'

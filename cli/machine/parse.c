@@ -91,9 +91,7 @@ int parse_id(const char *text, int digits) {
 
 int64_t parse_bytes(const char *text) {
     int64_t bytes = starts_with(text, "0x") ? take_hex(&text) : take_decimal(&text);
-    /* What is left of a longer number is hardly ever so large and so round. */
-    bool is_round = bytes >= GIB && bytes % (int64_t)MIB == 0;
-    return *text == '\n' || *text == '\r' || (!*text && is_round) ? bytes : UNKNOWN;
+    return *text == '\n' || *text == '\r' ? bytes : UNKNOWN;
 }
 
 int64_t parse_bar_bytes(const char *text, int bar) {

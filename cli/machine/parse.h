@@ -36,7 +36,7 @@ void copy_word(char *word, size_t capacity, const char *text, const char *others
 
 /* "0x8086", with exactly so many digits. */
 int parse_id(const char *text, int digits);
-/* A count of bytes, decimal or with 0x, alone on its line. */
+/* A count of bytes, decimal or with 0x, alone on a line that has its line end. */
 int64_t parse_bytes(const char *text);
 /* The size of one BAR in a `resource` file. */
 int64_t parse_bar_bytes(const char *text, int bar);
