@@ -175,6 +175,25 @@ def test_what_one_host_lacks_is_named_on_all(setting, words, tmp_path):
             assert "rank 1 cannot start: " in error and words in error
 
 
+def test_providers_beside_libfabric_are_found_as_intel_ships_them(tmp_path):
+    """Two files have one soname, and neither is named by it. Each says when libfabric starts it."""
+    for version in ("1.1", "1.12"):
+        source = tmp_path / "provider.c"
+        source.write_text(
+            f'#include <stdio.h>\nvoid *fi_prov_ini(void) {{ puts("{version}"); return NULL; }}'
+        )
+        options = ["-shared", "-fPIC", "-Wl,-soname,libverbs-fi.so"]
+        run("cc", *options, source, "-o", tmp_path / f"libverbs-{version}-fi.so")
+    with network_for("01") as net:
+        (tmp_path / "libfabric.so.1").symlink_to(
+            run("cc", "-print-file-name=libfabric.so.1").stdout.strip()
+        )
+        with job_on(net, "01", STEADY, {"LD_LIBRARY_PATH": str(tmp_path)}) as ranks:
+            assert [hear(rank) for rank in ranks] == ["1.12", "1.12"]
+            await_running(ranks)
+            finish(ranks)
+
+
 @pytest.mark.thorough
 def test_an_interface_that_leads_nowhere_is_named():
     with network_for("01") as net:

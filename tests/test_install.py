@@ -55,6 +55,14 @@ def test_the_exported_symbols_are_the_committed_ones(libraries, name):
     assert global_names(libraries / name) == EXPORTED
 
 
+def test_the_library_never_changes_the_environment(libraries):
+    """That would race with any getenv in the program's other threads."""
+    listing = run("nm", "-D", "--undefined-only", libraries / "libferry.so").stdout
+    imported = {line.split()[-1].partition("@")[0] for line in listing.splitlines()}
+    assert "getenv" in imported
+    assert not imported & {"setenv", "putenv", "unsetenv", "clearenv"}
+
+
 def test_the_shared_library_has_a_version(libraries, version):
     assert (libraries / "libferry.so").resolve().name == f"libferry.so.{version}"
     soname = "libferry.so.0.1"

@@ -2,14 +2,15 @@
 
 #include "base/numbers.h"
 
+#include <dirent.h>
 #include <dlfcn.h>
+#include <fnmatch.h>
 #include <limits.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #define LIBRARY "libfabric.so.1"
 #define REMEDY                                                                                     \
@@ -34,19 +35,27 @@ static void *open_beside_python(void) {
     return dlopen(path, RTLD_NOW | RTLD_LOCAL);
 }
 
-/* That copy keeps its providers in files, and finds none unless it is told where. */
-static void point_at_providers(const char *library) {
-    static const char *const folders[] = {"", "libfabric/"};
+static int is_provider(const struct dirent *file) {
+    return fnmatch("lib*-fi.so", file->d_name, 0) == 0;
+}
+
+/* Intel's copy keeps its providers in files beside it, where the dynamic linker does not look. It
+ * asks the linker for each by its soname, and so gets one that is already loaded. Two versions of
+ * verbs share a soname, and the first to load is used, so the newest goes first. */
+static void load_providers_beside(const char *library) {
     const char *name = strrchr(library, '/');
-    for (size_t i = 0; name && i < COUNT_OF(folders); i++) {
-        char path[PATH_MAX];
-        snprintf(path, sizeof path, "%.*s/%slibtcp-fi.so", (int)(name - library), library,
-                 folders[i]);
-        if (access(path, R_OK) == 0) {
-            *strrchr(path, '/') = '\0';
-            setenv("FI_PROVIDER_PATH", path, false);
-        }
+    if (!name)
+        return;
+    char path[PATH_MAX];
+    int folder_length = (int)(name - library);
+    snprintf(path, sizeof path, "%.*s/", folder_length, library);
+    struct dirent **files = NULL;
+    for (int left = scandir(path, &files, is_provider, versionsort); left > 0; left--) {
+        snprintf(path, sizeof path, "%.*s/%s", folder_length, library, files[left - 1]->d_name);
+        dlopen(path, RTLD_NOW | RTLD_LOCAL); /* fails if the host lacks that network's libraries */
+        free(files[left - 1]);
     }
+    free(files);
 }
 
 static void *find(void *library, const char *symbol) {
@@ -67,7 +76,7 @@ static void open_library(void) {
     lf = (struct libfabric){find(library, "fi_getinfo"), find(library, "fi_dupinfo"),
                             find(library, "fi_freeinfo"), find(library, "fi_fabric"),
                             find(library, "fi_strerror")};
-    point_at_providers(file_of((void *)lf.fi_getinfo));
+    load_providers_beside(file_of((void *)lf.fi_getinfo));
 }
 
 /* Some builds bring in a library that takes these over as it loads, and exits on Ctrl-C. */
