@@ -1,8 +1,8 @@
 #include "run/launchers.h"
 
 #include "base/numbers.h"
+#include "base/proc.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -38,16 +38,16 @@ const char *program_name(char **command) {
 }
 
 struct text parent_program_name(void) {
-    char path[32], line[4096] = {0}, *words[16] = {0};
-    snprintf(path, sizeof path, "/proc/%d/cmdline", getppid());
-    FILE *file = fopen(path, "re");
-    size_t length = file ? fread(line, 1, sizeof line - 1, file) : 0;
-    if (file)
-        fclose(file);
-    for (size_t at = 0, i = 0; at < length && i + 1 < COUNT_OF(words); at += strlen(line + at) + 1)
-        words[i++] = line + at;
+    struct string_list line;
+    char *words[16] = {0};
+    proc_read_list(getppid(), "cmdline", &line);
+    for (size_t at = 0, i = 0; at < line.length && i + 1 < COUNT_OF(words); i++) {
+        words[i] = line.bytes + at;
+        at += strlen(words[i]) + 1;
+    }
     struct text name = {0};
     text_add(&name, "%.200s", *program_name(words) ? program_name(words) : "a launcher");
+    free(line.bytes);
     return name;
 }
 
