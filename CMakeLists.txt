@@ -33,6 +33,10 @@ if(FERRY_SANITIZE)
   add_compile_options(-fsanitize=${FERRY_SANITIZE} -fno-sanitize-recover=all -O1 -g1)
   add_link_options(-fsanitize=${FERRY_SANITIZE})
 endif()
+if(FERRY_BUILD_TESTS)
+  # Writes the size of each stack frame beside the object, for tests/test_stack_frames.py.
+  add_compile_options(-fstack-usage)
+endif()
 include_directories(include src)
 
 file(GLOB sources CONFIGURE_DEPENDS src/*/*.c)

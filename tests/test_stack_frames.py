@@ -1,0 +1,46 @@
+"""The library runs on its callers' threads, whose stacks may be small, so its frames must be."""
+
+import pytest
+from objects import library_objects
+from programs import run
+
+pytestmark = [pytest.mark.cpu, pytest.mark.side_by_side]
+
+MOST_BYTES = 16 * 1024
+# Functions with a larger frame, which includes what is inlined. Remove entries, and never add one.
+EXCEPTIONS = {
+    ("src/arena/blame.c", "blame_wait"),
+    ("src/arena/failure.c", "publish_and_print"),
+    ("src/comm/collectives.c", "attempt"),
+    ("src/comm/split.c", "ferry_comm_split"),
+    ("src/engine/lanes.c", "foresee_deaths"),
+    ("src/engine/lanes.c", "hand_to_copier"),
+    ("src/engine/steps.c", "run_agree"),
+    ("src/engine/steps.c", "run_reduce"),
+    ("src/engine/stream.c", "queue_piece"),
+    ("src/engine/verify.c", "verify_stretch"),
+}
+
+
+def large_frames(objects):
+    """Gives source and function for each frame that -fstack-usage finds too large or unbounded."""
+    found = set()
+    for source, path in objects:
+        for line in path.with_suffix(".su").read_text().splitlines():
+            place, size, kind = line.split("\t")
+            if int(size) > MOST_BYTES or kind == "dynamic":
+                # The compiler names its copies of a function as in "name.constprop".
+                found.add((source, place.rpartition(":")[2].partition(".")[0]))
+    return found
+
+
+def test_just_the_listed_frames_are_large():
+    assert large_frames(library_objects()) == EXCEPTIONS
+
+
+def test_the_check_on_a_made_up_object(tmp_path):
+    sizes = {"small": MOST_BYTES - 512, "large": MOST_BYTES + 1, "unbounded": "n"}
+    functions = [f"void {f}(int n) {{ char a[{size}]; use(a); }}" for f, size in sizes.items()]
+    (source := tmp_path / "a.c").write_text("\n".join(["void use(char *);", *functions]))
+    run("cc", "-O2", "-fstack-usage", "-c", source, "-o", tmp_path / "a.o")
+    assert large_frames([("a.c", tmp_path / "a.o")]) == {("a.c", "large"), ("a.c", "unbounded")}
