@@ -1,0 +1,163 @@
+"""Calls go downward: between folders as docs/design.md orders them, and with no cycle among files.
+
+A call is any use of another file's function or variable, as the objects' symbols show it.
+"""
+
+import graphlib
+import re
+from pathlib import PurePath
+
+import pytest
+from objects import library_objects
+from programs import ROOT, run
+
+pytestmark = [pytest.mark.cpu, pytest.mark.side_by_side]
+
+# Calls that go upward or close a cycle, as caller and callee. Remove entries, and never add one.
+EXCEPTIONS = {
+    ("src/comm/assemble.c", "src/comm/start.c"),
+    ("src/comm/check.c", "src/comm/request.c"),
+    ("src/comm/guest.c", "src/comm/meeting.c"),
+    ("src/comm/hall.c", "src/comm/meeting.c"),
+    ("src/device/cuda.c", "src/device/cards.c"),
+    ("src/device/ze_cards.c", "src/device/cards.c"),
+    ("src/engine/aside.c", "src/engine/process.c"),
+    ("src/engine/attachment.c", "src/engine/process.c"),
+    ("src/engine/copier.c", "src/engine/progress.c"),
+    ("src/engine/engine.c", "src/engine/endpoint.c"),
+    ("src/engine/engine.c", "src/engine/progress.c"),
+    ("src/engine/forward.c", "src/engine/steps.c"),
+    ("src/engine/lanes.c", "src/engine/progress.c"),
+    ("src/engine/matching.c", "src/engine/transfer.c"),
+    ("src/engine/pipes.c", "src/engine/progress.c"),
+    ("src/engine/pipes.c", "src/engine/transfer.c"),
+    ("src/engine/process.c", "src/engine/endpoint.c"),
+    ("src/engine/task.c", "src/engine/endpoint.c"),
+    ("src/engine/transfer.c", "src/engine/progress.c"),
+    ("src/net/server.c", "src/net/net.c"),
+}
+
+
+def rows_of_folders(design):
+    """Gives the row of each folder of src/ in the table under "Layout", counted from the top."""
+    section = design.partition("\n## Layout\n")[2].partition("\n## ")[0]
+    first_cells = re.findall(r"^\|(.*?)\|", section, re.M)
+    return {
+        folder: row
+        for row, cell in enumerate(first_cells)
+        for folder in re.findall(r"`(src/[^`]+)/`", cell)
+    }
+
+
+def calls_between(objects):
+    """Gives the symbols that a source takes from another, by caller and callee."""
+    owners, uses = {}, set()
+    for source, path in objects:
+        for line in run("nm", "--extern-only", "--portability", path).stdout.splitlines():
+            symbol, kind = line.split()[:2]
+            if kind in "Uvw":
+                uses.add((source, symbol))
+            else:
+                owners[symbol] = source
+    calls = {}
+    for source, symbol in sorted(uses):
+        if owners.get(symbol, source) != source:
+            calls.setdefault((source, owners[symbol]), []).append(symbol)
+    return calls
+
+
+def folder_of(source):
+    return str(PurePath(source).parent)
+
+
+def fault_in(calls, rows):
+    """Describes one call that does not go downward or one cycle, or gives None."""
+    order = graphlib.TopologicalSorter()
+    for (caller, callee), symbols in calls.items():
+        above, below = folder_of(caller), folder_of(callee)
+        if above != below and rows[above] >= rows[below]:
+            return f"{caller} uses {', '.join(symbols)} of {callee}, which is not below it"
+        order.add(callee, caller)
+    try:
+        order.prepare()
+    except graphlib.CycleError as error:
+        return "these call each other: " + " -> ".join(error.args[1])
+    return None
+
+
+def complaints(objects, design, exceptions):
+    rows, folders = rows_of_folders(design), {folder_of(source) for source, _ in objects}
+    if folders != rows.keys():
+        return [f"the table and the sources differ in {', '.join(sorted(folders ^ rows.keys()))}"]
+    calls = calls_between(objects)
+    others = {pair: symbols for pair, symbols in calls.items() if pair not in exceptions}
+    if fault := fault_in(others, rows):
+        return [fault]
+    return [
+        f"the exception for {pair[0]} -> {pair[1]} is not needed"
+        for pair in sorted(exceptions)
+        if pair not in calls or not fault_in(others | {pair: calls[pair]}, rows)
+    ]
+
+
+def test_calls_go_downward():
+    assert complaints(library_objects(), (ROOT / "docs/design.md").read_text(), EXCEPTIONS) == []
+
+
+MADE_UP_DESIGN = """
+## Layout
+
+| Folder | Job |
+|---|---|
+| `cli/`, `src/top/` | Calls `src/low/` |
+| `src/left/`, `src/right/` | Share a row |
+| `src/low/` | Calls nothing |
+
+## Next
+
+| `src/new/` | Is in another table |
+"""
+# Each file defines the function that it is named after, and calls those listed.
+MADE_UP = {"top/a": "bc", "left/b": "d", "right/c": "", "low/d": "e", "low/e": "f", "low/f": ""}
+UPWARD = {("src/low/f.c", "src/right/c.c")}
+BACKWARD = {("src/low/f.c", "src/low/d.c")}
+
+
+@pytest.mark.parametrize(
+    ("change", "exceptions", "expected"),
+    [
+        ({}, set(), None),
+        ({"low/f": "c"}, set(), "src/low/f.c uses c of src/right/c.c, which is not below it"),
+        ({"left/b": "c"}, set(), "src/left/b.c uses c of src/right/c.c, which is not below it"),
+        ({"low/f": "d"}, set(), "src/low/d.c -> src/low/e.c"),
+        ({"new/g": ""}, set(), "differ in src/new"),
+        ({"low/f": "cd"}, UPWARD | BACKWARD, None),
+        ({"low/f": "de"}, BACKWARD, "src/low/f.c -> src/low/e.c"),
+        ({}, UPWARD, "src/low/f.c -> src/right/c.c is not needed"),
+        ({"low/f": "d", "low/d": ""}, BACKWARD, "src/low/f.c -> src/low/d.c is not needed"),
+    ],
+    ids=["good", "up", "across", "cycle", "unlisted", "excused", "new cycle", "gone", "untangled"],
+)
+def test_the_check_on_made_up_objects(change, exceptions, expected, tmp_path):
+    objects = []
+    for file, callees in (MADE_UP | change).items():
+        name = PurePath(file).name
+        body = "".join(f"void {callee}(void); {callee}();" for callee in callees)
+        (source := tmp_path / f"{name}.c").write_text(f"void {name}(void) {{ {body} }}")
+        run("cc", "-c", source, "-o", source.with_suffix(".o"))
+        objects.append((f"src/{file}.c", source.with_suffix(".o")))
+    found = complaints(objects, MADE_UP_DESIGN, exceptions)
+    assert [expected in complaint for complaint in found] == ([True] if expected else []), found
+
+
+def is_in_src(included):
+    """Whether it is found from the shim's folder, or with src/ on the path."""
+    paths = [(ROOT / folder / included).resolve() for folder in ("c10d", "src")]
+    return any(path.is_file() and path.is_relative_to(ROOT.resolve() / "src") for path in paths)
+
+
+def test_the_shim_includes_nothing_of_src():
+    text = "".join(path.read_text() for path in (ROOT / "c10d").rglob("*pp"))
+    included = set(re.findall(r'^\s*#\s*include\s*["<](.+?)[">]', text, re.M))
+    assert "ferry.h" in included and is_in_src("base/error.h") and is_in_src("../src/base/error.h")
+    assert not set(filter(is_in_src, included))
