@@ -1,5 +1,6 @@
 import os
 
+import matrix
 import pytest
 import ranks
 
@@ -10,6 +11,8 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     ranks.device_type = config.getoption("--device")
+    # xdist's workers inherit it, and so collect the same tests even if a commit comes between.
+    os.environ["TEST_SEED"] = matrix.seed()
     config.addinivalue_line("markers", "side_by_side: light, or mostly asleep, so CI runs several")
     config.addinivalue_line("markers", "thorough: CI has no time for it")
     config.addinivalue_line("markers", "gpu: needs --device cuda")
@@ -36,6 +39,11 @@ def require():
             (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
 
     return check
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if "thorough" in config.getoption("markexpr"):
+        terminalreporter.write_line(f"TEST_SEED={matrix.seed()} picks these tests again")
 
 
 def pytest_unconfigure(config):
