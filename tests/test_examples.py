@@ -4,6 +4,7 @@ import sys
 
 import pytest
 import ranks
+from matrix import thorough
 from programs import FERRY, ROOT, run
 
 
@@ -33,21 +34,19 @@ def test_halo_exchange():
 
 
 @pytest.mark.cpu
-@pytest.mark.thorough
 def test_halo_exchange_of_chosen_sizes():
     output = example(3, "halo_exchange.py", "--bytes", 4, 2**21 + 4).stdout
     assert "all 24 exchanges are right" in output
 
 
-@pytest.mark.thorough
 def test_expandable_segments():
     assert "both sums are right" in example(2, "expandable_segments.py").stdout
 
 
-@pytest.mark.thorough
-def test_large_model():
+@pytest.mark.parametrize("count", [pytest.param(2, marks=pytest.mark.cpu), *thorough(4)])
+def test_large_model(count):
     on_gpu = ranks.device_type != "cpu"
     small = ["--width", 128, "--layers", 2, "--sequence", 32]
-    output = example(4, "large_model.py", *([] if on_gpu else small)).stdout
+    output = example(count, "large_model.py", *([] if on_gpu else small)).stdout
     print(output)
     assert "step 9 " in output and (float(output.split()[0]) >= 2) == on_gpu

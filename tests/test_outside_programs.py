@@ -10,7 +10,6 @@ import ranks
 from programs import FERRY, ROOT, run
 
 
-@pytest.mark.thorough
 def test_pytorchs_own_distributed_test(tmp_path, require):
     require(importlib.util.find_spec("expecttest"), "expecttest")
     command = [sys.executable, ROOT / "tests/pytorch_suite.py", tmp_path / "report"]
