@@ -1,12 +1,11 @@
 """The C suite under ASan with UBSan, and under TSan. `make sanitized` builds them."""
 
-import platform
-
 import pytest
 from hosts import network_for, suite_variables
 from level_zero import software_driver
 from matrix import marks_for
 from programs import BUILD, SUITE, run
+from sanitizers import fixed_addresses
 
 pytestmark = [pytest.mark.cpu, pytest.mark.side_by_side]
 
@@ -43,11 +42,8 @@ def cases():
 
 
 def sanitized(*command, env):
-    # Older sanitizers cannot cope with as much address randomness as newer kernels give.
-    fixed = ["setarch", platform.machine(), "-R"]
-    prefix = fixed if run(*fixed, "true", status=None).returncode == 0 else []
     options = {"TSAN_OPTIONS": "halt_on_error=1 die_after_fork=0 atexit_sleep_ms=0"}
-    done = run(*prefix, *command, env={"FERRY_SLOT_BYTES": "64K"} | options | env)
+    done = run(*fixed_addresses(), *command, env={"FERRY_SLOT_BYTES": "64K"} | options | env)
     assert "Sanitizer:" not in done.stderr and "runtime error" not in done.stderr, done.stderr
     return done
 

@@ -1,0 +1,107 @@
+"""The PyTorch tests again, on a shim that is built with ASan and UBSan."""
+
+import re
+import sys
+import zlib
+from pathlib import Path
+
+import pytest
+from programs import BUILD, FERRY, ROOT, python, run
+from sanitizers import fixed_addresses
+
+pytestmark = pytest.mark.cpu
+
+COMPILER = "c++ -fsanitize=address,undefined -fno-sanitize-recover=all -g1"
+# The shim's name in the cache does not depend on the compiler, so the folder's name does.
+CACHE = BUILD / f"shim-asan-{zlib.crc32(COMPILER.encode()):08x}"
+
+# Most of the time goes into starting ranks, so these are tests that share theirs, and two more.
+IN_CI = [
+    "tests/test_collectives.py",
+    "tests/test_tensors.py::test_views_change_and_their_surroundings_do_not",
+    "tests/test_tensors.py::test_strided_tensors_in_the_flat_forms",
+    "tests/test_tensors.py::test_inputs_and_outputs_may_overlap",
+    "tests/test_tensors.py::test_refusals_name_the_cause_and_change_nothing",
+    "tests/test_failures.py::test_a_mismatch_is_raised_however_one_waits",
+    "tests/test_failures.py::test_a_call_that_one_rank_refuses_pairs_with_no_later_one",
+    "tests/test_failures.py::test_abort_ends_waits_on_every_rank",
+    "tests/test_failures.py::test_futures_complete_in_an_exit_handler",
+    "tests/test_work.py",
+    "tests/test_interrupts.py::test_every_kind_of_wait_raises_keyboard_interrupt",
+]
+THE_REST = [
+    *(f"tests/test_{name}.py" for name in ("tensors", "failures", "interrupts", "order")),
+    *(f"--deselect={test}" for test in IN_CI),
+]
+# Only a device reaches the shim's events, streams and copy-backs.
+ON_XPU = ["tests/test_xpu.py", "tests/test_xpu_suite.py"]
+
+
+@pytest.fixture
+def sanitized(tmp_path, require):
+    """Runs a command. Gives its result, and the sanitizers' reports from all processes below it."""
+    # Python loads no C++ runtime at its start, which is when ASan looks for __cxa_throw.
+    names = ["libasan.so", "libstdc++.so"]
+    runtimes = [run("c++", f"-print-file-name={name}").stdout.strip() for name in names]
+    require(all(Path(path).is_absolute() for path in runtimes), "g++ with libasan")
+    env = {"CXX": COMPILER, "FERRY_CACHE_DIR": str(CACHE)}
+    run(sys.executable, "-m", "ferryccl", "build", env=env, timeout=900)
+    # Reports go to files, as a test may expect its rank to fail. UBSan's own goes to stderr, so it
+    # aborts, which ASan reports. Python and torch free little at exit, so leaks are not looked for.
+    log = f"log_path={tmp_path}/report"
+    env |= {
+        "LD_PRELOAD": " ".join(runtimes),
+        "ASAN_OPTIONS": f"{log} handle_abort=1 detect_leaks=0 allocator_may_return_null=1",
+        "UBSAN_OPTIONS": f"{log} abort_on_error=1 print_stacktrace=1",
+    }
+
+    def run_sanitized(*command):
+        settings = [f"{name}={value}" for name, value in env.items()]
+        done = run(*fixed_addresses(), "env", *settings, *command, status=None, timeout=1800)
+        texts = [path.read_text(errors="replace") for path in tmp_path.glob("report.*")]
+        return done, "".join(text for text in texts if "ERROR: " in text)
+
+    return run_sanitized
+
+
+@pytest.mark.side_by_side
+def test_a_fault_in_a_ranks_shim_is_reported(sanitized):
+    """torch is not instrumented, so only the shim can trip over a poisoned reference count."""
+    source = """
+        import ctypes
+        dist.init_process_group("ferry")
+        tensor = torch.ones(4)
+        poison = ctypes.CDLL(None)["__asan_poison_memory_region"]
+        poison(ctypes.c_void_p(tensor._cdata), ctypes.c_size_t(16))
+        dist.all_reduce(tensor)
+    """
+    done, reports = sanitized(FERRY, "run", "-n", 1, *python(source))
+    assert done.returncode != 0 and "use-after-poison" in reports, done.stderr
+    assert re.search(r"#\d+ .* in ferry::.*/c10d/\w+\.[ch]pp:\d+", reports), reports
+    for shim in CACHE.glob("*.so"):
+        assert "__ubsan_handle_" in run("nm", "-D", "--undefined-only", shim).stdout
+
+
+@pytest.mark.side_by_side
+def test_undefined_behaviour_is_reported_even_if_its_output_is_lost(sanitized, tmp_path):
+    (source := tmp_path / "add.cpp").write_text('extern "C" int add(int n) { return n + n; }')
+    run(*COMPILER.split(), "-shared", "-fPIC", source, "-o", tmp_path / "add.so")
+    script = f"import ctypes, os; os.close(2); ctypes.CDLL('{tmp_path}/add.so').add(2**30)"
+    assert "__ubsan_handle_" in sanitized(sys.executable, "-c", script)[1]
+
+
+@pytest.mark.parametrize(
+    "tests",
+    [
+        pytest.param(IN_CI, id="first"),
+        pytest.param(THE_REST, id="rest", marks=pytest.mark.thorough),
+        pytest.param(ON_XPU, id="xpu", marks=pytest.mark.thorough),
+    ],
+)
+def test_pytorch_tests(sanitized, tests, tmp_path, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    options = ["-q", "-m", "not thorough", "-p", "no:cacheprovider", f"--basetemp={tmp_path}/inner"]
+    done, reports = sanitized(sys.executable, "-m", "pytest", *options, *tests)
+    assert not reports, reports
+    assert done.returncode == 0, done.stdout + done.stderr
+    print(done.stdout)
