@@ -40,17 +40,17 @@ ON_XPU = ["tests/test_xpu.py", "tests/test_xpu_suite.py"]
 @pytest.fixture
 def sanitized(tmp_path, require):
     """Runs a command. Gives its result, and the sanitizers' reports from all processes below it."""
-    # Python loads no C++ runtime at its start, which is when ASan looks for __cxa_throw.
-    names = ["libasan.so", "libstdc++.so"]
-    runtimes = [run("c++", f"-print-file-name={name}").stdout.strip() for name in names]
-    require(all(Path(path).is_absolute() for path in runtimes), "g++ with libasan")
+    runtime = run("c++", "-print-file-name=libasan.so").stdout.strip()
+    require(Path(runtime).is_absolute(), "g++ with libasan")
     env = {"CXX": COMPILER, "FERRY_CACHE_DIR": str(CACHE)}
     run(sys.executable, "-m", "ferryccl", "build", env=env, timeout=900)
     # Reports go to files, as a test may expect its rank to fail. UBSan's own goes to stderr, so it
     # aborts, which ASan reports. Python and torch free little at exit, so leaks are not looked for.
     log = f"log_path={tmp_path}/report"
     env |= {
-        "LD_PRELOAD": " ".join(runtimes),
+        # ASan looks for __cxa_throw at the start, when Python has not loaded the C++ library. That
+        # has no path here, as the tests on Level Zero bring a newer one.
+        "LD_PRELOAD": f"{runtime} libstdc++.so.6",
         "ASAN_OPTIONS": f"{log} handle_abort=1 detect_leaks=0 allocator_may_return_null=1",
         "UBSAN_OPTIONS": f"{log} abort_on_error=1 print_stacktrace=1",
     }
