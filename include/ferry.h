@@ -290,6 +290,7 @@ FERRY_API void ferry_request_free(ferry_request *request);
  * Groups nest. An inner end with NULL leaves its calls to the outer group. Communicators that are
  * created inside a group start side by side, so one thread can create several ranks. The outermost
  * end waits for them, and only then stores each handle, or leaves NULL if its creation has failed.
+ * It gives the request for the other calls in either case.
  */
 FERRY_API ferry_result ferry_group_start(void);
 FERRY_API ferry_result ferry_group_end(ferry_request **request);

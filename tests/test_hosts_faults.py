@@ -220,8 +220,8 @@ def test_a_rank_that_waits_for_rank_0_does_not_connect_to_itself():
 
 def test_a_wrong_token_is_refused_and_the_job_goes_on():
     with network_for("01") as net, job_on(net, "01", STEADY, present=[0]) as first:
-        with job_on(net, "01", STEADY, {"FERRY_JOB_TOKEN": "wrong"}, [1]) as stranger:
-            assert "FERRY_JOB_TOKEN must be the same" in errors_of(stranger)[0]
+        with job_on(net, "01", STEADY, {"FERRY_JOB_TOKEN": "wrong"}, [1]) as outsider:
+            assert "FERRY_JOB_TOKEN must be the same" in errors_of(outsider)[0]
         with job_on(net, "01", STEADY, present=[1]) as second:
             await_running(first + second)
             finish(first + second)
@@ -230,10 +230,10 @@ def test_a_wrong_token_is_refused_and_the_job_goes_on():
 def test_another_version_is_refused_by_name():
     caller = f"""
 import socket, struct, time
-while (door := socket.socket()).connect_ex(("{address_of(0)}", 29501)):
+while (client := socket.socket()).connect_ex(("{address_of(0)}", 29501)):
     time.sleep(0.01)
-door.send(struct.pack("33sIiii1024x", b"{TOKEN["FERRY_JOB_TOKEN"]}", 1, 1, 2, 0))  # as 0.1.0
-print(door.recv(1076, socket.MSG_WAITALL)[52:].decode())
+client.send(struct.pack("33sIiii1024x", b"{TOKEN["FERRY_JOB_TOKEN"]}", 1, 1, 2, 0))  # as 0.1.0
+print(client.recv(1076, socket.MSG_WAITALL)[52:].decode())
 """
     with network_for("01") as net, job_on(net, "01", STEADY, present=[0]) as ranks:
         told = net.hosts[1].run(sys.executable, "-c", caller)
@@ -247,12 +247,12 @@ class SlowNetwork(LossyNetwork):
 
 def test_garbage_and_hanging_connections_harm_nothing():
     with network_for("011", SlowNetwork) as net:
-        command = [sys.executable, Path(__file__).with_name("stranger.py"), address_of(0)]
+        command = [sys.executable, Path(__file__).with_name("garbage_sender.py"), address_of(0)]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        with subprocess.Popen([*net.hosts[0].prefix, *command], **pipes) as stranger:
-            stranger.stdout.readline()
+        with subprocess.Popen([*net.hosts[0].prefix, *command], **pipes) as sender:
+            sender.stdout.readline()
             with job_on(net, "011", [PROGRAMS / "steady", 5000], {"FERRY_TIMEOUT": "30"}) as ranks:
                 await_running(ranks)
                 finish(ranks)
-            connections, ports = map(int, stranger.communicate()[0].split())
+            connections, ports = map(int, sender.communicate()[0].split())
     assert connections > 20 and ports == 3

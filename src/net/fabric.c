@@ -10,7 +10,7 @@
 
 enum { LAST_LOOKS = 64 };
 
-/* An event, with room for what any provider lets a stranger put behind it. */
+/* An event, with room for what any provider lets an unknown peer append. */
 struct connection_event {
     struct lf_eq_cm_entry entry;
     unsigned char greeting[512];
@@ -92,7 +92,7 @@ static ferry_result open_event_queue(struct fabric *fabric, struct lf_fid_eq **q
                  "open an event queue");
 }
 
-/* The listener has a queue of its own, so that strangers' requests end with it. */
+/* The listener has a queue of its own, so that unknown peers' requests end with it. */
 static ferry_result open_listener(struct fabric *fabric, struct fabric_name *name) {
     TRY(open_event_queue(fabric, &fabric->requests));
     TRY(check(
