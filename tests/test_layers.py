@@ -15,10 +15,6 @@ pytestmark = [pytest.mark.cpu, pytest.mark.side_by_side]
 
 # Calls that go upward or close a cycle, as caller and callee. Remove entries, and never add one.
 EXCEPTIONS = {
-    ("src/comm/assemble.c", "src/comm/start.c"),
-    ("src/comm/check.c", "src/comm/request.c"),
-    ("src/comm/guest.c", "src/comm/meeting.c"),
-    ("src/comm/hall.c", "src/comm/meeting.c"),
     ("src/device/cuda.c", "src/device/cards.c"),
     ("src/device/ze_cards.c", "src/device/cards.c"),
     ("src/engine/aside.c", "src/engine/process.c"),

@@ -9,10 +9,9 @@ pytestmark = [pytest.mark.cpu, pytest.mark.side_by_side]
 MOST_BYTES = 16 * 1024
 # Functions with a larger frame, which includes what is inlined. Remove entries, and never add one.
 EXCEPTIONS = {
+    ("src/api/collectives.c", "attempt"),
     ("src/arena/blame.c", "blame_wait"),
     ("src/arena/failure.c", "publish_and_print"),
-    ("src/comm/collectives.c", "attempt"),
-    ("src/comm/split.c", "ferry_comm_split"),
     ("src/engine/lanes.c", "foresee_deaths"),
     ("src/engine/lanes.c", "hand_to_copier"),
     ("src/engine/steps.c", "run_agree"),
