@@ -177,8 +177,8 @@ typedef struct ferry_config {
     const char *store_host;
     /* These three are for a communicator of some of a job's ranks. */
     const char *name; /* for errors, traces and `ferry status`; cut to 63 bytes */
-    /* Each rank's number in the job, which errors then use. All ranks must give the same list.
-     * A split or a shrink takes its parent's. */
+    /* Each rank's number in the job, which errors then use. All ranks must give the same list, with
+     * no number twice or below 0. A split or a shrink takes its parent's. */
     const int *job_ranks;
     /* Another communicator of the job, which may have failed. Start-up does not wait for a rank
      * that has left that one or died. */
@@ -218,7 +218,7 @@ FERRY_API ferry_result ferry_comm_create_from_id(ferry_comm **comm, int size,
 
 /* A collective. Ranks of one color form a communicator, ordered by key and then by their old rank.
  * FERRY_NO_COLOR gives NULL. Without `config`, the parent's timeout and functions are inherited.
- * Aborting the child before all ranks have made the call aborts the parent too. */
+ * Aborting the child while it is being created may abort the parent too. */
 #define FERRY_NO_COLOR (-1)
 FERRY_API ferry_result ferry_comm_split(ferry_comm *comm, int color, int key, ferry_comm **child,
                                         const ferry_config *config);
@@ -290,7 +290,7 @@ FERRY_API void ferry_request_free(ferry_request *request);
  * Groups nest. An inner end with NULL leaves its calls to the outer group. Communicators that are
  * created inside a group start side by side, so one thread can create several ranks. The outermost
  * end waits for them, and only then stores each handle, or leaves NULL if its creation has failed.
- * It gives the request for the other calls in either case.
+ * After such a failure it gives no request, and joins the other calls itself.
  */
 FERRY_API ferry_result ferry_group_start(void);
 FERRY_API ferry_result ferry_group_end(ferry_request **request);

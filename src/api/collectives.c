@@ -186,9 +186,13 @@ static ferry_result attempt(const char *name, ferry_comm *comm, const ferry_opti
     return call_end(&call, task, result);
 }
 
-#define RUN(...)                                                                                   \
-    count_if_refused(                                                                              \
-        comm, attempt(__func__ + sizeof "ferry", comm, options, &(struct arguments){__VA_ARGS__}))
+static ferry_result run(const char *name, ferry_comm *comm, const ferry_options *options,
+                        const struct arguments *given) {
+    HOLD_IF_PENDING(comm);
+    return count_if_refused(comm, attempt(name, comm, options, given));
+}
+
+#define RUN(...) run(__func__ + sizeof "ferry", comm, options, &(struct arguments){__VA_ARGS__})
 
 ferry_result ferry_barrier(ferry_comm *comm, const ferry_options *options) {
     return RUN(KIND_BARRIER, .dtype = FERRY_UINT8);

@@ -3,22 +3,24 @@
 #include "api/request.h"
 
 /* Gives NULL if there is no communicator, or if it could not be created. */
-static const struct arena *arena_of(const ferry_comm *comm) {
+static const struct arena *arena_of(ferry_comm *comm) {
     if (!comm)
         return NULL;
     /* A forked child has no thread that could end a creation. */
-    bool is_ready = comm_is_inherited(comm) ? comm_is_ready(comm)
-                                            : comm_wait_until_ready((ferry_comm *)comm) == FERRY_OK;
+    bool is_ready =
+        comm_is_inherited(comm) ? comm_is_ready(comm) : comm_wait_until_ready(comm) == FERRY_OK;
     return is_ready ? &endpoint_of(comm)->arena : NULL;
 }
 
 int ferry_comm_rank(const ferry_comm *comm) {
-    const struct arena *arena = arena_of(comm);
+    HOLD_IF_PENDING((ferry_comm *)comm);
+    const struct arena *arena = arena_of((ferry_comm *)comm);
     return arena ? arena->rank : -1;
 }
 
 int ferry_comm_size(const ferry_comm *comm) {
-    const struct arena *arena = arena_of(comm);
+    HOLD_IF_PENDING((ferry_comm *)comm);
+    const struct arena *arena = arena_of((ferry_comm *)comm);
     return arena ? arena->size : -1;
 }
 
@@ -34,6 +36,7 @@ ferry_result ferry_comm_wait(ferry_comm *comm, int64_t timeout_ms) {
 
 ferry_result ferry_comm_refuse(ferry_comm *comm, const char *reason) {
     TRY(check_comm("comm_refuse", comm));
+    HOLD_IF_PENDING(comm);
     count_refusal(comm, reason ? reason : "no reason was given");
     return FERRY_OK;
 }

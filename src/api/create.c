@@ -4,6 +4,7 @@
 #include "base/sized.h"
 #include "bootstrap/from_env.h"
 #include "bootstrap/from_store.h"
+#include "bootstrap/join.h"
 #include "bootstrap/unique_id.h"
 #include "comm/shrink.h"
 #include "comm/split.h"
@@ -58,8 +59,26 @@ static ferry_result run(struct creation *creation, ferry_comm **comm) {
 
 /* ---- Without a parent ---- */
 
-static ferry_result create(ferry_comm **comm, struct rendezvous *rendezvous, int rank, int size,
+/* Shrinks and parents know a rank by this number, so no two ranks may share it. */
+static ferry_result check_job_ranks(const struct call *call, const int *job_ranks, int size) {
+    for (int rank = 0; job_ranks && rank < size; rank++) {
+        if (job_ranks[rank] < 0)
+            return refuse(call, "config->job_ranks[%d] is negative", rank);
+        for (int earlier = 0; earlier < rank; earlier++)
+            if (job_ranks[earlier] == job_ranks[rank])
+                return refuse(call, "config->job_ranks has %d twice", job_ranks[rank]);
+    }
+    return FERRY_OK;
+}
+
+static ferry_result create(const struct call *call, ferry_comm **comm,
+                           struct rendezvous *rendezvous, int rank, int size,
                            const ferry_config *config) {
+    ferry_result result = check_job_ranks(call, config->job_ranks, size);
+    if (result != FERRY_OK) {
+        rendezvous_free(rendezvous);
+        return result;
+    }
     struct creation *creation;
     TRY(creation_allocate(rendezvous, config, &creation));
     creation_set_members(creation, rank, size, config->job_ranks);
@@ -77,7 +96,7 @@ ferry_result ferry_comm_create(ferry_comm **comm, int size, const ferry_store *s
     TRY(check_rank_and_size(&call, rank, size));
     TRY(read_config(&call, given, &config));
     TRY(rendezvous_from_store(store, !config.parent, &rendezvous));
-    return create(comm, rendezvous, rank, size, &config);
+    return create(&call, comm, rendezvous, rank, size, &config);
 }
 
 ferry_result ferry_comm_create_from_env(ferry_comm **comm, const ferry_config *given) {
@@ -88,7 +107,7 @@ ferry_result ferry_comm_create_from_env(ferry_comm **comm, const ferry_config *g
     TRY(clear_result(&call, "comm", comm));
     TRY(read_config(&call, given, &config));
     TRY(rendezvous_from_env(&rendezvous, &rank, &size));
-    return create(comm, rendezvous, rank, size, &config);
+    return create(&call, comm, rendezvous, rank, size, &config);
 }
 
 ferry_result ferry_unique_id_create(ferry_unique_id *id) {
@@ -107,7 +126,7 @@ ferry_result ferry_comm_create_from_id(ferry_comm **comm, int size, const ferry_
     TRY(check_rank_and_size(&call, rank, size));
     TRY(read_config(&call, given, &config));
     TRY(rendezvous_from_id(id, &rendezvous));
-    return create(comm, rendezvous, rank, size, &config);
+    return create(&call, comm, rendezvous, rank, size, &config);
 }
 
 /* ---- From a parent ---- */
@@ -152,8 +171,11 @@ static ferry_result split_without_color(const ferry_config *config) {
         return fail_parent(parent, fail_system("cannot allocate the list of ranks"));
     entries[ferry_comm_rank(parent)].color = FERRY_NO_COLOR;
     ferry_request *request;
-    ferry_result result = gather_entries(
-        parent, entries, FERRY_OPTIONS(.on_finish = free, .on_finish_context = entries), &request);
+    ferry_result result =
+        gather_entries(parent, entries,
+                       FERRY_OPTIONS(.timeout_ms = config->timeout_ms, .on_finish = free,
+                                     .on_finish_context = entries),
+                       &request);
     if (result != FERRY_OK) {
         free(entries);
         return result;
@@ -171,6 +193,7 @@ ferry_result ferry_comm_split(ferry_comm *comm, int color, int key, ferry_comm *
                               const ferry_config *given) {
     struct call call = {.name = "comm_split"};
     ferry_config config;
+    HOLD_IF_PENDING(comm);
     ferry_result result = begin_child(&call, comm, child, given, &config);
     if (result == FERRY_OK && color < FERRY_NO_COLOR)
         result = refuse(&call, "color is %d; it must be FERRY_NO_COLOR or from 0 up", color);
@@ -184,7 +207,8 @@ ferry_result ferry_comm_split(ferry_comm *comm, int color, int key, ferry_comm *
     ferry_request *request;
     if (split_prepare(color, key, &config, &creation, &entries) != FERRY_OK)
         return fail_parent(comm, FERRY_SYSTEM_ERROR);
-    result = gather_entries(comm, entries, NULL, &request);
+    result =
+        gather_entries(comm, entries, FERRY_OPTIONS(.timeout_ms = config.timeout_ms), &request);
     if (result != FERRY_OK) {
         creation_cancel(creation);
         return result;
@@ -198,6 +222,7 @@ ferry_result ferry_comm_shrink(ferry_comm *comm, const int excluded[], int count
                                ferry_comm **child, const ferry_config *given) {
     struct call call = {.name = "comm_shrink"};
     ferry_config config;
+    HOLD_IF_PENDING(comm);
     TRY(begin_child(&call, comm, child, given, &config));
     if (count < 0 || (count && !excluded))
         return refuse(&call, "%s", count < 0 ? "count is negative" : "excluded is NULL");

@@ -67,8 +67,10 @@ ferry_result ferry_group_end(ferry_request **request) {
         append_creations(innermost, group->creations);
     ferry_result created =
         !innermost && group->creations ? finish_creations(group->creations) : FERRY_OK;
+    if (request && created == FERRY_OK)
+        return FERRY_OK;
     if (request)
-        return created;
+        *request = NULL;
     if (innermost)
         request_move(&innermost->request, &group->request);
     TRY(request_finish(&group->request));

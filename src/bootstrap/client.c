@@ -71,8 +71,10 @@ static void send_to_root(const struct bootstrap *bootstrap, ferry_result result,
     message.size = bootstrap->size;
     if (result == FERRY_OK && payload.entries)
         memcpy(message.body, payload_entry(payload, bootstrap->rank), payload.entry_bytes);
-    if (result == FERRY_OK && !bootstrap->exchanges)
+    if (!bootstrap->exchanges) {
+        message.first_entry[sizeof message.first_entry - 1] = '\0'; /* cuts a failure's text */
         message.members = member_list_of(bootstrap->group, bootstrap->rank);
+    }
     message_send(bootstrap->client.socket, &message, -1);
 }
 

@@ -104,34 +104,38 @@ static void release_claim(struct rendezvous *rendezvous) {
 }
 
 /* During start-up each rank listens under a name of its own. A second process with the same rank
- * connects there, and both fail, as nothing says which of them belongs with the other ranks. */
+ * connects there, and both fail, as nothing says which of them belongs with the other ranks. The
+ * caller's thread takes the claim, as background threads would not keep the order of the calls. */
 static ferry_result claim_rank(struct env_rendezvous *env, int rank) {
     char name[SOCKET_NAME_BYTES];
     snprintf(name, sizeof name, "%.60s.%d", env->address.name, rank);
-    if (socket_listen(name, &env->claim) == FERRY_OK) {
-        /* If the claim took the last descriptor, give it back: the rank needs one to tell the
-         * others that it has too few. */
-        int spare = fcntl(env->claim, F_DUPFD_CLOEXEC, 0);
-        if (spare < 0)
-            socket_close_listener(&env->claim);
-        socket_close(&spare);
+    if (socket_listen(name, &env->claim) == FERRY_OK)
         return FERRY_OK;
-    }
     int holder = errno == EADDRINUSE ? socket_connect(name, false) : -1;
     if (holder < 0)
         return FERRY_OK;
+    bool is_own = socket_peer_pid(holder) == getpid();
     close(holder);
-    return fail_duplicate(rank);
+    return is_own ? refuse("an earlier call for rank %d has not finished; wait for it first", rank)
+                  : fail_duplicate(rank);
+}
+
+/* A rank needs a descriptor to tell the others that it has too few. */
+static void release_claim_if_short(struct env_rendezvous *env) {
+    int spare = fcntl(env->claim, F_DUPFD_CLOEXEC, 0);
+    if (spare < 0)
+        socket_close_listener(&env->claim);
+    socket_close(&spare);
 }
 
 static ferry_result check_claim(struct bootstrap *bootstrap) {
     int claim = ((struct env_rendezvous *)bootstrap->rendezvous)->claim;
     for (int tries = 0; tries < MAX_UNAUTHENTICATED && socket_is_readable(claim); tries++) {
         int duplicate = socket_accept(claim);
-        if (duplicate >= 0) {
-            close(duplicate);
+        bool is_foreign = duplicate >= 0 && socket_peer_pid(duplicate) != getpid();
+        socket_close(&duplicate);
+        if (is_foreign)
             return fail_duplicate(bootstrap->rank);
-        }
     }
     return FERRY_OK;
 }
@@ -178,7 +182,7 @@ static ferry_result serve(struct bootstrap *bootstrap, const union ip *root_ip) 
 static ferry_result join(struct bootstrap *bootstrap) {
     struct env_rendezvous *env = (struct env_rendezvous *)bootstrap->rendezvous;
     bootstrap->address = env->address;
-    TRY(claim_rank(env, bootstrap->rank));
+    release_claim_if_short(env);
     if (bootstrap_is_root(bootstrap))
         return serve(bootstrap, &env->root_ip);
     ferry_result result = join_at_known_address(bootstrap, env->root_ip);
@@ -211,6 +215,10 @@ ferry_result rendezvous_from_env(struct rendezvous **rendezvous, int *rank, int 
     env->claim = -1;
     if (!ip_is_set(&root_ip))
         tell_jobs_apart(env, *size);
-    *rendezvous = &env->base;
-    return FERRY_OK;
+    ferry_result result = claim_rank(env, *rank);
+    if (result == FERRY_OK)
+        *rendezvous = &env->base;
+    else
+        free(env);
+    return result;
 }

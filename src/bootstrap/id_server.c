@@ -7,20 +7,13 @@
 #include <unistd.h>
 
 struct id_server {
-    struct id_server *next;
-    int unix_listener, tcp_listener;
     char token[TOKEN_BYTES];
     int64_t idle_timeout;
-
-    /* Only the server's thread uses the rest. */
     struct acceptor acceptor;
     int clients;
     bool is_closed;
     struct store_request entries[STORE_KEY_COUNT];
 };
-
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct id_server *servers;
 
 /* ---- Requests ---- */
 
@@ -78,15 +71,8 @@ static void on_readable(void *context, int client) {
 
 /* ---- The thread ---- */
 
-/* The listeners close under the lock, so that a fork sees them either listed or closed. */
 static void free_server(struct id_server *server) {
-    pthread_mutex_lock(&lock);
-    struct id_server **link = &servers;
-    while (*link != server)
-        link = &(*link)->next;
-    *link = server->next;
     acceptor_close(&server->acceptor);
-    pthread_mutex_unlock(&lock);
     free(server);
 }
 
@@ -109,48 +95,17 @@ static void *serve(void *context) {
     return NULL;
 }
 
-static void lock_for_fork(void) {
-    pthread_mutex_lock(&lock);
-}
-
-static void unlock_after_fork(void) {
-    pthread_mutex_unlock(&lock);
-}
-
-/* Programs often fork their ranks after making the id. A child's copies of the listeners would take
- * connections that nobody serves, and so hide the death of the process that made the id. */
-static void close_listeners_after_fork(void) {
-    for (struct id_server *server; (server = servers); free(server)) {
-        servers = server->next;
-        socket_close(&server->unix_listener);
-        socket_close(&server->tcp_listener);
-    }
-    pthread_mutex_unlock(&lock);
-}
-
-static void register_fork_handlers(void) {
-    pthread_atfork(lock_for_fork, unlock_after_fork, close_listeners_after_fork);
-}
-
 ferry_result id_server_start(const char token[TOKEN_BYTES], int unix_listener, int tcp_listener,
                              int64_t idle_timeout) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, register_fork_handlers);
     struct id_server *server = calloc(1, sizeof *server);
     if (!server) {
         socket_close(&unix_listener);
         socket_close(&tcp_listener);
         return fail_system("cannot allocate the server of a unique id");
     }
-    server->unix_listener = unix_listener;
-    server->tcp_listener = tcp_listener;
     memcpy(server->token, token, sizeof server->token);
     server->idle_timeout = idle_timeout;
     acceptor_open(&server->acceptor, FERRY_MAX_RANKS, unix_listener, tcp_listener);
-    pthread_mutex_lock(&lock);
-    server->next = servers;
-    servers = server;
-    pthread_mutex_unlock(&lock);
 
     pthread_t thread;
     ferry_result result = thread_start_joinable("ferry-id", serve, server, &thread);

@@ -36,7 +36,7 @@ struct message {
         char body[MESSAGE_BYTES]; /* a failure's message, or a payload's entries */
         struct {
             char first_entry[MESSAGE_BYTES - sizeof(struct member_list)];
-            struct member_list members; /* in a client's first message, unless that is a failure */
+            struct member_list members; /* in a client's first message */
         };
         struct store_request request;
     };

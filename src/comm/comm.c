@@ -52,19 +52,13 @@ static ferry_result first_failure(const ferry_comm *comm) {
     return comm->endpoint ? arena_failure(&comm->endpoint->arena) : creation_failure(comm);
 }
 
-/* A waiter counts as a user until it has read its result, as another thread may abort the creation
- * and destroy the handle at once. */
 static ferry_result wait_and_read(ferry_comm *comm, int64_t deadline,
                                   ferry_result (*read)(const ferry_comm *comm)) {
-    if (comm_is_ready(comm))
-        return read(comm);
-    atomic_fetch_add(&comm->users, 1);
+    HOLD_IF_PENDING(comm);
     uint32_t state;
     while ((state = atomic_load(&comm->state)) != COMM_CREATED && clock_now() < deadline)
         futex_sleep(&comm->state, state, FUTEX_EVERYONE, deadline);
-    ferry_result result = state == COMM_CREATED ? read(comm) : FERRY_PENDING;
-    atomic_fetch_sub(&comm->users, 1);
-    return result;
+    return state == COMM_CREATED ? read(comm) : FERRY_PENDING;
 }
 
 ferry_result comm_wait(ferry_comm *comm, int64_t deadline) {

@@ -25,7 +25,8 @@ struct ferry_comm {
 
     bool has_thread; /* for its creation */
     pthread_t thread;
-    /* Threads that wait for its creation, and its children's creations. Destroy waits for them. */
+    /* Calls that began before it was ready, and its children's creations. Destroy waits for them.
+     */
     atomic_int users;
 
     /* While a group waits for its creation: the group's next one, and the caller's variable. */
@@ -45,6 +46,23 @@ static inline bool comm_is_ready(const ferry_comm *comm) {
     return atomic_load_explicit(&comm->state, memory_order_acquire) == COMM_CREATED &&
            comm->endpoint;
 }
+
+static inline ferry_comm *comm_hold(ferry_comm *comm) {
+    atomic_fetch_add(&comm->users, 1);
+    return comm;
+}
+
+static inline void comm_drop(ferry_comm **held) {
+    if (*held)
+        atomic_fetch_sub(&(*held)->users, 1);
+    *held = NULL;
+}
+
+/* Keeps a handle that is not ready, and may be NULL, until the end of the scope. A call that waits
+ * for the creation needs this, as another thread may abort and destroy the handle meanwhile. */
+#define HOLD_IF_PENDING(comm)                                                                      \
+    __attribute__((cleanup(comm_drop), unused)) ferry_comm *held =                                 \
+        (comm) && !comm_is_ready(comm) ? comm_hold(comm) : NULL
 
 ferry_result comm_allocate(ferry_comm **comm);
 /* Publishes the end of creation, with `endpoint` and `creation_error` filled in. */

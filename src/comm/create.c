@@ -75,11 +75,12 @@ static ferry_result check_wait(void *context, struct ranks missing) {
 /* A parent only helps to see deaths, so one that cannot be used is left out. */
 static void hold_parent(struct creation *creation) {
     ferry_comm *parent = creation->config.parent;
+    HOLD_IF_PENDING(parent);
     if (!parent || comm_is_inherited(parent) || comm_wait_until_ready(parent) != FERRY_OK) {
         creation->config.parent = NULL;
         return;
     }
-    atomic_fetch_add(&parent->users, 1);
+    comm_hold(parent);
     creation->bootstrap.monitor.check_peers = check_parent;
     if (endpoint_of(parent)->net)
         creation->bootstrap.own_ip = net_ip(endpoint_of(parent)->net);
@@ -149,8 +150,7 @@ void creation_set_members(struct creation *creation, int rank, int size, const i
 static void free_creation(struct creation *creation) {
     bootstrap_close(&creation->bootstrap);
     rendezvous_free(creation->bootstrap.rendezvous);
-    if (creation->config.parent)
-        atomic_fetch_sub(&creation->config.parent->users, 1);
+    comm_drop(&creation->config.parent);
     free(creation->bootstrap.peers);
     free(creation);
 }
@@ -160,6 +160,28 @@ void creation_cancel(struct creation *creation) {
     free_creation(creation);
 }
 
+/* A rank that gives up during the last exchange has already reported success, so the others may
+ * have their communicators. The arena tells them. */
+static void fail_arena(struct endpoint *endpoint, ferry_result result) {
+    struct saved_error cause = {0};
+    error_save(&cause, result);
+    endpoint->arena.group = &endpoint->group;
+    endpoint->arena.notice = endpoint->notice;
+    if (result != FERRY_ABORTED)
+        set_error_message("rank %d gave up at the end of start-up: %s",
+                          arena_job_rank(&endpoint->arena), cause.message);
+    arena_fail(&endpoint->arena, FERRY_ABORTED);
+    error_restore(&cause);
+}
+
+static ferry_result set_up(struct creation *creation) {
+    ferry_result own = comm_set_up(creation->comm, &creation->bootstrap);
+    ferry_result result = bootstrap_finish(&creation->bootstrap, own);
+    if (own == FERRY_OK && result != FERRY_OK)
+        fail_arena(creation->comm->endpoint, result);
+    return result;
+}
+
 static ferry_result connect_ranks(struct creation *creation) {
     struct bootstrap *bootstrap = &creation->bootstrap;
     if (creation->wait_for_members)
@@ -167,7 +189,7 @@ static ferry_result connect_ranks(struct creation *creation) {
     ferry_result result = bootstrap->rendezvous->join(bootstrap);
     TRY(error_restore(&bootstrap->local_error));
     if (result == FERRY_OK)
-        result = bootstrap_finish(bootstrap, comm_set_up(creation->comm, bootstrap));
+        result = set_up(creation);
     if (is_failure(result) && result != FERRY_ABORTED)
         aside_about_failed_start();
     return result;

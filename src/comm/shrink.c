@@ -22,13 +22,13 @@ struct shrink {
 /* A rank that is left out of this shrink, or that has already failed in it, may be here for the
  * next one. */
 static bool is_early(struct bootstrap *bootstrap, const struct message *hello) {
-    if (hello->result != FERRY_OK)
-        return false;
     if (member_list_matches(&hello->members, bootstrap->group))
         return !root_awaits(bootstrap, hello->rank);
     int rank = find_job_rank(bootstrap->group, hello->members.own);
     if (!root_awaits(bootstrap, rank))
         return true;
+    if (hello->result != FERRY_OK)
+        return false; /* a member that cannot start does not retry */
     if (bootstrap->error.result != FERRY_OK)
         return bootstrap->error.result != FERRY_MISMATCH;
     int64_t *since = &((struct shrink *)bootstrap->rendezvous)->disagrees_since[rank];

@@ -9,43 +9,31 @@
 #include <stdio.h>
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct lifeline *open_ones;
 
 void lifeline_open(struct lifeline *lifeline, int socket) {
     pthread_mutex_lock(&lock);
     lifeline->socket = socket;
     lifeline->owes_journal = true;
-    lifeline->next = open_ones;
-    lifeline->link_here = &open_ones;
-    if (open_ones)
-        open_ones->link_here = &lifeline->next;
-    open_ones = lifeline;
+    lifeline->is_open = true;
     pthread_mutex_unlock(&lock);
 }
 
 void lifeline_close(struct lifeline *lifeline) {
     pthread_mutex_lock(&lock);
-    if (lifeline->link_here) {
-        *lifeline->link_here = lifeline->next;
-        if (lifeline->next)
-            lifeline->next->link_here = lifeline->link_here;
-        lifeline->link_here = NULL;
+    if (lifeline->is_open)
         socket_close(&lifeline->socket);
-    }
+    lifeline->is_open = false;
     pthread_mutex_unlock(&lock);
 }
 
-/* Or a forked worker would hide the rank's death. */
 void lifelines_forget_after_fork(void) {
-    for (; open_ones; open_ones = open_ones->next)
-        socket_close(&open_ones->socket);
     pthread_mutex_init(&lock, NULL);
 }
 
 /* There is always room, as only a few are ever sent unanswered. */
 void lifeline_send(struct lifeline *lifeline, const struct news *news) {
     pthread_mutex_lock(&lock);
-    if (lifeline->link_here && !socket_send(lifeline->socket, news, sizeof *news, -1, 0) &&
+    if (lifeline->is_open && !socket_send(lifeline->socket, news, sizeof *news, -1, 0) &&
         errno != EPIPE && errno != ECONNRESET)
         atomic_store(&lifeline->is_cut, true);
     pthread_mutex_unlock(&lock);
@@ -53,7 +41,7 @@ void lifeline_send(struct lifeline *lifeline, const struct news *news) {
 
 bool lifeline_is_flushed(struct lifeline *lifeline) {
     pthread_mutex_lock(&lock);
-    bool is_flushed = !lifeline->link_here || tcp_is_flushed(lifeline->socket);
+    bool is_flushed = !lifeline->is_open || tcp_is_flushed(lifeline->socket);
     pthread_mutex_unlock(&lock);
     return is_flushed;
 }

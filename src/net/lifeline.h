@@ -20,8 +20,8 @@ struct news {
 };
 
 struct lifeline {
-    struct lifeline *next, **link_here; /* among the process's open ones */
     int socket;
+    bool is_open;
     bool owes_journal;  /* they go turn and turn about, so that none pile up for a stopped peer */
     atomic_bool is_cut; /* a send has used up the error that says so */
     enum fate ending;

@@ -1,6 +1,7 @@
 #include "net/socket.h"
 
 #include "base/numbers.h"
+#include "net/fork.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -18,7 +19,7 @@ static int open_socket(const char *name, int flags, struct sockaddr_un *address,
     *address = (struct sockaddr_un){.sun_family = AF_UNIX};
     memcpy(address->sun_path + 1, name, name_length);
     *length = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + name_length);
-    return socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | flags, 0);
+    return open_private_socket(AF_UNIX, SOCK_SEQPACKET | flags);
 }
 
 int socket_close_with(int socket, int error) {
@@ -66,7 +67,7 @@ ferry_result socket_listen(const char *name, int *listener) {
 }
 
 int socket_accept(int listener) {
-    int socket = accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    int socket = accept_private_socket(listener);
     return socket < 0 ? -1 : only_own_user(socket);
 }
 

@@ -35,7 +35,7 @@ bool socket_receive(int socket, void *message, size_t bytes, int *fd);
 int socket_close_with(int socket, int error);
 /* Closes it unless it is -1, which it then is. */
 void socket_close(int *socket);
-/* The same for a listener. The copy in a child that was forked meanwhile stops listening too. */
+/* The same for a listener. A new child that has not yet closed its copy stops listening too. */
 void socket_close_listener(int *listener);
 
 /* Whether there is something to read now, or an error. */

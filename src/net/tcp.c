@@ -1,5 +1,6 @@
 #include "net/tcp.h"
 
+#include "net/fork.h"
 #include "net/socket.h"
 
 #include <dirent.h>
@@ -10,7 +11,11 @@
 #include <stdlib.h>
 #include <sys/ioctl.h>
 
-enum { FLAGS = SOCK_CLOEXEC | SOCK_NONBLOCK, SECONDS_TO_SPEAK = 30 };
+enum { SECONDS_TO_SPEAK = 30 };
+
+static int open_socket(const union ip *ip) {
+    return open_private_socket(ip->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK);
+}
 
 static bool set_option(int socket, int level, int name, int value) {
     return setsockopt(socket, level, name, &value, sizeof value) == 0;
@@ -24,7 +29,7 @@ static bool bind_to(int socket, union ip *ip) {
 
 /* `reuse` is SO_REUSEADDR, or SO_REUSEPORT for a port that this user has reserved. */
 static int listen_at(union ip *ip, int reuse) {
-    int listener = socket(ip->any.sa_family, SOCK_STREAM | FLAGS, 0);
+    int listener = open_socket(ip);
     if (listener < 0)
         return -1;
     set_option(listener, SOL_SOCKET, reuse, true);
@@ -60,7 +65,7 @@ ferry_result tcp_listen(union ip *ip, int *listener) {
 
 /* The kernel shares a port under SO_REUSEPORT only between sockets of one user. */
 ferry_result tcp_reserve_port(union ip *ip, int *reservation) {
-    *reservation = socket(ip->any.sa_family, SOCK_STREAM | FLAGS, 0);
+    *reservation = open_socket(ip);
     if (*reservation >= 0 &&
         !(set_option(*reservation, SOL_SOCKET, SO_REUSEPORT, true) && bind_to(*reservation, ip)))
         *reservation = socket_close_with(*reservation, errno);
@@ -108,11 +113,11 @@ static int configure(int socket, size_t message_bytes) {
 }
 
 int tcp_accept(int listener, size_t message_bytes) {
-    return configure(accept4(listener, NULL, NULL, FLAGS), message_bytes);
+    return configure(accept_private_socket(listener), message_bytes);
 }
 
 int tcp_connect(const union ip *ip, size_t message_bytes) {
-    int fd = configure(socket(ip->any.sa_family, SOCK_STREAM | FLAGS, 0), message_bytes);
+    int fd = configure(open_socket(ip), message_bytes);
     /* Or, while it holds the port that it calls, the one who is to listen there could not. */
     if (fd >= 0)
         set_option(fd, SOL_SOCKET, SO_REUSEADDR, true);

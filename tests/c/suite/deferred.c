@@ -3,6 +3,8 @@
 #include "suite.h"
 
 #include <pthread.h>
+#include <signal.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 
 #define U32 FERRY_UINT32
@@ -73,8 +75,12 @@ CASE(a_group_leaves_null_for_a_creation_that_fails, HOST_ONLY | ONE_HOST) {
     OK(ferry_comm_create_from_id(&first, 2, &shared, 0, NULL));
     OK(ferry_comm_create_from_id(&second, 3, &shared, 1, NULL));
     OK(ferry_comm_create_from_id(&alone, 1, &own, 0, NULL));
-    FAILS(ferry_group_end(NULL), FERRY_MISMATCH, "rank 1 gives the size as 3");
-    CHECK(!first && !second && ferry_comm_size(alone) == 1);
+    uint32_t word = pattern(rank, 0, 0);
+    OK(ferry_all_reduce(&word, &word, 1, U32, FERRY_SUM, comm, NULL));
+    ferry_request *request;
+    FAILS(ferry_group_end(&request), FERRY_MISMATCH, "rank 1 gives the size as 3");
+    check_sum(&word, 1, 0);
+    CHECK(!request && !first && !second && ferry_comm_size(alone) == 1);
     OK(ferry_comm_destroy(alone));
 }
 
@@ -140,6 +146,70 @@ CASE(abort_ends_a_creation_that_waits, HOST_ONLY) {
         FAILS(ferry_comm_destroy(made), FERRY_ABORTED, own ? "rank 1 aborted" : "rank 0 aborted");
         pthread_join(caller, NULL);
     }
+}
+
+static void *split_in_vain(void *target) {
+    ferry_comm *child;
+    CHECK(is_failure(ferry_comm_split(target, 0, 0, &child, NULL)));
+    return NULL;
+}
+
+/* The abort often comes too late to end the creation, so the waiting call goes on with the handle.
+ * The other rank never splits. */
+CASE(destroy_waits_for_a_call_that_began_during_creation, HOST_ONLY | ONE_HOST) {
+    uint64_t random = (uint64_t)rank << 32;
+    for (int round = 0; round < 40; round++) {
+        ferry_unique_id id;
+        ferry_comm *made[2];
+        pthread_t caller;
+        OK(ferry_unique_id_create(&id));
+        OK(ferry_comm_create_from_id(&made[0], 2, &id, 0, NONBLOCKING));
+        CHECK(pthread_create(&caller, NULL, split_in_vain, made[0]) == 0);
+        while (!atomic_load(&made[0]->users))
+            sleep_for(100 * MICROSECOND);
+        OK(ferry_comm_create_from_id(&made[1], 2, &id, 1, NONBLOCKING));
+        sleep_for((int64_t)(next_random(&random) % 3000) * MICROSECOND);
+        for (int own = 0; own < 2; own++) {
+            OK(ferry_comm_abort(made[own]));
+            CHECK(is_failure(ferry_comm_destroy(made[own])));
+        }
+        pthread_join(caller, NULL);
+    }
+}
+
+/* The last rank has reported success by then, so the root's creation usually succeeds. */
+CASE(an_abort_during_the_last_exchange_reaches_the_others, HOST_ONLY | NEEDS_PEERS | ONE_HOST) {
+    ferry_unique_id id = shared_id(0);
+    ferry_comm *made;
+    char words[64];
+    snprintf(words, sizeof words, "rank %d aborted the communicator", size - 1);
+    arena_mapping_delay = rank ? 0 : 800 * MILLISECOND;
+    ferry_result result =
+        ferry_comm_create_from_id(&made, size, &id, rank, IS_LAST ? NONBLOCKING : NULL);
+    if (IS_LAST) {
+        sleep_for(500 * MILLISECOND);
+        OK(ferry_comm_abort(made));
+    }
+    FAILS(result == FERRY_OK ? ferry_barrier(made, NULL) : result, FERRY_ABORTED, words);
+    ferry_comm_destroy(made);
+    OK(ferry_barrier(comm, NULL));
+}
+
+CASE(a_second_unfinished_creation_from_the_environment_is_refused,
+     HOST_ONLY | NO_COMM | NEEDS_PEERS | OWN_PROCESS) {
+    ferry_comm *first, *second, *made;
+    OK(ferry_comm_create(&made, size, &store, rank, NULL));
+    if (!IS_LAST) {
+        OK(ferry_comm_create_from_env(&first, NONBLOCKING));
+        FAILS(ferry_comm_create_from_env(&second, NONBLOCKING), FERRY_INVALID_ARGUMENT,
+              "an earlier call for rank");
+    }
+    OK(ferry_barrier(made, NULL));
+    if (IS_LAST)
+        OK(ferry_comm_create_from_env(&first, NULL));
+    expect_members(first, all_ranks(size));
+    OK(ferry_comm_destroy(first));
+    OK(ferry_comm_destroy(made));
 }
 
 CASE(an_aborted_creation_fails_the_ranks_that_have_joined, HOST_ONLY | NEEDS_PEERS) {
@@ -212,6 +282,16 @@ CASE(aborting_a_split_that_some_have_not_made_aborts_the_parent,
     FAILS(ferry_comm_split(comm, 0, 0, &child, NULL), FERRY_ABORTED, "rank 0 aborted");
 }
 
+CASE(a_split_keeps_its_own_timeout, HOST_ONLY | NEEDS_PEERS | ENDS_IN_ERROR) {
+    ferry_comm *child;
+    if (rank == 0)
+        FAILS(ferry_comm_split(comm, 0, 0, &child,
+                               &(ferry_config){sizeof(ferry_config), .timeout_ms = 200}),
+              FERRY_TIMEOUT, "after 0.2 s");
+    while (ferry_comm_error(comm) == FERRY_OK)
+        sleep_for(MILLISECOND);
+}
+
 CASE(a_nonblocking_creation_copies_its_config, HOST_ONLY | NEEDS_PEERS) {
     ferry_unique_id *id = allocate(sizeof *id);
     ferry_config *config = allocate(sizeof *config);
@@ -252,4 +332,43 @@ CASE(a_forked_child_does_not_wait_for_its_parents_creation, HOST_ONLY | OWN_PROC
     CHECK(waitpid(child, &status, 0) == child && status == 0);
     expect_members(made, all_ranks(size));
     OK(ferry_comm_destroy(made));
+}
+
+/* Rank 0 or rank 1 forks a worker while it waits for rank 2, and is then killed. */
+CASE(a_worker_forked_during_creation_does_not_hide_a_death,
+     HOST_ONLY | NO_COMM | ONE_HOST | OWN_PROCESS) {
+    for (int victim = 0; victim < 2; victim++) {
+        ferry_unique_id id;
+        ferry_comm *made;
+        int until_the_end[2];
+        OK(ferry_unique_id_create(&id));
+        CHECK(pipe(until_the_end) == 0);
+        pid_t dying = fork();
+        if (dying == 0) {
+            close(until_the_end[1]);
+            OK(ferry_comm_create_from_id(&made, 3, &id, victim, NONBLOCKING));
+            sleep_for(700 * MILLISECOND);
+            if (fork() == 0)
+                _exit((int)read(until_the_end[0], &(char){0}, 1));
+            raise(SIGKILL);
+        }
+        FAILS(ferry_comm_create_from_id(&made, 3, &id, 1 - victim, NULL), FERRY_PEER_LOST,
+              victim ? "rank 1" : "rank 0");
+        CHECK(waitpid(dying, NULL, 0) == dying);
+        close(until_the_end[0]);
+        close(until_the_end[1]);
+    }
+}
+
+CASE(a_forked_child_keeps_a_socket_that_took_over_one_of_ferrys_numbers, HOST_ONLY | OWN_PROCESS) {
+    int pairs[16][2], status = -1;
+    for (size_t i = 0; i < COUNT_OF(pairs); i++)
+        CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, pairs[i]) == 0);
+    pid_t child = fork();
+    if (child == 0) {
+        for (size_t i = 0; i < COUNT_OF(pairs); i++)
+            CHECK(write(pairs[i][0], "a", 1) == 1 && read(pairs[i][1], &(char){0}, 1) == 1);
+        _exit(EXIT_SUCCESS);
+    }
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
 }

@@ -19,8 +19,12 @@ static struct mapping {
     int users;
 } mappings[256];
 
+_Thread_local int64_t arena_mapping_delay;
+
 ferry_result map_once(int fd, const char *what, size_t bytes, void **base) {
     struct stat status;
+    if (arena_mapping_delay && strstr(what, "arena"))
+        sleep_for(arena_mapping_delay);
     if (!ranks_are_threads)
         return real_map(fd, what, bytes, base);
     CHECK(fstat(fd, &status) == 0);

@@ -145,6 +145,27 @@ CASE(ranks_that_exclude_different_ranks_are_named, HOST_ONLY | THREE_OR_MORE) {
     shrink_and_use(all_ranks(size));
 }
 
+CASE(an_excluded_rank_that_cannot_start_fails_no_other_shrink,
+     HOST_ONLY | THREE_OR_MORE | OWN_PROCESS) {
+    ferry_comm *child;
+    if (rank == 0)
+        OK(shrink_to(all_ranks(2), &child, NONBLOCKING));
+    OK(ferry_barrier(comm, NULL));
+    if (rank == 2) {
+        setenv("FERRY_ORDER", "sideways", true);
+        FAILS(shrink_to(without_rank(all_ranks(3), 1), &child, NULL), FERRY_INVALID_ARGUMENT,
+              "sideways");
+        sleep_for(100 * MILLISECOND);
+    }
+    OK(ferry_barrier(comm, NULL));
+    if (rank == 1)
+        OK(shrink_to(all_ranks(2), &child, NULL));
+    if (rank < 2) {
+        expect_members(child, all_ranks(2));
+        OK(ferry_comm_destroy(child));
+    }
+}
+
 CASE(a_shrink_that_waits_can_be_aborted_and_repeated, HOST_ONLY | NEEDS_PEERS) {
     for (int early = 0; early < size; early += size - 1) {
         ferry_comm *child, *second;

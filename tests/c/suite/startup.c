@@ -42,6 +42,11 @@ CASE(bad_arguments_at_start, OWN_START) {
     FAILS(ferry_comm_create(&made, 1, NULL, 0, NULL), FERRY_INVALID_ARGUMENT, "store is NULL");
     FAILS(ferry_comm_create(&made, 1, &store, 0, &(ferry_config){0}), FERRY_INVALID_ARGUMENT,
           "config->size");
+    ferry_config listed = {sizeof listed, .job_ranks = (int[]){4, 7, 4}};
+    FAILS(ferry_comm_create(&made, 3, &store, 0, &listed), FERRY_INVALID_ARGUMENT, "has 4 twice");
+    listed.job_ranks = (int[]){4, -1};
+    FAILS(ferry_comm_create(&made, 2, &store, 0, &listed), FERRY_INVALID_ARGUMENT,
+          "[1] is negative");
     FAILS(ferry_comm_create(&made, size, &broken, rank, NULL), FERRY_SYSTEM_ERROR, "disk full");
     setenv("LOCAL_WORLD_SIZE", "1", true);
     setenv("WORLD_SIZE", "64", true);

@@ -52,6 +52,9 @@ void register_case(const char *name, void (*run)(void), int flags);
 #define BLOCKING OPTIONS(.request = NULL)
 #define NONBLOCKING (&(ferry_config){sizeof(ferry_config), .flags = FERRY_NONBLOCKING})
 
+/* Holds this thread's creations up just before their last exchange. */
+extern _Thread_local int64_t arena_mapping_delay;
+
 bool in_stream_order(void);
 void finish_stream(void);
 /* Joins the request to the stream, and frees it. */

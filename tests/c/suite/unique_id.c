@@ -75,8 +75,10 @@ CASE(the_death_of_an_ids_maker_is_named, HOST_ONLY | NO_COMM | ONE_HOST) {
     pid_t parent = getpid(), maker = fork();
     if (maker == 0) {
         OK(ferry_unique_id_create(&id));
+        CHECK(write(channel[1], &id, sizeof id) == sizeof id);
+        sleep_for(300 * MILLISECOND); /* so that its server has a client when it forks */
         if (fork() == 0) {
-            CHECK(write(channel[1], &id, sizeof id) == sizeof id);
+            CHECK(write(channel[1], "", 1) == 1);
             while (kill(parent, 0) == 0)
                 sleep_for(20 * MILLISECOND);
             _exit(0);
@@ -85,7 +87,7 @@ CASE(the_death_of_an_ids_maker_is_named, HOST_ONLY | NO_COMM | ONE_HOST) {
     }
     CHECK(read(channel[0], &id, sizeof id) == sizeof id);
     OK(ferry_comm_create_from_id(&made, 2, &id, rank % 2, NONBLOCKING));
-    CHECK(ferry_comm_wait(made, 50) == FERRY_PENDING);
+    CHECK(read(channel[0], &(char){0}, 1) == 1 && ferry_comm_wait(made, 50) == FERRY_PENDING);
     CHECK(kill(maker, SIGKILL) == 0 && waitpid(maker, NULL, 0) == maker);
     FAILS(ferry_comm_destroy(made), FERRY_PEER_LOST,
           "the process that made the unique id has ended");
