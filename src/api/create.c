@@ -11,7 +11,7 @@
 
 #include <stdlib.h>
 
-#define CONFIG_0_1_SIZE SIZE_THROUGH(ferry_config, parent)
+#define CONFIG_0_1_SIZE offsetof(ferry_config, flags)
 
 /* ---- What they share ---- */
 
@@ -153,8 +153,10 @@ static ferry_result fail_parent(ferry_comm *parent, ferry_result result) {
 /* The all-gather has a group to itself, as only so can it take a request inside the caller's. */
 static ferry_result gather_entries(ferry_comm *parent, struct split_entry *entries,
                                    const ferry_options *options, ferry_request **request) {
-    if (ferry_group_start() != FERRY_OK)
-        return fail_parent(parent, FERRY_SYSTEM_ERROR);
+    if (ferry_group_start() != FERRY_OK) {
+        fail_parent(parent, FERRY_SYSTEM_ERROR);
+        return FERRY_SYSTEM_ERROR;
+    }
     ferry_result result = ferry_all_gather(&entries[ferry_comm_rank(parent)], entries,
                                            sizeof *entries, FERRY_UINT8, parent, options);
     ferry_group_end(request);

@@ -155,7 +155,7 @@ CASE(an_id_admits_no_other_build_and_no_other_token, HOST_ONLY) {
 CASE(silent_connections_do_not_block_an_id, HOST_ONLY | ONE_HOST) {
     ferry_unique_id id = shared_id(0);
     const char *name = memmem(id.bytes, sizeof id, "ferry-", 6);
-    int sockets[2 * MAX_UNAUTHENTICATED];
+    int sockets[2 * MAX_UNAUTHENTICATED] = {0};
     for (size_t i = 0; i < COUNT_OF(sockets) && IS_LAST; i++)
         while ((sockets[i] = socket_connect(name, true)) < 0)
             sleep_for(MILLISECOND);
