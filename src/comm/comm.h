@@ -60,9 +60,11 @@ static inline void comm_drop(ferry_comm **held) {
 
 /* Keeps a handle that is not ready, and may be NULL, until the end of the scope. A call that waits
  * for the creation needs this, as another thread may abort and destroy the handle meanwhile. */
+// NOLINTBEGIN(bugprone-macro-parentheses): it is a declaration
 #define HOLD_IF_PENDING(comm)                                                                      \
     __attribute__((cleanup(comm_drop), unused)) ferry_comm *held =                                 \
         (comm) && !comm_is_ready(comm) ? comm_hold(comm) : NULL
+// NOLINTEND(bugprone-macro-parentheses)
 
 ferry_result comm_allocate(ferry_comm **comm);
 /* Publishes the end of creation, with `endpoint` and `creation_error` filled in. */
