@@ -19,25 +19,12 @@ struct match {
     int evidence_count;
 };
 
-/* In UTF-16, half of a character such as U+4E0A looks like a line feed or another control. A real
- * control has a NUL as its other half. */
-static void blank_false_controls(uint8_t *block, size_t count) {
-    for (size_t at = 0; at < count - count % 2; at++)
-        if (block[at] < ' ' && block[at ^ 1])
-            block[at] = 0;
-}
-
 static bool read_log(const char *path, struct clues *clues) {
     static uint8_t block[64 * KIB];
     FILE *log = strcmp(path, "-") == 0 ? stdin : fopen(path, "rb");
     clues_begin(clues);
-    size_t count = log ? fread(block, 1, sizeof block, log) : 0;
-    bool has_utf16_mark = memcmp(block, "\xff\xfe", 2) == 0 || memcmp(block, "\xfe\xff", 2) == 0;
-    for (; count; count = feof(log) || ferror(log) ? 0 : fread(block, 1, sizeof block, log)) {
-        if (has_utf16_mark)
-            blank_false_controls(block, count);
-        lines_add(&clues->reader, block, count);
-    }
+    while (log && !feof(log) && !ferror(log))
+        lines_add(&clues->reader, block, fread(block, 1, sizeof block, log));
     bool whole = log && !ferror(log);
     if (!whole)
         log_line("cannot read %s: %m", path);
