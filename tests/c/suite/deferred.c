@@ -197,7 +197,7 @@ CASE(an_abort_during_the_last_exchange_reaches_the_others, HOST_ONLY | NEEDS_PEE
 
 CASE(a_second_unfinished_creation_from_the_environment_is_refused,
      HOST_ONLY | NO_COMM | NEEDS_PEERS | OWN_PROCESS) {
-    ferry_comm *first, *second, *made;
+    ferry_comm *first = NULL, *second, *made;
     OK(ferry_comm_create(&made, size, &store, rank, NULL));
     if (!IS_LAST) {
         OK(ferry_comm_create_from_env(&first, NONBLOCKING));
@@ -340,23 +340,26 @@ CASE(a_worker_forked_during_creation_does_not_hide_a_death,
     for (int victim = 0; victim < 2; victim++) {
         ferry_unique_id id;
         ferry_comm *made;
-        int until_the_end[2];
-        OK(ferry_unique_id_create(&id));
-        CHECK(pipe(until_the_end) == 0);
+        int channel[2];
+        CHECK(pipe(channel) == 0);
+        /* The id comes later, as ASan's locks do not survive a fork while a thread is starting. */
         pid_t dying = fork();
         if (dying == 0) {
-            close(until_the_end[1]);
+            close(channel[1]);
+            CHECK(read(channel[0], &id, sizeof id) == sizeof id);
             OK(ferry_comm_create_from_id(&made, 3, &id, victim, NONBLOCKING));
             sleep_for(700 * MILLISECOND);
             if (fork() == 0)
-                _exit((int)read(until_the_end[0], &(char){0}, 1));
+                _exit((int)read(channel[0], &(char){0}, 1));
             raise(SIGKILL);
         }
+        OK(ferry_unique_id_create(&id));
+        CHECK(write(channel[1], &id, sizeof id) == sizeof id);
         FAILS(ferry_comm_create_from_id(&made, 3, &id, 1 - victim, NULL), FERRY_PEER_LOST,
               victim ? "rank 1" : "rank 0");
         CHECK(waitpid(dying, NULL, 0) == dying);
-        close(until_the_end[0]);
-        close(until_the_end[1]);
+        close(channel[0]);
+        close(channel[1]);
     }
 }
 

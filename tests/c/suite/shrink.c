@@ -147,7 +147,7 @@ CASE(ranks_that_exclude_different_ranks_are_named, HOST_ONLY | THREE_OR_MORE) {
 
 CASE(an_excluded_rank_that_cannot_start_fails_no_other_shrink,
      HOST_ONLY | THREE_OR_MORE | OWN_PROCESS) {
-    ferry_comm *child;
+    ferry_comm *child = NULL;
     if (rank == 0)
         OK(shrink_to(all_ranks(2), &child, NONBLOCKING));
     OK(ferry_barrier(comm, NULL));
