@@ -16,7 +16,7 @@ def test_every_change_to_the_sources_changes_the_id(tmp_path):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     shutil.copy(ROOT / "CMakeLists.txt", tmp_path)
     ids = [derive_build_id(tmp_path)]
-    for name in ["src/arena/layout.h", "src/net/wire.c", "include/ferry.h", "src/plan/new.h"]:
+    for name in ["src/shm/layout.h", "src/net/wire.c", "include/ferry.h", "src/plan/new.h"]:
         with (tmp_path / name).open("a") as source:
             source.write("/* changed */\n")
         ids.append(derive_build_id(tmp_path))

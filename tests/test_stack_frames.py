@@ -10,13 +10,13 @@ MOST_BYTES = 16 * 1024
 # Functions with a larger frame, which includes what is inlined. Remove entries, and never add one.
 EXCEPTIONS = {
     ("src/api/collectives.c", "attempt"),
-    ("src/arena/blame.c", "blame_wait"),
-    ("src/arena/failure.c", "publish_and_print"),
+    ("src/diag/blame.c", "blame_wait"),
+    ("src/wait/failure.c", "publish_and_print"),
     ("src/engine/lanes.c", "foresee_deaths"),
-    ("src/engine/lanes.c", "hand_to_copier"),
-    ("src/engine/steps.c", "run_agree"),
+    ("src/engine/lanes.c", "hand_to_proxy"),
+    ("src/engine/steps.c", "run_check"),
     ("src/engine/steps.c", "run_reduce"),
-    ("src/engine/stream.c", "queue_piece"),
+    ("src/engine/stream.c", "queue_chunk"),
     ("src/engine/verify.c", "verify_stretch"),
 }
 

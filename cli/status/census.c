@@ -12,25 +12,27 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* The writer does not pause, so a notice is read until it stays the same, or this often. */
+/* The writer does not pause, so a status entry is read until it stays the same, or this often. */
 enum { MOST_READS = 8 };
 
-static bool read_notice(int board, uint32_t place, struct notice *notice) {
-    off_t offset = (off_t)(offsetof(struct board, notices) + place * sizeof *notice);
-    unsigned char bytes[2][sizeof *notice];
+static bool read_status_entry(int status_page, uint32_t place, struct status_entry *status_entry) {
+    off_t offset = (off_t)(offsetof(struct status_page, entries) + place * sizeof *status_entry);
+    unsigned char bytes[2][sizeof *status_entry];
     for (int turn = 0; turn < MOST_READS; turn++) {
-        if (pread(board, bytes[turn % 2], sizeof *notice, offset) != sizeof *notice)
+        if (pread(status_page, bytes[turn % 2], sizeof *status_entry, offset) !=
+            sizeof *status_entry)
             return false;
-        memcpy(notice, bytes[turn % 2], sizeof *notice);
-        if (turn && memcmp(bytes[0], bytes[1], sizeof *notice) == 0)
+        memcpy(status_entry, bytes[turn % 2], sizeof *status_entry);
+        if (turn && memcmp(bytes[0], bytes[1], sizeof *status_entry) == 0)
             break;
     }
-    return notice->state > NOTICE_FREE && notice->state <= NOTICE_FAILED &&
-           notice->group.size <= FERRY_MAX_RANKS && notice->rank >= 0 &&
-           notice->rank < notice->group.size;
+    return status_entry->state > STATUS_FREE && status_entry->state <= STATUS_FAILED &&
+           status_entry->rank_map.size <= FERRY_MAX_RANKS && status_entry->rank >= 0 &&
+           status_entry->rank < status_entry->rank_map.size;
 }
 
-static ferry_result add_member(struct census *census, int pid, const struct notice *notice) {
+static ferry_result add_member(struct census *census, int pid,
+                               const struct status_entry *status_entry) {
     if (census->count == census->capacity) {
         size_t capacity = MAX(2 * census->capacity, 16);
         struct member *members = realloc(census->members, capacity * sizeof *members);
@@ -43,31 +45,33 @@ static ferry_result add_member(struct census *census, int pid, const struct noti
     *member = (struct member){.pid = pid,
                               .job = pid,
                               .is_stopped = process_is_stopped(pid),
-                              .state = notice->state,
-                              .rank = notice->rank,
-                              .group_id = notice->group_id,
-                              .elsewhere = notice->elsewhere,
-                              .journal = notice->journal};
-    char name[GROUP_NAME_BYTES] = "";
-    memcpy(name, notice->group.name, sizeof name - 1);
-    group_init(&member->group, notice->group.size, notice->group.job_ranks, name);
-    memcpy(member->failure, notice->failure, sizeof member->failure - 1);
+                              .state = status_entry->state,
+                              .rank = status_entry->rank,
+                              .group_id = status_entry->group_id,
+                              .elsewhere = status_entry->elsewhere,
+                              .flight_record = status_entry->flight_record};
+    char name[COMM_NAME_BYTES] = "";
+    memcpy(name, status_entry->rank_map.name, sizeof name - 1);
+    rank_map_init(&member->rank_map, status_entry->rank_map.size,
+                  status_entry->rank_map.global_ranks, name);
+    memcpy(member->failure, status_entry->failure, sizeof member->failure - 1);
     return FERRY_OK;
 }
 
-static ferry_result read_board(struct census *census, int pid, int board) {
+static ferry_result read_status_page(struct census *census, int pid, int status_page) {
     uint32_t used = 0;
-    struct notice notice;
-    if (pread(board, &used, sizeof used, offsetof(struct board, notices_ever_used)) != sizeof used)
+    struct status_entry status_entry;
+    if (pread(status_page, &used, sizeof used, offsetof(struct status_page, entries_ever_used)) !=
+        sizeof used)
         return FERRY_OK;
-    for (uint32_t place = 0; place < MIN(used, BOARD_NOTICES); place++)
-        if (read_notice(board, place, &notice))
-            TRY(add_member(census, pid, &notice));
+    for (uint32_t place = 0; place < MIN(used, STATUS_ENTRIES); place++)
+        if (read_status_entry(status_page, place, &status_entry))
+            TRY(add_member(census, pid, &status_entry));
     return FERRY_OK;
 }
 
-static int open_board(struct census *census, int pid, DIR *files) {
-    static const char any_build[] = "/memfd:" BOARD_PREFIX;
+static int open_status_page(struct census *census, int pid, DIR *files) {
+    static const char any_build[] = "/memfd:" STATUS_PAGE_PREFIX;
     char this_build[64];
     snprintf(this_build, sizeof this_build, "%s%u (deleted)", any_build, build_id);
     bool has_other_build = false;
@@ -92,17 +96,18 @@ static ferry_result visit(struct census *census, int pid) {
     DIR *files = stat(path, &owner) == 0 && owner.st_uid == geteuid() ? opendir(path) : NULL;
     if (!files)
         return FERRY_OK;
-    int board = open_board(census, pid, files);
+    int status_page = open_status_page(census, pid, files);
     closedir(files);
-    if (board < 0)
+    if (status_page < 0)
         return FERRY_OK;
-    ferry_result result = read_board(census, pid, board);
-    close(board);
+    ferry_result result = read_status_page(census, pid, status_page);
+    close(status_page);
     return result;
 }
 
 bool share_a_group(const struct member *a, const struct member *b) {
-    return a == b || (a->group_id && a->group_id == b->group_id && a->group.size == b->group.size);
+    return a == b ||
+           (a->group_id && a->group_id == b->group_id && a->rank_map.size == b->rank_map.size);
 }
 
 static void join_into_jobs(struct census *census) {
@@ -124,7 +129,7 @@ static void join_into_jobs(struct census *census) {
 static int compare_members(const void *first, const void *second) {
     const struct member *a = first, *b = second;
     ORDER_BY(a->job, b->job);
-    ORDER_BY(b->group.size, a->group.size);
+    ORDER_BY(b->rank_map.size, a->rank_map.size);
     ORDER_BY(a->group_id, b->group_id);
     ORDER_BY(a->rank, b->rank);
     return 0;

@@ -1,19 +1,20 @@
-/* The communicators of this user's processes, as their boards show them at one moment. */
+/* The communicators of this user's processes, as their status pages show them at one moment. */
 #pragma once
 
-#include "arena/board.h"
+#include "diag/status_page.h"
 
-/* One rank of one communicator. Whatever the board held, its counts and strings are in bounds. */
+/* One rank of one communicator. Whatever the status page held, its counts and strings are in
+ * bounds. */
 struct member {
     int pid;
     int job; /* the lowest pid of the processes that communicators join to this one */
     bool is_stopped;
-    enum notice_state state;
+    enum status_entry_state state;
     int rank;
     uint64_t group_id;
-    struct group group;
+    struct rank_map rank_map;
     struct ranks elsewhere;
-    struct journal journal;
+    struct flight_record flight_record;
     char failure[MESSAGE_BYTES];
 };
 
@@ -21,7 +22,7 @@ struct member {
 struct census {
     struct member *members;
     size_t count, capacity;
-    struct text other_builds; /* the pids of processes whose boards this build cannot read */
+    struct text other_builds; /* the pids of processes whose status pages this build cannot read */
 };
 
 /* Only reads: no process is signalled, traced or made to wait. */

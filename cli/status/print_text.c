@@ -13,18 +13,18 @@ static void add_size(struct text *text, uint64_t bytes) {
              units[unit]);
 }
 
-static void describe_doings(struct text *text, const struct group *group,
+static void describe_doings(struct text *text, const struct rank_map *rank_map,
                             const struct rank_view *view) {
     if (view->current)
-        text_add_whole_call(text, group, view->current);
+        text_add_whole_op(text, rank_map, view->current);
     struct ranks peers = without_rank(view->awaited, view->member->rank);
     if (any_rank(view->awaited))
         text_add(text, ": %.1f s for %s", view->waited, any_rank(peers) ? "" : "its own device");
     if (any_rank(peers))
-        text_add_ranks(text, group, peers);
+        text_add_ranks(text, rank_map, peers);
     if (!view->current && view->last_finished) {
         text_add(text, "last finished ");
-        text_add_call(text, group, view->last_finished);
+        text_add_op(text, rank_map, view->last_finished);
         text_add(text, ", %.1f s ago", view->since_last_finished);
     }
     if (!text->length)
@@ -39,30 +39,30 @@ static const char *describe_absence(const struct group_view *view, int rank) {
 }
 
 static void print_rank(const struct group_view *whole, int rank) {
-    const struct group *group = whole->group;
+    const struct rank_map *rank_map = whole->rank_map;
     const struct rank_view *view = &whole->ranks[rank];
     char number[16], pid[16];
-    snprintf(number, sizeof number, "%d", job_rank(group, rank));
+    snprintf(number, sizeof number, "%d", global_rank(rank_map, rank));
     if (!view->member) {
         printf(ROW, number, "-", view->state, "-", "-", describe_absence(whole, rank));
         return;
     }
-    const struct totals *totals = &view->member->journal.totals;
+    const struct totals *totals = &view->member->flight_record.totals;
     struct text doings = {0}, sent = {0}, received = {0};
     add_size(&sent, totals->bytes_sent);
     add_size(&received, totals->bytes_received);
-    describe_doings(&doings, group, view);
+    describe_doings(&doings, rank_map, view);
     snprintf(pid, sizeof pid, "%d", view->member->pid);
     printf(ROW, number, pid, view->state, sent.string, received.string, doings.string);
 }
 
-/* A rank on another host may itself be waiting, which only that host's boards show. */
+/* A rank on another host may itself be waiting, which only that host's status pages show. */
 static void print_fault(const struct group_view *view) {
     struct ranks here = ranks_minus(view->at_fault, view->elsewhere);
     struct ranks elsewhere = ranks_minus(view->at_fault, here);
     struct text near = {0}, far = {0};
-    text_add_ranks(&near, view->group, here);
-    text_add_ranks(&far, view->group, elsewhere);
+    text_add_ranks(&near, view->rank_map, here);
+    text_add_ranks(&far, view->rank_map, elsewhere);
     if (any_rank(here))
         printf("    held up by %s\n", near.string);
     if (any_rank(elsewhere))
@@ -72,10 +72,10 @@ static void print_fault(const struct group_view *view) {
 
 static void print_group(const struct group_view *view) {
     struct text title = {0};
-    text_add_group(&title, view->group);
+    text_add_comm(&title, view->rank_map);
     printf("  %s%s\n", title.string, view->is_starting ? ", starting" : "");
     printf(ROW, "RANK", "PID", "STATE", "SENT", "RECEIVED", "CALL");
-    for (int rank = 0; rank < view->group->size; rank++)
+    for (int rank = 0; rank < view->rank_map->size; rank++)
         print_rank(view, rank);
     if (view->failure) {
         fputs("    failed: ", stdout);

@@ -1,15 +1,15 @@
 #include "status/view.h"
 
-#include "arena/blame.h"
 #include "base/numbers.h"
+#include "diag/blame.h"
 
 /* A job that is running has short waits all the time, and nobody is to blame for them. */
 #define LONG_WAIT 1.0
 
-static const struct call_record *oldest_unfinished(const struct journal *journal) {
-    for (uint64_t age = JOURNAL_CALLS; age > 0; age--) {
-        const struct call_record *call =
-            &journal->calls[(journal->totals.begun - age) % JOURNAL_CALLS];
+static const struct op_record *oldest_unfinished(const struct flight_record *flight_record) {
+    for (uint64_t age = RECORDED_OPS; age > 0; age--) {
+        const struct op_record *call =
+            &flight_record->calls[(flight_record->totals.begun - age) % RECORDED_OPS];
         if (call->outcome == OUTCOME_UNFINISHED)
             return call;
     }
@@ -17,23 +17,23 @@ static const struct call_record *oldest_unfinished(const struct journal *journal
 }
 
 static struct rank_view view_rank(const struct member *member) {
-    const struct journal *journal = &member->journal;
-    struct rank_view view = {member, .current = oldest_unfinished(journal)};
-    if (journal->last_finished.outcome != OUTCOME_NO_CALL) {
-        view.last_finished = &journal->last_finished;
+    const struct flight_record *flight_record = &member->flight_record;
+    struct rank_view view = {member, .current = oldest_unfinished(flight_record)};
+    if (flight_record->last_finished.outcome != OUTCOME_NO_CALL) {
+        view.last_finished = &flight_record->last_finished;
         view.since_last_finished =
-            ((double)clock_now() - (double)journal->totals.ended_at) / SECOND;
+            ((double)clock_now() - (double)flight_record->totals.ended_at) / SECOND;
     }
-    if (!member->is_stopped && member->state != NOTICE_FAILED)
-        view.awaited = journal_awaited(journal, member->group.size);
+    if (!member->is_stopped && member->state != STATUS_FAILED)
+        view.awaited = flight_record_awaited(flight_record, member->rank_map.size);
     if (any_rank(view.awaited)) {
-        view.current = &journal->stall.call;
-        view.waited = (double)journal->stall.waited / SECOND;
+        view.current = &flight_record->stall.call;
+        view.waited = (double)flight_record->stall.waited / SECOND;
     }
-    bool is_busy =
-        journal->totals.begun != journal->totals.ended || member->state == NOTICE_STARTING;
+    bool is_busy = flight_record->totals.begun != flight_record->totals.ended ||
+                   member->state == STATUS_STARTING;
     view.state = member->is_stopped               ? "stopped"
-                 : member->state == NOTICE_FAILED ? "failed"
+                 : member->state == STATUS_FAILED ? "failed"
                  : any_rank(view.awaited)         ? "waiting"
                  : is_busy                        ? "busy"
                                                   : "idle";
@@ -42,7 +42,7 @@ static struct rank_view view_rank(const struct member *member) {
 
 static void find_fault(struct group_view *view) {
     struct ranks awaited[FERRY_MAX_RANKS] = {0}, long_awaited = {0};
-    for (int rank = 0; rank < view->group->size; rank++) {
+    for (int rank = 0; rank < view->rank_map->size; rank++) {
         awaited[rank] = view->ranks[rank].awaited;
         if (view->ranks[rank].waited >= LONG_WAIT)
             long_awaited = ranks_or(long_awaited, awaited[rank]);
@@ -53,13 +53,13 @@ static void find_fault(struct group_view *view) {
 
 void view_group(struct group_view *view, const struct member **next, const struct member *end) {
     const struct member *first = *next;
-    *view = (struct group_view){&first->group, first->state == NOTICE_STARTING,
+    *view = (struct group_view){&first->rank_map, first->state == STATUS_STARTING,
                                 .elsewhere = first->elsewhere};
-    for (int rank = 0; rank < first->group.size; rank++)
+    for (int rank = 0; rank < first->rank_map.size; rank++)
         view->ranks[rank].state = has_rank(&view->elsewhere, rank) ? "remote" : "absent";
     for (; *next < end && share_a_group(first, *next); ++*next) {
         view->ranks[(*next)->rank] = view_rank(*next);
-        if ((*next)->state == NOTICE_FAILED)
+        if ((*next)->state == STATUS_FAILED)
             view->failure = (*next)->failure;
     }
     find_fault(view);

@@ -6,13 +6,13 @@
 struct rank_view {
     const struct member *member; /* NULL if no process here has that rank */
     const char *state;
-    const struct call_record *current, *last_finished; /* NULL if there is none */
+    const struct op_record *current, *last_finished; /* NULL if there is none */
     struct ranks awaited;
     double waited, since_last_finished; /* in seconds */
 };
 
 struct group_view {
-    const struct group *group;
+    const struct rank_map *rank_map;
     bool is_starting;
     const char *failure;    /* or NULL */
     struct ranks elsewhere; /* on other hosts */

@@ -78,7 +78,7 @@ ferry_result call_begin(struct call *call, const char *name, ferry_comm *comm, f
         return refuse(call, "dtype is %d, which is no ferry_dtype", (int)dtype);
     call->element_bytes = dtype_size(dtype);
     if (arena_has_failed(&call->endpoint->arena))
-        return aside_about_failure(call->endpoint);
+        return note_about_failure(call->endpoint);
     return check_not_capturing(call);
 }
 

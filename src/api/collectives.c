@@ -136,7 +136,7 @@ static bool own_block_is_apart(const struct collective *collective) {
     return true;
 }
 
-/* The checksums of FERRY_VERIFY cover whole chunks, so it cannot check a block that is cut. */
+/* The checksums of FERRY_VERIFY cover whole slices, so it cannot check a block that is cut. */
 static ferry_result find_overlapping_outputs(const struct call *call,
                                              struct collective *collective) {
     struct plan *plan = &collective->plan;
@@ -147,7 +147,7 @@ static ferry_result find_overlapping_outputs(const struct call *call,
             if (!spans_overlap(a, b))
                 continue;
             plan->overlapping_outputs = collective->recv;
-            if (call->endpoint->arena.seals && (a.begin < b.begin || a.end > b.end))
+            if (call->endpoint->arena.checksums && (a.begin < b.begin || a.end > b.end))
                 return fail(
                     FERRY_UNSUPPORTED,
                     "ferry_%s: recv[%d] covers only part of recv[%d], which %s cannot check",
@@ -167,7 +167,7 @@ static ferry_result prepare(const struct call *call, const struct arguments *giv
     if (given->recv.list)
         TRY(find_overlapping_outputs(call, collective));
     /* Verifying reads each copy back, into no more room than a slot. */
-    plan->own_block_is_apart = !call->endpoint->arena.seals && own_block_is_apart(collective);
+    plan->own_block_is_apart = !call->endpoint->arena.checksums && own_block_is_apart(collective);
     return check_overlap(call, given, collective);
 }
 

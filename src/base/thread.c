@@ -16,7 +16,7 @@
 static struct threads {
     pthread_mutex_t lock;
     int count;
-    pthread_t started[MOST_THREADS + 1]; /* the helpers, the engine and the copier */
+    pthread_t started[MOST_THREADS + 1]; /* the helpers, the engine and the proxy */
     bool has_cores;
     cpu_set_t cores;
 } threads = {.lock = PTHREAD_MUTEX_INITIALIZER};
@@ -97,21 +97,21 @@ int64_t polling_nap(int64_t waited) {
     return CLAMP(waited / 32, 20 * MICROSECOND, MILLISECOND);
 }
 
-void doorbell_wait(struct doorbell *bell, uint32_t ticket, int64_t spin, int64_t deadline) {
+void doorbell_wait(struct doorbell *doorbell, uint32_t epoch, int64_t spin, int64_t deadline) {
     for (int64_t until = MIN(clock_now() + spin, deadline); clock_now() < until; cpu_relax())
-        if (doorbell_ticket(bell) != ticket)
+        if (doorbell_epoch(doorbell) != epoch)
             return;
     if (clock_now() >= deadline)
         return;
-    atomic_fetch_add(&bell->sleepers, 1);
-    futex_sleep(&bell->rings, ticket, FUTEX_EVERYONE, deadline);
-    atomic_fetch_sub(&bell->sleepers, 1);
+    atomic_fetch_add(&doorbell->sleepers, 1);
+    futex_sleep(&doorbell->rings, epoch, FUTEX_EVERYONE, deadline);
+    atomic_fetch_sub(&doorbell->sleepers, 1);
 }
 
-void doorbell_ring(struct doorbell *bell) {
-    atomic_fetch_add(&bell->rings, 1);
-    if (atomic_load(&bell->sleepers))
-        futex_wake(&bell->rings, FUTEX_EVERYONE);
+void doorbell_ring(struct doorbell *doorbell) {
+    atomic_fetch_add(&doorbell->rings, 1);
+    if (atomic_load(&doorbell->sleepers))
+        futex_wake(&doorbell->rings, FUTEX_EVERYONE);
 }
 
 int64_t nap_and_count(int64_t waited) {

@@ -45,10 +45,10 @@ struct doorbell {
     _Atomic uint32_t sleepers;
 };
 
-static inline uint32_t doorbell_ticket(struct doorbell *bell) {
-    return atomic_load(&bell->rings);
+static inline uint32_t doorbell_epoch(struct doorbell *doorbell) {
+    return atomic_load(&doorbell->rings);
 }
 
 /* Spins for `spin`, and then sleeps until a ring or the deadline. */
-void doorbell_wait(struct doorbell *bell, uint32_t ticket, int64_t spin, int64_t deadline);
-void doorbell_ring(struct doorbell *bell);
+void doorbell_wait(struct doorbell *doorbell, uint32_t epoch, int64_t spin, int64_t deadline);
+void doorbell_ring(struct doorbell *doorbell);

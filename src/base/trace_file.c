@@ -73,13 +73,13 @@ static void make_directories(const char *directory) {
 }
 
 /* Containers reuse pids, and an earlier trace must stay. */
-static bool create(const char *directory, int job_rank) {
+static bool create(const char *directory, int global_rank) {
     char resolved[PATH_MAX], suffix[16] = "";
     make_directories(directory);
     if (!realpath(directory, resolved))
         return false;
     for (int attempt = 2;; snprintf(suffix, sizeof suffix, "-%d", attempt++)) {
-        snprintf(file.path, sizeof file.path, "%s/ferry-rank%d-%d%s.json", resolved, job_rank,
+        snprintf(file.path, sizeof file.path, "%s/ferry-rank%d-%d%s.json", resolved, global_rank,
                  file.pid, suffix);
         int fd = open(file.path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
         if (fd >= 0)
@@ -89,15 +89,15 @@ static bool create(const char *directory, int job_rank) {
     }
 }
 
-static ferry_result begin(const char *directory, int job_rank) {
+static ferry_result begin(const char *directory, int global_rank) {
     flush();
     file.pid = getpid();
     file.written = 0;
     file.waiting = (size_t)snprintf(
         file.buffer, sizeof file.buffer,
         "[\n{\"pid\":%d,\"ph\":\"M\",\"name\":\"process_name\",\"args\":{\"name\":\"rank %d\"}}",
-        file.pid, job_rank);
-    bool begun = create(directory, job_rank) && write_buffer();
+        file.pid, global_rank);
+    bool begun = create(directory, global_rank) && write_buffer();
     file.waiting = 0;
     if (!begun) {
         *file.path = *file.directory = '\0';
@@ -108,10 +108,10 @@ static ferry_result begin(const char *directory, int job_rank) {
     return FERRY_OK;
 }
 
-ferry_result trace_file_open(const char *directory, int job_rank) {
+ferry_result trace_file_open(const char *directory, int global_rank) {
     pthread_mutex_lock(&lock);
     ferry_result result =
-        strcmp(directory, file.directory) == 0 ? FERRY_OK : begin(directory, job_rank);
+        strcmp(directory, file.directory) == 0 ? FERRY_OK : begin(directory, global_rank);
     pthread_mutex_unlock(&lock);
     return result;
 }

@@ -5,7 +5,7 @@
 #include "base/text.h"
 
 /* Makes the directory and the file, unless this process is tracing there already. */
-ferry_result trace_file_open(const char *directory, int job_rank);
+ferry_result trace_file_open(const char *directory, int global_rank);
 
 /* `members` are those of one event, less its pid. If writing fails, that is logged and tracing
  * stops. */

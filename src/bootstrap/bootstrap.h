@@ -6,8 +6,8 @@
  * passes the failure on to every client, which ends the bootstrap. */
 #pragma once
 
-#include "base/group.h"
 #include "base/numbers.h"
+#include "base/rank_map.h"
 #include "bootstrap/acceptor.h"
 #include "bootstrap/address.h"
 
@@ -62,7 +62,7 @@ struct peer_info {
 struct bootstrap {
     /* The owner sets these. */
     int rank, size;
-    const struct group *group;
+    const struct rank_map *rank_map;
     struct ranks members; /* all ranks, or those of one host */
     int64_t timeout, deadline;
     struct rendezvous *rendezvous;

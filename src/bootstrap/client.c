@@ -1,9 +1,9 @@
 #include "bootstrap/client.h"
 
-#include "arena/wait.h"
 #include "bootstrap/failure.h"
 #include "bootstrap/payload.h"
 #include "net/tcp.h"
+#include "wait/wait.h"
 
 #include <errno.h>
 #include <unistd.h>
@@ -25,7 +25,7 @@ static ferry_result poll_for_root(const struct bootstrap *bootstrap) {
 static ferry_result finish_tcp_connect(struct bootstrap *bootstrap) {
     struct pollfd attempt = {.fd = bootstrap->client.socket, .events = POLLOUT};
     bootstrap->client.error = ETIMEDOUT;
-    while (!socket_wait(&attempt, 1, clock_now() + PROBE_INTERVAL))
+    while (!socket_wait(&attempt, 1, clock_now() + WATCHDOG_INTERVAL))
         TRY(clock_now() >= bootstrap->deadline ? FERRY_PENDING : poll_for_root(bootstrap));
     bootstrap->client.error = tcp_outcome(attempt.fd);
     return bootstrap->client.error ? FERRY_PENDING : FERRY_OK;
@@ -73,14 +73,14 @@ static void send_to_root(const struct bootstrap *bootstrap, ferry_result result,
         memcpy(message.body, payload_entry(payload, bootstrap->rank), payload.entry_bytes);
     if (!bootstrap->exchanges) {
         message.first_entry[sizeof message.first_entry - 1] = '\0'; /* cuts a failure's text */
-        message.members = member_list_of(bootstrap->group, bootstrap->rank);
+        message.members = member_list_of(bootstrap->rank_map, bootstrap->rank);
     }
     message_send(bootstrap->client.socket, &message, -1);
 }
 
 static ferry_result wait_for_root(struct bootstrap *bootstrap) {
     struct pollfd root = {.fd = bootstrap->client.socket, .events = POLLIN};
-    while (!socket_wait(&root, 1, clock_now() + PROBE_INTERVAL)) {
+    while (!socket_wait(&root, 1, clock_now() + WATCHDOG_INTERVAL)) {
         if (clock_now() >= bootstrap->deadline) {
             send_to_root(bootstrap, FERRY_PENDING, (struct payload){0});
             if (socket_wait(&root, 1, clock_now() + TIMEOUT_REPLY_WAIT))

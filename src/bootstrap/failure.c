@@ -23,14 +23,14 @@ ferry_result bootstrap_poll(const struct bootstrap *bootstrap, struct ranks miss
 ferry_result bootstrap_blame_self(const struct bootstrap *bootstrap, ferry_result result) {
     if (result == FERRY_OK)
         return FERRY_OK;
-    return fail(result, "rank %d cannot start: %s", job_rank(bootstrap->group, bootstrap->rank),
-                ferry_last_error());
+    return fail(result, "rank %d cannot start: %s",
+                global_rank(bootstrap->rank_map, bootstrap->rank), ferry_last_error());
 }
 
 ferry_result bootstrap_fail_timed_out(const struct bootstrap *bootstrap, struct ranks missing) {
     const char *advice = bootstrap->rendezvous->absence_advice;
     struct text ranks = {0};
-    text_add_ranks(&ranks, bootstrap->group, missing);
+    text_add_ranks(&ranks, bootstrap->rank_map, missing);
     return fail(FERRY_TIMEOUT, "timed out after %g s in start-up waiting for %s%s",
                 (double)bootstrap->timeout / SECOND, ranks.string,
                 advice && !bootstrap->exchanges ? advice : "");
@@ -38,6 +38,6 @@ ferry_result bootstrap_fail_timed_out(const struct bootstrap *bootstrap, struct 
 
 ferry_result bootstrap_fail_disconnected(const struct bootstrap *bootstrap, int rank) {
     bool is_cut_off = errno == ETIMEDOUT || errno == EHOSTUNREACH || errno == ENETUNREACH;
-    return fail(FERRY_PEER_LOST, "rank %d %s during start-up", job_rank(bootstrap->group, rank),
-                is_cut_off ? "was cut off" : "ended");
+    return fail(FERRY_PEER_LOST, "rank %d %s during start-up",
+                global_rank(bootstrap->rank_map, rank), is_cut_off ? "was cut off" : "ended");
 }

@@ -1,4 +1,4 @@
-/* How a bootstrap notices failures, and how it words them. */
+/* How a bootstrap status entries failures, and how it words them. */
 #pragma once
 
 #include "bootstrap/bootstrap.h"

@@ -83,7 +83,7 @@ static ferry_result add_missing_ranks(const struct bootstrap *bootstrap, struct 
     if (result != FERRY_SYSTEM_ERROR || !advice)
         return result;
     struct text ranks = {0};
-    text_add_ranks(&ranks, bootstrap->group, missing);
+    text_add_ranks(&ranks, bootstrap->rank_map, missing);
     return fail(result, "%.700s (in start-up waiting for %s%s)", ferry_last_error(), ranks.string,
                 advice);
 }
@@ -129,7 +129,7 @@ static bool reports_two_roots(const struct record *record) {
 /* Two ranks that give different members may each be first in its own list. The root whose address
  * was overwritten tells the other one, which then publishes a failure with both lists. */
 static ferry_result tell_other_root(struct bootstrap *bootstrap, struct bootstrap_address other) {
-    struct member_list own = member_list_of(bootstrap->group, bootstrap->rank);
+    struct member_list own = member_list_of(bootstrap->rank_map, bootstrap->rank);
     struct record reply;
     struct text text = {0};
     text_add(&text, TWO_ROOTS "rank %d gives its members as %s", own.own, own.text);
@@ -145,7 +145,7 @@ static ferry_result fail_as_reported(const struct bootstrap *bootstrap,
                                      const struct record *record) {
     if (!reports_two_roots(record))
         return fail(FERRY_PEER_LOST, "%s", record->failure);
-    struct member_list own = member_list_of(bootstrap->group, bootstrap->rank);
+    struct member_list own = member_list_of(bootstrap->rank_map, bootstrap->rank);
     return fail(FERRY_MISMATCH, "%s, and rank %d as %s", record->failure, own.own, own.text);
 }
 
@@ -206,7 +206,7 @@ static ferry_result request_tcp_listener(struct bootstrap *bootstrap, union ip *
 static ferry_result fail_unreachable(struct bootstrap *bootstrap, const struct record *root) {
     if (*root->failure)
         return fail(FERRY_PEER_LOST, "rank %d gave up before this rank came: %s",
-                    job_rank(bootstrap->group, 0), root->failure);
+                    global_rank(bootstrap->rank_map, 0), root->failure);
     ferry_result result = join_fail_without_root(bootstrap);
     return ip_is_set(&bootstrap->client.root_ip) ? report_failure(bootstrap, result) : result;
 }
@@ -227,7 +227,7 @@ static ferry_result try_address(struct bootstrap *bootstrap, const struct record
         return result;
     if (bootstrap->client.error == EACCES)
         return fail(FERRY_UNSUPPORTED, "rank %d runs as another user",
-                    job_rank(bootstrap->group, 0));
+                    global_rank(bootstrap->rank_map, 0));
     bool is_remote = bootstrap->client.error == ECONNREFUSED && root->host_id != own_host_id();
     if (is_remote && !ip_is_set(&root->ip)) {
         TRY(request_tcp_listener(bootstrap, &attempts->own_ip));

@@ -45,7 +45,7 @@ ferry_result join_pause(const struct bootstrap *bootstrap) {
 
 ferry_result join_fail_without_root(const struct bootstrap *bootstrap) {
     const union ip *root_ip = &bootstrap->client.root_ip;
-    int root = job_rank(bootstrap->group, 0);
+    int root = global_rank(bootstrap->rank_map, 0);
     TRY(bootstrap_check_peers(bootstrap, bootstrap->members));
     if (!ip_is_set(root_ip))
         return fail(FERRY_PEER_LOST, "rank %d ended or gave up during start-up", root);
@@ -53,7 +53,7 @@ ferry_result join_fail_without_root(const struct bootstrap *bootstrap) {
         FERRY_PEER_LOST,
         "rank %d ended or gave up during start-up, or rank %d cannot reach it at %s, port %d (%s); "
         "look for a firewall, or set %s",
-        root, job_rank(bootstrap->group, bootstrap->rank), ip_text(root_ip).string,
+        root, global_rank(bootstrap->rank_map, bootstrap->rank), ip_text(root_ip).string,
         ip_port(root_ip), strerror(bootstrap->client.error), setting_name(SETTING_INTERFACE));
 }
 

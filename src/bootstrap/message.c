@@ -10,18 +10,18 @@
 
 _Static_assert(sizeof(struct message) == 1076, "other builds must be able to read it");
 
-struct member_list member_list_of(const struct group *group, int rank) {
-    uint64_t hash = group_hash(group);
+struct member_list member_list_of(const struct rank_map *rank_map, int rank) {
+    uint64_t hash = rank_map_hash(rank_map);
     struct member_list list = {{(uint32_t)hash, (uint32_t)(hash >> 32)},
-                               .own = job_rank(group, rank)};
+                               .own = global_rank(rank_map, rank)};
     struct text text = {0};
-    text_add_members(&text, group);
+    text_add_members(&text, rank_map);
     memcpy(list.text, text.string, sizeof list.text - 1);
     return list;
 }
 
-bool member_list_matches(const struct member_list *list, const struct group *group) {
-    return (list->hash[0] | (uint64_t)list->hash[1] << 32) == group_hash(group);
+bool member_list_matches(const struct member_list *list, const struct rank_map *rank_map) {
+    return (list->hash[0] | (uint64_t)list->hash[1] << 32) == rank_map_hash(rank_map);
 }
 
 void message_init(struct message *message, const char token[TOKEN_BYTES], ferry_result result) {

@@ -1,8 +1,8 @@
 /* The one message format of the bootstrap and of the unique id's server. */
 #pragma once
 
-#include "base/group.h"
 #include "base/random.h"
+#include "base/rank_map.h"
 
 /* The global ranks that a rank has given for the communicator. */
 struct member_list {
@@ -11,8 +11,8 @@ struct member_list {
     char text[MEMBERS_TEXT_BYTES];
 };
 
-struct member_list member_list_of(const struct group *group, int rank);
-bool member_list_matches(const struct member_list *list, const struct group *group);
+struct member_list member_list_of(const struct rank_map *rank_map, int rank);
+bool member_list_matches(const struct member_list *list, const struct rank_map *rank_map);
 
 enum store_verb { STORE_GET, STORE_SET, STORE_CLOSE };
 enum { STORE_KEY_BYTES = 20 };

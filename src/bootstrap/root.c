@@ -1,9 +1,9 @@
 #include "bootstrap/root.h"
 
-#include "arena/wait.h"
 #include "base/build_id.h"
 #include "bootstrap/failure.h"
 #include "bootstrap/payload.h"
+#include "wait/wait.h"
 
 #include <unistd.h>
 
@@ -70,8 +70,8 @@ bool root_awaits(const struct bootstrap *bootstrap, int rank) {
 }
 
 static ferry_result check_hello(const struct bootstrap *bootstrap, const struct message *hello) {
-    int client = job_rank(bootstrap->group, hello->rank),
-        root = job_rank(bootstrap->group, bootstrap->rank);
+    int client = global_rank(bootstrap->rank_map, hello->rank),
+        root = global_rank(bootstrap->rank_map, bootstrap->rank);
     if (hello->build_id != build_id)
         return fail(FERRY_MISMATCH,
                     "rank %d runs another version of Ferry than rank %d: their builds are %u and "
@@ -79,11 +79,11 @@ static ferry_result check_hello(const struct bootstrap *bootstrap, const struct 
                     client, root, hello->build_id, build_id);
     /* For a whole job, the error about the size says more than two lists of ranks would. */
     if (hello->result == FERRY_OK &&
-        (hello->size == bootstrap->size || bootstrap->group->is_part) &&
-        !member_list_matches(&hello->members, bootstrap->group))
+        (hello->size == bootstrap->size || bootstrap->rank_map->is_part) &&
+        !member_list_matches(&hello->members, bootstrap->rank_map))
         return fail(FERRY_MISMATCH, "rank %d gives the group's members as %.*s, but rank %d as %s",
                     hello->members.own, (int)sizeof hello->members.text, hello->members.text, root,
-                    member_list_of(bootstrap->group, bootstrap->rank).text);
+                    member_list_of(bootstrap->rank_map, bootstrap->rank).text);
     if (hello->size != bootstrap->size || hello->rank < 0 || hello->rank >= bootstrap->size)
         return fail(FERRY_MISMATCH, "rank %d gives the size as %d, but rank %d as %d", client,
                     hello->size, root, bootstrap->size);
@@ -168,7 +168,7 @@ static void gather(struct bootstrap *bootstrap, struct payload payload) {
         poll_for_failures(bootstrap);
         /* Poll often at first: a remote rank may be waiting for the root to open a TCP listener. */
         bootstrap->root.next_poll =
-            clock_now() + CLAMP((now - began) / 4, MILLISECOND, PROBE_INTERVAL);
+            clock_now() + CLAMP((now - began) / 4, MILLISECOND, WATCHDOG_INTERVAL);
     }
 }
 
@@ -186,7 +186,7 @@ static void reply(struct bootstrap *bootstrap, struct payload payload) {
             if (!has_failed(bootstrap) && !message_send(*socket_of(bootstrap, rank), &message, fd))
                 spread_failure(bootstrap,
                                fail(FERRY_TIMEOUT, "rank %d stopped listening during start-up",
-                                    job_rank(bootstrap->group, rank)));
+                                    global_rank(bootstrap->rank_map, rank)));
         offset += sizeof message.body;
     } while (payload_bytes_from(payload, bootstrap->size, offset));
 }

@@ -34,7 +34,7 @@ static bool is_same_file(struct stat a, struct stat b) {
     return a.st_dev == b.st_dev && a.st_ino == b.st_ino;
 }
 
-/* Launchers give each rank a pipe or /dev/null, so only files say anything. */
+/* Launchers give each rank a channel or /dev/null, so only files say anything. */
 static bool read_different_files(int a, int b) {
     struct stat first = file_of(a, "fd/0"), second = file_of(b, "fd/0");
     return S_ISREG(first.st_mode) && S_ISREG(second.st_mode) && !is_same_file(first, second);

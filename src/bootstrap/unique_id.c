@@ -1,6 +1,5 @@
 #include "bootstrap/unique_id.h"
 
-#include "arena/wait.h"
 #include "base/build_id.h"
 #include "base/crc32c.h"
 #include "base/settings.h"
@@ -8,6 +7,7 @@
 #include "bootstrap/id_server.h"
 #include "bootstrap/join.h"
 #include "net/tcp.h"
+#include "wait/wait.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -113,7 +113,7 @@ static ferry_result fail_without_server(const struct id_rendezvous *client, int 
 static ferry_result wait_for_server(struct bootstrap *bootstrap, short events) {
     struct pollfd server = {.fd = client_of(bootstrap)->socket, .events = events};
     struct ranks others = without_rank(bootstrap->members, bootstrap->rank);
-    while (!socket_wait(&server, 1, clock_now() + PROBE_INTERVAL)) {
+    while (!socket_wait(&server, 1, clock_now() + WATCHDOG_INTERVAL)) {
         if (clock_now() >= bootstrap->deadline + REPLY_GRACE)
             return fail(FERRY_TIMEOUT,
                         "timed out after %g s in start-up waiting for the process that made the "

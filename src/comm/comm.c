@@ -22,7 +22,7 @@ ferry_result comm_fail_aborted(int rank) {
 static void abort_endpoint(struct endpoint *endpoint) {
     if (!endpoint)
         return;
-    comm_fail_aborted(arena_job_rank(&endpoint->arena));
+    comm_fail_aborted(arena_global_rank(&endpoint->arena));
     endpoint_abort(endpoint);
 }
 

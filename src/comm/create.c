@@ -19,7 +19,7 @@ static ferry_result check_parent(void *context, struct ranks ranks, struct ranks
     ferry_result result = FERRY_OK;
     bool names_a_death = false;
     FOR_EACH_RANK (rank, ranks) {
-        int in_parent = find_job_rank(&parent->group, job_rank(&creation->group, rank));
+        int in_parent = find_global_rank(&parent->rank_map, global_rank(&creation->rank_map, rank));
         if (in_parent < 0 || in_parent == parent->arena.rank ||
             !arena_has_departed(&parent->arena, in_parent))
             continue;
@@ -28,7 +28,7 @@ static ferry_result check_parent(void *context, struct ranks ranks, struct ranks
             continue;
         struct text process = {0};
         text_add_process(&process, &parent->arena, in_parent);
-        names_a_death = arena_standing(&parent->arena, in_parent) == STANDING_PRESENT;
+        names_a_death = arena_rank_state(&parent->arena, in_parent) == RANK_ACTIVE;
         result = fail(FERRY_PEER_LOST, "%s %s during start-up", process.string,
                       arena_departure_word(&parent->arena, in_parent));
     }
@@ -38,15 +38,15 @@ static ferry_result check_parent(void *context, struct ranks ranks, struct ranks
     return result;
 }
 
-static ferry_result check_not_aborted(const struct creation *creation, int own_job_rank) {
-    return atomic_load(&creation->comm->state) == COMM_ABORTING ? comm_fail_aborted(own_job_rank)
+static ferry_result check_not_aborted(const struct creation *creation, int own_global_rank) {
+    return atomic_load(&creation->comm->state) == COMM_ABORTING ? comm_fail_aborted(own_global_rank)
                                                                 : FERRY_OK;
 }
 
 ferry_result creation_check(const struct creation *creation) {
     TRY(error_restore(&creation->bootstrap.local_error));
     return check_not_aborted(creation,
-                             arena_job_rank(&endpoint_of(creation->config.parent)->arena));
+                             arena_global_rank(&endpoint_of(creation->config.parent)->arena));
 }
 
 /* Shows the wait to `ferry status`, and ends it after an abort or an interrupt. */
@@ -54,18 +54,18 @@ static ferry_result check_wait(void *context, struct ranks missing) {
     const struct creation *creation = context;
     const struct bootstrap *bootstrap = &creation->bootstrap;
     struct endpoint *endpoint = creation->comm->endpoint;
-    int own = job_rank(&creation->group, bootstrap->rank);
+    int own = global_rank(&creation->rank_map, bootstrap->rank);
     int64_t now = clock_now(), waited = now - (bootstrap->deadline - bootstrap->timeout);
     if (endpoint && *bootstrap->address.name)
-        endpoint->notice->group_id = fingerprint(0, bootstrap->address.name);
+        endpoint->status_entry->group_id = fingerprint(0, bootstrap->address.name);
     if (endpoint)
-        journal_note_stall(&endpoint->watch.scribe,
-                           &(struct stall){{.what.kind = KIND_START_UP}, missing, waited, now});
+        recorder_note_stall(&endpoint->watch.recorder,
+                            &(struct stall){{.what.kind = KIND_START_UP}, missing, waited, now});
     TRY(check_not_aborted(creation, own));
     if (!wait_is_interrupted(&creation->config, waited))
         return FERRY_OK;
     struct text ranks = {0};
-    text_add_ranks(&ranks, &creation->group, missing);
+    text_add_ranks(&ranks, &creation->rank_map, missing);
     return fail(FERRY_INTERRUPTED, "rank %d was interrupted in start-up waiting for %s", own,
                 ranks.string);
 }
@@ -98,10 +98,10 @@ ferry_result creation_allocate(struct rendezvous *rendezvous, const ferry_config
     }
     const char *store_host = config->store_host ? config->store_host : getenv("MASTER_ADDR");
     snprintf(creation->store_host, sizeof creation->store_host, "%s", store_host ? store_host : "");
-    group_init(&creation->group, 0, NULL, config->name);
+    rank_map_init(&creation->rank_map, 0, NULL, config->name);
     creation->config = *config;
     creation->bootstrap.rendezvous = rendezvous;
-    creation->bootstrap.group = &creation->group;
+    creation->bootstrap.rank_map = &creation->rank_map;
     creation->bootstrap.store_host = creation->store_host;
     creation->bootstrap.monitor = (struct bootstrap_monitor){NULL, check_wait, creation};
     hold_parent(creation);
@@ -112,13 +112,13 @@ ferry_result creation_allocate(struct rendezvous *rendezvous, const ferry_config
 static ferry_result create_local_parts(struct creation *creation) {
     struct bootstrap *bootstrap = &creation->bootstrap;
     char nonce[TOKEN_BYTES];
-    TRY(endpoint_create(&creation->config, &creation->group, bootstrap->rank,
+    TRY(endpoint_create(&creation->config, &creation->rank_map, bootstrap->rank,
                         &creation->comm->endpoint));
     TRY(random_token(nonce));
     bootstrap->peers = calloc((size_t)bootstrap->size, sizeof *bootstrap->peers);
     if (!bootstrap->peers)
         return fail_system("cannot allocate the list of ranks");
-    struct terms local_config = creation->comm->endpoint->wishes;
+    struct agreed_config local_config = creation->comm->endpoint->local_config;
     bootstrap->peers[bootstrap->rank] =
         (struct peer_info){own_host_id(), fingerprint(0, nonce), local_config.slot_bytes,
                            local_config.verifies, .pid = getpid()};
@@ -133,11 +133,11 @@ static void start_timeout(struct creation *creation) {
     bootstrap->deadline = clock_now() + bootstrap->timeout;
 }
 
-void creation_set_members(struct creation *creation, int rank, int size, const int *job_ranks) {
+void creation_set_members(struct creation *creation, int rank, int size, const int *global_ranks) {
     struct bootstrap *bootstrap = &creation->bootstrap;
-    char name[GROUP_NAME_BYTES];
-    memcpy(name, creation->group.name, sizeof name);
-    group_init(&creation->group, size, job_ranks, name);
+    char name[COMM_NAME_BYTES];
+    memcpy(name, creation->rank_map.name, sizeof name);
+    rank_map_init(&creation->rank_map, size, global_ranks, name);
     bootstrap->rank = rank;
     bootstrap->size = size;
     bootstrap->members = all_ranks(size);
@@ -165,11 +165,11 @@ void creation_cancel(struct creation *creation) {
 static void fail_arena(struct endpoint *endpoint, ferry_result result) {
     struct saved_error cause = {0};
     error_save(&cause, result);
-    endpoint->arena.group = &endpoint->group;
-    endpoint->arena.notice = endpoint->notice;
+    endpoint->arena.rank_map = &endpoint->rank_map;
+    endpoint->arena.status_entry = endpoint->status_entry;
     if (result != FERRY_ABORTED)
         set_error_message("rank %d gave up at the end of start-up: %s",
-                          arena_job_rank(&endpoint->arena), cause.message);
+                          arena_global_rank(&endpoint->arena), cause.message);
     arena_fail(&endpoint->arena, FERRY_ABORTED);
     error_restore(&cause);
 }
@@ -191,7 +191,7 @@ static ferry_result connect_ranks(struct creation *creation) {
     if (result == FERRY_OK)
         result = set_up(creation);
     if (is_failure(result) && result != FERRY_ABORTED)
-        aside_about_failed_start();
+        note_about_failed_start();
     return result;
 }
 

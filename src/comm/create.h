@@ -9,7 +9,7 @@ enum { STORE_HOST_BYTES = 256 };
 struct creation {
     ferry_comm *comm;
     ferry_config config; /* its strings and lists are copied below, and not to be read */
-    struct group group;
+    struct rank_map rank_map;
     char store_host[STORE_HOST_BYTES];
     struct bootstrap bootstrap;
     /* For a split, which learns its members only from a collective of the parent. The function
@@ -20,8 +20,8 @@ struct creation {
 /* Takes the rendezvous over, also if it fails. */
 ferry_result creation_allocate(struct rendezvous *rendezvous, const ferry_config *config,
                                struct creation **creation);
-/* `job_ranks` may be NULL. This also reads the settings, and starts the timeout. */
-void creation_set_members(struct creation *creation, int rank, int size, const int *job_ranks);
+/* `global_ranks` may be NULL. This also reads the settings, and starts the timeout. */
+void creation_set_members(struct creation *creation, int rank, int size, const int *global_ranks);
 /* Gives a failure if the creation has been aborted, or if this rank cannot start. */
 ferry_result creation_check(const struct creation *creation);
 

@@ -27,8 +27,8 @@ struct host_info {
 struct setup {
     ferry_comm *comm;
     struct bootstrap *bootstrap;
-    struct spread spread;
-    struct terms agreed_config;
+    struct topology topology;
+    struct agreed_config agreed_config;
     union ip ip;
     int host_listener;
     struct host_info *hosts;       /* by rank */
@@ -56,8 +56,8 @@ static ferry_result read_peer_info(struct setup *setup, bool *any_used_tcp) {
     }
     if (peers[0].slot_bytes - 1 >= MOST_SLOT_BYTES || peers[0].slot_bytes % LEAST_SLOT_BYTES)
         return fail(FERRY_MISMATCH, "rank %d asks for impossible slots",
-                    job_rank(bootstrap->group, 0));
-    return spread_init(&setup->spread, bootstrap->rank, bootstrap->size, host_ids);
+                    global_rank(bootstrap->rank_map, 0));
+    return topology_init(&setup->topology, bootstrap->rank, bootstrap->size, host_ids);
 }
 
 /* ---- The arena ---- */
@@ -67,7 +67,7 @@ static ferry_result share_arena(struct setup *setup, struct bootstrap *bootstrap
     int fd = -1;
     ferry_result result = FERRY_OK;
     if (bootstrap_is_root(bootstrap))
-        result = arena_create_file(&setup->spread, setup->agreed_config, &fd);
+        result = arena_create_file(&setup->topology, setup->agreed_config, &fd);
     result = exchange(bootstrap, result, (struct payload){.fd = &fd});
     if (result != FERRY_OK) {
         socket_close(&fd);
@@ -76,7 +76,7 @@ static ferry_result share_arena(struct setup *setup, struct bootstrap *bootstrap
     return bootstrap_blame_self(
         bootstrap, fd < 0 ? fail(FERRY_SYSTEM_ERROR, "cannot take the arena: too many open files")
                           : arena_open(&setup->comm->endpoint->arena, fd, bootstrap->rank,
-                                       &setup->spread, setup->agreed_config));
+                                       &setup->topology, setup->agreed_config));
 }
 
 /* Watches the bootstrap of all ranks, while this rank waits for `missing` somewhere else. */
@@ -101,8 +101,8 @@ static ferry_result share_arena_on_host(struct setup *setup) {
     struct bootstrap *all = setup->bootstrap;
     struct bootstrap local = {all->rank,
                               all->size,
-                              all->group,
-                              setup->spread.here,
+                              all->rank_map,
+                              setup->topology.here,
                               all->timeout,
                               all->deadline,
                               &(struct rendezvous){0},
@@ -129,8 +129,8 @@ static ferry_result share_arena_on_host(struct setup *setup) {
 
 static ferry_result choose_network(struct setup *setup, struct host_info *own) {
     union ip remote = setup->bootstrap->client.root_ip;
-    for (int rank = 0; rank < setup->spread.size && !ip_is_set(&remote); rank++)
-        if (!spread_is_here(&setup->spread, rank))
+    for (int rank = 0; rank < setup->topology.size && !ip_is_set(&remote); rank++)
+        if (!topology_is_here(&setup->topology, rank))
             remote = setup->bootstrap->peers[rank].source;
     TRY(bootstrap_choose_ip(setup->bootstrap, remote, &setup->ip));
     own->machine_id = own_machine_id();
@@ -143,7 +143,7 @@ static ferry_result choose_network(struct setup *setup, struct host_info *own) {
 }
 
 static ferry_result describe_host(struct setup *setup) {
-    size_t size = (size_t)setup->spread.size;
+    size_t size = (size_t)setup->topology.size;
     setup->hosts = calloc(size, sizeof *setup->hosts);
     setup->addresses = calloc(size, sizeof *setup->addresses);
     setup->comm->shrink.tcp_addresses = calloc(size, sizeof(union ip));
@@ -151,18 +151,18 @@ static ferry_result describe_host(struct setup *setup) {
         return fail_system("cannot allocate the list of ranks");
     int rank = setup->bootstrap->rank;
     struct host_info *own = &setup->hosts[rank];
-    if (setup->spread.seat_of[rank] == 0) {
+    if (setup->topology.local_rank_of[rank] == 0) {
         struct bootstrap_address address;
         TRY(listen_at_random_address(&address, &setup->host_listener));
         memcpy(own->socket_name, address.name, sizeof own->socket_name);
     }
-    return setup->spread.hosts > 1 ? choose_network(setup, own) : FERRY_OK;
+    return setup->topology.hosts > 1 ? choose_network(setup, own) : FERRY_OK;
 }
 
 /* The provider that all ranks prefer, or else the one that all are likely to have. */
 static const char *common_provider(const struct setup *setup) {
     const char *own = setup->hosts[setup->bootstrap->rank].provider;
-    for (int rank = 0; rank < setup->spread.size; rank++)
+    for (int rank = 0; rank < setup->topology.size; rank++)
         if (strncmp(setup->hosts[rank].provider, own, PROVIDER_BYTES) != 0)
             return "tcp";
     return own;
@@ -172,20 +172,20 @@ static ferry_result exchange_net_addresses(struct setup *setup) {
     char provider[PROVIDER_BYTES];
     snprintf(provider, sizeof provider, "%.*s", PROVIDER_BYTES - 1, common_provider(setup));
     ferry_result result = net_listen(&setup->comm->endpoint->net, &setup->ip, provider,
-                                     &setup->spread, &setup->addresses[setup->bootstrap->rank]);
+                                     &setup->topology, &setup->addresses[setup->bootstrap->rank]);
     return exchange(setup->bootstrap, result, PAYLOAD_TABLE(setup->addresses));
 }
 
 /* Each rank has a relay rank on this host, which writes its process and host into the arena. */
 static void record_peers(const struct setup *setup, struct arena *arena) {
-    const struct spread *spread = &setup->spread;
-    for (int rank = 0; rank < spread->size; rank++) {
+    const struct topology *topology = &setup->topology;
+    for (int rank = 0; rank < topology->size; rank++) {
         const struct host_info *host = &setup->hosts[rank];
         struct rank_block *block = &arena->blocks[rank];
         setup->comm->shrink.tcp_addresses[rank] = host->shrink_address;
-        arena->neighbours += !spread_is_here(spread, rank) &&
+        arena->neighbours += !topology_is_here(topology, rank) &&
                              host->machine_id == setup->hosts[arena->rank].machine_id;
-        if (spread_agent(spread, spread->host, rank) != arena->rank)
+        if (topology_relay(topology, topology->host, rank) != arena->rank)
             continue;
         block->pid = setup->bootstrap->peers[rank].pid;
         memcpy(block->host, host->host, sizeof block->host - 1);
@@ -197,7 +197,7 @@ static ferry_result connect_hosts(struct setup *setup) {
     struct bootstrap *bootstrap = setup->bootstrap;
     struct endpoint *endpoint = setup->comm->endpoint;
     record_peers(setup, &endpoint->arena);
-    struct net_peers peers = {setup->addresses,    bootstrap->address.token, bootstrap->group,
+    struct net_peers peers = {setup->addresses,    bootstrap->address.token, bootstrap->rank_map,
                               bootstrap->deadline, poll_bootstrap,           bootstrap};
     ferry_result result = net_connect(endpoint->net, &endpoint->arena, &peers);
     bool names_its_rank =
@@ -206,7 +206,7 @@ static ferry_result connect_hosts(struct setup *setup) {
 }
 
 static ferry_result set_up_each_host(struct setup *setup) {
-    bool has_network = setup->spread.hosts > 1;
+    bool has_network = setup->topology.hosts > 1;
     ferry_result described = describe_host(setup);
     TRY(exchange(setup->bootstrap, described,
                  described == FERRY_OK ? PAYLOAD_TABLE(setup->hosts) : (struct payload){0}));

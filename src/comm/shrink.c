@@ -22,9 +22,9 @@ struct shrink {
 /* A rank that is left out of this shrink, or that has already failed in it, may be here for the
  * next one. */
 static bool is_early(struct bootstrap *bootstrap, const struct message *hello) {
-    if (member_list_matches(&hello->members, bootstrap->group))
+    if (member_list_matches(&hello->members, bootstrap->rank_map))
         return !root_awaits(bootstrap, hello->rank);
-    int rank = find_job_rank(bootstrap->group, hello->members.own);
+    int rank = find_global_rank(bootstrap->rank_map, hello->members.own);
     if (!root_awaits(bootstrap, rank))
         return true;
     if (hello->result != FERRY_OK)
@@ -82,15 +82,15 @@ ferry_result shrink_prepare(struct ranks remaining, const ferry_config *config,
     shrink->plan = plan;
     shrink->root = lowest_rank(remaining);
     struct ranks peers = shrink->root == parent->rank ? remaining : only_rank(shrink->root);
-    if (any_rank(ranks_and(peers, parent->spread.elsewhere)))
+    if (any_rank(ranks_and(peers, parent->topology.elsewhere)))
         shrink->root_ip = plan->tcp_addresses[shrink->root];
     TRY(creation_allocate(&shrink->base, config, creation));
 
-    int job_ranks[FERRY_MAX_RANKS], size = 0, own = 0;
+    int global_ranks[FERRY_MAX_RANKS], size = 0, own = 0;
     FOR_EACH_RANK (rank, remaining) {
         own += rank < parent->rank;
-        job_ranks[size++] = job_rank(parent->group, rank);
+        global_ranks[size++] = global_rank(parent->rank_map, rank);
     }
-    creation_set_members(*creation, own, size, job_ranks);
+    creation_set_members(*creation, own, size, global_ranks);
     return FERRY_OK;
 }

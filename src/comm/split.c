@@ -52,7 +52,7 @@ static ferry_result wait_for_all_gather(const struct creation *creation, struct 
             endpoint_abort(parent);
         else if (result != FERRY_OK)
             arena_fail_here(&parent->arena, result);
-        progress_wait(parent, all_gather, clock_now() + PROBE_INTERVAL);
+        progress_wait(parent, all_gather, clock_now() + WATCHDOG_INTERVAL);
     }
     return atomic_load(&all_gather->result) == FERRY_OK ? FERRY_OK : arena_failure(&parent->arena);
 }
@@ -63,27 +63,27 @@ static ferry_result wait_for_members(struct creation *creation) {
     const struct arena *parent = &split->all_gather->endpoint->arena;
     TRY(wait_for_all_gather(creation, split->all_gather));
 
-    int job_ranks[FERRY_MAX_RANKS], size = 0, root = 0;
+    int global_ranks[FERRY_MAX_RANKS], size = 0, root = 0;
     bool spans_hosts = false;
     for (int other = 0; other < parent->size; other++) {
         if (split->entries[other].color != split->entries[parent->rank].color)
             continue;
         int rank = rank_in_child(split->entries, parent->size, other);
-        job_ranks[rank] = job_rank(parent->group, other);
+        global_ranks[rank] = global_rank(parent->rank_map, other);
         root = rank ? root : other;
-        spans_hosts |= !spread_is_here(&parent->spread, other);
+        spans_hosts |= !topology_is_here(&parent->topology, other);
         size++;
     }
     if (root != parent->rank)
         close_listeners(split);
     if (!spans_hosts)
         socket_close_listener(&split->tcp_listener);
-    if (!spread_is_here(&parent->spread, root))
+    if (!topology_is_here(&parent->topology, root))
         split->root_ip = split->entries[root].tcp_address;
     bootstrap->address = split->entries[root].address;
     bootstrap->address.name[sizeof bootstrap->address.name - 1] = '\0';
     creation_set_members(creation, rank_in_child(split->entries, parent->size, parent->rank), size,
-                         job_ranks);
+                         global_ranks);
     return FERRY_OK;
 }
 

@@ -16,23 +16,23 @@
 static _Atomic int64_t no_stalls_until;
 
 static bool tell(const struct endpoint *endpoint, const struct text *words, int64_t lifetime) {
-    struct aside aside = {.good_until = clock_now() + lifetime};
-    snprintf(aside.words, sizeof aside.words, "%.*s", (int)sizeof aside.words - 1, words->string);
-    return process_leave_aside(endpoint, &aside, lifetime == FAILURE_LIFETIME);
+    struct cross_comm_note note = {.good_until = clock_now() + lifetime};
+    snprintf(note.words, sizeof note.words, "%.*s", (int)sizeof note.words - 1, words->string);
+    return process_leave_note(endpoint, &note, lifetime == FAILURE_LIFETIME);
 }
 
-void aside_about_stall(struct endpoint *endpoint) {
+void note_about_stall(struct endpoint *endpoint) {
     const struct stall *stall = watch_stall(&endpoint->watch);
     if (!any_rank(stall->ranks) || stall->waited < LEAST_STALL ||
-        stall->seen_at < endpoint->next_aside || stall->seen_at < atomic_load(&no_stalls_until) ||
+        stall->seen_at < endpoint->next_note || stall->seen_at < atomic_load(&no_stalls_until) ||
         arena_has_failed(&endpoint->arena))
         return;
-    endpoint->next_aside = stall->seen_at + STALL_WORD_LIFETIME / 4;
+    endpoint->next_note = stall->seen_at + STALL_WORD_LIFETIME / 4;
     struct text words = {0};
     text_add(&words, "waits in another group, in ");
-    text_add_call(&words, &endpoint->group, &stall->call);
+    text_add_op(&words, &endpoint->rank_map, &stall->call);
     text_add(&words, ", for ");
-    text_add_ranks(&words, &endpoint->group, stall->ranks);
+    text_add_ranks(&words, &endpoint->rank_map, stall->ranks);
     tell(endpoint, &words, STALL_WORD_LIFETIME);
 }
 
@@ -45,13 +45,13 @@ static bool tell_latest_error(const struct endpoint *endpoint) {
     return tell(endpoint, &words, FAILURE_LIFETIME);
 }
 
-ferry_result aside_about_failure(struct endpoint *endpoint) {
+ferry_result note_about_failure(struct endpoint *endpoint) {
     ferry_result result = arena_failure(&endpoint->arena);
     if (result != FERRY_ABORTED && !atomic_load(&endpoint->failure_is_told))
         atomic_store(&endpoint->failure_is_told, tell_latest_error(endpoint));
     return result;
 }
 
-void aside_about_failed_start(void) {
+void note_about_failed_start(void) {
     tell_latest_error(NULL);
 }

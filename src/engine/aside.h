@@ -5,8 +5,8 @@
 #include "engine/endpoint.h"
 
 /* In a pass, after a probe. */
-void aside_about_stall(struct endpoint *endpoint);
+void note_about_stall(struct endpoint *endpoint);
 /* For an endpoint that has failed. Gives arena_failure. */
-ferry_result aside_about_failure(struct endpoint *endpoint);
+ferry_result note_about_failure(struct endpoint *endpoint);
 /* About the thread's latest error. */
-void aside_about_failed_start(void);
+void note_about_failed_start(void);

@@ -16,7 +16,7 @@ static ferry_result find_or_add(struct endpoint *endpoint, ferry_device *device,
     for (*found = endpoint->attachments; *found; *found = (*found)->next)
         if ((*found)->device == device)
             return FERRY_OK;
-    TRY(copier_start());
+    TRY(proxy_start());
     process_renew_exit_handler();
     cpu_set_t near;
     if (tuning_cores_near(&endpoint->arena, &device->home, endpoint->threads, &near))
@@ -57,7 +57,7 @@ static ferry_result prepare(struct task *task, void *part, size_t bytes, void **
     struct attachment *attachment;
     TRY(find_or_add(task->endpoint, task->device, &attachment));
     TRY(pin_once(task, attachment, part, bytes));
-    if (task->endpoint->arena.seals)
+    if (task->endpoint->arena.checksums)
         TRY(prepare_read_back(attachment, task));
     if (!task->stream_ordered)
         return FERRY_OK;
@@ -95,8 +95,8 @@ void attachments_check(struct endpoint *endpoint) {
     pthread_mutex_unlock(&endpoint->attachments_lock);
 }
 
-static bool copier_lets_go(struct endpoint *endpoint) {
-    for (int64_t start = clock_now(); atomic_load(&endpoint->copier_jobs);) {
+static bool proxy_lets_go(struct endpoint *endpoint) {
+    for (int64_t start = clock_now(); atomic_load(&endpoint->proxy_jobs);) {
         int64_t waited = clock_now() - start;
         if (waited > DEVICE_GRACE)
             return false;
@@ -128,7 +128,7 @@ static void detach(const struct endpoint *endpoint, struct attachment *attachmen
 
 bool attachments_close(struct endpoint *endpoint) {
     pthread_mutex_lock(&endpoint->attachments_lock);
-    bool done = copier_lets_go(endpoint);
+    bool done = proxy_lets_go(endpoint);
     for (const struct attachment *each = endpoint->attachments; each; each = each->next)
         done = done && queues_are_done(each);
     for (struct attachment *first; done && (first = endpoint->attachments);) {

@@ -12,7 +12,7 @@ struct attachment {
     void *queues[QUEUE_COUNT]; /* for stream order, where they may be parked on a gate */
     char *read_back;           /* under FERRY_VERIFY */
     int pinned_count;
-    void *pinned[2 + 2 * PIPE_KIND_COUNT * FERRY_MAX_RANKS];
+    void *pinned[2 + 2 * CHANNEL_KINDS * FERRY_MAX_RANKS];
 };
 
 /* Prepares the task's device to copy to and from that part of the arena, if it has any bytes.

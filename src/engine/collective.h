@@ -1,21 +1,22 @@
-/* A collective in flight: how it is issued (issue.c), and the lanes that run it (lanes.c). */
+/* A collective in flight: how it is issued (issue.c), and the stages that run it (stages.c). */
 #pragma once
 
-#include "arena/wait.h"
 #include "device/device.h"
 #include "engine/task.h"
 #include "plan/plan.h"
+#include "wait/wait.h"
 
 #include <pthread.h>
 
 struct collective {
     struct task task;
     int64_t follows;     /* the latest earlier call that must have finished before this starts */
-    int64_t first_round; /* in stream order; the lanes keep their own count */
-    int64_t end_round;   /* once a lane has got through it */
-    int lanes_left;
-    bool is_published, is_agreed;
-    uint64_t last_ticket; /* with several hosts: the ticket that must be sent before it finishes */
+    int64_t first_round; /* in stream order; the stages keep their own count */
+    int64_t end_round;   /* once a stage has got through it */
+    int stages_left;
+    bool is_published, is_checked;
+    uint64_t
+        last_sequence; /* with several hosts: the ticket that must be sent before it finishes */
     struct plan plan;
     /* These and the plan's blocks have an entry for each rank, in memory that follows. */
     const char **send;
@@ -64,28 +65,28 @@ struct issuer {
  * device, stream and timeout, the plan's descriptor and blocks, and the addresses. */
 ferry_result collective_issue(struct collective *call);
 
-struct lane_state {
+struct stage_state {
     struct collective *call; /* NULL when it has run them all */
     int64_t round;           /* at which its call starts */
-    int64_t piece;           /* -1 for the opening */
+    int64_t chunk;           /* -1 for the opening */
     bool has_steps;
     int next_step;
     struct wait wait;
     struct steps steps;
 };
 
-struct lanes {
+struct stages {
     struct task_list calls;
     _Atomic int64_t finished; /* calls */
-    int64_t agreed_by_all;    /* at least; saves reading every rank's counter in every call */
+    int64_t checked_by_all;   /* at least; saves reading every rank's counter in every call */
     struct wait last_wait;    /* for the device, and then the network, before a call finishes */
     uint32_t forwarded[COUNTER_COUNT]; /* to other hosts */
-    struct lane_state at[LANE_COUNT];
+    struct stage_state at[STAGE_COUNT];
 };
 
-void lanes_add(struct endpoint *endpoint, struct collective *call);
-void lanes_advance(struct endpoint *endpoint);
+void stages_add(struct endpoint *endpoint, struct collective *call);
+void stages_advance(struct endpoint *endpoint);
 /* Lets what follows the call go on. */
-void lanes_note_finished(struct endpoint *endpoint, const struct collective *call);
+void stages_note_finished(struct endpoint *endpoint, const struct collective *call);
 /* Moves every call to `dropped`. */
-void lanes_drop(struct lanes *lanes, struct task_list *dropped);
+void stages_drop(struct stages *stages, struct task_list *dropped);

@@ -1,9 +1,9 @@
 #include "engine/copier.h"
 
-#include "arena/bell.h"
 #include "base/thread.h"
 #include "engine/progress.h"
 #include "engine/verify.h"
+#include "shm/doorbell.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -21,25 +21,25 @@ struct job {
     struct copy copies[];
 };
 
-static struct copier {
+static struct proxy {
     pthread_mutex_t lock;
     bool started;
     struct job *first_new, *last_new;
     struct doorbell doorbell;
-} copier = {.lock = PTHREAD_MUTEX_INITIALIZER};
+} proxy = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static void hand_over(struct job *job) {
     task_retain(job->task);
     atomic_fetch_add(&job->task->jobs, 1);
-    atomic_fetch_add(&job->task->endpoint->copier_jobs, 1);
-    pthread_mutex_lock(&copier.lock);
-    *(copier.first_new ? &copier.last_new->next : &copier.first_new) = job;
-    copier.last_new = job;
-    pthread_mutex_unlock(&copier.lock);
-    doorbell_ring(&copier.doorbell);
+    atomic_fetch_add(&job->task->endpoint->proxy_jobs, 1);
+    pthread_mutex_lock(&proxy.lock);
+    *(proxy.first_new ? &proxy.last_new->next : &proxy.first_new) = job;
+    proxy.last_new = job;
+    pthread_mutex_unlock(&proxy.lock);
+    doorbell_ring(&proxy.doorbell);
 }
 
-ferry_result copier_watch_stream(struct task *task) {
+ferry_result proxy_watch_stream(struct task *task) {
     struct job *job = malloc(sizeof *job);
     if (!job)
         return fail_system("cannot allocate a call");
@@ -55,8 +55,8 @@ ferry_result copier_watch_stream(struct task *task) {
     return FERRY_OK;
 }
 
-void copier_copy_and_post(struct task *task, enum queue queue, const struct copy *copies, int count,
-                          uint32_t seed, counter *word, uint32_t value) {
+void proxy_copy_and_signal(struct task *task, enum queue queue, const struct copy *copies,
+                           int count, uint32_t seed, counter *word, uint32_t value) {
     struct job *job = malloc(sizeof *job + (size_t)count * sizeof *copies);
     if (!job) {
         arena_fail_here(&task->endpoint->arena, fail_system("cannot allocate a copy"));
@@ -127,12 +127,12 @@ static void end(struct job *job) {
     struct task *task = job->task;
     struct endpoint *endpoint = task->endpoint;
     if (!arena_has_failed(&endpoint->arena))
-        arena_post(&endpoint->arena, job->word, job->value);
+        arena_signal(&endpoint->arena, job->word, job->value);
     if (job->event)
         task->device->ops.event_release(task->device->context, job->event);
     free(job);
     atomic_fetch_sub(&task->jobs, 1);
-    atomic_fetch_sub(&endpoint->copier_jobs, 1);
+    atomic_fetch_sub(&endpoint->proxy_jobs, 1);
     task_release(task);
 }
 
@@ -179,10 +179,10 @@ static struct job **sweep(struct job **link, bool *moved) {
 }
 
 static struct job *take_new_jobs(void) {
-    pthread_mutex_lock(&copier.lock);
-    struct job *jobs = copier.first_new;
-    copier.first_new = NULL;
-    pthread_mutex_unlock(&copier.lock);
+    pthread_mutex_lock(&proxy.lock);
+    struct job *jobs = proxy.first_new;
+    proxy.first_new = NULL;
+    pthread_mutex_unlock(&proxy.lock);
     return jobs;
 }
 
@@ -190,7 +190,7 @@ static void run(void) {
     struct job *in_flight = NULL;
     int64_t last_moved = 0;
     for (;;) {
-        uint32_t ticket = doorbell_ticket(&copier.doorbell);
+        uint32_t epoch = doorbell_epoch(&proxy.doorbell);
         bool moved = false;
         struct job **tail = sweep(&in_flight, &moved);
         for (struct job *job = take_new_jobs(), *next; job; job = next) {
@@ -209,22 +209,22 @@ static void run(void) {
         if (moved)
             last_moved = now;
         else if (!in_flight)
-            doorbell_wait(&copier.doorbell, ticket, spin, ETERNITY);
+            doorbell_wait(&proxy.doorbell, epoch, spin, ETERNITY);
         else if (now - last_moved >= spin)
-            doorbell_wait(&copier.doorbell, ticket, 0, now + polling_nap(now - last_moved));
+            doorbell_wait(&proxy.doorbell, epoch, 0, now + polling_nap(now - last_moved));
         else /* so as not to keep the driver's locks from the caller */
-            doorbell_wait(&copier.doorbell, ticket, 2 * MICROSECOND, now + 2 * MICROSECOND);
+            doorbell_wait(&proxy.doorbell, epoch, 2 * MICROSECOND, now + 2 * MICROSECOND);
     }
 }
 
-ferry_result copier_start(void) {
-    pthread_mutex_lock(&copier.lock);
-    ferry_result result = copier.started ? FERRY_OK : thread_start("ferry-copier", run);
-    copier.started = result == FERRY_OK;
-    pthread_mutex_unlock(&copier.lock);
+ferry_result proxy_start(void) {
+    pthread_mutex_lock(&proxy.lock);
+    ferry_result result = proxy.started ? FERRY_OK : thread_start("ferry-copier", run);
+    proxy.started = result == FERRY_OK;
+    pthread_mutex_unlock(&proxy.lock);
     return result;
 }
 
-void copier_forget_after_fork(void) {
-    copier = (struct copier){.lock = PTHREAD_MUTEX_INITIALIZER};
+void proxy_forget_after_fork(void) {
+    proxy = (struct proxy){.lock = PTHREAD_MUTEX_INITIALIZER};
 }

@@ -4,7 +4,7 @@
 #include "base/settings.h"
 #include "base/thread.h"
 
-/* Long enough to bridge the gap between two pieces. */
+/* Long enough to bridge the gap between two chunks. */
 #define HELPER_SPIN (500 * MICROSECOND)
 /* Handing work over costs about as much as doing this, and one more helper much less. */
 #define LEAST_SHARED_BYTES (32 * KIB)
@@ -13,10 +13,10 @@ enum { SPINS_BEFORE_YIELD = 4096 };
 
 enum part_state { PART_DONE, PART_OFFERED, PART_TAKEN };
 
-static struct crew {
+static struct pool {
     /* Whoever has taken a part may read the job, which comes in one line with the ring. */
     _Alignas(2 * CACHE_LINE) struct doorbell doorbell;
-    crew_work *work;
+    pool_work *work;
     const void *context;
     size_t bytes, part_bytes;
 
@@ -27,61 +27,61 @@ static struct crew {
     struct {
         _Alignas(2 * CACHE_LINE) _Atomic enum part_state state;
     } parts[MOST_THREADS];
-} crew;
+} pool;
 
 static void try_part(size_t part) {
     enum part_state offered = PART_OFFERED;
-    if (!atomic_compare_exchange_strong(&crew.parts[part].state, &offered, PART_TAKEN))
+    if (!atomic_compare_exchange_strong(&pool.parts[part].state, &offered, PART_TAKEN))
         return;
-    size_t begin = part * crew.part_bytes;
-    crew.work(crew.context, begin, MIN(begin + crew.part_bytes, crew.bytes));
-    atomic_store_explicit(&crew.parts[part].state, PART_DONE, memory_order_release);
+    size_t begin = part * pool.part_bytes;
+    pool.work(pool.context, begin, MIN(begin + pool.part_bytes, pool.bytes));
+    atomic_store_explicit(&pool.parts[part].state, PART_DONE, memory_order_release);
 }
 
 static void help(void) {
-    size_t seat = (size_t)atomic_fetch_add(&crew.seats_taken, 1) + 1;
+    size_t local_rank = (size_t)atomic_fetch_add(&pool.seats_taken, 1) + 1;
     for (;;) {
-        uint32_t ticket = doorbell_ticket(&crew.doorbell);
-        try_part(seat);
-        doorbell_wait(&crew.doorbell, ticket, cores_per_rank() > 2 ? HELPER_SPIN : 0, ETERNITY);
+        uint32_t epoch = doorbell_epoch(&pool.doorbell);
+        try_part(local_rank);
+        doorbell_wait(&pool.doorbell, epoch, cores_per_rank() > 2 ? HELPER_SPIN : 0, ETERNITY);
     }
 }
 
 static void await_part(size_t part) {
-    for (unsigned spins = 0; atomic_load(&crew.parts[part].state) != PART_DONE; spins++)
+    for (unsigned spins = 0; atomic_load(&pool.parts[part].state) != PART_DONE; spins++)
         if (spins < SPINS_BEFORE_YIELD)
             cpu_relax();
         else
             sched_yield();
 }
 
-void crew_run(int threads, crew_work *work, const void *context, size_t bytes) {
-    if (threads < 2 || bytes < LEAST_SHARED_BYTES || atomic_exchange(&crew.taken, true)) {
+void pool_run(int threads, pool_work *work, const void *context, size_t bytes) {
+    if (threads < 2 || bytes < LEAST_SHARED_BYTES || atomic_exchange(&pool.taken, true)) {
         work(context, 0, bytes);
         return;
     }
     /* Fewer helpers are only slower. */
-    while (crew.helpers < threads - 1 && thread_start("ferry-sum", help) == FERRY_OK)
-        crew.helpers++;
-    crew.work = work;
-    crew.context = context;
-    crew.bytes = bytes;
-    crew.part_bytes =
+    while (pool.helpers < threads - 1 && thread_start("ferry-sum", help) == FERRY_OK)
+        pool.helpers++;
+    pool.work = work;
+    pool.context = context;
+    pool.bytes = bytes;
+    pool.part_bytes =
         round_up(divide_up(bytes, MIN(bytes / LEAST_PART_BYTES, (size_t)threads)), CACHE_LINE);
-    size_t parts = divide_up(bytes, crew.part_bytes);
+    size_t parts = divide_up(bytes, pool.part_bytes);
     for (size_t part = 1; part < parts; part++)
-        atomic_store_explicit(&crew.parts[part].state, PART_OFFERED, memory_order_release);
-    doorbell_ring(&crew.doorbell);
-    work(context, 0, crew.part_bytes);
+        atomic_store_explicit(&pool.parts[part].state, PART_OFFERED, memory_order_release);
+    doorbell_ring(&pool.doorbell);
+    work(context, 0, pool.part_bytes);
     /* Those of helpers that sleep, or have no core. */
     for (size_t part = 1; part < parts; part++)
-        if (atomic_load(&crew.parts[part].state) == PART_OFFERED)
+        if (atomic_load(&pool.parts[part].state) == PART_OFFERED)
             try_part(part);
     for (size_t part = 1; part < parts; part++)
         await_part(part);
-    atomic_store_explicit(&crew.taken, false, memory_order_release);
+    atomic_store_explicit(&pool.taken, false, memory_order_release);
 }
 
-void crew_forget_after_fork(void) {
-    crew = (struct crew){0};
+void pool_forget_after_fork(void) {
+    pool = (struct pool){0};
 }

@@ -3,11 +3,11 @@
 
 #include <stddef.h>
 
-typedef void crew_work(const void *context, size_t begin, size_t end);
+typedef void pool_work(const void *context, size_t begin, size_t end);
 
 /* Runs `work` over the range from 0 to `bytes`, in parts that start on cache lines, on up to
  * `threads` threads including the caller's. It never waits for a helper that has not begun its
  * part. */
-void crew_run(int threads, crew_work *work, const void *context, size_t bytes);
+void pool_run(int threads, pool_work *work, const void *context, size_t bytes);
 
-void crew_forget_after_fork(void);
+void pool_forget_after_fork(void);

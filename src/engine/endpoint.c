@@ -1,10 +1,10 @@
 #include "engine/endpoint.h"
 
-#include "arena/blame.h"
 #include "base/cores.h"
 #include "base/misspelt.h"
 #include "base/thread.h"
 #include "base/trace_file.h"
+#include "diag/blame.h"
 #include "engine/attachment.h"
 #include "engine/engine.h"
 #include "engine/process.h"
@@ -24,24 +24,24 @@ static void configure(struct endpoint *endpoint, const ferry_config *config,
                                       config->is_interrupted, .context = config->context};
     endpoint->timeout = config->timeout_ms ? from_milliseconds(config->timeout_ms)
                                            : (int64_t)settings->number[SETTING_TIMEOUT] * SECOND;
-    endpoint->wishes =
-        (struct terms){round_up(settings->number[SETTING_SLOT_BYTES], LEAST_SLOT_BYTES),
-                       settings->number[SETTING_VERIFY]};
+    endpoint->local_config =
+        (struct agreed_config){round_up(settings->number[SETTING_SLOT_BYTES], LEAST_SLOT_BYTES),
+                               settings->number[SETTING_VERIFY]};
     endpoint->threads = (int)settings->number[SETTING_THREADS];
     endpoint->may_use_streams = settings->number[SETTING_ORDER] == ORDER_STREAM;
 }
 
 static ferry_result open_to_view(struct endpoint *endpoint, int rank, const char *trace_directory) {
-    TRY(board_post(&endpoint->group, rank, &endpoint->notice));
-    endpoint->watch.scribe.copies[0] = &endpoint->notice->journal;
+    TRY(status_entry_add(&endpoint->rank_map, rank, &endpoint->status_entry));
+    endpoint->watch.recorder.copies[0] = &endpoint->status_entry->flight_record;
     return *trace_directory ? trace_create(endpoint, trace_directory) : FERRY_OK;
 }
 
-ferry_result endpoint_create(const ferry_config *config, const struct group *group, int rank,
+ferry_result endpoint_create(const ferry_config *config, const struct rank_map *rank_map, int rank,
                              struct endpoint **created) {
     struct settings settings;
     enum isa isa;
-    warn_of_misspellings(job_rank(group, rank));
+    warn_of_misspellings(global_rank(rank_map, rank));
     TRY(settings_read(&settings));
     TRY(reduce_choose_isa(settings.number[SETTING_ISA], &isa));
     TRY(process_prepare());
@@ -50,7 +50,7 @@ ferry_result endpoint_create(const ferry_config *config, const struct group *gro
     if (!endpoint)
         return fail_system("cannot allocate a communicator");
     configure(endpoint, config, &settings);
-    endpoint->group = *group;
+    endpoint->rank_map = *rank_map;
     endpoint->isa = isa;
     endpoint->generation = process_generation;
     endpoint->watch.arena = &endpoint->arena;
@@ -70,29 +70,29 @@ static void show_as_open(struct endpoint *endpoint) {
     struct arena *arena = &endpoint->arena;
     struct stat file = {0};
     fstat(arena->fd, &file);
-    arena->group = &endpoint->group;
-    arena->notice = endpoint->notice;
-    journal_note_stall(&endpoint->watch.scribe, &(struct stall){0});
-    endpoint->watch.scribe.copies[1] = &arena_own_block(arena)->journal;
-    endpoint->notice->group_id = file.st_ino;
-    endpoint->notice->elsewhere = arena->spread.elsewhere;
-    atomic_store(&endpoint->notice->state, NOTICE_OPEN);
+    arena->rank_map = &endpoint->rank_map;
+    arena->status_entry = endpoint->status_entry;
+    recorder_note_stall(&endpoint->watch.recorder, &(struct stall){0});
+    endpoint->watch.recorder.copies[1] = &arena_own_block(arena)->flight_record;
+    endpoint->status_entry->group_id = file.st_ino;
+    endpoint->status_entry->elsewhere = arena->topology.elsewhere;
+    atomic_store(&endpoint->status_entry->state, STATUS_OPEN);
 }
 
 void endpoint_open(struct endpoint *endpoint) {
     const struct arena *arena = &endpoint->arena;
     show_as_open(endpoint);
-    /* Only the CPU can check a piece before it is posted, and only slots have seals. */
-    endpoint->may_use_streams &= !arena->seals;
+    /* Only the CPU can check a chunk before it is posted, and only slots have checksums. */
+    endpoint->may_use_streams &= !arena->checksums;
     endpoint->limits = (struct limits){
         .slot_bytes = arena->slot_bytes,
-        .dock_bytes = arena->dock_bytes,
+        .recv_buffer_bytes = arena->recv_buffer_bytes,
         .slot_count = SLOT_COUNT,
-        .letter_bytes = arena->seals ? 0 : sizeof arena->letters->data,
-        .letter_count = LETTER_COUNT,
-        .host_piece_bytes = tuning_host_piece_bytes(arena),
+        .inline_bytes = arena->checksums ? 0 : sizeof arena->headers->data,
+        .header_count = HEADER_COUNT,
+        .host_chunk_bytes = tuning_host_chunk_bytes(arena),
     };
-    endpoint->most_block_bytes = plan_most_block_bytes(&endpoint->limits, &arena->spread);
+    endpoint->most_block_bytes = plan_most_block_bytes(&endpoint->limits, &arena->topology);
     cores_note_share(tuning_cores(arena, arena->rank));
     if (!endpoint->threads)
         endpoint->threads = tuning_threads(cores_per_rank());
@@ -113,9 +113,9 @@ void endpoint_drain(struct endpoint *endpoint) {
 
 /* A departure must not overtake what the rank has sent, so other hosts hear of it only once they
  * have all that. Gives whether they have. */
-static bool tell_other_hosts(struct endpoint *endpoint, enum standing standing) {
+static bool tell_other_hosts(struct endpoint *endpoint, enum rank_state state) {
     struct arena *arena = &endpoint->arena;
-    net_announce(endpoint->net, standing);
+    net_announce(endpoint->net, state);
     int64_t waited = 0;
     for (int late; (late = net_uninformed_rank(endpoint->net)) >= 0;
          waited += nap_and_count(waited)) {
@@ -125,17 +125,17 @@ static bool tell_other_hosts(struct endpoint *endpoint, enum standing standing) 
             blame_wait(&text, arena, only_rank(late));
             arena_fail(arena, fail(is_interrupted ? FERRY_INTERRUPTED : FERRY_TIMEOUT,
                                    "rank %d gave up after %.1f s of waiting, as it left, for %s",
-                                   arena_job_rank(arena), (double)waited / SECOND, text.string));
+                                   arena_global_rank(arena), (double)waited / SECOND, text.string));
         }
     }
     return net_has_announced(endpoint->net);
 }
 
-bool endpoint_depart(struct endpoint *endpoint, enum standing standing) {
+bool endpoint_depart(struct endpoint *endpoint, enum rank_state state) {
     bool is_orderly = !arena_has_failed(&endpoint->arena);
     if (endpoint->net)
-        is_orderly &= tell_other_hosts(endpoint, standing);
-    arena_set_standing(&endpoint->arena, standing);
+        is_orderly &= tell_other_hosts(endpoint, state);
+    arena_set_state(&endpoint->arena, state);
     return is_orderly;
 }
 
@@ -145,7 +145,7 @@ ferry_result endpoint_close(struct endpoint *endpoint) {
     process_remove(endpoint);
     atomic_store(&endpoint->destroyed, true);
     endpoint_drain(endpoint);
-    bool is_orderly = endpoint_depart(endpoint, STANDING_LEFT);
+    bool is_orderly = endpoint_depart(endpoint, RANK_LEFT);
     transfers_report_unreceived(endpoint);
     if (endpoint->net)
         net_end(endpoint->net);
@@ -177,8 +177,8 @@ void endpoint_release(struct endpoint *endpoint) {
     net_free(endpoint->net);
     transfers_free(&endpoint->transfers);
     arena_close(&endpoint->arena);
-    if (endpoint->notice)
-        board_remove(endpoint->notice);
+    if (endpoint->status_entry)
+        status_entry_remove(endpoint->status_entry);
     free(endpoint->trace);
     free(endpoint);
 }

@@ -5,20 +5,20 @@
  * a device's driver, so nothing that a driver does can hold up another rank's sums. */
 #pragma once
 
-#include "arena/wait.h"
 #include "base/settings.h"
 #include "engine/collective.h"
 #include "engine/transfer.h"
+#include "wait/wait.h"
 
 #include <pthread.h>
 
 struct endpoint {
     struct arena arena;
-    struct group group;
-    struct notice *notice;
+    struct rank_map rank_map;
+    struct status_entry *status_entry;
     struct net *net;     /* NULL on one host */
     struct trace *trace; /* NULL unless tracing */
-    struct terms wishes;
+    struct agreed_config local_config;
     struct limits limits;
     size_t most_block_bytes;
     ferry_config config;
@@ -37,7 +37,7 @@ struct endpoint {
     atomic_int outstanding;
     atomic_int waiters;
     atomic_int long_waiters; /* also while they check the device, and make no passes */
-    atomic_int copier_jobs;
+    atomic_int proxy_jobs;
     atomic_bool closing; /* in destroy, or at exit */
     atomic_bool destroyed;
     atomic_bool aborted_here;
@@ -46,12 +46,12 @@ struct endpoint {
 
     atomic_bool in_pass; /* guards the rest of this group */
     struct watch watch;
-    struct lanes lanes;
+    struct stages stages;
     struct transfers transfers;
     struct task_list failing; /* until the device has stopped touching their buffers */
     int64_t failed_at;
     bool failure_reported;
-    int64_t next_aside;
+    int64_t next_note;
 
     /* Links in the engine's list and the process's, under their locks. */
     bool enlisted;
@@ -68,7 +68,7 @@ static inline bool endpoint_is_inherited(const struct endpoint *endpoint) {
 }
 
 /* All that can fail, so that a rank has nothing left to fail at once it has met the others. */
-ferry_result endpoint_create(const ferry_config *config, const struct group *group, int rank,
+ferry_result endpoint_create(const ferry_config *config, const struct rank_map *rank_map, int rank,
                              struct endpoint **endpoint);
 /* Once `arena` is open. */
 void endpoint_open(struct endpoint *endpoint);
@@ -76,7 +76,7 @@ void endpoint_open(struct endpoint *endpoint);
 void endpoint_drain(struct endpoint *endpoint);
 /* Tells the other ranks that this one is exiting, or has left. Gives whether nothing had failed
  * by then. */
-bool endpoint_depart(struct endpoint *endpoint, enum standing standing);
+bool endpoint_depart(struct endpoint *endpoint, enum rank_state state);
 /* Drains, departs and drops the creator's reference. Gives the failure, if any. */
 ferry_result endpoint_close(struct endpoint *endpoint);
 /* Fails the communicator with the thread's latest message. */

@@ -1,14 +1,14 @@
 #include "engine/engine.h"
 
-#include "arena/bell.h"
 #include "base/thread.h"
 #include "engine/progress.h"
+#include "shm/doorbell.h"
 
 static struct engine {
     pthread_mutex_t lock;
     bool started;
     /* Others only add at the front, so the thread can walk the rest without the lock. It sleeps on
-     * the bell of the endpoint that was first when it last looked. */
+     * the doorbell of the endpoint that was first when it last looked. */
     struct endpoint *enlisted;
     struct endpoint *resting_on;
     struct doorbell doorbell;
@@ -22,7 +22,7 @@ void engine_enlist(struct endpoint *endpoint) {
         engine.enlisted = endpoint_retain(endpoint);
     }
     if (engine.resting_on)
-        bell_ring(&engine.resting_on->arena);
+        arena_ring(&engine.resting_on->arena);
     pthread_mutex_unlock(&engine.lock);
     doorbell_ring(&engine.doorbell);
 }
@@ -50,13 +50,13 @@ static void run(void) {
     int64_t idle_spin = 0; /* only work that moved suggests that more will come soon */
     const struct endpoint *rested_on = NULL;
     for (;;) {
-        uint32_t ticket = doorbell_ticket(&engine.doorbell);
+        uint32_t epoch = doorbell_epoch(&engine.doorbell);
         struct endpoint *first = review_list();
         if (first != rested_on)
             rest = (struct rest){0};
         rested_on = first;
         if (!first) {
-            doorbell_wait(&engine.doorbell, ticket, idle_spin, ETERNITY);
+            doorbell_wait(&engine.doorbell, epoch, idle_spin, ETERNITY);
             idle_spin = 0;
             continue;
         }
@@ -64,7 +64,7 @@ static void run(void) {
         struct pass latest = progress_pass(first, now);
         for (struct endpoint *other = first->next_enlisted; other; other = other->next_enlisted) {
             latest.moved |= progress_pass(other, now).moved;
-            latest.must_poll = true; /* a thread can sleep on one bell only */
+            latest.must_poll = true; /* a thread can sleep on one doorbell only */
         }
         int64_t spin = progress_spin(latest, 2);
         if (latest.moved) {

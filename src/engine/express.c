@@ -18,11 +18,11 @@ static void prefetch_to_write(const void *line) {
 #endif
 }
 
-static bool run_opening(struct endpoint *endpoint, struct collective *call, enum lane lane,
+static bool run_opening(struct endpoint *endpoint, struct collective *call, enum stage stage,
                         int looks) {
-    struct lane_state *state = &endpoint->lanes.at[lane];
+    struct stage_state *state = &endpoint->stages.at[stage];
     state->call = call;
-    plan_opening(&call->plan, lane, &state->steps);
+    plan_opening(&call->plan, stage, &state->steps);
     /* Only the first step can wait, so an opening runs whole or not at all. */
     bool runs;
     while (!(runs = step_run(endpoint, state, state->steps.at)) && --looks)
@@ -34,19 +34,19 @@ static bool run_opening(struct endpoint *endpoint, struct collective *call, enum
 }
 
 static bool run_alone(struct endpoint *endpoint, struct collective *call) {
-    if (endpoint->lanes.calls.first || atomic_load(&endpoint->inbox) ||
-        !run_opening(endpoint, call, LANE_UP, 1))
+    if (endpoint->stages.calls.first || atomic_load(&endpoint->inbox) ||
+        !run_opening(endpoint, call, STAGE_UP, 1))
         return false;
-    /* While the letters travel. */
+    /* While the headers travel. */
     progress_begin(&call->task);
-    prefetch_to_write(arena_letter(&endpoint->arena, call->plan.rank, call->plan.sequence + 1));
-    if (run_opening(endpoint, call, LANE_SUM, cores_per_rank() ? MOST_LOOKS : 1) &&
+    prefetch_to_write(arena_header(&endpoint->arena, call->plan.rank, call->plan.sequence + 1));
+    if (run_opening(endpoint, call, STAGE_SUM, cores_per_rank() ? MOST_LOOKS : 1) &&
         !arena_has_failed(&endpoint->arena)) {
-        lanes_note_finished(endpoint, call);
+        stages_note_finished(endpoint, call);
         progress_conclude(&call->task, FERRY_OK);
     } else {
         atomic_fetch_add(&endpoint->outstanding, 1);
-        lanes_add(endpoint, call);
+        stages_add(endpoint, call);
     }
     return true;
 }
@@ -54,7 +54,7 @@ static bool run_alone(struct endpoint *endpoint, struct collective *call) {
 bool express_submit(struct collective *call) {
     struct endpoint *endpoint = call->task.endpoint;
     if (!task_is_on_stack(&call->task) || endpoint->net || call->plan.descriptor.open_ended ||
-        call->plan.shape != SHAPE_LETTER || !progress_enter_pass(endpoint, 0))
+        call->plan.shape != SHAPE_INLINE || !progress_enter_pass(endpoint, 0))
         return false;
     bool taken = run_alone(endpoint, call);
     progress_leave_pass(endpoint);

@@ -6,7 +6,7 @@
 /* For a step that has just run. */
 void forward_step(struct collective *call, const struct step *step);
 
-/* Tells of the slots and letters that the rank has finished with. A device may have posted that,
+/* Tells of the slots and headers that the rank has finished with. A device may have posted that,
  * so this ends every pass. */
 void forward_room(struct endpoint *endpoint);
 

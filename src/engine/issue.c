@@ -7,7 +7,7 @@ void collective_init(struct collective *call) {
     const struct endpoint *endpoint = call->task.endpoint;
     struct plan *plan = &call->plan;
     plan->limits = &endpoint->limits;
-    plan->spread = &endpoint->arena.spread;
+    plan->topology = &endpoint->arena.topology;
     plan->rank = endpoint->arena.rank;
     plan->size = endpoint->arena.size;
     plan->blocks.to = (uint64_t *)(call + 1);
@@ -16,7 +16,7 @@ void collective_init(struct collective *call) {
     call->send = (const char **)(call->factors + plan->size);
     call->recv = (char **)(call->send + plan->size);
     plan->overlapping_outputs = NULL;
-    call->last_ticket = 0;
+    call->last_sequence = 0;
 }
 
 static void widen(struct span *span, const void *start, size_t bytes) {
@@ -60,8 +60,8 @@ static bool can_stream(const struct collective *call, int64_t finished) {
 
 static void describe(struct task *task, const struct plan *plan) {
     enum kind kind = plan->descriptor.kind;
-    task->record = (struct call_record){plan->descriptor, .number = plan->sequence,
-                                        .is_stream_ordered = task->stream_ordered};
+    task->record = (struct op_record){plan->descriptor, .number = plan->sequence,
+                                      .is_stream_ordered = task->stream_ordered};
     uint64_t sent = 0, received = 0;
     for (int rank = 0; rank < plan->size; rank++) {
         uint64_t to = plan->blocks.to[rank], from = plan->blocks.from[rank];
@@ -77,7 +77,7 @@ static ferry_result issue(struct collective *call, void ***queues) {
     struct endpoint *endpoint = task->endpoint;
     struct issuer *issuer = &endpoint->issuer;
     struct plan *plan = &call->plan;
-    int64_t finished = atomic_load(&endpoint->lanes.finished);
+    int64_t finished = atomic_load(&endpoint->stages.finished);
     task->stream_ordered = can_stream(call, finished);
 
     if (task->device) {
@@ -87,13 +87,13 @@ static ferry_result issue(struct collective *call, void ***queues) {
     }
     plan->sequence = ++issuer->calls;
     plan->descriptor.refusals = issuer->refusals;
-    call->is_published = call->is_agreed = false;
+    call->is_published = call->is_checked = false;
     describe(task, plan);
     issuer->streaming_on = task->stream_ordered ? task->device : NULL;
     find_predecessor(issuer, call, finished);
     if (!plan->descriptor.open_ended) {
         plan_cut(plan, plan->descriptor.bytes);
-        call->first_round = plan->pieces ? atomic_fetch_add(&issuer->rounds, plan->pieces)
+        call->first_round = plan->chunks ? atomic_fetch_add(&issuer->rounds, plan->chunks)
                                          : atomic_load(&issuer->rounds);
     }
     if (express_submit(call))

@@ -4,33 +4,34 @@
 
 /* ---- Tagged sends ---- */
 
-static void make_offers(struct endpoint *endpoint, struct peer *peer, struct pipe *pipe) {
+static void make_offers(struct endpoint *endpoint, struct peer *peer, struct pair *pair) {
     for (struct task *task = peer->ungranted.first; task; task = task->next) {
         struct transfer *send = (struct transfer *)task;
         if (send->has_offer)
             continue;
         /* Only the receiver's `noted` can make room, and the wait for a grant covers that too. */
-        if (!counter_reached(atomic_load(&pipe->noted), peer->offers_made + 1 - OFFER_COUNT))
+        if (!counter_reached(atomic_load(&pair->noted), peer->offers_made + 1 - OFFER_COUNT))
             return;
         send->has_offer = true;
         send->offer = peer->offers_made++;
-        int32_t *tag = &pipe->offer_tags[send->offer % OFFER_COUNT];
+        int32_t *tag = &pair->offer_tags[send->offer % OFFER_COUNT];
         *tag = send->tag;
-        pipe_post(endpoint, send->peer, tag, sizeof *tag, &pipe->offered, peer->offers_made);
+        pair_signal(endpoint, send->peer, tag, sizeof *tag, &pair->offered, peer->offers_made);
         endpoint->watch.pass.moved = true;
     }
 }
 
-static void follow_grant(struct endpoint *endpoint, struct peer *peer, struct pipe *pipe) {
+static void follow_grant(struct endpoint *endpoint, struct peer *peer, struct pair *pair) {
     struct transfer *oldest = (struct transfer *)peer->ungranted.first;
     if (!wait_for(&endpoint->watch, &oldest->wait,
-                  goal_at(&pipe->granted, oldest->peer, peer->grants_seen + 1)))
+                  condition_at(&pair->granted, oldest->peer, peer->grants_seen + 1)))
         return;
     peer->grants_seen++;
     struct task_list sends = task_list_take_all(&peer->ungranted);
     for (struct transfer *send; (send = (struct transfer *)task_list_take(&sends));) {
-        bool granted = send->has_offer && send->offer == pipe->granted_offer;
-        task_list_add(granted ? &peer->out[PIPE_TAGGED].transfers : &peer->ungranted, &send->task);
+        bool granted = send->has_offer && send->offer == pair->granted_offer;
+        task_list_add(granted ? &peer->out[CHANNEL_TAGGED].transfers : &peer->ungranted,
+                      &send->task);
     }
     endpoint->watch.pass.moved = true;
 }
@@ -40,12 +41,12 @@ static void follow_grant(struct endpoint *endpoint, struct peer *peer, struct pi
 static void note_offers(struct endpoint *endpoint, int sender) {
     struct arena *arena = &endpoint->arena;
     struct peer *peer = &endpoint->transfers.peers[sender];
-    struct pipe *pipe = pipe_between(arena, sender, arena->rank, PIPE_TAGGED);
+    struct pair *pair = arena_pair(arena, sender, arena->rank, CHANNEL_TAGGED);
     struct offer **link = &peer->offers;
-    uint32_t offered = atomic_load(&pipe->offered);
+    uint32_t offered = atomic_load(&pair->offered);
     if (offered - peer->offers_noted > OFFER_COUNT) {
         arena_fail_here(arena, fail(FERRY_CORRUPTED, "rank %d's tagged messages are unreadable",
-                                    job_rank(arena->group, sender)));
+                                    global_rank(arena->rank_map, sender)));
         return;
     }
     while (peer->offers_noted != offered) {
@@ -57,8 +58,8 @@ static void note_offers(struct endpoint *endpoint, int sender) {
             return;
         }
         uint32_t number = peer->offers_noted++;
-        **link = (struct offer){NULL, number, pipe->offer_tags[number % OFFER_COUNT]};
-        pipe_post(endpoint, sender, NULL, 0, &pipe->noted, peer->offers_noted);
+        **link = (struct offer){NULL, number, pair->offer_tags[number % OFFER_COUNT]};
+        pair_signal(endpoint, sender, NULL, 0, &pair->noted, peer->offers_noted);
         endpoint->watch.pass.moved = true;
     }
 }
@@ -75,15 +76,15 @@ static bool claim_offer(struct peer *peer, struct transfer *receive) {
     return false;
 }
 
-/* While a pipe has receives, its next message is theirs. */
+/* While a channel has receives, its next message is theirs. */
 static bool has_spare_message(struct endpoint *endpoint, int sender) {
-    const struct pipe_end *end = &endpoint->transfers.peers[sender].in[PIPE_PLAIN];
-    struct pipe *pipe = pipe_between(&endpoint->arena, sender, endpoint->arena.rank, PIPE_PLAIN);
-    return !end->transfers.first && counter_reached(atomic_load(&pipe->sent), end->pieces + 1);
+    const struct pair_end *end = &endpoint->transfers.peers[sender].in[CHANNEL_PLAIN];
+    struct pair *pair = arena_pair(&endpoint->arena, sender, endpoint->arena.rank, CHANNEL_PLAIN);
+    return !end->transfers.first && counter_reached(atomic_load(&pair->sent), end->chunks + 1);
 }
 
 static struct ranks senders_for(const struct endpoint *endpoint, const struct transfer *receive) {
-    return receive->peer == FERRY_ANY_RANK ? endpoint->arena.spread.everyone
+    return receive->peer == FERRY_ANY_RANK ? endpoint->arena.topology.everyone
                                            : only_rank(receive->peer);
 }
 
@@ -93,7 +94,7 @@ struct arrivals {
     bool plain_is_held; /* by an earlier receive from any rank, which has the first choice */
 };
 
-/* Gives the rank whose pipe the receive can enter, or FERRY_ANY_RANK. */
+/* Gives the rank whose channel the receive can enter, or FERRY_ANY_RANK. */
 static int find_sender(struct endpoint *endpoint, struct transfer *receive,
                        struct arrivals *arrivals) {
     if (!receive->tag && receive->peer != FERRY_ANY_RANK)
@@ -115,7 +116,7 @@ static int find_sender(struct endpoint *endpoint, struct transfer *receive,
 /* Whether a plain receive has to let earlier ones move first, whose deadlines then cover it. */
 static bool waits_for_earlier(const struct endpoint *endpoint, const struct transfer *receive) {
     for (int sender = 0; sender < endpoint->arena.size && !receive->tag; sender++)
-        if (endpoint->transfers.peers[sender].in[PIPE_PLAIN].transfers.first)
+        if (endpoint->transfers.peers[sender].in[CHANNEL_PLAIN].transfers.first)
             return true;
     return false;
 }
@@ -129,10 +130,10 @@ static bool match(struct endpoint *endpoint, struct transfer *receive, struct ar
         receive->peer = sender;
         receive->task.record.peer = (int16_t)sender;
         receive->wait.since = 0;
-        /* Tagged receives enter their pipe out of order, so this one could block that one. */
+        /* Tagged receives enter their channel out of order, so this one could block that one. */
         if (receive->tag && transfer_follows_overlap(receive))
             return false;
-        task_list_add(&endpoint->transfers.peers[sender].in[pipe_kind_of(receive)].transfers,
+        task_list_add(&endpoint->transfers.peers[sender].in[pair_kind_of(receive)].transfers,
                       &receive->task);
         endpoint->watch.pass.moved = true;
         return true;
@@ -162,9 +163,9 @@ void matching_advance(struct endpoint *endpoint) {
         struct peer *peer = &endpoint->transfers.peers[receiver];
         if (!peer->ungranted.first)
             continue;
-        struct pipe *pipe = pipe_between(arena, arena->rank, receiver, PIPE_TAGGED);
-        make_offers(endpoint, peer, pipe);
-        follow_grant(endpoint, peer, pipe);
+        struct pair *pair = arena_pair(arena, arena->rank, receiver, CHANNEL_TAGGED);
+        make_offers(endpoint, peer, pair);
+        follow_grant(endpoint, peer, pair);
     }
     match_receives(endpoint);
 }

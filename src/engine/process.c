@@ -1,6 +1,5 @@
 #include "engine/process.h"
 
-#include "arena/life.h"
 #include "base/shared_words.h"
 #include "base/thread.h"
 #include "base/trace_file.h"
@@ -11,6 +10,7 @@
 #include "engine/progress.h"
 #include "net/lifeline.h"
 #include "net/net.h"
+#include "shm/liveness.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -41,17 +41,18 @@ void process_remove(struct endpoint *endpoint) {
     pthread_mutex_unlock(&lock);
 }
 
-bool process_leave_aside(const struct endpoint *source, const struct aside *aside, bool is_urgent) {
+bool process_leave_note(const struct endpoint *source, const struct cross_comm_note *note,
+                        bool is_urgent) {
     for (int tries = 0; pthread_mutex_trylock(&lock) != 0; sched_yield())
         if (++tries == MOST_TRIES)
             return false;
     for (struct endpoint *endpoint = open_endpoints; endpoint; endpoint = endpoint->next_open) {
         if (source && (endpoint == source ||
-                       arena_job_rank(&endpoint->arena) != arena_job_rank(&source->arena)))
+                       arena_global_rank(&endpoint->arena) != arena_global_rank(&source->arena)))
             continue;
-        store_words(&arena_own_block(&endpoint->arena)->aside, aside, sizeof *aside);
+        store_words(&arena_own_block(&endpoint->arena)->note, note, sizeof *note);
         if (is_urgent && endpoint->net)
-            net_hurry_journal(endpoint->net);
+            net_hurry_flight_record(endpoint->net);
     }
     pthread_mutex_unlock(&lock);
     return true;
@@ -68,7 +69,7 @@ static void finish_at_exit(int status, void *unused) {
         if (status == 0 || !atomic_load(&endpoint->outstanding))
             continue;
         set_error_message("rank %d (pid %d) exited with status %d and calls in flight",
-                          arena_job_rank(&endpoint->arena), getpid(), status);
+                          arena_global_rank(&endpoint->arena), getpid(), status);
         endpoint_abort(endpoint);
     }
     for (struct endpoint *endpoint = open_endpoints; endpoint; endpoint = endpoint->next_open) {
@@ -76,7 +77,7 @@ static void finish_at_exit(int status, void *unused) {
         endpoint_drain(endpoint);
         /* Not "left": an exit handler that runs later may still make calls. */
         if (status == 0)
-            endpoint_depart(endpoint, STANDING_EXITING);
+            endpoint_depart(endpoint, RANK_EXITING);
         if (status == 0 && busy && arena_failure(&endpoint->arena) != FERRY_OK)
             log_line("at exit: %s", ferry_last_error());
     }
@@ -89,8 +90,8 @@ __attribute__((destructor)) static void report_unreceived_at_exit(void) {
     if (progress_is_interrupted() || pthread_mutex_trylock(&lock) != 0)
         return;
     for (struct endpoint *endpoint = open_endpoints; endpoint; endpoint = endpoint->next_open)
-        if (atomic_load(&arena_own_block(&endpoint->arena)->standing) == STANDING_EXITING) {
-            arena_set_standing(&endpoint->arena, STANDING_LEFT);
+        if (atomic_load(&arena_own_block(&endpoint->arena)->state) == RANK_EXITING) {
+            arena_set_state(&endpoint->arena, RANK_LEFT);
             transfers_report_unreceived(endpoint);
         }
     pthread_mutex_unlock(&lock);
@@ -108,14 +109,14 @@ static void unlock_after_fork(void) {
 static void forget_after_fork(void) {
     process_generation++;
     open_endpoints = NULL;
-    life_forget_after_fork();
+    liveness_forget_after_fork();
     lifelines_forget_after_fork();
-    board_forget_after_fork();
+    status_page_forget_after_fork();
     trace_file_forget_after_fork();
     threads_forget_after_fork();
     engine_forget_after_fork();
-    copier_forget_after_fork();
-    crew_forget_after_fork();
+    proxy_forget_after_fork();
+    pool_forget_after_fork();
     progress_forget_after_fork();
     pthread_mutex_unlock(&lock);
 }

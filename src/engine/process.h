@@ -13,4 +13,5 @@ void process_remove(struct endpoint *endpoint);
 
 /* In the other open endpoints of that rank of the job, or with NULL in all. It never waits, and
  * gives false if it would have had to. */
-bool process_leave_aside(const struct endpoint *source, const struct aside *aside, bool is_urgent);
+bool process_leave_note(const struct endpoint *source, const struct cross_comm_note *note,
+                        bool is_urgent);

@@ -1,6 +1,5 @@
 #include "engine/progress.h"
 
-#include "arena/bell.h"
 #include "base/cores.h"
 #include "base/trace_file.h"
 #include "engine/aside.h"
@@ -9,10 +8,11 @@
 #include "engine/engine.h"
 #include "engine/stream.h"
 #include "engine/trace.h"
+#include "shm/doorbell.h"
 
 /* A few times what it costs to sleep and be woken. */
 #define SPIN (200 * MICROSECOND)
-/* Longer than the gaps between a device's pieces, since a nap there would stall the link. */
+/* Longer than the gaps between a device's chunks, since a nap there would stall the link. */
 #define DEVICE_SPIN (2 * MILLISECOND)
 /* How often a waiting thread asks the driver whether the device is still well. */
 #define DEVICE_CHECK_INTERVAL (100 * MILLISECOND)
@@ -37,7 +37,7 @@ void progress_forget_after_fork(void) {
 }
 
 ferry_result progress_watch_stream(struct task *task) {
-    return is_host_ordered_on_device(task) ? copier_watch_stream(task) : FERRY_OK;
+    return is_host_ordered_on_device(task) ? proxy_watch_stream(task) : FERRY_OK;
 }
 
 void progress_submit(struct task *task) {
@@ -50,13 +50,13 @@ void progress_submit(struct task *task) {
     task->next = atomic_load_explicit(&endpoint->inbox, memory_order_relaxed);
     while (!atomic_compare_exchange_weak(&endpoint->inbox, &task->next, task)) {
     }
-    bell_ring(&endpoint->arena);
+    arena_ring(&endpoint->arena);
     if (on_heap)
         engine_enlist(endpoint);
 }
 
 void progress_begin(struct task *task) {
-    task->place_in_journal = journal_begin(&task->endpoint->watch.scribe, &task->record);
+    task->record_number = recorder_begin(&task->endpoint->watch.recorder, &task->record);
     if (task->endpoint->trace)
         trace_call_begins(task);
 }
@@ -65,8 +65,8 @@ void progress_conclude(struct task *task, ferry_result result) {
     struct endpoint *endpoint = task->endpoint;
     void (*on_finish)(void *) = task->on_finish;
     void *context = task->on_finish_context;
-    journal_end(&endpoint->watch.scribe, &task->record, task->place_in_journal, result == FERRY_OK,
-                task->bytes_sent, task->bytes_received);
+    recorder_end(&endpoint->watch.recorder, &task->record, task->record_number, result == FERRY_OK,
+                 task->bytes_sent, task->bytes_received);
     if (endpoint->trace)
         trace_call_ends(task, result);
     atomic_store_explicit(&task->result, result, memory_order_release);
@@ -82,7 +82,7 @@ void progress_finish(struct task *task, ferry_result result) {
     progress_conclude(task, result);
     atomic_fetch_sub(&endpoint->outstanding, 1);
     /* This also wakes peers that sleep on a counter that the GPU wrote. */
-    bell_ring(&endpoint->arena);
+    arena_ring(&endpoint->arena);
     endpoint->watch.pass.moved = true;
     if (on_heap)
         task_release(task);
@@ -92,7 +92,7 @@ bool progress_task_is_ready(struct task *task, struct wait *wait) {
     struct endpoint *endpoint = task->endpoint;
     /* Asking wait_for about what is long over would restart the clock of the wait after it. */
     return atomic_load(&task->ready) ||
-           wait_for(&endpoint->watch, wait, goal_at(&task->ready, endpoint->arena.rank, 1));
+           wait_for(&endpoint->watch, wait, condition_at(&task->ready, endpoint->arena.rank, 1));
 }
 
 static void empty_inbox(struct endpoint *endpoint) {
@@ -110,7 +110,7 @@ static void empty_inbox(struct endpoint *endpoint) {
         if (task->is_transfer)
             transfers_add(endpoint, (struct transfer *)task);
         else
-            lanes_add(endpoint, (struct collective *)task);
+            stages_add(endpoint, (struct collective *)task);
     }
 }
 
@@ -128,8 +128,8 @@ static void report_once(struct endpoint *endpoint) {
 static void fail_all(struct endpoint *endpoint) {
     if (!endpoint->failed_at)
         endpoint->failed_at = clock_now();
-    aside_about_failure(endpoint);
-    lanes_drop(&endpoint->lanes, &endpoint->failing);
+    note_about_failure(endpoint);
+    stages_drop(&endpoint->stages, &endpoint->failing);
     transfers_drop(&endpoint->transfers, &endpoint->failing);
     bool give_up = atomic_load(&endpoint->device_is_broken) ||
                    clock_now() - endpoint->failed_at > DEVICE_GRACE;
@@ -151,7 +151,7 @@ static void fail_all(struct endpoint *endpoint) {
 static void end_probe(struct endpoint *endpoint) {
     watch_end_probe(&endpoint->watch,
                     atomic_load(&endpoint->waiters) || atomic_load(&endpoint->long_waiters));
-    aside_about_stall(endpoint);
+    note_about_stall(endpoint);
     /* A job that is stuck is likely to be killed. */
     if (endpoint->trace)
         trace_file_flush();
@@ -177,7 +177,7 @@ struct pass progress_pass(struct endpoint *endpoint, int64_t now) {
         return (struct pass){.must_poll = true};
     empty_inbox(endpoint);
     if (!arena_has_failed(&endpoint->arena)) {
-        lanes_advance(endpoint);
+        stages_advance(endpoint);
         transfers_advance(endpoint);
         if (endpoint->watch.probing)
             end_probe(endpoint);

@@ -3,7 +3,7 @@
 
 #include "engine/endpoint.h"
 
-/* Has the copier watch the caller's stream for a host-ordered task on a device. */
+/* Has the proxy watch the caller's stream for a host-ordered task on a device. */
 ferry_result progress_watch_stream(struct task *task);
 
 /* Hands the task over. Unless it is on the caller's stack, the engine's thread sees it through. */

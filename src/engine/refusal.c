@@ -9,13 +9,14 @@ void refusal_note(struct endpoint *endpoint, const char *reason) {
     pthread_mutex_lock(&issuer->lock);
     struct refusal refusal = {.count = ++issuer->refusals, .calls_before = (uint32_t)issuer->calls};
     snprintf(refusal.reason, sizeof refusal.reason, "%s", reason);
-    store_words(&arena_own_block(&endpoint->arena)->journal.refusal, &refusal, sizeof refusal);
+    store_words(&arena_own_block(&endpoint->arena)->flight_record.refusal, &refusal,
+                sizeof refusal);
     pthread_mutex_unlock(&issuer->lock);
 }
 
 static struct refusal latest_refusal(const struct arena *arena, int rank) {
     struct refusal refusal;
-    load_words(&refusal, &arena->blocks[rank].journal.refusal, sizeof refusal);
+    load_words(&refusal, &arena->blocks[rank].flight_record.refusal, sizeof refusal);
     return refusal;
 }
 
@@ -30,9 +31,9 @@ static void fail_out_of_step(const struct collective *call, int refuser, uint32_
     text_add(&text,
              "a collective was refused on rank %d but not on rank %d, so from #%lld on their "
              "calls do not pair up",
-             job_rank(arena->group, refuser), job_rank(arena->group, other),
+             global_rank(arena->rank_map, refuser), global_rank(arena->rank_map, other),
              (long long)call->plan.sequence);
-    /* Another host's journal may not have come yet. */
+    /* Another host's flight record may not have come yet. */
     struct refusal refusal = latest_refusal(arena, refuser);
     if (refusal.count == count)
         text_add(&text, "; the refusal was: %.*s", (int)sizeof refusal.reason, refusal.reason);

@@ -11,17 +11,18 @@ int64_t lowest_count(const struct arena *arena, enum counter_name name, struct r
                      int64_t near);
 
 /* False if the step has to wait. */
-bool step_run(struct endpoint *endpoint, struct lane_state *state, const struct step *step);
+bool step_run(struct endpoint *endpoint, struct stage_state *state, const struct step *step);
 
-/* For the seals of what a copy of the lane's current piece moves. */
-uint32_t step_seed(const struct lane_state *state, const struct step *step);
+/* For the checksums of what a copy of the stage's current chunk moves. */
+uint32_t step_seed(const struct stage_state *state, const struct step *step);
 
 static inline counter *own_counter(struct endpoint *endpoint, enum counter_name name) {
     return &arena_own_block(&endpoint->arena)->counters[name].word;
 }
 
-static inline struct goal count_goal(const struct endpoint *endpoint, enum counter_name name,
-                                     const struct ranks *ranks, int64_t count) {
-    return (struct goal){&endpoint->arena.blocks->counters[name].word, sizeof(struct rank_block),
-                         ranks, .value = counter_word(count)};
+static inline struct condition count_condition(const struct endpoint *endpoint,
+                                               enum counter_name name, const struct ranks *ranks,
+                                               int64_t count) {
+    return (struct condition){&endpoint->arena.blocks->counters[name].word,
+                              sizeof(struct rank_block), ranks, .value = counter_word(count)};
 }

@@ -13,14 +13,14 @@ static ferry_result queue_gate(const struct collective *call, void *queue, enum 
 static bool upload_is_clear(const struct collective *call, const struct step *wait) {
     const struct endpoint *endpoint = call->task.endpoint;
     struct ranks ranks = ranks_or(wait->ranks, only_rank(call->plan.rank));
-    return atomic_load(&endpoint->lanes.finished) >= call->follows &&
+    return atomic_load(&endpoint->stages.finished) >= call->follows &&
            lowest_count(&endpoint->arena, wait->counter, ranks, wait->value) >= wait->value;
 }
 
 static ferry_result queue_step(const struct collective *call, void *queue,
                                const struct step *step) {
     ferry_device *device = call->task.device;
-    if (step->kind == STEP_POST) {
+    if (step->kind == STEP_SIGNAL) {
         struct rank_block *own = arena_own_block(&call->task.endpoint->arena);
         return DEVICE_CALL(device, write_word, queue, (void *)&own->counters[step->counter].word,
                            counter_word(step->value));
@@ -31,18 +31,18 @@ static ferry_result queue_step(const struct collective *call, void *queue,
     return DEVICE_CALL(device, copy, queue, copy.to, copy.from, copy.bytes, copy.direction);
 }
 
-static ferry_result queue_piece(const struct collective *call, void *queues[QUEUE_COUNT],
-                                enum lane lane, int64_t piece) {
+static ferry_result queue_chunk(const struct collective *call, void *queues[QUEUE_COUNT],
+                                enum stage stage, int64_t chunk) {
     struct steps steps;
-    plan_piece(&call->plan, lane, call->first_round, piece, &steps);
-    bool up = lane == LANE_UP;
+    plan_chunk(&call->plan, stage, call->first_round, chunk, &steps);
+    bool up = stage == STAGE_UP;
     void *queue = queues[up ? QUEUE_UP : QUEUE_DOWN];
     bool gated = false;
     const struct step *step = steps.at;
     for (; step->kind == STEP_WAIT; step++)
         gated |= !up || !upload_is_clear(call, step);
     if (gated)
-        TRY(queue_gate(call, queue, up ? GATE_UP : GATE_DOWN, call->first_round + piece + 1));
+        TRY(queue_gate(call, queue, up ? GATE_UP : GATE_DOWN, call->first_round + chunk + 1));
     for (; step < steps.at + steps.count; step++)
         TRY(queue_step(call, queue, step));
     return FERRY_OK;
@@ -62,10 +62,10 @@ static ferry_result follow_caller(const struct task *task, void *queues[QUEUE_CO
 ferry_result stream_queue(struct collective *call, void *queues[QUEUE_COUNT]) {
     const struct plan *plan = &call->plan;
     TRY(follow_caller(&call->task, queues));
-    for (int64_t turn = 0; turn < 2 * plan->pieces; turn++) {
-        int64_t piece;
-        enum lane lane = plan_serial_turn(plan, turn, &piece);
-        TRY(queue_piece(call, queues, lane, piece));
+    for (int64_t turn = 0; turn < 2 * plan->chunks; turn++) {
+        int64_t chunk;
+        enum stage stage = plan_serial_turn(plan, turn, &chunk);
+        TRY(queue_chunk(call, queues, stage, chunk));
     }
     /* The caller's stream goes on only after a CPU has seen that nothing failed. */
     TRY(queue_gate(call, queues[QUEUE_DOWN], GATE_DONE, plan->sequence));
@@ -89,7 +89,7 @@ static bool has_posted(const struct rank_block *own, enum counter_name name, int
 
 bool stream_release(const struct collective *call, bool gives_up) {
     struct rank_block *own = arena_own_block(&call->task.endpoint->arena);
-    int64_t end = call->first_round + call->plan.pieces;
+    int64_t end = call->first_round + call->plan.chunks;
     raise_gate(own, GATE_UP, end);
     raise_gate(own, GATE_DOWN, end);
     /* With the gates forced, downloads no longer follow uploads, and the caller may free its buffer

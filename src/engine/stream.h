@@ -1,5 +1,5 @@
 /* Stream order. The calling thread queues all of a collective's copies and posts at once, each
- * piece behind a gate that the lanes open when that piece's waits are over. */
+ * chunk behind a gate that the stages open when that chunk's waits are over. */
 #pragma once
 
 #include "engine/collective.h"

@@ -1,7 +1,7 @@
 /* A call in flight: what collectives and point-to-point transfers have in common. */
 #pragma once
 
-#include "arena/layout.h"
+#include "shm/layout.h"
 
 struct endpoint;
 
@@ -16,8 +16,8 @@ struct task {
     void (*on_finish)(void *context);
     void *on_finish_context;
     bool is_transfer;
-    struct call_record record;
-    uint64_t place_in_journal;
+    struct op_record record;
+    uint64_t record_number;
     uint64_t bytes_sent, bytes_received;
 
     ferry_device *device; /* NULL for host memory */
@@ -27,7 +27,7 @@ struct task {
     void *done_event;      /* in stream order */
     atomic_bool abandoned; /* its last posts were never queued */
     counter ready;         /* 1 once the caller's earlier work in `stream` has finished */
-    atomic_int jobs;       /* that the copier has not finished */
+    atomic_int jobs;       /* that the proxy has not finished */
 };
 
 /* The size is that of the struct that starts with the task. */

@@ -1,10 +1,10 @@
-/* FERRY_TRACE: a communicator's calls, and its pieces on one track a lane. Only passes write. */
+/* FERRY_TRACE: a communicator's calls, and its chunks on one track a stage. Only passes write. */
 #pragma once
 
 #include "engine/task.h"
 #include "plan/plan.h"
 
-struct piece_span {
+struct chunk_span {
     int64_t number, round;
     size_t bytes;
     int64_t began;
@@ -13,12 +13,12 @@ struct piece_span {
 
 struct trace {
     int first_track;
-    /* Pieces that a device has been given. The ring of slots bounds how many. */
+    /* Chunks that a device has been given. The ring of slots bounds how many. */
     struct {
-        struct piece_span spans[2 * SLOT_COUNT];
+        struct chunk_span spans[2 * SLOT_COUNT];
         unsigned given, landed;
         int64_t last_landed_at;
-    } lanes[LANE_COUNT];
+    } stages[STAGE_COUNT];
 };
 
 /* The others are only for an endpoint that has a `trace`. */
@@ -30,8 +30,8 @@ void trace_show_network(const struct endpoint *endpoint);
 void trace_call_begins(const struct task *task);
 void trace_call_ends(const struct task *task, ferry_result result);
 
-/* A piece that the CPU has just finished, or that a device may start now. */
-void trace_piece(const struct task *task, enum lane lane, const struct steps *steps, int64_t round,
-                 int64_t began, bool by_device);
+/* A chunk that the CPU has just finished, or that a device may start now. */
+void trace_chunk(const struct task *task, enum stage stage, const struct steps *steps,
+                 int64_t round, int64_t began, bool by_device);
 /* Ends the spans of those that the device has posted. */
 void trace_landings(struct endpoint *endpoint);

@@ -7,21 +7,21 @@
 
 static ferry_result prepare_device(struct transfer *transfer) {
     const struct arena *arena = &transfer->task.endpoint->arena;
-    enum pipe_kind kind = pipe_kind_of(transfer);
-    size_t pipe = transfer->sends ? arena_pipe_number(arena, arena->rank, transfer->peer, kind)
-                                  : arena_pipe_number(arena, transfer->peer, arena->rank, kind);
-    TRY(attachment_prepare(&transfer->task, arena_pipe_slots(arena, pipe),
-                           PIPE_SLOT_COUNT * arena->pipe_slot_bytes, NULL));
+    enum channel_kind kind = pair_kind_of(transfer);
+    size_t pair = transfer->sends ? arena_pair_number(arena, arena->rank, transfer->peer, kind)
+                                  : arena_pair_number(arena, transfer->peer, arena->rank, kind);
+    TRY(attachment_prepare(&transfer->task, arena_pair_slots(arena, pair),
+                           PAIR_SLOT_COUNT * arena->pair_slot_bytes, NULL));
     return progress_watch_stream(&transfer->task);
 }
 
 static void describe(struct transfer *transfer) {
     struct task *task = &transfer->task;
-    task->record = (struct call_record){{.bytes = transfer->bytes,
-                                         .kind = transfer->sends ? KIND_SEND : KIND_RECV,
-                                         .on_device = task->device != NULL},
-                                        .tag = transfer->tag,
-                                        .peer = (int16_t)transfer->peer};
+    task->record = (struct op_record){{.bytes = transfer->bytes,
+                                       .kind = transfer->sends ? KIND_SEND : KIND_RECV,
+                                       .on_device = task->device != NULL},
+                                      .tag = transfer->tag,
+                                      .peer = (int16_t)transfer->peer};
     *(transfer->sends ? &task->bytes_sent : &task->bytes_received) = transfer->bytes;
 }
 
@@ -62,7 +62,7 @@ void transfers_add(struct endpoint *endpoint, struct transfer *transfer) {
     if (transfer->sends) {
         struct peer *peer = &transfers->peers[transfer->peer];
         transfers->send_count++;
-        task_list_add(transfer->tag ? &peer->ungranted : &peer->out[PIPE_PLAIN].transfers,
+        task_list_add(transfer->tag ? &peer->ungranted : &peer->out[CHANNEL_PLAIN].transfers,
                       &transfer->task);
     } else {
         *link_to(transfers, NULL) = transfer;
@@ -83,7 +83,7 @@ void transfer_finish(struct transfer *transfer, ferry_result result) {
 
 bool transfers_give_up_receives(const struct endpoint *endpoint) {
     return atomic_load(&endpoint->closing) && !endpoint->transfers.send_count &&
-           !endpoint->lanes.calls.first;
+           !endpoint->stages.calls.first;
 }
 
 void transfers_advance(struct endpoint *endpoint) {
@@ -96,9 +96,9 @@ void transfers_advance(struct endpoint *endpoint) {
     if (endpoint->watch.probing && atomic_load(&endpoint->destroyed) &&
         !atomic_load(&endpoint->inbox) && endpoint->transfers.send_count &&
         !endpoint->transfers.receives) {
-        atomic_store(&arena_own_block(&endpoint->arena)->standing, STANDING_DEAF);
+        atomic_store(&arena_own_block(&endpoint->arena)->state, RANK_CLOSING);
         if (endpoint->net)
-            net_announce(endpoint->net, STANDING_DEAF);
+            net_announce(endpoint->net, RANK_CLOSING);
     }
 }
 
@@ -107,7 +107,7 @@ void transfers_drop(struct transfers *transfers, struct task_list *dropped) {
     for (struct peer *peer = transfers->peers; peer < transfers->peers + FERRY_MAX_RANKS; peer++) {
         task_list_move(dropped, &peer->ungranted);
         task_list_move(dropped, &peer->unacknowledged);
-        for (int kind = 0; kind < PIPE_KIND_COUNT; kind++) {
+        for (int kind = 0; kind < CHANNEL_KINDS; kind++) {
             task_list_move(dropped, &peer->out[kind].transfers);
             task_list_move(dropped, &peer->in[kind].transfers);
         }

@@ -1,12 +1,12 @@
 /* Point to point. matching.c decides which message a receive takes and in what order messages
- * enter a pipe; pipes.c moves the first transfer of each pipe, piece by piece. */
+ * enter a channel; channels.c moves the first transfer of each channel, chunk by chunk. */
 #pragma once
 
-#include "arena/wait.h"
 #include "engine/task.h"
+#include "wait/wait.h"
 
-/* Small enough for the receiver to find a piece still in cache. */
-#define HOST_CHUNK_BYTES (128 * KIB)
+/* Small enough for the receiver to find a chunk still in cache. */
+#define HOST_SLICE_BYTES (128 * KIB)
 
 struct transfer {
     struct task task;
@@ -23,18 +23,18 @@ struct transfer {
     bool has_offer;
     uint32_t offer;
     bool granted;
-    size_t chunk_bytes; /* 0 until the first piece */
-    size_t pieces_moved;
-    size_t pieces_forwarded; /* to a peer on another host */
-    uint64_t last_ticket;    /* the ticket of the last of those */
+    size_t slice_bytes; /* 0 until the first chunk */
+    size_t chunks_moved;
+    size_t chunks_forwarded; /* to a peer on another host */
+    uint64_t last_sequence;  /* the ticket of the last of those */
 };
 
 /* The caller has filled in the first group of fields, and zeroed the others. */
 ferry_result transfer_issue(struct transfer *transfer);
 
-struct pipe_end {
+struct pair_end {
     struct task_list transfers;
-    uint32_t pieces;
+    uint32_t chunks;
 };
 
 /* A tagged message that no receive has asked for yet. */
@@ -45,9 +45,9 @@ struct offer {
 };
 
 struct peer {
-    struct pipe_end out[PIPE_KIND_COUNT], in[PIPE_KIND_COUNT];
+    struct pair_end out[CHANNEL_KINDS], in[CHANNEL_KINDS];
     struct task_list ungranted;      /* tagged sends */
-    struct task_list unacknowledged; /* sends to another host that have left their pipe */
+    struct task_list unacknowledged; /* sends to another host that have left their channel */
     uint32_t offers_made, grants_seen;
     struct offer *offers;
     uint32_t offers_noted, grants_made;
@@ -56,7 +56,7 @@ struct peer {
 struct transfers {
     int send_count;
     struct transfer *receives;  /* all of them, oldest first */
-    struct task_list unmatched; /* receives that are in no pipe yet */
+    struct task_list unmatched; /* receives that are in no channel yet */
     struct peer peers[FERRY_MAX_RANKS];
 };
 
@@ -78,15 +78,15 @@ bool transfers_give_up_receives(const struct endpoint *endpoint);
 void matching_advance(struct endpoint *endpoint);
 void pipes_advance(struct endpoint *endpoint, int peer);
 
-/* Posts a word of a pipe for the peer at its other end, which first gets `bytes` at `data`. */
-void pipe_post(struct endpoint *endpoint, int peer, void *data, size_t bytes, counter *word,
-               uint32_t value);
+/* Posts a word of a channel for the peer at its other end, which first gets `bytes` at `data`. */
+void pair_signal(struct endpoint *endpoint, int peer, void *data, size_t bytes, counter *word,
+                 uint32_t value);
 
-static inline enum pipe_kind pipe_kind_of(const struct transfer *transfer) {
-    return transfer->tag ? PIPE_TAGGED : PIPE_PLAIN;
+static inline enum channel_kind pair_kind_of(const struct transfer *transfer) {
+    return transfer->tag ? CHANNEL_TAGGED : CHANNEL_PLAIN;
 }
 
-static inline struct pipe *pipe_between(const struct arena *arena, int sender, int receiver,
-                                        enum pipe_kind kind) {
-    return &arena->pipes[arena_pipe_number(arena, sender, receiver, kind)];
+static inline struct pair *arena_pair(const struct arena *arena, int sender, int receiver,
+                                      enum channel_kind kind) {
+    return &arena->pairs[arena_pair_number(arena, sender, receiver, kind)];
 }

@@ -4,13 +4,13 @@
 #define MOST_BYTES_A_THREAD (256 * KIB)
 #define LEAST_BYTES_A_THREAD (64 * KIB)
 /* Between hosts, the cost of each message counts for more than the cache. */
-#define NETWORK_SHARE_BYTES (256 * KIB)
+#define NETWORK_SHARD_BYTES (256 * KIB)
 enum { MOST_AUTOMATIC_THREADS = 8 };
 
 /* Of `cores`, for one of the ranks that may run on any of them. */
-static int share_of(const struct arena *arena, const cpu_set_t *cores) {
+static int shard_of(const struct arena *arena, const cpu_set_t *cores) {
     int rivals = arena->neighbours;
-    FOR_EACH_RANK (rank, arena->spread.here) {
+    FOR_EACH_RANK (rank, arena->topology.here) {
         cpu_set_t common;
         CPU_AND(&common, &arena->blocks[rank].cores.allowed, cores);
         rivals += CPU_COUNT(&common) > 0;
@@ -20,8 +20,8 @@ static int share_of(const struct arena *arena, const cpu_set_t *cores) {
 
 int tuning_cores(const struct arena *arena, int rank) {
     const struct cores *cores = &arena->blocks[rank].cores;
-    int by_affinity = share_of(arena, &cores->allowed);
-    return MIN(by_affinity, cores->quota / count_ranks(arena->spread.here));
+    int by_affinity = shard_of(arena, &cores->allowed);
+    return MIN(by_affinity, cores->quota / count_ranks(arena->topology.here));
 }
 
 /* One core stays with the caller. */
@@ -31,19 +31,19 @@ int tuning_threads(int cores) {
 
 /* A thread's part of the input, of the output and of two slots should fit its cache. All ranks must
  * cut calls alike, so this goes by rank 0. */
-size_t tuning_host_piece_bytes(const struct arena *arena) {
-    if (arena->spread.hosts > 1)
-        return MIN(NETWORK_SHARE_BYTES * (size_t)MAX(arena->size, 3), arena->slot_bytes);
+size_t tuning_host_chunk_bytes(const struct arena *arena) {
+    if (arena->topology.hosts > 1)
+        return MIN(NETWORK_SHARD_BYTES * (size_t)MAX(arena->size, 3), arena->slot_bytes);
     size_t fits = round_down(arena->blocks[0].cores.cache_bytes / 4, 4 * KIB);
     size_t each =
         fits ? CLAMP(fits, LEAST_BYTES_A_THREAD, MOST_BYTES_A_THREAD) : MOST_BYTES_A_THREAD;
-    size_t piece_bytes = each * (size_t)tuning_threads(tuning_cores(arena, 0));
-    return MIN(piece_bytes, arena->slot_bytes);
+    size_t chunk_bytes = each * (size_t)tuning_threads(tuning_cores(arena, 0));
+    return MIN(chunk_bytes, arena->slot_bytes);
 }
 
 /* Every rank's card may be on the same node. */
 bool tuning_cores_near(const struct arena *arena, const struct numa_home *home, int threads,
                        cpu_set_t *near) {
     CPU_AND(near, &home->cores, &arena_own_block(arena)->cores.allowed);
-    return share_of(arena, near) >= threads;
+    return shard_of(arena, near) >= threads;
 }

@@ -4,18 +4,18 @@
 
 #include <inttypes.h>
 
-static void report_pipe(const struct arena *arena, int sender, int receiver) {
-    struct pipe *pipe = pipe_between(arena, sender, receiver, PIPE_PLAIN);
-    uint32_t taken = atomic_load(&pipe->taken);
-    if (atomic_load(&pipe->sent) == taken)
+static void report_pair(const struct arena *arena, int sender, int receiver) {
+    struct pair *pair = arena_pair(arena, sender, receiver, CHANNEL_PLAIN);
+    uint32_t taken = atomic_load(&pair->taken);
+    if (atomic_load(&pair->sent) == taken)
         return;
-    struct message_head head = pipe->heads[taken % PIPE_SLOT_COUNT];
+    struct message_header head = pair->headers[taken % PAIR_SLOT_COUNT];
     struct text text = {0};
     text_add(&text, "rank %d left without receiving all that rank %d sent",
-             job_rank(arena->group, receiver), job_rank(arena->group, sender));
-    if (arena->group->is_part) {
+             global_rank(arena->rank_map, receiver), global_rank(arena->rank_map, sender));
+    if (arena->rank_map->is_part) {
         text_add(&text, " in ");
-        text_add_group(&text, arena->group);
+        text_add_comm(&text, arena->rank_map);
     }
     if (head.dtype < DTYPE_COUNT)
         text_add(&text, "; the first such message has %" PRIu64 " %s",
@@ -25,8 +25,8 @@ static void report_pipe(const struct arena *arena, int sender, int receiver) {
 
 /* A rank that died on another host may have taken more than this one has heard of. */
 static bool takes_no_more(const struct arena *arena, int rank) {
-    return arena_has_departed(arena, rank) && (spread_is_here(&arena->spread, rank) ||
-                                               arena_standing(arena, rank) != STANDING_PRESENT);
+    return arena_has_departed(arena, rank) && (topology_is_here(&arena->topology, rank) ||
+                                               arena_rank_state(arena, rank) != RANK_ACTIVE);
 }
 
 void transfers_report_unreceived(struct endpoint *endpoint) {
@@ -34,8 +34,8 @@ void transfers_report_unreceived(struct endpoint *endpoint) {
     if (arena_has_failed(arena))
         return;
     for (int peer = 0; peer < arena->size; peer++) {
-        report_pipe(arena, peer, arena->rank);
+        report_pair(arena, peer, arena->rank);
         if (peer != arena->rank && takes_no_more(arena, peer))
-            report_pipe(arena, arena->rank, peer);
+            report_pair(arena, arena->rank, peer);
     }
 }

@@ -1,6 +1,6 @@
 #include "engine/verify.h"
 
-#include "arena/seals.h"
+#include "diag/checksum.h"
 #include "engine/endpoint.h"
 
 #include <string.h>
@@ -14,7 +14,7 @@ static bool is_in_arena(const struct arena *arena, const void *address) {
 bool fail_at_hop(const struct task *task, const struct text *hop) {
     struct arena *arena = &task->endpoint->arena;
     struct text call = {0};
-    text_add_call(&call, arena->group, &task->record);
+    text_add_op(&call, arena->rank_map, &task->record);
     arena_fail(arena,
                fail(FERRY_CORRUPTED, "data was corrupted in %s, %s", call.string, hop->string));
     return false;
@@ -23,7 +23,7 @@ bool fail_at_hop(const struct task *task, const struct text *hop) {
 static bool fail_in_copy(const struct task *task, ferry_direction direction) {
     const char *side = task->device ? "device" : "buffer";
     struct text hop = {0};
-    text_add(&hop, "by rank %d's ", arena_job_rank(&task->endpoint->arena));
+    text_add(&hop, "by rank %d's ", arena_global_rank(&task->endpoint->arena));
     if (direction == FERRY_ON_DEVICE)
         text_add(&hop, "copy within its %s", task->device ? "device" : "memory");
     else if (direction == FERRY_TO_HOST)
@@ -36,15 +36,16 @@ static bool fail_in_copy(const struct task *task, ferry_direction direction) {
 static bool check_arena(const struct task *task, const char *place, size_t bytes, uint32_t seed,
                         const char *reading) {
     const struct arena *arena = &task->endpoint->arena;
-    size_t wrong = seals_check(arena, place, place, bytes, seed);
+    size_t wrong = checksums_check(arena, place, place, bytes, seed);
     if (wrong == bytes)
         return true;
     struct text hop = {0};
-    int writer = seals_writer(arena, place + wrong);
+    int writer = checksums_writer(arena, place + wrong);
     text_add(&hop, "in %s, between rank %d's %s and rank %d's %s",
-             spread_is_here(&arena->spread, writer) ? "the arena" : "an arena or on the network",
-             job_rank(arena->group, writer), seed & 1 ? "sum" : "copy up", arena_job_rank(arena),
-             reading);
+             topology_is_here(&arena->topology, writer) ? "the arena"
+                                                        : "an arena or on the network",
+             global_rank(arena->rank_map, writer), seed & 1 ? "sum" : "copy up",
+             arena_global_rank(arena), reading);
     return fail_at_hop(task, &hop);
 }
 
@@ -52,11 +53,12 @@ void verify_copy(const struct task *task, struct copy copy, const void *source, 
                  uint32_t seed) {
     const struct arena *arena = &task->endpoint->arena;
     if (copy.direction == FERRY_TO_HOST)
-        seals_write(arena, copy.to, source, copy.bytes, seed);
-    bool is_wrong = copy.direction == FERRY_TO_DEVICE
-                        ? seals_check(arena, copy.from, target, copy.bytes, seed) != copy.bytes &&
-                              check_arena(task, copy.from, copy.bytes, seed, "copy down")
-                        : memcmp(source, target, copy.bytes) != 0;
+        checksums_write(arena, copy.to, source, copy.bytes, seed);
+    bool is_wrong =
+        copy.direction == FERRY_TO_DEVICE
+            ? checksums_check(arena, copy.from, target, copy.bytes, seed) != copy.bytes &&
+                  check_arena(task, copy.from, copy.bytes, seed, "copy down")
+            : memcmp(source, target, copy.bytes) != 0;
     if (is_wrong)
         fail_in_copy(task, copy.direction);
 }
@@ -85,8 +87,8 @@ static bool verify_stretch(const struct task *task, struct reduction reduction, 
             return false;
     memcpy(output, scratch, bytes * output_width);
     if (is_in_arena(arena, output))
-        seals_write(arena, output, scratch, bytes * output_width,
-                    (reduction.makes_partial ? seed_of_inputs : seed_of_sums)(round));
+        checksums_write(arena, output, scratch, bytes * output_width,
+                        (reduction.makes_partial ? seed_of_inputs : seed_of_sums)(round));
     return true;
 }
 
@@ -104,7 +106,7 @@ void verify_reduce(const struct task *task, const struct reduction *reduction, s
 enum { AREA_UP, AREA_SOURCE, AREA_TARGET, AREA_COUNT };
 
 static size_t area_bytes(const struct endpoint *endpoint) {
-    return MAX(endpoint->arena.slot_bytes, endpoint->arena.pipe_slot_bytes);
+    return MAX(endpoint->arena.slot_bytes, endpoint->arena.pair_slot_bytes);
 }
 
 size_t read_back_bytes(const struct endpoint *endpoint) {

@@ -1,12 +1,13 @@
-/* FERRY_VERIFY. Whoever writes to the slots seals what it wrote, whoever reads them checks what it
- * made of them, and every copy is compared with its source. A difference fails the communicator. */
+/* FERRY_VERIFY. Whoever writes to the slots checksums what it wrote, whoever reads them checks what
+ * it made of them, and every copy is compared with its source. A difference fails the communicator.
+ */
 #pragma once
 
 #include "device/device.h"
 #include "engine/task.h"
 #include "reduce/reduce.h"
 
-/* Seeds for the seals. A sum replaces its input, and must not be taken for it. */
+/* Seeds for the checksums. A sum replaces its input, and must not be taken for it. */
 static inline uint32_t seed_of_inputs(int64_t round) {
     return (uint32_t)round * 2;
 }

@@ -141,7 +141,7 @@ void fabric_stop_listening(struct fabric *fabric) {
 
 void fabric_close(struct fabric *fabric) {
     fabric_stop_listening(fabric);
-    for (struct region *region; (region = fabric->regions); free(region)) {
+    for (struct fabric_mr *region; (region = fabric->regions); free(region)) {
         fabric->regions = region->next;
         close_object(region->handle);
     }
@@ -239,7 +239,7 @@ bool fabric_next_event(struct fabric *fabric, struct fabric_event *event) {
 /* ---- Data ---- */
 
 ferry_result fabric_region(struct fabric *fabric, const void *base, size_t bytes, bool is_target,
-                           const struct region **found) {
+                           const struct fabric_mr **found) {
     uint64_t key = 1;
     for (*found = fabric->regions; *found; *found = (*found)->next, key++)
         if ((*found)->base == base)
@@ -249,13 +249,13 @@ ferry_result fabric_region(struct fabric *fabric, const void *base, size_t bytes
     int status = fabric->domain->mr->reg(&fabric->domain->fid, base, bytes, access, 0, key, 0,
                                          &handle, NULL);
     TRY(check(status, "register memory, which `ulimit -l` may limit"));
-    struct region *region = malloc(sizeof *region);
+    struct fabric_mr *region = malloc(sizeof *region);
     if (!region) {
         close_object(handle);
         return fail_system("cannot register memory");
     }
     bool by_address = fabric->info->domain_attr->mr_mode & LF_MR_VIRT_ADDR;
-    *region = (struct region){
+    *region = (struct fabric_mr){
         fabric->regions, base, handle, handle->mem_desc, by_address ? (uintptr_t)base : 0,
         handle->key};
     *found = fabric->regions = region;
@@ -266,20 +266,21 @@ static ferry_result check_posted(ssize_t status, const char *action) {
     return status == -EAGAIN ? FERRY_PENDING : check(status, action);
 }
 
-ferry_result fabric_receive(struct lf_fid_ep *endpoint, const struct region *region, void *to,
+ferry_result fabric_receive(struct lf_fid_ep *endpoint, const struct fabric_mr *region, void *to,
                             size_t bytes, void *owner) {
     return check_posted(endpoint->msg->recv(endpoint, to, bytes, region->descriptor, 0, owner),
                         "receive");
 }
 
-ferry_result fabric_send(struct lf_fid_ep *endpoint, const struct region *region, const void *from,
-                         size_t bytes, void *owner) {
+ferry_result fabric_send(struct lf_fid_ep *endpoint, const struct fabric_mr *region,
+                         const void *from, size_t bytes, void *owner) {
     return check_posted(endpoint->msg->send(endpoint, from, bytes, region->descriptor, 0, owner),
                         "send");
 }
 
-ferry_result fabric_write(struct lf_fid_ep *endpoint, const struct region *region, const void *from,
-                          size_t bytes, uint64_t address, uint64_t key, void *owner) {
+ferry_result fabric_write(struct lf_fid_ep *endpoint, const struct fabric_mr *region,
+                          const void *from, size_t bytes, uint64_t address, uint64_t key,
+                          void *owner) {
     return check_posted(
         endpoint->rma->write(endpoint, from, bytes, region->descriptor, 0, address, key, owner),
         "write");

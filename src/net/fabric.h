@@ -22,7 +22,7 @@ struct fabric {
     struct lf_fid_pep *listener;
     struct lf_fid_cq *completions;
     int wait_fd;
-    struct region *regions;
+    struct fabric_mr *regions;
 };
 
 /* The one that FI_PROVIDER picks, else verbs if that address has it, else tcp. */
@@ -63,8 +63,8 @@ bool fabric_next_event(struct fabric *fabric, struct fabric_event *event);
 
 /* ---- Data. Completions carry the operation's `owner`. ---- */
 
-struct region {
-    struct region *next;
+struct fabric_mr {
+    struct fabric_mr *next;
     const void *base;
     struct lf_fid_mr *handle;
     void *descriptor;
@@ -73,16 +73,17 @@ struct region {
 
 /* Finds the region that starts there, or registers it. A provider may pin its pages. */
 ferry_result fabric_region(struct fabric *fabric, const void *base, size_t bytes, bool is_target,
-                           const struct region **region);
+                           const struct fabric_mr **region);
 
 /* These give FERRY_PENDING if the provider has no room just now. A message arrives after the
  * messages and writes before it. */
-ferry_result fabric_receive(struct lf_fid_ep *endpoint, const struct region *region, void *to,
+ferry_result fabric_receive(struct lf_fid_ep *endpoint, const struct fabric_mr *region, void *to,
                             size_t bytes, void *owner);
-ferry_result fabric_send(struct lf_fid_ep *endpoint, const struct region *region, const void *from,
-                         size_t bytes, void *owner);
-ferry_result fabric_write(struct lf_fid_ep *endpoint, const struct region *region, const void *from,
-                          size_t bytes, uint64_t address, uint64_t key, void *owner);
+ferry_result fabric_send(struct lf_fid_ep *endpoint, const struct fabric_mr *region,
+                         const void *from, size_t bytes, void *owner);
+ferry_result fabric_write(struct lf_fid_ep *endpoint, const struct fabric_mr *region,
+                          const void *from, size_t bytes, uint64_t address, uint64_t key,
+                          void *owner);
 
 enum { COMPLETIONS_AT_ONCE = 16 };
 /* Also moves data, with some providers. Gives how many there are, or -1 if the queue has failed. */

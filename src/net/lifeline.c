@@ -13,7 +13,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 void lifeline_open(struct lifeline *lifeline, int socket) {
     pthread_mutex_lock(&lock);
     lifeline->socket = socket;
-    lifeline->owes_journal = true;
+    lifeline->owes_flight_record = true;
     lifeline->is_open = true;
     pthread_mutex_unlock(&lock);
 }
@@ -57,14 +57,14 @@ const struct news *lifeline_receive(struct lifeline *lifeline) {
         bool was_closed = got == 0 || errno == ECONNRESET || errno == EPIPE;
         lifeline_close(lifeline);
         lifeline->ending =
-            was_closed && !atomic_load(&lifeline->is_cut) ? FATE_ENDED : FATE_CUT_OFF;
+            was_closed && !atomic_load(&lifeline->is_cut) ? CONNECTION_CLOSED : CONNECTION_LOST;
         lifeline->ended_at = clock_now();
     }
     if (got <= 0 || (lifeline->bytes_read += (size_t)got) < sizeof *news)
         return NULL;
     lifeline->bytes_read = 0;
-    if (news->kind == NEWS_JOURNAL)
-        lifeline->owes_journal = true;
+    if (news->kind == NEWS_FLIGHT_RECORD)
+        lifeline->owes_flight_record = true;
     else
         tcp_acknowledge(lifeline->socket);
     return news;
@@ -72,11 +72,11 @@ const struct news *lifeline_receive(struct lifeline *lifeline) {
 
 /* ---- News ---- */
 
-void news_of_journal(struct news *news, const struct arena *arena) {
+void news_of_flight_record(struct news *news, const struct arena *arena) {
     const struct rank_block *own = arena_own_block(arena);
-    *news = (struct news){NEWS_JOURNAL, .sent_at = clock_now()};
-    journal_read(&own->journal, &news->journal);
-    load_words(&news->aside, &own->aside, sizeof news->aside);
+    *news = (struct news){NEWS_FLIGHT_RECORD, .sent_at = clock_now()};
+    flight_record_read(&own->flight_record, &news->flight_record);
+    load_words(&news->note, &own->note, sizeof news->note);
 }
 
 /* Each host's clock has its own start. */
@@ -84,21 +84,21 @@ static void move_to_own_clock(int64_t *time, const struct news *news, int64_t no
     *time = (int64_t)((uint64_t)*time - (uint64_t)news->sent_at + (uint64_t)now);
 }
 
-static void copy_journal(struct news news, struct rank_block *block) {
+static void copy_flight_record(struct news news, struct rank_block *block) {
     int64_t now = clock_now();
-    move_to_own_clock(&news.journal.stall.seen_at, &news, now);
-    move_to_own_clock(&news.aside.good_until, &news, now);
-    store_words(&block->journal, &news.journal, sizeof news.journal);
-    store_words(&block->aside, &news.aside, sizeof news.aside);
+    move_to_own_clock(&news.flight_record.stall.seen_at, &news, now);
+    move_to_own_clock(&news.note.good_until, &news, now);
+    store_words(&block->flight_record, &news.flight_record, sizeof news.flight_record);
+    store_words(&block->note, &news.note, sizeof news.note);
     atomic_store(&block->heard_at, now);
 }
 
 bool news_take_in(const struct news *news, struct arena *arena, int peer) {
-    if (news->kind == NEWS_JOURNAL) {
-        if (spread_agent(&arena->spread, arena->spread.host, peer) == arena->rank)
-            copy_journal(*news, &arena->blocks[peer]);
-    } else if (news->kind == NEWS_STANDING && news->value > 0 && news->value <= STANDING_LEFT) {
-        atomic_store(&arena->hearsay[peer].standing, (uint8_t)news->value);
+    if (news->kind == NEWS_FLIGHT_RECORD) {
+        if (topology_relay(&arena->topology, arena->topology.host, peer) == arena->rank)
+            copy_flight_record(*news, &arena->blocks[peer]);
+    } else if (news->kind == NEWS_STATE && news->value > 0 && news->value <= RANK_LEFT) {
+        atomic_store(&arena->remote_ranks[peer].state, (uint8_t)news->value);
     } else if (news->kind == NEWS_FAILURE && is_failure(news->value)) {
         char message[MESSAGE_BYTES];
         snprintf(message, sizeof message, "%.*s", MESSAGE_BYTES - 1, news->message);

@@ -1,19 +1,19 @@
 /* A TCP connection of Ferry's own beside each link. libfabric cannot tell a process that is stopped
  * from a host that is cut off, and a forked worker keeps its sockets open after the rank has died.
  * The kernel's heartbeats on a lifeline tell all three apart. It also carries failures, departures
- * and journals, which must not queue behind data. */
+ * and flight records, which must not queue behind data. */
 #pragma once
 
-#include "arena/arena.h"
+#include "wait/failure.h"
 
 struct news {
-    enum { NEWS_JOURNAL = 1, NEWS_STANDING, NEWS_FAILURE } kind;
-    int32_t value; /* the standing, or the failure's result */
+    enum { NEWS_FLIGHT_RECORD = 1, NEWS_STATE, NEWS_FAILURE } kind;
+    int32_t value; /* the state, or the failure's result */
     int64_t sent_at;
     union {
         struct {
-            struct journal journal;
-            struct aside aside;
+            struct flight_record flight_record;
+            struct cross_comm_note note;
         };
         char message[MESSAGE_BYTES];
     };
@@ -22,9 +22,10 @@ struct news {
 struct lifeline {
     int socket;
     bool is_open;
-    bool owes_journal;  /* they go turn and turn about, so that none pile up for a stopped peer */
-    atomic_bool is_cut; /* a send has used up the error that says so */
-    enum fate ending;
+    bool owes_flight_record; /* they go turn and turn about, so that none pile up for a stopped peer
+                              */
+    atomic_bool is_cut;      /* a send has used up the error that says so */
+    enum connection_state ending;
     int64_t ended_at;
     size_t bytes_read;
     struct news incoming;
@@ -43,7 +44,7 @@ bool lifeline_is_flushed(struct lifeline *lifeline);
  * sets `ending`. */
 const struct news *lifeline_receive(struct lifeline *lifeline);
 
-/* This rank's journal and aside. */
-void news_of_journal(struct news *news, const struct arena *arena);
+/* This rank's flight record and aside. */
+void news_of_flight_record(struct news *news, const struct arena *arena);
 /* Puts a peer's news in the arena. It may hold anything: false if it makes no sense. */
 bool news_take_in(const struct news *news, struct arena *arena, int peer);

@@ -1,6 +1,7 @@
 #include "net/link.h"
 
-#include "arena/bell.h"
+#include "shm/doorbell.h"
+#include "wait/failure.h"
 
 #include <stdio.h>
 
@@ -11,7 +12,8 @@ _Static_assert(FRAMES_IN <= (int)FABRIC_MOST_RECEIVES &&
                    FRAMES_OUT + MOST_WRITES <= FABRIC_MOST_SENDS,
                "they fit");
 
-void link_open(struct link *link, struct arena *arena, const struct region *region, char *frames) {
+void link_open(struct link *link, struct arena *arena, const struct fabric_mr *region,
+               char *frames) {
     link->arena = arena;
     link->frames = region;
     wire_areas(arena, arena->rank, link->peer, link->areas_out);
@@ -41,25 +43,25 @@ void link_queue(struct link *link, const void *to, struct parcel parcel) {
     parcel.record.offset = (size_t)((const char *)to - link->areas_out[area].base);
     link->parcels[queued % MOST_PARCELS] = parcel;
     if (parcel.needs_ack)
-        link->last_ticket = parcel.ticket;
+        link->last_sequence = parcel.sequence;
     atomic_store(&link->queued, queued + 1);
 }
 
-static bool has_sent(const struct link *link, uint64_t ticket) {
-    return atomic_load(&link->acked_ticket) >= MIN(ticket, link->last_ticket) ||
+static bool is_acked(const struct link *link, uint64_t sequence) {
+    return atomic_load(&link->acked_sequence) >= MIN(sequence, link->last_sequence) ||
            atomic_load(&link->is_abandoned);
 }
 
-bool link_has_sent(struct link *link, uint64_t ticket) {
-    if (has_sent(link, ticket))
+bool link_is_acked(struct link *link, uint64_t sequence) {
+    if (is_acked(link, sequence))
         return true;
     atomic_store(&link->is_awaited, true);
-    return has_sent(link, ticket);
+    return is_acked(link, sequence);
 }
 
 static void tell_passes(struct link *link) {
     if (atomic_exchange(&link->is_awaited, false))
-        bell_ring(link->arena);
+        arena_ring(link->arena);
 }
 
 static bool has_parcel(const struct link *link) {
@@ -101,8 +103,8 @@ static bool has_begun(struct link *link, ferry_result result) {
 }
 
 /* Memory is registered at its first use, so that an unused group pins none. */
-static const struct region *region_of(struct link *link, struct extent extent, bool is_target) {
-    const struct region *region;
+static const struct fabric_mr *region_of(struct link *link, struct extent extent, bool is_target) {
+    const struct fabric_mr *region;
     ferry_result result =
         fabric_region(link->fabric, extent.base, extent.bytes, is_target, &region);
     if (result == FERRY_OK)
@@ -116,9 +118,9 @@ static bool write_parcel(struct link *link, const struct parcel *parcel) {
     struct record record = parcel->record;
     struct extent slots = {arena_slots(arena, arena->rank), SLOT_COUNT * arena->slot_bytes};
     bool is_in_slots = extent_holds(slots, parcel->from);
-    const struct region *source =
+    const struct fabric_mr *source =
         region_of(link, is_in_slots ? slots : link->areas_out[record.area],
-                  !is_in_slots && record.area == AREA_DOCKS);
+                  !is_in_slots && record.area == AREA_RECV_BUFFERS);
     struct area_key key = link->talk.keys[record.area];
     if (!source ||
         !has_begun(link, fabric_write(link->endpoint, source, parcel->from, record.value,
@@ -131,22 +133,23 @@ static bool write_parcel(struct link *link, const struct parcel *parcel) {
 
 static void add_answers(struct link *link, struct frame *frame) {
     for (int area = 0; area < DATA_AREAS; area++) {
-        const struct region *target =
+        const struct fabric_mr *target =
             link->talk.asked_for >> area & 1 ? region_of(link, link->areas_in[area], true) : NULL;
         if (target)
             frame_add(frame, (struct record){RECORD_KEY, .area = (uint16_t)area},
                       &(struct area_key){target->address, target->key}, sizeof(struct area_key));
     }
-    if (link->talk.ticket_to_ack)
-        frame_add(frame, (struct record){RECORD_ECHO, .offset = link->talk.ticket_to_ack}, NULL, 0);
+    if (link->talk.sequence_to_ack)
+        frame_add(frame, (struct record){RECORD_ECHO, .offset = link->talk.sequence_to_ack}, NULL,
+                  0);
     link->talk.asked_for = 0;
-    link->talk.ticket_to_ack = 0;
+    link->talk.sequence_to_ack = 0;
 }
 
 /* Gives whether all of it fitted. If not, the parcel is left as the rest. */
 static bool add_parcel(struct frame *frame, struct parcel *parcel) {
     struct record record = parcel->record;
-    if (record.kind == RECORD_POST) {
+    if (record.kind == RECORD_SIGNAL) {
         frame_add(frame, record, NULL, 0);
         return true;
     }
@@ -163,15 +166,15 @@ static void fill_frame(struct link *link, struct frame *frame) {
     struct parcel *parcel;
     while ((parcel = has_parcel(link) ? next_parcel(link) : NULL) && !goes_by_itself(parcel) &&
            frame_room(frame) > 0 && add_parcel(frame, parcel)) {
-        link->framed_ticket = parcel->ticket;
+        link->framed_sequence = parcel->sequence;
         if (parcel->needs_ack)
-            link->due_ticket = MAX(link->due_ticket, parcel->ticket);
+            link->due_sequence = MAX(link->due_sequence, parcel->sequence);
         take_parcel(link);
     }
-    if (frame_room(frame) >= 0 && link->asked_ticket < link->due_ticket &&
-        link->due_ticket <= link->framed_ticket) {
-        link->asked_ticket = link->framed_ticket;
-        frame_add(frame, (struct record){RECORD_CALL, .offset = link->asked_ticket}, NULL, 0);
+    if (frame_room(frame) >= 0 && link->asked_sequence < link->due_sequence &&
+        link->due_sequence <= link->framed_sequence) {
+        link->asked_sequence = link->framed_sequence;
+        frame_add(frame, (struct record){RECORD_CALL, .offset = link->asked_sequence}, NULL, 0);
     }
     if (frame_room(frame) >= 0 && parcel && goes_by_itself(parcel) &&
         !(link->keys_asked >> parcel->record.area & 1)) {
@@ -233,10 +236,10 @@ static void read_frame(struct link *link, const char *frame, size_t bytes) {
     if (bytes > FRAME_BYTES || !wire_read(frame, bytes, link->areas_in, &link->talk))
         arena_fail_here(arena,
                         fail(FERRY_CORRUPTED, "what rank %d sent over the network is unreadable",
-                             job_rank(arena->group, link->peer)));
-    bell_ring_for(arena, link->peer);
-    if (link->talk.acked_ticket > atomic_load(&link->acked_ticket)) {
-        atomic_store(&link->acked_ticket, link->talk.acked_ticket);
+                             global_rank(arena->rank_map, link->peer)));
+    arena_ring_for(arena, link->peer);
+    if (link->talk.acked_sequence > atomic_load(&link->acked_sequence)) {
+        atomic_store(&link->acked_sequence, link->talk.acked_sequence);
         tell_passes(link);
     }
 }
@@ -258,11 +261,11 @@ void link_complete(const struct fabric_event *completion) {
 }
 
 void link_ask_for_echo(struct link *link) {
-    link->flush_ticket = link->parcels[(atomic_load(&link->queued) - 1) % MOST_PARCELS].ticket;
-    link->due_ticket = MAX(link->due_ticket, link->flush_ticket);
+    link->flush_sequence = link->parcels[(atomic_load(&link->queued) - 1) % MOST_PARCELS].sequence;
+    link->due_sequence = MAX(link->due_sequence, link->flush_sequence);
 }
 
 bool link_awaits_echo(const struct link *link) {
     return !atomic_load(&link->is_abandoned) &&
-           atomic_load(&link->acked_ticket) < link->flush_ticket;
+           atomic_load(&link->acked_sequence) < link->flush_sequence;
 }

@@ -173,7 +173,7 @@ static ferry_result fail_unreachable(const struct mesh *mesh, int peer) {
     return fail(FERRY_SYSTEM_ERROR,
                 "no connection came about between %s and rank %d at %s%s; look for a firewall, or "
                 "set %s",
-                ip_text(&mesh->net->ip).string, job_rank(peers->group, peer),
+                ip_text(&mesh->net->ip).string, global_rank(peers->rank_map, peer),
                 ip_text(&peers->addresses[peer].control).string, mesh->trouble,
                 setting_name(SETTING_INTERFACE));
 }
@@ -204,7 +204,7 @@ static ferry_result connect_all(struct mesh *mesh) {
 ferry_result mesh_connect(struct net *net, const struct net_peers *peers) {
     struct mesh mesh = {net, peers, .greeting.rank = net->arena->rank};
     memcpy(mesh.greeting.token, peers->token, TOKEN_BYTES);
-    mesh.without_lifeline = mesh.without_link = net->arena->spread.elsewhere;
+    mesh.without_lifeline = mesh.without_link = net->arena->topology.elsewhere;
     for (int peer = 0; peer < FERRY_MAX_RANKS; peer++)
         mesh.calls[peer].socket = -1;
     ferry_result result = connect_all(&mesh);

@@ -11,11 +11,11 @@ static size_t frames_bytes(const struct net *net) {
     return (size_t)net->count * LINK_FRAME_BYTES;
 }
 
-static ferry_result add_remotes(struct net *net, const struct spread *spread) {
-    net->remotes = calloc((size_t)count_ranks(spread->elsewhere), sizeof *net->remotes);
+static ferry_result add_remotes(struct net *net, const struct topology *topology) {
+    net->remotes = calloc((size_t)count_ranks(topology->elsewhere), sizeof *net->remotes);
     if (!net->remotes)
         return fail_system("cannot allocate the links to other hosts");
-    FOR_EACH_RANK (rank, spread->elsewhere) {
+    FOR_EACH_RANK (rank, topology->elsewhere) {
         struct remote *remote = net->of_rank[rank] = &net->remotes[net->count++];
         remote->link.peer = rank;
         remote->link.fabric = &net->fabric;
@@ -26,19 +26,19 @@ static ferry_result add_remotes(struct net *net, const struct spread *spread) {
 }
 
 ferry_result net_listen(struct net **made, const union ip *ip, const char *provider,
-                        const struct spread *spread, struct net_address *address) {
+                        const struct topology *topology, struct net_address *address) {
     struct net *net = *made = calloc(1, sizeof *net);
     if (!net)
         return fail_system("cannot allocate the links to other hosts");
     net->ip = address->control = *ip;
     net->listener = net->poller = net->alarm = -1;
-    TRY(add_remotes(net, spread));
+    TRY(add_remotes(net, topology));
     TRY(tcp_listen(&address->control, &net->listener));
     return fabric_open(&net->fabric, ip, provider, (size_t)net->count, &address->data);
 }
 
 ferry_result net_connect(struct net *net, struct arena *arena, const struct net_peers *peers) {
-    const struct region *region;
+    const struct fabric_mr *region;
     net->arena = arena;
     TRY(fabric_region(&net->fabric, net->frames, frames_bytes(net), false, &region));
     TRY(mesh_connect(net, peers));
@@ -80,9 +80,9 @@ union ip net_ip(const struct net *net) {
 
 static void queue_put(struct net *net, struct link *link, const void *to, const void *from,
                       size_t bytes) {
-    link_queue(
-        link, to,
-        (struct parcel){{RECORD_PUT, .value = (uint32_t)bytes}, from, .ticket = ++net->tickets});
+    link_queue(link, to,
+               (struct parcel){
+                   {RECORD_PUT, .value = (uint32_t)bytes}, from, .sequence = ++net->sequences});
 }
 
 void net_put(struct net *net, int peer, const void *to, const void *from, size_t bytes) {
@@ -91,50 +91,50 @@ void net_put(struct net *net, int peer, const void *to, const void *from, size_t
     if (!bytes)
         return;
     queue_put(net, link, to, from, bytes);
-    for (int area = 0; arena->seals && area < DATA_AREAS; area++)
+    for (int area = 0; arena->checksums && area < DATA_AREAS; area++)
         if (extent_holds(link->areas_out[area], to))
-            queue_put(net, link, arena_seal(arena, to), arena_seal(arena, from),
-                      divide_up(bytes, CACHE_LINE) * sizeof *arena->seals);
+            queue_put(net, link, arena_checksum(arena, to), arena_checksum(arena, from),
+                      divide_up(bytes, CACHE_LINE) * sizeof *arena->checksums);
 }
 
 /* Flow control has no need of acknowledgements, as no call of the peer's depends on it once this
  * rank's has finished. */
 static bool is_flow_control(const struct net *net, const struct link *link, const counter *word) {
     const struct padded_counter *own = arena_own_block(net->arena)->counters;
-    return word == &own[COUNTER_DOWN].word || word == &own[COUNTER_AGREED].word ||
+    return word == &own[COUNTER_DOWN].word || word == &own[COUNTER_CHECKED].word ||
            extent_holds(link->areas_out[AREA_PIPES_BACK], word);
 }
 
-uint64_t net_post(struct net *net, int peer, const counter *word, uint32_t value) {
+uint64_t net_signal(struct net *net, int peer, const counter *word, uint32_t value) {
     struct link *link = &net->of_rank[peer]->link;
     link_queue(link, word,
-               (struct parcel){{RECORD_POST, .value = value},
-                               .ticket = ++net->tickets,
+               (struct parcel){{RECORD_SIGNAL, .value = value},
+                               .sequence = ++net->sequences,
                                .needs_ack = !is_flow_control(net, link, word)});
     server_wake(net);
-    return net->tickets;
+    return net->sequences;
 }
 
-bool net_has_sent(struct net *net, int peer, uint64_t ticket) {
-    return link_has_sent(&net->of_rank[peer]->link, ticket);
+bool net_is_acked(struct net *net, int peer, uint64_t sequence) {
+    return link_is_acked(&net->of_rank[peer]->link, sequence);
 }
 
-void net_hurry_journal(struct net *net) {
-    if (atomic_exchange(&net->has_hurried_journal, true))
+void net_hurry_flight_record(struct net *net) {
+    if (atomic_exchange(&net->has_hurried_flight_record, true))
         return;
     struct news news;
-    news_of_journal(&news, net->arena);
+    news_of_flight_record(&news, net->arena);
     FOR_EACH_REMOTE (remote, net)
         lifeline_send(&remote->lifeline, &news);
 }
 
-void net_announce(struct net *net, enum standing standing) {
-    atomic_store(&net->standing, standing);
+void net_announce(struct net *net, enum rank_state state) {
+    atomic_store(&net->state, state);
     server_wake(net);
 }
 
 bool net_has_announced(const struct net *net) {
-    return atomic_load(&net->announced) == atomic_load(&net->standing);
+    return atomic_load(&net->announced) == atomic_load(&net->state);
 }
 
 int net_uninformed_rank(struct net *net) {

@@ -41,10 +41,10 @@ static bool move_data(struct net *net) {
 static void announce(struct server *server) {
     struct net *net = server->net;
     if (server->announcing == atomic_load(&net->announced)) {
-        uint32_t standing = atomic_load(&net->standing);
-        if (standing == server->announcing)
+        uint32_t state = atomic_load(&net->state);
+        if (state == server->announcing)
             return;
-        server->announcing = standing;
+        server->announcing = state;
         FOR_EACH_REMOTE (remote, net)
             link_ask_for_echo(&remote->link);
     }
@@ -55,7 +55,7 @@ static void announce(struct server *server) {
         }
     FOR_EACH_REMOTE (remote, net)
         lifeline_send(&remote->lifeline,
-                      &(struct news){NEWS_STANDING, .value = (int32_t)server->announcing});
+                      &(struct news){NEWS_STATE, .value = (int32_t)server->announcing});
     atomic_store(&net->announced, server->announcing);
 }
 
@@ -67,8 +67,8 @@ static void hear(struct net *net, struct remote *remote) {
     for (const struct news *news; (news = lifeline_receive(&remote->lifeline));)
         if (!news_take_in(news, arena, peer))
             arena_fail_here(arena, fail(FERRY_CORRUPTED, "rank %d's news of itself is unreadable",
-                                        job_rank(arena->group, peer)));
-    if (remote->lifeline.ending == FATE_ENDED || arena_standing(arena, peer) == STANDING_LEFT)
+                                        global_rank(arena->rank_map, peer)));
+    if (remote->lifeline.ending == CONNECTION_CLOSED || arena_rank_state(arena, peer) == RANK_LEFT)
         link_abandon(&remote->link);
 }
 
@@ -94,11 +94,11 @@ static void fail_broken(struct arena *arena, int peer, const char *reason) {
  * one, a cut must still fail the communicator, as nobody knows what has arrived. */
 static void judge(struct arena *arena, struct remote *remote, int64_t now) {
     struct link *link = &remote->link;
-    enum fate ending = remote->lifeline.ending;
+    enum connection_state ending = remote->lifeline.ending;
     bool is_past_grace = ending && now - remote->lifeline.ended_at > GRACE_AFTER_END;
-    if (ending == FATE_CUT_OFF || is_past_grace)
-        atomic_store(&arena->hearsay[link->peer].fate, ending);
-    if (ending == FATE_CUT_OFF && arena_standing(arena, link->peer) >= STANDING_EXITING)
+    if (ending == CONNECTION_LOST || is_past_grace)
+        atomic_store(&arena->remote_ranks[link->peer].connection, ending);
+    if (ending == CONNECTION_LOST && arena_rank_state(arena, link->peer) >= RANK_EXITING)
         link_abandon(link);
     if (atomic_load(&link->is_abandoned))
         return;
@@ -108,23 +108,24 @@ static void judge(struct arena *arena, struct remote *remote, int64_t now) {
         fail_broken(arena, link->peer, link->breakage);
 }
 
-static bool is_agent_either_way(const struct arena *arena, int peer) {
-    const struct spread *spread = &arena->spread;
-    return spread_agent(spread, spread->host, peer) == arena->rank ||
-           spread_agent(spread, spread->host_of[peer], arena->rank) == peer;
+static bool is_relay_either_way(const struct arena *arena, int peer) {
+    const struct topology *topology = &arena->topology;
+    return topology_relay(topology, topology->host, peer) == arena->rank ||
+           topology_relay(topology, topology->host_of[peer], arena->rank) == peer;
 }
 
 static void make_round(struct net *net, int64_t now) {
     struct news news;
-    news_of_journal(&news, net->arena);
+    news_of_flight_record(&news, net->arena);
     net_pass_failure_on(net);
     for (struct fabric_event event; fabric_next_event(&net->fabric, &event);)
         if (event.failure)
             link_break(event.owner, event.failure);
     FOR_EACH_REMOTE (remote, net) {
         judge(net->arena, remote, now);
-        if (remote->lifeline.owes_journal && is_agent_either_way(net->arena, remote->link.peer)) {
-            remote->lifeline.owes_journal = false;
+        if (remote->lifeline.owes_flight_record &&
+            is_relay_either_way(net->arena, remote->link.peer)) {
+            remote->lifeline.owes_flight_record = false;
             lifeline_send(&remote->lifeline, &news);
         }
     }

@@ -22,17 +22,17 @@ struct net {
     struct remote *remotes; /* in rank order */
     struct remote *of_rank[FERRY_MAX_RANKS];
     char *frames;
-    uint64_t tickets;
+    uint64_t sequences;
 
     pthread_t thread;
     bool has_thread;
     _Atomic enum { NET_STARTING, NET_SERVING, NET_ENDING } phase;
     int poller, alarm; /* an epoll set, and an eventfd in it */
     atomic_bool is_asleep;
-    atomic_bool has_told_failure, has_hurried_journal;
+    atomic_bool has_told_failure, has_hurried_flight_record;
 
-    /* The standing to tell other hosts, the one told, and a rank whose echo is still awaited. */
-    _Atomic uint32_t standing, announced;
+    /* The state to tell other hosts, the one told, and a rank whose echo is still awaited. */
+    _Atomic uint32_t state, announced;
     _Atomic int late_rank;
 };
 

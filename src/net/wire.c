@@ -5,25 +5,27 @@
 #define EXTENT_OF(object) ((struct extent){(char *)&(object), sizeof(object)})
 
 static struct extent pipes_from(const struct arena *arena, int sender, int receiver) {
-    return (struct extent){(char *)&arena->pipes[arena_pipe_number(arena, sender, receiver, 0)],
-                           PIPE_KIND_COUNT * sizeof *arena->pipes};
+    return (struct extent){(char *)&arena->pairs[arena_pair_number(arena, sender, receiver, 0)],
+                           CHANNEL_KINDS * sizeof *arena->pairs};
 }
 
 void wire_areas(const struct arena *arena, int sender, int receiver,
                 struct extent areas[AREA_COUNT]) {
-    areas[AREA_DOCKS] = (struct extent){arena->docks, SLOT_COUNT * arena->dock_bytes};
-    for (int kind = 0; kind < PIPE_KIND_COUNT; kind++)
+    areas[AREA_RECV_BUFFERS] =
+        (struct extent){arena->recv_buffers, SLOT_COUNT * arena->recv_buffer_bytes};
+    for (int kind = 0; kind < CHANNEL_KINDS; kind++)
         areas[AREA_PLAIN_SLOTS + kind] = (struct extent){
-            arena_pipe_slots(arena, arena_pipe_number(arena, sender, receiver, kind)),
-            PIPE_SLOT_COUNT * arena->pipe_slot_bytes};
+            arena_pair_slots(arena, arena_pair_number(arena, sender, receiver, kind)),
+            PAIR_SLOT_COUNT * arena->pair_slot_bytes};
     for (int area = 0; area < DATA_AREAS; area++)
-        areas[AREA_SEALS + area] =
-            arena->seals ? (struct extent){(char *)arena_seal(arena, areas[area].base),
-                                           areas[area].bytes / CACHE_LINE * sizeof *arena->seals}
-                         : (struct extent){0};
+        areas[AREA_CHECKSUMS + area] =
+            arena->checksums
+                ? (struct extent){(char *)arena_checksum(arena, areas[area].base),
+                                  areas[area].bytes / CACHE_LINE * sizeof *arena->checksums}
+                : (struct extent){0};
     areas[AREA_COUNTERS] = EXTENT_OF(arena->blocks[sender].counters);
-    areas[AREA_LETTERS] = (struct extent){(char *)arena_letter(arena, sender, 0),
-                                          LETTER_COUNT * sizeof *arena->letters};
+    areas[AREA_HEADERS] = (struct extent){(char *)arena_header(arena, sender, 0),
+                                          HEADER_COUNT * sizeof *arena->headers};
     areas[AREA_PIPES_THERE] = pipes_from(arena, sender, receiver);
     areas[AREA_PIPES_BACK] = pipes_from(arena, receiver, sender);
 }
@@ -52,7 +54,7 @@ static bool apply(struct record record, const char *data, const struct extent ar
     bool is_data_area = record.area < DATA_AREAS;
     if (record.kind == RECORD_PUT && to) {
         memcpy(to, data, record.value);
-    } else if (record.kind == RECORD_POST && to && record.offset % sizeof(counter) == 0) {
+    } else if (record.kind == RECORD_SIGNAL && to && record.offset % sizeof(counter) == 0) {
         atomic_store((counter *)to, record.value);
     } else if (record.kind == RECORD_ASK && is_data_area) {
         talk->asked_for |= 1U << record.area;
@@ -60,9 +62,9 @@ static bool apply(struct record record, const char *data, const struct extent ar
         memcpy(&talk->keys[record.area], data, sizeof *talk->keys);
         talk->has_key |= 1U << record.area;
     } else if (record.kind == RECORD_CALL) {
-        talk->ticket_to_ack = record.offset;
+        talk->sequence_to_ack = record.offset;
     } else if (record.kind == RECORD_ECHO) {
-        talk->acked_ticket = record.offset;
+        talk->acked_sequence = record.offset;
     } else {
         return false;
     }

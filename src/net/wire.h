@@ -3,19 +3,19 @@
  * sender has a say in. Numbers are little-endian. */
 #pragma once
 
-#include "arena/arena.h"
+#include "shm/arena.h"
 
 enum { FRAME_BYTES = 16384 };
 
 enum area {
     /* These hold data, and large writes go to them directly. */
-    AREA_DOCKS,
+    AREA_RECV_BUFFERS,
     AREA_PLAIN_SLOTS,
     AREA_TAGGED_SLOTS,
     DATA_AREAS,
-    AREA_SEALS = DATA_AREAS, /* one for each of those */
-    AREA_COUNTERS = AREA_SEALS + DATA_AREAS,
-    AREA_LETTERS,
+    AREA_CHECKSUMS = DATA_AREAS, /* one for each of those */
+    AREA_COUNTERS = AREA_CHECKSUMS + DATA_AREAS,
+    AREA_HEADERS,
     AREA_PIPES_THERE,
     AREA_PIPES_BACK,
     AREA_COUNT,
@@ -36,7 +36,7 @@ void wire_areas(const struct arena *arena, int sender, int receiver,
 
 enum record_kind {
     RECORD_PUT = 1, /* `value` bytes follow, padded to 8 */
-    RECORD_POST,    /* sets a counter to `value` */
+    RECORD_SIGNAL,  /* sets a counter to `value` */
     RECORD_ASK,     /* for the key to a data area */
     RECORD_KEY,     /* a struct area_key follows */
     RECORD_CALL,    /* asks for an acknowledgement; `offset` is the sender's latest ticket */
@@ -70,8 +70,8 @@ void frame_add(struct frame *frame, struct record record, const void *data, size
 struct link_talk {
     unsigned asked_for, has_key;
     struct area_key keys[DATA_AREAS];
-    uint64_t ticket_to_ack; /* 0 if none is owed */
-    uint64_t acked_ticket;
+    uint64_t sequence_to_ack; /* 0 if none is owed */
+    uint64_t acked_sequence;
 };
 
 /* Applies a frame's records in order. It may hold anything: gives false at the first record that is

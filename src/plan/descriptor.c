@@ -23,7 +23,7 @@ static bool same_call(const struct descriptor *a, const struct descriptor *b) {
            (!kind_reduces(a->kind) || (a->dtype == b->dtype && a->op == b->op));
 }
 
-void text_add_arguments(struct text *text, const struct group *group,
+void text_add_arguments(struct text *text, const struct rank_map *rank_map,
                         const struct descriptor *call) {
     if (call->kind == KIND_BARRIER || call->kind >= KIND_COUNT || call->dtype >= DTYPE_COUNT ||
         call->op >= OP_COUNT)
@@ -34,21 +34,21 @@ void text_add_arguments(struct text *text, const struct group *group,
     if (kind_reduces(call->kind))
         text_add(text, ", %s", op_name(call->op));
     if (kind_starts_at_root(call->kind) || kind_ends_at_root(call->kind))
-        text_add(text, ", root %d", job_rank(group, call->root));
+        text_add(text, ", root %d", global_rank(rank_map, call->root));
 }
 
-static struct ranks camp_of(const struct roll_call *roll, struct ranks ranks, int member) {
+static struct ranks camp_of(const struct header_set *headers, struct ranks ranks, int member) {
     FOR_EACH_RANK (rank, ranks)
-        if (!same_call(&roll->descriptors[member], &roll->descriptors[rank]) ||
-            roll->descriptors[member].dtype != roll->descriptors[rank].dtype)
+        if (!same_call(&headers->descriptors[member], &headers->descriptors[rank]) ||
+            headers->descriptors[member].dtype != headers->descriptors[rank].dtype)
             remove_rank(&ranks, rank);
     return ranks;
 }
 
-static struct ranks smallest_camp(const struct roll_call *roll, struct ranks ranks) {
+static struct ranks smallest_camp(const struct header_set *headers, struct ranks ranks) {
     struct ranks smallest = ranks;
     FOR_EACH_RANK (rank, ranks) {
-        struct ranks camp = camp_of(roll, ranks, rank);
+        struct ranks camp = camp_of(headers, ranks, rank);
         ranks = ranks_minus(ranks, camp);
         if (count_ranks(camp) < count_ranks(smallest))
             smallest = camp;
@@ -57,23 +57,23 @@ static struct ranks smallest_camp(const struct roll_call *roll, struct ranks ran
 }
 
 /* The fewest come first, as they are the likeliest to be wrong. */
-static ferry_result name_the_camps(const struct roll_call *roll) {
+static ferry_result name_the_camps(const struct header_set *headers) {
     bool memory_differs = false;
-    for (int rank = 1; rank < roll->size; rank++)
-        memory_differs |= roll->descriptors[rank].on_device != roll->descriptors[0].on_device;
+    for (int rank = 1; rank < headers->size; rank++)
+        memory_differs |= headers->descriptors[rank].on_device != headers->descriptors[0].on_device;
     struct text text = {0};
     int kind_before = -1;
-    for (struct ranks unnamed = all_ranks(roll->size); any_rank(unnamed);) {
-        struct ranks camp = smallest_camp(roll, unnamed);
-        const struct descriptor *call = &roll->descriptors[lowest_rank(camp)];
+    for (struct ranks unnamed = all_ranks(headers->size); any_rank(unnamed);) {
+        struct ranks camp = smallest_camp(headers, unnamed);
+        const struct descriptor *call = &headers->descriptors[lowest_rank(camp)];
         unnamed = ranks_minus(unnamed, camp);
-        text_add_ranks(&text, roll->group, camp);
+        text_add_ranks(&text, headers->rank_map, camp);
         if (call->kind == kind_before)
             text_add(&text, " called it");
         else
-            text_add(&text, " called %s #%" PRIu64, kind_name(call->kind), roll->sequence);
+            text_add(&text, " called %s #%" PRIu64, kind_name(call->kind), headers->sequence);
         kind_before = call->kind;
-        text_add_arguments(&text, roll->group, call);
+        text_add_arguments(&text, headers->rank_map, call);
         if (memory_differs && call->kind != KIND_BARRIER)
             text_add(&text, ", in %s memory", call->on_device ? "device" : "host");
         text_add(&text, "%s", any_rank(unnamed) ? "; " : "");
@@ -81,18 +81,18 @@ static ferry_result name_the_camps(const struct roll_call *roll) {
     return fail(FERRY_MISMATCH, "%s", text.string);
 }
 
-static ferry_result compare_pairwise(const struct roll_call *roll) {
-    for (int sender = 0; sender < roll->size; sender++)
-        for (int receiver = 0; receiver < roll->size; receiver++) {
-            uint64_t sent = roll->lengths[sender][receiver];
-            uint64_t expected = roll->lengths[receiver][roll->size + sender];
+static ferry_result compare_pairwise(const struct header_set *headers) {
+    for (int sender = 0; sender < headers->size; sender++)
+        for (int receiver = 0; receiver < headers->size; receiver++) {
+            uint64_t sent = headers->lengths[sender][receiver];
+            uint64_t expected = headers->lengths[receiver][headers->size + sender];
             if (sent != expected)
                 return fail(FERRY_MISMATCH,
                             "in %s #%" PRIu64 ", rank %d sends %" PRIu64
                             " bytes to rank %d, which expects %" PRIu64,
-                            kind_name(roll->descriptors[0].kind), roll->sequence,
-                            job_rank(roll->group, sender), sent, job_rank(roll->group, receiver),
-                            expected);
+                            kind_name(headers->descriptors[0].kind), headers->sequence,
+                            global_rank(headers->rank_map, sender), sent,
+                            global_rank(headers->rank_map, receiver), expected);
         }
     return FERRY_OK;
 }
@@ -103,12 +103,12 @@ static ferry_dtype moved_type(const struct descriptor *call) {
 }
 
 /* Each rank's type must match that of the ranks with which it exchanges data. */
-static bool types_match(const struct roll_call *roll) {
-    const struct descriptor *first = &roll->descriptors[0];
+static bool types_match(const struct header_set *headers) {
+    const struct descriptor *first = &headers->descriptors[0];
     bool has_root = kind_starts_at_root(first->kind) || kind_ends_at_root(first->kind);
-    ferry_dtype wanted = moved_type(&roll->descriptors[first->root % roll->size]);
-    for (int rank = 0; rank < roll->size; rank++) {
-        ferry_dtype own = moved_type(&roll->descriptors[rank]);
+    ferry_dtype wanted = moved_type(&headers->descriptors[first->root % headers->size]);
+    for (int rank = 0; rank < headers->size; rank++) {
+        ferry_dtype own = moved_type(&headers->descriptors[rank]);
         if (!dtypes_match(wanted, own))
             return false;
         if (!has_root && wanted == FERRY_UINT8)
@@ -117,25 +117,26 @@ static bool types_match(const struct roll_call *roll) {
     return true;
 }
 
-ferry_result roll_call_compare(const struct roll_call *roll, uint64_t *longest) {
-    const struct descriptor *first = &roll->descriptors[0];
+ferry_result headers_compare(const struct header_set *headers, uint64_t *longest) {
+    const struct descriptor *first = &headers->descriptors[0];
     *longest = 0;
-    for (int rank = 0; rank < roll->size; rank++) {
-        if (!same_call(first, &roll->descriptors[rank]) || first->kind >= KIND_COUNT)
-            return name_the_camps(roll);
-        *longest = MAX(*longest, roll->descriptors[rank].bytes);
+    for (int rank = 0; rank < headers->size; rank++) {
+        if (!same_call(first, &headers->descriptors[rank]) || first->kind >= KIND_COUNT)
+            return name_the_camps(headers);
+        *longest = MAX(*longest, headers->descriptors[rank].bytes);
     }
-    if (!kind_reduces(first->kind) && !types_match(roll))
-        return name_the_camps(roll);
+    if (!kind_reduces(first->kind) && !types_match(headers))
+        return name_the_camps(headers);
     if (!first->has_blocks)
         return FERRY_OK;
-    TRY(compare_pairwise(roll));
-    for (int rank = 0; rank < roll->size; rank++)
-        if (!roll->descriptors[rank].open_ended && roll->descriptors[rank].bytes != *longest)
+    TRY(compare_pairwise(headers));
+    for (int rank = 0; rank < headers->size; rank++)
+        if (!headers->descriptors[rank].open_ended && headers->descriptors[rank].bytes != *longest)
             return fail(FERRY_MISMATCH,
                         "in %s #%" PRIu64 ", rank %d takes all blocks to have %" PRIu64
                         " bytes, but others exchange %" PRIu64,
-                        kind_name(first->kind), roll->sequence, job_rank(roll->group, rank),
-                        roll->descriptors[rank].bytes, *longest);
+                        kind_name(first->kind), headers->sequence,
+                        global_rank(headers->rank_map, rank), headers->descriptors[rank].bytes,
+                        *longest);
     return FERRY_OK;
 }

@@ -1,7 +1,7 @@
 /* What a rank says of a collective, and whether the ranks say the same. */
 #pragma once
 
-#include "base/group.h"
+#include "base/rank_map.h"
 
 enum kind {
     KIND_BARRIER,
@@ -35,7 +35,7 @@ struct blocks {
 /* These two take any values. */
 const char *kind_name(int kind);
 /* " with 555 float32, sum". */
-void text_add_arguments(struct text *text, const struct group *group,
+void text_add_arguments(struct text *text, const struct rank_map *rank_map,
                         const struct descriptor *call);
 
 static inline bool kind_reduces(enum kind kind) {
@@ -56,9 +56,9 @@ static inline bool kind_ends_at_root(enum kind kind) {
 }
 
 /* One collective as all the ranks described it. */
-struct roll_call {
+struct header_set {
     uint64_t sequence;
-    const struct group *group;
+    const struct rank_map *rank_map;
     int size;
     struct descriptor descriptors[FERRY_MAX_RANKS];
     const uint64_t *lengths[FERRY_MAX_RANKS]; /* each rank's `blocks`, where has_blocks is set */
@@ -66,4 +66,4 @@ struct roll_call {
 
 /* Gives the longest block of any rank, or FERRY_MISMATCH and who differs in what. The descriptors
  * may hold any values. */
-ferry_result roll_call_compare(const struct roll_call *roll, uint64_t *longest);
+ferry_result headers_compare(const struct header_set *headers, uint64_t *longest);

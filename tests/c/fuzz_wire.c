@@ -2,8 +2,8 @@
  *
  * Feeds mutated frames and news to what reads them from other hosts. Nothing outside the sender's
  * own areas may change, and a frame that was left whole must do what it says. */
-#include "arena/blame.h"
 #include "check.h"
+#include "diag/blame.h"
 #include "net/lifeline.h"
 #include "net/wire.h"
 
@@ -19,17 +19,17 @@ static size_t below(size_t limit) {
 }
 
 static void open_arena(void) {
-    static struct group group;
-    static struct notice notice;
-    struct spread spread;
-    struct terms terms = {4 * KIB, .verifies = true};
+    static struct rank_map rank_map;
+    static struct status_entry status_entry;
+    struct topology topology;
+    struct agreed_config agreed_config = {4 * KIB, .verifies = true};
     int fd;
-    OK(spread_init(&spread, OWN, RANKS, (uint64_t[]){1, 1, 2, 2}));
-    OK(arena_create_file(&spread, terms, &fd));
-    OK(arena_open(&arena, fd, OWN, &spread, terms));
-    group_init(&group, RANKS, NULL, NULL);
-    arena.group = &group;
-    arena.notice = &notice;
+    OK(topology_init(&topology, OWN, RANKS, (uint64_t[]){1, 1, 2, 2}));
+    OK(arena_create_file(&topology, agreed_config, &fd));
+    OK(arena_open(&arena, fd, OWN, &topology, agreed_config));
+    rank_map_init(&rank_map, RANKS, NULL, NULL);
+    arena.rank_map = &rank_map;
+    arena.status_entry = &status_entry;
     wire_areas(&arena, PEER, OWN, areas);
     before = allocate(arena.bytes);
     memcpy(before, arena.base, arena.bytes);
@@ -54,7 +54,7 @@ static void mutate(char *bytes, size_t length) {
 /* Its last record is a put, at or near the end of an area. */
 static struct record make_frame(struct frame *frame, const char *data) {
     for (size_t others = below(4); others; others--) {
-        struct record other = {(uint16_t)(RECORD_POST + below(RECORD_ECHO - RECORD_PUT)),
+        struct record other = {(uint16_t)(RECORD_SIGNAL + below(RECORD_ECHO - RECORD_PUT)),
                                (uint16_t)below(DATA_AREAS), (uint32_t)next_random(&seed),
                                below(16) * sizeof(counter)};
         frame_add(frame, other, data, other.kind == RECORD_KEY ? sizeof(struct area_key) : 0);
@@ -88,13 +88,13 @@ static bool try_frame(void) {
 static void try_news(void) {
     struct news news;
     memset(&news, FILLER, sizeof news);
-    news.kind = below(2) ? NEWS_JOURNAL : NEWS_STANDING;
-    news.value = (int32_t)below(STANDING_LEFT + 3);
+    news.kind = below(2) ? NEWS_FLIGHT_RECORD : NEWS_STATE;
+    news.value = (int32_t)below(RANK_LEFT + 3);
     mutate((char *)&news, below(2) ? 16 : sizeof news);
     if (news.kind == NEWS_FAILURE && is_failure(news.value))
         return;
     news_take_in(&news, &arena, PEER);
-    CHECK(arena_standing(&arena, PEER) <= STANDING_LEFT && !arena_has_failed(&arena));
+    CHECK(arena_rank_state(&arena, PEER) <= RANK_LEFT && !arena_has_failed(&arena));
     struct text text = {0};
     blame_wait(&text, &arena, only_rank(PEER));
     CHECK(strncmp(text.string, "rank 2", 6) == 0);

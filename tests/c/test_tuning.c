@@ -10,7 +10,7 @@ int main(int count, char **arguments) {
     CHECK(count == 3);
     struct arena arena = {
         .size = (int)strtol(arguments[2], NULL, 10), .slot_bytes = 8 * MIB, .blocks = blocks};
-    OK(spread_init(&arena.spread, 0, arena.size, NULL));
+    OK(topology_init(&arena.topology, 0, arena.size, NULL));
     for (int rank = 0; rank < arena.size; rank++) {
         cores_survey(arguments[1], &blocks[rank].cores);
         CPU_ZERO(&blocks[rank].cores.allowed);
@@ -23,7 +23,7 @@ int main(int count, char **arguments) {
     cpu_set_t near;
     bool keeps_near = tuning_cores_near(&arena, &home, threads, &near);
     printf("{\"cores\": %d, \"threads\": %d, \"piece\": %zu, \"node\": %d, \"near\": %d}\n", cores,
-           threads, tuning_host_piece_bytes(&arena), home.is_known ? home.node : -1,
+           threads, tuning_host_chunk_bytes(&arena), home.is_known ? home.node : -1,
            keeps_near ? CPU_COUNT(&near) : 0);
     return 0;
 }

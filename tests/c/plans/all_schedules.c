@@ -1,7 +1,7 @@
 /* Model-checks the counter protocol on the real plans: visits every state that any order of the
- * lanes' steps and the links' deliveries can reach, for small calls on few ranks and slots.
+ * stages' steps and the links' deliveries can reach, for small calls on few ranks and slots.
  *
- *   test_all_schedules RANKS SLOTS PIECES [weakened]
+ *   test_all_schedules RANKS SLOTS CHUNKS [weakened]
  *
  * RANKS is a number of ranks on one host, or a layout such as "ab" or "aab". "weakened" lets
  * uploads reuse a slot one round early, which the search must catch. */
@@ -26,21 +26,21 @@ static bool is_new(uint64_t hash) {
     return true;
 }
 
-/* The lanes' places, the memory and the parcels decide all that can follow. */
+/* The stages' places, the memory and the parcels decide all that can follow. */
 static uint64_t hash_state(void) {
     uint64_t hash = undo.memory_hash ^ links_hash() ^ scramble(world.seed);
     for (int rank = 0; rank < world.size; rank++)
-        for (int lane = 0; lane < lanes_of(world.spreads); lane++) {
-            const struct cursor *cursor = &world.ranks[rank].lanes[lane].cursor;
+        for (int stage = 0; stage < stages_of(world.topologies); stage++) {
+            const struct cursor *cursor = &world.ranks[rank].stages[stage].cursor;
             hash = scramble(hash + (uint64_t)(cursor->call << 20 | cursor->step) +
-                            ((uint64_t)(cursor->piece + 1) << 8));
+                            ((uint64_t)(cursor->chunk + 1) << 8));
         }
     return hash | 1;
 }
 
 static void explore(int depth) {
     CHECK(depth < MOST_DEPTH);
-    /* Counters only grow, so when a lane passes a wait changes nothing, but multiplies states. */
+    /* Counters only grow, so when a stage passes a wait changes nothing, but multiplies states. */
     if (world.hosts > 1)
         world_pass_waits();
     if (!is_new(hash_state()))
@@ -59,15 +59,15 @@ static void explore(int depth) {
         world_check_results();
 }
 
-static void check_pair(enum kind first, enum kind second, int memories, uint64_t pieces) {
+static void check_pair(enum kind first, enum kind second, int memories, uint64_t chunks) {
     world_begin_trial(2);
     for (int number = 0; number < 2; number++) {
         struct shape_of_call shape =
             random_shape(number ? second : first, memories >> number & 1, 0);
-        size_t chunk = longest_chunk(shape);
-        /* The second is small enough for a letter, or has one piece. */
+        size_t slice = longest_slice(shape);
+        /* The second is small enough for a header, or has one chunk. */
         if (shape.kind != KIND_BARRIER)
-            shape.bytes = number ? (pick(2) ? sizeof(word) : chunk) : pieces * chunk;
+            shape.bytes = number ? (pick(2) ? sizeof(word) : slice) : chunks * slice;
         call_make(number, shape);
     }
     if (states_in_table > COUNT_OF(table) / 4) {
@@ -81,9 +81,9 @@ static void check_pair(enum kind first, enum kind second, int memories, uint64_t
 }
 
 int main(int count, char **arguments) {
-    uint64_t ranks, slots, pieces;
+    uint64_t ranks, slots, chunks;
     CHECK(count >= 4 && parse_number(arguments[2], &slots) && slots >= 1 &&
-          parse_number(arguments[3], &pieces));
+          parse_number(arguments[3], &chunks));
     char one_host[] = "aaa";
     const char *layout = arguments[1];
     if (parse_number(layout, &ranks)) {
@@ -91,13 +91,13 @@ int main(int count, char **arguments) {
         layout = one_host + strlen(one_host) - ranks;
     }
     size_t slot_bytes = strlen(layout) * CACHE_LINE;
-    world_open_layout(layout, (struct limits){slot_bytes, 0, slots, LETTER_BYTES, 1, slot_bytes});
+    world_open_layout(layout, (struct limits){slot_bytes, 0, slots, INLINE_BYTES, 1, slot_bytes});
     undo.is_on = true;
     world.slot_wait_slack = count > 4;
     for (int first = 0; first < KIND_COUNT; first++)
         for (int second = 0; second < KIND_COUNT; second++)
             for (int memories = 0; memories < 4; memories++)
-                check_pair(first, second, memories, pieces);
+                check_pair(first, second, memories, chunks);
     printf("%zu states of %llu pairs of calls\n", states, (unsigned long long)world.seed);
     world_close();
     return 0;

@@ -1,5 +1,6 @@
-/* The hosts' arenas. Each word remembers the round or call that it holds, so that a slot, dock or
- * letter read too early or overwritten too soon is caught at that read, whatever the values. */
+/* The hosts' arenas. Each word remembers the round or call that it holds, so that a slot, receive
+ * buffer or header read too early or overwritten too soon is caught at that read, whatever the
+ * values. */
 #pragma once
 
 #include "undo.h"
@@ -8,10 +9,10 @@ struct cell {
     word value, stamp;
 };
 
-struct letter {
+struct header {
     word flag;
     /* The first stands for the descriptor and the blocks' lengths, and the data follows. */
-    struct cell cells[1 + LETTER_BYTES / sizeof(word)];
+    struct cell cells[1 + INLINE_BYTES / sizeof(word)];
 };
 
 /* Of a round or call. Stamps grow from trial to trial, so no cell needs clearing. */
@@ -30,7 +31,7 @@ void arenas_close(void);
 
 /* As that host sees them. The counters are indexed by rank. */
 word *counters_at(int host, enum counter_name name);
-struct letter *letter_at(int host, int rank, int64_t sequence);
+struct header *header_at(int host, int rank, int64_t sequence);
 
 /* Where a step of that call and round finds its bytes on that host, if it may go there at all. */
 struct cell *cells_at(int host, const struct call *call, int64_t round, struct place place,

@@ -25,14 +25,14 @@ static struct plan plan_of(struct shape_of_call shape, int rank) {
                        : shape.width == 2 ? FERRY_BFLOAT16
                        : shape.width == 4 ? FERRY_FLOAT8_E5M2
                                           : FERRY_INT8;
-    return (struct plan){descriptor, &world.limits, &world.spreads[world.ranks[rank].host], rank,
+    return (struct plan){descriptor, &world.limits, &world.topologies[world.ranks[rank].host], rank,
                          .size = world.size};
 }
 
-size_t longest_chunk(struct shape_of_call shape) {
+size_t longest_slice(struct shape_of_call shape) {
     struct plan plan = plan_of(shape, 0);
     plan_cut(&plan, 1024 * MIB);
-    return plan.chunk_bytes;
+    return plan.slice_bytes;
 }
 
 uint64_t block_bytes(const struct script *script, int sender, int receiver) {

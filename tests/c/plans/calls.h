@@ -18,8 +18,8 @@ static inline word rounded(word total) {
 }
 
 struct shape_of_call random_shape(enum kind kind, bool on_device, uint64_t bytes);
-/* How much of each block a piece takes, if the blocks are long. */
-size_t longest_chunk(struct shape_of_call shape);
+/* How much of each block a chunk takes, if the blocks are long. */
+size_t longest_slice(struct shape_of_call shape);
 
 /* What the sender has for the receiver. */
 uint64_t block_bytes(const struct script *script, int sender, int receiver);

@@ -7,13 +7,13 @@ struct parcel {
     size_t count;
     word *counter;
     word value; /* for the counter, or the checksum of the cells */
-    bool is_for_dock, tells_of_room;
+    bool is_for_recv_buffer, tells_of_room;
 };
 
 static struct link {
     struct parcel *parcels;
     size_t arrived, sent, room;
-    const struct rank *agent;
+    const struct rank *relay;
 } * links;
 
 static word (*forwarded)[COUNTER_COUNT];
@@ -32,15 +32,15 @@ void links_open(void) {
     forwarded = allocate((size_t)world.size * sizeof *forwarded);
     for (int rank = 0; rank < world.size; rank++)
         for (int host = 0; host < world.hosts; host++)
-            link_to(&world.ranks[rank], host)->agent =
-                &world.ranks[spread_agent(world.spreads, host, rank)];
+            link_to(&world.ranks[rank], host)->relay =
+                &world.ranks[topology_relay(world.topologies, host, rank)];
 }
 
 void links_begin_trial(void) {
     for (size_t i = 0; i < link_count(); i++)
         links[i].arrived = links[i].sent = 0;
     memset(forwarded, 0, (size_t)world.size * sizeof *forwarded);
-    agreements_at_once = 1 + pick(world.limits.letter_count);
+    agreements_at_once = 1 + pick(world.limits.header_count);
 }
 
 void links_close(void) {
@@ -84,30 +84,30 @@ static void count_traffic(const struct rank *rank, const struct call *call, int 
     *traffic += bytes;
 }
 
-static void send_to_dock(const struct rank *rank, const struct call *call, int64_t round,
-                         const struct step *step) {
+static void send_to_recv_buffer(const struct rank *rank, const struct call *call, int64_t round,
+                                const struct step *step) {
     int host = step->to.rank;
-    REQUIRE(step->to.space == SPACE_DOCKS && host != rank->host);
+    REQUIRE(step->to.region == REGION_RECV_BUFFERS && host != rank->host);
     struct parcel parcel = parcel_of(cells_at(host, call, round, step->to, step->bytes),
                                      cells_at(rank->host, call, round, step->from, step->bytes),
                                      step->bytes / sizeof(word));
     for (size_t i = 0; i < parcel.count; i++)
         REQUIRE(parcel.from[i].stamp == stamp_of(round + 1));
-    parcel.is_for_dock = true;
+    parcel.is_for_recv_buffer = true;
     queue(rank, host, parcel);
     count_traffic(rank, call, host, step->bytes);
 }
 
-static void tell_of_letter(const struct rank *rank, const struct call *call) {
+static void tell_of_header(const struct rank *rank, const struct call *call) {
     int64_t sequence = call->plan.sequence;
-    size_t bytes = plan_letter_bytes(&call->plan);
+    size_t bytes = plan_inline_bytes(&call->plan);
     size_t data_bytes = call->plan.descriptor.has_blocks ? 0 : bytes;
-    REQUIRE(data_bytes <= LETTER_BYTES);
-    const struct letter *own = letter_at(rank->host, rank->number, sequence);
+    REQUIRE(data_bytes <= INLINE_BYTES);
+    const struct header *own = header_at(rank->host, rank->number, sequence);
     for (int host = 0; host < world.hosts; host++) {
         if (host == rank->host)
             continue;
-        struct letter *mirror = letter_at(host, rank->number, sequence);
+        struct header *mirror = header_at(host, rank->number, sequence);
         queue(rank, host, parcel_of(mirror->cells, own->cells, 1 + data_bytes / sizeof(word)));
         queue(rank, host, (struct parcel){.counter = &mirror->flag, .value = own->flag});
         count_traffic(rank, call, host, bytes);
@@ -116,7 +116,7 @@ static void tell_of_letter(const struct rank *rank, const struct call *call) {
 
 static void tell_of_counter(const struct rank *rank, enum counter_name name) {
     struct parcel parcel = {.value = counters_at(rank->host, name)[rank->number],
-                            .tells_of_room = name == COUNTER_DOWN || name == COUNTER_AGREED};
+                            .tells_of_room = name == COUNTER_DOWN || name == COUNTER_CHECKED};
     for (int host = 0; host < world.hosts; host++) {
         parcel.counter = &counters_at(host, name)[rank->number];
         if (host != rank->host)
@@ -127,10 +127,10 @@ static void tell_of_counter(const struct rank *rank, enum counter_name name) {
 void links_forward_step(const struct rank *rank, const struct call *call, int64_t round,
                         const struct step *step) {
     if (step->kind == STEP_SEND)
-        send_to_dock(rank, call, round, step);
+        send_to_recv_buffer(rank, call, round, step);
     else if (step->kind == STEP_PUBLISH)
-        tell_of_letter(rank, call);
-    else if (step->kind == STEP_POST &&
+        tell_of_header(rank, call);
+    else if (step->kind == STEP_SIGNAL &&
              (step->counter == COUNTER_OUT || step->counter == COUNTER_SUM))
         tell_of_counter(rank, step->counter);
 }
@@ -145,17 +145,17 @@ static bool forward_count(const struct rank *rank, enum counter_name name, word 
 }
 
 bool links_forward_room(const struct rank *rank) {
-    if (!rank->lanes_left)
+    if (!rank->stages_left)
         return false;
     bool told = forward_count(rank, COUNTER_DOWN, 1);
-    return forward_count(rank, COUNTER_AGREED, agreements_at_once) || told;
+    return forward_count(rank, COUNTER_CHECKED, agreements_at_once) || told;
 }
 
 /* ---- Arriving ---- */
 
 bool links_deliver(const struct rank *rank, int host) {
     struct link *link = link_to(rank, host);
-    if (link->arrived == link->sent || !link->agent->lanes_left)
+    if (link->arrived == link->sent || !link->relay->stages_left)
         return false;
     REMEMBER(link->arrived);
     const struct parcel *parcel = &link->parcels[link->arrived++];
@@ -165,8 +165,8 @@ bool links_deliver(const struct rank *rank, int host) {
     }
     REQUIRE(checksum_of(parcel->from, parcel->count) == parcel->value);
     for (size_t i = 0; i < parcel->count; i++) {
-        /* A dock's cell is written once a round. */
-        REQUIRE(!parcel->is_for_dock || parcel->to[i].stamp < parcel->from[i].stamp);
+        /* A receive buffer's cell is written once a round. */
+        REQUIRE(!parcel->is_for_recv_buffer || parcel->to[i].stamp < parcel->from[i].stamp);
         set_cell(&parcel->to[i], parcel->from[i]);
     }
     return true;

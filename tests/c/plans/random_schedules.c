@@ -1,11 +1,11 @@
-/* Seeded random schedules, with sizes around every boundary of pieces, slots and docks.
+/* Seeded random schedules, with sizes around every boundary of chunks, slots and receive buffers.
  *
  *   test_plans RANKS
  *
  * Runs that many ranks on one host and in each layout of that size, and then one of the crowds. */
 #include "calls.h"
 
-enum { MOST_RANKS = 9, MOST_SLOTS = 5, SLOT_BYTES = 1152, HOST_PIECE_BYTES = 640, LETTERS = 2 };
+enum { MOST_RANKS = 9, MOST_SLOTS = 5, SLOT_BYTES = 1152, HOST_CHUNK_BYTES = 640, HEADERS = 2 };
 
 static const char *const layouts[] = {
     "ab",      "aab",     "aba",      "abb",      "abc",       "aabb",   "aaab",
@@ -15,7 +15,7 @@ static const char *const layouts[] = {
 
 /* One for each value of RANKS. If the first host has fewer seats, ranks are dealt out in turn. */
 static const struct crowd {
-    int hosts, first_seats, seats;
+    int hosts, first_size, local_ranks;
 } crowds[MOST_RANKS] = {
     {16, 1, 1}, {12, 2, 2}, {9, 1, 3},  {5, 20, 4}, {64, 1, 1},
     {3, 64, 1}, {11, 3, 7}, {64, 8, 8}, {2, 5, 64},
@@ -46,7 +46,7 @@ static bool sweep(const bool *is_lazy, bool lazy, int enough) {
     return moved;
 }
 
-/* Lanes and links get very different speeds, which change now and then: a lazy one moves only when
+/* Stages and links get very different speeds, which change now and then: a lazy one moves only when
  * no other can. */
 static void run_schedule(void) {
     int count = world.size * world.actors;
@@ -72,7 +72,8 @@ static void finish_trial(void) {
 
 /* ---- A few ranks ---- */
 
-/* The call under test runs among random others, as slots and docks pass from kind to kind. */
+/* The call under test runs among random others, as slots and receive buffers pass from kind to
+ * kind. */
 static void run_trial(struct shape_of_call shape) {
     world_begin_trial(MOST_CALLS);
     for (int number = 0; number < MOST_CALLS; number++) {
@@ -85,11 +86,11 @@ static void run_trial(struct shape_of_call shape) {
     finish_trial();
 }
 
-/* The boundary lies `bytes` after that many whole pieces. */
-static void run_around(enum kind kind, bool on_device, size_t pieces, size_t bytes) {
+/* The boundary lies `bytes` after that many whole chunks. */
+static void run_around(enum kind kind, bool on_device, size_t chunks, size_t bytes) {
     for (size_t words = 0; words < 3; words++) {
         struct shape_of_call shape = random_shape(kind, on_device, 0);
-        size_t boundary = round_up(pieces * longest_chunk(shape) + bytes, sizeof(word));
+        size_t boundary = round_up(chunks * longest_slice(shape) + bytes, sizeof(word));
         if (kind != KIND_BARRIER)
             shape.bytes = boundary - sizeof(word) + words * sizeof(word);
         run_trial(shape);
@@ -100,8 +101,8 @@ static void run_kind_on_one_host(enum kind kind, bool on_device) {
     run_around(kind, on_device, 0, SLOT_BYTES / 2);
     for (size_t lines = 1; lines <= (size_t)world.size; lines++)
         run_around(kind, on_device, !kind_splits(kind), lines * CACHE_LINE);
-    for (size_t pieces = 1; pieces <= 2 * world.limits.slot_count + 1; pieces++)
-        run_around(kind, on_device, pieces, 0);
+    for (size_t chunks = 1; chunks <= 2 * world.limits.slot_count + 1; chunks++)
+        run_around(kind, on_device, chunks, 0);
 }
 
 /* Equal shares make the traffic exact. */
@@ -115,11 +116,11 @@ static void run_kind_across(enum kind kind, bool on_device) {
 static void run_layout(const char *layout) {
     for (size_t slots = 1; slots <= MOST_SLOTS; slots = slots * slots + 1) {
         world_open_layout(
-            layout, (struct limits){SLOT_BYTES, 0, slots, LETTER_BYTES, LETTERS, HOST_PIECE_BYTES});
+            layout, (struct limits){SLOT_BYTES, 0, slots, INLINE_BYTES, HEADERS, HOST_CHUNK_BYTES});
         for (int kind = 0; kind < KIND_COUNT; kind++)
             for (int on_device = 0; on_device < 2; on_device++) {
                 run_around(kind, on_device, 0, sizeof(word));
-                run_around(kind, on_device, 0, LETTER_BYTES / plan_cells(kind, world.size));
+                run_around(kind, on_device, 0, INLINE_BYTES / plan_slices(kind, world.size));
                 (world.hosts > 1 ? run_kind_across : run_kind_on_one_host)(kind, on_device);
             }
         world_close();
@@ -130,19 +131,19 @@ static void run_layout(const char *layout) {
 
 static void open_crowd(struct crowd crowd) {
     uint64_t host_of[FERRY_MAX_RANKS];
-    int size = 0, seated[FERRY_MAX_HOSTS] = {0};
-    bool in_turn = crowd.first_seats < crowd.seats;
-    for (int host = 0; size < crowd.first_seats + (crowd.hosts - 1) * crowd.seats;) {
-        bool is_full = seated[host] == (host ? crowd.seats : crowd.first_seats);
+    int size = 0, placed[FERRY_MAX_HOSTS] = {0};
+    bool in_turn = crowd.first_size < crowd.local_ranks;
+    for (int host = 0; size < crowd.first_size + (crowd.hosts - 1) * crowd.local_ranks;) {
+        bool is_full = placed[host] == (host ? crowd.local_ranks : crowd.first_size);
         if (!is_full) {
             host_of[size++] = (uint64_t)host;
-            seated[host]++;
+            placed[host]++;
         }
         if (is_full || in_turn)
             host = (host + 1) % crowd.hosts;
     }
     size_t slot_bytes = (size_t)size * CACHE_LINE;
-    world_open(size, host_of, (struct limits){slot_bytes, 0, 1, LETTER_BYTES, LETTERS, slot_bytes});
+    world_open(size, host_of, (struct limits){slot_bytes, 0, 1, INLINE_BYTES, HEADERS, slot_bytes});
 }
 
 /* Every kind once. A line for each share is the least that gives every rank and host work. */

@@ -10,26 +10,27 @@ struct stretch {
     word *words;
     struct cell *cells;
     word stamp;
-    bool is_in_arena, is_dock;
+    bool is_in_arena, is_recv_buffer;
 };
 
 static struct stretch locate(const struct rank *rank, const struct call *call, int64_t round,
                              struct place place, size_t bytes) {
     const struct script *script = call->script;
     size_t at = place.offset / sizeof(word), end = place.offset + bytes;
-    if (place.space == SPACE_SEND) {
+    if (place.region == REGION_SEND) {
         /* A reduce has one block, which every rank may take a share of. */
         int receiver = script->shape.kind == KIND_REDUCE ? script->root : place.rank;
         REQUIRE(end <= block_bytes(script, rank->number, receiver));
         return (struct stretch){.words = call->send[place.rank] + at};
     }
-    if (place.space == SPACE_RECV) {
-        REQUIRE(call->is_agreed && end <= block_bytes(script, place.rank, rank->number));
+    if (place.region == REGION_RECV) {
+        REQUIRE(call->is_checked && end <= block_bytes(script, place.rank, rank->number));
         return (struct stretch){.words = call->recv[place.rank] + at};
     }
-    return (struct stretch){NULL, cells_at(rank->host, call, round, place, bytes),
-                            stamp_of(place.space == SPACE_LETTER ? call->plan.sequence : round + 1),
-                            true, place.space == SPACE_DOCKS};
+    return (struct stretch){
+        NULL, cells_at(rank->host, call, round, place, bytes),
+        stamp_of(place.region == REGION_HEADER ? call->plan.sequence : round + 1), true,
+        place.region == REGION_RECV_BUFFERS};
 }
 
 static inline word load(const struct stretch *from, size_t i) {
@@ -44,7 +45,7 @@ static inline void store(const struct stretch *to, size_t i, word value) {
         set_word(&to->words[i], value);
         return;
     }
-    REQUIRE(!to->is_dock || to->cells[i].stamp < to->stamp);
+    REQUIRE(!to->is_recv_buffer || to->cells[i].stamp < to->stamp);
     set_cell(&to->cells[i], (struct cell){value, to->stamp});
 }
 
@@ -85,14 +86,14 @@ static void run_reduce(const struct rank *rank, const struct call *call, int64_t
     static struct stretch from[FERRY_MAX_RANKS];
     bool makes_partial = step->kind == STEP_PARTIAL;
     size_t width = call->script->shape.width, stored = makes_partial ? width : 1;
-    /* The rank's factor, and whether the others make the same call, come with the letters. */
-    REQUIRE(call->is_agreed);
+    /* The rank's factor, and whether the others make the same call, come with the headers. */
+    REQUIRE(call->is_checked);
     int count = plan_inputs(&call->plan, step, inputs);
     for (int input = 0; input < count; input++) {
         struct place place = inputs[input].place;
         bool is_partial = inputs[input].role == ROLE_PARTIAL;
-        REQUIRE(place.space != SPACE_RECV && (!is_partial || world.hosts < world.size));
-        REQUIRE(place.space != SPACE_SEND || !call->plan.descriptor.on_device);
+        REQUIRE(place.region != REGION_RECV && (!is_partial || world.hosts < world.size));
+        REQUIRE(place.region != REGION_SEND || !call->plan.descriptor.on_device);
         from[input] = locate(rank, call, round, place, step->bytes * (is_partial ? width : 1));
     }
     struct stretch to = locate(rank, call, round, step->to, step->bytes * stored);
@@ -103,46 +104,46 @@ static void run_reduce(const struct rank *rank, const struct call *call, int64_t
     }
 }
 
-/* ---- Letters and counters ---- */
+/* ---- Headers and counters ---- */
 
 static void run_publish(const struct rank *rank, const struct call *call) {
     word stamp = stamp_of(call->plan.sequence);
-    struct letter *letter = letter_at(rank->host, rank->number, call->plan.sequence);
-    set_word(&letter->cells->stamp, stamp);
-    set_word(&letter->flag, stamp);
+    struct header *header = header_at(rank->host, rank->number, call->plan.sequence);
+    set_word(&header->cells->stamp, stamp);
+    set_word(&header->flag, stamp);
 }
 
 /* Every rank would find the same, and with many ranks it takes long. */
 static void compare_once(struct script *script, int64_t sequence) {
-    static const struct group unnamed;
-    static struct roll_call roll = {.group = &unnamed};
+    static const struct rank_map unnamed;
+    static struct header_set headers = {.rank_map = &unnamed};
     if (script->is_compared)
         return;
-    roll.size = world.size;
+    headers.size = world.size;
     for (int rank = 0; rank < world.size; rank++) {
         const struct plan *theirs = &world.ranks[rank].calls[sequence - 1].plan;
-        roll.descriptors[rank] = theirs->descriptor;
-        roll.lengths[rank] = theirs->blocks.to;
+        headers.descriptors[rank] = theirs->descriptor;
+        headers.lengths[rank] = theirs->blocks.to;
     }
-    OK(roll_call_compare(&roll, &script->longest));
+    OK(headers_compare(&headers, &script->longest));
     script->is_compared = true;
 }
 
-static bool run_agree(const struct rank *rank, struct call *call) {
+static bool run_check(const struct rank *rank, struct call *call) {
     int64_t sequence = call->plan.sequence;
-    const struct letter *letters = letter_at(rank->host, 0, sequence);
+    const struct header *headers = header_at(rank->host, 0, sequence);
     for (int writer = 0; writer < world.size; writer++)
-        if (letters[writer].flag < stamp_of(sequence))
+        if (headers[writer].flag < stamp_of(sequence))
             return false;
     for (int writer = 0; writer < world.size; writer++)
-        REQUIRE(letters[writer].cells->stamp == stamp_of(sequence));
+        REQUIRE(headers[writer].cells->stamp == stamp_of(sequence));
     compare_once(call->script, sequence);
-    REMEMBER(call->is_agreed);
+    REMEMBER(call->is_checked);
     REMEMBER(call->is_cut);
-    REMEMBER(call->plan.pieces);
+    REMEMBER(call->plan.chunks);
     if (!call->is_cut)
         plan_cut(&call->plan, call->script->longest);
-    call->is_cut = call->is_agreed = true;
+    call->is_cut = call->is_checked = true;
     return true;
 }
 
@@ -155,7 +156,7 @@ static bool run_wait(const struct rank *rank, const struct step *step) {
     return true;
 }
 
-static void run_post(const struct rank *rank, const struct step *step) {
+static void run_signal(const struct rank *rank, const struct step *step) {
     word *counter = &counters_at(rank->host, step->counter)[rank->number];
     REQUIRE((word)step->value == *counter + 1);
     set_word(counter, (word)step->value);
@@ -165,10 +166,10 @@ bool run_step(const struct rank *rank, struct call *call, int64_t round, const s
     switch (step->kind) {
     case STEP_WAIT:
         return run_wait(rank, step);
-    case STEP_AGREE:
-        return run_agree(rank, call);
-    case STEP_POST:
-        run_post(rank, step);
+    case STEP_CHECK:
+        return run_check(rank, call);
+    case STEP_SIGNAL:
+        run_signal(rank, step);
         break;
     case STEP_PUBLISH:
         run_publish(rank, call);
@@ -182,7 +183,7 @@ bool run_step(const struct rank *rank, struct call *call, int64_t round, const s
         break;
     case STEP_SEND:
         /* A rank that sent before it had compared could overrun another call's cells. */
-        REQUIRE(world.hosts > 1 && call->is_agreed);
+        REQUIRE(world.hosts > 1 && call->is_checked);
         break;
     }
     if (world.hosts > 1)
@@ -193,30 +194,30 @@ bool run_step(const struct rank *rank, struct call *call, int64_t round, const s
 /* ---- Form ---- */
 
 static bool same_place(struct place a, struct place b) {
-    return a.space == b.space && a.rank == b.rank && a.offset == b.offset;
+    return a.region == b.region && a.rank == b.rank && a.offset == b.offset;
 }
 
 static void check_move(const struct step *step) {
     REQUIRE(step->bytes && step->bytes % sizeof(word) == 0);
-    REQUIRE(step->to.space != SPACE_SEND && step->from.space != SPACE_RECV);
+    REQUIRE(step->to.region != REGION_SEND && step->from.region != REGION_RECV);
     /* A sum and the copy after it run as one. */
     if ((step->kind == STEP_REDUCE || step->kind == STEP_PARTIAL) && step[1].kind == STEP_COPY)
         REQUIRE(step->kind == STEP_REDUCE && same_place(step[1].from, step->to) &&
                 step[1].bytes == step->bytes);
 }
 
-void check_form(const struct steps *steps, enum lane lane, bool is_piece) {
+void check_form(const struct steps *steps, enum stage stage, bool is_chunk) {
     REQUIRE(steps->count <= 2 * world.size + 4);
     for (int i = 0; i < steps->count; i++)
         if (steps->at[i].kind >= STEP_COPY)
             check_move(&steps->at[i]);
-    if (!is_piece)
+    if (!is_chunk)
         return;
     const struct step *step = steps->at, *last = step + steps->count - 1;
-    REQUIRE(last->kind == STEP_POST && last->counter == (enum counter_name)lane);
+    REQUIRE(last->kind == STEP_SIGNAL && last->counter == (enum counter_name)stage);
     while (step->kind == STEP_WAIT)
         step++;
-    REQUIRE(!lane_may_use_device(lane) || last - step <= FERRY_MAX_RANKS);
+    REQUIRE(!stage_may_use_device(stage) || last - step <= FERRY_MAX_RANKS);
     for (; step < last; step++)
-        REQUIRE(lane_may_use_device(lane) ? step->kind == STEP_COPY : step->kind >= STEP_COPY);
+        REQUIRE(stage_may_use_device(stage) ? step->kind == STEP_COPY : step->kind >= STEP_COPY);
 }

@@ -2,40 +2,40 @@
 
 #include "calls.h"
 
-static uint64_t seats(int host) {
-    return (uint64_t)spread_seats(world.spreads, host);
+static uint64_t local_ranks(int host) {
+    return (uint64_t)topology_host_size(world.topologies, host);
 }
 
 /* A rank that is alone on its host sends its data as it is. */
 static uint64_t width_from(const struct script *script, int host) {
-    return kind_reduces(script->shape.kind) && seats(host) > 1 ? script->shape.width : 1;
+    return kind_reduces(script->shape.kind) && local_ranks(host) > 1 ? script->shape.width : 1;
 }
 
-/* Every letter goes to every host, with the blocks' lengths or a small call's data. */
-static uint64_t in_letters(const struct script *script, const struct plan *plan, int from) {
+/* Every header goes to every host, with the blocks' lengths or a small call's data. */
+static uint64_t inline_count(const struct script *script, const struct plan *plan, int from) {
     enum kind kind = script->shape.kind;
     uint64_t size = (uint64_t)world.size, has_root = world.ranks[script->root].host == from;
     if (plan->descriptor.has_blocks)
-        return seats(from) * 2 * size * sizeof(uint64_t);
-    if (plan->shape != SHAPE_LETTER)
+        return local_ranks(from) * 2 * size * sizeof(uint64_t);
+    if (plan->shape != SHAPE_INLINE)
         return 0;
     uint64_t blocks = kind == KIND_SCATTER ? size - 1 : kind == KIND_REDUCE_SCATTER ? size : 1;
     uint64_t givers = kind_starts_at_root(kind) ? has_root
-                      : kind_ends_at_root(kind) ? seats(from) - has_root
-                                                : seats(from);
+                      : kind_ends_at_root(kind) ? local_ranks(from) - has_root
+                                                : local_ranks(from);
     return givers * blocks * script->lengths[0];
 }
 
 /* A block that several ranks there get crosses once, and so does one that several here add to. */
 static uint64_t in_blocks(const struct script *script, int from, int to) {
     enum kind kind = script->shape.kind;
-    int senders = kind == KIND_REDUCE_SCATTER ? 1 : (int)seats(from);
-    int receivers = kind == KIND_ALL_GATHER ? 1 : (int)seats(to);
+    int senders = kind == KIND_REDUCE_SCATTER ? 1 : (int)local_ranks(from);
+    int receivers = kind == KIND_ALL_GATHER ? 1 : (int)local_ranks(to);
     uint64_t bytes = 0;
     for (int sender = 0; sender < senders; sender++)
         for (int receiver = 0; receiver < receivers; receiver++)
-            bytes += block_bytes(script, spread_member(world.spreads, from, sender),
-                                 spread_member(world.spreads, to, receiver));
+            bytes += block_bytes(script, topology_member(world.topologies, from, sender),
+                                 topology_member(world.topologies, to, receiver));
     return bytes * width_from(script, from);
 }
 
@@ -52,20 +52,20 @@ static uint64_t shares_sent(const struct script *script, int from, int to) {
     if (script->shape.kind == KIND_BROADCAST)
         return to != root_host;
     bool wants_results = script->shape.kind == KIND_ALL_REDUCE || to == root_host;
-    return seats(to) * width_from(script, from) + (wants_results ? seats(from) : 0);
+    return local_ranks(to) * width_from(script, from) + (wants_results ? local_ranks(from) : 0);
 }
 
 static void check_link(const struct script *script, const struct plan *plan, int from, int to) {
     uint64_t bytes = script->shape.bytes, shares = shares_of(script->shape.kind);
-    uint64_t expected = in_letters(script, plan, from), slack = 0;
-    if (plan->pieces && !shares)
+    uint64_t expected = inline_count(script, plan, from), slack = 0;
+    if (plan->chunks && !shares)
         expected += in_blocks(script, from, to);
-    if (plan->pieces && shares) {
+    if (plan->chunks && shares) {
         uint64_t lines = shares * CACHE_LINE;
         expected += bytes * shares_sent(script, from, to) / shares;
-        /* Shares are whole lines, so they are equal only in pieces that divide. */
-        if (bytes % lines || (plan->pieces > 1 && plan->chunk_bytes % lines))
-            slack = (uint64_t)plan->pieces * lines * (width_from(script, from) + 1);
+        /* Shares are whole lines, so they are equal only in chunks that divide. */
+        if (bytes % lines || (plan->chunks > 1 && plan->slice_bytes % lines))
+            slack = (uint64_t)plan->chunks * lines * (width_from(script, from) + 1);
     }
     uint64_t sent = script->traffic[from * world.hosts + to];
     REQUIRE(sent <= expected + slack && expected <= sent + slack);
@@ -95,6 +95,6 @@ void traffic_check(int number) {
         for (int to = 0; to < world.hosts; to++)
             if (from != to)
                 check_link(script, plan, from, to);
-    if (plan->pieces)
+    if (plan->chunks)
         check_totals(script);
 }

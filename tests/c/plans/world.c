@@ -8,30 +8,30 @@
 struct world world;
 
 /* One block, of which only the pages in use are ever touched. */
-static struct steps *steps_of_lanes;
+static struct steps *steps_of_stages;
 
-static int lane_count(void) {
-    return lanes_of(world.spreads);
+static int stage_count(void) {
+    return stages_of(world.topologies);
 }
 
 void world_open(int size, const uint64_t *host_of, struct limits limits) {
     world.size = size;
     world.hosts = 0;
     world.ranks = allocate((size_t)size * sizeof *world.ranks);
-    world.spreads = allocate(FERRY_MAX_HOSTS * sizeof *world.spreads);
+    world.topologies = allocate(FERRY_MAX_HOSTS * sizeof *world.topologies);
     for (int rank = 0; rank < size; rank++) {
         int host = (int)host_of[rank];
         CHECK(host <= world.hosts);
         if (host == world.hosts)
-            OK(spread_init(&world.spreads[world.hosts++], rank, size, host_of));
+            OK(topology_init(&world.topologies[world.hosts++], rank, size, host_of));
         world.ranks[rank] = (struct rank){.number = rank, .host = host};
     }
-    steps_of_lanes = allocate((size_t)size * LANE_COUNT * sizeof *steps_of_lanes);
-    for (int i = 0; i < size * LANE_COUNT; i++)
-        world.ranks[i / LANE_COUNT].lanes[i % LANE_COUNT].steps = &steps_of_lanes[i];
-    world.actors = lane_count() + (world.hosts > 1 ? world.hosts : 0);
+    steps_of_stages = allocate((size_t)size * STAGE_COUNT * sizeof *steps_of_stages);
+    for (int i = 0; i < size * STAGE_COUNT; i++)
+        world.ranks[i / STAGE_COUNT].stages[i % STAGE_COUNT].steps = &steps_of_stages[i];
+    world.actors = stage_count() + (world.hosts > 1 ? world.hosts : 0);
     world.limits = limits;
-    world.limits.dock_bytes = plan_dock_bytes(world.spreads, limits.slot_bytes);
+    world.limits.recv_buffer_bytes = plan_recv_buffer_bytes(world.topologies, limits.slot_bytes);
     arenas_open();
     links_open();
 }
@@ -49,96 +49,97 @@ void world_open_layout(const char *layout, struct limits limits) {
 void world_close(void) {
     links_close();
     arenas_close();
-    free(steps_of_lanes);
+    free(steps_of_stages);
     free(world.ranks);
-    free(world.spreads);
+    free(world.topologies);
 }
 
-/* ---- Lanes ---- */
+/* ---- Stages ---- */
 
-static bool takes_turn(const struct rank *rank, enum lane lane) {
-    const struct cursor *cursor = &rank->lanes[lane].cursor;
-    return rank->one_ring && lane_may_use_device(lane) && cursor->piece >= 0 &&
+static bool takes_turn(const struct rank *rank, enum stage stage) {
+    const struct cursor *cursor = &rank->stages[stage].cursor;
+    return rank->one_ring && stage_may_use_device(stage) && cursor->chunk >= 0 &&
            rank->calls[cursor->call].plan.descriptor.on_device;
 }
 
-static bool has_turn(struct rank *rank, enum lane lane) {
-    const struct cursor *cursor = &rank->lanes[lane].cursor;
+static bool has_turn(struct rank *rank, enum stage stage) {
+    const struct cursor *cursor = &rank->stages[stage].cursor;
     for (; rank->ring_call < cursor->call; rank->ring_call++, rank->ring_turn = 0) {
         const struct plan *earlier = &rank->calls[rank->ring_call].plan;
-        if (earlier->descriptor.on_device && rank->ring_turn < 2 * earlier->pieces)
+        if (earlier->descriptor.on_device && rank->ring_turn < 2 * earlier->chunks)
             return false;
         REMEMBER(rank->ring_call);
         REMEMBER(rank->ring_turn);
     }
-    int64_t piece;
-    return plan_serial_turn(&rank->calls[cursor->call].plan, rank->ring_turn, &piece) == lane &&
-           piece == cursor->piece;
+    int64_t chunk;
+    return plan_serial_turn(&rank->calls[cursor->call].plan, rank->ring_turn, &chunk) == stage &&
+           chunk == cursor->chunk;
 }
 
-/* NULL if the lane has finished, or its ring holds it back. */
-static const struct steps *steps_of(struct rank *rank, enum lane lane) {
-    struct lane_state *state = &rank->lanes[lane];
+/* NULL if the stage has finished, or its ring holds it back. */
+static const struct steps *steps_of(struct rank *rank, enum stage stage) {
+    struct stage_state *state = &rank->stages[stage];
     const struct cursor *cursor = &state->cursor;
-    if (cursor->call == world.calls || (takes_turn(rank, lane) && !has_turn(rank, lane)))
+    if (cursor->call == world.calls || (takes_turn(rank, stage) && !has_turn(rank, stage)))
         return NULL;
-    if (state->planned.call == cursor->call && state->planned.piece == cursor->piece)
+    if (state->planned.call == cursor->call && state->planned.chunk == cursor->chunk)
         return state->steps;
     const struct plan *plan = &rank->calls[cursor->call].plan;
-    if (cursor->piece < 0)
-        plan_opening(plan, lane, state->steps);
+    if (cursor->chunk < 0)
+        plan_opening(plan, stage, state->steps);
     else
-        plan_piece(plan, lane, cursor->round, cursor->piece, state->steps);
-    check_form(state->steps, lane, cursor->piece >= 0);
+        plan_chunk(plan, stage, cursor->round, cursor->chunk, state->steps);
+    check_form(state->steps, stage, cursor->chunk >= 0);
     state->planned = *cursor;
     return state->steps;
 }
 
-static void end_piece(struct rank *rank, enum lane lane) {
-    struct cursor *cursor = &rank->lanes[lane].cursor;
+static void end_chunk(struct rank *rank, enum stage stage) {
+    struct cursor *cursor = &rank->stages[stage].cursor;
     const struct call *call = &rank->calls[cursor->call];
     REQUIRE(call->is_cut);
     REMEMBER(rank->ring_turn);
-    rank->ring_turn += takes_turn(rank, lane);
+    rank->ring_turn += takes_turn(rank, stage);
     cursor->step = 0;
-    if (++cursor->piece < call->plan.pieces)
+    if (++cursor->chunk < call->plan.chunks)
         return;
-    cursor->round += call->plan.pieces;
-    cursor->piece = -1;
-    REMEMBER(rank->lanes_left);
-    rank->lanes_left -= ++cursor->call == world.calls;
+    cursor->round += call->plan.chunks;
+    cursor->chunk = -1;
+    REMEMBER(rank->stages_left);
+    rank->stages_left -= ++cursor->call == world.calls;
 }
 
-static bool advance_lane(struct rank *rank, enum lane lane) {
-    struct cursor *cursor = &rank->lanes[lane].cursor;
-    const struct steps *steps = steps_of(rank, lane);
+static bool advance_stage(struct rank *rank, enum stage stage) {
+    struct cursor *cursor = &rank->stages[stage].cursor;
+    const struct steps *steps = steps_of(rank, stage);
     if (!steps ||
-        (steps->count && !run_step(rank, &rank->calls[cursor->call], cursor->round + cursor->piece,
+        (steps->count && !run_step(rank, &rank->calls[cursor->call], cursor->round + cursor->chunk,
                                    &steps->at[cursor->step])))
         return false;
     REMEMBER(*cursor);
     if (++cursor->step >= steps->count)
-        end_piece(rank, lane);
+        end_chunk(rank, stage);
     return true;
 }
 
 bool world_advance(struct rank *rank, int actor) {
-    int host = actor - lane_count();
+    int host = actor - stage_count();
     if (host < 0)
-        return advance_lane(rank, actor);
+        return advance_stage(rank, actor);
     return host == rank->host ? links_forward_room(rank) : links_deliver(rank, host);
 }
 
-static bool pass_wait(struct rank *rank, enum lane lane) {
-    const struct steps *steps = steps_of(rank, lane);
-    return steps && (!steps->count || steps->at[rank->lanes[lane].cursor.step].kind == STEP_WAIT) &&
-           advance_lane(rank, lane);
+static bool pass_wait(struct rank *rank, enum stage stage) {
+    const struct steps *steps = steps_of(rank, stage);
+    return steps &&
+           (!steps->count || steps->at[rank->stages[stage].cursor.step].kind == STEP_WAIT) &&
+           advance_stage(rank, stage);
 }
 
 void world_pass_waits(void) {
     for (int rank = 0; rank < world.size; rank++)
-        for (int lane = 0; lane < lane_count(); lane++)
-            while (pass_wait(&world.ranks[rank], lane))
+        for (int stage = 0; stage < stage_count(); stage++)
+            while (pass_wait(&world.ranks[rank], stage))
                 continue;
 }
 
@@ -150,13 +151,13 @@ void world_begin_trial(int calls) {
     arenas_clear_counters();
     links_begin_trial();
     for (struct rank *rank = world.ranks; rank < world.ranks + world.size; rank++) {
-        rank->lanes_left = lane_count();
+        rank->stages_left = stage_count();
         rank->one_ring = pick(2);
         rank->ring_call = 0;
         rank->ring_turn = 0;
-        for (int lane = 0; lane < LANE_COUNT; lane++) {
-            rank->lanes[lane].cursor = (struct cursor){.piece = -1};
-            rank->lanes[lane].planned.call = -1;
+        for (int stage = 0; stage < STAGE_COUNT; stage++) {
+            rank->stages[stage].cursor = (struct cursor){.chunk = -1};
+            rank->stages[stage].planned.call = -1;
         }
     }
 }
@@ -164,7 +165,7 @@ void world_begin_trial(int calls) {
 void world_check_results(void) {
     bool is_deadlock = false;
     for (int rank = 0; rank < world.size; rank++)
-        is_deadlock |= world.ranks[rank].lanes_left > 0;
+        is_deadlock |= world.ranks[rank].stages_left > 0;
     REQUIRE(!is_deadlock);
     links_check_drained();
     for (int number = 0; number < world.calls; number++) {

@@ -7,7 +7,7 @@
 
 /* One element. */
 typedef uint64_t word;
-enum { MOST_CALLS = 4, LETTER_BYTES = 128 };
+enum { MOST_CALLS = 4, INLINE_BYTES = 128 };
 
 struct shape_of_call {
     enum kind kind;
@@ -31,16 +31,16 @@ struct script {
 struct call {
     struct plan plan;
     struct script *script;
-    bool is_cut, is_agreed;
+    bool is_cut, is_checked;
     word **send, **recv, *memory;
 };
 
 struct cursor {
     int call, step;
-    int64_t piece, round;
+    int64_t chunk, round;
 };
 
-struct lane_state {
+struct stage_state {
     struct cursor cursor;
     struct cursor planned; /* what `steps` are for */
     struct steps *steps;
@@ -49,9 +49,9 @@ struct lane_state {
 struct rank {
     int number, host;
     struct call calls[MOST_CALLS];
-    struct lane_state lanes[LANE_COUNT];
-    int lanes_left; /* with none it has gone, and passes nothing on */
-    /* If set, device pieces run strictly in plan_serial_turn's order. */
+    struct stage_state stages[STAGE_COUNT];
+    int stages_left; /* with none it has gone, and passes nothing on */
+    /* If set, device chunks run strictly in plan_serial_turn's order. */
     bool one_ring;
     int ring_call;
     int64_t ring_turn;
@@ -61,8 +61,8 @@ extern struct world {
     int size, hosts;
     struct limits limits;
     struct rank *ranks;
-    struct spread *spreads; /* by host */
-    /* Each rank has these: its lanes, and with several hosts, one for each host. */
+    struct topology *topologies; /* by host */
+    /* Each rank has these: its stages, and with several hosts, one for each host. */
     int actors;
     uint64_t random, seed;
     int calls;
@@ -78,7 +78,7 @@ static inline size_t pick(size_t choices) {
     return (next_random(&world.random) >> 32) * choices >> 32;
 }
 
-/* Hosts are numbered by their lowest ranks. Sets the limits' `dock_bytes` itself. */
+/* Hosts are numbered by their lowest ranks. Sets the limits' `recv_buffer_bytes` itself. */
 void world_open(int size, const uint64_t *host_of, struct limits limits);
 /* "abab" puts ranks 0 and 2 on one host, and 1 and 3 on another. */
 void world_open_layout(const char *layout, struct limits limits);
@@ -87,7 +87,7 @@ void world_close(void);
 void world_begin_trial(int calls);
 /* One step, if it can run. */
 bool world_advance(struct rank *rank, int actor);
-/* Takes every lane past the waits that are over. */
+/* Takes every stage past the waits that are over. */
 void world_pass_waits(void);
 /* For when no step can run: every call must have finished, with the right result. */
 void world_check_results(void);

@@ -21,7 +21,7 @@ static void await_failure(ferry_comm *failing) {
 
 CASE(a_rank_that_stops_in_mid_call_is_named, FAULT | OWN_PROCESS) {
     pid_t stopping = getpid();
-    struct buffer buffer = buffer_with_pattern(24 * piece_words(), 0);
+    struct buffer buffer = buffer_with_pattern(24 * chunk_words(), 0);
     ferry_request *request;
     OK(ferry_broadcast(&stopping, &stopping, 1, FERRY_INT32, size - 1, comm, NULL));
     sleep_for(IS_LAST ? 0 : 400 * MILLISECOND);
@@ -73,7 +73,7 @@ CASE(a_chain_of_waits_is_followed_to_its_end, HOST_ONLY | FAULT | THREE_OR_MORE)
 }
 
 CASE(a_death_is_seen_while_another_rank_is_late, FAULT | THREE_OR_MORE | KILLS_A_RANK) {
-    struct buffer buffer = buffer_with_pattern(piece_words(), 0);
+    struct buffer buffer = buffer_with_pattern(chunk_words(), 0);
     ferry_request *request;
     OK(ferry_barrier(comm, NULL));
     if (rank == 0 || IS_LAST) {
@@ -182,7 +182,7 @@ CASE(a_receive_that_nobody_waits_for_is_not_interrupted_and_shifts_no_blame,
 }
 
 CASE(sends_left_over_at_destroy_fail_at_once, NEEDS_PEERS) {
-    struct buffer buffer = buffer_with_pattern(12 * piece_words(), 0);
+    struct buffer buffer = buffer_with_pattern(12 * chunk_words(), 0);
     ferry_request *request;
     OK(ferry_send(buffer.at, buffer.count, U32, (rank + 1) % size, comm,
                   OPTIONS(.request = &request)));

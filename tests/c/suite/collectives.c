@@ -103,12 +103,12 @@ static void run_trial(const struct trial *trial) {
 }
 
 static void run_sizes(enum kind kind, bool uneven) {
-    size_t cells = plan_cells(kind, size);
-    size_t piece = piece_words() / cells;
-    size_t letter = round_down(sizeof(((struct letter *)0)->data) / cells, 8) / sizeof(uint32_t);
+    size_t cells = plan_slices(kind, size);
+    size_t chunk = chunk_words() / cells;
+    size_t header = round_down(sizeof(((struct header *)0)->data) / cells, 8) / sizeof(uint32_t);
     size_t direct = 16384 / (size_t)size;
-    const size_t counts[] = {0,      1,          17,        letter,    letter + 1,
-                             direct, direct + 1, piece - 1, piece + 1, 10 * piece + 3};
+    const size_t counts[] = {0,      1,          17,        header,    header + 1,
+                             direct, direct + 1, chunk - 1, chunk + 1, 10 * chunk + 3};
     for (size_t i = 0; i < 2 * COUNT_OF(counts); i++)
         run_trial(&(struct trial){kind, (int)(i / 3) % size, i % 2, (i + i / 2) % 2, uneven,
                                   counts[i / 2]});
@@ -151,7 +151,7 @@ CASE(outputs_too_large_for_the_cache, HOST_ONLY) {
 
 /* A rank's own block is then in the way of another, and cannot be copied whole. */
 CASE(blocks_may_change_places_in_one_buffer, ANYWHERE) {
-    size_t count = 3 * piece_words() + 1, counts[FERRY_MAX_RANKS];
+    size_t count = 3 * chunk_words() + 1, counts[FERRY_MAX_RANKS];
     struct buffer buffer = buffer_poisoned((size_t)size * count);
     const void *sends[FERRY_MAX_RANKS];
     void *recvs[FERRY_MAX_RANKS];
@@ -175,7 +175,7 @@ static void gather_overlapping(uint64_t seed, size_t longest, bool in_place) {
     void *recvs[FERRY_MAX_RANKS];
     struct buffer out = buffer_poisoned(2 * longest);
     uint32_t *expected = allocate(out.count * sizeof *expected);
-    bool may_be_cut = !endpoint_of(comm)->arena.seals;
+    bool may_be_cut = !endpoint_of(comm)->arena.checksums;
     for (int peer = 0; peer < size; peer++)
         counts[peer] = may_be_cut ? next_random(&seed) % (longest + 1) : longest;
     struct buffer in = in_place ? out : buffer_with_pattern(counts[rank], 0);
@@ -199,8 +199,8 @@ static void gather_overlapping(uint64_t seed, size_t longest, bool in_place) {
 
 CASE(outputs_that_overlap_keep_the_highest_ranks_data, ANYWHERE) {
     for (uint64_t trial = 0; trial < 16; trial++)
-        gather_overlapping(trial * 100, trial % 4 ? 9 * trial : 3 * piece_words(), trial % 3 == 0);
-    if (size > 1 && endpoint_of(comm)->arena.seals) {
+        gather_overlapping(trial * 100, trial % 4 ? 9 * trial : 3 * chunk_words(), trial % 3 == 0);
+    if (size > 1 && endpoint_of(comm)->arena.checksums) {
         uint32_t in[2] = {0}, out[3];
         FAILS(ferry_all_gather_v(in, (void *[FERRY_MAX_RANKS]){out, out + 1},
                                  (size_t[FERRY_MAX_RANKS]){2, 2}, U32, comm, NULL),
@@ -210,18 +210,18 @@ CASE(outputs_that_overlap_keep_the_highest_ranks_data, ANYWHERE) {
 
 static void reduce_by_host(ferry_dtype dtype, ferry_op op, uint32_t *const inputs[],
                            const double *factors, void *output, size_t bytes) {
-    const struct spread *spread = &endpoint_of(comm)->arena.spread;
+    const struct topology *topology = &endpoint_of(comm)->arena.topology;
     const void *sorted[FERRY_MAX_RANKS];
     double sorted_factors[FERRY_MAX_RANKS];
     enum role roles[FERRY_MAX_RANKS];
     for (int position = 0; position < size; position++) {
-        int peer = spread->at_position[position];
+        int peer = topology->at_position[position];
         sorted[position] = inputs[peer];
         sorted_factors[position] = factors[peer];
-        roles[position] = spread->seat_of[peer] ? ROLE_NEXT_OF_HOST : ROLE_FIRST_OF_HOST;
+        roles[position] = topology->local_rank_of[peer] ? ROLE_NEXT_OF_HOST : ROLE_FIRST_OF_HOST;
     }
     struct reduction whole = {
-        dtype, op,  size, sorted, sorted_factors, output, spread->hosts > 1 ? roles : NULL,
+        dtype, op,  size, sorted, sorted_factors, output, topology->hosts > 1 ? roles : NULL,
         false, size};
     reduce_range(ISA_SCALAR, &whole, 0, bytes);
 }

@@ -48,8 +48,8 @@ CASE(a_flip_in_the_arena_is_caught, VERIFIED | ONE_HOST) {
                 last--;
             *last ^= 0x10;
         } else if (IS_LAST) {
-            await_count(&pipe_between(arena, 0, rank, PIPE_PLAIN)->sent, 1);
-            arena_pipe_slots(arena, arena_pipe_number(arena, 0, rank, PIPE_PLAIN))[3] ^= 1;
+            await_count(&arena_pair(arena, 0, rank, CHANNEL_PLAIN)->sent, 1);
+            arena_pair_slots(arena, arena_pair_number(arena, 0, rank, CHANNEL_PLAIN))[3] ^= 1;
         }
         ferry_result result =
             i % 3 == 0 ? ferry_all_reduce(buffer.at, buffer.at, buffer.count, U32, FERRY_SUM, comm,
@@ -73,8 +73,8 @@ CASE(a_flip_on_the_way_to_another_host_is_caught, VERIFIED | SEVERAL_HOSTS) {
     const struct arena *arena = &endpoint_of(comm)->arena;
     struct buffer buffer = buffer_with_pattern(3001, 0);
     if (IS_LAST) {
-        await_count(&pipe_between(arena, 0, rank, PIPE_PLAIN)->sent, 1);
-        arena_pipe_slots(arena, arena_pipe_number(arena, 0, rank, PIPE_PLAIN))[3] ^= 1;
+        await_count(&arena_pair(arena, 0, rank, CHANNEL_PLAIN)->sent, 1);
+        arena_pair_slots(arena, arena_pair_number(arena, 0, rank, CHANNEL_PLAIN))[3] ^= 1;
     }
     expect_corruption(rank == 0 ? ferry_send(buffer.at, buffer.count, U32, size - 1, comm, BLOCKING)
                       : IS_LAST ? ferry_recv(buffer.at, buffer.count, U32, 0, comm, BLOCKING)
@@ -86,10 +86,10 @@ CASE(a_flip_on_the_way_to_another_host_is_caught, VERIFIED | SEVERAL_HOSTS) {
 CASE(a_flip_in_a_factor_is_caught, VERIFIED | HOST_ONLY) {
     start_verified();
     comm = world;
-    struct letter *letter = arena_letter(&endpoint_of(comm)->arena, 0, 1);
+    struct header *header = arena_header(&endpoint_of(comm)->arena, 0, 1);
     if (IS_LAST) {
-        await_count(&letter->sequence, 1);
-        letter->descriptor[offsetof(struct descriptor, factor) + 6] ^= 1;
+        await_count(&header->sequence, 1);
+        header->descriptor[offsetof(struct descriptor, factor) + 6] ^= 1;
     }
     float value = 1;
     expect_corruption(ferry_all_reduce(&value, &value, 1, FERRY_FLOAT32, FERRY_PREMUL_SUM, comm,
@@ -104,7 +104,7 @@ CASE(a_flip_in_a_copy_is_caught, VERIFIED | SIM_ONLY) {
     start_verified();
     for (int direction = FERRY_TO_HOST; direction <= FERRY_ON_DEVICE; direction++) {
         OK(ferry_comm_split(world, 0, 0, &comm, NULL));
-        struct buffer in = buffer_with_pattern(3 * piece_words() + 1, 0);
+        struct buffer in = buffer_with_pattern(3 * chunk_words() + 1, 0);
         struct buffer out = buffer_poisoned(in.count * (size_t)size);
         if (IS_LAST)
             sim_device_flip(direction, direction == FERRY_TO_HOST ? 1 : 3);
@@ -123,7 +123,7 @@ CASE(a_late_fault_is_caught, VERIFIED | BY_NAME) {
     comm = world;
     struct buffer buffers[4];
     for (int i = 0; i < 4; i++)
-        buffers[i] = buffer_with_pattern(20 * piece_words(), i);
+        buffers[i] = buffer_with_pattern(20 * chunk_words(), i);
     OK(ferry_barrier(comm, BLOCKING));
     if (IS_LAST)
         ze_inject(getenv("FAULT"));
@@ -137,9 +137,10 @@ CASE(a_late_fault_is_caught, VERIFIED | BY_NAME) {
 }
 
 CASE(a_forged_agreement_writes_no_output, HOST_ONLY | NEEDS_PEERS | ENDS_IN_ERROR) {
-    struct buffer buffer = buffer_poisoned(3 * piece_words());
+    struct buffer buffer = buffer_poisoned(3 * chunk_words());
     if (rank == 0) {
-        arena_own_block(&endpoint_of(comm)->arena)->counters[COUNTER_AGREED].word = counter_word(1);
+        arena_own_block(&endpoint_of(comm)->arena)->counters[COUNTER_CHECKED].word =
+            counter_word(1);
         FAILS(ferry_broadcast(NULL, buffer.at, buffer.count, U32, 1, comm, NULL), FERRY_CORRUPTED,
               "overwritten a counter");
     }
@@ -163,15 +164,15 @@ static char *pick_byte(struct scribbler *scribbler) {
     uint64_t at = next_random(&scribbler->random), ranks = (uint64_t)arena->size;
     switch (scribbler->only_data ? 0 : 1 + next_random(&scribbler->random) % 4) {
     case 0:
-        return arena->slots + at % (size_t)((char *)arena->letters - arena->slots);
+        return arena->slots + at % (size_t)((char *)arena->headers - arena->slots);
     case 1:
         return (char *)arena->blocks + at % (ranks * sizeof *arena->blocks);
     case 2:
-        return (char *)&arena->letters[at % (ranks * LETTER_COUNT)] + (at >> 32) % CACHE_LINE;
+        return (char *)&arena->headers[at % (ranks * HEADER_COUNT)] + (at >> 32) % CACHE_LINE;
     case 3:
-        return (char *)arena->pipes + at % (ranks * ranks * PIPE_KIND_COUNT * sizeof *arena->pipes);
+        return (char *)arena->pairs + at % (ranks * ranks * CHANNEL_KINDS * sizeof *arena->pairs);
     default:
-        return arena->base + at % (50 * sizeof *arena->header);
+        return arena->base + at % (50 * sizeof *arena->globals);
     }
 }
 
@@ -186,7 +187,7 @@ static void *scribble(void *context) {
 }
 
 static ferry_result run_until_failure(bool checks) {
-    size_t count = 2 * piece_words() + 5, counts[FERRY_MAX_RANKS];
+    size_t count = 2 * chunk_words() + 5, counts[FERRY_MAX_RANKS];
     struct buffer in = buffer_poisoned(count * (size_t)size), out = buffer_poisoned(in.count);
     const void *sent[FERRY_MAX_RANKS];
     void *received[FERRY_MAX_RANKS];

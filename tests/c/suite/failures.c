@@ -60,7 +60,7 @@ CASE(disagreement_is_named_on_every_rank, NEEDS_PEERS | MEETS_AN_ERROR) {
     ferry_comm *parent = comm;
     for (int i = 0; i < (device ? 14 : 12); i++) {
         OK(ferry_comm_split(parent, 0, rank, &comm, NULL));
-        struct buffer in = buffer_with_pattern(i % 2 ? 12 * piece_words() : 8, 0);
+        struct buffer in = buffer_with_pattern(i % 2 ? 12 * chunk_words() : 8, 0);
         struct buffer out = buffer_poisoned(in.count);
         atomic_store(&errors_reported, 0);
         CHECK(outcome(disagree(i / 2, in.at, out.at, in.count)) == FERRY_MISMATCH);
@@ -167,7 +167,7 @@ CASE(a_message_of_the_wrong_length_is_named, FAULT) {
 
 /* Its forked child lives on, as a DataLoader's workers would. */
 CASE(a_killed_rank_is_named, FAULT | KILLS_A_RANK) {
-    struct buffer buffer = buffer_with_pattern(12 * piece_words(), 0);
+    struct buffer buffer = buffer_with_pattern(12 * chunk_words(), 0);
     ferry_request *request;
     OK(sum(buffer));
     OK(ferry_barrier(comm, NULL));
@@ -202,7 +202,7 @@ CASE(a_receive_sees_its_sender_die, FAULT | KILLS_A_RANK) {
     buffer_free(buffer);
 }
 
-/* CUT is a command. The message fits the pipe, but not the socket. */
+/* CUT is a command. The message fits the channel, but not the socket. */
 CASE(a_send_into_a_cut_cable_fails, FAULT | BY_NAME) {
     struct buffer buffer = buffer_with_pattern(8 * MIB, 0);
     OK(ferry_barrier(comm, NULL));
@@ -217,7 +217,7 @@ CASE(a_send_into_a_cut_cable_fails, FAULT | BY_NAME) {
 }
 
 CASE(a_late_rank_is_named, FAULT) {
-    struct buffer buffer = buffer_with_pattern(12 * piece_words(), 0);
+    struct buffer buffer = buffer_with_pattern(12 * chunk_words(), 0);
     OK(sum(buffer));
     OK(ferry_barrier(comm, NULL));
     while (IS_LAST && ferry_comm_error(comm) == FERRY_OK)
@@ -267,7 +267,7 @@ CASE(abort_reaches_every_rank, FAULT) {
 }
 
 CASE(a_device_fault_reaches_every_rank, FAULT | NO_HARDWARE) {
-    struct buffer buffer = buffer_with_pattern(piece_words(), 0);
+    struct buffer buffer = buffer_with_pattern(chunk_words(), 0);
     ferry_request *request = NULL;
     sleep_for(IS_LAST ? 0 : 100 * MILLISECOND);
     ferry_result result = ferry_all_reduce(buffer.at, buffer.at, buffer.count, U32, FERRY_SUM, comm,

@@ -209,9 +209,9 @@ ferry_unique_id shared_id(int maker) {
     return id;
 }
 
-size_t piece_words(void) {
+size_t chunk_words(void) {
     const struct limits *limits = &endpoint_of(comm)->limits;
-    return (device ? limits->slot_bytes : limits->host_piece_bytes) / sizeof(uint32_t);
+    return (device ? limits->slot_bytes : limits->host_chunk_bytes) / sizeof(uint32_t);
 }
 
 int count_entries(const char *directory) {

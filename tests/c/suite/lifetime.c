@@ -11,7 +11,7 @@
 
 /* The last rank leaves without waiting, by exit or by destroy, and the others come late. */
 static void leave_early(bool by_exit) {
-    struct buffer buffer = buffer_with_pattern(3 * piece_words(), 0);
+    struct buffer buffer = buffer_with_pattern(3 * chunk_words(), 0);
     ferry_request *request;
     sleep_for(IS_LAST ? 0 : 200 * MILLISECOND);
     OK(ferry_all_reduce(buffer.at, buffer.at, buffer.count, U32, FERRY_SUM, comm,

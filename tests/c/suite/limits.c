@@ -8,8 +8,8 @@
 #define IS_LAST (rank == size - 1)
 #define OWN_START (HOST_ONLY | NO_COMM)
 
-static void wind_pipe_to(struct pipe *pipe, uint32_t count) {
-    counter *words[] = {&pipe->sent, &pipe->taken, &pipe->offered, &pipe->noted, &pipe->granted};
+static void wind_pair_to(struct pair *pair, uint32_t count) {
+    counter *words[] = {&pair->sent, &pair->taken, &pair->offered, &pair->noted, &pair->granted};
     for (size_t i = 0; i < COUNT_OF(words); i++)
         atomic_store(words[i], count);
 }
@@ -18,10 +18,10 @@ static void wind_pipes_to(struct endpoint *endpoint, uint32_t count) {
     for (int other = 0; other < size; other++) {
         struct peer *peer = &endpoint->transfers.peers[other];
         peer->offers_made = peer->grants_seen = peer->offers_noted = peer->grants_made = count;
-        for (int kind = 0; kind < PIPE_KIND_COUNT; kind++) {
-            peer->out[kind].pieces = peer->in[kind].pieces = count;
-            wind_pipe_to(pipe_between(&endpoint->arena, rank, other, kind), count);
-            wind_pipe_to(pipe_between(&endpoint->arena, other, rank, kind), count);
+        for (int kind = 0; kind < CHANNEL_KINDS; kind++) {
+            peer->out[kind].chunks = peer->in[kind].chunks = count;
+            wind_pair_to(arena_pair(&endpoint->arena, rank, other, kind), count);
+            wind_pair_to(arena_pair(&endpoint->arena, other, rank, kind), count);
         }
     }
 }
@@ -32,21 +32,21 @@ static void wind_block_to(struct arena *arena, int of_rank, int64_t count) {
         block->counters[name].word = counter_word(count);
     for (int gate = 0; gate < GATE_COUNT; gate++)
         block->gates[gate].word = counter_word(count);
-    for (int64_t call = count - LETTER_COUNT + 1; call <= count; call++)
-        arena_letter(arena, of_rank, call)->sequence = (uint32_t)call;
+    for (int64_t call = count - HEADER_COUNT + 1; call <= count; call++)
+        arena_header(arena, of_rank, call)->sequence = (uint32_t)call;
 }
 
 /* As if it had made that many calls, rounds and messages. */
 static void wind_to(struct endpoint *endpoint, int64_t count) {
     endpoint->issuer.rounds = endpoint->issuer.calls = count;
-    endpoint->lanes.finished = endpoint->lanes.agreed_by_all = count;
-    for (int lane = 0; lane < LANE_COUNT; lane++)
-        endpoint->lanes.at[lane].round = count;
+    endpoint->stages.finished = endpoint->stages.checked_by_all = count;
+    for (int stage = 0; stage < STAGE_COUNT; stage++)
+        endpoint->stages.at[stage].round = count;
     for (int name = 0; name < COUNTER_COUNT; name++)
-        endpoint->lanes.forwarded[name] = (uint32_t)count;
-    const struct spread *spread = &endpoint->arena.spread;
+        endpoint->stages.forwarded[name] = (uint32_t)count;
+    const struct topology *topology = &endpoint->arena.topology;
     for (int each = 0; each < size; each++)
-        if (spread_agent(spread, spread->host, each) == rank)
+        if (topology_relay(topology, topology->host, each) == rank)
             wind_block_to(&endpoint->arena, each, count);
     wind_pipes_to(endpoint, (uint32_t)count);
 }
@@ -58,7 +58,7 @@ CASE(counters_cross_their_wrap, ANYWHERE) {
         wind_to(endpoint_of(comm), (INT64_C(1) << bits) - 5);
         OK(ferry_barrier(parent, NULL));
         for (int salt = 0; salt < 30; salt++) {
-            struct buffer in = buffer_with_pattern(salt % 3 ? 7 : 2 * piece_words(), salt);
+            struct buffer in = buffer_with_pattern(salt % 3 ? 7 : 2 * chunk_words(), salt);
             struct buffer sum = buffer_poisoned(in.count), message = buffer_poisoned(in.count);
             int previous = (rank + size - 1) % size;
             OK(ferry_all_reduce(in.at, sum.at, in.count, U32, FERRY_SUM, comm, BLOCKING));

@@ -7,11 +7,11 @@
 #define NEXT ((rank + 1) % size)
 #define PREVIOUS ((rank + size - 1) % size)
 
-/* More than a pipe holds, whatever the size of the cache makes of a piece. */
+/* More than a channel holds, whatever the size of the cache makes of a chunk. */
 static size_t large_count(void) {
-    size_t chunk_bytes = MIN(endpoint_of(comm)->arena.pipe_slot_bytes, HOST_CHUNK_BYTES);
-    size_t pipe_words = PIPE_SLOT_COUNT * chunk_bytes / sizeof(uint32_t);
-    return MAX(5 * piece_words(), pipe_words) + 1;
+    size_t slice_bytes = MIN(endpoint_of(comm)->arena.pair_slot_bytes, HOST_SLICE_BYTES);
+    size_t pair_words = PAIR_SLOT_COUNT * slice_bytes / sizeof(uint32_t);
+    return MAX(5 * chunk_words(), pair_words) + 1;
 }
 
 static void exchange_halos(size_t count, bool receive_first, bool batched) {
@@ -40,7 +40,7 @@ static void exchange_halos(size_t count, bool receive_first, bool batched) {
 }
 
 CASE(halo_exchange, ANYWHERE) {
-    const size_t counts[] = {0, 1, 1000, piece_words() / 4, large_count()};
+    const size_t counts[] = {0, 1, 1000, chunk_words() / 4, large_count()};
     for (size_t i = 0; i < 4 * COUNT_OF(counts); i++)
         exchange_halos(counts[i / 4], (i + (size_t)rank / 2) % 2, i / 2 % 2);
 }

@@ -6,7 +6,7 @@
 #define U32 FERRY_UINT32
 
 static size_t varied_count(int i) {
-    return i % 3 == 0 ? 5 : i % 3 == 1 ? 3000 : piece_words() + 77;
+    return i % 3 == 0 ? 5 : i % 3 == 1 ? 3000 : chunk_words() + 77;
 }
 
 CASE(many_calls_in_flight, ANYWHERE) {
@@ -118,7 +118,7 @@ CASE(a_request_finishes_by_itself, NEEDS_PEERS) {
     expect_sum(buffer, 0);
 }
 
-/* Some take the short cut, some start on it and wait in the lanes, and some follow a request. */
+/* Some take the short cut, some start on it and wait in the stages, and some follow a request. */
 CASE(small_blocking_calls_mix_with_late_ranks_and_requests, HOST_ONLY) {
     for (int salt = 0; salt < 300; salt++) {
         uint32_t first[3], second[3];
@@ -156,7 +156,7 @@ CASE(split, ANYWHERE) {
     CHECK(ferry_comm_size(half) == members && ferry_comm_rank(half) == members - 1 - rank / 2);
     CHECK(rank ? ferry_comm_rank(rest) == rank - 1 : rest == NULL);
 
-    size_t count = 2 * piece_words();
+    size_t count = 2 * chunk_words();
     struct buffer a = buffer_with_pattern(count, 0), b = buffer_with_pattern(count, 1);
     struct buffer c = buffer_with_pattern(count, 2);
     OK(ferry_group_start());
@@ -176,7 +176,7 @@ CASE(split, ANYWHERE) {
  */
 CASE(groups_nest, ANYWHERE) {
     int next = (rank + 1) % size, previous = (rank + size - 1) % size;
-    size_t count = 3 * piece_words();
+    size_t count = 3 * chunk_words();
     struct buffer sent = buffer_with_pattern(count, 0), received = buffer_poisoned(count);
     struct buffer inner = buffer_with_pattern(count, 1), outer = buffer_with_pattern(count, 2);
     ferry_request *request;

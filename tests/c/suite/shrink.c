@@ -39,7 +39,7 @@ CASE(a_healthy_communicator_shrinks_to_any_subset, ANYWHERE) {
 }
 
 static void kill_during_a_sum(int victim) {
-    struct buffer buffer = buffer_with_pattern(3 * piece_words(), 0);
+    struct buffer buffer = buffer_with_pattern(3 * chunk_words(), 0);
     OK(ferry_barrier(comm, NULL));
     if (rank == victim) {
         sleep_for(50 * MILLISECOND);

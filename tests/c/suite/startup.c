@@ -150,7 +150,7 @@ CASE(two_ranks_that_each_put_themselves_first_are_named, OWN_START | NEEDS_PEERS
 CASE(rank_0_chooses_the_slot_size, OWN_START) {
     setenv("FERRY_SLOT_BYTES", rank ? "1M" : "4K", true);
     OK(ferry_comm_create_from_env(&comm, NULL));
-    CHECK(piece_words() == KIB);
+    CHECK(chunk_words() == KIB);
     struct buffer buffer = buffer_with_pattern(50000, 0);
     OK(ferry_all_reduce(buffer.at, buffer.at, buffer.count, U32, FERRY_SUM, comm, NULL));
     expect_sum(buffer, 0);
@@ -164,19 +164,20 @@ CASE(the_arena_is_sparse_and_bounded, NO_COMM) {
     CHECK(arena_bytes_in_memory() < (size_t)size * 64 * KIB);
     size_t used[2];
     for (int i = 0; i < 2; i++) {
-        struct buffer buffer = buffer_with_pattern(piece_words() * (i ? 20 : 9), 0);
+        struct buffer buffer = buffer_with_pattern(chunk_words() * (i ? 20 : 9), 0);
         OK(ferry_all_reduce(buffer.at, buffer.at, buffer.count, U32, FERRY_SUM, comm, BLOCKING));
         expect_sum(buffer, 0);
-        for (int call = 0; call < JOURNAL_CALLS; call++)
+        for (int call = 0; call < RECORDED_OPS; call++)
             OK(ferry_barrier(comm, NULL));
         used[i] = arena_bytes_in_memory();
     }
     const struct arena *arena = &endpoint_of(comm)->arena;
-    size_t late_journals =
-        (size_t)(size - count_ranks(arena->spread.here)) * sizeof(struct rank_block);
-    size_t slots =
-        5 * ((size_t)spread_seats(&arena->spread, arena->spread.host) * MIB + arena->dock_bytes);
-    CHECK_THAT(used[1] - used[0] <= late_journals && used[1] < slots + (size_t)size * 256 * KIB,
+    size_t late_flight_records =
+        (size_t)(size - count_ranks(arena->topology.here)) * sizeof(struct rank_block);
+    size_t slots = 5 * ((size_t)topology_host_size(&arena->topology, arena->topology.host) * MIB +
+                        arena->recv_buffer_bytes);
+    CHECK_THAT(used[1] - used[0] <= late_flight_records &&
+                   used[1] < slots + (size_t)size * 256 * KIB,
                "%zu, %zu", used[0], used[1]);
 }
 

@@ -101,8 +101,8 @@ void expect_members(ferry_comm *on, struct ranks members);
 /* A collective: an id that rank `maker` makes. */
 ferry_unique_id shared_id(int maker);
 
-/* In words: the longest piece on the device under test. */
-size_t piece_words(void);
+/* In words: the longest chunk on the device under test. */
+size_t chunk_words(void);
 /* A collective: the pages of the arena that exist. */
 size_t arena_bytes_in_memory(void);
 /* Of the address space, by arenas and the like. */

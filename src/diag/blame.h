@@ -1,7 +1,7 @@
-/* Reads the ranks' journals, to say who holds up a call and how it came to a failure. */
+/* Reads the ranks' flight records, to say who holds up a call and how it came to a failure. */
 #pragma once
 
-#include "arena/arena.h"
+#include "shm/arena.h"
 
 /* Given whom each rank waits for: those that hold up `ranks`, directly or not, and wait for no
  * other themselves. None if they all wait for each other. */
@@ -11,7 +11,7 @@ struct ranks ranks_at_fault(const struct ranks awaited[], struct ranks ranks);
 void blame_wait(struct text *text, const struct arena *arena, struct ranks missing);
 
 /* Adds `lead` and what that rank has lately said of its other communicators, if anything. */
-void blame_add_aside(struct text *text, const struct arena *arena, int rank, const char *lead);
+void blame_add_note(struct text *text, const struct arena *arena, int rank, const char *lead);
 
 /* Lines for the log: the last calls of this host's ranks. */
 void blame_list_calls(char *lines, size_t capacity, const struct arena *arena);

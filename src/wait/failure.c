@@ -1,6 +1,7 @@
-/* A communicator's first failure, which reaches every rank through the arena and then sticks. */
-#include "arena/bell.h"
-#include "arena/blame.h"
+#include "wait/failure.h"
+
+#include "diag/blame.h"
+#include "shm/doorbell.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -14,9 +15,9 @@ static bool publish(struct arena *arena, ferry_result result, const char *messag
     snprintf(own->failure_message, sizeof own->failure_message, "%s", message);
     uint32_t first = 0, own_number = (uint32_t)arena->rank + 1;
     bool is_first =
-        atomic_compare_exchange_strong(&arena->header->first_to_fail, &first, own_number);
+        atomic_compare_exchange_strong(&arena->globals->first_to_fail, &first, own_number);
     arena_note_failure(arena, is_first ? own_number : first);
-    bell_ring_everyone(arena);
+    arena_ring_all(arena);
     return is_first;
 }
 
@@ -38,9 +39,9 @@ static bool is_first_to_fail(struct arena *arena) {
 static void fail_first(struct arena *arena, ferry_result result) {
     struct text message = {0};
     text_add(&message, "%s", ferry_last_error());
-    if (arena->group->is_part) {
+    if (arena->rank_map->is_part) {
         text_add(&message, " (in ");
-        text_add_group(&message, arena->group);
+        text_add_comm(&message, arena->rank_map);
         text_add(&message, ")");
     }
     /* First, as ranks that see the failure here may end at once, and be blamed for it there. */
@@ -63,7 +64,7 @@ void arena_adopt_failure(struct arena *arena, ferry_result result, const char *m
 }
 
 ferry_result arena_fail_here(struct arena *arena, ferry_result result) {
-    arena_fail(arena, fail(result, "on rank %d, %s", arena_job_rank(arena), ferry_last_error()));
+    arena_fail(arena, fail(result, "on rank %d, %s", arena_global_rank(arena), ferry_last_error()));
     return arena_failure(arena);
 }
 
@@ -75,8 +76,8 @@ void arena_note_failure(struct arena *arena, uint32_t first_to_fail) {
     uint32_t nobody = 0;
     if (!atomic_compare_exchange_strong(&arena->first_to_fail, &nobody, first_to_fail))
         return;
-    memcpy(arena->notice->failure, block_of_first(arena)->failure_message, MESSAGE_BYTES - 1);
-    atomic_store(&arena->notice->state, NOTICE_FAILED);
+    memcpy(arena->status_entry->failure, block_of_first(arena)->failure_message, MESSAGE_BYTES - 1);
+    atomic_store(&arena->status_entry->state, STATUS_FAILED);
 }
 
 ferry_result arena_failure(struct arena *arena) {

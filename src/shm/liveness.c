@@ -1,4 +1,4 @@
-#include "arena/life.h"
+#include "shm/liveness.h"
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -20,7 +20,7 @@ static struct flock lock_of(int rank) {
     return (struct flock){.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = rank, .l_len = 1};
 }
 
-ferry_result life_begin(int fd, int rank) {
+ferry_result liveness_lock(int fd, int rank) {
     struct flock lock = lock_of(rank);
     struct stat status;
     struct file *file = malloc(sizeof *file);
@@ -37,7 +37,7 @@ ferry_result life_begin(int fd, int rank) {
     return FERRY_OK;
 }
 
-void life_end(int fd) {
+void liveness_unlock(int fd) {
     pthread_mutex_lock(&files_lock);
     ino_t inode = 0;
     for (struct file *file = files; file; file = file->next)
@@ -64,18 +64,18 @@ static bool find_lock(int fd, struct flock *lock) {
     return fcntl(fd, F_OFD_GETLK, lock) == 0 || fcntl(fd, F_GETLK, lock) == 0;
 }
 
-bool life_goes_on(int fd, int rank) {
+bool liveness_is_locked(int fd, int rank) {
     struct flock lock = lock_of(rank);
     return !find_lock(fd, &lock) || lock.l_type != F_UNLCK; /* if unknown, the deadline holds */
 }
 
-int life_pid(int fd, int rank) {
+int liveness_pid(int fd, int rank) {
     struct flock lock = lock_of(rank);
     return find_lock(fd, &lock) && lock.l_type != F_UNLCK ? lock.l_pid : 0;
 }
 
 /* A forked worker must not keep the arenas' memory alive. */
-void life_forget_after_fork(void) {
+void liveness_forget_after_fork(void) {
     for (struct file *file; (file = files); free(file)) {
         files = file->next;
         close(file->fd);

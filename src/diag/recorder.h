@@ -1,12 +1,12 @@
 /* What one rank has done lately on one communicator, and what it waits for. One of its threads at a
  * time writes this: in the arena for the peers' errors, from where it is copied to other hosts, and
- * on the board for `ferry status`. */
+ * on the status page for `ferry status`. */
 #pragma once
 
-#include "base/group.h"
+#include "base/rank_map.h"
 #include "plan/descriptor.h"
 
-enum { JOURNAL_CALLS = 32 };
+enum { RECORDED_OPS = 32 };
 
 /* Besides the collectives' kinds. */
 enum { KIND_SEND = KIND_COUNT, KIND_RECV, KIND_START_UP };
@@ -14,7 +14,7 @@ _Static_assert(KIND_START_UP < 16, "a kind must fit the descriptor");
 
 enum outcome { OUTCOME_NO_CALL, OUTCOME_UNFINISHED, OUTCOME_FINISHED, OUTCOME_FAILED };
 
-struct call_record {
+struct op_record {
     struct descriptor what;
     int64_t number; /* of a collective */
     int32_t tag;
@@ -25,7 +25,7 @@ struct call_record {
 
 /* A wait, as the latest probe found it. */
 struct stall {
-    struct call_record call;
+    struct op_record call;
     struct ranks ranks; /* the rank's own stands for its device; none if there is no such wait */
     int64_t waited;
     int64_t seen_at;
@@ -45,39 +45,39 @@ struct refusal {
     char reason[248];
 };
 
-struct journal {
+struct flight_record {
     struct totals totals;
-    struct call_record last_finished;
+    struct op_record last_finished;
     struct stall stall;
     struct refusal refusal;
-    struct call_record calls[JOURNAL_CALLS]; /* the nth that began is at n % JOURNAL_CALLS */
+    struct op_record calls[RECORDED_OPS]; /* the nth that began is at n % RECORDED_OPS */
 };
 
 /* The writer's side. It never reads the copies back. */
-struct scribe {
-    struct journal *copies[2]; /* the first may be there before the second */
+struct recorder {
+    struct flight_record *copies[2]; /* the first may be there before the second */
     struct totals totals;
     bool shows_stall;
 };
 
-/* Gives the call's place, for journal_end. */
-uint64_t journal_begin(struct scribe *scribe, struct call_record *call);
-void journal_end(struct scribe *scribe, struct call_record *call, uint64_t place, bool succeeded,
-                 uint64_t bytes_sent, uint64_t bytes_received);
-void journal_note_stall(struct scribe *scribe, const struct stall *stall);
+/* Gives the call's place, for recorder_end. */
+uint64_t recorder_begin(struct recorder *recorder, struct op_record *call);
+void recorder_end(struct recorder *recorder, struct op_record *call, uint64_t place, bool succeeded,
+                  uint64_t bytes_sent, uint64_t bytes_received);
+void recorder_note_stall(struct recorder *recorder, const struct stall *stall);
 
 /* The copy may hold any values, as its writer does not pause. */
-void journal_read(const struct journal *shared, struct journal *copy);
+void flight_record_read(const struct flight_record *shared, struct flight_record *copy);
 /* The ranks that it waits for now. A rank that has been stopped waits for nobody. */
-struct ranks journal_awaited(const struct journal *journal, int size);
+struct ranks flight_record_awaited(const struct flight_record *flight_record, int size);
 
-static inline bool is_collective(const struct call_record *call) {
+static inline bool is_collective(const struct op_record *call) {
     return call->what.kind < KIND_COUNT;
 }
 
-const char *call_name(const struct call_record *call);
+const char *op_record_name(const struct op_record *call);
 /* "all_reduce #7", "recv from rank 1". */
-void text_add_call(struct text *text, const struct group *group, const struct call_record *call);
+void text_add_op(struct text *text, const struct rank_map *rank_map, const struct op_record *call);
 /* The same, and " with 555 float32, sum". */
-void text_add_whole_call(struct text *text, const struct group *group,
-                         const struct call_record *call);
+void text_add_whole_op(struct text *text, const struct rank_map *rank_map,
+                       const struct op_record *call);

@@ -5,10 +5,10 @@
 #include "base/error.h"
 
 /* Owns `fd` from here on, also if it fails. */
-ferry_result life_begin(int fd, int rank);
-void life_end(int fd);
-bool life_goes_on(int fd, int rank);
+ferry_result liveness_lock(int fd, int rank);
+void liveness_unlock(int fd);
+bool liveness_is_locked(int fd, int rank);
 /* As this process knows it, even across PID namespaces. 0 if it does not. */
-int life_pid(int fd, int rank);
+int liveness_pid(int fd, int rank);
 
-void life_forget_after_fork(void);
+void liveness_forget_after_fork(void);

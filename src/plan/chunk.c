@@ -1,14 +1,14 @@
-#include "plan/piece.h"
+#include "plan/chunk.h"
 
-void direct_upload(const struct piece *piece) {
-    const struct plan *plan = piece->plan;
+void direct_upload(const struct chunk *chunk) {
+    const struct plan *plan = chunk->plan;
     bool stages_own = kind_reduces(plan->descriptor.kind) && plan->descriptor.on_device;
     for (int receiver = 0; receiver < plan->size; receiver++) {
-        size_t bytes = chunk_of(piece, plan->blocks.to[receiver]);
+        size_t bytes = slice_of(chunk, plan->blocks.to[receiver]);
         if (!bytes || (receiver == plan->rank && !stages_own))
             continue;
-        add_copy(piece->steps, staged(piece, plan->rank, cell_of(plan, plan->rank, receiver)),
-                 user(piece, SPACE_SEND, receiver, 0), bytes);
+        add_copy(chunk->steps, staged(chunk, plan->rank, slice_offset(plan, plan->rank, receiver)),
+                 user(chunk, REGION_SEND, receiver, 0), bytes);
         if (!kind_splits(plan->descriptor.kind))
             break;
     }
@@ -29,29 +29,29 @@ static uintptr_t end_of_run(const struct plan *plan, int sender, uintptr_t at, b
     return next_block;
 }
 
-void add_output(const struct piece *piece, int sender, struct place from, size_t bytes) {
-    const struct plan *plan = piece->plan;
+void add_output(const struct chunk *chunk, int sender, struct place from, size_t bytes) {
+    const struct plan *plan = chunk->plan;
     if (!plan->overlapping_outputs) {
-        add_copy(piece->steps, user(piece, SPACE_RECV, sender, 0), from, bytes);
+        add_copy(chunk->steps, user(chunk, REGION_RECV, sender, 0), from, bytes);
         return;
     }
-    uintptr_t start = (uintptr_t)plan->overlapping_outputs[sender] + piece->offset;
+    uintptr_t start = (uintptr_t)plan->overlapping_outputs[sender] + chunk->offset;
     for (size_t done = 0, end; done < bytes; done = end) {
         bool is_covered = false;
         end = MIN(end_of_run(plan, sender, start + done, &is_covered) - start, bytes);
-        add_copy(piece->steps, user(piece, SPACE_RECV, sender, done),
-                 (struct place){from.space, from.rank, from.offset + done},
+        add_copy(chunk->steps, user(chunk, REGION_RECV, sender, done),
+                 (struct place){from.region, from.rank, from.offset + done},
                  is_covered ? 0 : end - done);
     }
 }
 
 /* In place, another block may land on this one, so it goes first and in step with the others. Else
  * a device copies it whole: each such copy is a kernel, for which ranks on one card take turns. */
-void keep_own_block(const struct piece *piece) {
-    const struct plan *plan = piece->plan;
+void keep_own_block(const struct chunk *chunk) {
+    const struct plan *plan = chunk->plan;
     uint64_t bytes = plan->blocks.from[plan->rank];
     bool whole = plan->descriptor.on_device && plan->own_block_is_apart;
-    if (!whole || !piece->offset)
-        add_output(piece, plan->rank, user(piece, SPACE_SEND, plan->rank, 0),
-                   whole ? bytes : chunk_of(piece, bytes));
+    if (!whole || !chunk->offset)
+        add_output(chunk, plan->rank, user(chunk, REGION_SEND, plan->rank, 0),
+                   whole ? bytes : slice_of(chunk, bytes));
 }

@@ -5,14 +5,14 @@
  * differs from one use of a place to the next, so that stale data does not pass. */
 #pragma once
 
-#include "arena/arena.h"
+#include "shm/arena.h"
 
-void seals_write(const struct arena *arena, const void *place, const void *data, size_t bytes,
-                 uint32_t seed);
+void checksums_write(const struct arena *arena, const void *place, const void *data, size_t bytes,
+                     uint32_t seed);
 
 /* Gives the offset of the first line that does not match, or `bytes`. */
-size_t seals_check(const struct arena *arena, const void *place, const void *data, size_t bytes,
-                   uint32_t seed);
+size_t checksums_check(const struct arena *arena, const void *place, const void *data, size_t bytes,
+                       uint32_t seed);
 
-/* The rank that sealed that line, if the seal itself is whole. */
-int seals_writer(const struct arena *arena, const void *place);
+/* The rank that sealed that line, if the checksum itself is whole. */
+int checksums_writer(const struct arena *arena, const void *place);
