@@ -1,6 +1,8 @@
 """The defaults that depend on the machine, and the benchmarks' command."""
 
+import ctypes.util
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -66,6 +68,57 @@ def test_the_tightest_cgroup_counts(tmp_path, files, cores):
 def test_threads_keep_near_the_card_unless_crowded(tmp_path, node, cpus, expected):
     chosen = choices(tmp_path, 4, {f"{CARD}/numa_node": node, f"{CARD}/local_cpulist": cpus})
     assert (chosen["node"], chosen["near"]) == expected
+
+
+@pytest.fixture
+def on_cores(require):
+    """Runs a case of test_cores under taskset, on the first one or two of the test's cores."""
+    cores = sorted(os.sched_getaffinity(0))
+    require(len(cores) > 1, "two cores")
+
+    def run_case(count, case, *settings):
+        taskset = ["taskset", "-c", ",".join(map(str, cores[:count]))]
+        return run(*taskset, "env", *settings, BUILD / "tests/c/test_cores", case)
+
+    return run_case
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_threads_get_the_cores_of_the_process_and_no_more(on_cores, count):
+    assert on_cores(count, "pinned_caller").stdout.split() == ["1", str(count), str(count)]
+
+
+@pytest.mark.parametrize(
+    ("runtime", "count", "case", "caller", "ferry"),
+    [
+        ("gomp", 2, "as_started", 1, 2),
+        ("gomp", 1, "as_started", 1, 1),
+        ("gomp", 2, "moved_caller", 1, 1),
+        ("omp", 2, "as_started", 2, 2),
+    ],
+    ids=["unstarted workers count", "taskset holds", "the program's choice holds", "llvm is idle"],
+)
+def test_threads_under_omp_proc_bind(on_cores, runtime, count, case, caller, ferry):
+    library = ctypes.util.find_library(runtime)
+    if not library and runtime == "omp":  # GNU's comes with the compiler
+        pytest.skip("needs LLVM's OpenMP")
+    done = on_cores(count, case, f"LD_PRELOAD={library}", "OMP_PROC_BIND=true")
+    assert list(map(int, done.stdout.split())) == [caller, ferry, ferry]
+
+
+@pytest.mark.parametrize(("count", "warnings"), [(1, 1), (2, 0)])
+def test_a_process_on_one_core_is_warned_once(on_cores, count, warnings):
+    lines = on_cores(count, "warning").stderr.splitlines()
+    assert ["may use only 1 of this machine's" in line for line in lines] == [True] * warnings
+
+
+@pytest.mark.parametrize("case", ["shares", "shares_of_communicators", "refused_mask"])
+def test_cores(on_cores, case):
+    on_cores(2, case)
+
+
+def test_a_survey_of_many_threads_takes_under_a_millisecond(on_cores):
+    assert float(on_cores(2, "survey_time").stdout) < 1e-3
 
 
 def test_the_comparison_writes_a_table_json_and_a_chart(tmp_path):

@@ -1,5 +1,6 @@
 #include "base/thread.h"
 
+#include "base/cores.h"
 #include "base/error.h"
 #include "base/numbers.h"
 #include "base/settings.h"
@@ -55,12 +56,28 @@ static void *thread_main(void *run) {
     return NULL;
 }
 
+/* Works like pthread_create. A new thread would inherit its creator's mask, which may be one core.
+ */
+static int create_on_all_cores(pthread_t *thread, void *(*run)(void *), void *context) {
+    cpu_set_t allowed;
+    pthread_attr_t attributes;
+    if (cores_of_process(&allowed) && pthread_attr_init(&attributes) == 0) {
+        pthread_attr_setaffinity_np(&attributes, sizeof allowed, &allowed);
+        int error = pthread_create(thread, &attributes, run, context);
+        pthread_attr_destroy(&attributes);
+        /* Any other error means that the mask was refused, as it is in some sandboxes. */
+        if (!error || error == EAGAIN)
+            return error;
+    }
+    return pthread_create(thread, NULL, run, context);
+}
+
 ferry_result thread_start_joinable(const char *name, void *(*run)(void *), void *context,
                                    pthread_t *thread) {
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = pthread_create(thread, NULL, run, context);
+    int error = create_on_all_cores(thread, run, context);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (error) {
         errno = error;

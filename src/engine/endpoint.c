@@ -93,7 +93,8 @@ void endpoint_open(struct endpoint *endpoint) {
         .host_chunk_bytes = tuning_host_chunk_bytes(arena),
     };
     endpoint->most_block_bytes = plan_most_block_bytes(&endpoint->limits, &arena->topology);
-    cores_note_share(tuning_cores(arena, arena->rank));
+    endpoint->core_share = tuning_cores(arena, arena->rank);
+    cores_add_share(endpoint->core_share);
     if (!endpoint->threads)
         endpoint->threads = tuning_threads(cores_per_rank());
     if (endpoint->net && endpoint->trace)
@@ -147,6 +148,7 @@ ferry_result endpoint_close(struct endpoint *endpoint) {
     endpoint_drain(endpoint);
     bool is_orderly = endpoint_depart(endpoint, RANK_LEFT);
     transfers_report_unreceived(endpoint);
+    cores_remove_share(endpoint->core_share);
     if (endpoint->net)
         net_end(endpoint->net);
     /* A device that never finished may still write to the arena, which then has to stay. */

@@ -24,6 +24,7 @@ struct endpoint {
     ferry_config config;
     int64_t timeout;
     enum isa isa;
+    int core_share;
     int threads;
     bool may_use_streams;
     atomic_int references;

@@ -114,6 +114,7 @@ static void forget_after_fork(void) {
     status_page_forget_after_fork();
     trace_file_forget_after_fork();
     threads_forget_after_fork();
+    cores_forget_after_fork();
     engine_forget_after_fork();
     proxy_forget_after_fork();
     pool_forget_after_fork();

@@ -7,6 +7,7 @@ include_directories(.)
 link_libraries(ferry_cli)
 
 add_executable(test_reduce test_reduce.c)
+add_executable(test_cores test_cores.c)
 add_executable(test_crc32c test_crc32c.c)
 add_executable(test_tuning test_tuning.c)
 add_executable(test_uncached test_uncached.c)
