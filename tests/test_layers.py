@@ -30,7 +30,6 @@ EXCEPTIONS = {
     ("src/engine/process.c", "src/engine/endpoint.c"),
     ("src/engine/task.c", "src/engine/endpoint.c"),
     ("src/engine/transfer.c", "src/engine/progress.c"),
-    ("src/net/server.c", "src/net/net.c"),
 }
 
 

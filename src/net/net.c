@@ -3,7 +3,6 @@
 #include "net/state.h"
 #include "net/tcp.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
@@ -51,24 +50,8 @@ ferry_result net_connect(struct net *net, struct arena *arena, const struct net_
     return server_start(net);
 }
 
-static void tell_failure(void *context, ferry_result result, const char *message) {
-    struct net *net = context;
-    struct news news = {NEWS_FAILURE, .value = result};
-    snprintf(news.message, sizeof news.message, "%s", message);
-    FOR_EACH_REMOTE (remote, net)
-        lifeline_send(&remote->lifeline, &news);
-    atomic_store(&net->has_told_failure, true);
-}
-
-void net_pass_failure_on(struct net *net) {
-    if (atomic_load(&net->has_told_failure) || !arena_has_failed(net->arena))
-        return;
-    ferry_result result = arena_failure(net->arena);
-    tell_failure(net, result, ferry_last_error());
-}
-
 void net_begin(struct net *net) {
-    net->arena->tell_hosts = tell_failure;
+    net->arena->tell_hosts = server_tell_failure;
     net->arena->tell_context = net;
     atomic_store(&net->phase, NET_SERVING);
     server_wake(net);
@@ -139,7 +122,7 @@ bool net_has_announced(const struct net *net) {
 
 int net_uninformed_rank(struct net *net) {
     if (arena_has_failed(net->arena)) {
-        net_pass_failure_on(net);
+        server_pass_failure_on(net);
         return -1;
     }
     if (!net_has_announced(net))

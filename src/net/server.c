@@ -6,6 +6,7 @@
 #include "net/state.h"
 
 #include <poll.h>
+#include <stdio.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 
@@ -60,6 +61,22 @@ static void announce(struct server *server) {
 }
 
 /* ---- Lifelines ---- */
+
+void server_tell_failure(void *context, ferry_result result, const char *message) {
+    struct net *net = context;
+    struct news news = {NEWS_FAILURE, .value = result};
+    snprintf(news.message, sizeof news.message, "%s", message);
+    FOR_EACH_REMOTE (remote, net)
+        lifeline_send(&remote->lifeline, &news);
+    atomic_store(&net->has_told_failure, true);
+}
+
+void server_pass_failure_on(struct net *net) {
+    if (atomic_load(&net->has_told_failure) || !arena_has_failed(net->arena))
+        return;
+    ferry_result result = arena_failure(net->arena);
+    server_tell_failure(net, result, ferry_last_error());
+}
 
 static void hear(struct net *net, struct remote *remote) {
     struct arena *arena = net->arena;
@@ -117,7 +134,7 @@ static bool is_relay_either_way(const struct arena *arena, int peer) {
 static void make_round(struct net *net, int64_t now) {
     struct news news;
     news_of_flight_record(&news, net->arena);
-    net_pass_failure_on(net);
+    server_pass_failure_on(net);
     for (struct fabric_event event; fabric_next_event(&net->fabric, &event);)
         if (event.failure)
             link_break(event.owner, event.failure);

@@ -46,4 +46,5 @@ ferry_result server_start(struct net *net);
 /* Any thread may call these two. What the thread is to see must have been stored before. */
 void server_wake(struct net *net);
 /* Unless it has been done: tells the other hosts of the failure in the arena. */
-void net_pass_failure_on(struct net *net);
+void server_pass_failure_on(struct net *net);
+void server_tell_failure(void *context, ferry_result result, const char *message);
