@@ -18,7 +18,7 @@ int find_global_rank(const struct rank_map *rank_map, int number) {
     return -1;
 }
 
-static int sort_job_ranks(const struct rank_map *rank_map, struct ranks ranks, int64_t *sorted) {
+static int sort_job_ranks(const struct rank_map *rank_map, struct ranks ranks, int *sorted) {
     int count = 0;
     FOR_EACH_RANK (rank, ranks) {
         int number = global_rank(rank_map, rank), at = count++;
@@ -30,18 +30,18 @@ static int sort_job_ranks(const struct rank_map *rank_map, struct ranks ranks, i
 }
 
 void text_add_ranks(struct text *text, const struct rank_map *rank_map, struct ranks ranks) {
-    int64_t sorted[FERRY_MAX_RANKS];
+    int sorted[FERRY_MAX_RANKS];
     int count = sort_job_ranks(rank_map, ranks, sorted);
     text_add(text, count > 1 ? "ranks " : "rank ");
     for (int first = 0, last; first < count; first = last + 1) {
         last = first;
-        while (last + 1 < count && sorted[last + 1] == sorted[last] + 1)
+        while (last + 1 < count && sorted[last + 1] == (int64_t)sorted[last] + 1)
             last++;
         if (last - first < 3)
             last = first;
-        text_add(text, "%s%d", !first ? "" : last + 1 < count ? ", " : " and ", (int)sorted[first]);
+        text_add(text, "%s%d", !first ? "" : last + 1 < count ? ", " : " and ", sorted[first]);
         if (last > first)
-            text_add(text, " to %d", (int)sorted[last]);
+            text_add(text, " to %d", sorted[last]);
     }
 }
 

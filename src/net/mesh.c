@@ -9,6 +9,7 @@
 
 #include <errno.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
 
@@ -37,7 +38,7 @@ struct mesh {
     const struct net_peers *peers;
     struct greeting greeting;
     struct ranks without_lifeline, without_link;
-    struct call calls[FERRY_MAX_RANKS];
+    struct call *calls; /* by rank */
     char trouble[128];
 };
 
@@ -202,13 +203,18 @@ static ferry_result connect_all(struct mesh *mesh) {
 }
 
 ferry_result mesh_connect(struct net *net, const struct net_peers *peers) {
-    struct mesh mesh = {net, peers, .greeting.rank = net->arena->rank};
+    int size = net->arena->size;
+    struct mesh mesh = {net, peers, .greeting.rank = net->arena->rank,
+                        .calls = calloc((size_t)size, sizeof *mesh.calls)};
+    if (!mesh.calls)
+        return fail_system("cannot allocate the links to other hosts");
     memcpy(mesh.greeting.token, peers->token, TOKEN_BYTES);
     mesh.without_lifeline = mesh.without_link = net->arena->topology.elsewhere;
-    for (int peer = 0; peer < FERRY_MAX_RANKS; peer++)
+    for (int peer = 0; peer < size; peer++)
         mesh.calls[peer].socket = -1;
     ferry_result result = connect_all(&mesh);
-    for (int peer = 0; peer < FERRY_MAX_RANKS; peer++)
+    for (int peer = 0; peer < size; peer++)
         socket_close(&mesh.calls[peer].socket);
+    free(mesh.calls);
     return result;
 }
