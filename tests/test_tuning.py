@@ -25,7 +25,7 @@ def choices(root, ranks, files):
 def test_ranks_share_the_cores(tmp_path, ranks, cores, threads):
     chosen = choices(tmp_path, ranks, {})
     assert (chosen["cores"], chosen["threads"]) == (cores, threads)
-    assert chosen["piece"] == threads * 2**17
+    assert chosen["chunk"] == threads * 2**17
 
 
 @pytest.mark.parametrize(

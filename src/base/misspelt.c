@@ -15,11 +15,11 @@
  * a part of a long name for that name rather than for a short one. */
 static double likeness(const char *typed, const char *known) {
     size_t length = strlen(typed), shared[VARIABLE_NAME_BYTES] = {0};
-    for (const char *header = known; *header; header++)
+    for (const char *character = known; *character; character++)
         for (size_t i = 0, diagonal = 0; i < length; i++) {
             size_t above = shared[i + 1];
-            shared[i + 1] =
-                toupper((unsigned char)typed[i]) == *header ? diagonal + 1 : MAX(above, shared[i]);
+            shared[i + 1] = toupper((unsigned char)typed[i]) == *character ? diagonal + 1
+                                                                           : MAX(above, shared[i]);
             diagonal = above;
         }
     return (double)shared[length] / (double)(length + strlen(known));

@@ -18,7 +18,7 @@ int find_global_rank(const struct rank_map *rank_map, int number) {
     return -1;
 }
 
-static int sort_job_ranks(const struct rank_map *rank_map, struct ranks ranks, int *sorted) {
+static int sort_global_ranks(const struct rank_map *rank_map, struct ranks ranks, int *sorted) {
     int count = 0;
     FOR_EACH_RANK (rank, ranks) {
         int number = global_rank(rank_map, rank), at = count++;
@@ -31,7 +31,7 @@ static int sort_job_ranks(const struct rank_map *rank_map, struct ranks ranks, i
 
 void text_add_ranks(struct text *text, const struct rank_map *rank_map, struct ranks ranks) {
     int sorted[FERRY_MAX_RANKS];
-    int count = sort_job_ranks(rank_map, ranks, sorted);
+    int count = sort_global_ranks(rank_map, ranks, sorted);
     text_add(text, count > 1 ? "ranks " : "rank ");
     for (int first = 0, last; first < count; first = last + 1) {
         last = first;

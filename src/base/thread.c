@@ -22,16 +22,16 @@ static struct threads {
     cpu_set_t cores;
 } threads = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-static void keep_all_to_cores(void) {
+static void apply_mask(void) {
     for (int i = 0; threads.has_cores && i < threads.count; i++)
         pthread_setaffinity_np(threads.started[i], sizeof threads.cores, &threads.cores);
 }
 
-static void note_started(pthread_t thread) {
+static void register_thread(pthread_t thread) {
     pthread_mutex_lock(&threads.lock);
     if (threads.count < (int)COUNT_OF(threads.started))
         threads.started[threads.count++] = thread;
-    keep_all_to_cores();
+    apply_mask();
     pthread_mutex_unlock(&threads.lock);
 }
 
@@ -40,7 +40,7 @@ void threads_keep_to(const cpu_set_t *cores) {
     if (!threads.has_cores) {
         threads.has_cores = true;
         threads.cores = *cores;
-        keep_all_to_cores();
+        apply_mask();
     }
     pthread_mutex_unlock(&threads.lock);
 }
@@ -91,7 +91,7 @@ ferry_result thread_start(const char *name, void (*run)(void)) {
     pthread_t thread;
     TRY(thread_start_joinable(name, thread_main, (void *)run, &thread));
     pthread_detach(thread);
-    note_started(thread);
+    register_thread(thread);
     return FERRY_OK;
 }
 

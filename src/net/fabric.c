@@ -8,12 +8,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { LAST_LOOKS = 64 };
+enum { FINAL_POLLS = 64 };
 
 /* An event, with room for what any provider lets an unknown peer append. */
 struct connection_event {
     struct lf_eq_cm_entry entry;
-    unsigned char greeting[512];
+    unsigned char hello[512];
 };
 
 static ferry_result check(ssize_t status, const char *action) {
@@ -47,8 +47,8 @@ static ferry_result find_provider(const union ip *ip, const char *provider, stru
     wanted->ep_attr->type = LF_EP_MSG;
     wanted->tx_attr->msg_order = wanted->rx_attr->msg_order = LF_ORDER_SAS | LF_ORDER_SAW;
     /* verbs sets room for this many aside in the completion queue, for each endpoint. */
-    wanted->rx_attr->size = FABRIC_MOST_RECEIVES;
-    wanted->tx_attr->size = FABRIC_MOST_SENDS;
+    wanted->rx_attr->size = FABRIC_MAX_RECEIVES;
+    wanted->tx_attr->size = FABRIC_MAX_SENDS;
     wanted->domain_attr->resource_mgmt = LF_RM_ENABLED;
     wanted->domain_attr->mr_mode = LF_MR_LOCAL | LF_MR_VIRT_ADDR | LF_MR_ALLOCATED | LF_MR_PROV_KEY;
     wanted->fabric_attr->prov_name = (char *)provider;
@@ -118,7 +118,7 @@ ferry_result fabric_open(struct fabric *fabric, const union ip *ip, const char *
     TRY(open_event_queue(fabric, &fabric->events));
     TRY(check(fabric->fabric->ops->domain(fabric->fabric, fabric->info, &fabric->domain, NULL),
               "open the domain"));
-    struct lf_cq_attr wanted = {endpoints * (FABRIC_MOST_RECEIVES + FABRIC_MOST_SENDS),
+    struct lf_cq_attr wanted = {endpoints * (FABRIC_MAX_RECEIVES + FABRIC_MAX_SENDS),
                                 .format = LF_CQ_FORMAT_MSG, .wait_obj = LF_WAIT_FD};
     TRY(check(fabric->domain->ops->cq_open(fabric->domain, &wanted, &fabric->completions, NULL),
               "open a completion queue"));
@@ -130,7 +130,7 @@ ferry_result fabric_open(struct fabric *fabric, const union ip *ip, const char *
 void fabric_stop_listening(struct fabric *fabric) {
     /* A provider may keep the socket of a request that gets no answer. */
     struct fabric_request request;
-    for (int looks = 0; fabric->listener && looks < LAST_LOOKS; looks++)
+    for (int polls = 0; fabric->listener && polls < FINAL_POLLS; polls++)
         if (fabric_next_request(fabric, &request))
             fabric_reject(fabric, &request);
     close_object(fabric->listener);
@@ -167,7 +167,7 @@ static ferry_result open_endpoint(struct fabric *fabric, struct lf_info *info, v
 }
 
 ferry_result fabric_connect(struct fabric *fabric, const struct fabric_name *name,
-                            const void *greeting, void *owner, struct lf_fid_ep **endpoint) {
+                            const void *hello, void *owner, struct lf_fid_ep **endpoint) {
     struct sockaddr_storage address = {0};
     /* Some providers want the address as the endpoint is made. */
     struct lf_info *info = fabric->info;
@@ -177,7 +177,7 @@ ferry_result fabric_connect(struct fabric *fabric, const struct fabric_name *nam
     info->dest_addr = NULL;
     info->dest_addrlen = 0;
     TRY(result);
-    return check((*endpoint)->cm->connect(*endpoint, &address, greeting, FABRIC_GREETING_BYTES),
+    return check((*endpoint)->cm->connect(*endpoint, &address, hello, FABRIC_HELLO_BYTES),
                  "connect");
 }
 
@@ -199,7 +199,7 @@ bool fabric_next_request(struct fabric *fabric, struct fabric_request *request) 
     if (read_event(fabric->requests, &kind, &event, &error) <= 0 || kind != LF_CONNREQ)
         return false;
     request->info = event.entry.info;
-    memcpy(request->greeting, event.greeting, sizeof request->greeting);
+    memcpy(request->hello, event.hello, sizeof request->hello);
     return true;
 }
 

@@ -5,9 +5,9 @@
 #include "net/ip.h"
 #include "net/libfabric.h"
 
-enum { PROVIDER_BYTES = 32, FABRIC_GREETING_BYTES = 40 };
+enum { PROVIDER_BYTES = 32, FABRIC_HELLO_BYTES = 40 };
 /* That an endpoint may have under way. */
-enum { FABRIC_MOST_RECEIVES = 16, FABRIC_MOST_SENDS = 64 };
+enum { FABRIC_MAX_RECEIVES = 16, FABRIC_MAX_SENDS = 64 };
 
 struct fabric_name {
     uint32_t length;
@@ -38,11 +38,11 @@ void fabric_close(struct fabric *fabric);
 /* ---- Connections. Events carry the endpoint's `owner`. ---- */
 
 ferry_result fabric_connect(struct fabric *fabric, const struct fabric_name *name,
-                            const void *greeting, void *owner, struct lf_fid_ep **endpoint);
+                            const void *hello, void *owner, struct lf_fid_ep **endpoint);
 
 struct fabric_request {
     struct lf_info *info;
-    unsigned char greeting[FABRIC_GREETING_BYTES]; /* zeros if it came with none */
+    unsigned char hello[FABRIC_HELLO_BYTES]; /* zeros if it came with none */
 };
 
 /* A request must be accepted or rejected. */

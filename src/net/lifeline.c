@@ -10,19 +10,19 @@
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-void lifeline_open(struct lifeline *lifeline, int socket) {
+void control_open(struct control_channel *control, int socket) {
     pthread_mutex_lock(&lock);
-    lifeline->socket = socket;
-    lifeline->owes_flight_record = true;
-    lifeline->is_open = true;
+    control->socket = socket;
+    control->owes_flight_record = true;
+    control->is_open = true;
     pthread_mutex_unlock(&lock);
 }
 
-void lifeline_close(struct lifeline *lifeline) {
+void control_close(struct control_channel *control) {
     pthread_mutex_lock(&lock);
-    if (lifeline->is_open)
-        socket_close(&lifeline->socket);
-    lifeline->is_open = false;
+    if (control->is_open)
+        socket_close(&control->socket);
+    control->is_open = false;
     pthread_mutex_unlock(&lock);
 }
 
@@ -31,78 +31,79 @@ void lifelines_forget_after_fork(void) {
 }
 
 /* There is always room, as only a few are ever sent unanswered. */
-void lifeline_send(struct lifeline *lifeline, const struct news *news) {
+void control_send(struct control_channel *control, const struct control_message *message) {
     pthread_mutex_lock(&lock);
-    if (lifeline->is_open && !socket_send(lifeline->socket, news, sizeof *news, -1, 0) &&
+    if (control->is_open && !socket_send(control->socket, message, sizeof *message, -1, 0) &&
         errno != EPIPE && errno != ECONNRESET)
-        atomic_store(&lifeline->is_cut, true);
+        atomic_store(&control->is_cut, true);
     pthread_mutex_unlock(&lock);
 }
 
-bool lifeline_is_flushed(struct lifeline *lifeline) {
+bool control_is_flushed(struct control_channel *control) {
     pthread_mutex_lock(&lock);
-    bool is_flushed = !lifeline->is_open || tcp_is_flushed(lifeline->socket);
+    bool is_flushed = !control->is_open || tcp_is_flushed(control->socket);
     pthread_mutex_unlock(&lock);
     return is_flushed;
 }
 
-const struct news *lifeline_receive(struct lifeline *lifeline) {
-    struct news *news = &lifeline->incoming;
+const struct control_message *control_receive(struct control_channel *control) {
+    struct control_message *message = &control->incoming;
     /* A child that has just been forked may keep the socket polled. */
-    if (lifeline->ending)
+    if (control->state)
         return NULL;
-    ssize_t got = recv(lifeline->socket, (char *)news + lifeline->bytes_read,
-                       sizeof *news - lifeline->bytes_read, MSG_DONTWAIT);
+    ssize_t got = recv(control->socket, (char *)message + control->bytes_read,
+                       sizeof *message - control->bytes_read, MSG_DONTWAIT);
     if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR)) {
         bool was_closed = got == 0 || errno == ECONNRESET || errno == EPIPE;
-        lifeline_close(lifeline);
-        lifeline->ending =
-            was_closed && !atomic_load(&lifeline->is_cut) ? CONNECTION_CLOSED : CONNECTION_LOST;
-        lifeline->ended_at = clock_now();
+        control_close(control);
+        control->state =
+            was_closed && !atomic_load(&control->is_cut) ? CONNECTION_CLOSED : CONNECTION_LOST;
+        control->ended_at = clock_now();
     }
-    if (got <= 0 || (lifeline->bytes_read += (size_t)got) < sizeof *news)
+    if (got <= 0 || (control->bytes_read += (size_t)got) < sizeof *message)
         return NULL;
-    lifeline->bytes_read = 0;
-    if (news->kind == NEWS_FLIGHT_RECORD)
-        lifeline->owes_flight_record = true;
+    control->bytes_read = 0;
+    if (message->kind == CONTROL_FLIGHT_RECORD)
+        control->owes_flight_record = true;
     else
-        tcp_acknowledge(lifeline->socket);
-    return news;
+        tcp_acknowledge(control->socket);
+    return message;
 }
 
 /* ---- News ---- */
 
-void news_of_flight_record(struct news *news, const struct arena *arena) {
+void control_pack_flight_record(struct control_message *message, const struct arena *arena) {
     const struct rank_block *own = arena_own_block(arena);
-    *news = (struct news){NEWS_FLIGHT_RECORD, .sent_at = clock_now()};
-    flight_record_read(&own->flight_record, &news->flight_record);
-    load_words(&news->note, &own->note, sizeof news->note);
+    *message = (struct control_message){CONTROL_FLIGHT_RECORD, .sent_at = clock_now()};
+    flight_record_read(&own->flight_record, &message->flight_record);
+    load_words(&message->note, &own->note, sizeof message->note);
 }
 
 /* Each host's clock has its own start. */
-static void move_to_own_clock(int64_t *time, const struct news *news, int64_t now) {
-    *time = (int64_t)((uint64_t)*time - (uint64_t)news->sent_at + (uint64_t)now);
+static void move_to_own_clock(int64_t *time, const struct control_message *message, int64_t now) {
+    *time = (int64_t)((uint64_t)*time - (uint64_t)message->sent_at + (uint64_t)now);
 }
 
-static void copy_flight_record(struct news news, struct rank_block *block) {
+static void copy_flight_record(struct control_message message, struct rank_block *block) {
     int64_t now = clock_now();
-    move_to_own_clock(&news.flight_record.stall.seen_at, &news, now);
-    move_to_own_clock(&news.note.good_until, &news, now);
-    store_words(&block->flight_record, &news.flight_record, sizeof news.flight_record);
-    store_words(&block->note, &news.note, sizeof news.note);
+    move_to_own_clock(&message.flight_record.stall.seen_at, &message, now);
+    move_to_own_clock(&message.note.good_until, &message, now);
+    store_words(&block->flight_record, &message.flight_record, sizeof message.flight_record);
+    store_words(&block->note, &message.note, sizeof message.note);
     atomic_store(&block->heard_at, now);
 }
 
-bool news_take_in(const struct news *news, struct arena *arena, int peer) {
-    if (news->kind == NEWS_FLIGHT_RECORD) {
+bool control_apply(const struct control_message *message, struct arena *arena, int peer) {
+    if (message->kind == CONTROL_FLIGHT_RECORD) {
         if (topology_relay(&arena->topology, arena->topology.host, peer) == arena->rank)
-            copy_flight_record(*news, &arena->blocks[peer]);
-    } else if (news->kind == NEWS_STATE && news->value > 0 && news->value <= RANK_LEFT) {
-        atomic_store(&arena->remote_ranks[peer].state, (uint8_t)news->value);
-    } else if (news->kind == NEWS_FAILURE && is_failure(news->value)) {
-        char message[MESSAGE_BYTES];
-        snprintf(message, sizeof message, "%.*s", MESSAGE_BYTES - 1, news->message);
-        arena_adopt_failure(arena, news->value, message);
+            copy_flight_record(*message, &arena->blocks[peer]);
+    } else if (message->kind == CONTROL_STATE && message->value > 0 &&
+               message->value <= RANK_LEFT) {
+        atomic_store(&arena->remote_ranks[peer].state, (uint8_t)message->value);
+    } else if (message->kind == CONTROL_FAILURE && is_failure(message->value)) {
+        char text[MESSAGE_BYTES];
+        snprintf(text, sizeof text, "%.*s", MESSAGE_BYTES - 1, message->failure);
+        arena_adopt_failure(arena, message->value, text);
     } else {
         return false;
     }

@@ -11,7 +11,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#define PATIENCE_WITH_BACKLOG (100 * MILLISECOND)
+#define BACKLOG_TIMEOUT (100 * MILLISECOND)
 
 static int open_socket(const char *name, int flags, struct sockaddr_un *address,
                        socklen_t *length) {
@@ -78,8 +78,8 @@ int socket_connect(const char *name, bool may_queue) {
     if (socket < 0)
         return -1;
     /* Those who wait for room in the backlog get it in turn, however many others connect. */
-    struct timeval patience = {.tv_usec = PATIENCE_WITH_BACKLOG / MICROSECOND};
-    if (setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) != 0 ||
+    struct timeval timeout = {.tv_usec = BACKLOG_TIMEOUT / MICROSECOND};
+    if (setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout) != 0 ||
         connect(socket, (struct sockaddr *)&address, length) != 0)
         return socket_close_with(socket, errno == EINTR ? EAGAIN : errno);
     return only_own_user(socket);

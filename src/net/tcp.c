@@ -11,7 +11,7 @@
 #include <stdlib.h>
 #include <sys/ioctl.h>
 
-enum { SECONDS_TO_SPEAK = 30 };
+enum { DEFER_ACCEPT_SECONDS = 30 };
 
 static int open_socket(const union ip *ip) {
     return open_private_socket(ip->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK);
@@ -33,7 +33,7 @@ static int listen_at(union ip *ip, int reuse) {
     if (listener < 0)
         return -1;
     set_option(listener, SOL_SOCKET, reuse, true);
-    set_option(listener, IPPROTO_TCP, TCP_DEFER_ACCEPT, SECONDS_TO_SPEAK);
+    set_option(listener, IPPROTO_TCP, TCP_DEFER_ACCEPT, DEFER_ACCEPT_SECONDS);
     if (ip->any.sa_family == AF_INET6)
         set_option(listener, IPPROTO_IPV6, IPV6_V6ONLY, false);
     if (!bind_to(listener, ip) || listen(listener, SOMAXCONN) != 0)
@@ -93,7 +93,8 @@ void tcp_guard_listener(const union ip *ip) {
         return;
     for (const struct dirent *entry; (entry = readdir(descriptors));) {
         int fd = (int)strtol(entry->d_name, NULL, 10);
-        if (listens_at(fd, ip) && set_option(fd, IPPROTO_TCP, TCP_DEFER_ACCEPT, SECONDS_TO_SPEAK))
+        if (listens_at(fd, ip) &&
+            set_option(fd, IPPROTO_TCP, TCP_DEFER_ACCEPT, DEFER_ACCEPT_SECONDS))
             setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &at_once, sizeof at_once);
     }
     closedir(descriptors);
@@ -127,14 +128,14 @@ int tcp_connect(const union ip *ip, size_t message_bytes) {
 }
 
 /* It can happen when nobody listens at a port of this host that the kernel also hands out. */
-static bool has_met_itself(int socket) {
+static bool is_self_connected(int socket) {
     union ip own = IP_NONE, peer = own;
     return getsockname(socket, &own.any, &(socklen_t){sizeof own}) == 0 &&
            getpeername(socket, &peer.any, &(socklen_t){sizeof peer}) == 0 && ip_equals(&own, &peer);
 }
 
 int tcp_outcome(int socket) {
-    if (has_met_itself(socket)) {
+    if (is_self_connected(socket)) {
         /* So that closing it frees the port at once. */
         setsockopt(socket, SOL_SOCKET, SO_LINGER, &(struct linger){true, 0}, sizeof(struct linger));
         return ECONNREFUSED;

@@ -4,7 +4,7 @@
 
 #define EXTENT_OF(object) ((struct extent){(char *)&(object), sizeof(object)})
 
-static struct extent pipes_from(const struct arena *arena, int sender, int receiver) {
+static struct extent channels_from(const struct arena *arena, int sender, int receiver) {
     return (struct extent){(char *)&arena->pairs[arena_pair_number(arena, sender, receiver, 0)],
                            CHANNEL_KINDS * sizeof *arena->pairs};
 }
@@ -26,8 +26,8 @@ void wire_areas(const struct arena *arena, int sender, int receiver,
     areas[AREA_COUNTERS] = EXTENT_OF(arena->blocks[sender].counters);
     areas[AREA_HEADERS] = (struct extent){(char *)arena_header(arena, sender, 0),
                                           HEADER_COUNT * sizeof *arena->headers};
-    areas[AREA_PIPES_THERE] = pipes_from(arena, sender, receiver);
-    areas[AREA_PIPES_BACK] = pipes_from(arena, receiver, sender);
+    areas[AREA_CHANNELS_FORWARD] = channels_from(arena, sender, receiver);
+    areas[AREA_CHANNELS_REVERSE] = channels_from(arena, receiver, sender);
 }
 
 void frame_add(struct frame *frame, struct record record, const void *data, size_t bytes) {
@@ -49,22 +49,22 @@ static char *locate(const struct extent areas[AREA_COUNT], struct record record,
 }
 
 static bool apply(struct record record, const char *data, const struct extent areas[AREA_COUNT],
-                  struct link_talk *talk) {
+                  struct wire_state *wire) {
     char *to = locate(areas, record, record.kind == RECORD_PUT ? record.value : sizeof(counter));
     bool is_data_area = record.area < DATA_AREAS;
     if (record.kind == RECORD_PUT && to) {
         memcpy(to, data, record.value);
     } else if (record.kind == RECORD_SIGNAL && to && record.offset % sizeof(counter) == 0) {
         atomic_store((counter *)to, record.value);
-    } else if (record.kind == RECORD_ASK && is_data_area) {
-        talk->asked_for |= 1U << record.area;
+    } else if (record.kind == RECORD_KEY_REQUEST && is_data_area) {
+        wire->keys_owed |= 1U << record.area;
     } else if (record.kind == RECORD_KEY && is_data_area) {
-        memcpy(&talk->keys[record.area], data, sizeof *talk->keys);
-        talk->has_key |= 1U << record.area;
-    } else if (record.kind == RECORD_CALL) {
-        talk->sequence_to_ack = record.offset;
-    } else if (record.kind == RECORD_ECHO) {
-        talk->acked_sequence = record.offset;
+        memcpy(&wire->keys[record.area], data, sizeof *wire->keys);
+        wire->has_key |= 1U << record.area;
+    } else if (record.kind == RECORD_ACK_REQUEST) {
+        wire->sequence_to_ack = record.offset;
+    } else if (record.kind == RECORD_ACK) {
+        wire->acked_sequence = record.offset;
     } else {
         return false;
     }
@@ -72,14 +72,14 @@ static bool apply(struct record record, const char *data, const struct extent ar
 }
 
 bool wire_read(const char *frame, size_t bytes, const struct extent areas[AREA_COUNT],
-               struct link_talk *talk) {
+               struct wire_state *wire) {
     for (struct record record; bytes >= sizeof record;) {
         memcpy(&record, frame, sizeof record);
         size_t data_bytes = record.kind == RECORD_PUT   ? round_up(record.value, sizeof(uint64_t))
                             : record.kind == RECORD_KEY ? sizeof(struct area_key)
                                                         : 0;
         if (data_bytes > bytes - sizeof record ||
-            !apply(record, frame + sizeof record, areas, talk))
+            !apply(record, frame + sizeof record, areas, wire))
             return false;
         frame += sizeof record + data_bytes;
         bytes -= sizeof record + data_bytes;

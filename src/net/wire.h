@@ -16,8 +16,8 @@ enum area {
     AREA_CHECKSUMS = DATA_AREAS, /* one for each of those */
     AREA_COUNTERS = AREA_CHECKSUMS + DATA_AREAS,
     AREA_HEADERS,
-    AREA_PIPES_THERE,
-    AREA_PIPES_BACK,
+    AREA_CHANNELS_FORWARD,
+    AREA_CHANNELS_REVERSE,
     AREA_COUNT,
 };
 
@@ -35,12 +35,12 @@ void wire_areas(const struct arena *arena, int sender, int receiver,
                 struct extent areas[AREA_COUNT]);
 
 enum record_kind {
-    RECORD_PUT = 1, /* `value` bytes follow, padded to 8 */
-    RECORD_SIGNAL,  /* sets a counter to `value` */
-    RECORD_ASK,     /* for the key to a data area */
-    RECORD_KEY,     /* a struct area_key follows */
-    RECORD_CALL,    /* asks for an acknowledgement; `offset` is the sender's latest ticket */
-    RECORD_ECHO,    /* acknowledges that all up to the ticket in `offset` is in the arena */
+    RECORD_PUT = 1,     /* `value` bytes follow, padded to 8 */
+    RECORD_SIGNAL,      /* sets a counter to `value` */
+    RECORD_KEY_REQUEST, /* for the key to a data area */
+    RECORD_KEY,         /* a struct area_key follows */
+    RECORD_ACK_REQUEST, /* asks for an acknowledgement; `offset` is the sender's latest ticket */
+    RECORD_ACK,         /* acknowledges that all up to the ticket in `offset` is in the arena */
 };
 
 struct record {
@@ -67,8 +67,8 @@ static inline ptrdiff_t frame_room(const struct frame *frame) {
 void frame_add(struct frame *frame, struct record record, const void *data, size_t bytes);
 
 /* What the peer has said of the link itself. Masks have a bit for each data area. */
-struct link_talk {
-    unsigned asked_for, has_key;
+struct wire_state {
+    unsigned keys_owed, has_key;
     struct area_key keys[DATA_AREAS];
     uint64_t sequence_to_ack; /* 0 if none is owed */
     uint64_t acked_sequence;
@@ -77,4 +77,4 @@ struct link_talk {
 /* Applies a frame's records in order. It may hold anything: gives false at the first record that is
  * not understood or out of bounds. */
 bool wire_read(const char *frame, size_t bytes, const struct extent areas[AREA_COUNT],
-               struct link_talk *talk);
+               struct wire_state *wire);

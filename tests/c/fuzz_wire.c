@@ -54,7 +54,7 @@ static void mutate(char *bytes, size_t length) {
 /* Its last record is a put, at or near the end of an area. */
 static struct record make_frame(struct frame *frame, const char *data) {
     for (size_t others = below(4); others; others--) {
-        struct record other = {(uint16_t)(RECORD_SIGNAL + below(RECORD_ECHO - RECORD_PUT)),
+        struct record other = {(uint16_t)(RECORD_SIGNAL + below(RECORD_ACK - RECORD_PUT)),
                                (uint16_t)below(DATA_AREAS), (uint32_t)next_random(&seed),
                                below(16) * sizeof(counter)};
         frame_add(frame, other, data, other.kind == RECORD_KEY ? sizeof(struct area_key) : 0);
@@ -70,30 +70,30 @@ static bool try_frame(void) {
     for (size_t i = 0; i < sizeof data; i++)
         data[i] = (char)next_random(&seed);
     struct frame frame = {room, 0};
-    struct link_talk talk = {0};
+    struct wire_state wire = {0};
     struct record put = make_frame(&frame, data);
-    CHECK(wire_read(room, frame.bytes, areas, &talk));
+    CHECK(wire_read(room, frame.bytes, areas, &wire));
     CHECK(memcmp(areas[put.area].base + put.offset, data, put.value) == 0);
 
     mutate(room, frame.bytes);
     size_t length = below(8) ? frame.bytes : 1 + below(frame.bytes);
     char *exact = malloc(length); /* so that a sanitizer sees a read past its end */
     CHECK(exact);
-    bool is_accepted = wire_read(memcpy(exact, room, length), length, areas, &talk);
+    bool is_accepted = wire_read(memcpy(exact, room, length), length, areas, &wire);
     free(exact);
-    CHECK((talk.asked_for | talk.has_key) >> DATA_AREAS == 0);
+    CHECK((wire.keys_owed | wire.has_key) >> DATA_AREAS == 0);
     return is_accepted;
 }
 
-static void try_news(void) {
-    struct news news;
-    memset(&news, FILLER, sizeof news);
-    news.kind = below(2) ? NEWS_FLIGHT_RECORD : NEWS_STATE;
-    news.value = (int32_t)below(RANK_LEFT + 3);
-    mutate((char *)&news, below(2) ? 16 : sizeof news);
-    if (news.kind == NEWS_FAILURE && is_failure(news.value))
+static void try_control_message(void) {
+    struct control_message message;
+    memset(&message, FILLER, sizeof message);
+    message.kind = below(2) ? CONTROL_FLIGHT_RECORD : CONTROL_STATE;
+    message.value = (int32_t)below(RANK_LEFT + 3);
+    mutate((char *)&message, below(2) ? 16 : sizeof message);
+    if (message.kind == CONTROL_FAILURE && is_failure(message.value))
         return;
-    news_take_in(&news, &arena, PEER);
+    control_apply(&message, &arena, PEER);
     CHECK(arena_rank_state(&arena, PEER) <= RANK_LEFT && !arena_has_failed(&arena));
     struct text text = {0};
     blame_wait(&text, &arena, only_rank(PEER));
@@ -101,11 +101,11 @@ static void try_news(void) {
 }
 
 static void try_endless_failure(void) {
-    struct news news;
-    memset(&news, 'x', sizeof news);
-    news.kind = NEWS_FAILURE;
-    news.value = FERRY_ABORTED;
-    CHECK(news_take_in(&news, &arena, PEER) && arena_failure(&arena) == FERRY_ABORTED);
+    struct control_message message;
+    memset(&message, 'x', sizeof message);
+    message.kind = CONTROL_FAILURE;
+    message.value = FERRY_ABORTED;
+    CHECK(control_apply(&message, &arena, PEER) && arena_failure(&arena) == FERRY_ABORTED);
     CHECK(strlen(ferry_last_error()) == MESSAGE_BYTES - 1);
 }
 
@@ -117,7 +117,7 @@ int main(int count, char **arguments) {
         accepted += try_frame();
     expect_only_changes_in(areas, AREA_COUNT);
     for (uint64_t round = 0; round < rounds / 100; round++)
-        try_news();
+        try_control_message();
     expect_only_changes_in(&(struct extent){(char *)&arena.blocks[PEER], sizeof *arena.blocks}, 1);
     try_endless_failure();
     printf("%llu of %llu mutated frames were accepted\n", (unsigned long long)accepted,

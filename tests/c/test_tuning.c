@@ -22,7 +22,7 @@ int main(int count, char **arguments) {
     struct numa_home home = numa_home_of(arguments[1], "0000:18:00.0");
     cpu_set_t near;
     bool keeps_near = tuning_cores_near(&arena, &home, threads, &near);
-    printf("{\"cores\": %d, \"threads\": %d, \"piece\": %zu, \"node\": %d, \"near\": %d}\n", cores,
+    printf("{\"cores\": %d, \"threads\": %d, \"chunk\": %zu, \"node\": %d, \"near\": %d}\n", cores,
            threads, tuning_host_chunk_bytes(&arena), home.is_known ? home.node : -1,
            keeps_near ? CPU_COUNT(&near) : 0);
     return 0;

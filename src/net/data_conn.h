@@ -7,11 +7,11 @@
 #include "net/wire.h"
 
 /* More than the rings of slots, headers and channels let a rank get ahead by. */
-enum { MOST_PARCELS = 1024 };
-enum { FRAMES_OUT = 4, FRAMES_IN = 8, MOST_WRITES = 32 };
+enum { MAX_WORK_REQUESTS = 1024 };
+enum { FRAMES_OUT = 4, FRAMES_IN = 8, MAX_WRITES = 32 };
 
 /* Bytes or a post, for the peer's arena. The bytes are read only when their turn comes. */
-struct parcel {
+struct work_request {
     struct record record;
     const char *from;
     uint64_t sequence;
@@ -19,13 +19,13 @@ struct parcel {
 };
 
 struct operation {
-    struct link *link;
+    struct data_conn *conn;
     enum { OPERATION_SEND, OPERATION_RECEIVE, OPERATION_WRITE } kind;
     char *frame;
-    bool is_under_way;
+    bool is_in_flight;
 };
 
-struct link {
+struct data_conn {
     struct arena *arena;
     struct fabric *fabric;
     int peer;
@@ -36,7 +36,7 @@ struct link {
     uint64_t last_sequence; /* of a parcel that needs an acknowledgement */
     atomic_bool is_awaited;
 
-    struct parcel parcels[MOST_PARCELS];
+    struct work_request requests[MAX_WORK_REQUESTS];
 
     _Atomic uint32_t taken;
     _Atomic uint64_t acked_sequence;
@@ -45,41 +45,41 @@ struct link {
     struct lf_fid_ep *endpoint;
     const struct fabric_mr *frames;
     struct operation sends[FRAMES_OUT], receives[FRAMES_IN], write;
-    unsigned sends_begun, sends_ended, writes_under_way;
+    unsigned sends_posted, sends_completed, writes_in_flight;
     size_t unsent_bytes; /* of a frame that is ready */
     /* The latest tickets: put in a frame, due for an acknowledgement, and asked about. */
-    uint64_t framed_sequence, due_sequence, asked_sequence;
+    uint64_t framed_sequence, due_sequence, requested_sequence;
     uint64_t flush_sequence; /* see link_ask_for_echo */
-    struct link_talk talk;
-    unsigned keys_asked;
+    struct wire_state wire;
+    unsigned keys_requested;
     bool is_stalled; /* the provider had no room, and may not say when it has */
     int64_t broke_at;
-    char breakage[128];
+    char break_reason[128];
 };
 
-#define LINK_FRAME_BYTES ((size_t)(FRAMES_OUT + FRAMES_IN) * FRAME_BYTES)
+#define DATA_CONN_FRAME_BYTES ((size_t)(FRAMES_OUT + FRAMES_IN) * FRAME_BYTES)
 
 /* Once `fabric`, `peer` and `endpoint` are set. `frames` lies in `region`. */
-void link_open(struct link *link, struct arena *arena, const struct fabric_mr *region,
-               char *frames);
+void data_conn_open(struct data_conn *conn, struct arena *arena, const struct fabric_mr *region,
+                    char *frames);
 
 /* ---- For passes ---- */
 
 /* `to` is where the parcel would go if the peer's arena were this one. It gives the record its area
  * and offset. */
-void link_queue(struct link *link, const void *to, struct parcel parcel);
+void data_conn_queue(struct data_conn *conn, const void *to, struct work_request request);
 /* Whether the peer has acknowledged the parcels up to that ticket that need it. If not, the
  * doorbell rings when it has. */
-bool link_is_acked(struct link *link, uint64_t sequence);
+bool data_conn_is_acked(struct data_conn *conn, uint64_t sequence);
 
 /* ---- For the network's thread ---- */
 
 /* Gives whether it began anything. */
-bool link_pump(struct link *link);
-void link_complete(const struct fabric_event *completion);
-void link_break(struct link *link, const char *reason);
-void link_abandon(struct link *link);
+bool data_conn_progress(struct data_conn *conn);
+void data_conn_complete(const struct fabric_event *completion);
+void data_conn_break(struct data_conn *conn, const char *reason);
+void data_conn_abandon(struct data_conn *conn);
 
 /* Finds out when the peer has all that is queued now. */
-void link_ask_for_echo(struct link *link);
-bool link_awaits_echo(const struct link *link);
+void data_conn_start_flush(struct data_conn *conn);
+bool data_conn_is_flushing(const struct data_conn *conn);
