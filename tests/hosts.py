@@ -44,7 +44,7 @@ class LossyNetwork(Network):
             self.switch.ip(f"link set end{number} netns {host.pid} name {network.INTERFACE}")
 
     def end_relay(self):
-        """Gives how many packets it dropped."""
+        """Returns how many packets it dropped."""
         return int(self.relay.communicate()[0])
 
     def close(self):
@@ -59,7 +59,7 @@ def network_for(layout, kind=Network):
 
 
 def on_host(net, layout, rank):
-    """What goes before a command that is to be that rank."""
+    """Returns the prefix that runs a command as that rank, on its host."""
     settings = (f"{name}={value}" for name, value in network.variables(layout, rank).items())
     return [*net.hosts[int(layout[rank])].prefix, "env", *settings]
 

@@ -26,7 +26,7 @@ def await_running(ranks):
 
 
 def finish(ranks):
-    """Gives how many sums they made."""
+    """Returns how many sums they made."""
     endings = [rank.communicate(timeout=60) for rank in ranks]
     assert [rank.returncode for rank in ranks] == [0] * len(ranks), endings
     return int(endings[0][0].split()[-1])

@@ -80,13 +80,13 @@ bool cores_of_process(cpu_set_t *allowed) {
 
 /* ---- Quotas ---- */
 
-/* No limit is "max" or -1. */
+/* Converts a cgroup's quota and period to whole cores. A quota of "max" or -1 means no limit. */
 static int32_t whole_cores(const char *quota_text, const char *period_text) {
     long long quota = strtoll(quota_text, NULL, 10), period = strtoll(period_text, NULL, 10);
     return quota > 0 && period > 0 ? (int32_t)MIN(quota / period, INT32_MAX) : INT32_MAX;
 }
 
-/* In either version of cgroups. */
+/* Returns the quota of one cgroup, in cgroups v2 or v1. */
 static int32_t quota_of(const char *root, const char *group) {
     char quota[64], period[64];
     if (kernel_file_read(quota, sizeof quota, "%s/sys/fs/cgroup%s/cpu.max", root, group))
@@ -97,7 +97,8 @@ static int32_t quota_of(const char *root, const char *group) {
     return whole_cores(quota, period);
 }
 
-/* A container may be told its whole path, and yet find its own cgroup at the top. */
+/* Returns the least quota of the process's cgroup and its ancestors. The root counts too, as a
+ * container may see its full cgroup path and yet have its own cgroup mounted at the root. */
 static int32_t tightest_quota(const char *root) {
     char lines[PATH_MAX], *rest = NULL;
     int32_t tightest = quota_of(root, "");

@@ -4,6 +4,6 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Goes on from `crc`, with no inversion before or after. */
+/* Continues the checksum `crc` over `data`. It does not invert the bits before or after. */
 uint32_t crc32c(uint32_t crc, const void *data, size_t bytes);
 uint32_t crc32c_by_table(uint32_t crc, const void *data, size_t bytes);

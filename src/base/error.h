@@ -7,18 +7,21 @@
 
 enum { MESSAGE_BYTES = 1024 };
 
-/* For a number that came from another process. */
+/* Returns true if `result` is a valid failure code. It is safe for a number from another
+ * process. */
 static inline bool is_failure(int32_t result) {
     return result > FERRY_PENDING && result <= FERRY_CORRUPTED;
 }
 
-/* The arguments may include ferry_last_error() itself. */
+/* Sets the thread's message, and keeps errno. The arguments may include ferry_last_error()
+ * itself. */
 void set_error_message(const char *format, ...) PRINTF_LIKE(1);
 
-/* Sets the message and gives `result`. A macro, so that analysers see which. */
+/* Sets the thread's message, and evaluates to `result`. It is a macro so that static analysers see
+ * the result. */
 #define fail(result, ...) (set_error_message(__VA_ARGS__), (result))
 
-/* Appends errno's text to `action`. */
+/* Sets the thread's message to `action` and the text of errno. */
 void set_system_message(const char *action);
 #define fail_system(action) (set_system_message(action), FERRY_SYSTEM_ERROR)
 
@@ -35,10 +38,10 @@ struct saved_error {
     char message[MESSAGE_BYTES];
 };
 
-/* Saves `result` with the thread's message, if it is the first failure. Gives whether it was. */
+/* Saves `result` with the thread's message, if it is the first failure. Returns true if it was. */
 bool error_save(struct saved_error *saved, ferry_result result);
-/* Gives the saved result, and makes a failure's message the thread's. */
+/* Returns the saved result. If that is a failure, its message becomes the thread's. */
 ferry_result error_restore(const struct saved_error *saved);
 
-/* One line on stderr, for what no return value can carry. */
+/* Prints one line to stderr, for what no return value can report. */
 void log_line(const char *format, ...) PRINTF_LIKE(1);

@@ -4,7 +4,7 @@
 #include <stdint.h>
 #include <stdio.h>
 
-/* Gives the length of the character that starts here, or 0 if it is malformed, overlong or a
+/* Decodes the UTF-8 character at `at`. Returns its length, or 0 if it is malformed, overlong or a
  * surrogate. */
 static int decode(const unsigned char *at, uint32_t *code) {
     static const uint32_t lowest[] = {0, 0, 0x80, 0x800, 0x10000};

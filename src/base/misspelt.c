@@ -11,8 +11,8 @@
 
 #define PREFIX "FERRY_"
 
-/* The share of their headers that the two have in the same order. Unlike a count of edits, it takes
- * a part of a long name for that name rather than for a short one. */
+/* Scores two names by their longest common subsequence, relative to their lengths. Unlike an edit
+ * distance, this matches a part of a long name to that name rather than to a short one. */
 static double likeness(const char *typed, const char *known) {
     size_t length = strlen(typed), shared[VARIABLE_NAME_BYTES] = {0};
     for (const char *character = known; *character; character++)

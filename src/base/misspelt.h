@@ -1,4 +1,4 @@
-/* Variables that begin with FERRY_ and are no setting. */
+/* Finds environment variables that begin with FERRY_ but are not settings. */
 #pragma once
 
 #include "base/text.h"
@@ -11,12 +11,13 @@ struct misspelling {
     size_t position; /* in the environment */
 };
 
-/* Begin with a zeroed one. */
+/* Finds the next such variable, or returns false. Zero `found` before the first call. */
 bool next_misspelling(struct misspelling *found);
 
-/* What FERRY_WARNED must be, so that the processes below this one do not warn again. */
+/* Returns the value for FERRY_WARNED that keeps child processes from warning again. */
 struct text list_misspellings(void);
 
-/* Once a process, and not of those in FERRY_WARNED. Rank 0 speaks for the others,
- * whose environment is nearly always the same; -1 stands for a process that is no rank. */
+/* Warns, once a process, of each such variable that FERRY_WARNED does not list. Only rank 0 warns,
+ * as the other ranks nearly always have the same environment. Pass -1 in a process that is not a
+ * rank. */
 void warn_of_misspellings(int rank);

@@ -8,10 +8,10 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* What fits a mask of one word. */
+/* The node mask is one word, so higher nodes count as unknown. */
 enum { MOST_NODES = 64 };
 
-/* Such as "0-15,32-47". */
+/* Parses a list of cores such as "0-15,32-47". */
 static void parse_cores(char *list, cpu_set_t *cores) {
     for (; isdigit((unsigned char)*list); list += *list == ',') {
         unsigned long core = strtoul(list, &list, 10);
@@ -38,7 +38,7 @@ struct numa_home numa_home_of(const char *root, const char *pci) {
 bool numa_prefer(const struct numa_home *home) {
     int mode = 0;
     unsigned long nodes = 1UL << home->node;
-    /* The kernel reads one bit fewer than it is told. */
+    /* Pass one more than the mask's bits, as set_mempolicy reads one bit fewer than it is told. */
     return home->is_known && syscall(SYS_get_mempolicy, &mode, NULL, 0, NULL, 0) == 0 &&
            mode == MPOL_DEFAULT &&
            syscall(SYS_set_mempolicy, MPOL_PREFERRED, &nodes, MOST_NODES + 1) == 0;

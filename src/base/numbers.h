@@ -13,7 +13,7 @@
 #define MICROSECOND INT64_C(1000)
 #define MILLISECOND INT64_C(1000000)
 #define SECOND INT64_C(1000000000)
-/* Over a century, and still safe to add to the clock. */
+/* A time of over a century, which can still be added to the clock without overflow. */
 #define ETERNITY (INT64_MAX / 2)
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
@@ -33,7 +33,7 @@ static inline size_t round_down(size_t value, size_t unit) {
     return value - value % unit;
 }
 
-/* How much of `total` lies in the window of `length` at `offset`. */
+/* Returns how many of `total` bytes lie in the window of `length` bytes at `offset`. */
 static inline size_t window_bytes(size_t total, size_t offset, size_t length) {
     return offset < total ? MIN(total - offset, length) : 0;
 }

@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-/* These files give no size, and cannot be mapped. */
+/* Files in /proc report no size, so this retries with larger buffers until one is not filled. */
 static bool read_whole(int fd, struct string_list *list) {
     for (size_t capacity = 16384;; capacity *= 4) {
         free(list->bytes);

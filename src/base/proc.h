@@ -1,4 +1,4 @@
-/* How another process was started, from /proc. */
+/* Reads from /proc how another process was started. */
 #pragma once
 
 #include "base/error.h"
@@ -9,13 +9,13 @@ struct string_list {
     size_t length;
 };
 
-/* Reads "cmdline" or "environ". The caller frees `bytes`, also if this gives false. */
+/* Reads "cmdline" or "environ". The caller frees `bytes`, even if this returns false. */
 bool proc_read_list(int pid, const char *file, struct string_list *list);
 bool string_list_has(struct string_list list, const char *wanted);
 
-/* Whether the environment that the process began with gives the variable that value. */
+/* Returns true if the process started with `variable` set to `value`. */
 bool proc_began_with(int pid, const char *variable, int value);
-/* 0 if it is unknown, or outside this PID namespace. */
+/* Returns the parent's pid, or 0 if it is unknown or outside this PID namespace. */
 int proc_parent(int pid);
-/* False if /proc is missing, or numbers processes as another PID namespace does. */
+/* Returns false if /proc is missing, or belongs to another PID namespace. */
 bool proc_is_usable(void);

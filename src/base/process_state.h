@@ -1,7 +1,7 @@
-/* What the kernel says of another process. */
+/* Reads another process's state from /proc. */
 #pragma once
 
 #include <stdbool.h>
 
-/* By a signal or a debugger. False if that cannot be read. */
+/* Returns true if a signal or a debugger has stopped the process, and false if that is unknown. */
 bool process_is_stopped(int pid);

@@ -4,10 +4,11 @@
 
 #include <string.h>
 
-/* 128 bits in hexadecimal, and a NUL. */
+/* A token is 128 bits in hexadecimal, and a NUL. */
 enum { TOKEN_BYTES = 33 };
 
-/* Ends a token that several jobs may have inherited, as from `ferry run ./sweep.sh`. */
+/* A token ends with this mark if several jobs may have inherited it, as under `ferry run
+ * ./sweep.sh`. */
 #define SHARED_TOKEN_MARK '+'
 
 static inline bool token_names_one_job(const char *token) {
@@ -15,11 +16,12 @@ static inline bool token_names_one_job(const char *token) {
 }
 
 ferry_result random_token(char token[TOKEN_BYTES]);
-/* Takes as long wherever they differ. */
+/* Compares two tokens in constant time. */
 bool tokens_match(const char a[TOKEN_BYTES], const char b[TOKEN_BYTES]);
 
-/* Bytes that depend only on the seed, and differ by position. Not for secrets. */
+/* Fills memory with pseudo-random bytes that depend only on the seed and the position. They are not
+ * fit for secrets. */
 void random_fill(void *memory, size_t bytes, uint64_t seed);
 
-/* A hash that goes on from `before`. It tells names apart, and is not made to resist attack. */
+/* Continues the hash `before` over `text`. The hash tells names apart, and is not cryptographic. */
 uint64_t fingerprint(uint64_t before, const char *text);

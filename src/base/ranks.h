@@ -9,7 +9,7 @@ struct ranks {
     uint64_t words[RANK_WORDS];
 };
 
-/* Within its word. */
+/* Returns the rank's bit within its word of the set. */
 static inline uint64_t rank_bit(int rank) {
     return UINT64_C(1) << (unsigned)rank % 64;
 }
@@ -62,7 +62,7 @@ static inline struct ranks ranks_minus(struct ranks a, struct ranks b) {
     return a;
 }
 
-/* The words laid over each other, so that ranks 64 apart share a bit. */
+/* Returns the OR of the set's words, in which ranks that are 64 apart share a bit. */
 static inline uint64_t rank_bits(struct ranks ranks) {
     uint64_t bits = 0;
     for (int word = 0; word < RANK_WORDS; word++)
@@ -81,7 +81,7 @@ static inline int count_ranks(struct ranks ranks) {
     return count;
 }
 
-/* The lowest that is `from` or more, or -1. */
+/* Returns the lowest rank in the set that is at least `from`, or -1. */
 static inline int next_rank(const struct ranks *ranks, int from) {
     uint64_t eligible = ~(rank_bit(from) - 1);
     for (int word = from / 64; word < RANK_WORDS; word++, eligible = UINT64_MAX)
@@ -94,6 +94,6 @@ static inline int lowest_rank(struct ranks ranks) {
     return next_rank(&ranks, 0);
 }
 
-/* The body may change the set. */
+/* Loops over a set in rank order. The body may change the set. */
 #define FOR_EACH_RANK(rank, ranks)                                                                 \
     for (int(rank) = next_rank(&(ranks), 0); (rank) >= 0; (rank) = next_rank(&(ranks), (rank) + 1))

@@ -88,7 +88,8 @@ static const struct row {
                         .form = TEXT},
 };
 
-/* Finds the first `length` characters of `word`, which is part of `value`. */
+/* Looks up the first `length` characters of `word` among the row's choices. The error quotes the
+ * whole `value`. */
 static ferry_result find_choice(const struct row *row, const char *value, const char *word,
                                 size_t length, uint64_t *number) {
     struct text known = {0};

@@ -47,12 +47,12 @@ ferry_result settings_read(struct settings *settings);
 const char *setting_name(enum setting setting);
 const char *setting_choice(enum setting setting, int choice);
 
-/* What may be shown of a setting. */
+/* What `ferry env` may show of a setting. */
 struct setting_view {
     const char *name, *fallback, *meaning;
     const char *value; /* NULL for a secret that is set */
     bool is_set;
-    bool is_valid; /* if not, the latest error says why */
+    bool is_valid; /* if false, the thread's message says why */
 };
 
 struct setting_view setting_view(enum setting setting);

@@ -26,7 +26,7 @@ ferry_result shared_file_create(const char *name, const char *what, size_t bytes
         *fd = -1;
         return FERRY_SYSTEM_ERROR;
     }
-    /* Both only harden it, and some sandboxes refuse them. */
+    /* Ignore errors: these two calls only harden the file, and some sandboxes refuse them. */
     fcntl(*fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL);
     fchmod(*fd, (mode_t)mode);
     return FERRY_OK;
@@ -36,7 +36,7 @@ ferry_result shared_file_map(int fd, const char *what, size_t bytes, void **base
     void *mapped = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (mapped == MAP_FAILED)
         return fail(FERRY_SYSTEM_ERROR, "cannot map %s (%zu bytes): %m", what, bytes);
-    /* A forked worker must not keep it alive, and a core dump would fill in every hole. */
+    /* A forked worker must not keep the memory alive, and a core dump would fill in every hole. */
     madvise(mapped, bytes, MADV_DONTFORK);
     madvise(mapped, bytes, MADV_DONTDUMP);
     *base = mapped;

@@ -1,15 +1,17 @@
-/* Sparse files in memory, which end with their last user. */
+/* Sparse files in memory, which the kernel frees when their last user ends. */
 #pragma once
 
 #include "base/error.h"
 
-/* Nobody can resize it, and `mode` limits who can open it through /proc. `what` is for errors. */
+/* Creates a memfd that nobody can resize. `mode` limits who can open it through /proc, and `what`
+ * names it in errors. */
 ferry_result shared_file_create(const char *name, const char *what, size_t bytes, int mode,
                                 int *fd);
-/* Neither a forked child nor a core dump gets the mapping. */
+/* Maps the file. Neither a forked child nor a core dump gets the mapping. */
 ferry_result shared_file_map(int fd, const char *what, size_t bytes, void **base);
-/* Both at once, for memory of the arena's kind that no other process needs. munmap frees it. */
+/* Creates and maps a file that no other process needs. munmap frees it. */
 ferry_result shared_memory_create(const char *name, const char *what, size_t bytes, void **base);
 
-/* What `ulimit -f` allows. To go beyond it would end the process. */
+/* Returns the file size that `ulimit -f` allows. Exceeding it would kill the process with
+ * SIGXFSZ. */
 uint64_t most_file_bytes(void);

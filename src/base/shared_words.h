@@ -1,5 +1,6 @@
-/* Copying to and from memory that another process uses with no lock. Each word of 8 bytes arrives
- * whole, but the words may be from different moments. Addresses and sizes are multiples of 8. */
+/* Copies to and from memory that another process uses with no lock. Each 8-byte word is copied
+ * atomically, but the words may be from different moments. Addresses and sizes must be multiples of
+ * 8. */
 #pragma once
 
 #include <stdatomic.h>

@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-/* A larger size is taken for a member that was never set, so that no wild length is read. */
+/* A larger `size` member is taken to be uninitialised, so that it cannot cause a wild read. */
 enum { MAX_STRUCT_BYTES = 1024 };
 
 ferry_result sized_copy(void *copy, size_t size, size_t oldest_size, const void *given,

@@ -17,7 +17,7 @@ void text_add(struct text *text, const char *format, ...) {
 
 void text_add_quoted(struct text *text, const char *string) {
     text_add(text, "\"");
-    /* The closing quote always fits. */
+    /* Stop early enough that the closing quote fits. */
     for (char escaped[ESCAPED_BYTES];
          *string && text->length + sizeof escaped < sizeof text->string - 1;) {
         string = escape_character(string, escaped);
@@ -26,7 +26,7 @@ void text_add_quoted(struct text *text, const char *string) {
     text_add(text, "\"");
 }
 
-/* Gives what follows the digits, or NULL. */
+/* Returns what follows the digits, or NULL if there are none or they overflow. */
 static const char *parse_digits(const char *string, uint64_t *number) {
     const char *at = string;
     for (*number = 0; *at >= '0' && *at <= '9'; at++)

@@ -8,12 +8,12 @@ struct text {
     size_t length;
 };
 
-/* Cuts off what does not fit. */
+/* Appends formatted text, and cuts off what does not fit. */
 void text_add(struct text *text, const char *format, ...) PRINTF_LIKE(2);
-/* As a JSON string. */
+/* Appends `string` in quotes, escaped as in JSON. */
 void text_add_quoted(struct text *text, const char *string);
 
-/* Plain decimal digits and nothing else. */
+/* Parses a string of decimal digits. Returns false for anything else, or on overflow. */
 bool parse_number(const char *string, uint64_t *number);
-/* The same, and K, M or G (powers of 1024) may follow. */
+/* Works like parse_number, but allows a suffix of K, M or G (powers of 1024). */
 bool parse_size(const char *string, uint64_t *bytes);

@@ -17,7 +17,7 @@
 static struct threads {
     pthread_mutex_t lock;
     int count;
-    pthread_t started[MOST_THREADS + 1]; /* the helpers, the engine and the proxy */
+    pthread_t started[MOST_THREADS + 1]; /* the pool, the progress thread and the proxy */
     bool has_cores;
     cpu_set_t cores;
 } threads = {.lock = PTHREAD_MUTEX_INITIALIZER};
@@ -50,14 +50,14 @@ void threads_forget_after_fork(void) {
 }
 
 static void *thread_main(void *run) {
-    /* The default slack of 50 us would dwarf the shortest naps. */
+    /* The default timer slack of 50 us would dwarf the shortest naps. */
     prctl(PR_SET_TIMERSLACK, MICROSECOND);
     ((void (*)(void))run)();
     return NULL;
 }
 
-/* Works like pthread_create. A new thread would inherit its creator's mask, which may be one core.
- */
+/* Works like pthread_create, but the thread gets all cores of the process. It would otherwise
+ * inherit its creator's mask, which may be one core. */
 static int create_on_all_cores(pthread_t *thread, void *(*run)(void *), void *context) {
     cpu_set_t allowed;
     pthread_attr_t attributes;

@@ -7,13 +7,14 @@
 #include <sched.h>
 #include <stdatomic.h>
 
-/* Detached, with all signals blocked, so that handlers run on the program's own threads. `run` must
- * never return. */
+/* Starts a detached thread, whose `run` must never return. The thread may use all cores of the
+ * process. It blocks all signals, so that handlers run on the program's own threads. */
 ferry_result thread_start(const char *name, void (*run)(void));
-/* The same for a thread that ends, and must be joined. */
+/* Works like thread_start, for a thread that ends. The caller must join or detach it. */
 ferry_result thread_start_joinable(const char *name, void *(*run)(void *), void *context,
                                    pthread_t *thread);
-/* For all the detached ones, later ones too. The first call decides. */
+/* Confines all threads from thread_start, later ones too, to `cores`. Only the first call
+ * counts. */
 void threads_keep_to(const cpu_set_t *cores);
 void threads_forget_after_fork(void);
 
@@ -24,10 +25,11 @@ void futex_sleep(_Atomic uint32_t *word, uint32_t expected, uint32_t bits, int64
 void futex_wake(_Atomic uint32_t *word, uint32_t bits);
 
 void sleep_for(int64_t duration);
-/* How long to sleep between looks at something that cannot wake us, after waiting so long for it:
- * the added delay stays a small share of the wait, and a long wait costs little. */
+/* Returns how long to sleep between polls of something that cannot wake the thread. The nap grows
+ * with the time `waited`, so it adds little delay to a short wait and little load to a long one. */
 int64_t polling_nap(int64_t waited);
-/* Takes such a nap, and gives its length less the time in which the process was stopped. */
+/* Sleeps for polling_nap(waited), and returns the time that passed. That is capped at half a
+ * second, so that a process that was stopped does not count the pause toward a timeout. */
 int64_t nap_and_count(int64_t waited);
 
 static inline void cpu_relax(void) {
@@ -38,8 +40,8 @@ static inline void cpu_relax(void) {
 #endif
 }
 
-/* Where threads of one process sleep until they are given work. A sleeper takes a ticket, looks
- * for work, and only then sleeps, so that no ring is lost. */
+/* A doorbell lets threads of one process sleep until they get work. A thread reads the epoch,
+ * checks for work, and only then waits on that epoch, so that no ring is lost. */
 struct doorbell {
     _Atomic uint32_t rings;
     _Atomic uint32_t sleepers;
@@ -49,6 +51,6 @@ static inline uint32_t doorbell_epoch(struct doorbell *doorbell) {
     return atomic_load(&doorbell->rings);
 }
 
-/* Spins for `spin`, and then sleeps until a ring or the deadline. */
+/* Waits until the doorbell rings after `epoch`, or until `deadline`. It spins for `spin` first. */
 void doorbell_wait(struct doorbell *doorbell, uint32_t epoch, int64_t spin, int64_t deadline);
 void doorbell_ring(struct doorbell *doorbell);

@@ -13,7 +13,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* About what Perfetto can load in a browser. */
+/* A trace stops at about the largest size that Perfetto can load in a browser. */
 #define MOST_TRACE_BYTES (1024 * MIB)
 #define ENDING "\n]\n"
 
@@ -22,7 +22,7 @@ static struct trace_file {
     char directory[PATH_MAX]; /* as it was given */
     char path[PATH_MAX + 64]; /* empty unless tracing */
     int pid;
-    size_t written; /* up to the ending */
+    size_t written; /* bytes in the file before ENDING */
     size_t waiting;
     char buffer[64 * KIB];
 } file;
@@ -72,7 +72,8 @@ static void make_directories(const char *directory) {
     mkdir(path, 0777);
 }
 
-/* Containers reuse pids, and an earlier trace must stay. */
+/* Creates a file with a new name. It adds a suffix if needed, as containers reuse pids and an
+ * earlier trace must not be overwritten. */
 static bool create(const char *directory, int global_rank) {
     char resolved[PATH_MAX], suffix[16] = "";
     make_directories(directory);

@@ -4,11 +4,11 @@
 
 #include "base/text.h"
 
-/* Makes the directory and the file, unless this process is tracing there already. */
+/* Creates the directory and the trace file, unless this process is already tracing there. */
 ferry_result trace_file_open(const char *directory, int global_rank);
 
-/* `members` are those of one event, less its pid. If writing fails, that is logged and tracing
- * stops. */
+/* Adds an event, given its JSON members except for the pid. If a write fails, that is logged and
+ * tracing stops. */
 void trace_file_add(const struct text *members);
 void trace_file_flush(void);
 

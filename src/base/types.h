@@ -10,15 +10,15 @@ const char *dtype_name(ferry_dtype dtype);
 bool dtype_is_float(ferry_dtype dtype);
 bool dtype_is_signed_integer(ferry_dtype dtype);
 bool dtype_has_op(ferry_dtype dtype, ferry_op op);
-/* Whether data that is sent as one type may be received as the other. */
+/* Returns true if data that is sent as one type may be received as the other. */
 bool dtypes_match(ferry_dtype a, ferry_dtype b);
 const char *op_name(ferry_op op);
 
 /* Across hosts a reduction has two levels: each host's ranks in order, and then the hosts in order.
- * An input is a rank's own data, or a partial: what a host has made of its ranks', not yet divided
- * or rounded to a narrower type. */
+ * An input is either a rank's own data or a partial. A partial is the reduction of one host's
+ * ranks, not yet divided or rounded to a narrower type. */
 enum role { ROLE_FIRST_OF_HOST, ROLE_NEXT_OF_HOST, ROLE_PARTIAL };
 
 enum { WIDEST_PARTIAL = 16 };
-/* How many bytes of a partial stand for one of the data. */
+/* Returns how many times wider an element of a partial is than one of the data. */
 size_t partial_width(ferry_dtype dtype, ferry_op op);

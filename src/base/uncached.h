@@ -3,12 +3,13 @@
 
 #include "base/numbers.h"
 
-/* A smaller output may still be in cache when its user reads it. */
+/* A smaller output is written normally, as it may still be in cache when the program reads it. */
 #define LEAST_UNCACHED_BYTES (8 * MIB)
 
-/* An ordinary store reads its line from DRAM, and later evicts the slots; this does neither. */
+/* Copies with non-temporal stores. An ordinary store would first read its line from DRAM, and would
+ * evict the slots from the cache. */
 void uncached_copy(void *to, const void *from, size_t bytes);
-/* Other threads are sure to see this thread's copies only after this. */
+/* Makes this thread's uncached copies visible to other threads. */
 void uncached_fence(void);
 
 /* Moves these lines to the cache that all cores share. It is a hint, which processors without

@@ -12,7 +12,7 @@ static int first_unauthenticated(const struct acceptor *acceptor) {
     return FIRST_CLIENT + acceptor->client_count;
 }
 
-/* The place of the connection that was accepted as number `serial`. */
+/* Returns the place of the connection that was accepted as number `serial`. */
 static int *unauthenticated(struct acceptor *acceptor, unsigned serial) {
     return &acceptor->sockets[first_unauthenticated(acceptor) + serial % MAX_UNAUTHENTICATED].fd;
 }

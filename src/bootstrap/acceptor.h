@@ -8,7 +8,7 @@
 
 #include <poll.h>
 
-/* All zeros is closed. */
+/* A zeroed acceptor counts as closed. */
 struct acceptor {
     struct pollfd sockets[MAX_POLLED_SOCKETS]; /* in the order above; -1 where there is none */
     int socket_count;
@@ -21,7 +21,8 @@ void acceptor_open(struct acceptor *acceptor, int client_count, int unix_listene
                    int tcp_listener);
 void acceptor_add_tcp_listener(struct acceptor *acceptor, int listener);
 bool acceptor_is_listening(const struct acceptor *acceptor);
-/* The place of a client's socket, which holds -1 until the owner puts a connection there. */
+/* Returns the place of a client's socket, which holds -1 until the owner puts a connection
+ * there. */
 int *acceptor_client(struct acceptor *acceptor, int client);
 
 struct acceptor_handlers {
@@ -38,6 +39,6 @@ ferry_result acceptor_poll(struct acceptor *acceptor, const char token[TOKEN_BYT
 
 /* Tells a connection to try again, and closes it. */
 void acceptor_ask_to_retry(int socket);
-/* Closes all but the clients. */
+/* Closes all sockets except the clients'. */
 void acceptor_stop_listening(struct acceptor *acceptor);
 void acceptor_close(struct acceptor *acceptor);

@@ -13,7 +13,8 @@ struct bootstrap_address {
 /* Makes up a name and a token, and listens under that name. */
 ferry_result listen_at_random_address(struct bootstrap_address *address, int *listener);
 
-/* Equal for processes that share cores. */
+/* Returns an id that is equal for processes on one machine, which share its cores. */
 uint64_t own_machine_id(void);
-/* Equal for processes that can share an arena: one machine, network namespace and user. */
+/* Returns an id that is equal for processes that can share an arena: those of one machine, network
+ * namespace and user. */
 uint64_t own_host_id(void);

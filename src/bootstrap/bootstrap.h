@@ -22,15 +22,14 @@ struct bootstrap;
 struct rendezvous {
     /* Finds the root, or becomes it, and makes the first exchange. See join.h. */
     ferry_result (*join)(struct bootstrap *bootstrap);
-    /* The root calls this at intervals until all ranks have joined. It works like bootstrap_poll.
-     */
+    /* The root calls this at intervals until all ranks have joined, as it does bootstrap_poll. */
     ferry_result (*poll)(struct bootstrap *bootstrap, struct ranks missing, struct ranks *gone);
     /* For an address that one bootstrap after another uses. The root calls this with each client's
-     * first message, and asks the client to retry if it gives true. */
+     * first message, and asks the client to retry if it returns true. */
     bool (*is_early)(struct bootstrap *bootstrap, const struct message *hello);
     /* The root calls this when all ranks have joined, before it replies to any. */
     ferry_result (*all_joined)(struct bootstrap *bootstrap);
-    /* The root calls this if it fails before that, to leave word for ranks that join too late. */
+    /* The root calls this if it fails before all have joined, to inform ranks that come later. */
     void (*root_failed)(struct bootstrap *bootstrap);
     /* Every rank calls this before the last exchange. */
     ferry_result (*last_check)(struct bootstrap *bootstrap);
@@ -69,7 +68,8 @@ struct bootstrap {
     struct bootstrap_monitor monitor;
     struct peer_info *peers; /* by rank; the owner fills in its own, but for `source` */
     struct saved_error
-        local_error;        /* a rank that cannot start still joins, to tell the others why */
+        /* A rank that cannot start still joins, to tell the others this error. */
+        local_error;
     union ip own_ip;        /* for other hosts, if a parent communicator has chosen one */
     const char *store_host; /* otherwise the route to this host decides */
 
@@ -113,11 +113,11 @@ struct payload {
 #define PAYLOAD_TABLE(entries) ((struct payload){entries, sizeof *(entries), NULL})
 
 /* If `own` is a failure, the thread's latest message goes to all ranks in place of the payload. A
- * client's first exchange gives FERRY_PENDING if the client must connect again. */
+ * client's first exchange returns FERRY_PENDING if the client must connect again. */
 ferry_result bootstrap_exchange(struct bootstrap *bootstrap, ferry_result own,
                                 struct payload payload);
-/* Gives another rank's failure, without waiting. The root may take a client's next message here, so
- * the next exchange must have no payload. */
+/* Returns another rank's failure, without waiting. The root may take a client's next message here,
+ * so the next exchange must have no payload. */
 ferry_result bootstrap_check(struct bootstrap *bootstrap);
 /* The last exchange, after which all ranks have succeeded or all have failed. */
 ferry_result bootstrap_finish(struct bootstrap *bootstrap, ferry_result own);

@@ -31,7 +31,8 @@ static ferry_result finish_tcp_connect(struct bootstrap *bootstrap) {
     return bootstrap->client.error ? FERRY_PENDING : FERRY_OK;
 }
 
-/* By errno. Over TCP, most errors may pass, as while the root's host is still coming up. */
+/* Returns the result for the errno of a failed connect. Over TCP most errors may be temporary, as
+ * while the root's host is still starting. */
 static ferry_result fail_to_connect(const struct bootstrap *bootstrap) {
     if (uses_tcp(bootstrap))
         return errno == EMFILE ? fail_system("cannot connect to another host") : FERRY_PENDING;

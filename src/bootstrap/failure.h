@@ -1,4 +1,4 @@
-/* How a bootstrap status entries failures, and how it words them. */
+/* How a bootstrap detects failures, and how it words them. */
 #pragma once
 
 #include "bootstrap/bootstrap.h"
@@ -13,5 +13,5 @@ ferry_result bootstrap_poll(const struct bootstrap *bootstrap, struct ranks miss
 /* If `result` is a failure, adds to the thread's latest message that it arose on this rank. */
 ferry_result bootstrap_blame_self(const struct bootstrap *bootstrap, ferry_result result);
 ferry_result bootstrap_fail_timed_out(const struct bootstrap *bootstrap, struct ranks missing);
-/* For a connection to `rank` that gave no message. errno has the cause. */
+/* Returns the error for a connection to `rank` that gave no message. errno has the cause. */
 ferry_result bootstrap_fail_disconnected(const struct bootstrap *bootstrap, int rank);

@@ -3,5 +3,5 @@
 
 #include "bootstrap/bootstrap.h"
 
-/* Reads the variables now. */
+/* Reads the variables during this call, so later changes have no effect. */
 ferry_result rendezvous_from_env(struct rendezvous **rendezvous, int *rank, int *size);

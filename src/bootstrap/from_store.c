@@ -47,7 +47,7 @@ static ferry_result write_record(struct bootstrap *bootstrap, const char *key,
     return store_of(bootstrap)->set(bootstrap, key, text);
 }
 
-/* Gives FERRY_PENDING if the key has no record. */
+/* Reads a record. Returns FERRY_PENDING if the key has none. */
 static ferry_result read_record(struct bootstrap *bootstrap, const char *key,
                                 struct record *record) {
     char text[RECORD_TEXT_BYTES] = "", host[24], port[8];
@@ -113,7 +113,7 @@ static ferry_result open_tcp_listener(struct bootstrap *bootstrap, union ip clie
     return publish_address(bootstrap);
 }
 
-/* Gives FERRY_PENDING if the key has no record for this root. */
+/* Reads a client's record. Returns FERRY_PENDING if the key has none for this root. */
 static ferry_result read_from_client(struct bootstrap *bootstrap, const char *key,
                                      struct record *record) {
     ferry_result result = read_record(bootstrap, key, record);

@@ -6,7 +6,7 @@
 struct store_rendezvous {
     struct rendezvous base;
     ferry_result (*set)(struct bootstrap *bootstrap, const char *key, const char *value);
-    /* Gives "" for a key that is not set. */
+    /* Returns "" for a key that is not set. */
     ferry_result (*get)(struct bootstrap *bootstrap, const char *key, char *value, size_t capacity);
     union ip tcp_address; /* of the root, once another host has asked for it */
 };
@@ -14,9 +14,10 @@ struct store_rendezvous {
 /* The rendezvous uses at most so many keys. */
 enum { STORE_KEY_COUNT = 3 };
 
-/* The functions of a store_rendezvous, whose maker adds `set` and `get`. */
+/* Returns the functions of a store_rendezvous. The caller adds `set` and `get`. */
 struct rendezvous store_rendezvous_base(void);
 
-/* Copies `store`. `is_first` says that the ranks have no communicator yet. */
+/* Makes a rendezvous with a copy of `store`. `is_first` says that the ranks have no communicator
+ * yet. */
 ferry_result rendezvous_from_store(const ferry_store *store, bool is_first,
                                    struct rendezvous **rendezvous);

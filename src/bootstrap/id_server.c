@@ -17,7 +17,7 @@ struct id_server {
 
 /* ---- Requests ---- */
 
-/* Gives the key's entry or a free one, or NULL if there is neither. */
+/* Returns the key's entry or a free one, or NULL if there is neither. */
 static struct store_request *find_entry(struct id_server *server, const char *key) {
     for (struct store_request *entry = server->entries; entry < server->entries + STORE_KEY_COUNT;
          entry++)

@@ -5,7 +5,9 @@
 
 #include "bootstrap/bootstrap.h"
 
-/* Gives FERRY_PENDING if a process of this user already listens under the name. */
+/* Listens under `name`, or a suffixed one. Returns FERRY_PENDING if a process of this user already
+ * listens under `name`. */
 ferry_result listen_at_known_name(const char *name, int *listener);
-/* For a client: tries bootstrap->address and, if it is set, `root_ip`, until the root is there. */
+/* Joins as a client. Tries bootstrap->address and, if it is set, `root_ip`, until the root is
+ * there. */
 ferry_result join_at_known_address(struct bootstrap *bootstrap, union ip root_ip);

@@ -59,7 +59,7 @@ static const struct launcher {
                  {"SLURM_STEP_NUM_TASKS", "SLURM_PROCID", add_slurm},
                  {"PMI_SIZE", "PMI_RANK", add_hydra}};
 
-/* Or -1. */
+/* Returns the number in an environment variable, or -1. */
 static int number_in(const char *variable) {
     const char *text = getenv(variable);
     uint64_t number;

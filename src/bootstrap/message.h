@@ -44,10 +44,10 @@ struct message {
 
 /* If `result` is a failure, the body gets the thread's latest message. */
 void message_init(struct message *message, const char token[TOKEN_BYTES], ferry_result result);
-/* `fd` goes along unless it is -1. Gives false only if the peer has stopped reading. If the peer
- * has gone, the next receive says so. */
+/* Sends the message, and with it `fd` unless that is -1. Returns false only if the peer has stopped
+ * reading. If the peer has gone, the next receive says so. */
 bool message_send(int socket, const struct message *message, int fd);
-/* Whether a whole message came with the token. If not, errno is 0 or the cause. */
+/* Returns true if a whole message came with the token. Otherwise errno is 0 or the cause. */
 bool message_receive(int socket, const char token[TOKEN_BYTES], struct message *message, int *fd);
-/* Gives the message's result, and makes a failure's text the thread's latest message. */
+/* Returns the message's result, and makes a failure's text the thread's latest message. */
 ferry_result message_result(const struct message *message);

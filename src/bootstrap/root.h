@@ -7,5 +7,5 @@
 void root_listen(struct bootstrap *bootstrap, int unix_listener, int tcp_listener);
 void root_exchange(struct bootstrap *bootstrap, ferry_result own, struct payload payload);
 void root_check(struct bootstrap *bootstrap);
-/* Whether the current exchange still lacks that rank, which may be any number. */
+/* Returns true if the current exchange still lacks `rank`, which may be out of range. */
 bool root_awaits(const struct bootstrap *bootstrap, int rank);

@@ -22,7 +22,7 @@ struct process {
 
 /* ---- Files ---- */
 
-/* Zeros if the process has no such file. */
+/* Returns the status of the file behind a link in /proc/PID, or zeros if there is none. */
 static struct stat file_of(int pid, const char *link) {
     char path[64];
     struct stat file;
@@ -34,7 +34,8 @@ static bool is_same_file(struct stat a, struct stat b) {
     return a.st_dev == b.st_dev && a.st_ino == b.st_ino;
 }
 
-/* Launchers give each rank a channel or /dev/null, so only files say anything. */
+/* Compares the standard inputs only if both are regular files, as launchers give each rank its own
+ * pipe or /dev/null. */
 static bool read_different_files(int a, int b) {
     struct stat first = file_of(a, "fd/0"), second = file_of(b, "fd/0");
     return S_ISREG(first.st_mode) && S_ISREG(second.st_mode) && !is_same_file(first, second);
@@ -45,10 +46,10 @@ static bool read_different_files(int a, int b) {
 static bool may_differ_by_rank(const char *entry, int rank) {
     static const char *const patterns[] = {"RANK=*", "LOCAL_RANK=*", "ROLE_RANK=*",
                                            "TORCHELASTIC_ERROR_FILE=*", "FERRY_*",
-                                           /* A rank's card and cores. */
+                                           /* These choose a rank's card and cores. */
                                            "CUDA_VISIBLE_DEVICES=*", "ZE_AFFINITY_MASK=*",
                                            "ONEAPI_DEVICE_SELECTOR=*", "OMP_*", "GOMP_*", "KMP_*",
-                                           /* A shell's own. */
+                                           /* A shell sets these itself. */
                                            "_=*", "SHLVL=*", "PWD=*", "OLDPWD=*"};
     for (size_t i = 0; i < COUNT_OF(patterns); i++)
         if (fnmatch(patterns[i], entry, 0) == 0)
@@ -110,7 +111,7 @@ static bool share_a_launcher(const struct process *a, const struct process *b) {
     return false;
 }
 
-/* ---- All of it ---- */
+/* ---- The comparison ---- */
 
 static bool read_process(struct process *process) {
     return proc_read_list(process->pid, "cmdline", &process->command) &&
@@ -132,7 +133,7 @@ static void describe_difference(struct text *text, struct process *a, struct pro
     else if ((entry = entry_only_in(a, b)) || (entry = entry_only_in(b, a)))
         text_add(text, "their environments differ in %.*s", (int)MIN(strcspn(entry, "="), 100),
                  entry);
-    /* Twice, as a launcher that ends meanwhile hands its children to another parent. */
+    /* Check twice, as a launcher that ends meanwhile hands its children to another parent. */
     else if (!share_a_launcher(a, b) && !share_a_launcher(b, a))
         text_add(text, "different processes started them");
 }

@@ -1,8 +1,8 @@
-/* For ranks with neither a token nor a launcher that names its run, such as those of a shell loop.
- * They count as one job only if one process has started them, and all in the same way. */
+/* Tells jobs apart when their ranks have neither a token nor a launcher that names its run, as in a
+ * shell loop. Ranks count as one job only if one process has started them all in the same way. */
 #pragma once
 
 #include "base/error.h"
 
-/* On rank 0: compares this process with the one that has come as `rank`. */
+/* Compares this process, which is rank 0, with the process `pid` that has joined as `rank`. */
 ferry_result check_same_job(int rank, int pid);

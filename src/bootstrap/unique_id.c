@@ -125,7 +125,7 @@ static ferry_result wait_for_server(struct bootstrap *bootstrap, short events) {
     return FERRY_OK;
 }
 
-/* Gives FERRY_PENDING if the server is too busy. */
+/* Returns FERRY_PENDING if the server is too busy. */
 static ferry_result connect_to_server(struct bootstrap *bootstrap) {
     struct id_rendezvous *client = client_of(bootstrap);
     client->socket = socket_connect(client->id.name, true);

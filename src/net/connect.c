@@ -1,5 +1,6 @@
-/* Connects every two ranks on different hosts, with a lifeline and a link. The higher rank calls,
- * and greets with the token. Whoever does not is dropped, and costs nothing but the look. */
+/* Connects each pair of ranks on different hosts with a control channel and a data connection. The
+ * higher rank connects, and sends a hello with the token. A connection with no valid hello is
+ * dropped at once, so it holds no resources. */
 #include "base/random.h"
 #include "base/settings.h"
 #include "base/thread.h"
@@ -13,10 +14,11 @@
 #include <string.h>
 #include <sys/eventfd.h>
 
-/* The ranks have only just met, so a longer wait means that they cannot reach each other. */
+/* The ranks have just talked in the bootstrap, so a longer wait means that they cannot reach each
+ * other. */
 #define UNREACHABLE_TIMEOUT (15 * SECOND)
 #define RETRY_DELAY (50 * MILLISECOND)
-/* A flood must not keep a rank from its own calls. */
+/* The limit keeps a flood of connections from delaying the rank's own attempts. */
 enum { MAX_ACCEPTS_PER_POLL = 64 };
 
 struct hello {
@@ -54,7 +56,7 @@ static bool is_expected(const struct connector *connector, const struct hello *h
            has_rank(missing, hello->rank);
 }
 
-/* ---- Lifelines ---- */
+/* ---- Control channels ---- */
 
 static void keep_control(struct connector *connector, int peer, int *socket) {
     control_open(&connector->net->of_rank[peer]->control, *socket);
@@ -93,7 +95,7 @@ static void connect_control(struct connector *connector, int peer) {
     }
 }
 
-/* ---- Links ---- */
+/* ---- Data connections ---- */
 
 static ferry_result accept_data(struct connector *connector) {
     struct fabric *fabric = &connector->net->fabric;
@@ -122,7 +124,8 @@ static void connect_data(struct connector *connector, int peer) {
     fabric_disconnect(&conn->endpoint);
 }
 
-/* An endpoint is closed only once no event can still refer to it. */
+/* Reads all events before it closes the failed endpoints, as a later event may still refer to
+ * one. */
 static void poll_data_events(struct connector *connector) {
     struct ranks failed = {0};
     for (struct fabric_event event; fabric_next_event(&connector->net->fabric, &event);) {
@@ -139,9 +142,9 @@ static void poll_data_events(struct connector *connector) {
     }
 }
 
-/* ---- All of them ---- */
+/* ---- Both kinds ---- */
 
-/* A provider does not say when it lacks one. */
+/* Fails if the process has no file descriptor left, which a provider would not report. */
 static ferry_result check_descriptors(void) {
     int spare = eventfd(0, EFD_CLOEXEC);
     if (spare < 0)
@@ -179,7 +182,8 @@ static ferry_result fail_unreachable(const struct connector *connector, int peer
                 setting_name(SETTING_INTERFACE));
 }
 
-/* The kernel of a rank that is merely stopped takes the greeting, and such a rank calls nobody. */
+/* Returns a lower rank that this one cannot reach, or -1. Ranks that may only be stopped do not
+ * count: the kernel of a lower one accepts the hello, and a higher one does not connect. */
 static int first_unreachable(const struct connector *connector, struct ranks missing) {
     FOR_EACH_RANK (peer, missing)
         if (peer < connector->hello.rank && !(has_rank(&connector->without_control, peer) &&

@@ -5,7 +5,7 @@
 
 #include <stdio.h>
 
-/* Up to here, a copy through a frame costs less than a write of its own. */
+/* A put up to this size is copied into a frame, which costs less than an RMA write of its own. */
 #define MAX_FRAMED_BYTES (8 * KIB)
 
 _Static_assert(FRAMES_IN <= (int)FABRIC_MAX_RECEIVES && FRAMES_OUT + MAX_WRITES <= FABRIC_MAX_SENDS,
@@ -24,7 +24,7 @@ void data_conn_open(struct data_conn *conn, struct arena *arena, const struct fa
     conn->write = (struct operation){conn, .kind = OPERATION_WRITE};
 }
 
-/* ---- Parcels ---- */
+/* ---- Work requests ---- */
 
 void data_conn_queue(struct data_conn *conn, const void *to, struct work_request request) {
     if (atomic_load(&conn->is_abandoned) || arena_has_failed(conn->arena))
@@ -102,7 +102,8 @@ static bool was_posted(struct data_conn *conn, ferry_result result) {
     return result == FERRY_OK;
 }
 
-/* Memory is registered at its first use, so that an unused group pins none. */
+/* Returns the extent's memory region, or fails the communicator and returns NULL. Memory is
+ * registered at its first use, so that an unused communicator pins none. */
 static const struct fabric_mr *region_of(struct data_conn *conn, struct extent extent,
                                          bool is_target) {
     const struct fabric_mr *region;
@@ -147,7 +148,8 @@ static void add_replies(struct data_conn *conn, struct frame *frame) {
     conn->wire.sequence_to_ack = 0;
 }
 
-/* Gives whether all of it fitted. If not, the parcel is left as the rest. */
+/* Adds as much of the request as fits, and leaves the rest in it. Returns true if all of it
+ * fitted. */
 static bool add_request(struct frame *frame, struct work_request *request) {
     struct record record = request->record;
     if (record.kind == RECORD_SIGNAL) {
@@ -186,8 +188,9 @@ static void fill_frame(struct data_conn *conn, struct frame *frame) {
     }
 }
 
-/* After a failure, devices run on over the slots. So a post leaves only once the data before it has
- * been read, and if there was still no failure then. */
+/* Sends one frame if it can. After a failure, devices no longer wait and may overwrite the slots.
+ * So a frame with signals leaves only after all earlier writes have read their data, and only if
+ * there was still no failure then. */
 static bool send_frame(struct data_conn *conn) {
     if (conn->writes_in_flight || conn->sends_posted - conn->sends_completed == FRAMES_OUT)
         return false;

@@ -10,7 +10,7 @@
 
 enum { FINAL_POLLS = 64 };
 
-/* An event, with room for what any provider lets an unknown peer append. */
+/* A connection event, with room for as much data as any provider lets an unknown peer append. */
 struct connection_event {
     struct lf_eq_cm_entry entry;
     unsigned char hello[512];
@@ -23,7 +23,7 @@ static ferry_result check(ssize_t status, const char *action) {
                 lf.fi_strerror((int)-status));
 }
 
-/* Every object starts with its fid. */
+/* Closes any libfabric object, as each starts with its fid. `object` may be NULL. */
 static void close_object(void *object) {
     struct lf_fid *fid = object;
     if (fid)
@@ -36,7 +36,7 @@ static ferry_result bind_object(struct lf_fid *fid, struct lf_fid *queue, uint64
 
 /* ---- Providers ---- */
 
-/* Any with a NULL `provider`. */
+/* Finds a provider with the features that Ferry needs. A NULL `provider` accepts any name. */
 static ferry_result find_provider(const union ip *ip, const char *provider, struct lf_info **info) {
     TRY(libfabric_load());
     struct lf_info *wanted = lf.fi_dupinfo(NULL);
@@ -46,7 +46,7 @@ static ferry_result find_provider(const union ip *ip, const char *provider, stru
     wanted->mode = LF_RX_CQ_DATA;
     wanted->ep_attr->type = LF_EP_MSG;
     wanted->tx_attr->msg_order = wanted->rx_attr->msg_order = LF_ORDER_SAS | LF_ORDER_SAW;
-    /* verbs sets room for this many aside in the completion queue, for each endpoint. */
+    /* Ask for small queues: verbs reserves this many completions for each endpoint. */
     wanted->rx_attr->size = FABRIC_MAX_RECEIVES;
     wanted->tx_attr->size = FABRIC_MAX_SENDS;
     wanted->domain_attr->resource_mgmt = LF_RM_ENABLED;
@@ -66,7 +66,8 @@ static ferry_result find_provider(const union ip *ip, const char *provider, stru
                 lf.fi_strerror(-status), chosen ? chosen : "");
 }
 
-/* iWARP drops a connection whose receiver is not ready, where the others try again. */
+/* Finds verbs, unless it runs on iWARP. iWARP drops a connection whose receiver is not ready, where
+ * InfiniBand and RoCE retry. */
 static bool find_verbs(const union ip *ip, struct lf_info **info) {
     if (find_provider(ip, "verbs", info) != FERRY_OK)
         return false;
@@ -78,7 +79,7 @@ static bool find_verbs(const union ip *ip, struct lf_info **info) {
 
 ferry_result fabric_best_provider(const union ip *ip, char provider[PROVIDER_BYTES]) {
     struct lf_info *info;
-    /* libfabric itself hides those that FI_PROVIDER leaves out. */
+    /* libfabric itself hides the providers that FI_PROVIDER leaves out. */
     if (!find_verbs(ip, &info) && find_provider(ip, "tcp", &info) != FERRY_OK)
         TRY(find_provider(ip, NULL, &info));
     snprintf(provider, PROVIDER_BYTES, "%s", info->fabric_attr->prov_name);
@@ -92,7 +93,7 @@ static ferry_result open_event_queue(struct fabric *fabric, struct lf_fid_eq **q
                  "open an event queue");
 }
 
-/* The listener has a queue of its own, so that unknown peers' requests end with it. */
+/* The listener has its own event queue, so that closing it discards unknown peers' requests. */
 static ferry_result open_listener(struct fabric *fabric, struct fabric_name *name) {
     TRY(open_event_queue(fabric, &fabric->requests));
     TRY(check(
@@ -128,7 +129,7 @@ ferry_result fabric_open(struct fabric *fabric, const union ip *ip, const char *
 }
 
 void fabric_stop_listening(struct fabric *fabric) {
-    /* A provider may keep the socket of a request that gets no answer. */
+    /* Reject the remaining requests, as a provider may keep an unanswered one's socket open. */
     struct fabric_request request;
     for (int polls = 0; fabric->listener && polls < FINAL_POLLS; polls++)
         if (fabric_next_request(fabric, &request))
@@ -169,7 +170,7 @@ static ferry_result open_endpoint(struct fabric *fabric, struct lf_info *info, v
 ferry_result fabric_connect(struct fabric *fabric, const struct fabric_name *name,
                             const void *hello, void *owner, struct lf_fid_ep **endpoint) {
     struct sockaddr_storage address = {0};
-    /* Some providers want the address as the endpoint is made. */
+    /* Some providers need the peer's address already when the endpoint is created. */
     struct lf_info *info = fabric->info;
     info->dest_addrlen = MIN(name->length, sizeof name->bytes);
     info->dest_addr = memcpy(&address, name->bytes, info->dest_addrlen);
@@ -181,11 +182,12 @@ ferry_result fabric_connect(struct fabric *fabric, const struct fabric_name *nam
                  "connect");
 }
 
-/* Gives its length, 0 if there is none, or -1 for an `error`. */
+/* Reads one event. Returns its length, 0 if there is none, or -1 after filling in `error`. */
 static ssize_t read_event(struct lf_fid_eq *queue, uint32_t *kind, struct connection_event *event,
                           struct lf_eq_err_entry *error) {
     *error = (struct lf_eq_err_entry){0};
-    errno = 0; /* or the tcp provider takes a short read for one that it should try again */
+    /* With a stale errno, the tcp provider takes a short read for one that it should retry. */
+    errno = 0;
     ssize_t length = queue->ops->read(queue, kind, event, sizeof *event, 0);
     if (length == -LF_EAVAIL && queue->ops->readerr(queue, error, 0) >= 0)
         return -1;

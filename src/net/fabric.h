@@ -6,7 +6,7 @@
 #include "net/libfabric.h"
 
 enum { PROVIDER_BYTES = 32, FABRIC_HELLO_BYTES = 40 };
-/* That an endpoint may have under way. */
+/* The most operations that one endpoint may have in flight. */
 enum { FABRIC_MAX_RECEIVES = 16, FABRIC_MAX_SENDS = 64 };
 
 struct fabric_name {
@@ -25,14 +25,15 @@ struct fabric {
     struct fabric_mr *regions;
 };
 
-/* The one that FI_PROVIDER picks, else verbs if that address has it, else tcp. */
+/* Names the provider that FI_PROVIDER picks, else verbs if `ip` supports it, else tcp. */
 ferry_result fabric_best_provider(const union ip *ip, char provider[PROVIDER_BYTES]);
 
-/* Listens, too. `fabric` is zeroed before, and must be closed also if this fails. */
+/* Opens the fabric and a listener, whose address goes to `name`. `fabric` must be zeroed before,
+ * and must be closed even if this fails. */
 ferry_result fabric_open(struct fabric *fabric, const union ip *ip, const char *provider,
                          size_t endpoints, struct fabric_name *name);
 void fabric_stop_listening(struct fabric *fabric);
-/* After its endpoints. */
+/* The caller must have disconnected all endpoints. */
 void fabric_close(struct fabric *fabric);
 
 /* ---- Connections. Events carry the endpoint's `owner`. ---- */
@@ -45,14 +46,14 @@ struct fabric_request {
     unsigned char hello[FABRIC_HELLO_BYTES]; /* zeros if it came with none */
 };
 
-/* A request must be accepted or rejected. */
+/* Takes the next connection request, if any. The caller must accept or reject it. */
 bool fabric_next_request(struct fabric *fabric, struct fabric_request *request);
 ferry_result fabric_accept(struct fabric *fabric, const struct fabric_request *request, void *owner,
                            struct lf_fid_ep **endpoint);
 void fabric_reject(struct fabric *fabric, const struct fabric_request *request);
 void fabric_disconnect(struct lf_fid_ep **endpoint);
 
-/* A connection that has come about, or an operation that is done, unless there is a `failure`. */
+/* Reports a new connection or a completed operation, unless `failure` is set. */
 struct fabric_event {
     void *owner;
     size_t bytes; /* received */
@@ -68,15 +69,15 @@ struct fabric_mr {
     const void *base;
     struct lf_fid_mr *handle;
     void *descriptor;
-    uint64_t address, key; /* by which peers write to it */
+    uint64_t address, key; /* what a peer needs for an RMA write */
 };
 
-/* Finds the region that starts there, or registers it. A provider may pin its pages. */
+/* Finds the memory region that starts at `base`, or registers it. A provider may pin its pages. */
 ferry_result fabric_region(struct fabric *fabric, const void *base, size_t bytes, bool is_target,
                            const struct fabric_mr **region);
 
-/* These give FERRY_PENDING if the provider has no room just now. A message arrives after the
- * messages and writes before it. */
+/* These three post an operation, and return FERRY_PENDING if the provider has no room for it now. A
+ * message arrives after all earlier messages and writes. */
 ferry_result fabric_receive(struct lf_fid_ep *endpoint, const struct fabric_mr *region, void *to,
                             size_t bytes, void *owner);
 ferry_result fabric_send(struct lf_fid_ep *endpoint, const struct fabric_mr *region,
@@ -86,7 +87,8 @@ ferry_result fabric_write(struct lf_fid_ep *endpoint, const struct fabric_mr *re
                           void *owner);
 
 enum { COMPLETIONS_AT_ONCE = 16 };
-/* Also moves data, with some providers. Gives how many there are, or -1 if the queue has failed. */
+/* Reads completions, and returns their number, or -1 if the queue has failed. Some providers move
+ * data only during this call. */
 int fabric_completions(struct fabric *fabric, struct fabric_event events[COMPLETIONS_AT_ONCE]);
-/* Whether `wait_fd` will become readable when there is more to do. */
+/* Returns true if `wait_fd` will become readable when there is more to do. */
 bool fabric_may_sleep(struct fabric *fabric);

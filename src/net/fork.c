@@ -9,9 +9,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* It is held from a socket's opening until its entry is made, and during a fork. */
+/* The lock is held during a fork, and from a socket's opening until its inode is recorded. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-/* By descriptor. An entry outlives its socket, so the child checks that the inode still matches. */
+/* The sockets' inodes, by descriptor. An entry outlives its socket, so the child checks that the
+ * inode still matches. */
 static ino_t *inodes;
 static size_t capacity;
 static bool has_handlers;

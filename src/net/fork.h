@@ -1,5 +1,5 @@
-/* Sockets that a forked child closes. Its copy of a socket would keep a connection open, or take
- * connections that nobody serves, and so hide its parent's death. Linux has no O_CLOFORK. */
+/* Sockets that a forked child closes. The child's copy would keep a connection open, or take
+ * connections that nobody serves, and so hide the parent's death. Linux has no O_CLOFORK. */
 #pragma once
 
 /* These work like socket() and accept4(), with SOCK_CLOEXEC. A plain close() ends the socket. */

@@ -10,7 +10,8 @@
 #include <string.h>
 #include <unistd.h>
 
-/* IFF_LOWER_UP, which the C library does not name. IFF_RUNNING comes up to a second later. */
+/* This is IFF_LOWER_UP, which the C library does not define. IFF_RUNNING would be set up to a
+ * second later. */
 enum { HAS_CARRIER = 1 << 16 };
 
 int ip_port(const union ip *ip) {
@@ -62,7 +63,8 @@ union ip ip_resolve(const char *host) {
     return ip;
 }
 
-/* A link-local address means nothing to another host without the interface. */
+/* Rules out loopback addresses, and link-local ones, which another host cannot use without knowing
+ * the interface. */
 static bool reaches_other_hosts(const union ip *ip) {
     if (ip->any.sa_family == AF_INET)
         return ntohl(ip->v4.sin_addr.s_addr) >> 24 != IN_LOOPBACKNET;
@@ -70,7 +72,8 @@ static bool reaches_other_hosts(const union ip *ip) {
            !IN6_IS_ADDR_LINKLOCAL(&ip->v6.sin6_addr);
 }
 
-/* Connecting a datagram socket sends nothing. */
+/* Finds the source address of the route to `to`, by connecting a UDP socket, which sends
+ * nothing. */
 static bool follow_route(const union ip *to, union ip *from) {
     if (!reaches_other_hosts(to))
         return false;
@@ -86,7 +89,7 @@ static bool follow_route(const union ip *to, union ip *from) {
     return found && reaches_other_hosts(from);
 }
 
-/* Any with a NULL `name`. IPv4 comes first. */
+/* Finds an address on the named interface, or on any if `name` is NULL. It prefers IPv4. */
 static bool find_interface(const struct ifaddrs *all, const char *name, union ip *own) {
     static const int families[] = {AF_INET, AF_INET6};
     for (size_t i = 0; i < COUNT_OF(families); i++)
@@ -99,7 +102,7 @@ static bool find_interface(const struct ifaddrs *all, const char *name, union ip
     return false;
 }
 
-/* Gives the variable that names an interface, or NULL. */
+/* Returns the first variable that is set to name an interface, or NULL. */
 static const char *find_setting(void) {
     const char *variables[] = {setting_name(SETTING_INTERFACE), "FI_VERBS_IFACE", "FI_TCP_IFACE"};
     for (size_t i = 0; i < COUNT_OF(variables); i++) {

@@ -5,7 +5,7 @@
 
 #include <netinet/in.h>
 
-/* With its port. All zeros means none. */
+/* An IP address and a port. All zeros means no address. */
 union ip {
     struct sockaddr any;
     struct sockaddr_in v4;
@@ -26,17 +26,18 @@ static inline socklen_t ip_length(const union ip *ip) {
     return ip->any.sa_family == AF_INET ? sizeof ip->v4 : sizeof ip->v6;
 }
 
-/* Ports included. None equals nothing. */
+/* Compares addresses and ports. IP_NONE equals nothing, not even itself. */
 bool ip_equals(const union ip *a, const union ip *b);
 int ip_port(const union ip *ip);
 union ip ip_with_port(union ip ip, int port);
-/* Without the port; "-" for none. */
+/* Formats the address without its port, or "-" for IP_NONE. */
 struct ip_text ip_text(const union ip *ip);
-/* The reverse. */
+/* Parses a numeric address. Returns IP_NONE if `text` is not one. */
 union ip ip_parse(const char *text);
-/* From a name or a number. Gives none if there is no such host. */
+/* Resolves a host name or a numeric address. Returns IP_NONE if there is no such host. */
 union ip ip_resolve(const char *host);
 
-/* The address on the interface that a setting names; else on the route to the first of `hints` that
- * leads to a network; else on the first interface that is up. Hints may be none. */
+/* Chooses this host's address. It takes the interface that a setting names; else the route to the
+ * first of `hints` that leads to a network; else the first interface that is up. A hint may be
+ * IP_NONE. */
 ferry_result ip_choose(const union ip *hints, size_t count, union ip *own);

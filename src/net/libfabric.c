@@ -25,7 +25,8 @@ static const char *file_of(const void *address) {
     return dladdr(address, &found) && found.dli_fname ? found.dli_fname : "";
 }
 
-/* Intel's packages put theirs in the lib folder of the Python environment that Ferry is in. */
+/* Opens the libfabric in the lib folder of Ferry's Python environment, where Intel's packages put
+ * it. */
 static void *open_beside_python(void) {
     const char *own = file_of(&lf), *python = strstr(own, "/lib/python");
     char path[PATH_MAX];
@@ -39,9 +40,9 @@ static int is_provider(const struct dirent *file) {
     return fnmatch("lib*-fi.so", file->d_name, 0) == 0;
 }
 
-/* Intel's copy keeps its providers in files beside it, where the dynamic linker does not look. It
- * asks the linker for each by its soname, and so gets one that is already loaded. Two versions of
- * verbs share a soname, and the first to load is used, so the newest goes first. */
+/* Loads the providers in libfabric's own folder, where Intel's copy keeps them and the dynamic
+ * linker does not look. libfabric asks for each by its soname, and so gets the loaded one. Two
+ * versions of verbs share a soname and the first to load wins, so the newest goes first. */
 static void load_providers_beside(const char *library) {
     const char *name = strrchr(library, '/');
     if (!name)
@@ -79,7 +80,8 @@ static void open_library(void) {
     load_providers_beside(file_of((void *)lf.fi_getinfo));
 }
 
-/* Some builds bring in a library that takes these over as it loads, and exits on Ctrl-C. */
+/* Opens libfabric, and restores the signal handlers. Some builds depend on a library that replaces
+ * them as it loads, and then exits on Ctrl-C. */
 static void load(void) {
     static const int signals[] = {SIGINT, SIGTERM, SIGSEGV, SIGBUS, SIGILL, SIGABRT};
     struct sigaction before[COUNT_OF(signals)];

@@ -259,5 +259,5 @@ struct libfabric {
 
 extern struct libfabric lf;
 
-/* Once a process. */
+/* Loads libfabric and fills in `lf`. Only the first call does the work; all return its result. */
 ferry_result libfabric_load(void);

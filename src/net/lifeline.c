@@ -30,7 +30,7 @@ void lifelines_forget_after_fork(void) {
     pthread_mutex_init(&lock, NULL);
 }
 
-/* There is always room, as only a few are ever sent unanswered. */
+/* The send never waits for room: only a few messages are ever outstanding. */
 void control_send(struct control_channel *control, const struct control_message *message) {
     pthread_mutex_lock(&lock);
     if (control->is_open && !socket_send(control->socket, message, sizeof *message, -1, 0) &&
@@ -48,7 +48,7 @@ bool control_is_flushed(struct control_channel *control) {
 
 const struct control_message *control_receive(struct control_channel *control) {
     struct control_message *message = &control->incoming;
-    /* A child that has just been forked may keep the socket polled. */
+    /* epoll may still report a closed socket, while a newly forked child has a copy of it. */
     if (control->state)
         return NULL;
     ssize_t got = recv(control->socket, (char *)message + control->bytes_read,
@@ -70,7 +70,7 @@ const struct control_message *control_receive(struct control_channel *control) {
     return message;
 }
 
-/* ---- News ---- */
+/* ---- Messages ---- */
 
 void control_pack_flight_record(struct control_message *message, const struct arena *arena) {
     const struct rank_block *own = arena_own_block(arena);
@@ -79,7 +79,8 @@ void control_pack_flight_record(struct control_message *message, const struct ar
     load_words(&message->note, &own->note, sizeof message->note);
 }
 
-/* Each host's clock has its own start. */
+/* Converts a time from the sender's clock to this host's, as monotonic clocks differ in their
+ * start. */
 static void move_to_own_clock(int64_t *time, const struct control_message *message, int64_t now) {
     *time = (int64_t)((uint64_t)*time - (uint64_t)message->sent_at + (uint64_t)now);
 }

@@ -19,7 +19,8 @@ static ferry_result add_remotes(struct net *net, const struct topology *topology
         remote->data.peer = rank;
         remote->data.fabric = &net->fabric;
     }
-    /* Memory that a provider pins must not be copied on write after a fork. */
+    /* The frames are shared memory, as pages that a provider pins must not be copied on write after
+     * a fork. */
     return shared_memory_create("ferry-frames", "the network's frames", frames_bytes(net),
                                 (void **)&net->frames);
 }
@@ -81,8 +82,8 @@ void net_put(struct net *net, int peer, const void *to, const void *from, size_t
                       divide_up(bytes, CACHE_LINE) * sizeof *arena->checksums);
 }
 
-/* Flow control has no need of acknowledgements, as no call of the peer's depends on it once this
- * rank's has finished. */
+/* Returns true for a counter that only frees buffers. Its signals need no acknowledgement, as no
+ * call of the peer's depends on them once this rank's call has finished. */
 static bool is_flow_control(const struct net *net, const struct data_conn *conn,
                             const counter *word) {
     const struct padded_counter *own = arena_own_block(net->arena)->counters;
@@ -129,7 +130,8 @@ int net_uninformed_rank(struct net *net) {
     }
     if (!net_has_announced(net))
         return atomic_load(&net->late_rank);
-    /* Closing a socket may throw away what has to be sent again. */
+    /* Wait for the peers' kernels too: closing a socket may discard data that needs
+     * retransmitting. */
     FOR_EACH_REMOTE (remote, net)
         if (!control_is_flushed(&remote->control))
             return remote->data.peer;

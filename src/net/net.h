@@ -1,5 +1,5 @@
-/* A rank's connections to all ranks of its communicator that are on other hosts, and the thread
- * that serves them. To the engine, the network is a way to write to another host's arena. */
+/* A rank's connections to the ranks of its communicator on other hosts, and the network thread that
+ * serves them. To the scheduler, the network is a way to write to another host's arena. */
 #pragma once
 
 #include "net/fabric.h"
@@ -9,7 +9,7 @@ struct net;
 
 /* ---- Start-up, in this order ---- */
 
-/* Where a rank listens until all have connected. */
+/* Where a rank listens until all its peers have connected. */
 struct net_address {
     union ip control;
     struct fabric_name data;
@@ -23,45 +23,47 @@ struct net_peers {
     const char *token;
     const struct rank_map *rank_map;
     int64_t deadline;
-    /* Called at intervals while some ranks are not connected. A failure ends the wait. */
+    /* net_connect calls this at intervals while ranks are missing. A failure ends the wait. */
     ferry_result (*poll)(void *context, struct ranks missing);
     void *context;
 };
 
 ferry_result net_connect(struct net *net, struct arena *arena, const struct net_peers *peers);
-/* Once the arena has its group and its status entry. */
+/* Lets the network thread start work. The arena must have its rank map and its status entry. */
 void net_begin(struct net *net);
 
-/* This rank's, without a port. */
+/* Returns this rank's IP address, without a port. */
 union ip net_ip(const struct net *net);
 
-/* ---- For passes ----
+/* ---- For the scheduler ----
  *
- * What is meant for one peer arrives in order. `to` and `word` are where it would go if the peer's
- * arena were this one. `from` lies in the arena, and must stay as it is until the peer has it. */
+ * Puts and signals for one peer arrive in order. `to` and `word` are the addresses that they would
+ * have if the peer's arena were this one. `from` lies in the arena, and must not change until the
+ * peer has the data. */
 
-/* A post must follow. */
+/* Queues a write to the peer's arena. A net_signal must follow, as only that wakes the thread. */
 void net_put(struct net *net, int peer, const void *to, const void *from, size_t bytes);
-/* Gives a ticket. Tickets grow. */
+/* Queues a store to one of the peer's counters. Returns its sequence number; these only grow. */
 uint64_t net_signal(struct net *net, int peer, const counter *word, uint32_t value);
-/* Whether the peer has acknowledged that all data up to the ticket is in its arena, or has gone. If
- * not, the rank's doorbell rings when it has. Data that only this host's kernel holds does not
- * count: the end of a process resets its connections, which discards that. */
+/* Returns true if the peer has acknowledged that all data up to `sequence` is in its arena, or has
+ * gone. Otherwise the rank's doorbell rings when that happens. Data that only this host's kernel
+ * holds does not count, as the kernel discards it when the process ends. */
 bool net_is_acked(struct net *net, int peer, uint64_t sequence);
 
-/* ---- The end ---- */
+/* ---- Shutting down ---- */
 
-/* Sends the flight record and the aside now, ahead of an end that may follow. Only the first call
- * does anything, and any thread may make it. */
+/* Sends the flight record and the cross-comm note at once, as the process may be about to end. Any
+ * thread may call it, and only the first call has an effect. */
 void net_hurry_flight_record(struct net *net);
-/* Tells the other hosts of a state, once they have all that was sent before. It does not wait.
- */
+/* Asks the network thread to tell the other hosts of this rank's new state, after they have
+ * acknowledged all earlier data. Does not wait. */
 void net_announce(struct net *net, enum rank_state state);
-/* Whether that has been done. */
+/* Returns true once the state from net_announce has been sent. */
 bool net_has_announced(const struct net *net);
-/* Gives a rank that has yet to hear of it, or -1, which it also gives after a failure. */
+/* Returns a rank that has not yet received the announced state. Returns -1 if there is none, or if
+ * the communicator has failed. */
 int net_uninformed_rank(struct net *net);
-/* Closes the connections. */
+/* Stops the network thread, and closes the connections. */
 void net_end(struct net *net);
-/* Also ends it. Takes NULL. */
+/* Calls net_end, and frees the memory. `net` may be NULL. */
 void net_free(struct net *net);

@@ -1,4 +1,4 @@
-/* The network's thread: the only one that calls libfabric once the communicator has started. It
+/* The network thread is the only one that calls libfabric once the communicator has started. It
  * works also while its rank computes, since the host's other ranks depend on what it receives. */
 #include "base/cores.h"
 #include "base/thread.h"
@@ -11,12 +11,14 @@
 #include <sys/eventfd.h>
 
 #define CHECK_INTERVAL (100 * MILLISECOND)
-/* How often lifelines are read while data keeps the thread busy. */
+/* How often the control channels are read while data keeps the thread busy. */
 #define CONTROL_POLL_INTERVAL MILLISECOND
 #define SPIN (200 * MICROSECOND)
-/* What a rank sent before it ended, or the failure that made it end, may come by other ways. */
+/* How long to wait before reporting that a control channel has ended. The peer's last data, or the
+ * failure that made it end, may still arrive on another connection. */
 #define GRACE_AFTER_END (300 * MILLISECOND)
-/* For the lifeline to give a better reason. */
+/* How long to wait before reporting a broken data connection. The control channel may give a better
+ * reason meanwhile. */
 #define GRACE_AFTER_BREAK SECOND
 
 struct loop {
@@ -39,6 +41,8 @@ static bool move_data(struct net *net) {
     return moved;
 }
 
+/* Sends a new state to the peers, but only after flushing the data connections. Otherwise a
+ * departure could overtake the rank's last data. */
 static void announce(struct loop *loop) {
     struct net *net = loop->net;
     if (loop->announcing == atomic_load(&net->announced)) {
@@ -60,7 +64,7 @@ static void announce(struct loop *loop) {
     atomic_store(&net->announced, loop->announcing);
 }
 
-/* ---- Lifelines ---- */
+/* ---- Control channels ---- */
 
 void net_send_failure(void *context, ferry_result result, const char *text) {
     struct net *net = context;
@@ -108,8 +112,9 @@ static void fail_broken(struct arena *arena, int peer, const char *reason) {
                     fail(FERRY_PEER_LOST, "the connection to %s broke: %s", text.string, reason));
 }
 
-/* A call that waits for the peer names itself in its error, so it gets the first chance. Without
- * one, a cut must still fail the communicator, as nobody knows what has arrived. */
+/* Reports a peer whose connections have ended. A call that waits for the peer gets the first chance
+ * to fail, as its error names the call. If none waits, a lost connection still fails the
+ * communicator, as nobody knows what has arrived. */
 static void check_peer(struct arena *arena, struct remote *remote, int64_t now) {
     struct data_conn *conn = &remote->data;
     enum connection_state control_state = remote->control.state;
@@ -132,6 +137,7 @@ static bool is_relay_either_way(const struct arena *arena, int peer) {
            topology_relay(topology, topology->host_of[peer], arena->rank) == peer;
 }
 
+/* Does the periodic work: forwards a failure, looks for lost peers, and sends flight records. */
 static void check_peers(struct net *net, int64_t now) {
     struct control_message message;
     control_pack_flight_record(&message, net->arena);
@@ -161,7 +167,7 @@ static bool progress(struct loop *loop) {
     return move_data(loop->net);
 }
 
-/* Looks once more after saying that it sleeps, so that no wake is lost. */
+/* Sets is_asleep first and then checks for work once more, so that no wake-up is lost. */
 static void sleep_until_needed(struct loop *loop, int64_t now) {
     struct net *net = loop->net;
     atomic_store(&net->is_asleep, true);

@@ -77,7 +77,7 @@ int socket_connect(const char *name, bool may_queue) {
     int socket = open_socket(name, may_queue ? 0 : SOCK_NONBLOCK, &address, &length);
     if (socket < 0)
         return -1;
-    /* Those who wait for room in the backlog get it in turn, however many others connect. */
+    /* A blocking connect gets room in the backlog in its turn, so a flood cannot starve it. */
     struct timeval timeout = {.tv_usec = BACKLOG_TIMEOUT / MICROSECOND};
     if (setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout) != 0 ||
         connect(socket, (struct sockaddr *)&address, length) != 0)
@@ -140,7 +140,8 @@ bool socket_receive(int socket, void *message, size_t bytes, int *fd) {
     }
     errno = 0;
     ssize_t received = recvmsg(socket, &packet, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
-    /* A peer that closed without reading is reported once, ahead of what it sent. */
+    /* If the peer closed with unread data, the reset is reported once, before the peer's
+     * messages. */
     if (received < 0 && errno == ECONNRESET)
         received = recvmsg(socket, &packet, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
     if (fd && received >= 0 && control.header.cmsg_type == SCM_RIGHTS &&
@@ -154,7 +155,8 @@ bool socket_is_readable(int socket) {
 }
 
 bool socket_wait(struct pollfd *sockets, int count, int64_t deadline) {
-    /* poll() refuses more entries than the process may have descriptors, even empty ones. */
+    /* Leave out the unused entries: poll() refuses more entries than RLIMIT_NOFILE, even empty
+     * ones. */
     struct pollfd open[MAX_POLLED_SOCKETS];
     nfds_t open_count = 0;
     for (int i = 0; i < count; i++)

@@ -21,7 +21,7 @@ static bool set_option(int socket, int level, int name, int value) {
     return setsockopt(socket, level, name, &value, sizeof value) == 0;
 }
 
-/* Stores the port that the kernel has chosen in `ip`. */
+/* Binds the socket, and stores the port that the kernel has chosen in `ip`. */
 static bool bind_to(int socket, union ip *ip) {
     socklen_t length = ip_length(ip);
     return bind(socket, &ip->any, length) == 0 && getsockname(socket, &ip->any, &length) == 0;
@@ -85,7 +85,7 @@ static bool listens_at(int fd, const union ip *ip) {
            ip_equals(&own, ip);
 }
 
-/* Accepted sockets inherit the timeout. */
+/* The timeout is set on the listener, as accepted sockets inherit it. */
 void tcp_guard_listener(const union ip *ip) {
     static const struct timeval at_once = {.tv_usec = 1};
     DIR *descriptors = ip_is_set(ip) ? opendir("/proc/self/fd") : NULL;
@@ -119,7 +119,8 @@ int tcp_accept(int listener, size_t message_bytes) {
 
 int tcp_connect(const union ip *ip, size_t message_bytes) {
     int fd = configure(open_socket(ip), message_bytes);
-    /* Or, while it holds the port that it calls, the one who is to listen there could not. */
+    /* The kernel may give this socket the very port that it connects to. Without SO_REUSEADDR, the
+     * peer could then not listen there. */
     if (fd >= 0)
         set_option(fd, SOL_SOCKET, SO_REUSEADDR, true);
     if (fd >= 0 && connect(fd, &ip->any, ip_length(ip)) != 0 && errno != EINPROGRESS)
@@ -127,7 +128,7 @@ int tcp_connect(const union ip *ip, size_t message_bytes) {
     return fd;
 }
 
-/* It can happen when nobody listens at a port of this host that the kernel also hands out. */
+/* A socket can connect to itself if nobody listens at a local port in the ephemeral range. */
 static bool is_self_connected(int socket) {
     union ip own = IP_NONE, peer = own;
     return getsockname(socket, &own.any, &(socklen_t){sizeof own}) == 0 &&
@@ -136,7 +137,7 @@ static bool is_self_connected(int socket) {
 
 int tcp_outcome(int socket) {
     if (is_self_connected(socket)) {
-        /* So that closing it frees the port at once. */
+        /* Make close() reset the connection, which frees the port at once. */
         setsockopt(socket, SOL_SOCKET, SO_LINGER, &(struct linger){true, 0}, sizeof(struct linger));
         return ECONNREFUSED;
     }

@@ -1,14 +1,14 @@
-/* TCP connections, for start-up and for lifelines. No call blocks. */
+/* TCP connections, for the bootstrap and for control channels. No call blocks. */
 #pragma once
 
 #include "net/ip.h"
 
-/* After so long with no answer from the other kernel, a connection fails with ETIMEDOUT or the
- * like. A process that is merely stopped still has its kernel answer. */
+/* A connection fails, with ETIMEDOUT or the like, once the other kernel has been silent this long.
+ * The kernel of a stopped process still answers. */
 enum { TCP_SILENCE_SECONDS = 8 };
 
-/* On all interfaces if `ip` has only a port. Port 0 is replaced by the one that was chosen.
- * Connections are held back until they send something. */
+/* Listens at `ip`, or on all interfaces if `ip` has only a port. Port 0 is replaced by the port
+ * that the kernel chose. A connection can be accepted only once it has sent something. */
 ferry_result tcp_listen(union ip *ip, int *listener);
 
 /* Binds a socket to a free port of `ip`, and stores that port in `ip`. The socket accepts nothing,
@@ -16,19 +16,19 @@ ferry_result tcp_listen(union ip *ip, int *listener);
 ferry_result tcp_reserve_port(union ip *ip, int *reservation);
 ferry_result tcp_listen_at_reserved_port(union ip ip, int *listener);
 
-/* For a listener that a library has opened at that address, if there is one: holds connections back
- * in the same way, and cuts reads from them short, so that a silent client cannot block the
- * library. */
+/* Keeps silent clients from blocking a library that listens at `ip`. Finds the library's listener,
+ * defers its connections as tcp_listen does, and makes reads from them time out at once. */
 void tcp_guard_listener(const union ip *ip);
 
-/* These give -1 with errno set. The socket polls as readable once `message_bytes` have come. */
+/* tcp_accept and tcp_connect return a socket, or -1 with errno set. The socket polls as readable
+ * once `message_bytes` have arrived. */
 int tcp_accept(int listener, size_t message_bytes);
-/* It polls as writable once the attempt is over. */
+/* Starts to connect. The socket polls as writable once the attempt has ended. */
 int tcp_connect(const union ip *ip, size_t message_bytes);
 
-/* The errno of an attempt that is over. */
+/* Returns the errno of a connection attempt that has ended, or 0 if it succeeded. */
 int tcp_outcome(int socket);
-/* Whether the other kernel has all that was sent, or never will. */
+/* Returns true if the other kernel has acknowledged all that was sent, or never will. */
 bool tcp_is_flushed(int socket);
-/* Lets the other end see that at once. */
+/* Sends a delayed ACK now, so that the peer's tcp_is_flushed turns true sooner. */
 void tcp_acknowledge(int socket);

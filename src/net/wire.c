@@ -40,7 +40,7 @@ void frame_add(struct frame *frame, struct record record, const void *data, size
     frame->bytes += sizeof record + padded;
 }
 
-/* NULL unless all of it lies in the area. */
+/* Returns the address of the record's target, or NULL unless all `bytes` lie in its area. */
 static char *locate(const struct extent areas[AREA_COUNT], struct record record, size_t bytes) {
     if (record.area >= AREA_COUNT || record.offset >= areas[record.area].bytes ||
         bytes > areas[record.area].bytes - record.offset)

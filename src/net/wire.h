@@ -1,6 +1,6 @@
-/* What one rank sends to another on a link: frames of records, which write to the receiver's arena.
- * A record names an area and an offset, never an address, so that it can reach nothing but what its
- * sender has a say in. Numbers are little-endian. */
+/* The wire format of a data connection: frames of records that write to the receiver's arena. A
+ * record names an area and an offset, never an address, so a sender can reach only the areas that
+ * are meant for it. Numbers are little-endian. */
 #pragma once
 
 #include "shm/arena.h"
@@ -8,12 +8,12 @@
 enum { FRAME_BYTES = 16384 };
 
 enum area {
-    /* These hold data, and large writes go to them directly. */
+    /* The first three areas hold data, and large puts reach them as RMA writes. */
     AREA_RECV_BUFFERS,
     AREA_PLAIN_SLOTS,
     AREA_TAGGED_SLOTS,
     DATA_AREAS,
-    AREA_CHECKSUMS = DATA_AREAS, /* one for each of those */
+    AREA_CHECKSUMS = DATA_AREAS, /* one for each data area */
     AREA_COUNTERS = AREA_CHECKSUMS + DATA_AREAS,
     AREA_HEADERS,
     AREA_CHANNELS_FORWARD,
@@ -30,17 +30,17 @@ static inline bool extent_holds(struct extent extent, const void *address) {
     return (uintptr_t)address - (uintptr_t)extent.base < extent.bytes;
 }
 
-/* Where, in this host's arena, the areas of that direction lie. */
+/* Finds the areas of this host's arena that `sender` may write to for `receiver`. */
 void wire_areas(const struct arena *arena, int sender, int receiver,
                 struct extent areas[AREA_COUNT]);
 
 enum record_kind {
     RECORD_PUT = 1,     /* `value` bytes follow, padded to 8 */
     RECORD_SIGNAL,      /* sets a counter to `value` */
-    RECORD_KEY_REQUEST, /* for the key to a data area */
+    RECORD_KEY_REQUEST, /* asks for the RMA key of a data area */
     RECORD_KEY,         /* a struct area_key follows */
-    RECORD_ACK_REQUEST, /* asks for an acknowledgement; `offset` is the sender's latest ticket */
-    RECORD_ACK,         /* acknowledges that all up to the ticket in `offset` is in the arena */
+    RECORD_ACK_REQUEST, /* asks to acknowledge the sequence number in `offset` */
+    RECORD_ACK,         /* all up to the sequence number in `offset` is in the arena */
 };
 
 struct record {
@@ -59,14 +59,15 @@ struct frame {
     size_t bytes;
 };
 
-/* How many bytes may follow the next record; negative if not even that fits. */
+/* Returns how many bytes of data may follow the next record; negative if no record fits. */
 static inline ptrdiff_t frame_room(const struct frame *frame) {
     return FRAME_BYTES - (ptrdiff_t)(frame->bytes + sizeof(struct record));
 }
 
 void frame_add(struct frame *frame, struct record record, const void *data, size_t bytes);
 
-/* What the peer has said of the link itself. Masks have a bit for each data area. */
+/* What the peer's records have said about keys and acknowledgements. The masks have a bit for each
+ * data area. */
 struct wire_state {
     unsigned keys_owed, has_key;
     struct area_key keys[DATA_AREAS];
@@ -74,7 +75,7 @@ struct wire_state {
     uint64_t acked_sequence;
 };
 
-/* Applies a frame's records in order. It may hold anything: gives false at the first record that is
- * not understood or out of bounds. */
+/* Applies a frame's records in order. The frame is not trusted: returns false at the first record
+ * that is unknown or out of bounds. */
 bool wire_read(const char *frame, size_t bytes, const struct extent areas[AREA_COUNT],
                struct wire_state *wire);

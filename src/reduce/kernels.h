@@ -2,10 +2,10 @@
 
 #include "reduce/reduce.h"
 
-/* The reference, which also takes what the others cannot. */
+/* The scalar reference. It also handles the operators and tails that the vector kernels leave. */
 void reduce_scalar(const struct reduction *reduction, size_t begin, size_t end);
 
-/* These do whole vectors only, and give the byte at which they stopped. */
+/* The vector kernels reduce whole vectors only, and return the offset at which they stopped. */
 size_t reduce_portable(const struct reduction *reduction, size_t begin, size_t end);
 size_t reduce_avx2(const struct reduction *reduction, size_t begin, size_t end);
 size_t reduce_avx512(const struct reduction *reduction, size_t begin, size_t end);
@@ -19,7 +19,7 @@ static inline int divisor_of(const struct reduction *reduction) {
     return reduction->roles ? reduction->divisor : reduction->ranks;
 }
 
-/* The type in which floats are summed. */
+/* Returns the type in which floats of `dtype` are summed. */
 static inline ferry_dtype accumulator_of(ferry_dtype dtype) {
     return dtype == FERRY_FLOAT64 ? dtype : FERRY_FLOAT32;
 }

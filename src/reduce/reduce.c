@@ -11,7 +11,8 @@
 typedef unsigned float_mode;
 enum { MXCSR_DEFAULT = 0x1f80, MXCSR_FLAGS = 0x3f };
 
-/* The caller may flush denormals, round another way or trap. */
+/* Switches to the default floating-point mode and returns the old one. The caller's mode may flush
+ * denormals, round another way or trap. */
 static float_mode enter_default_mode(void) {
     float_mode before = _mm_getcsr();
     if ((before & ~MXCSR_FLAGS) != MXCSR_DEFAULT)
@@ -74,7 +75,8 @@ static size_t reduce_vectors(enum isa isa, const struct reduction *reduction, si
 _Static_assert(FERRY_MAX_HOSTS <= FERRY_MAX_HOST_RANKS,
                "without roles, hosts are inputs as ranks are");
 
-/* The reference takes many times as long for one small float as a kernel for a whole line. */
+/* Reduces a short tail by padding it for a vector kernel. The scalar reference takes many times as
+ * long for one small float as a kernel takes for a cache line. */
 static size_t reduce_padded(enum isa isa, const struct reduction *reduction, size_t begin,
                             size_t end) {
     _Alignas(CACHE_LINE) char lines[FERRY_MAX_HOST_RANKS][CACHE_LINE];

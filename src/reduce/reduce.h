@@ -6,13 +6,14 @@
 
 struct reduction {
     ferry_dtype dtype;
-    ferry_op op; /* one that the type has */
+    ferry_op op; /* must be valid for `dtype` */
     int ranks;
     const void *const *inputs; /* in rank order */
     const double *factors;     /* one a rank, for FERRY_PREMUL_SUM */
-    void *output;              /* may be one of the inputs, if that is as wide */
+    void *output;              /* may be an input that has the same width */
 
-    /* Across hosts, where `ranks` counts the inputs. Without `roles`, the rest is ignored. */
+    /* These are for reductions across hosts, where `ranks` counts the inputs. They are ignored if
+     * `roles` is NULL. */
     const enum role *roles;
     bool makes_partial;
     int divisor; /* for FERRY_AVG */
@@ -22,9 +23,9 @@ static inline bool input_is_partial(const struct reduction *reduction, int input
     return reduction->roles && reduction->roles[input] == ROLE_PARTIAL;
 }
 
-/* Turns ISA_AUTO into the best one here, and refuses one that this processor lacks. */
+/* Turns ISA_AUTO into this processor's best instruction set, and refuses one that it lacks. */
 ferry_result reduce_choose_isa(enum isa wanted, enum isa *chosen);
 
-/* Reduces the bytes from `begin` up to `end`, whatever floating-point mode the thread is in. They
- * are counted in the data, not in partials. */
+/* Reduces the bytes from `begin` up to `end`, whatever floating-point mode the thread is in. The
+ * offsets count bytes of the data, not of the wider partials. */
 void reduce_range(enum isa isa, const struct reduction *reduction, size_t begin, size_t end);

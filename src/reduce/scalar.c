@@ -1,4 +1,4 @@
-/* What a reduction means, one element at a time. */
+/* The scalar reference, which defines a reduction's result one element at a time. */
 #include "base/numbers.h"
 #include "base/types.h"
 #include "reduce/kernels.h"
@@ -11,7 +11,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "elements are read as 
 static uint64_t load(const void *base, size_t at, size_t size) {
     const char *from = (const char *)base + at;
     uint64_t bits = 0;
-    /* Constant lengths become single loads. */
+    /* Branch on the size, as a memcpy of constant length compiles to one load. */
     if (size == 1)
         memcpy(&bits, from, 1);
     else if (size == 2)
@@ -123,7 +123,7 @@ static uint64_t reduce_floats(const struct reduction *reduction, size_t element)
     return narrow(dtype, total);
 }
 
-/* Wide enough for the exact sum of all ranks' values of any integer type. */
+/* This type holds the exact sum of all ranks' values of any integer type. */
 __extension__ typedef __int128 wide_integer;
 
 static wide_integer combine_integers(ferry_op op, wide_integer a, wide_integer b) {
@@ -153,7 +153,7 @@ static wide_integer load_integer(const struct reduction *reduction, int input, s
     if (is_partial && reduction->op == FERRY_AVG) {
         memcpy(&value, (const char *)reduction->inputs[input] + element * sizeof value,
                sizeof value);
-        /* Whatever a damaged partial holds, the total must not overflow. */
+        /* Bound the value, so that a corrupted partial cannot overflow the total. */
         return value % (range * FERRY_MAX_RANKS);
     }
     value = load(reduction->inputs[input], element * size, size);
@@ -166,7 +166,7 @@ static wide_integer load_integer(const struct reduction *reduction, int input, s
     return combine_integers(FERRY_PROD, value, (int64_t)reduction->factors[input]);
 }
 
-/* These operators are associative, so it does not matter which inputs share a host. */
+/* Integer operators are associative, so it does not matter which inputs share a host. */
 static wide_integer reduce_integers(const struct reduction *reduction, size_t element) {
     wide_integer total = load_integer(reduction, 0, element);
     for (int input = 1; input < reduction->ranks; input++)

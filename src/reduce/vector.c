@@ -2,7 +2,8 @@
  * entry point through REDUCE_ENTRY. */
 #include "reduce/vector_floats.h"
 
-/* Equal numbers differ at most in the sign of zero, and a lane of ones is a NaN. */
+/* Applies `op` to float vectors. MIN and MAX combine bits: equal numbers differ at most in the sign
+ * of zero, and a lane of all ones is a NaN. */
 #define FLOAT_OP(op, a, b)                                                                         \
     ((op) == FERRY_PROD  ? (vector)((a) * (b))                                                     \
      : (op) == FERRY_MIN ? CHOOSE((a) < (b), a, CHOOSE((b) < (a), b, (vector)(a) | (vector)(b)))   \
@@ -66,7 +67,7 @@ KERNEL vector load_input(ferry_dtype dtype, ferry_op op, const struct reduction 
     return premultiplied(dtype, op, reduction, input, load_in_order(dtype, base, at));
 }
 
-/* One vector of accumulators. */
+/* Reduces as many elements as fill one vector of accumulators. */
 KERNEL void reduce_across_hosts(ferry_dtype dtype, ferry_op op, const struct reduction *reduction,
                                 size_t at) {
     vector total = {0};
@@ -84,7 +85,7 @@ KERNEL void reduce_across_hosts(ferry_dtype dtype, ferry_op op, const struct red
                        averaged(dtype, op, total, reduction->divisor));
 }
 
-/* Sums and products wrap, so they are done without sign. */
+/* Applies `op` to integer vectors. Sums and products use the unsigned type, so that they wrap. */
 #define INTEGER_OP(op, ordered, wrapping, a, b)                                                    \
     ((op) == FERRY_SUM    ? (vector)((wrapping)(a) + (wrapping)(b))                                \
      : (op) == FERRY_PROD ? (vector)((wrapping)(a) * (wrapping)(b))                                \
@@ -140,7 +141,7 @@ KERNEL size_t reduce_vectors(ferry_dtype dtype, ferry_op op, const struct reduct
     /* Integer averages need wider sums, and are rare enough to leave to the reference. */
     if (is_float ? op >= FERRY_BAND : op == FERRY_AVG || op == FERRY_PREMUL_SUM)
         return at;
-    /* A copy, which the compiler knows that no store changes. */
+    /* Use a local copy, so that the compiler knows that no store changes it. */
     const struct reduction reduction = *shared;
     if (is_float && reduction.roles) {
         for (size_t step = VECTOR_BYTES / parts_of(dtype); at + step <= end; at += step)

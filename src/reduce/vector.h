@@ -24,7 +24,7 @@ typedef VECTOR_OF(uint64_t) u64v;
 typedef VECTOR_OF(float) f32v;
 typedef VECTOR_OF(double) f64v;
 
-/* Bits of any element type. */
+/* A vector that holds the bits of any element type. */
 typedef u32v vector;
 
 /* Types and operators are constants at every call, so inlining leaves one lean loop for each. */
@@ -45,5 +45,5 @@ KERNEL vector splat(uint32_t bits) {
     return (vector){0} + bits;
 }
 
-/* `mask` comes from a comparison. */
+/* Takes each lane from `yes` or `no`, by a `mask` from a vector comparison. */
 #define CHOOSE(mask, yes, no) (((vector)(mask) & (vector)(yes)) | (~(vector)(mask) & (vector)(no)))

@@ -1,5 +1,5 @@
-/* Vectors of floating-point elements, to and from their accumulators. A vector of small floats
- * widens into several parts. Their order of elements is whatever is cheapest, as narrowing undoes
+/* Converts vectors of floats to and from their accumulators. A vector of small floats widens into
+ * several parts. The parts hold the elements in whatever order is cheapest, as narrowing undoes
  * it. */
 #pragma once
 
@@ -24,7 +24,7 @@ KERNEL vector canonical_float32(vector bits) {
     return CHOOSE((i32v)(bits & 0x7fffffff) > (int32_t)FLOAT32_INFINITY, splat(FLOAT32_NAN), bits);
 }
 
-/* `bits` has an element at the top of each lane. */
+/* Widens small floats to float32. `bits` has an element at the top of each lane. */
 KERNEL vector widen_small(struct small_float format, vector bits) {
     i32v code = (i32v)((bits & 0x7fffffff) >> (32 - format.bits));
     vector normal = ((vector)code << (23 - format.mantissa_bits)) + power_of_two(-format.bias);
@@ -41,12 +41,13 @@ KERNEL vector round_off(vector bits, int dropped) {
     return (bits + ((1U << (dropped - 1)) - 1) + ((bits >> dropped) & 1)) >> dropped;
 }
 
-/* Gives an element at the bottom of each lane. */
+/* Rounds float32 to small floats. The result has an element at the bottom of each lane. */
 KERNEL vector narrow_small(struct small_float format, vector bits) {
     int dropped = 23 - format.mantissa_bits;
     vector magnitude = bits & 0x7fffffff;
     vector normal = round_off(magnitude - power_of_two(-format.bias), dropped);
-    /* The last digit of this number is worth one denormal step, so adding it rounds. */
+    /* The anchor's last digit is worth one denormal step, so adding the anchor rounds to that
+     * step. */
     vector anchor = power_of_two(1 - format.bias + dropped);
     vector denormal = (vector)((f32v)magnitude + (f32v)anchor) - anchor;
     vector code = CHOOSE((i32v)magnitude < (i32v)power_of_two(1 - format.bias), denormal, normal);
@@ -94,7 +95,7 @@ KERNEL void store_parts(ferry_dtype dtype, void *base, size_t at, const vector *
     } else if (dtype == FERRY_FLOAT32) {
         bits = canonical_float32(parts[0]);
     } else if (dtype == FERRY_BFLOAT16) {
-        /* Not vcvtneps2bf16, which flushes denormals. */
+        /* Round by hand, as the vcvtneps2bf16 instruction flushes denormals. */
         bits = round_off(canonical_float32(parts[0]), 16) |
                round_off(canonical_float32(parts[1]), 16) << 16;
     } else {
@@ -106,12 +107,12 @@ KERNEL void store_parts(ferry_dtype dtype, void *base, size_t at, const vector *
     vector_store(base, at, bits);
 }
 
-/* ---- In the order of the elements, which partials need ---- */
+/* ---- Conversions that keep the elements in order, as partials need ---- */
 
 typedef uint16_t half_vector __attribute__((vector_size(VECTOR_BYTES / 2)));
 typedef uint8_t quarter_vector __attribute__((vector_size(VECTOR_BYTES / 4)));
 
-/* As many elements as fill one vector of accumulators. */
+/* Loads and widens as many elements as fill one vector of accumulators. */
 KERNEL vector load_in_order(ferry_dtype dtype, const void *base, size_t at) {
     if (parts_of(dtype) == 1)
         return vector_load(base, at);

@@ -1,7 +1,7 @@
 /* fuzz_wire ROUNDS
  *
- * Feeds mutated frames and news to what reads them from other hosts. Nothing outside the sender's
- * own areas may change, and a frame that was left whole must do what it says. */
+ * Feeds mutated frames and control messages to the code that reads them from other hosts. Nothing
+ * outside the sender's own areas may change, and an unmutated frame must do what it says. */
 #include "check.h"
 #include "diag/blame.h"
 #include "net/lifeline.h"
@@ -51,7 +51,7 @@ static void mutate(char *bytes, size_t length) {
     }
 }
 
-/* Its last record is a put, at or near the end of an area. */
+/* Makes a valid frame. Returns its last record, which is a put at or near the end of an area. */
 static struct record make_frame(struct frame *frame, const char *data) {
     for (size_t others = below(4); others; others--) {
         struct record other = {(uint16_t)(RECORD_SIGNAL + below(RECORD_ACK - RECORD_PUT)),

@@ -1,5 +1,5 @@
-/* The scalar reference against values worked out by hand, and every instruction set against it.
- * Across hosts, every instruction set also against plain arithmetic. */
+/* Checks the scalar reference against known values, and every instruction set against the
+ * reference. Across hosts, it also checks every instruction set against plain arithmetic. */
 #include "base/types.h"
 #include "check.h"
 #include "reduce/reduce.h"
@@ -142,7 +142,7 @@ static void compare_with_reference(enum isa isa, ferry_dtype dtype, ferry_op op,
     for (reduction.ranks = 1; reduction.ranks <= MOST_RANKS; reduction.ranks++)
         compare(isa, reduction, 0, 8192);
 
-    /* Every pair of 8-bit values, and every 16-bit value. */
+    /* Try every pair of 8-bit values, and every 16-bit value. */
     reduction.ranks = 2;
     for (size_t i = 0; i < 65536 && size <= 2; i++) {
         memcpy(inputs[0] + i * size, &i, size);
@@ -189,7 +189,7 @@ static uint64_t sign_bit(ferry_dtype dtype) {
     return UINT64_C(1) << (8 * dtype_size(dtype) - 1);
 }
 
-/* As if every code were finite. */
+/* Returns the value of a small float's code, as if every code were finite. */
 static double magnitude_of(const struct format *format, uint64_t code) {
     int exponent = (int)(code >> format->mantissa_bits);
     uint64_t mantissa = code - ((uint64_t)MAX(exponent - 1, 0) << format->mantissa_bits);
@@ -262,7 +262,7 @@ static exact_integer integer_input(ferry_dtype dtype, int rank, size_t element) 
     return bits - 2 * (exact_integer)(dtype_is_signed_integer(dtype) ? bits & sign_bit(dtype) : 0);
 }
 
-/* Hosts make no difference to it. */
+/* Returns the expected integer result, which does not depend on how ranks are spread over hosts. */
 static uint64_t expected_integer(ferry_dtype dtype, ferry_op op, int ranks, size_t element) {
     exact_integer sum = 0, least = integer_input(dtype, 0, element), most = least;
     uint64_t of[OP_COUNT] = {[FERRY_PROD] = 1, [FERRY_BAND] = UINT64_MAX};
@@ -313,7 +313,7 @@ static void add_host(struct nested *nested, const struct layout *layout, int hos
         add_input(nested, inputs[rank], rank, seat ? ROLE_NEXT_OF_HOST : ROLE_FIRST_OF_HOST);
 }
 
-/* In two ranges that meet at any element, each of which must keep to its own part of the output. */
+/* Reduces in two ranges that meet at any element. Each must keep to its own part of the output. */
 static void reduce_in_two(enum isa isa, struct reduction reduction, unsigned char *output,
                           size_t width, uint64_t *random) {
     size_t size = dtype_size(reduction.dtype), end = ACROSS_BYTES * width;

@@ -1,5 +1,4 @@
-/* Other processes connect to a job's socket during start-up. They get no arena, and hold nobody up.
- */
+/* Processes that connect to a job's socket during start-up get no arena, and hold nobody up. */
 #include "bootstrap/join.h"
 #include "comm/create.h"
 #include "suite.h"
@@ -58,7 +57,7 @@ static void end_outsider(pid_t pid) {
     CHECK(kill(pid, SIGKILL) == 0 && waitpid(pid, &status, 0) == pid && status == SIGKILL);
 }
 
-/* With none of the library's care about who listens. */
+/* Connects without the library's check of which user listens. */
 static int connect_raw(const char *name) {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     memcpy(address.sun_path + 1, name, strlen(name));
@@ -72,7 +71,8 @@ static int connect_raw(const char *name) {
     }
 }
 
-/* Garbage of every length, and connections that stay silent. Says when it has begun. */
+/* Sends garbage of every length, and leaves some connections silent. Writes to `begun` once it has
+ * sent every length. */
 static void flood(const char *name, int begun) {
     int connections[200];
     char garbage[2048];
@@ -154,7 +154,7 @@ CASE(a_wrong_token_gets_no_arena, OWN_START) {
     start_and_sum();
 }
 
-/* Here rank 0 is played by hand, and has no room at first. */
+/* The test itself acts as rank 0, and asks the first connection to retry. */
 CASE(a_rank_with_no_token_comes_again_when_told_to, OWN_START | BY_NAME) {
     char name[SOCKET_NAME_BYTES], message[4096];
     unsetenv("FERRY_JOB_TOKEN");
@@ -175,7 +175,8 @@ CASE(a_rank_with_no_token_comes_again_when_told_to, OWN_START | BY_NAME) {
     start_and_sum();
 }
 
-/* Even with the token. The outsider relays a real rank's words over a connection of its own. */
+/* Another user is refused even with the token. The outsider relays a real rank's message over its
+ * own connection. */
 CASE(another_user_gets_no_arena, OWN_START | BY_NAME) {
     struct bootstrap_address address = job_address();
     if (IS_LAST) {
@@ -220,7 +221,7 @@ CASE(another_user_cannot_take_the_address, OWN_START | BY_NAME) {
         end_outsider(outsider);
 }
 
-/* Not even its own user can open it through /proc, or shrink it under the ranks. */
+/* Not even the arena's own user can open it through /proc, or shrink it under the ranks. */
 CASE(the_arena_cannot_be_opened_or_cut, HOST_ONLY) {
     struct stat status;
     int fd = endpoint_of(comm)->arena.fd;
