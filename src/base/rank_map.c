@@ -29,16 +29,21 @@ static int sort_global_ranks(const struct rank_map *rank_map, struct ranks ranks
     return count;
 }
 
+/* Returns where the run of consecutive numbers that starts at `first` ends. A run of fewer than
+ * four is written out, so it counts as ending at `first`. */
+static int end_of_run(const int *numbers, int count, int first) {
+    int last = first;
+    while (last + 1 < count && numbers[last + 1] == (int64_t)numbers[last] + 1)
+        last++;
+    return last - first < 3 ? first : last;
+}
+
 void text_add_ranks(struct text *text, const struct rank_map *rank_map, struct ranks ranks) {
-    int sorted[FERRY_MAX_RANKS];
+    int sorted[FERRY_MAX_RANKS] = {0};
     int count = sort_global_ranks(rank_map, ranks, sorted);
     text_add(text, count > 1 ? "ranks " : "rank ");
     for (int first = 0, last; first < count; first = last + 1) {
-        last = first;
-        while (last + 1 < count && sorted[last + 1] == (int64_t)sorted[last] + 1)
-            last++;
-        if (last - first < 3)
-            last = first;
+        last = end_of_run(sorted, count, first);
         text_add(text, "%s%d", !first ? "" : last + 1 < count ? ", " : " and ", sorted[first]);
         if (last > first)
             text_add(text, " to %d", sorted[last]);
@@ -51,11 +56,7 @@ void text_add_members(struct text *text, const struct rank_map *rank_map) {
     int first = 0;
     text_add(text, "[");
     for (int last; first < rank_map->size && text->length < limit; first = last + 1) {
-        last = first;
-        while (last + 1 < rank_map->size && members[last + 1] == (int64_t)members[last] + 1)
-            last++;
-        if (last - first < 3)
-            last = first;
+        last = end_of_run(members, rank_map->size, first);
         text_add(text, "%s%d", first ? ", " : "", members[first]);
         if (last > first)
             text_add(text, " to %d", members[last]);

@@ -119,11 +119,12 @@ int tcp_accept(int listener, size_t message_bytes) {
 
 int tcp_connect(const union ip *ip, size_t message_bytes) {
     int fd = configure(open_socket(ip), message_bytes);
+    if (fd < 0)
+        return -1;
     /* The kernel may give this socket the very port that it connects to. Without SO_REUSEADDR, the
      * peer could then not listen there. */
-    if (fd >= 0)
-        set_option(fd, SOL_SOCKET, SO_REUSEADDR, true);
-    if (fd >= 0 && connect(fd, &ip->any, ip_length(ip)) != 0 && errno != EINPROGRESS)
+    set_option(fd, SOL_SOCKET, SO_REUSEADDR, true);
+    if (connect(fd, &ip->any, ip_length(ip)) != 0 && errno != EINPROGRESS)
         return socket_close_with(fd, errno);
     return fd;
 }
