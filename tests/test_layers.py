@@ -15,8 +15,6 @@ pytestmark = [pytest.mark.cpu, pytest.mark.side_by_side]
 
 # Calls that go upward or close a cycle, as caller and callee. Remove entries, and never add one.
 EXCEPTIONS = {
-    ("src/device/cuda.c", "src/device/cards.c"),
-    ("src/device/ze_cards.c", "src/device/cards.c"),
     ("src/engine/aside.c", "src/engine/process.c"),
     ("src/engine/attachment.c", "src/engine/process.c"),
     ("src/engine/copier.c", "src/engine/progress.c"),

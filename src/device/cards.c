@@ -1,14 +1,7 @@
 #include "device/cards.h"
 
 #include <stdio.h>
-#include <string.h>
 #include <strings.h>
-
-const struct card_kind *card_kind_named(const char *name) {
-    return strcmp(name, cuda_kind.name) == 0 ? &cuda_kind
-           : strcmp(name, ze_kind.name) == 0 ? &ze_kind
-                                             : NULL;
-}
 
 /* A wrong card's copies might even work, through the peer access that Ferry is here to avoid. */
 ferry_result cards_find(const struct cards *cards, const char *identity, int *index) {

@@ -206,7 +206,7 @@ static ferry_result open_bare(int index, ferry_device **device) {
         return fail(FERRY_SYSTEM_ERROR, "cannot allocate a device: out of memory");
     }
     *card = opened;
-    ferry_result result = ferry_device_create(&cuda_ops, card, device);
+    ferry_result result = device_create(&cuda_ops, card, device);
     if (result != FERRY_OK)
         close_card(card);
     return result;

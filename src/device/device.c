@@ -8,29 +8,7 @@
 #define DRAIN_SPIN (2 * MILLISECOND)
 enum { MOST_RECORDING_TRIES = 4 };
 
-static const char *missing_function(const ferry_device_ops *ops) {
-    return !ops->queue_create        ? "queue_create"
-           : !ops->queue_destroy     ? "queue_destroy"
-           : !ops->copy              ? "copy"
-           : !ops->event_record      ? "event_record"
-           : !ops->event_query       ? "event_query"
-           : !ops->event_release     ? "event_release"
-           : ops->pin && !ops->unpin ? "unpin"
-                                     : NULL;
-}
-
-ferry_result ferry_device_create(const ferry_device_ops *ops, void *context,
-                                 ferry_device **device) {
-    if (!ops || !device)
-        return fail(FERRY_INVALID_ARGUMENT, "ferry_device_create: %s is NULL",
-                    ops ? "device" : "ops");
-    *device = NULL;
-    if (ops->size != sizeof *ops)
-        return fail(FERRY_INVALID_ARGUMENT,
-                    "ferry_device_create: ops->size must be sizeof(ferry_device_ops)");
-    if (missing_function(ops))
-        return fail(FERRY_INVALID_ARGUMENT, "ferry_device_create: ops->%s is NULL",
-                    missing_function(ops));
+ferry_result device_create(const ferry_device_ops *ops, void *context, ferry_device **device) {
     ferry_device *made = calloc(1, sizeof *made);
     if (!made)
         return fail_system("cannot allocate a device");

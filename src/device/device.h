@@ -43,6 +43,8 @@ static inline ferry_result device_result(const char *function, const char *reaso
                   : FERRY_OK;
 }
 
+/* Makes a device from a complete table, without checking what the device can do. */
+ferry_result device_create(const ferry_device_ops *ops, void *context, ferry_device **device);
 ferry_device *device_retain(ferry_device *device);
 bool device_has_stream_order(const ferry_device *device);
 /* Whether it has copies that were never seen to end. Nothing that they may use is given back then,

@@ -228,7 +228,7 @@ ferry_result relay_create(const struct relay_parts *parts, ferry_device **device
     if (parts->witness)
         device_retain(parts->witness);
     pthread_mutex_init(&relay->lock, NULL);
-    ferry_result result = ferry_device_create(&relay_ops, relay, device);
+    ferry_result result = device_create(&relay_ops, relay, device);
     if (result != FERRY_OK) {
         close_relay(relay);
         return result;

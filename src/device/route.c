@@ -143,48 +143,15 @@ ferry_result route_try(const struct card_kind *kind, int index, enum route route
     return build_and_prove(&opening, route, device);
 }
 
-static ferry_result read_arguments(const char *function, const char *kind, ferry_device **device,
-                                   struct opening *opening) {
-    if (!device)
-        return fail(FERRY_INVALID_ARGUMENT, "%s: device is NULL", function);
-    *device = NULL;
-    if (kind && !(opening->kind = card_kind_named(kind)))
-        return fail(FERRY_INVALID_ARGUMENT, "%s: kind is \"%.100s\"; it must be cuda or ze",
-                    function, kind);
-    opening->is_intel = opening->kind == &ze_kind;
-    struct settings settings;
-    TRY(settings_read(&settings));
-    opening->wanted = settings.number[SETTING_ROUTE];
-    return FERRY_OK;
-}
-
-ferry_result ferry_device_open(const char *kind, int index, ferry_device **device) {
-    struct opening opening = {.index = index};
-    TRY(read_arguments(__func__, kind, device, &opening));
-    if (!kind)
-        return fail(FERRY_INVALID_ARGUMENT, "%s: kind is NULL", __func__);
-    if (opening.wanted == ROUTE_CALLER)
-        return fail(FERRY_INVALID_ARGUMENT,
-                    "%s is \"caller\", but this program has no copies of its own to offer",
-                    setting_name(SETTING_ROUTE));
-    TRY(find_card(&opening, NULL));
-    return choose_route(&opening, device);
-}
-
-ferry_result ferry_device_open_for(ferry_device *framework, const char *kind, const char *card,
-                                   ferry_device **device) {
-    struct opening opening = {.framework = framework};
-    TRY(read_arguments(__func__, kind, device, &opening));
-    if (!framework || (kind && !card))
-        return fail(FERRY_INVALID_ARGUMENT, "%s: %s is NULL", __func__,
-                    framework ? "card" : "framework");
-    if (!framework->ops.memory_allocate || !framework->ops.memory_free)
-        return fail(FERRY_INVALID_ARGUMENT, "%s: framework lacks memory_allocate or memory_free",
-                    __func__);
-    if (!kind || opening.wanted == ROUTE_CALLER) {
+ferry_result route_open(struct route_request request, ferry_device **device) {
+    struct opening opening = {request.kind, request.index, .is_intel = request.kind == &ze_kind,
+                              .wanted = request.wanted, .framework = request.framework};
+    if (!request.framework) {
+        TRY(find_card(&opening, NULL));
+    } else if (!request.kind || request.wanted == ROUTE_CALLER) {
         opening.kind = NULL;
         opening.wanted = ROUTE_CALLER;
-    } else if (find_card(&opening, card) != FERRY_OK) {
+    } else if (find_card(&opening, request.identity) != FERRY_OK) {
         note_failure(&opening.failures, "finding it through its driver");
         opening.kind = NULL;
     }

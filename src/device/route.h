@@ -3,6 +3,7 @@
 
 #include "base/settings.h"
 #include "device/cards.h"
+#include "device/device.h"
 
 const char *route_name(enum route route);
 
@@ -13,6 +14,17 @@ bool route_is_avoided(const struct card *card, enum route route, enum route want
 #define IMPORT_ADVICE                                                                              \
     "recoverable page faults are on (the import route needs NEOReadDebugKeys=1 "                   \
     "NEO_EnableRecoverablePageFaults=0, which `ferry run` sets)"
+
+struct route_request {
+    const struct card_kind *kind; /* NULL if only the framework knows the card */
+    int index;
+    enum route wanted;
+    ferry_device *framework; /* may be NULL */
+    const char *identity;    /* with a framework, the UUID or PCI address that replaces `index` */
+};
+
+/* Opens the card on the first allowed route that passes the start-up check. */
+ferry_result route_open(struct route_request request, ferry_device **device);
 
 /* Opens a card that `kind` lists on the import or the bounce route, if that passes. */
 ferry_result route_try(const struct card_kind *kind, int index, enum route route,

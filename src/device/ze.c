@@ -201,7 +201,7 @@ static ferry_result open_bare(int index, ferry_device **device) {
     if (!reason)
         reason = choose_context(state);
     ferry_result result = reason ? fail(FERRY_DEVICE_ERROR, "cannot open the card: %s", reason)
-                                 : ferry_device_create(&ze_ops, state, device);
+                                 : device_create(&ze_ops, state, device);
     if (result != FERRY_OK)
         close_card(state);
     return result;
