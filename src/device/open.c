@@ -1,7 +1,10 @@
 /* The public calls that make a device. */
+#include "base/sized.h"
 #include "device/route.h"
 
 #include <string.h>
+
+#define OPS_0_1_SIZE SIZE_THROUGH(ferry_device_ops, write_word)
 
 const struct card_kind *card_kind_named(const char *name) {
     return strcmp(name, cuda_kind.name) == 0 ? &cuda_kind
@@ -26,13 +29,12 @@ ferry_result ferry_device_create(const ferry_device_ops *ops, void *context,
         return fail(FERRY_INVALID_ARGUMENT, "ferry_device_create: %s is NULL",
                     ops ? "device" : "ops");
     *device = NULL;
-    if (ops->size != sizeof *ops)
-        return fail(FERRY_INVALID_ARGUMENT,
-                    "ferry_device_create: ops->size must be sizeof(ferry_device_ops)");
-    if (missing_function(ops))
+    ferry_device_ops table;
+    TRY(sized_copy(&table, sizeof table, OPS_0_1_SIZE, ops, "device_create", "device_ops"));
+    if (missing_function(&table))
         return fail(FERRY_INVALID_ARGUMENT, "ferry_device_create: ops->%s is NULL",
-                    missing_function(ops));
-    return device_create(ops, context, device);
+                    missing_function(&table));
+    return device_create(&table, context, device);
 }
 
 static ferry_result read_arguments(const char *function, const char *kind, ferry_device **device,

@@ -28,18 +28,39 @@ static const char *event_query(void *context, void *event, bool *done) {
     return NULL;
 }
 
+static const ferry_device_ops least_ops = {sizeof least_ops,
+                                           queue_create,
+                                           release_nothing,
+                                           copy,
+                                           event_record,
+                                           event_query,
+                                           .event_release = release_nothing};
+
+/* A program that was compiled against a later ferry.h passes such a table. */
+CASE(a_longer_table_is_accepted_if_its_new_members_are_null, HOST_ONLY | NO_COMM) {
+    struct {
+        ferry_device_ops known;
+        void (*added)(void *context, void *handle);
+    } longer = {.known = least_ops};
+    longer.known.size = sizeof longer;
+    ferry_device *made;
+    OK(ferry_device_create(&longer.known, NULL, &made));
+    CHECK(memcmp(&made->ops, &least_ops, sizeof least_ops) == 0);
+    ferry_device_release(made);
+
+    longer.added = release_nothing;
+    FAILS(ferry_device_create(&longer.known, NULL, &made), FERRY_UNSUPPORTED, "a newer library");
+    CHECK(!made);
+    longer.known.size = offsetof(ferry_device_ops, write_word);
+    FAILS(ferry_device_create(&longer.known, NULL, &made), FERRY_INVALID_ARGUMENT,
+          "it must be sizeof(ferry_device_ops)");
+}
+
 CASE(the_least_device_works_and_its_memory_is_flat, HOST_ONLY | NO_COMM) {
     unsetenv("FERRY_VERIFY"); /* its seals get their pages as the slots are used */
     OK(ferry_comm_create_from_env(&comm, NULL));
-    static const ferry_device_ops ops = {sizeof ops,
-                                         queue_create,
-                                         release_nothing,
-                                         copy,
-                                         event_record,
-                                         event_query,
-                                         .event_release = release_nothing};
     ferry_device *least;
-    OK(ferry_device_create(&ops, &least, &least));
+    OK(ferry_device_create(&least_ops, &least, &least));
     size_t after_the_first = 0;
     for (size_t count = 1; count < 2000000; count *= 10) {
         struct buffer buffer = buffer_with_pattern(count, 0);
