@@ -8,7 +8,7 @@
 
 /* The CPU faults on a device pointer. */
 #define DEVICE_BIT (UINT64_C(1) << 62)
-enum { RING_LENGTH = 32, MOST_PINNED = 1024 };
+enum { RING_LENGTH = 32, MOST_PINNED = 1024, MAX_CARDS = 1024 };
 
 struct event {
     atomic_int references;
@@ -35,31 +35,46 @@ struct ring {
     struct command commands[RING_LENGTH];
 };
 
+/* The context of a device. Two devices on one card share it. */
+struct sim_card {
+    struct ring *only_ring; /* NULL if each queue has a ring of its own */
+    atomic_int devices;
+};
+
 static struct {
-    struct ring *only_ring;
+    struct sim_card cards[MAX_CARDS];
+    atomic_int card_count;
     _Atomic uint64_t seed;
     atomic_bool capturing, broken, copies_may_race;
     atomic_int handles;
     atomic_int copies_until_flip[FERRY_ON_DEVICE + 1];
     pthread_mutex_t lock;
     struct {
+        const struct sim_card *card;
         const char *begin, *end;
     } pinned[MOST_PINNED];
 } sim = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
+/* Of Ferry's threads, only the proxy may call a driver: the others must never block in one. */
+static bool may_call_driver(const char *thread) {
+    return strncmp(thread, "ferry-", strlen("ferry-")) != 0 || strcmp(thread, "ferry-proxy") == 0 ||
+           strcmp(thread, "ferry-copier") == 0;
+}
+
 static const char *enter_driver(void) {
     char thread[16];
     prctl(PR_GET_NAME, thread);
-    CHECK_THAT(strcmp(thread, "ferry-engine") != 0 && strcmp(thread, "ferry-sum") != 0,
-               "%s called the driver", thread);
+    CHECK_THAT(may_call_driver(thread), "%s called the driver", thread);
     return atomic_load(&sim.broken) ? "the card fell off the bus" : NULL;
 }
 
-static bool is_pinned(const void *address) {
+/* A NULL `card` stands for any. */
+static bool is_pinned(const struct sim_card *card, const void *address) {
     pthread_mutex_lock(&sim.lock);
     bool found = false;
     for (int i = 0; i < MOST_PINNED && !found; i++)
-        found = (const char *)address >= sim.pinned[i].begin &&
+        found = (!card || sim.pinned[i].card == card) &&
+                (const char *)address >= sim.pinned[i].begin &&
                 (const char *)address < sim.pinned[i].end;
     pthread_mutex_unlock(&sim.lock);
     return found;
@@ -157,19 +172,19 @@ static void stop_ring(struct ring *ring) {
 #define RING_OF(queue) (*(struct ring **)(queue))
 
 static const char *queue_create(void *context, void **queue) {
-    (void)context;
+    const struct sim_card *card = context;
     if (enter_driver())
         return enter_driver();
     *queue = allocate(sizeof(void *));
-    RING_OF(*queue) = sim.only_ring ? sim.only_ring : start_ring();
+    RING_OF(*queue) = card->only_ring ? card->only_ring : start_ring();
     atomic_fetch_add(&sim.handles, 1);
     return NULL;
 }
 
 static void queue_destroy(void *context, void *queue) {
-    (void)context;
+    const struct sim_card *card = context;
     enter_driver();
-    if (!sim.only_ring)
+    if (!card->only_ring)
         stop_ring(RING_OF(queue));
     free(queue);
     atomic_fetch_sub(&sim.handles, 1);
@@ -178,7 +193,7 @@ static void queue_destroy(void *context, void *queue) {
 static void *resolve(const void *pointer, bool on_device) {
     CHECK_THAT(((uintptr_t)pointer & DEVICE_BIT) == (on_device ? DEVICE_BIT : 0),
                "wrong direction");
-    CHECK_THAT(on_device || is_pinned(pointer), "host memory is not pinned");
+    CHECK_THAT(on_device || is_pinned(NULL, pointer), "host memory is not pinned");
     return (void *)((uintptr_t)pointer & ~DEVICE_BIT);
 }
 
@@ -219,33 +234,32 @@ static void event_release(void *context, void *event) {
     atomic_fetch_sub(&sim.handles, 1);
 }
 
-static void replace_pinned(const char *old, const char *begin, size_t bytes) {
+static void replace_pinned(const struct sim_card *card, const char *old, const char *begin,
+                           size_t bytes) {
     pthread_mutex_lock(&sim.lock);
     int i = 0;
-    while (i < MOST_PINNED && sim.pinned[i].begin != old)
+    while (i < MOST_PINNED && (sim.pinned[i].begin != old || (old && sim.pinned[i].card != card)))
         i++;
     CHECK(i < MOST_PINNED);
+    sim.pinned[i].card = card;
     sim.pinned[i].begin = begin;
     sim.pinned[i].end = begin ? begin + bytes : NULL;
     pthread_mutex_unlock(&sim.lock);
     atomic_fetch_add(&sim.handles, begin ? 1 : -1);
 }
 
-static const char *pin(void *context, void *host, size_t bytes) {
-    (void)context;
+static const char *pin(void *card, void *host, size_t bytes) {
     if (enter_driver())
         return enter_driver();
-    CHECK_THAT(getenv("SUITE_THREADS") ||
-                   (!is_pinned(host) && !is_pinned((char *)host + bytes - 1)),
+    CHECK_THAT(!is_pinned(card, host) && !is_pinned(card, (char *)host + bytes - 1),
                "pinned twice");
-    replace_pinned(NULL, host, bytes);
+    replace_pinned(card, NULL, host, bytes);
     return NULL;
 }
 
-static void unpin(void *context, void *host) {
-    (void)context;
+static void unpin(void *card, void *host) {
     enter_driver();
-    replace_pinned(host, NULL, 0);
+    replace_pinned(card, host, NULL, 0);
 }
 
 static const char *is_capturing(void *context, void *stream, bool *capturing) {
@@ -266,11 +280,9 @@ static void memory_free(void *context, void *memory) {
 }
 
 static void close_device(void *context) {
-    (void)context;
-    if (!sim.only_ring)
-        return;
-    stop_ring(sim.only_ring);
-    sim.only_ring = NULL;
+    struct sim_card *card = context;
+    if (atomic_fetch_sub(&card->devices, 1) == 1 && card->only_ring)
+        stop_ring(card->only_ring);
 }
 
 static const char *wait_event(void *context, void *stream, void *event) {
@@ -290,17 +302,19 @@ static const char *write_word(void *context, void *queue, void *word, uint32_t v
                   (struct command){WRITE_WORD, .word = resolve(word, false), .value = value});
 }
 
+static const ferry_device_ops sim_ops = {
+    sizeof sim_ops, queue_create, queue_destroy, copy,         event_record,    event_query,
+    event_release,  pin,          unpin,         is_capturing, memory_allocate, memory_free,
+    close_device,   wait_event,   wait_word,     write_word,
+};
+
 ferry_device *sim_device_create(bool one_ring, uint64_t seed) {
-    static const ferry_device_ops ops = {
-        sizeof ops,    queue_create, queue_destroy, copy,         event_record,    event_query,
-        event_release, pin,          unpin,         is_capturing, memory_allocate, memory_free,
-        close_device,  wait_event,   wait_word,     write_word,
-    };
+    int index = atomic_fetch_add(&sim.card_count, 1);
+    CHECK(index < MAX_CARDS);
     atomic_store(&sim.seed, seed << 16);
-    if (one_ring)
-        sim.only_ring = start_ring();
+    sim.cards[index] = (struct sim_card){one_ring ? start_ring() : NULL, 1};
     ferry_device *device;
-    OK(ferry_device_create(&ops, NULL, &device));
+    OK(ferry_device_create(&sim_ops, &sim.cards[index], &device));
     return device;
 }
 

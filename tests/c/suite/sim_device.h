@@ -4,7 +4,8 @@
 
 #include "ferry.h"
 
-/* With `one_ring`, all queues run through one short ring in the order of submission. */
+/* Each call makes a new card. With `one_ring`, all of that card's queues run through one short ring
+ * in the order of submission. */
 ferry_device *sim_device_create(bool one_ring, uint64_t seed);
 
 void sim_device_set_capturing(bool capturing);
