@@ -129,7 +129,9 @@ typedef struct ferry_device_ops {
  * CUstream. For "ze" it works in the driver's default context, and a stream is an immediate
  * ze_command_list_handle_t, or NULL if the buffers are ready. */
 FERRY_API ferry_result ferry_device_open(const char *kind, int index, ferry_device **device);
-/* Makes a device from the caller's functions. The table is copied. */
+/* Makes a device from the caller's functions. The table is copied. If it has the functions of
+ * stream order, they are tried here for a few milliseconds, with copies if it can allocate memory.
+ * If they fail, a line on stderr says why, and calls on the device are host-ordered. */
 FERRY_API ferry_result ferry_device_create(const ferry_device_ops *ops, void *context,
                                            ferry_device **device);
 /* Opens a card for a framework, such as PyTorch or SYCL, that `framework` was made from; it needs

@@ -38,7 +38,7 @@ void ferry_device_release(ferry_device *device) {
 }
 
 bool device_has_stream_order(const ferry_device *device) {
-    return device->ops.wait_event && device->ops.wait_word && device->ops.write_word;
+    return device->capabilities & CAPABILITY_STREAM_ORDER;
 }
 
 bool device_is_stuck(const ferry_device *device) {

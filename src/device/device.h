@@ -15,6 +15,11 @@
 /* One queue for each direction of the link, so that both run at once. */
 enum queue { QUEUE_UP, QUEUE_DOWN, QUEUE_COUNT };
 
+/* What a device has passed a check for. At most 6 bits are available. */
+enum capability {
+    CAPABILITY_STREAM_ORDER = 1, /* wait_word, write_word and wait_event work */
+};
+
 struct ferry_device {
     ferry_device_ops ops;
     void *context;
@@ -22,6 +27,7 @@ struct ferry_device {
     void *queues[QUEUE_COUNT];
     enum route route;          /* once it has passed the start-up check */
     const ferry_device *below; /* that makes its copies, if it is a relay */
+    unsigned capabilities;     /* fixed before the device is handed out */
     struct numa_home home;
     atomic_bool is_stuck;
 };

@@ -1,5 +1,6 @@
 /* The public calls that make a device. */
 #include "base/sized.h"
+#include "device/order_check.h"
 #include "device/route.h"
 
 #include <string.h>
@@ -34,7 +35,9 @@ ferry_result ferry_device_create(const ferry_device_ops *ops, void *context,
     if (missing_function(&table))
         return fail(FERRY_INVALID_ARGUMENT, "ferry_device_create: ops->%s is NULL",
                     missing_function(&table));
-    return device_create(&table, context, device);
+    TRY(device_create(&table, context, device));
+    check_stream_order(*device, *device, "the program's device");
+    return FERRY_OK;
 }
 
 static ferry_result read_arguments(const char *function, const char *kind, ferry_device **device,

@@ -151,16 +151,20 @@ static void release(const struct trial *trial) {
     munmap(trial->slot, 3 * AREA_BYTES);
 }
 
-ferry_result prove(struct proof proof) {
+ferry_result proof_timeout(int64_t *timeout) {
     struct settings settings;
     TRY(settings_read(&settings));
+    *timeout = MIN((int64_t)settings.number[SETTING_TIMEOUT] * SECOND, LONGEST_WAIT);
+    return FERRY_OK;
+}
+
+ferry_result prove(struct proof proof) {
     struct trial trial = {.device = proof.device,
                           .witness = proof.witness ? proof.witness : proof.device,
                           .allocator = proof.allocator,
-                          .timeout =
-                              MIN((int64_t)settings.number[SETTING_TIMEOUT] * SECOND, LONGEST_WAIT),
                           /* What an earlier trial left on the card must not pass for this one's. */
                           .seed = (uint64_t)clock_now()};
+    TRY(proof_timeout(&trial.timeout));
     TRY(map_areas(&trial));
     ferry_result result = run(&trial, proof.unpinned);
     if (result != FERRY_TIMEOUT && !device_is_stuck(trial.device) &&

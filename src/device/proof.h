@@ -14,3 +14,6 @@ struct proof {
 
 /* After FERRY_TIMEOUT the copies may yet run, so the memory stays, and so must the devices. */
 ferry_result prove(struct proof proof);
+
+/* The longest that any one wait of a start-up check lasts. */
+ferry_result proof_timeout(int64_t *timeout);

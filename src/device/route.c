@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 #include "base/text.h"
+#include "device/order_check.h"
 #include "device/proof.h"
 #include "device/relay.h"
 
@@ -48,7 +49,7 @@ static ferry_result build(const struct opening *opening, enum route route, ferry
                                 .witness = opening->caller,
                                 .may_fall_back = opening->wanted == ROUTE_AUTO};
     TRY(opening->kind->open_bare(opening->index, &parts.copies));
-    if (route == ROUTE_IMPORT && device_has_stream_order(parts.copies)) {
+    if (route == ROUTE_IMPORT && parts.copies->ops.wait_word) {
         *device = parts.copies;
         return FERRY_OK;
     }
@@ -112,6 +113,8 @@ static ferry_result choose_route(struct opening *opening, ferry_device **device)
     if (opening->failures.length)
         log_line("%s: %s; using the %s route", opening->label.string, opening->failures.string,
                  ferry_device_route(*device));
+    check_stream_order(*device, opening->framework ? opening->framework : *device,
+                       opening->label.string);
     return FERRY_OK;
 }
 

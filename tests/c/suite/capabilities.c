@@ -1,0 +1,210 @@
+/* The start-up check of stream order, on software devices whose tables are altered. */
+#include "sim_device.h"
+#include "suite.h"
+
+#include <sys/mman.h>
+
+static ferry_device *sim;
+static int real_stderr, log_file;
+
+static void start_log(void) {
+    real_stderr = dup(STDERR_FILENO);
+    log_file = memfd_create("log", 0);
+    CHECK(dup2(log_file, STDERR_FILENO) == STDERR_FILENO);
+}
+
+/* Checks that the log is one line with these words, or is empty if they are NULL. */
+static void expect_log(const char *words) {
+    char log[2 * MESSAGE_BYTES] = "";
+    dup2(real_stderr, STDERR_FILENO);
+    CHECK(pread(log_file, log, sizeof log - 1, 0) >= 0);
+    close(real_stderr);
+    close(log_file);
+    CHECK_THAT(words ? strstr(log, words) && strcmp(strchr(log, '\n'), "\n") == 0 : !*log, "%s",
+               log);
+}
+
+/* Gives the table of a new software device, for a case to alter. */
+static ferry_device_ops sim_table(bool one_ring) {
+    sim = sim_device_create(one_ring, (uint64_t)rank);
+    ferry_device_ops ops = sim->ops;
+    ops.close = NULL;
+    return ops;
+}
+
+/* The check must pass in silence if `complaint` is NULL, and else choose host order. */
+static void expect_verdict(ferry_device_ops ops, const char *complaint) {
+    start_log();
+    OK(ferry_device_create(&ops, sim->context, &device));
+    expect_log(complaint);
+    CHECK(device->capabilities == (complaint ? 0 : CAPABILITY_STREAM_ORDER));
+    CHECK(device_has_stream_order(device) == !complaint);
+    ferry_device_release(device);
+    ferry_device_release(sim);
+    device = NULL;
+    CHECK_THAT(sim_device_handles() == 0, "%d leaked", sim_device_handles());
+}
+
+#define ALONE (HOST_ONLY | NO_COMM | ONE_HOST)
+
+CASE(a_sound_device_has_stream_order, ALONE) {
+    expect_verdict(sim_table(false), NULL);
+    expect_verdict(sim_table(true), NULL);
+    ferry_device_ops ops = sim_table(false);
+    ops.memory_allocate = NULL;
+    expect_verdict(ops, NULL);
+}
+
+/* The check has run by the time that the device is open, unless the route cannot order streams. */
+CASE(stream_order_follows_from_the_route, DEVICE_ONLY | NO_COMM) {
+    CHECK(device_has_stream_order(device) == (device->ops.wait_word != NULL));
+}
+
+static const char *wait_for_nothing(void *card, void *queue, void *word, uint32_t value) {
+    (void)card, (void)queue, (void)word, (void)value;
+    return NULL;
+}
+
+static const char *wait_unsigned(void *card, void *queue, void *word, uint32_t value) {
+    uint32_t now = atomic_load((_Atomic uint32_t *)word);
+    return now >= value ? NULL : sim->ops.wait_word(card, queue, word, value);
+}
+
+static const char *wait_signed(void *card, void *queue, void *word, uint32_t value) {
+    uint32_t now = atomic_load((_Atomic uint32_t *)word);
+    return (int32_t)now >= (int32_t)value ? NULL : sim->ops.wait_word(card, queue, word, value);
+}
+
+/* Gives a queue that runs each command before its call returns, so that no delay hides a fault. */
+static const char *write_at_once(void *card, void *queue, void *word, uint32_t value) {
+    (void)card;
+    OK(device_drain(sim, queue, 60 * SECOND));
+    atomic_store((_Atomic uint32_t *)word, value);
+    return NULL;
+}
+
+CASE(a_gate_that_does_not_hold_leads_to_host_order, ALONE) {
+    ferry_device_ops ops = sim_table(false);
+    ops.wait_word = wait_for_nothing;
+    ops.write_word = write_at_once;
+    expect_verdict(ops, "a wait for 0x1 ended with the word at 0xffffffff); using host order");
+}
+
+/* A descheduled queue can hide such a fault for the moment that the check looks, so each device
+ * gets a few tries. */
+static void expect_fault_is_found(ferry_device_ops ops) {
+    bool is_found = false;
+    for (int tries = 0; tries < 20 && !is_found; tries++) {
+        ferry_device *made;
+        OK(ferry_device_create(&ops, sim->context, &made));
+        is_found = !device_has_stream_order(made);
+        ferry_device_release(made);
+    }
+    ferry_device_release(sim);
+    CHECK(is_found);
+}
+
+CASE(a_gate_that_fails_at_the_wrap_leads_to_host_order, ALONE) {
+    ferry_device_ops ops = sim_table(false);
+    ops.wait_word = wait_unsigned;
+    start_log();
+    expect_fault_is_found(ops);
+    expect_log("ended with the word at 0xffffffff");
+
+    ops = sim_table(false);
+    ops.wait_word = wait_signed;
+    start_log();
+    expect_fault_is_found(ops);
+    expect_log("ended with the word at 0x7fffffff");
+}
+
+static const char *wait_for_no_event(void *card, void *queue, void *event) {
+    (void)card, (void)queue, (void)event;
+    return NULL;
+}
+
+CASE(an_event_that_does_not_hold_leads_to_host_order, ALONE) {
+    ferry_device_ops ops = sim_table(false);
+    ops.wait_event = wait_for_no_event;
+    start_log();
+    expect_fault_is_found(ops);
+    expect_log("wait_event did not hold its queue");
+}
+
+static const char *block_until_equal(void *card, void *queue, void *word, uint32_t value) {
+    (void)card, (void)queue;
+    while (atomic_load((_Atomic uint32_t *)word) != value)
+        sleep_for(100 * MICROSECOND);
+    return NULL;
+}
+
+CASE(a_gate_that_stays_shut_leads_to_host_order, ALONE) {
+    setenv("FERRY_TIMEOUT", "1", true);
+    ferry_device_ops ops = sim_table(false);
+    ops.wait_word = block_until_equal;
+    expect_verdict(ops, "a wait did not end within 1 s");
+}
+
+/* Leaves out the last bytes, as if the copy were still running. */
+static const char *copy_all_but_the_end(void *card, void *queue, void *to, const void *from,
+                                        size_t bytes, ferry_direction direction) {
+    return sim->ops.copy(card, queue, to, from, bytes - (direction == FERRY_TO_HOST ? 8 : 0),
+                         direction);
+}
+
+CASE(a_signal_ahead_of_its_data_leads_to_host_order, ALONE) {
+    ferry_device_ops ops = sim_table(false);
+    ops.copy = copy_all_but_the_end;
+    expect_verdict(ops, "a word was written before the copy ahead of it completed");
+}
+
+static const char *write_only_the_first_round(void *card, void *queue, void *word, uint32_t value) {
+    return value > 1 ? "not today" : sim->ops.write_word(card, queue, word, value);
+}
+
+CASE(a_refused_call_leaves_no_gate_shut, ALONE) {
+    ferry_device_ops ops = sim_table(true);
+    ops.write_word = write_only_the_first_round;
+    expect_verdict(ops, "the device failed in write_word: not today");
+}
+
+CASE(a_driver_that_blocks_behind_a_gate_has_stream_order, ALONE) {
+    ferry_device_ops ops = sim_table(false);
+    ops.write_word = write_at_once;
+    expect_verdict(ops, NULL);
+}
+
+static void *finish_later(void *word) {
+    sleep_for(300 * MILLISECOND);
+    atomic_store((_Atomic uint32_t *)word, 1);
+    return NULL;
+}
+
+CASE(a_busy_card_has_stream_order, ALONE) {
+    static _Atomic uint32_t other_work;
+    ferry_device_ops ops = sim_table(true);
+    OK(DEVICE_CALL(sim, pin, (void *)&other_work, sizeof other_work));
+    OK(DEVICE_CALL(sim, wait_word, sim->queues[QUEUE_UP], (void *)&other_work, 1));
+    DEVICE_OP(sim, unpin, (void *)&other_work);
+    pthread_t thread;
+    CHECK(pthread_create(&thread, NULL, finish_later, (void *)&other_work) == 0);
+    expect_verdict(ops, NULL);
+    CHECK(atomic_load(&other_work) == 1);
+    pthread_join(thread, NULL);
+}
+
+CASE(a_device_that_fails_the_check_still_sums, SIM_ONLY | OWN_PROCESS) {
+    ferry_device_ops ops = owner->ops;
+    ops.close = NULL;
+    ops.wait_word = wait_for_nothing;
+    ops.write_word = write_at_once;
+    sim = owner;
+    ferry_device *faulty;
+    OK(ferry_device_create(&ops, owner->context, &faulty));
+    CHECK(!device_has_stream_order(faulty));
+    struct buffer buffer = buffer_with_pattern(100003, 0);
+    OK(ferry_all_reduce(buffer.at, buffer.at, buffer.count, FERRY_UINT32, FERRY_SUM, comm,
+                        FERRY_OPTIONS(.device = faulty, .stream = stream)));
+    expect_sum(buffer, 0);
+    ferry_device_release(faulty);
+}
