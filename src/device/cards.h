@@ -35,6 +35,10 @@ struct card_kind {
     void (*host_free)(void *context, void *memory);
     /* Whether the card is lost, where events do not tell. May be NULL. */
     const char *(*check_health)(void *context);
+    /* Whether its copies must go through a relay on the import route too, whatever else the driver
+     * can do. A relay paces small copies, and takes the framework's streams. */
+    bool needs_relay;
+    bool needs_idle_pause; /* see idle.h */
 };
 
 extern const struct card_kind cuda_kind, ze_kind;

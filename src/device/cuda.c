@@ -245,4 +245,10 @@ static ferry_result list(struct cards *cards) {
     return cards->count ? FERRY_OK : fail(FERRY_DEVICE_ERROR, "CUDA sees no GPU");
 }
 
-const struct card_kind cuda_kind = {"cuda", list, open_bare, host_allocate, host_free, NULL};
+const struct card_kind cuda_kind = {
+    .name = "cuda",
+    .list = list,
+    .open_bare = open_bare,
+    .host_allocate = host_allocate,
+    .host_free = host_free,
+};

@@ -13,7 +13,7 @@ struct opening {
     const struct card_kind *kind; /* NULL if only the framework knows the card */
     int index;
     struct card card;
-    bool is_intel; /* also where `kind` is NULL */
+    bool needs_idle_pause; /* also where `kind` is NULL */
     struct text label;
     struct numa_home home;
     enum route wanted;
@@ -35,21 +35,22 @@ const char *ferry_device_route(const ferry_device *device) {
     return route_name(device && device->route ? device->route : ROUTE_CALLER);
 }
 
-/* A device that can order streams needs no relay for what it pins, and would lose that by one. */
+/* The driver alone decides whether the import route has a relay, and so whose streams it takes.
+ * Capabilities are checked afterwards, on the device that results. */
 static ferry_result build(const struct opening *opening, enum route route, ferry_device **device) {
     if (route == ROUTE_CALLER) {
         struct relay_parts parts = {route, .copies = opening->framework,
-                                    .needs_idle_pause = opening->is_intel};
+                                    .needs_idle_pause = opening->needs_idle_pause};
         return relay_create(&parts, device);
     }
     struct relay_parts parts = {.route = route,
-                                .needs_idle_pause = opening->is_intel,
+                                .needs_idle_pause = opening->needs_idle_pause,
                                 .kind = opening->kind,
                                 .framework = opening->framework,
                                 .witness = opening->caller,
                                 .may_fall_back = opening->wanted == ROUTE_AUTO};
     TRY(opening->kind->open_bare(opening->index, &parts.copies));
-    if (route == ROUTE_IMPORT && parts.copies->ops.wait_word) {
+    if (route == ROUTE_IMPORT && !opening->kind->needs_relay) {
         *device = parts.copies;
         return FERRY_OK;
     }
@@ -142,12 +143,14 @@ static ferry_result find_card(struct opening *opening, const char *identity) {
 
 ferry_result route_try(const struct card_kind *kind, int index, enum route route,
                        ferry_device **device) {
-    struct opening opening = {kind, index, .is_intel = kind == &ze_kind, .wanted = route};
+    struct opening opening = {kind, index, .needs_idle_pause = kind->needs_idle_pause,
+                              .wanted = route};
     return build_and_prove(&opening, route, device);
 }
 
 ferry_result route_open(struct route_request request, ferry_device **device) {
-    struct opening opening = {request.kind, request.index, .is_intel = request.kind == &ze_kind,
+    struct opening opening = {request.kind, request.index,
+                              .needs_idle_pause = request.kind && request.kind->needs_idle_pause,
                               .wanted = request.wanted, .framework = request.framework};
     if (!request.framework) {
         TRY(find_card(&opening, NULL));

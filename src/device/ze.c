@@ -207,5 +207,13 @@ static ferry_result open_bare(int index, ferry_device **device) {
     return result;
 }
 
-const struct card_kind ze_kind = {"ze",          ze_list,     open_bare,
-                                  host_allocate, memory_free, check_health};
+const struct card_kind ze_kind = {
+    .name = "ze",
+    .list = ze_list,
+    .open_bare = open_bare,
+    .host_allocate = host_allocate,
+    .host_free = memory_free,
+    .check_health = check_health,
+    .needs_relay = true,
+    .needs_idle_pause = true,
+};

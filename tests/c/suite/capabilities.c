@@ -1,4 +1,5 @@
-/* The start-up check of stream order, on software devices whose tables are altered. */
+/* The start-up check of stream order and the choice of a route, on altered software devices. */
+#include "device/route.h"
 #include "sim_device.h"
 #include "suite.h"
 
@@ -207,4 +208,65 @@ CASE(a_device_that_fails_the_check_still_sums, SIM_ONLY | OWN_PROCESS) {
                         FERRY_OPTIONS(.device = faulty, .stream = stream)));
     expect_sum(buffer, 0);
     ferry_device_release(faulty);
+}
+
+/* ---- Routes ---- */
+
+static atomic_int framework_events;
+
+static const char *count_event(void *card, void *in_stream, void **event) {
+    atomic_fetch_add(&framework_events, 1);
+    return sim->ops.event_record(card, in_stream, event);
+}
+
+/* Opens card 0 for a framework, and gives whether the framework's streams are the device's. */
+static bool open_for_framework(const struct card_kind *kind) {
+    ferry_device_ops ops = sim_table(false);
+    ops.event_record = count_event;
+    ferry_device *framework;
+    OK(device_create(&ops, sim->context, &framework));
+    OK(route_open((struct route_request){kind, .framework = framework, .identity = "sim-0"},
+                  &device));
+    CHECK(strcmp(ferry_device_route(device), "import") == 0);
+    int before = atomic_load(&framework_events);
+    OK(device_drain(device, framework->queues[QUEUE_UP], 60 * SECOND));
+    ferry_device_release(framework);
+    return atomic_load(&framework_events) > before;
+}
+
+static void close_card(void) {
+    ferry_device_release(device);
+    ferry_device_release(sim);
+    device = NULL;
+}
+
+CASE(a_driver_that_needs_a_relay_keeps_it_though_it_can_wait, ALONE) {
+    struct card_kind kind = sim_kind;
+    kind.needs_relay = true;
+    CHECK(open_for_framework(&kind));
+    CHECK(device->below && device->below->ops.wait_word && !device_has_stream_order(device));
+    close_card();
+}
+
+CASE(a_driver_that_needs_no_relay_has_stream_order, ALONE) {
+    CHECK(!open_for_framework(&sim_kind));
+    CHECK(!device->below && device_has_stream_order(device));
+    close_card();
+}
+
+static ferry_result open_without_gates(int index, ferry_device **opened) {
+    TRY(sim_kind.open_bare(index, opened));
+    (*opened)->ops.wait_word = wait_for_nothing;
+    (*opened)->ops.write_word = write_at_once;
+    return FERRY_OK;
+}
+
+CASE(a_driver_that_fails_the_check_keeps_its_route_and_streams, ALONE) {
+    struct card_kind kind = sim_kind;
+    kind.open_bare = open_without_gates;
+    start_log();
+    CHECK(!open_for_framework(&kind));
+    expect_log("A software card at sim-0: stream order failed its check");
+    CHECK(!device_has_stream_order(device));
+    close_card();
 }

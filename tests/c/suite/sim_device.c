@@ -2,6 +2,7 @@
 
 #include "base/thread.h"
 #include "check.h"
+#include "device/route.h"
 
 #include <pthread.h>
 #include <sys/prctl.h>
@@ -307,6 +308,35 @@ static const ferry_device_ops sim_ops = {
     event_release,  pin,          unpin,         is_capturing, memory_allocate, memory_free,
     close_device,   wait_event,   wait_word,     write_word,
 };
+
+static ferry_result list_cards(struct cards *cards) {
+    cards->count = MIN(atomic_load(&sim.card_count), MOST_CARDS);
+    for (int i = 0; i < cards->count; i++) {
+        cards->at[i] = (struct card){.name = "A software card"};
+        snprintf(cards->at[i].uuid, sizeof cards->at[i].uuid, "sim-%d", i);
+    }
+    return FERRY_OK;
+}
+
+static ferry_result open_bare(int index, ferry_device **device) {
+    CHECK(atomic_fetch_add(&sim.cards[index].devices, 1) > 0);
+    OK(device_create(&sim_ops, &sim.cards[index], device));
+    return FERRY_OK;
+}
+
+static const char *host_allocate(void *card, size_t bytes, void **memory) {
+    *memory = allocate(bytes);
+    replace_pinned(card, NULL, *memory, bytes);
+    return NULL;
+}
+
+static void host_free(void *card, void *memory) {
+    unpin(card, memory);
+    free(memory);
+}
+
+const struct card_kind sim_kind = {"sim", list_cards, open_bare, host_allocate,
+                                   .host_free = host_free};
 
 ferry_device *sim_device_create(bool one_ring, uint64_t seed) {
     int index = atomic_fetch_add(&sim.card_count, 1);

@@ -2,11 +2,13 @@
  * test if Ferry breaks a rule that a real device would punish only now and then. */
 #pragma once
 
-#include "ferry.h"
+#include "device/cards.h"
 
 /* Each call makes a new card. With `one_ring`, all of that card's queues run through one short ring
  * in the order of submission. */
 ferry_device *sim_device_create(bool one_ring, uint64_t seed);
+/* A driver for the cards that sim_device_create has made. Card N has the UUID "sim-N". */
+extern const struct card_kind sim_kind;
 
 void sim_device_set_capturing(bool capturing);
 /* One bit of that copy, counting from 1 in that direction, arrives wrong. */
