@@ -15,6 +15,7 @@ ferry_result device_create(const ferry_device_ops *ops, void *context, ferry_dev
     made->ops = *ops;
     made->context = context;
     atomic_init(&made->references, 1);
+    pthread_mutex_init(&made->fallback.lock, NULL);
     ferry_result result = device_create_queues(made, made->queues);
     if (result == FERRY_OK)
         *device = made;
@@ -31,6 +32,8 @@ ferry_device *device_retain(ferry_device *device) {
 void ferry_device_release(ferry_device *device) {
     if (!device || atomic_fetch_sub(&device->references, 1) > 1 || device_is_stuck(device))
         return;
+    ferry_device_release(atomic_load(&device->fallback.device));
+    ferry_device_release(device->fallback.witness);
     device_destroy_queues(device, device->queues);
     if (device->ops.close)
         device->ops.close(device->context);
@@ -42,7 +45,14 @@ bool device_has_stream_order(const ferry_device *device) {
 }
 
 bool device_is_stuck(const ferry_device *device) {
-    return atomic_load(&(device->below ? device->below : device)->is_stuck);
+    const ferry_device *bounce = atomic_load(&device->fallback.device);
+    return atomic_load(&(device->below ? device->below : device)->is_stuck) ||
+           (bounce && atomic_load(&bounce->below->is_stuck));
+}
+
+void device_unpin(ferry_device *via, void *host) {
+    if (via->ops.pin)
+        DEVICE_OP(via, unpin, host);
 }
 
 ferry_result device_create_queues(ferry_device *device, void *queues[QUEUE_COUNT]) {

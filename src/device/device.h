@@ -7,6 +7,7 @@
 #include "base/numbers.h"
 #include "base/settings.h"
 
+#include <pthread.h>
 #include <stdatomic.h>
 
 /* After a failure, how long a device gets to finish the copies that it was given. */
@@ -20,6 +21,15 @@ enum capability {
     CAPABILITY_STREAM_ORDER = 1, /* wait_word, write_word and wait_event work */
 };
 
+/* What device_pin needs to open the card again, on the bounce route. */
+struct bounce_fallback {
+    const struct card_kind *kind; /* NULL if the device may not fall back */
+    int index;
+    ferry_device *witness; /* for the start-up check; may be NULL */
+    pthread_mutex_t lock;  /* held while opening */
+    _Atomic(ferry_device *) device;
+};
+
 struct ferry_device {
     ferry_device_ops ops;
     void *context;
@@ -30,6 +40,7 @@ struct ferry_device {
     unsigned capabilities;     /* fixed before the device is handed out */
     struct numa_home home;
     atomic_bool is_stuck;
+    struct bounce_fallback fallback;
 };
 
 struct copy {
@@ -56,6 +67,12 @@ bool device_has_stream_order(const ferry_device *device);
 /* Whether it has copies that were never seen to end. Nothing that they may use is given back then,
  * which also keeps out of driver calls that would wait for them without end. */
 bool device_is_stuck(const ferry_device *device);
+
+/* Pins a range of host memory, if the table has `pin`. `*via` is the device through which the range
+ * must be copied: `device` itself or, if pinning failed, a host-ordered device on the bounce route.
+ * That one belongs to `device`, takes the same streams, and can copy any host memory. */
+ferry_result device_pin(ferry_device *device, void *host, size_t bytes, ferry_device **via);
+void device_unpin(ferry_device *via, void *host);
 
 ferry_result device_create_queues(ferry_device *device, void *queues[QUEUE_COUNT]);
 void device_destroy_queues(ferry_device *device, void *queues[QUEUE_COUNT]);

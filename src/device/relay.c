@@ -150,7 +150,7 @@ static const char *do_without_pinning(struct relay *relay, const char *reason) {
         return why;
     }
     if (!atomic_exchange(&relay->bounce_is_proved, true))
-        log_line("import failed (%s); using the bounce route for what cannot be imported", why);
+        log_line(BOUNCE_NOTICE, why);
     return NULL;
 }
 

@@ -7,6 +7,8 @@
 #include "device/cards.h"
 #include "device/device.h"
 
+#define BOUNCE_NOTICE "import failed (%s); using the bounce route for what cannot be imported"
+
 struct relay_parts {
     enum route route;
     ferry_device *copies;         /* a bare device, or the framework's */

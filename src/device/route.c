@@ -6,6 +6,7 @@
 #include "device/proof.h"
 #include "device/relay.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -52,6 +53,11 @@ static ferry_result build(const struct opening *opening, enum route route, ferry
     TRY(opening->kind->open_bare(opening->index, &parts.copies));
     if (route == ROUTE_IMPORT && !opening->kind->needs_relay) {
         *device = parts.copies;
+        if (parts.may_fall_back) {
+            (*device)->fallback.kind = opening->kind;
+            (*device)->fallback.index = opening->index;
+            (*device)->fallback.witness = opening->caller ? device_retain(opening->caller) : NULL;
+        }
         return FERRY_OK;
     }
     ferry_result result = relay_create(&parts, device);
@@ -63,7 +69,9 @@ static ferry_result build_and_prove(const struct opening *opening, enum route ro
                                     ferry_device **device) {
     ferry_device *built;
     TRY(build(opening, route, &built));
-    ferry_device *allocator = opening->framework ? opening->framework : built;
+    ferry_device *allocator = opening->framework ? opening->framework
+                              : opening->caller  ? opening->caller
+                                                 : built;
     ferry_result result =
         prove((struct proof){.device = built, .witness = opening->caller, .allocator = allocator});
     if (result != FERRY_OK && result != FERRY_TIMEOUT)
@@ -164,4 +172,39 @@ ferry_result route_open(struct route_request request, ferry_device **device) {
     if (!opening.kind)
         text_add(&opening.label, "the card");
     return choose_route(&opening, device);
+}
+
+/* Opens the card again on the bounce route, because pinning has just failed for `reason`. The new
+ * device gets no framework, so it takes the driver's streams as `device` does. */
+static ferry_result open_fallback(ferry_device *device, const char *reason) {
+    struct bounce_fallback *fallback = &device->fallback;
+    char why[300];
+    snprintf(why, sizeof why, "%s", reason);
+    struct opening opening = {fallback->kind,
+                              fallback->index,
+                              .needs_idle_pause = fallback->kind->needs_idle_pause,
+                              .home = device->home,
+                              .wanted = ROUTE_BOUNCE,
+                              .caller = fallback->witness};
+    ferry_device *bounce;
+    if (build_and_prove(&opening, ROUTE_BOUNCE, &bounce) != FERRY_OK)
+        return fail(FERRY_DEVICE_ERROR, "the device failed in pin: %s, and bounce failed (%.600s)",
+                    why, ferry_last_error());
+    log_line(BOUNCE_NOTICE, why);
+    atomic_store(&fallback->device, bounce);
+    return FERRY_OK;
+}
+
+ferry_result device_pin(ferry_device *device, void *host, size_t bytes, ferry_device **via) {
+    struct bounce_fallback *fallback = &device->fallback;
+    const char *reason = device->ops.pin ? DEVICE_OP(device, pin, host, bytes) : NULL;
+    *via = device;
+    if (!reason || !fallback->kind)
+        return device_result("pin", reason);
+    pthread_mutex_lock(&fallback->lock);
+    ferry_result result = atomic_load(&fallback->device) ? FERRY_OK : open_fallback(device, reason);
+    pthread_mutex_unlock(&fallback->lock);
+    TRY(result);
+    *via = atomic_load(&fallback->device);
+    return FERRY_OK;
 }

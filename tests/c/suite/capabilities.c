@@ -270,3 +270,89 @@ CASE(a_driver_that_fails_the_check_keeps_its_route_and_streams, ALONE) {
     CHECK(!device_has_stream_order(device));
     close_card();
 }
+
+/* ---- Memory that cannot be pinned ---- */
+
+enum { WORDS = 700001 };
+
+/* Sends words to the card and back. */
+static void expect_round_trip(ferry_device *via, uint32_t *host, int salt) {
+    void *on_card, *queue = via->queues[QUEUE_DOWN];
+    fill_pattern(host, WORDS, rank, salt);
+    OK(DEVICE_CALL(via, memory_allocate, WORDS * sizeof *host, &on_card));
+    OK(DEVICE_CALL(via, copy, queue, on_card, host, WORDS * sizeof *host, FERRY_TO_DEVICE));
+    OK(DEVICE_CALL(via, copy, queue, host + WORDS, on_card, WORDS * sizeof *host, FERRY_TO_HOST));
+    OK(device_drain(via, queue, 60 * SECOND));
+    check_pattern(host + WORDS, WORDS, rank, salt);
+    DEVICE_OP(via, memory_free, on_card);
+}
+
+static void *pin_and_copy(void *opened) {
+    uint32_t *host = allocate(sizeof *host * 2 * WORDS);
+    ferry_device *via;
+    OK(device_pin(opened, host, sizeof *host * 2 * WORDS, &via));
+    expect_round_trip(via, host, (int)((uintptr_t)host >> 12 & 0xff));
+    device_unpin(via, host);
+    free(host);
+    return via;
+}
+
+static void open_card(enum route wanted) {
+    sim = sim_device_create(true, (uint64_t)rank);
+    OK(route_open((struct route_request){&sim_kind, .wanted = wanted}, &device));
+}
+
+CASE(what_cannot_be_pinned_is_bounced, ALONE) {
+    open_card(ROUTE_AUTO);
+    CHECK(pin_and_copy(device) == device);
+
+    sim_device_refuse_pins(true);
+    start_log();
+    pthread_t threads[3];
+    void *vias[COUNT_OF(threads)];
+    for (size_t i = 0; i < COUNT_OF(threads); i++)
+        CHECK(pthread_create(&threads[i], NULL, pin_and_copy, device) == 0);
+    for (size_t i = 0; i < COUNT_OF(threads); i++)
+        CHECK(pthread_join(threads[i], &vias[i]) == 0 && vias[i] == vias[0]);
+    expect_log("import failed (no memory can be pinned); using the bounce route");
+    ferry_device *via = vias[0];
+    CHECK(strcmp(ferry_device_route(via), "bounce") == 0 && !device_has_stream_order(via));
+    OK(device_drain(via, device->queues[QUEUE_UP], 60 * SECOND));
+
+    sim_device_refuse_pins(false);
+    CHECK(pin_and_copy(device) == device && device_has_stream_order(device));
+    close_card();
+}
+
+static const char *refuse_pin(void *card, void *host, size_t bytes) {
+    (void)card, (void)host, (void)bytes;
+    return "refused";
+}
+
+CASE(under_a_framework_the_bounce_device_takes_the_drivers_streams, ALONE) {
+    CHECK(!open_for_framework(&sim_kind));
+    device->ops.pin = refuse_pin; /* the framework's copies, which check the route, still work */
+    ferry_device *via = pin_and_copy(device);
+    int before = atomic_load(&framework_events);
+    OK(device_drain(via, device->queues[QUEUE_UP], 60 * SECOND));
+    CHECK(via != device && atomic_load(&framework_events) == before);
+    close_card();
+}
+
+CASE(a_forced_import_route_does_not_fall_back, ALONE) {
+    open_card(ROUTE_IMPORT);
+    sim_device_refuse_pins(true);
+    ferry_device *via;
+    FAILS(device_pin(device, &via, 1, &via), FERRY_DEVICE_ERROR, "pin: no memory can be pinned");
+    close_card();
+}
+
+CASE(a_bounce_route_that_fails_its_check_is_not_used, ALONE) {
+    open_card(ROUTE_AUTO);
+    sim_device_refuse_pins(true);
+    sim_device_flip(FERRY_TO_HOST, 1);
+    ferry_device *via;
+    FAILS(device_pin(device, &via, 1, &via), FERRY_DEVICE_ERROR,
+          "no memory can be pinned, and bounce failed (a copy of 1 byte to the host");
+    close_card();
+}

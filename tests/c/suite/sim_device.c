@@ -2,7 +2,7 @@
 
 #include "base/thread.h"
 #include "check.h"
-#include "device/route.h"
+#include "device/device.h"
 
 #include <pthread.h>
 #include <sys/prctl.h>
@@ -46,7 +46,7 @@ static struct {
     struct sim_card cards[MAX_CARDS];
     atomic_int card_count;
     _Atomic uint64_t seed;
-    atomic_bool capturing, broken, copies_may_race;
+    atomic_bool capturing, broken, refuses_pins, copies_may_race;
     atomic_int handles;
     atomic_int copies_until_flip[FERRY_ON_DEVICE + 1];
     pthread_mutex_t lock;
@@ -252,6 +252,8 @@ static void replace_pinned(const struct sim_card *card, const char *old, const c
 static const char *pin(void *card, void *host, size_t bytes) {
     if (enter_driver())
         return enter_driver();
+    if (atomic_load(&sim.refuses_pins))
+        return "no memory can be pinned";
     CHECK_THAT(!is_pinned(card, host) && !is_pinned(card, (char *)host + bytes - 1),
                "pinned twice");
     replace_pinned(card, NULL, host, bytes);
@@ -345,7 +347,14 @@ ferry_device *sim_device_create(bool one_ring, uint64_t seed) {
     sim.cards[index] = (struct sim_card){one_ring ? start_ring() : NULL, 1};
     ferry_device *device;
     OK(ferry_device_create(&sim_ops, &sim.cards[index], &device));
+    /* As on a card that was opened on the import route. */
+    device->fallback.kind = &sim_kind;
+    device->fallback.index = index;
     return device;
+}
+
+void sim_device_refuse_pins(bool refuses) {
+    atomic_store(&sim.refuses_pins, refuses);
 }
 
 void sim_device_set_capturing(bool capturing) {
