@@ -1,7 +1,7 @@
 /* Asking a driver for its cards, in a child process. */
 #pragma once
 
-#include "device/cards.h"
+#include "device/card_kind.h"
 
 /* Whether ZE_AFFINITY_MASK and CUDA_VISIBLE_DEVICES count. */
 enum masks { MASKS_APPLY, MASKS_IGNORED };

@@ -4,7 +4,7 @@
 #include "base/text.h"
 #include "base/types.h"
 #include "cli.h"
-#include "device/cards.h"
+#include "device/card_kind.h"
 #include "json.h"
 #include "launch.h"
 #include "run/keys.h"

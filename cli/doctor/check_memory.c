@@ -1,6 +1,6 @@
 /* Host RAM: the driver's mirror of device memory above all. */
+#include "base/cure.h"
 #include "doctor/findings.h"
-#include "machine/cure.h"
 
 /* Intel's release 26.09, the first to defer the backing of Battlemage's buffers. */
 enum { FIRST_DEFERRING_BUILD = 37435 };

@@ -1,13 +1,13 @@
 /* Does what SYCL does with device memory, and watches the host's. The memory is taken in steps and
  * kept: most steps must agree, so another process's bursts do not count, and no step can be served
  * from pages that an earlier one gave back to the kernel's pools. */
+#include "base/cure.h"
 #include "base/thread.h"
 #include "child.h"
 #include "device/idle.h"
 #include "device/ze_cards.h"
 #include "doctor/probes.h"
 #include "doctor/words.h"
-#include "machine/cure.h"
 #include "machine/masks.h"
 
 #include <stdlib.h>

@@ -1,8 +1,8 @@
 #include "run/keys.h"
 
+#include "base/cure.h"
 #include "base/settings.h"
 #include "base/text.h"
-#include "machine/cure.h"
 #include "machine/masks.h"
 
 #include <stdlib.h>

@@ -1,8 +1,8 @@
 /* The PyTorch back end runs this for its warnings. As a process of its own, it cannot harm a job.
  */
+#include "base/cure.h"
 #include "base/misspelt.h"
 #include "base/settings.h"
-#include "machine/cure.h"
 #include "rank_variables.h"
 #include "run/keys.h"
 

@@ -1,7 +1,7 @@
 /* A virtual range over several physical blocks, as PyTorch's expandable segments are. */
 #pragma once
 
-#include "device/cards.h"
+#include "device/card_kind.h"
 #include "device/device.h"
 
 #define SEGMENT_BYTES (20 * MIB)

@@ -1,5 +1,5 @@
 /* The bare cuda device. It works in the card's primary context, which the CUDA runtime shares. */
-#include "device/cards.h"
+#include "device/card_kind.h"
 #include "device/cuda_driver.h"
 #include "device/device.h"
 

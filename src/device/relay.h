@@ -4,7 +4,7 @@
 #pragma once
 
 #include "base/settings.h"
-#include "device/cards.h"
+#include "device/card_kind.h"
 #include "device/device.h"
 
 #define BOUNCE_NOTICE "import failed (%s); using the bounce route for what cannot be imported"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/settings.h"
-#include "device/cards.h"
+#include "device/card_kind.h"
 #include "device/device.h"
 
 const char *route_name(enum route route);

@@ -1,5 +1,6 @@
 #include "device/ze_cards.h"
 
+#include "base/cure.h"
 #include "base/numbers.h"
 
 #include <pthread.h>
@@ -67,15 +68,9 @@ ferry_result ze_cards(const struct ze_card **cards, int *count) {
     return found_count ? FERRY_OK : fail(FERRY_DEVICE_ERROR, "%s", search_failure);
 }
 
-/* The spellings are in the driver's order of precedence. */
 static bool key_forces_page_faults(void) {
-    static const char *const names[] = {"NEO_L0_EnableRecoverablePageFaults",
-                                        "NEO_EnableRecoverablePageFaults",
-                                        "EnableRecoverablePageFaults"};
-    const char *reads_keys = getenv("NEOReadDebugKeys"), *value = NULL;
-    for (size_t i = 0; i < COUNT_OF(names) && !value; i++)
-        value = getenv(names[i]);
-    return reads_keys && strtol(reads_keys, NULL, 10) && value && strtol(value, NULL, 10) > 0;
+    const char *value = cure_current_value(CURE_PAGE_FAULTS);
+    return cure_has(CURE_READ_KEYS) && value && strtol(value, NULL, 10) > 0;
 }
 
 /* Left to itself, Intel's driver turns page faults on for Arc just when it offers shared system

@@ -1,7 +1,7 @@
 /* Level Zero's GPUs, over all of its drivers. */
 #pragma once
 
-#include "device/cards.h"
+#include "device/card_kind.h"
 #include "device/ze_driver.h"
 
 struct ze_card {

@@ -1,6 +1,6 @@
 #include "devices.h"
 
-#include "device/cards.h"
+#include "device/card_kind.h"
 #include "sim_device.h"
 
 #include <dlfcn.h>

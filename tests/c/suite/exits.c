@@ -1,7 +1,7 @@
 /* Ways in which a process ends just after work on an Intel card. The software driver judges them:
  * see tests/test_ze_exit.py. */
 #include "child.h"
-#include "device/cards.h"
+#include "device/card_kind.h"
 #include "devices.h"
 
 enum { WORDS = 1 << 20 };

@@ -2,7 +2,7 @@
  * test if Ferry breaks a rule that a real device would punish only now and then. */
 #pragma once
 
-#include "device/cards.h"
+#include "device/card_kind.h"
 
 /* Each call makes a new card. With `one_ring`, all of that card's queues run through one short ring
  * in the order of submission. */

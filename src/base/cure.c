@@ -1,4 +1,4 @@
-#include "machine/cure.h"
+#include "base/cure.h"
 
 #include "base/numbers.h"
 

@@ -1,4 +1,4 @@
-#include "device/cards.h"
+#include "base/cards.h"
 
 #include <stdio.h>
 #include <strings.h>
