@@ -2,7 +2,7 @@
 
 #include "base/numbers.h"
 #include "base/thread.h"
-#include "device/idle.h"
+#include "inspect/inspect.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -41,7 +41,7 @@ static _Noreturn void be_child(int child, ferry_result (*run)(int, void *), stru
     struct outcome *outcome = &shared->outcomes[child];
     outcome->result = run(child, shared->data);
     snprintf(outcome->message, sizeof outcome->message, "%s", ferry_last_error());
-    idle_wait_before_exit();
+    inspect_wait_before_exit();
     if (outcome->result == FERRY_OK)
         exit(EXIT_SUCCESS);
     _exit(EXIT_FAILURE); /* a driver's exit handlers may wait for a broken card */

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 struct question {
-    const struct card_kind *kind;
+    enum driver driver;
     enum masks masks;
     struct cards cards;
 };
@@ -17,12 +17,12 @@ static ferry_result ask_driver(int child, void *data) {
         unsetenv("ZE_AFFINITY_MASK");
         unsetenv("CUDA_VISIBLE_DEVICES");
     }
-    return question->kind->list(&question->cards);
+    return inspect_list_cards(question->driver, &question->cards);
 }
 
-ferry_result list_cards_in_child(const struct card_kind *kind, enum masks masks, int64_t timeout,
+ferry_result list_cards_in_child(enum driver driver, enum masks masks, int64_t timeout,
                                  struct cards *cards) {
-    struct question question = {.kind = kind, .masks = masks};
+    struct question question = {.driver = driver, .masks = masks};
     *cards = (struct cards){0};
     TRY(children_run(1, ask_driver, &question, sizeof question, timeout));
     *cards = question.cards;

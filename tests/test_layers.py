@@ -144,14 +144,29 @@ def test_the_check_on_made_up_objects(change, exceptions, expected, tmp_path):
     assert [expected in complaint for complaint in found] == ([True] if expected else []), found
 
 
-def is_in_src(included):
-    """Whether it is found from the shim's folder, or with src/ on the path."""
-    paths = [(ROOT / folder / included).resolve() for folder in ("c10d", "src")]
-    return any(path.is_file() and path.is_relative_to(ROOT.resolve() / "src") for path in paths)
+def files_of_src_included_by(sources):
+    """Gives their paths from src/, whether found beside the source or with src/ on the path."""
+    src, found = ROOT.resolve() / "src", set()
+    for source in sources:
+        for name in re.findall(r'^\s*#\s*include\s*["<](.+?)[">]', source.read_text(), re.M):
+            paths = [(folder / name).resolve() for folder in (source.parent, src)]
+            found |= {p.relative_to(src) for p in paths if p.is_file() and p.is_relative_to(src)}
+    return set(map(str, found))
+
+
+def test_includes_are_found_however_they_are_spelt(tmp_path):
+    lines = ['#include "ferry.h"', "# include <base/error.h>", '#include "../src/base/text.h"']
+    (source := tmp_path / "a.c").write_text("\n".join(lines))
+    assert files_of_src_included_by([source]) == {"base/error.h", "base/text.h"}
 
 
 def test_the_shim_includes_nothing_of_src():
-    text = "".join(path.read_text() for path in (ROOT / "c10d").rglob("*pp"))
-    included = set(re.findall(r'^\s*#\s*include\s*["<](.+?)[">]', text, re.M))
-    assert "ferry.h" in included and is_in_src("base/error.h") and is_in_src("../src/base/error.h")
-    assert not set(filter(is_in_src, included))
+    sources = list((ROOT / "c10d").rglob("*pp"))
+    assert sources and not files_of_src_included_by(sources)
+
+
+def test_the_command_includes_only_base_and_the_inspection_header():
+    sources = [*(ROOT / "cli").rglob("*.[ch]"), ROOT / "src/inspect/inspect.h"]
+    sources = [source for source in sources if source.parent.name != "status"]
+    included = files_of_src_included_by(sources)
+    assert {name for name in included if not name.startswith("base/")} == {"inspect/inspect.h"}

@@ -4,7 +4,6 @@
 #include "base/text.h"
 #include "base/types.h"
 #include "cli.h"
-#include "device/card_kind.h"
 #include "json.h"
 #include "launch.h"
 #include "run/keys.h"
@@ -48,7 +47,7 @@ static const struct option options[] = {{"device", required_argument, NULL, 'd'}
 struct request {
     struct bench bench;
     int ranks;
-    const struct card_kind *kind; /* NULL for the CPU */
+    enum driver driver;
     bool as_json;
     int size_count;
     uint64_t sizes[MOST_SIZES];
@@ -68,18 +67,14 @@ static struct rates rates_of(const struct request *request, const struct bench_r
     return (struct rates){algorithm, bus, least_us / result->median_us};
 }
 
-static const char *device_name(const struct request *request) {
-    return request->kind ? request->kind->name : "cpu";
-}
-
 static void print_head(const struct request *request, const struct link_rates *link) {
     printf("%s of %s on %d %s rank%s; %s %.1f GB/s\n", request->bench.op->name,
-           dtype_name(request->bench.dtype), request->ranks, device_name(request),
+           dtype_name(request->bench.dtype), request->ranks, inspect_driver_name(request->driver),
            request->ranks > 1 ? "s" : "",
-           request->kind ? "the link's two-way rate is" : "together they memcpy at",
+           request->driver ? "the link's two-way rate is" : "together they memcpy at",
            link->two_way / 1e9);
     printf("%12s %12s %11s %11s %10s %6s\n", "bytes", "median us", "algbw GB/s", "busbw GB/s",
-           request->kind ? "of link" : "of memcpy", "wrong");
+           request->driver ? "of link" : "of memcpy", "wrong");
 }
 
 static void print_result(const struct request *request, const struct bench_result *result,
@@ -96,10 +91,10 @@ static void write_json(const struct request *request, const struct bench_result 
     json_begin_object(&json, NULL);
     json_string(&json, "op", request->bench.op->name);
     json_integer(&json, "ranks", request->ranks);
-    json_string(&json, "device", device_name(request));
+    json_string(&json, "device", inspect_driver_name(request->driver));
     json_string(&json, "dtype", dtype_name(request->bench.dtype));
     json_number(&json, "link_gbps", link->two_way / 1e9);
-    if (request->kind) {
+    if (request->driver) {
         json_number(&json, "link_up_gbps", link->up / 1e9);
         json_number(&json, "link_down_gbps", link->down / 1e9);
     }
@@ -120,19 +115,24 @@ static void write_json(const struct request *request, const struct bench_result 
     fflush(stdout);
 }
 
+static void destroy_streams(struct bench *bench) {
+    while (bench->stream_count)
+        inspect_stream_destroy(bench->device, bench->streams[--bench->stream_count]);
+}
+
 static ferry_result run_sizes(struct request *request, uint64_t *wrong) {
     struct bench *bench = &request->bench;
     TRY(ferry_comm_create_from_env(&bench->comm, NULL));
     bench->rank = ferry_comm_rank(bench->comm);
     bench->size = ferry_comm_size(bench->comm);
-    if (request->kind) {
+    if (request->driver) {
         static struct cards cards;
-        TRY(request->kind->list(&cards));
+        TRY(inspect_list_cards(request->driver, &cards));
         bench->cards = MIN(cards_for_ranks(&cards), bench->size);
-        TRY(ferry_device_open(request->kind->name, card_of_rank(&cards, bench->rank),
-                              &bench->device));
-        TRY(device_create_queues(bench->device, bench->queues));
-        bench->has_queues = true;
+        TRY(ferry_device_open(inspect_driver_name(request->driver),
+                              card_of_rank(&cards, bench->rank), &bench->device));
+        for (; bench->stream_count < STREAM_COUNT; bench->stream_count++)
+            TRY(inspect_stream_create(bench->device, &bench->streams[bench->stream_count]));
     }
     struct link_rates link;
     if (bench->rank == 0)
@@ -152,9 +152,7 @@ static ferry_result run_sizes(struct request *request, uint64_t *wrong) {
     }
     if (bench->rank == 0 && request->as_json)
         write_json(request, results, &link);
-    if (bench->has_queues)
-        device_destroy_queues(bench->device, bench->queues);
-    bench->has_queues = false;
+    destroy_streams(bench);
     ferry_device_release(bench->device);
     return ferry_comm_destroy(bench->comm);
 }
@@ -165,8 +163,7 @@ static int run_rank(void *context) {
     if (run_sizes(request, &wrong) != FERRY_OK) {
         clear_progress();
         log_line("%s", ferry_last_error());
-        if (request->bench.has_queues) /* which drains them */
-            device_destroy_queues(request->bench.device, request->bench.queues);
+        destroy_streams(&request->bench); /* which drains them */
         return EXIT_FAILURE;
     }
     if (!wrong || request->bench.rank != 0)
@@ -210,8 +207,7 @@ static int take_option(struct request *request, int option, char **arguments) {
     case 'n':
         return parse_rank_count("bench", optarg, &request->ranks) ? 0 : EXIT_USAGE;
     case 'd':
-        request->kind = card_kind_named(optarg);
-        if (request->kind || strcmp(optarg, "cpu") == 0)
+        if (inspect_find_driver(optarg, &request->driver))
             return 0;
         return usage_error("bench", "--device is \"%s\"; it must be cpu, cuda or ze", optarg);
     case 's':
@@ -265,7 +261,7 @@ int bench_command(int count, char **arguments) {
         return usage_error("bench", "unknown operation \"%s\"", arguments[optind]);
     if (request.bench.op->has_no_data)
         request.size_count = 1;
-    if (request.kind == &ze_kind && set_driver_keys() != FERRY_OK)
+    if (request.driver == DRIVER_ZE && set_driver_keys() != FERRY_OK)
         return usage_error("bench", "%s", ferry_last_error());
     return launch(request.ranks, run_rank, &request);
 }

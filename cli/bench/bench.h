@@ -2,9 +2,11 @@
  * and checks them, link.c measures the links, and limit.c works out the least time they allow. */
 #pragma once
 
-#include "device/device.h"
+#include "inspect/inspect.h"
 
 enum { MOST_SIZES = 64, MOST_SAMPLES = 1000 };
+/* Timing the link takes a stream for each direction. The timed calls use the first. */
+enum { STREAM_UP, STREAM_DOWN, STREAM_COUNT };
 
 /* One rank of a running benchmark. */
 struct bench {
@@ -15,8 +17,8 @@ struct bench {
     int rank, size;
     ferry_device *device; /* NULL for the CPU */
     int cards;            /* in use; rank r has card r % cards */
-    bool has_queues;
-    void *queues[QUEUE_COUNT];
+    int stream_count;
+    void *streams[STREAM_COUNT];
 };
 
 struct bench_op {

@@ -25,13 +25,13 @@ static ferry_result copy(const struct bench *bench, const struct link *link, enu
         return FERRY_OK;
     }
     if (ways & UP)
-        TRY(DEVICE_CALL(device, copy, bench->queues[QUEUE_UP], link->host + link->bytes, link->card,
-                        link->bytes, FERRY_TO_HOST));
+        TRY(inspect_copy(device, bench->streams[STREAM_UP], link->host + link->bytes, link->card,
+                         link->bytes, FERRY_TO_HOST));
     if (ways & DOWN)
-        TRY(DEVICE_CALL(device, copy, bench->queues[QUEUE_DOWN], link->card + link->bytes,
-                        link->host, link->bytes, FERRY_TO_DEVICE));
-    TRY(device_drain(device, bench->queues[QUEUE_UP], ETERNITY));
-    return device_drain(device, bench->queues[QUEUE_DOWN], ETERNITY);
+        TRY(inspect_copy(device, bench->streams[STREAM_DOWN], link->card + link->bytes, link->host,
+                         link->bytes, FERRY_TO_DEVICE));
+    TRY(inspect_drain(device, bench->streams[STREAM_UP], ETERNITY));
+    return inspect_drain(device, bench->streams[STREAM_DOWN], ETERNITY);
 }
 
 static ferry_result measure_rate(const struct bench *bench, const struct link *link, enum ways ways,
@@ -52,8 +52,8 @@ static ferry_result measure_rate(const struct bench *bench, const struct link *l
 static ferry_result measure_rates(const struct bench *bench, struct link *link,
                                   struct link_rates *rates) {
     if (link->host && bench->device) {
-        TRY(DEVICE_CALL(bench->device, pin, link->host, 2 * link->bytes));
-        TRY(DEVICE_CALL(bench->device, memory_allocate, 2 * link->bytes, (void **)&link->card));
+        TRY(inspect_pin(bench->device, link->host, 2 * link->bytes));
+        TRY(inspect_allocate(bench->device, 2 * link->bytes, (void **)&link->card));
     }
     TRY(measure_rate(bench, link, BOTH_WAYS, &rates->two_way));
     if (!bench->device)
@@ -78,8 +78,8 @@ ferry_result bench_link_rates(const struct bench *bench, struct link_rates *rate
     if (result != FERRY_OK && bench->device)
         return result; // NOLINT(clang-analyzer-unix.Malloc): a copy may still use the buffers
     if (link.host && bench->device) {
-        bench->device->ops.memory_free(bench->device->context, link.card);
-        bench->device->ops.unpin(bench->device->context, link.host);
+        inspect_free(bench->device, link.card);
+        inspect_unpin(bench->device, link.host);
     }
     free(link.host);
     return result;

@@ -1,7 +1,6 @@
 #include "base/numbers.h"
 #include "base/types.h"
 #include "bench/bench.h"
-#include "reduce/reduce.h"
 #include "terminal.h"
 
 #include <stdlib.h>
@@ -46,18 +45,17 @@ static void expect_pattern(const struct trial *trial, int block, unsigned char *
         make_pattern(trial, rank, their_block, patterns[rank]);
         inputs[rank] = patterns[rank];
     }
-    struct reduction sum = {bench->dtype, FERRY_SUM, bench->size, inputs, .output = pattern};
-    reduce_range(ISA_SCALAR, &sum, 0, PERIOD * trial->element_bytes);
+    inspect_reference_sum(bench->dtype, bench->size, inputs, PERIOD, pattern);
 }
 
 static ferry_result finish_device_work(const struct bench *bench) {
-    return bench->device ? device_drain(bench->device, bench->queues[0], ETERNITY) : FERRY_OK;
+    return bench->device ? inspect_drain(bench->device, bench->streams[0], ETERNITY) : FERRY_OK;
 }
 
 static ferry_result transfer(const struct bench *bench, void *to, const void *from, size_t bytes,
                              ferry_direction direction) {
     if (bytes && bench->device)
-        TRY(DEVICE_CALL(bench->device, copy, bench->queues[0], to, from, bytes, direction));
+        TRY(inspect_copy(bench->device, bench->streams[0], to, from, bytes, direction));
     else if (bytes && to != from)
         memcpy(to, from, bytes);
     return finish_device_work(bench);
@@ -105,7 +103,7 @@ static ferry_result take_sample(const struct trial *trial, double *microseconds,
     memset(trial->host, POISON, all_outputs);
     TRY(transfer(bench, trial->recv, trial->host, all_outputs, FERRY_TO_DEVICE));
     const ferry_options *options =
-        FERRY_OPTIONS(.device = bench->device, .stream = bench->queues[0]);
+        FERRY_OPTIONS(.device = bench->device, .stream = bench->streams[0]);
     /* A rank that slept in the first barrier is awake for the second. */
     TRY(ferry_barrier(bench->comm, NULL));
     TRY(ferry_barrier(bench->comm, NULL));
@@ -153,9 +151,9 @@ static ferry_result allocate(struct trial *trial) {
     size_t host_bytes = round_up(MAX(trial->send_bytes, all_outputs) + 1, 4 * KIB);
     trial->host = aligned_alloc(4 * KIB, host_bytes);
     if (trial->host && device) {
-        TRY(DEVICE_CALL(device, pin, trial->host, host_bytes));
-        TRY(DEVICE_CALL(device, memory_allocate, trial->send_bytes + 1, (void **)&trial->send));
-        return DEVICE_CALL(device, memory_allocate, all_outputs + 1, (void **)&trial->recv);
+        TRY(inspect_pin(device, trial->host, host_bytes));
+        TRY(inspect_allocate(device, trial->send_bytes + 1, (void **)&trial->send));
+        return inspect_allocate(device, all_outputs + 1, (void **)&trial->recv);
     }
     trial->send = aligned_alloc(4 * KIB, round_up(trial->send_bytes + 1, 4 * KIB));
     trial->recv = trial->host;
@@ -165,9 +163,9 @@ static ferry_result allocate(struct trial *trial) {
 static void release(struct trial *trial) {
     ferry_device *device = trial->bench->device;
     if (trial->host && device) {
-        device->ops.memory_free(device->context, trial->send);
-        device->ops.memory_free(device->context, trial->recv);
-        device->ops.unpin(device->context, trial->host);
+        inspect_free(device, trial->send);
+        inspect_free(device, trial->recv);
+        inspect_unpin(device, trial->host);
     } else {
         free(trial->send);
     }

@@ -22,11 +22,11 @@ static bool is_taken(const struct listing *listing, pci_address address) {
 }
 
 /* Gives the driver's build. */
-static int64_t list_cards(struct listing *listing, const struct card_kind *kind, int64_t timeout) {
+static int64_t list_cards(struct listing *listing, enum driver driver, int64_t timeout) {
     static struct cards cards;
     /* The survey applies Intel's mask, as it must for a snapshot. */
-    enum masks masks = kind == &ze_kind ? MASKS_IGNORED : MASKS_APPLY;
-    if (list_cards_in_child(kind, masks, timeout, &cards) != FERRY_OK) {
+    enum masks masks = driver == DRIVER_ZE ? MASKS_IGNORED : MASKS_APPLY;
+    if (list_cards_in_child(driver, masks, timeout, &cards) != FERRY_OK) {
         copy_line(listing->failure, sizeof listing->failure, ferry_last_error());
         return UNKNOWN;
     }
@@ -35,7 +35,7 @@ static int64_t list_cards(struct listing *listing, const struct card_kind *kind,
         const struct card *card = &cards.at[i];
         pci_address address = parse_pci_address(card->pci);
         if (address <= 0 || is_taken(listing, address))
-            address = FIRST_NON_ADDRESS + ((kind == &cuda_kind ? MAX_GPUS + i : i) << 8);
+            address = FIRST_NON_ADDRESS + ((driver == DRIVER_CUDA ? MAX_GPUS + i : i) << 8);
         struct listed_card *listed = &listing->cards[listing->count++];
         *listed = (struct listed_card){
             .address = address,
@@ -91,8 +91,8 @@ static ferry_result try_pidfd_getfd(int child, void *data) {
 
 void probe_machine(struct probes *probes, const struct machine *machine, int64_t timeout) {
     probes_clear(probes);
-    probes->runtime_build = list_cards(&probes->ze, &ze_kind, timeout);
-    list_cards(&probes->cuda, &cuda_kind, timeout);
+    probes->runtime_build = list_cards(&probes->ze, DRIVER_ZE, timeout);
+    list_cards(&probes->cuda, DRIVER_CUDA, timeout);
     probe_python(probes);
     struct statvfs shm;
     if (statvfs("/dev/shm", &shm) == 0 && shm.f_blocks && shm.f_frsize &&

@@ -4,17 +4,16 @@
 #include "base/cure.h"
 #include "base/thread.h"
 #include "child.h"
-#include "device/idle.h"
-#include "device/ze_cards.h"
 #include "doctor/probes.h"
 #include "doctor/words.h"
+#include "inspect/inspect.h"
 #include "machine/masks.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-enum { STEPS = 8, STEPS_THAT_MUST_AGREE = 6, ATTEMPTS = 3 };
+enum { STEPS = PEER_CONTEXT_BLOCKS, STEPS_THAT_MUST_AGREE = 6, ATTEMPTS = 3 };
 #define LARGEST_STEP ((int64_t)(64 * MIB))
 #define SMALLEST_STEP ((int64_t)(8 * MIB))
 
@@ -23,17 +22,6 @@ struct experiment {
     int64_t room;
     bool is_noisy;
     struct mirror_trial trial;
-};
-
-/* The cards of one driver, which SYCL puts into one context. The first owns the memory. */
-struct platform {
-    ze_driver driver;
-    ze_context context;
-    uint32_t count;
-    ze_device devices[MOST_CARDS];
-    int64_t owner_bytes;
-    int block_count;
-    void *blocks[STEPS];
 };
 
 static int64_t sum_lines(const char *path, const char *key) {
@@ -56,51 +44,14 @@ static int64_t available_bytes(void) {
            sum_lines("/proc/zoneinfo", "count:") * sysconf(_SC_PAGESIZE);
 }
 
-static ferry_result find_platform(struct platform *platform) {
-    static struct cards cards;
-    const struct ze_card *handles;
-    TRY(ze_list(&cards));
-    TRY(ze_cards(&handles, &cards.count));
-    uint64_t selected = masks_selected_numbers();
-    for (int i = 0; i < cards.count; i++) {
-        if (cards.at[i].integrated || !has_gpu(selected, i) ||
-            (platform->count && handles[i].driver != platform->driver))
-            continue;
-        if (!platform->count)
-            platform->owner_bytes = (int64_t)cards.at[i].memory_bytes;
-        platform->driver = handles[i].driver;
-        platform->devices[platform->count++] = handles[i].device;
-    }
-    return platform->count >= 2 ? FERRY_OK : fail(FERRY_UNSUPPORTED, "no two cards share a driver");
-}
-
-static const char *allocate_as_sycl_does(struct platform *platform, size_t bytes) {
-    struct ze_device_mem_alloc_desc plain = {.stype = L0_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC};
-    ze_device owner = platform->devices[0];
-    void *memory;
-    const char *reason =
-        ZE_CALL(zeMemAllocDevice, platform->context, &plain, bytes, 0, owner, &memory);
-    if (!reason)
-        platform->blocks[platform->block_count++] = memory;
-    for (uint32_t i = 0; !reason && i < platform->count; i++) {
-        uint8_t has_access = i == 0;
-        if (i)
-            reason = ZE_CALL(zeDeviceCanAccessPeer, platform->devices[i], owner, &has_access);
-        if (!reason && has_access)
-            reason = ZE_CALL(zeContextMakeMemoryResident, platform->context, platform->devices[i],
-                             memory, bytes);
-    }
-    return reason;
-}
-
 /* A pause of the same length shows what other processes take or give back meanwhile. */
-static const char *take_step(struct platform *platform, int64_t bytes, int64_t *cost) {
+static ferry_result take_step(struct peer_context *peers, int64_t bytes, int64_t *cost) {
     int64_t before = available_bytes(), start = clock_now();
-    const char *reason = allocate_as_sycl_does(platform, (size_t)bytes);
+    TRY(peer_context_allocate(peers, (size_t)bytes));
     int64_t duration = clock_now() - start, after = available_bytes();
     sleep_for(duration);
     *cost = (before - after) - (after - available_bytes());
-    return reason;
+    return FERRY_OK;
 }
 
 static int by_size(const void *one, const void *other) {
@@ -109,24 +60,22 @@ static int by_size(const void *one, const void *other) {
 }
 
 /* A mirror for each peer would still leave three quarters of the room. */
-static int64_t choose_step(const struct platform *platform, int64_t room) {
-    int64_t step = MIN(LARGEST_STEP, room / 4 / (platform->count - 1) / STEPS);
-    if (platform->owner_bytes)
-        step = MIN(step, platform->owner_bytes / 4 / STEPS);
+static int64_t choose_step(const struct peer_context *peers, int64_t room) {
+    int64_t step = MIN(LARGEST_STEP, room / 4 / (peers->card_count - 1) / STEPS);
+    if (peers->owner_bytes)
+        step = MIN(step, peers->owner_bytes / 4 / STEPS);
     return (int64_t)round_down((size_t)step, 2 * MIB);
 }
 
-static ferry_result take_steps(struct platform *platform, struct experiment *experiment) {
-    int64_t step = choose_step(platform, experiment->room), costs[STEPS];
+static ferry_result take_steps(struct peer_context *peers, struct experiment *experiment) {
+    int64_t step = choose_step(peers, experiment->room), costs[STEPS];
     if (step < SMALLEST_STEP)
         return fail(FERRY_UNSUPPORTED, "too little memory is free to try it safely");
     size_t taken = 0;
     int mirrored = 0, free_of_cost = 0;
     while (taken < STEPS && MAX(mirrored, free_of_cost) < STEPS_THAT_MUST_AGREE) {
         int64_t cost;
-        const char *reason = take_step(platform, step, &cost);
-        if (reason)
-            return fail(FERRY_DEVICE_ERROR, "%s", reason);
+        TRY(take_step(peers, step, &cost));
         costs[taken++] = cost;
         mirrored += cost >= step / 2;
         free_of_cost += llabs(cost) <= step / 4;
@@ -148,19 +97,11 @@ static ferry_result run_experiment(int child, void *data) {
     else if (!cure_is_active())
         for (int i = 0; i < CURE_PEER_ACCESS; i++)
             cure_set(i);
-    struct platform platform = {0};
-    TRY(find_platform(&platform));
-    struct ze_context_desc plain = {.stype = L0_STRUCTURE_TYPE_CONTEXT_DESC};
-    const char *reason = ZE_CALL(zeContextCreateEx, platform.driver, &plain, platform.count,
-                                 platform.devices, &platform.context);
-    experiment->trial.has_context = !reason;
-    if (reason)
-        return fail(FERRY_DEVICE_ERROR, "%s", reason);
-    ferry_result result = take_steps(&platform, experiment);
-    while (platform.block_count)
-        ze.zeMemFree(platform.context, platform.blocks[--platform.block_count]);
-    ze.zeContextDestroy(platform.context);
-    idle_note_work(); /* the driver may have used an engine for that memory */
+    struct peer_context peers;
+    TRY(peer_context_create(&peers, masks_selected_numbers()));
+    experiment->trial.has_context = true;
+    ferry_result result = take_steps(&peers, experiment);
+    peer_context_destroy(&peers);
     return result;
 }
 

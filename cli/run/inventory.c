@@ -10,9 +10,9 @@ _Static_assert((int)MOST_CARDS <= MAX_GPUS, "a letter for each");
 
 /* Only a driver knows which GPUs it numbers: sysfs also shows those that a container may not open
  * and integrated graphics that the driver has dropped, and in a sandbox it may show none. */
-static const struct cards *ask_driver(const struct card_kind *kind, gpu_set in_sysfs) {
+static const struct cards *ask_driver(enum driver driver, gpu_set in_sysfs) {
     static struct cards cards;
-    if (list_cards_in_child(kind, MASKS_IGNORED, DRIVER_TIMEOUT, &cards) == FERRY_OK)
+    if (list_cards_in_child(driver, MASKS_IGNORED, DRIVER_TIMEOUT, &cards) == FERRY_OK)
         return &cards;
     if (in_sysfs)
         log_line("--isolate goes by sysfs, as the driver lists no card: %s", ferry_last_error());
@@ -43,12 +43,12 @@ void inventory_take(struct inventory *inventory, const struct machine *machine) 
     bool live = machine->root.is_live;
     gpu_set intel = machine_reachable(machine, PCI_VENDOR_INTEL);
     const struct cards *cards =
-        live ? ask_driver(&ze_kind, intel & machine_cards(machine, PCI_VENDOR_INTEL)) : NULL;
+        live ? ask_driver(DRIVER_ZE, intel & machine_cards(machine, PCI_VENDOR_INTEL)) : NULL;
     if (cards)
         letters_from_driver(cards, inventory->intel);
     else
         letters_from_sysfs(machine, intel, inventory->intel);
     gpu_set nvidia = machine_reachable(machine, PCI_VENDOR_NVIDIA);
-    cards = live ? ask_driver(&cuda_kind, nvidia) : NULL;
+    cards = live ? ask_driver(DRIVER_CUDA, nvidia) : NULL;
     inventory->nvidia = cards ? cards->count : count_gpus(nvidia);
 }

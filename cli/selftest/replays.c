@@ -1,5 +1,4 @@
 /* The three kinds of job that fail under Intel's XCCL. */
-#include "selftest/segments.h"
 #include "selftest/tensors.h"
 
 #define BF16 FERRY_BFLOAT16
@@ -46,7 +45,7 @@ static ferry_result replay_large_tensors(const struct player *player) {
 /* The second round has new blocks at the same addresses, as after empty_cache(). */
 static ferry_result replay_virtual_memory(const struct player *player) {
     struct segments segments;
-    TRY(segments_reserve(&segments, player->kind, player->index));
+    TRY(segments_reserve(&segments, player->driver, player->index));
     for (int round = 0; round < 2; round++) {
         TRY(segments_map(&segments));
         TRY(sum_and_check(player, (struct tensor){segments.base + 514, 128 * MIB}, round));

@@ -50,10 +50,6 @@ bool report_passes(const struct report *report) {
     return passes;
 }
 
-static const char *device_name(const struct report *report) {
-    return report->kind ? report->kind->name : "cpu";
-}
-
 static const char *kernel_release(void) {
     static struct utsname system;
     return uname(&system) == 0 ? system.release : "unknown";
@@ -73,8 +69,8 @@ static void end_line(void) {
 }
 
 void print_heading(const struct report *report) {
-    printf("ferry %s selftest on %s, Linux %s", ferry_version(), device_name(report),
-           kernel_release());
+    printf("ferry %s selftest on %s, Linux %s", ferry_version(),
+           inspect_driver_name(report->driver), kernel_release());
     end_line();
     for (const char *const *name = variables; *name; name++) {
         const char *value = getenv(*name);
@@ -100,7 +96,7 @@ void print_card(const struct report *report, int index) {
         fputs("\n  integrated, so not tried", stdout);
     for (int i = 0; i < ROUTES_TRIED && card_is_tried(report, index); i++) {
         const struct route_trial *trial = &report->of_card[index].trials[i];
-        printf("\n  %-16s", route_name(trial->route));
+        printf("\n  %-16s", trial_route_name(trial));
         put_verdict(&report->of_card[index].verdicts[i]);
         if (report->of_card[index].verdicts[i].passed)
             printf("  %.1f GB/s to the host, %.1f GB/s to the card", trial->up_rate / 1e9,
@@ -156,7 +152,7 @@ static void write_card(struct json *json, const struct report *report, int index
         const struct route_trial *trial = &report->of_card[index].trials[i];
         const struct verdict *verdict = &report->of_card[index].verdicts[i];
         json_begin_object(json, NULL);
-        json_string(json, "name", route_name(trial->route));
+        json_string(json, "name", trial_route_name(trial));
         write_verdict(json, verdict);
         json_number(json, "up_gbps", verdict->passed ? trial->up_rate / 1e9 : NAN);
         json_number(json, "down_gbps", verdict->passed ? trial->down_rate / 1e9 : NAN);
@@ -174,7 +170,7 @@ void print_json(const struct report *report) {
                 report->listing.ran && !report->listing.passed ? report->listing.error : NULL);
     json_string(&json, "version", ferry_version());
     json_string(&json, "kernel", kernel_release());
-    json_string(&json, "device", device_name(report));
+    json_string(&json, "device", inspect_driver_name(report->driver));
     json_integer(&json, "ranks", report->ranks);
     json_begin_object(&json, "environment");
     for (const char *const *name = variables; *name; name++)

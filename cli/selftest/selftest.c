@@ -71,16 +71,16 @@ static ferry_result check_none_is_missing(const struct machine *machine,
                 listed, count_gpus(discrete));
 }
 
-static void list_cards(struct selftest *test, const struct card_kind *kind) {
+static void list_cards(struct selftest *test, enum driver driver) {
     struct report *report = &test->report;
-    report->kind = kind;
+    report->driver = driver;
     report->listing = (struct verdict){0};
-    if (kind) {
-        show_progress("listing %s cards", kind->name);
+    if (driver) {
+        show_progress("listing %s cards", inspect_driver_name(driver));
         judge(&report->listing,
-              list_cards_in_child(kind, MASKS_APPLY, test->timeout, &report->cards));
+              list_cards_in_child(driver, MASKS_APPLY, test->timeout, &report->cards));
     }
-    if (kind == &ze_kind && report->listing.passed)
+    if (driver == DRIVER_ZE && report->listing.passed)
         judge(&report->listing, check_none_is_missing(&test->machine, &report->cards));
     if (!report->listing.passed)
         report->cards.count = 0;
@@ -90,29 +90,34 @@ static void list_cards(struct selftest *test, const struct card_kind *kind) {
  * not a pass on the CPU. */
 static void choose_device(struct selftest *test) {
     const struct report *report = &test->report;
-    list_cards(test, &ze_kind);
+    list_cards(test, DRIVER_ZE);
     bool has_discrete =
         report->cards.count && !report->cards.at[card_of_rank(&report->cards, 0)].integrated;
     if (has_discrete || machine_cards(&test->machine, PCI_VENDOR_INTEL))
         return;
-    list_cards(test, &cuda_kind);
+    list_cards(test, DRIVER_CUDA);
     if (!report->cards.count && !machine_cards(&test->machine, PCI_VENDOR_NVIDIA))
-        list_cards(test, NULL);
+        list_cards(test, DRIVER_NONE);
 }
 
 /* Gives whether every card has a route that works. */
 static bool try_cards(struct selftest *test) {
     struct report *report = &test->report;
-    bool all_work = !report->kind || report->listing.passed;
+    bool all_work = !report->driver || report->listing.passed;
     for (int index = 0; index < report->cards.count; index++) {
         struct card_report *card = &report->of_card[index];
         for (int i = 0; i < ROUTES_TRIED && card_is_tried(report, index); i++) {
-            card->trials[i] = (struct route_trial){report->kind, index, .route = ROUTE_IMPORT + i};
-            if (route_is_avoided(&report->cards.at[index], card->trials[i].route, test->route)) {
-                card->verdicts[i] = (struct verdict){.error = "not tried, as " IMPORT_ADVICE};
+            card->trials[i] =
+                (struct route_trial){report->driver, index, .route = ROUTE_IMPORT + i};
+            const char *obstacle = inspect_route_obstacle(&report->cards.at[index],
+                                                          card->trials[i].route, test->route);
+            if (obstacle) {
+                snprintf(card->verdicts[i].error, sizeof card->verdicts[i].error,
+                         "not tried, as %s", obstacle);
                 continue;
             }
-            show_progress("card %d: trying the %s route", index, route_name(card->trials[i].route));
+            show_progress("card %d: trying the %s route", index,
+                          trial_route_name(&card->trials[i]));
             judge(&card->verdicts[i], children_run(1, route_trial_run, &card->trials[i],
                                                    sizeof card->trials[i], test->timeout));
         }
@@ -138,10 +143,10 @@ static ferry_result play_in_child(int rank, void *data) {
     const struct performance *performance = data;
     const struct report *report = &performance->test->report;
 
-    struct player player = {report->kind, .rank = rank, .size = report->ranks,
+    struct player player = {report->driver, .rank = rank, .size = report->ranks,
                             .memory_share = HOST_MEMORY_SHARE,
                             .timeout = performance->test->timeout / WAITS_A_STEP};
-    if (report->kind) {
+    if (report->driver) {
         size_t sharers = divide_up((size_t)report->ranks, (size_t)cards_for_ranks(&report->cards));
         player.index = card_of_rank(&report->cards, rank);
         player.memory_share = report->cards.at[player.index].memory_bytes / sharers;
@@ -176,10 +181,10 @@ static void run_replays(struct selftest *test) {
     }
 }
 
-static int run_selftest(struct selftest *test, const char *device) {
+static int run_selftest(struct selftest *test, bool has_device) {
     struct report *report = &test->report;
-    if (device)
-        list_cards(test, card_kind_named(device));
+    if (has_device)
+        list_cards(test, report->driver);
     else
         choose_device(test);
     if (!report->ranks)
@@ -211,7 +216,7 @@ int selftest_command(int count, char **arguments) {
         else if (!parse_rank_count("selftest", optarg, &test.report.ranks))
             return EXIT_USAGE;
     }
-    if (device && !card_kind_named(device) && strcmp(device, "cpu") != 0)
+    if (device && !inspect_find_driver(device, &test.report.driver))
         return usage_error("selftest", "--device is \"%s\"; it must be ze, cuda or cpu", device);
     if (optind != count)
         return usage_error("selftest", "unexpected argument \"%s\"", arguments[optind]);
@@ -222,10 +227,10 @@ int selftest_command(int count, char **arguments) {
         return usage_error("selftest", "%s", ferry_last_error());
     if (machine_read(&test.machine, &settings) != FERRY_OK)
         return usage_error("selftest", "%s", ferry_last_error());
-    if (!device || card_kind_named(device) == &ze_kind)
+    if (!device || test.report.driver == DRIVER_ZE)
         keys_set(&test.machine, &settings);
     test.route = settings.number[SETTING_ROUTE];
     test.timeout =
         WAITS_A_STEP * MIN((int64_t)settings.number[SETTING_TIMEOUT] * SECOND, LONGEST_WAIT);
-    return run_selftest(&test, device);
+    return run_selftest(&test, device != NULL);
 }

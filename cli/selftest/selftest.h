@@ -2,7 +2,7 @@
  * one route; replays.c has the collectives; report.c prints. */
 #pragma once
 
-#include "device/route.h"
+#include "inspect/inspect.h"
 
 struct verdict {
     bool ran, passed;
@@ -10,23 +10,25 @@ struct verdict {
 };
 
 struct route_trial {
-    const struct card_kind *kind;
+    enum driver driver;
     int index;
     enum route route;
     double up_rate, down_rate; /* bytes a second */
 };
 
+const char *trial_route_name(const struct route_trial *trial);
 ferry_result route_trial_run(int child, void *trial);
 
-/* One rank of a replay. Its buffers lie on the card, or without a `kind` in host memory. */
+/* One rank of a replay. Its buffers lie on the card, or with DRIVER_NONE in host memory. */
 struct player {
-    const struct card_kind *kind;
+    enum driver driver;
     int index;
     uint64_t memory_share; /* of its card's bytes; 0 if unknown */
     int rank, size;
     int64_t timeout;
     ferry_comm *comm;
     ferry_device *device;
+    void *stream;
     char *host; /* pinned, for filling and checking */
 };
 
@@ -39,7 +41,7 @@ enum { REPLAY_COUNT = 3, ROUTES_TRIED = 2 };
 extern const struct replay replays[REPLAY_COUNT];
 
 struct report {
-    const struct card_kind *kind;
+    enum driver driver;
     int ranks;
     struct verdict listing;
     struct cards cards;

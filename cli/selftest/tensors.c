@@ -1,7 +1,6 @@
 #include "selftest/tensors.h"
 
 #include "base/random.h"
-#include "device/device.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -16,42 +15,41 @@ ferry_result player_join(struct player *player) {
     player->host = aligned_alloc(64 * KIB, HOST_BYTES);
     if (!player->host)
         return fail_system("cannot allocate a buffer");
-    if (player->kind) {
-        TRY(ferry_device_open(player->kind->name, player->index, &player->device));
-        TRY(DEVICE_CALL(player->device, pin, player->host, HOST_BYTES));
+    if (player->driver) {
+        TRY(ferry_device_open(inspect_driver_name(player->driver), player->index, &player->device));
+        TRY(inspect_pin(player->device, player->host, HOST_BYTES));
+        TRY(inspect_stream_create(player->device, &player->stream));
     }
     return ferry_comm_create_from_env(&player->comm, &config);
 }
 
 ferry_result player_leave(struct player *player) {
     TRY(ferry_comm_destroy(player->comm));
-    if (player->device)
-        player->device->ops.unpin(player->device->context, player->host);
+    if (player->device) {
+        inspect_stream_destroy(player->device, player->stream);
+        inspect_unpin(player->device, player->host);
+    }
     ferry_device_release(player->device);
     free(player->host);
     return FERRY_OK;
 }
 
-static void *stream_of(const struct player *player) {
-    return player->device ? player->device->queues[QUEUE_DOWN] : NULL;
-}
-
 ferry_options player_options(const struct player *player) {
-    return *FERRY_OPTIONS(.device = player->device, .stream = stream_of(player));
+    return *FERRY_OPTIONS(.device = player->device, .stream = player->stream);
 }
 
 ferry_result tensor_allocate(const struct player *player, size_t count, struct tensor *tensor) {
     size_t bytes = count * sizeof(uint16_t);
     tensor->count = count;
     if (player->device)
-        return DEVICE_CALL(player->device, memory_allocate, bytes, (void **)&tensor->at);
+        return inspect_allocate(player->device, bytes, (void **)&tensor->at);
     tensor->at = malloc(bytes);
     return tensor->at ? FERRY_OK : fail_system("cannot allocate a tensor");
 }
 
 void tensor_free(const struct player *player, struct tensor tensor) {
     if (player->device)
-        player->device->ops.memory_free(player->device->context, tensor.at);
+        inspect_free(player->device, tensor.at);
     else
         free(tensor.at);
 }
@@ -84,14 +82,14 @@ static const uint16_t *one_period(const struct player *player, int of_rank, int 
     return values;
 }
 
-static ferry_result copy_now(const struct player *player, struct copy copy) {
+static ferry_result copy_now(const struct player *player, void *to, const void *from, size_t bytes,
+                             ferry_direction direction) {
     if (!player->device) {
-        memcpy(copy.to, copy.from, copy.bytes);
+        memcpy(to, from, bytes);
         return FERRY_OK;
     }
-    TRY(DEVICE_CALL(player->device, copy, stream_of(player), copy.to, copy.from, copy.bytes,
-                    copy.direction));
-    return device_drain(player->device, stream_of(player), player->timeout);
+    TRY(inspect_copy(player->device, player->stream, to, from, bytes, direction));
+    return inspect_drain(player->device, player->stream, player->timeout);
 }
 
 ferry_result tensor_fill(const struct player *player, struct tensor tensor, int of_rank, int salt) {
@@ -100,8 +98,8 @@ ferry_result tensor_fill(const struct player *player, struct tensor tensor, int 
     for (size_t at = 0; at < MIN(bytes, step); at += PERIOD_BYTES)
         memcpy(player->host + at, period, window_bytes(bytes, at, PERIOD_BYTES));
     for (size_t at = 0; at < bytes; at += step)
-        TRY(copy_now(player, (struct copy){tensor.at + at, player->host,
-                                           window_bytes(bytes, at, step), FERRY_TO_DEVICE}));
+        TRY(copy_now(player, tensor.at + at, player->host, window_bytes(bytes, at, step),
+                     FERRY_TO_DEVICE));
     return FERRY_OK;
 }
 
@@ -113,8 +111,8 @@ ferry_result tensor_check(const struct player *player, struct tensor tensor, int
         if (at % step == 0) {
             /* Every step holds the same values, so a copy that moved nothing would pass. */
             memset(player->host, 0xfe, window_bytes(bytes, at, step));
-            TRY(copy_now(player, (struct copy){player->host, tensor.at + at,
-                                               window_bytes(bytes, at, step), FERRY_TO_HOST}));
+            TRY(copy_now(player, player->host, tensor.at + at, window_bytes(bytes, at, step),
+                         FERRY_TO_HOST));
         }
         const uint16_t *got = (const uint16_t *)(player->host + at % step);
         if (memcmp(got, period, window_bytes(bytes, at, PERIOD_BYTES)) == 0)

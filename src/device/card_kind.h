@@ -23,6 +23,3 @@ struct card_kind {
 };
 
 extern const struct card_kind cuda_kind, ze_kind;
-
-/* "cuda" or "ze"; else NULL. */
-const struct card_kind *card_kind_named(const char *name);

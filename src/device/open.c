@@ -7,7 +7,7 @@
 
 #define OPS_0_1_SIZE SIZE_THROUGH(ferry_device_ops, write_word)
 
-const struct card_kind *card_kind_named(const char *name) {
+static const struct card_kind *card_kind_named(const char *name) {
     return strcmp(name, cuda_kind.name) == 0 ? &cuda_kind
            : strcmp(name, ze_kind.name) == 0 ? &ze_kind
                                              : NULL;

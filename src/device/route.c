@@ -24,7 +24,7 @@ struct opening {
     struct text failures;
 };
 
-const char *route_name(enum route route) {
+static const char *route_name(enum route route) {
     return setting_choice(SETTING_ROUTE, route);
 }
 

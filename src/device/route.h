@@ -5,8 +5,6 @@
 #include "device/card_kind.h"
 #include "device/device.h"
 
-const char *route_name(enum route route);
-
 /* Imported pages are not pinned. If Linux moves one during a copy, a card with recoverable page
  * faults can have its engine reset, which no start-up check would show. So on such a card, the
  * import route is taken only if FERRY_ROUTE, which is `wanted`, forces it. */

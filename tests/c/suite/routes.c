@@ -2,7 +2,7 @@
  * what each rank prints. */
 #include "device/relay.h"
 #include "devices.h"
-#include "selftest/segments.h"
+#include "inspect/inspect.h"
 
 #define U32 FERRY_UINT32
 enum { WORDS = 700001, ROUNDS = 4 };
@@ -15,7 +15,7 @@ static const char *allocate_over_blocks(void *context, size_t bytes, void **memo
     static size_t used;
     (void)context;
     if (!segments.base) {
-        OK(segments_reserve(&segments, &ze_kind, card_of_rank(&cards, rank)));
+        OK(segments_reserve(&segments, DRIVER_ZE, card_of_rank(&cards, rank)));
         OK(segments_map(&segments));
     }
     /* The case's own buffer then lies across two blocks. */

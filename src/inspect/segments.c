@@ -1,7 +1,7 @@
-#include "selftest/segments.h"
-
 #include "device/cuda_driver.h"
+#include "device/device.h"
 #include "device/ze_cards.h"
+#include "inspect/inspect.h"
 
 #include <errno.h>
 #include <string.h>
@@ -118,16 +118,15 @@ static ferry_result result_of(const char *action, const char *reason) {
                   : FERRY_OK;
 }
 
-ferry_result segments_reserve(struct segments *segments, const struct card_kind *kind, int index) {
-    static const struct segment_ops host = {host_reserve, host_map, host_unmap, host_free};
-    static const struct segment_ops on_ze = {ze_reserve, ze_map, ze_unmap, ze_free};
-    static const struct segment_ops on_cuda = {cuda_reserve, cuda_map, cuda_unmap, cuda_free};
-    *segments = (struct segments){!kind              ? &host
-                                  : kind == &ze_kind ? &on_ze
-                                                     : &on_cuda,
-                                  .index = index};
-    if (kind == &ze_kind)
-        TRY(kind->open_bare(index, &segments->bare));
+ferry_result segments_reserve(struct segments *segments, enum driver driver, int index) {
+    static const struct segment_ops ops[DRIVER_COUNT] = {
+        [DRIVER_NONE] = {host_reserve, host_map, host_unmap, host_free},
+        [DRIVER_CUDA] = {cuda_reserve, cuda_map, cuda_unmap, cuda_free},
+        [DRIVER_ZE] = {ze_reserve, ze_map, ze_unmap, ze_free},
+    };
+    *segments = (struct segments){.ops = &ops[driver], .index = index};
+    if (driver == DRIVER_ZE)
+        TRY(ze_kind.open_bare(index, &segments->bare));
     return result_of("reserve", segments->ops->reserve(segments));
 }
 

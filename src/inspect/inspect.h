@@ -1,0 +1,92 @@
+/* All that the `ferry` command may use of the library beyond ferry.h and base/. */
+#pragma once
+
+#include "base/cards.h"
+#include "base/settings.h"
+
+/* ---- Drivers and routes ---- */
+
+enum driver { DRIVER_NONE, DRIVER_CUDA, DRIVER_ZE, DRIVER_COUNT };
+
+/* The `kind` of ferry_device_open, or "cpu" for DRIVER_NONE. */
+const char *inspect_driver_name(enum driver driver);
+/* Gives false if no driver has that name. */
+bool inspect_find_driver(const char *name, enum driver *driver);
+/* Starts the driver in this process. Fails if it sees no card. */
+ferry_result inspect_list_cards(enum driver driver, struct cards *cards);
+
+/* Why Ferry would not try `route` on this card when FERRY_ROUTE is `wanted`; NULL if it would. */
+const char *inspect_route_obstacle(const struct card *card, enum route route, enum route wanted);
+/* Opens a card on the import or the bounce route, and runs that route's start-up check `checks`
+ * times. */
+ferry_result inspect_open_route(enum driver driver, int index, enum route route, int checks,
+                                ferry_device **device);
+
+/* Lets Intel cards go idle, as exit() does. Call it before _exit. */
+void inspect_wait_before_exit(void);
+
+/* ---- Memory and copies, as a framework has them. The device is a card that Ferry opened. ---- */
+
+ferry_result inspect_allocate(ferry_device *device, size_t bytes, void **memory);
+void inspect_free(ferry_device *device, void *memory);
+ferry_result inspect_pin(ferry_device *device, void *host, size_t bytes);
+void inspect_unpin(ferry_device *device, void *host);
+
+/* The stream also serves as ferry_options.stream. */
+ferry_result inspect_stream_create(ferry_device *device, void **stream);
+void inspect_stream_destroy(ferry_device *device, void *stream);
+/* Queues a copy. Its host side must be pinned. */
+ferry_result inspect_copy(ferry_device *device, void *stream, void *to, const void *from,
+                          size_t bytes, ferry_direction direction);
+/* Waits until the work now in the stream has finished. */
+ferry_result inspect_drain(ferry_device *device, void *stream, int64_t timeout);
+
+/* ---- A virtual range over several physical blocks, like PyTorch's expandable segments ---- */
+
+#define SEGMENT_BYTES (20 * MIB)
+enum { SEGMENT_COUNT = 13 };
+
+struct segments {
+    char *base;
+    /* The rest is private. */
+    const struct segment_ops *ops;
+    int index;
+    ferry_device *bare; /* stands for the framework, whose context the range is in */
+    union {
+        void *ze;
+        unsigned long long cuda;
+    } blocks[SEGMENT_COUNT];
+};
+
+/* Reserves a range that has no blocks yet. With DRIVER_NONE it lies in host memory. */
+ferry_result segments_reserve(struct segments *segments, enum driver driver, int index);
+ferry_result segments_map(struct segments *segments);
+ferry_result segments_unmap(struct segments *segments);
+ferry_result segments_free(struct segments *segments);
+
+/* ---- A Level Zero context over several cards, as SYCL makes one ---- */
+
+enum { PEER_CONTEXT_BLOCKS = 8 };
+
+struct peer_context {
+    uint32_t card_count;
+    int64_t owner_bytes; /* the memory of the first card, which owns all blocks; 0 if unknown */
+    /* The rest is private. */
+    struct ze_context_object *context;
+    struct ze_device_object *devices[MOST_CARDS];
+    int block_count;
+    void *blocks[PEER_CONTEXT_BLOCKS];
+};
+
+/* Takes the discrete cards of one driver whose numbers are bits of `selected`. It needs two. */
+ferry_result peer_context_create(struct peer_context *peers, uint64_t selected);
+/* Allocates one more block, and makes it resident on each card that can reach it. */
+ferry_result peer_context_allocate(struct peer_context *peers, size_t bytes);
+/* Frees the blocks too. */
+void peer_context_destroy(struct peer_context *peers);
+
+/* ---- Arithmetic ---- */
+
+/* Sums `count` elements of each input with the scalar code, which every other path must match. */
+void inspect_reference_sum(ferry_dtype dtype, int ranks, const void *const *inputs, size_t count,
+                           void *output);
