@@ -26,7 +26,7 @@ struct shared {
     _Alignas(max_align_t) char data[];
 };
 
-struct family {
+struct children {
     int count, running;
     pid_t pids[FERRY_MAX_HOST_RANKS]; /* 0 once reaped */
     struct shared *shared;
@@ -47,7 +47,7 @@ static _Noreturn void be_child(int child, ferry_result (*run)(int, void *), stru
     _exit(EXIT_FAILURE); /* a driver's exit handlers may wait for a broken card */
 }
 
-static ferry_result judge(const struct outcome *outcome, int status) {
+static ferry_result result_of(const struct outcome *outcome, int status) {
     if (outcome->result != FERRY_OK && outcome->result != FERRY_PENDING)
         return fail(outcome->result, "%.*s", MESSAGE_BYTES - 1, outcome->message);
     if (WIFSIGNALED(status))
@@ -59,71 +59,72 @@ static ferry_result judge(const struct outcome *outcome, int status) {
 }
 
 /* Gives false if that child has not just ended. */
-static bool reap(struct family *family, int child, int *status) {
-    if (!family->pids[child] || waitpid(family->pids[child], status, WNOHANG) <= 0)
+static bool reap(struct children *children, int child, int *status) {
+    if (!children->pids[child] || waitpid(children->pids[child], status, WNOHANG) <= 0)
         return false;
-    family->pids[child] = 0;
-    family->running--;
+    children->pids[child] = 0;
+    children->running--;
     return true;
 }
 
-static ferry_result await_all(struct family *family, int64_t timeout) {
-    for (int64_t start = clock_now(); family->running; sleep_for(MILLISECOND)) {
-        for (int child = 0, status; child < family->count; child++)
-            if (reap(family, child, &status))
-                TRY(judge(&family->shared->outcomes[child], status));
-        if (family->running && clock_now() - start > timeout)
+static ferry_result await_all(struct children *children, int64_t timeout) {
+    for (int64_t start = clock_now(); children->running; sleep_for(MILLISECOND)) {
+        for (int child = 0, status; child < children->count; child++)
+            if (reap(children, child, &status))
+                TRY(result_of(&children->shared->outcomes[child], status));
+        if (children->running && clock_now() - start > timeout)
             return fail(FERRY_TIMEOUT, "no answer within %g s", (double)timeout / SECOND);
     }
     return FERRY_OK;
 }
 
-static void reap_for(struct family *family, int64_t duration) {
-    for (int64_t start = clock_now(); family->running && clock_now() - start < duration;) {
+static void reap_for(struct children *children, int64_t duration) {
+    for (int64_t start = clock_now(); children->running && clock_now() - start < duration;) {
         sleep_for(MILLISECOND);
-        for (int child = 0, status; child < family->count; child++)
-            reap(family, child, &status);
+        for (int child = 0, status; child < children->count; child++)
+            reap(children, child, &status);
     }
 }
 
-static void end_all(struct family *family) {
-    if (family->running < family->count)
-        reap_for(family, TIME_TO_FOLLOW);
-    for (int child = 0; child < family->count; child++)
-        if (family->pids[child])
-            kill(family->pids[child], SIGKILL);
-    reap_for(family, TIME_TO_DIE);
+static void end_all(struct children *children) {
+    if (children->running < children->count)
+        reap_for(children, TIME_TO_FOLLOW);
+    for (int child = 0; child < children->count; child++)
+        if (children->pids[child])
+            kill(children->pids[child], SIGKILL);
+    reap_for(children, TIME_TO_DIE);
 }
 
-static ferry_result start_all(struct family *family, int count, ferry_result (*run)(int, void *)) {
+static ferry_result start_all(struct children *children, int count,
+                              ferry_result (*run)(int, void *)) {
     pid_t parent = getpid();
     signal(SIGCHLD, SIG_DFL); /* if it is ignored, exit statuses are lost */
     fflush(NULL);
-    for (; family->count < count; family->running = ++family->count) {
-        family->shared->outcomes[family->count].result = FERRY_PENDING;
+    for (; children->count < count; children->running = ++children->count) {
+        children->shared->outcomes[children->count].result = FERRY_PENDING;
         pid_t pid = fork();
         if (pid == 0)
-            be_child(family->count, run, family->shared, parent);
+            be_child(children->count, run, children->shared, parent);
         if (pid < 0)
             return fail_system("cannot start a process");
-        family->pids[family->count] = pid;
+        children->pids[children->count] = pid;
     }
     return FERRY_OK;
 }
 
 ferry_result children_run(int count, ferry_result (*run)(int child, void *data), void *data,
                           size_t bytes, int64_t timeout) {
-    struct family family = {.shared =
-                                mmap(NULL, sizeof(struct shared) + bytes, PROT_READ | PROT_WRITE,
-                                     MAP_SHARED | MAP_ANONYMOUS, -1, 0)};
-    if (family.shared == MAP_FAILED)
+    struct children children = {.shared = mmap(NULL, sizeof(struct shared) + bytes,
+                                               PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS,
+                                               -1, 0)};
+    if (children.shared == MAP_FAILED)
         return fail_system("cannot share memory with a process");
-    memcpy(family.shared->data, data, bytes);
-    ferry_result result = start_all(&family, count, run);
+    memcpy(children.shared->data, data, bytes);
+    ferry_result result = start_all(&children, count, run);
     if (result == FERRY_OK)
-        result = await_all(&family, timeout);
-    end_all(&family);
-    memcpy(data, family.shared->data, bytes);
-    munmap(family.shared, sizeof(struct shared) + bytes);
+        result = await_all(&children, timeout);
+    end_all(&children);
+    memcpy(data, children.shared->data, bytes);
+    munmap(children.shared, sizeof(struct shared) + bytes);
     return result;
 }

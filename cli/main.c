@@ -15,7 +15,7 @@ static const struct command {
     {"run", run_command, "start a job whose ranks communicate through Ferry"},
     {"status", status_command, "show what the ranks on this host are doing, and waiting for"},
     {"doctor", doctor_command, "check this machine, or explain a log, and say what to do"},
-    {"selftest", selftest_command, "prove with real data that Ferry works on this machine"},
+    {"selftest", selftest_command, "check with real data that Ferry works on this machine"},
     {"bench", bench_command, "time a collective, and check its results"},
     {"env", env_command, "print every setting with its value, default and meaning"},
 };

@@ -5,54 +5,54 @@
 #define LARGE_TENSOR_BYTES (16 * MIB)
 enum { MOST_TENSORS = 64 };
 
-static ferry_result sum_and_check(const struct player *player, struct tensor tensor, int salt) {
-    ferry_options options = player_options(player);
-    TRY(tensor_fill(player, tensor, player->rank, salt));
-    TRY(ferry_all_reduce(tensor.at, tensor.at, tensor.count, BF16, FERRY_SUM, player->comm,
+static ferry_result sum_and_check(const struct worker *worker, struct tensor tensor, int salt) {
+    ferry_options options = worker_options(worker);
+    TRY(tensor_fill(worker, tensor, worker->rank, salt));
+    TRY(ferry_all_reduce(tensor.at, tensor.at, tensor.count, BF16, FERRY_SUM, worker->comm,
                          &options));
-    return tensor_check(player, tensor, SUM_OF_RANKS, salt, "a sum");
+    return tensor_check(worker, tensor, SUM_OF_RANKS, salt, "a sum");
 }
 
 /* As DDP does with a model: all are broadcast, and then all are summed at once. */
-static ferry_result replay_large_tensors(const struct player *player) {
-    ferry_options options = player_options(player);
+static ferry_result replay_large_tensors(const struct worker *worker) {
+    ferry_options options = worker_options(worker);
     struct tensor tensors[MOST_TENSORS];
     int64_t count = MOST_TENSORS;
-    if (player->memory_share)
-        count = CLAMP((int64_t)(player->memory_share / 4 / LARGE_TENSOR_BYTES), 2, MOST_TENSORS);
-    TRY(ferry_all_reduce(&count, &count, 1, FERRY_INT64, FERRY_MIN, player->comm, NULL));
+    if (worker->memory_share)
+        count = CLAMP((int64_t)(worker->memory_share / 4 / LARGE_TENSOR_BYTES), 2, MOST_TENSORS);
+    TRY(ferry_all_reduce(&count, &count, 1, FERRY_INT64, FERRY_MIN, worker->comm, NULL));
     for (int i = 0; i < count; i++) {
-        TRY(tensor_allocate(player, LARGE_TENSOR_BYTES / 2, &tensors[i]));
+        TRY(tensor_allocate(worker, LARGE_TENSOR_BYTES / 2, &tensors[i]));
         char *at = tensors[i].at;
-        TRY(tensor_fill(player, tensors[i], player->rank, i));
-        TRY(ferry_broadcast(at, at, tensors[i].count, BF16, i % player->size, player->comm,
+        TRY(tensor_fill(worker, tensors[i], worker->rank, i));
+        TRY(ferry_broadcast(at, at, tensors[i].count, BF16, i % worker->size, worker->comm,
                             &options));
-        TRY(tensor_check(player, tensors[i], i % player->size, i, "a broadcast"));
-        TRY(tensor_fill(player, tensors[i], player->rank, MOST_TENSORS + i));
+        TRY(tensor_check(worker, tensors[i], i % worker->size, i, "a broadcast"));
+        TRY(tensor_fill(worker, tensors[i], worker->rank, MOST_TENSORS + i));
     }
     TRY(ferry_group_start());
     for (int i = 0; i < count; i++)
         TRY(ferry_all_reduce(tensors[i].at, tensors[i].at, tensors[i].count, BF16, FERRY_SUM,
-                             player->comm, &options));
+                             worker->comm, &options));
     TRY(ferry_group_end(NULL));
     for (int i = 0; i < count; i++) {
-        TRY(tensor_check(player, tensors[i], SUM_OF_RANKS, MOST_TENSORS + i, "a sum"));
-        tensor_free(player, tensors[i]);
+        TRY(tensor_check(worker, tensors[i], SUM_OF_RANKS, MOST_TENSORS + i, "a sum"));
+        tensor_free(worker, tensors[i]);
     }
     return FERRY_OK;
 }
 
 /* The second round has new blocks at the same addresses, as after empty_cache(). */
-static ferry_result replay_virtual_memory(const struct player *player) {
+static ferry_result replay_virtual_memory(const struct worker *worker) {
     struct segments segments;
-    TRY(segments_reserve(&segments, player->driver, player->index));
+    TRY(segments_reserve(&segments, worker->driver, worker->index));
     for (int round = 0; round < 2; round++) {
         TRY(segments_map(&segments));
-        TRY(sum_and_check(player, (struct tensor){segments.base + 514, 128 * MIB}, round));
+        TRY(sum_and_check(worker, (struct tensor){segments.base + 514, 128 * MIB}, round));
         for (size_t block = 1; block < SEGMENT_COUNT; block++) {
             size_t count = (size_t)2 << block;
             struct tensor astride = {segments.base + block * SEGMENT_BYTES - count, count};
-            TRY(sum_and_check(player, astride, 2 * (int)block + round));
+            TRY(sum_and_check(worker, astride, 2 * (int)block + round));
         }
         TRY(segments_unmap(&segments));
     }
@@ -61,51 +61,51 @@ static ferry_result replay_virtual_memory(const struct player *player) {
 
 enum side { ABOVE, BELOW, SIDES };
 
-static int neighbour(const struct player *player, enum side side) {
-    int rank = player->rank + (side == ABOVE ? -1 : 1);
-    return rank >= 0 && rank < player->size ? rank : POISON;
+static int neighbour(const struct worker *worker, enum side side) {
+    int rank = worker->rank + (side == ABOVE ? -1 : 1);
+    return rank >= 0 && rank < worker->size ? rank : POISON;
 }
 
-static ferry_result post_rows(const struct player *player, const struct tensor rows[SIDES],
+static ferry_result post_rows(const struct worker *worker, const struct tensor rows[SIDES],
                               bool sends) {
-    ferry_options options = player_options(player);
+    ferry_options options = worker_options(worker);
     for (enum side side = ABOVE; side < SIDES; side++) {
-        int peer = neighbour(player, side);
+        int peer = neighbour(worker, side);
         if (peer != POISON)
-            TRY(sends ? ferry_send(rows[side].at, rows[side].count, BF16, peer, player->comm,
+            TRY(sends ? ferry_send(rows[side].at, rows[side].count, BF16, peer, worker->comm,
                                    &options)
-                      : ferry_recv(rows[side].at, rows[side].count, BF16, peer, player->comm,
+                      : ferry_recv(rows[side].at, rows[side].count, BF16, peer, worker->comm,
                                    &options));
     }
     return FERRY_OK;
 }
 
-static ferry_result exchange_rows(const struct player *player, size_t count, bool sends_first,
+static ferry_result exchange_rows(const struct worker *worker, size_t count, bool sends_first,
                                   int salt) {
     struct tensor edges[SIDES], halos[SIDES];
     for (int side = ABOVE; side < SIDES; side++) {
-        TRY(tensor_allocate(player, count, &edges[side]));
-        TRY(tensor_allocate(player, count, &halos[side]));
-        TRY(tensor_fill(player, edges[side], player->rank, SIDES * salt + side));
-        TRY(tensor_fill(player, halos[side], POISON, 0));
+        TRY(tensor_allocate(worker, count, &edges[side]));
+        TRY(tensor_allocate(worker, count, &halos[side]));
+        TRY(tensor_fill(worker, edges[side], worker->rank, SIDES * salt + side));
+        TRY(tensor_fill(worker, halos[side], POISON, 0));
     }
     TRY(ferry_group_start());
-    TRY(post_rows(player, sends_first ? edges : halos, sends_first));
-    TRY(post_rows(player, sends_first ? halos : edges, !sends_first));
+    TRY(post_rows(worker, sends_first ? edges : halos, sends_first));
+    TRY(post_rows(worker, sends_first ? halos : edges, !sends_first));
     TRY(ferry_group_end(NULL));
     for (int side = ABOVE; side < SIDES; side++) {
-        TRY(tensor_check(player, halos[side], neighbour(player, side), SIDES * salt + !side,
+        TRY(tensor_check(worker, halos[side], neighbour(worker, side), SIDES * salt + !side,
                          "a received row"));
-        tensor_free(player, edges[side]);
-        tensor_free(player, halos[side]);
+        tensor_free(worker, edges[side]);
+        tensor_free(worker, halos[side]);
     }
     return FERRY_OK;
 }
 
-static ferry_result replay_halo_exchange(const struct player *player) {
+static ferry_result replay_halo_exchange(const struct worker *worker) {
     static const size_t counts[] = {2, 64, 40001, 16 * MIB + 3};
     for (int i = 0; i < 2 * (int)COUNT_OF(counts); i++)
-        TRY(exchange_rows(player, counts[i / 2], i % 2, i));
+        TRY(exchange_rows(worker, counts[i / 2], i % 2, i));
     return FERRY_OK;
 }
 

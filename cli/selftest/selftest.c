@@ -19,7 +19,7 @@
 static const char help[] =
     "Usage: ferry selftest [--device ze|cuda|cpu] [-n N] [--json]\n"
     "\n"
-    "Proves and times each route to each card with real data, and then replays on all cards the\n"
+    "Checks and times each route to each card with real data, and then replays on all cards the\n"
     "three kinds of job that fail under XCCL. Exits with 0 if Ferry works here, else with 1.\n"
     "\n"
     "  --device D  what to test (default: Intel cards, else NVIDIA cards, else the CPU)\n"
@@ -45,7 +45,7 @@ struct selftest {
 };
 
 /* Ends a step. */
-static void judge(struct verdict *verdict, ferry_result result) {
+static void record_verdict(struct verdict *verdict, ferry_result result) {
     clear_progress();
     *verdict = (struct verdict){.ran = true, .passed = result == FERRY_OK};
     if (result != FERRY_OK)
@@ -77,11 +77,11 @@ static void list_cards(struct selftest *test, enum driver driver) {
     report->listing = (struct verdict){0};
     if (driver) {
         show_progress("listing %s cards", inspect_driver_name(driver));
-        judge(&report->listing,
-              list_cards_in_child(driver, MASKS_APPLY, test->timeout, &report->cards));
+        record_verdict(&report->listing,
+                       list_cards_in_child(driver, MASKS_APPLY, test->timeout, &report->cards));
     }
     if (driver == DRIVER_ZE && report->listing.passed)
-        judge(&report->listing, check_none_is_missing(&test->machine, &report->cards));
+        record_verdict(&report->listing, check_none_is_missing(&test->machine, &report->cards));
     if (!report->listing.passed)
         report->cards.count = 0;
 }
@@ -118,8 +118,8 @@ static bool try_cards(struct selftest *test) {
             }
             show_progress("card %d: trying the %s route", index,
                           trial_route_name(&card->trials[i]));
-            judge(&card->verdicts[i], children_run(1, route_trial_run, &card->trials[i],
-                                                   sizeof card->trials[i], test->timeout));
+            record_verdict(&card->verdicts[i], children_run(1, route_trial_run, &card->trials[i],
+                                                            sizeof card->trials[i], test->timeout));
         }
         all_work &= !card_is_tried(report, index) || card_works(report, index);
         if (!test->as_json)
@@ -128,37 +128,37 @@ static bool try_cards(struct selftest *test) {
     return all_work;
 }
 
-struct performance {
+struct replay_job {
     const struct selftest *test;
     int number;
 };
 
-static ferry_result play(struct player *player, const struct replay *replay) {
-    TRY(player_join(player));
-    TRY(replay->run(player));
-    return player_leave(player);
+static ferry_result run_replay(struct worker *worker, const struct replay *replay) {
+    TRY(worker_join(worker));
+    TRY(replay->run(worker));
+    return worker_leave(worker);
 }
 
-static ferry_result play_in_child(int rank, void *data) {
-    const struct performance *performance = data;
-    const struct report *report = &performance->test->report;
+static ferry_result replay_in_child(int rank, void *data) {
+    const struct replay_job *job = data;
+    const struct report *report = &job->test->report;
 
-    struct player player = {report->driver, .rank = rank, .size = report->ranks,
+    struct worker worker = {report->driver, .rank = rank, .size = report->ranks,
                             .memory_share = HOST_MEMORY_SHARE,
-                            .timeout = performance->test->timeout / WAITS_A_STEP};
+                            .timeout = job->test->timeout / WAITS_A_STEP};
     if (report->driver) {
         size_t sharers = divide_up((size_t)report->ranks, (size_t)cards_for_ranks(&report->cards));
-        player.index = card_of_rank(&report->cards, rank);
-        player.memory_share = report->cards.at[player.index].memory_bytes / sharers;
+        worker.index = card_of_rank(&report->cards, rank);
+        worker.memory_share = report->cards.at[worker.index].memory_bytes / sharers;
     }
-    char job[48];
-    snprintf(job, sizeof job, "selftest-%d", getppid());
-    setenv("MASTER_ADDR", job, true);
-    set_number("MASTER_PORT", performance->number, true);
+    char address[48];
+    snprintf(address, sizeof address, "selftest-%d", getppid());
+    setenv("MASTER_ADDR", address, true);
+    set_number("MASTER_PORT", job->number, true);
     set_number("WORLD_SIZE", report->ranks, true);
     set_number("RANK", rank, true);
     unsetenv("LOCAL_WORLD_SIZE");
-    ferry_result result = play(&player, &replays[performance->number]);
+    ferry_result result = run_replay(&worker, &replays[job->number]);
     if (result == FERRY_OK)
         return FERRY_OK;
     return fail(result, "rank %d: %s", rank, ferry_last_error());
@@ -167,14 +167,13 @@ static ferry_result play_in_child(int rank, void *data) {
 static void run_replays(struct selftest *test) {
     struct report *report = &test->report;
     for (int number = 0; number < REPLAY_COUNT; number++) {
-        struct performance performance = {test, number};
+        struct replay_job job = {test, number};
         show_progress("replay %d of %d: %s", number + 1, REPLAY_COUNT, replays[number].name);
         int64_t start = clock_now();
         ferry_result result = launch_set_token(true);
         if (result == FERRY_OK)
-            result = children_run(report->ranks, play_in_child, &performance, sizeof performance,
-                                  test->timeout);
-        judge(&report->replayed[number], result);
+            result = children_run(report->ranks, replay_in_child, &job, sizeof job, test->timeout);
+        record_verdict(&report->replayed[number], result);
         report->replay_seconds[number] = (double)(clock_now() - start) / SECOND;
         if (!test->as_json)
             print_replay(report, number);

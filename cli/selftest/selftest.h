@@ -20,7 +20,7 @@ const char *trial_route_name(const struct route_trial *trial);
 ferry_result route_trial_run(int child, void *trial);
 
 /* One rank of a replay. Its buffers lie on the card, or with DRIVER_NONE in host memory. */
-struct player {
+struct worker {
     enum driver driver;
     int index;
     uint64_t memory_share; /* of its card's bytes; 0 if unknown */
@@ -34,7 +34,7 @@ struct player {
 
 struct replay {
     const char *name, *description;
-    ferry_result (*run)(const struct player *player);
+    ferry_result (*run)(const struct worker *worker);
 };
 
 enum { REPLAY_COUNT = 3, ROUTES_TRIED = 2 };

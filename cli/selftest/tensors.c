@@ -10,46 +10,46 @@ enum { PERIOD = 65521, PERIODS_AT_ONCE = 32 };
 #define PERIOD_BYTES (PERIOD * sizeof(uint16_t))
 #define HOST_BYTES round_up(PERIODS_AT_ONCE *PERIOD_BYTES, 64 * KIB)
 
-ferry_result player_join(struct player *player) {
-    ferry_config config = {sizeof config, .timeout_ms = player->timeout / MILLISECOND};
-    player->host = aligned_alloc(64 * KIB, HOST_BYTES);
-    if (!player->host)
+ferry_result worker_join(struct worker *worker) {
+    ferry_config config = {sizeof config, .timeout_ms = worker->timeout / MILLISECOND};
+    worker->host = aligned_alloc(64 * KIB, HOST_BYTES);
+    if (!worker->host)
         return fail_system("cannot allocate a buffer");
-    if (player->driver) {
-        TRY(ferry_device_open(inspect_driver_name(player->driver), player->index, &player->device));
-        TRY(inspect_pin(player->device, player->host, HOST_BYTES));
-        TRY(inspect_stream_create(player->device, &player->stream));
+    if (worker->driver) {
+        TRY(ferry_device_open(inspect_driver_name(worker->driver), worker->index, &worker->device));
+        TRY(inspect_pin(worker->device, worker->host, HOST_BYTES));
+        TRY(inspect_stream_create(worker->device, &worker->stream));
     }
-    return ferry_comm_create_from_env(&player->comm, &config);
+    return ferry_comm_create_from_env(&worker->comm, &config);
 }
 
-ferry_result player_leave(struct player *player) {
-    TRY(ferry_comm_destroy(player->comm));
-    if (player->device) {
-        inspect_stream_destroy(player->device, player->stream);
-        inspect_unpin(player->device, player->host);
+ferry_result worker_leave(struct worker *worker) {
+    TRY(ferry_comm_destroy(worker->comm));
+    if (worker->device) {
+        inspect_stream_destroy(worker->device, worker->stream);
+        inspect_unpin(worker->device, worker->host);
     }
-    ferry_device_release(player->device);
-    free(player->host);
+    ferry_device_release(worker->device);
+    free(worker->host);
     return FERRY_OK;
 }
 
-ferry_options player_options(const struct player *player) {
-    return *FERRY_OPTIONS(.device = player->device, .stream = player->stream);
+ferry_options worker_options(const struct worker *worker) {
+    return *FERRY_OPTIONS(.device = worker->device, .stream = worker->stream);
 }
 
-ferry_result tensor_allocate(const struct player *player, size_t count, struct tensor *tensor) {
+ferry_result tensor_allocate(const struct worker *worker, size_t count, struct tensor *tensor) {
     size_t bytes = count * sizeof(uint16_t);
     tensor->count = count;
-    if (player->device)
-        return inspect_allocate(player->device, bytes, (void **)&tensor->at);
+    if (worker->device)
+        return inspect_allocate(worker->device, bytes, (void **)&tensor->at);
     tensor->at = malloc(bytes);
     return tensor->at ? FERRY_OK : fail_system("cannot allocate a tensor");
 }
 
-void tensor_free(const struct player *player, struct tensor tensor) {
-    if (player->device)
-        inspect_free(player->device, tensor.at);
+void tensor_free(const struct worker *worker, struct tensor tensor) {
+    if (worker->device)
+        inspect_free(worker->device, tensor.at);
     else
         free(tensor.at);
 }
@@ -62,7 +62,7 @@ static uint16_t to_bfloat16(unsigned number) {
     return (uint16_t)((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
 }
 
-static const uint16_t *one_period(const struct player *player, int of_rank, int salt,
+static const uint16_t *one_period(const struct worker *worker, int of_rank, int salt,
                                   size_t count) {
     static uint16_t values[PERIOD];
     static uint8_t addends[PERIOD];
@@ -70,7 +70,7 @@ static const uint16_t *one_period(const struct player *player, int of_rank, int 
     memset(values, of_rank == POISON ? 0xff : 0, count * sizeof *values);
     if (of_rank == POISON)
         return values;
-    for (int rank = 0; rank < player->size; rank++) {
+    for (int rank = 0; rank < worker->size; rank++) {
         if (of_rank != rank && of_rank != SUM_OF_RANKS)
             continue;
         random_fill(addends, count, (uint64_t)salt * FERRY_MAX_RANKS + (uint64_t)rank);
@@ -82,39 +82,39 @@ static const uint16_t *one_period(const struct player *player, int of_rank, int 
     return values;
 }
 
-static ferry_result copy_now(const struct player *player, void *to, const void *from, size_t bytes,
+static ferry_result copy_now(const struct worker *worker, void *to, const void *from, size_t bytes,
                              ferry_direction direction) {
-    if (!player->device) {
+    if (!worker->device) {
         memcpy(to, from, bytes);
         return FERRY_OK;
     }
-    TRY(inspect_copy(player->device, player->stream, to, from, bytes, direction));
-    return inspect_drain(player->device, player->stream, player->timeout);
+    TRY(inspect_copy(worker->device, worker->stream, to, from, bytes, direction));
+    return inspect_drain(worker->device, worker->stream, worker->timeout);
 }
 
-ferry_result tensor_fill(const struct player *player, struct tensor tensor, int of_rank, int salt) {
-    const uint16_t *period = one_period(player, of_rank, salt, tensor.count);
+ferry_result tensor_fill(const struct worker *worker, struct tensor tensor, int of_rank, int salt) {
+    const uint16_t *period = one_period(worker, of_rank, salt, tensor.count);
     size_t bytes = tensor.count * sizeof *period, step = PERIODS_AT_ONCE * PERIOD_BYTES;
     for (size_t at = 0; at < MIN(bytes, step); at += PERIOD_BYTES)
-        memcpy(player->host + at, period, window_bytes(bytes, at, PERIOD_BYTES));
+        memcpy(worker->host + at, period, window_bytes(bytes, at, PERIOD_BYTES));
     for (size_t at = 0; at < bytes; at += step)
-        TRY(copy_now(player, tensor.at + at, player->host, window_bytes(bytes, at, step),
+        TRY(copy_now(worker, tensor.at + at, worker->host, window_bytes(bytes, at, step),
                      FERRY_TO_DEVICE));
     return FERRY_OK;
 }
 
-ferry_result tensor_check(const struct player *player, struct tensor tensor, int of_rank, int salt,
+ferry_result tensor_check(const struct worker *worker, struct tensor tensor, int of_rank, int salt,
                           const char *what) {
-    const uint16_t *period = one_period(player, of_rank, salt, tensor.count);
+    const uint16_t *period = one_period(worker, of_rank, salt, tensor.count);
     size_t bytes = tensor.count * sizeof *period, step = PERIODS_AT_ONCE * PERIOD_BYTES;
     for (size_t at = 0; at < bytes; at += PERIOD_BYTES) {
         if (at % step == 0) {
             /* Every step holds the same values, so a copy that moved nothing would pass. */
-            memset(player->host, 0xfe, window_bytes(bytes, at, step));
-            TRY(copy_now(player, player->host, tensor.at + at, window_bytes(bytes, at, step),
+            memset(worker->host, 0xfe, window_bytes(bytes, at, step));
+            TRY(copy_now(worker, worker->host, tensor.at + at, window_bytes(bytes, at, step),
                          FERRY_TO_HOST));
         }
-        const uint16_t *got = (const uint16_t *)(player->host + at % step);
+        const uint16_t *got = (const uint16_t *)(worker->host + at % step);
         if (memcmp(got, period, window_bytes(bytes, at, PERIOD_BYTES)) == 0)
             continue;
         size_t i = 0;

@@ -13,13 +13,13 @@ struct tensor {
 enum { SUM_OF_RANKS = -1, POISON = -2 };
 
 /* Opens the card and meets the other ranks. */
-ferry_result player_join(struct player *player);
-ferry_result player_leave(struct player *player);
-ferry_options player_options(const struct player *player);
+ferry_result worker_join(struct worker *worker);
+ferry_result worker_leave(struct worker *worker);
+ferry_options worker_options(const struct worker *worker);
 
-ferry_result tensor_allocate(const struct player *player, size_t count, struct tensor *tensor);
-void tensor_free(const struct player *player, struct tensor tensor);
-ferry_result tensor_fill(const struct player *player, struct tensor tensor, int of_rank, int salt);
+ferry_result tensor_allocate(const struct worker *worker, size_t count, struct tensor *tensor);
+void tensor_free(const struct worker *worker, struct tensor tensor);
+ferry_result tensor_fill(const struct worker *worker, struct tensor tensor, int of_rank, int salt);
 /* `what` names it in the error. */
-ferry_result tensor_check(const struct player *player, struct tensor tensor, int of_rank, int salt,
+ferry_result tensor_check(const struct worker *worker, struct tensor tensor, int of_rank, int salt,
                           const char *what);

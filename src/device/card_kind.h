@@ -10,7 +10,7 @@ struct card_kind {
     /* Starts the driver in this process. Fails if it sees no card. */
     ferry_result (*list)(struct cards *cards);
     /* Just the driver's calls: its copies need pinned host memory, and it has not been checked. */
-    ferry_result (*open_bare)(int index, ferry_device **device);
+    ferry_result (*open_driver_device)(int index, ferry_device **device);
     /* Host memory that copies can use without pinning. */
     const char *(*host_allocate)(void *context, size_t bytes, void **memory);
     void (*host_free)(void *context, void *memory);
@@ -18,7 +18,7 @@ struct card_kind {
     const char *(*check_health)(void *context);
     /* Whether its copies must go through a relay on the import route too, whatever else the driver
      * can do. A relay paces small copies, and takes the framework's streams. */
-    bool needs_relay;
+    bool needs_staging;
     bool needs_idle_pause; /* see idle.h */
 };
 

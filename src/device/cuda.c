@@ -194,7 +194,7 @@ static const ferry_device_ops cuda_ops = {
     .write_word = write_word,
 };
 
-static ferry_result open_bare(int index, ferry_device **device) {
+static ferry_result open_driver_device(int index, ferry_device **device) {
     TRY(cuda_driver_load());
     struct state opened = {.lock = PTHREAD_MUTEX_INITIALIZER};
     TRY(device_result("cuDeviceGet", cuda_reason(cu.device_get(&opened.device, index))));
@@ -248,7 +248,7 @@ static ferry_result list(struct cards *cards) {
 const struct card_kind cuda_kind = {
     .name = "cuda",
     .list = list,
-    .open_bare = open_bare,
+    .open_driver_device = open_driver_device,
     .host_allocate = host_allocate,
     .host_free = host_free,
 };

@@ -33,7 +33,7 @@ void ferry_device_release(ferry_device *device) {
     if (!device || atomic_fetch_sub(&device->references, 1) > 1 || device_is_stuck(device))
         return;
     ferry_device_release(atomic_load(&device->fallback.device));
-    ferry_device_release(device->fallback.witness);
+    ferry_device_release(device->fallback.reference);
     device_destroy_queues(device, device->queues);
     if (device->ops.close)
         device->ops.close(device->context);
@@ -46,8 +46,8 @@ bool device_has_stream_order(const ferry_device *device) {
 
 bool device_is_stuck(const ferry_device *device) {
     const ferry_device *bounce = atomic_load(&device->fallback.device);
-    return atomic_load(&(device->below ? device->below : device)->is_stuck) ||
-           (bounce && atomic_load(&bounce->below->is_stuck));
+    return atomic_load(&(device->inner ? device->inner : device)->is_stuck) ||
+           (bounce && atomic_load(&bounce->inner->is_stuck));
 }
 
 void device_unpin(ferry_device *via, void *host) {

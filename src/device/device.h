@@ -25,8 +25,8 @@ enum capability {
 struct bounce_fallback {
     const struct card_kind *kind; /* NULL if the device may not fall back */
     int index;
-    ferry_device *witness; /* for the start-up check; may be NULL */
-    pthread_mutex_t lock;  /* held while opening */
+    ferry_device *reference; /* for the start-up check; may be NULL */
+    pthread_mutex_t lock;    /* held while opening */
     _Atomic(ferry_device *) device;
 };
 
@@ -36,7 +36,7 @@ struct ferry_device {
     atomic_int references;
     void *queues[QUEUE_COUNT];
     enum route route;          /* once it has passed the start-up check */
-    const ferry_device *below; /* that makes its copies, if it is a relay */
+    const ferry_device *inner; /* that makes its copies, if it is a relay */
     unsigned capabilities;     /* fixed before the device is handed out */
     struct numa_home home;
     atomic_bool is_stuck;

@@ -9,7 +9,7 @@
 #include "base/random.h"
 #include "base/shared_file.h"
 #include "base/thread.h"
-#include "device/proof.h"
+#include "device/copy_check.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -148,7 +148,7 @@ static ferry_result queue_rounds(const struct check *check) {
 }
 
 static ferry_result prepare(struct check *check) {
-    TRY(proof_timeout(&check->timeout));
+    TRY(check_timeout(&check->timeout));
     TRY(shared_memory_create("ferry-check", "room for the check", AREA_BYTES,
                              (void **)&check->area));
     memset(check->area, 0, AREA_BYTES);

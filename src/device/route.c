@@ -2,9 +2,9 @@
 
 #include "base/numbers.h"
 #include "base/text.h"
+#include "device/copy_check.h"
 #include "device/order_check.h"
-#include "device/proof.h"
-#include "device/relay.h"
+#include "device/staging.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -40,40 +40,40 @@ const char *ferry_device_route(const ferry_device *device) {
  * Capabilities are checked afterwards, on the device that results. */
 static ferry_result build(const struct opening *opening, enum route route, ferry_device **device) {
     if (route == ROUTE_CALLER) {
-        struct relay_parts parts = {route, .copies = opening->framework,
-                                    .needs_idle_pause = opening->needs_idle_pause};
-        return relay_create(&parts, device);
+        struct staging_config config = {route, .inner = opening->framework,
+                                        .needs_idle_pause = opening->needs_idle_pause};
+        return staging_create(&config, device);
     }
-    struct relay_parts parts = {.route = route,
-                                .needs_idle_pause = opening->needs_idle_pause,
-                                .kind = opening->kind,
-                                .framework = opening->framework,
-                                .witness = opening->caller,
-                                .may_fall_back = opening->wanted == ROUTE_AUTO};
-    TRY(opening->kind->open_bare(opening->index, &parts.copies));
-    if (route == ROUTE_IMPORT && !opening->kind->needs_relay) {
-        *device = parts.copies;
-        if (parts.may_fall_back) {
+    struct staging_config config = {.route = route,
+                                    .needs_idle_pause = opening->needs_idle_pause,
+                                    .kind = opening->kind,
+                                    .framework = opening->framework,
+                                    .reference = opening->caller,
+                                    .may_fall_back = opening->wanted == ROUTE_AUTO};
+    TRY(opening->kind->open_driver_device(opening->index, &config.inner));
+    if (route == ROUTE_IMPORT && !opening->kind->needs_staging) {
+        *device = config.inner;
+        if (config.may_fall_back) {
             (*device)->fallback.kind = opening->kind;
             (*device)->fallback.index = opening->index;
-            (*device)->fallback.witness = opening->caller ? device_retain(opening->caller) : NULL;
+            (*device)->fallback.reference = opening->caller ? device_retain(opening->caller) : NULL;
         }
         return FERRY_OK;
     }
-    ferry_result result = relay_create(&parts, device);
-    ferry_device_release(parts.copies);
+    ferry_result result = staging_create(&config, device);
+    ferry_device_release(config.inner);
     return result;
 }
 
-static ferry_result build_and_prove(const struct opening *opening, enum route route,
+static ferry_result build_and_check(const struct opening *opening, enum route route,
                                     ferry_device **device) {
     ferry_device *built;
     TRY(build(opening, route, &built));
     ferry_device *allocator = opening->framework ? opening->framework
                               : opening->caller  ? opening->caller
                                                  : built;
-    ferry_result result =
-        prove((struct proof){.device = built, .witness = opening->caller, .allocator = allocator});
+    ferry_result result = check_copies(
+        (struct copy_check){.device = built, .reference = opening->caller, .allocator = allocator});
     if (result != FERRY_OK && result != FERRY_TIMEOUT)
         ferry_device_release(built);
     TRY(result);
@@ -99,7 +99,7 @@ static ferry_device *first_that_passes(struct opening *opening) {
             text_add(&opening->failures, IMPORT_ADVICE);
             continue;
         }
-        if (build_and_prove(opening, route, &device) == FERRY_OK)
+        if (build_and_check(opening, route, &device) == FERRY_OK)
             return device;
         note_failure(&opening->failures, route_name(route));
     }
@@ -112,7 +112,7 @@ static ferry_device *first_that_passes(struct opening *opening) {
 }
 
 static ferry_result choose_route(struct opening *opening, ferry_device **device) {
-    if (opening->framework && build_and_prove(opening, ROUTE_CALLER, &opening->caller) != FERRY_OK)
+    if (opening->framework && build_and_check(opening, ROUTE_CALLER, &opening->caller) != FERRY_OK)
         note_failure(&opening->caller_failure, route_name(ROUTE_CALLER));
     *device = first_that_passes(opening);
     ferry_device_release(opening->caller);
@@ -153,7 +153,7 @@ ferry_result route_try(const struct card_kind *kind, int index, enum route route
                        ferry_device **device) {
     struct opening opening = {kind, index, .needs_idle_pause = kind->needs_idle_pause,
                               .wanted = route};
-    return build_and_prove(&opening, route, device);
+    return build_and_check(&opening, route, device);
 }
 
 ferry_result route_open(struct route_request request, ferry_device **device) {
@@ -185,9 +185,9 @@ static ferry_result open_fallback(ferry_device *device, const char *reason) {
                               .needs_idle_pause = fallback->kind->needs_idle_pause,
                               .home = device->home,
                               .wanted = ROUTE_BOUNCE,
-                              .caller = fallback->witness};
+                              .caller = fallback->reference};
     ferry_device *bounce;
-    if (build_and_prove(&opening, ROUTE_BOUNCE, &bounce) != FERRY_OK)
+    if (build_and_check(&opening, ROUTE_BOUNCE, &bounce) != FERRY_OK)
         return fail(FERRY_DEVICE_ERROR, "the device failed in pin: %s, and bounce failed (%.600s)",
                     why, ferry_last_error());
     log_line(BOUNCE_NOTICE, why);

@@ -187,7 +187,7 @@ static const char *choose_context(struct state *state) {
     return reason;
 }
 
-static ferry_result open_bare(int index, ferry_device **device) {
+static ferry_result open_driver_device(int index, ferry_device **device) {
     const struct ze_card *cards;
     int count;
     TRY(ze_cards(&cards, &count));
@@ -210,10 +210,10 @@ static ferry_result open_bare(int index, ferry_device **device) {
 const struct card_kind ze_kind = {
     .name = "ze",
     .list = ze_list,
-    .open_bare = open_bare,
+    .open_driver_device = open_driver_device,
     .host_allocate = host_allocate,
     .host_free = memory_free,
     .check_health = check_health,
-    .needs_relay = true,
+    .needs_staging = true,
     .needs_idle_pause = true,
 };

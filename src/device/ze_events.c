@@ -82,12 +82,12 @@ const char *ze_events_take(struct ze_events *events, const struct ze_open_card *
 /* An event that stays in flight is never touched again: Intel's driver would follow its pointer to
  * a list that the caller may have destroyed by then. */
 void ze_events_give_back(struct ze_events *events, struct pooled_event *event) {
-    bool is_stray = event->in_flight &&
-                    ze.zeEventHostSynchronize(event->handle, LAST_WAIT) != L0_RESULT_SUCCESS;
-    event->in_flight = is_stray;
+    bool is_unfinished = event->in_flight &&
+                         ze.zeEventHostSynchronize(event->handle, LAST_WAIT) != L0_RESULT_SUCCESS;
+    event->in_flight = is_unfinished;
     pthread_mutex_lock(&events->lock);
-    if (is_stray)
-        events->has_strays = true;
+    if (is_unfinished)
+        events->has_unfinished = true;
     else
         push(&events->spare, event);
     pthread_mutex_unlock(&events->lock);
@@ -96,11 +96,11 @@ void ze_events_give_back(struct ze_events *events, struct pooled_event *event) {
 bool ze_events_destroy(struct ze_events *events) {
     for (struct event_block *block; (block = events->blocks); free(block)) {
         events->blocks = block->next;
-        if (events->has_strays)
+        if (events->has_unfinished)
             continue;
         while (block->made)
             ze.zeEventDestroy(block->events[--block->made].handle);
         ze.zeEventPoolDestroy(block->pool);
     }
-    return !events->has_strays;
+    return !events->has_unfinished;
 }

@@ -17,7 +17,7 @@ struct ze_events {
     pthread_mutex_t lock;
     struct event_block *blocks;
     struct pooled_event *spare;
-    bool has_strays; /* that were given back in flight */
+    bool has_unfinished; /* that were given back in flight */
 };
 
 /* The event is unsignalled. */

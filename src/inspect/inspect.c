@@ -1,7 +1,7 @@
 #include "inspect/inspect.h"
 
+#include "device/copy_check.h"
 #include "device/idle.h"
-#include "device/proof.h"
 #include "device/route.h"
 #include "reduce/reduce.h"
 
@@ -35,7 +35,7 @@ ferry_result inspect_open_route(enum driver driver, int index, enum route route,
                                 ferry_device **device) {
     TRY(route_try(kinds[driver], index, route, device));
     for (int done = 1; done < checks; done++)
-        TRY(prove((struct proof){.device = *device, .allocator = *device}));
+        TRY(check_copies((struct copy_check){.device = *device, .allocator = *device}));
     return FERRY_OK;
 }
 

@@ -51,7 +51,7 @@ struct segments {
     /* The rest is private. */
     const struct segment_ops *ops;
     int index;
-    ferry_device *bare; /* stands for the framework, whose context the range is in */
+    ferry_device *driver_device; /* stands for the framework, whose context the range is in */
     union {
         void *ze;
         unsigned long long cuda;

@@ -41,7 +41,7 @@ static const char *host_free(struct segments *segments) {
 }
 
 static const struct ze_open_card *ze_of(const struct segments *segments) {
-    return segments->bare->context;
+    return segments->driver_device->context;
 }
 
 static const char *ze_reserve(struct segments *segments) {
@@ -126,7 +126,7 @@ ferry_result segments_reserve(struct segments *segments, enum driver driver, int
     };
     *segments = (struct segments){.ops = &ops[driver], .index = index};
     if (driver == DRIVER_ZE)
-        TRY(ze_kind.open_bare(index, &segments->bare));
+        TRY(ze_kind.open_driver_device(index, &segments->driver_device));
     return result_of("reserve", segments->ops->reserve(segments));
 }
 
@@ -145,6 +145,6 @@ ferry_result segments_unmap(struct segments *segments) {
 
 ferry_result segments_free(struct segments *segments) {
     TRY(result_of("free", segments->ops->free(segments)));
-    ferry_device_release(segments->bare);
+    ferry_device_release(segments->driver_device);
     return FERRY_OK;
 }

@@ -240,22 +240,22 @@ static void close_card(void) {
     device = NULL;
 }
 
-CASE(a_driver_that_needs_a_relay_keeps_it_though_it_can_wait, ALONE) {
+CASE(a_driver_that_needs_staging_keeps_it_though_it_can_wait, ALONE) {
     struct card_kind kind = sim_kind;
-    kind.needs_relay = true;
+    kind.needs_staging = true;
     CHECK(open_for_framework(&kind));
-    CHECK(device->below && device->below->ops.wait_word && !device_has_stream_order(device));
+    CHECK(device->inner && device->inner->ops.wait_word && !device_has_stream_order(device));
     close_card();
 }
 
-CASE(a_driver_that_needs_no_relay_has_stream_order, ALONE) {
+CASE(a_driver_that_needs_no_staging_has_stream_order, ALONE) {
     CHECK(!open_for_framework(&sim_kind));
-    CHECK(!device->below && device_has_stream_order(device));
+    CHECK(!device->inner && device_has_stream_order(device));
     close_card();
 }
 
 static ferry_result open_without_gates(int index, ferry_device **opened) {
-    TRY(sim_kind.open_bare(index, opened));
+    TRY(sim_kind.open_driver_device(index, opened));
     (*opened)->ops.wait_word = wait_for_nothing;
     (*opened)->ops.write_word = write_at_once;
     return FERRY_OK;
@@ -263,7 +263,7 @@ static ferry_result open_without_gates(int index, ferry_device **opened) {
 
 CASE(a_driver_that_fails_the_check_keeps_its_route_and_streams, ALONE) {
     struct card_kind kind = sim_kind;
-    kind.open_bare = open_without_gates;
+    kind.open_driver_device = open_without_gates;
     start_log();
     CHECK(!open_for_framework(&kind));
     expect_log("A software card at sim-0: stream order failed its check");

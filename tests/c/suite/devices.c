@@ -33,7 +33,7 @@ static void open_card(const struct card_kind *kind) {
     static struct cards cards;
     OK(kind->list(&cards));
     int index = card_of_rank(&cards, rank);
-    OK(kind->open_bare(index, &owner));
+    OK(kind->open_driver_device(index, &owner));
     OK(ferry_device_open(kind->name, index, &device));
     const char *route;
     OK(ferry_setting("FERRY_ROUTE", &route));

@@ -11,7 +11,7 @@ static void open_card(void) {
     static struct cards cards;
     OK(ze_kind.list(&cards));
     int index = card_of_rank(&cards, rank);
-    OK(ze_kind.open_bare(index, &owner));
+    OK(ze_kind.open_driver_device(index, &owner));
     owner->ops.pin = NULL;
     stream = owner->queues[QUEUE_DOWN];
     OK(ferry_device_open_for(owner, "ze", cards.at[index].uuid, &device));

@@ -1,6 +1,6 @@
 /* Opening a card while its driver misbehaves. tests/test_ze_device.py sets the faults, and reads
  * what each rank prints. */
-#include "device/relay.h"
+#include "device/staging.h"
 #include "devices.h"
 #include "inspect/inspect.h"
 
@@ -31,7 +31,7 @@ static void keep(void *context, void *memory) {
 
 /* Like PyTorch, it copies from memory that is not registered, which the data faults spare. */
 static ferry_result open_framework(int index, ferry_device **framework) {
-    TRY(ze_kind.open_bare(index, framework));
+    TRY(ze_kind.open_driver_device(index, framework));
     (*framework)->ops.pin = NULL;
     if (getenv("EXPANDABLE_SEGMENTS")) {
         (*framework)->ops.memory_allocate = allocate_over_blocks;
@@ -82,7 +82,7 @@ static ferry_result open_and_work(bool for_framework, void **on_card) {
 
 /* The faults of FIRST_FAULT and LATER_FAULT hit the last rank, before and after it opens its card.
  */
-static void meet_faults(bool for_framework) {
+static void run_with_faults(bool for_framework) {
     if (rank == size - 1 && getenv("FIRST_FAULT")) {
         OK(ze_kind.list(&cards));
         ze_inject(getenv("FIRST_FAULT"));
@@ -106,24 +106,24 @@ static void meet_faults(bool for_framework) {
 }
 
 CASE(faults_alone, BY_NAME) {
-    meet_faults(false);
+    run_with_faults(false);
 }
 
 CASE(faults_under_a_framework, BY_NAME) {
-    meet_faults(true);
+    run_with_faults(true);
 }
 
 /* For a driver that moves no data, where the start-up check would stop at the first copy. */
 CASE(every_call_is_accepted, BY_NAME) {
     for (enum route route = ROUTE_IMPORT; route <= ROUTE_BOUNCE; route++) {
-        struct relay_parts parts = {route, .kind = &ze_kind};
+        struct staging_config config = {route, .kind = &ze_kind};
         OK(ze_kind.list(&cards));
-        OK(ze_kind.open_bare(card_of_rank(&cards, rank), &parts.copies));
-        OK(relay_create(&parts, &device));
+        OK(ze_kind.open_driver_device(card_of_rank(&cards, rank), &config.inner));
+        OK(staging_create(&config, &device));
         char *card;
         OK(DEVICE_CALL(device, memory_allocate, 16 * MIB, (void **)&card));
         const ferry_options *options =
-            FERRY_OPTIONS(.device = device, .stream = parts.copies->queues[0]);
+            FERRY_OPTIONS(.device = device, .stream = config.inner->queues[0]);
         for (size_t bytes = 1; bytes < 4 * MIB; bytes *= 7) {
             OK(ferry_all_gather(card + 1, card + 8 * MIB + 3, bytes, FERRY_UINT8, comm, options));
             OK(ferry_group_start());
@@ -131,10 +131,10 @@ CASE(every_call_is_accepted, BY_NAME) {
             OK(ferry_recv(card + 8 * MIB, bytes, FERRY_UINT8, (rank + 1) % size, comm, options));
             OK(ferry_group_end(NULL));
         }
-        CHECK(!ze_kind.check_health(parts.copies->context));
+        CHECK(!ze_kind.check_health(config.inner->context));
         device->ops.memory_free(device->context, card);
         ferry_device_release(device);
-        ferry_device_release(parts.copies);
+        ferry_device_release(config.inner);
     }
     device = NULL;
 }

@@ -320,7 +320,7 @@ static ferry_result list_cards(struct cards *cards) {
     return FERRY_OK;
 }
 
-static ferry_result open_bare(int index, ferry_device **device) {
+static ferry_result open_driver_device(int index, ferry_device **device) {
     CHECK(atomic_fetch_add(&sim.cards[index].devices, 1) > 0);
     OK(device_create(&sim_ops, &sim.cards[index], device));
     return FERRY_OK;
@@ -337,7 +337,7 @@ static void host_free(void *card, void *memory) {
     free(memory);
 }
 
-const struct card_kind sim_kind = {"sim", list_cards, open_bare, host_allocate,
+const struct card_kind sim_kind = {"sim", list_cards, open_driver_device, host_allocate,
                                    .host_free = host_free};
 
 ferry_device *sim_device_create(bool one_ring, uint64_t seed) {

@@ -147,19 +147,19 @@ void perform_copy(const struct copy *copy, struct late_bytes *late) {
     struct cursor to = {copy->to, region_of(copy, copy->to)};
     struct cursor from = {copy->from, region_of(copy, copy->from)};
     unsigned traits = traits_of(to, from) | (late ? ON_ENGINE : 0);
-    if (late && (traits & VIA_IMPORT) && has_page_faults() && strikes(PAGE_MOVED))
+    if (late && (traits & VIA_IMPORT) && has_page_faults() && fires(PAGE_MOVED))
         return;
-    if (strikes_copy(DROPPED_BYTES, traits))
+    if (fires_on_copy(DROPPED_BYTES, traits))
         return;
-    if ((traits & VIA_IMPORT) && strikes_copy(DROPPED_OFFSET, traits)) {
+    if ((traits & VIA_IMPORT) && fires_on_copy(DROPPED_OFFSET, traits)) {
         struct cursor *host = traits & UPWARD ? &to : &from;
         host->address = host->region->address;
     }
     bool torn = (crosses_blocks(to, copy->bytes) || crosses_blocks(from, copy->bytes)) &&
-                strikes_copy(TORN_SEGMENTS, traits);
-    bool stale = from.region && strikes_copy(STALE_BYTES, traits);
-    bool early = late && to.region && from.region && strikes_copy(EARLY_EVENT, traits);
-    bool wrong = strikes_copy(WRONG_BYTES, traits);
+                fires_on_copy(TORN_SEGMENTS, traits);
+    bool stale = from.region && fires_on_copy(STALE_BYTES, traits);
+    bool early = late && to.region && from.region && fires_on_copy(EARLY_EVENT, traits);
+    bool wrong = fires_on_copy(WRONG_BYTES, traits);
 
     for (size_t done = 0, stretch; (stretch = copy->bytes - done); done += stretch) {
         char *target = backing_of(&to, done, &stretch);
@@ -178,7 +178,7 @@ void perform_copy(const struct copy *copy, struct late_bytes *late) {
     }
 }
 
-void land(struct late_bytes *late) {
+void deliver_late_bytes(struct late_bytes *late) {
     if (late->bytes)
         memcpy(late->to, late->from, late->bytes);
     late->bytes = 0;

@@ -30,4 +30,4 @@ bool is_small_enough_for_cpu(const struct copy *copy);
 bool copy_touches(const struct copy *copy, const void *address, size_t bytes);
 /* An engine gives `late`, and drops the lock while bytes move. The CPU gives NULL. */
 void perform_copy(const struct copy *copy, struct late_bytes *late);
-void land(struct late_bytes *late);
+void deliver_late_bytes(struct late_bytes *late);

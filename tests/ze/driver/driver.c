@@ -62,7 +62,7 @@ static ze_result_t get_function(ze_driver_handle_t handle, const char *name, voi
     driver_from(handle);
     *function = NULL;
     for (size_t i = 0; i < LENGTH(all); i++)
-        if (strcmp(name, all[i].name) == 0 && !(all[i].for_imports && strikes(NO_IMPORT)))
+        if (strcmp(name, all[i].name) == 0 && !(all[i].for_imports && fires(NO_IMPORT)))
             *function = all[i].function;
     return *function ? ZE_RESULT_SUCCESS : ZE_RESULT_ERROR_INVALID_ARGUMENT;
 }
@@ -75,7 +75,7 @@ static ze_result_t get_last_error(ze_driver_handle_t handle, const char **text) 
 static ze_context_handle_t get_default_context(ze_driver_handle_t handle) {
     LOCK_UNTIL_RETURN();
     struct context *context = &driver_from(handle)->default_context;
-    return strikes(NO_DEFAULT_CONTEXT) ? NULL : (ze_context_handle_t)context;
+    return fires(NO_DEFAULT_CONTEXT) ? NULL : (ze_context_handle_t)context;
 }
 
 ze_result_t zeGetDriverProcAddrTable(ze_api_version_t version, ze_driver_dditable_t *table) {

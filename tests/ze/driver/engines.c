@@ -50,7 +50,7 @@ ze_result_t wait_until(bool (*is_ready)(const void *), const void *subject, uint
         if (is_ready(subject))
             return ZE_RESULT_SUCCESS;
         /* The real driver looks for a hang only once a wait has lasted this long. */
-        if (has_struck(HUNG) && nanoseconds >= HANG_CHECK_PERIOD)
+        if (has_fired(HUNG) && nanoseconds >= HANG_CHECK_PERIOD)
             return ZE_RESULT_ERROR_DEVICE_LOST;
         if (expired)
             return ZE_RESULT_NOT_READY;
@@ -62,11 +62,11 @@ bool has_passed(struct ticket ticket) {
 }
 
 static bool can_run(const struct command *command) {
-    if (held || card_was_reset() || has_struck(STALL) || !has_passed(command->awaited_ticket))
+    if (held || card_was_reset() || has_fired(STALL) || !has_passed(command->awaited_ticket))
         return false;
     if (command->awaited_event && !command->awaited_event->signalled)
         return false;
-    return !strikes(STALL) && !strikes(HUNG);
+    return !fires(STALL) && !fires(HUNG);
 }
 
 static void dawdle(unsigned *seed) {
@@ -79,7 +79,7 @@ static void dawdle(unsigned *seed) {
 
 static void execute(struct ring *ring, const struct command *command) {
     if (command->copy.bytes) {
-        land(&ring->late);
+        deliver_late_bytes(&ring->late);
         engines_at_work++;
         perform_copy(&command->copy, &ring->late);
         engines_at_work--;
@@ -95,7 +95,7 @@ static void wait_for_work(struct ring *ring) {
         if (!ring->late.bytes)
             pthread_cond_wait(&ring->has_work, &driver_lock);
         else if (times_out(&ring->has_work, from_now(LATENESS)))
-            land(&ring->late);
+            deliver_late_bytes(&ring->late);
 }
 
 static void *run_engine(void *argument) {
@@ -148,7 +148,7 @@ struct ticket submit(struct ring *ring, struct command command) {
 }
 
 static const struct command *work_of(const struct ring *ring) {
-    return has_struck(LOST) ? NULL : ring->first;
+    return has_fired(LOST) ? NULL : ring->first;
 }
 
 bool queued_work_touches(const void *address, size_t bytes) {
@@ -169,9 +169,9 @@ unsigned queued_uses_of(const struct event *event) {
     return uses;
 }
 
-void land_late_bytes(void) {
+void deliver_all_late_bytes(void) {
     for (struct ring *ring = started_rings; ring; ring = ring->next)
-        land(&ring->late);
+        deliver_late_bytes(&ring->late);
 }
 
 void finish_running_copies(void) {

@@ -34,7 +34,7 @@ bool has_passed(struct ticket ticket);
 bool queued_work_touches(const void *address, size_t bytes);
 enum event_use { TO_BE_AWAITED = 1, TO_BE_RESET = 2, TO_BE_SIGNALLED = 4 };
 unsigned queued_uses_of(const struct event *event);
-void land_late_bytes(void);
+void deliver_all_late_bytes(void);
 /* Drops the lock meanwhile. */
 void finish_running_copies(void);
 

@@ -35,13 +35,13 @@ static struct rule {
     long first_call, calls;
 } rules[32];
 static size_t rule_count;
-static bool struck[FAULTS];
+static bool fired[FAULTS];
 
-static void strike(enum fault fault) {
-    if (struck[fault])
+static void fire(enum fault fault) {
+    if (fired[fault])
         return;
-    struck[fault] = true;
-    struck[LOST] |= fault == PAGE_MOVED;
+    fired[fault] = true;
+    fired[LOST] |= fault == PAGE_MOVED;
     dprintf(STDERR_FILENO, "softze: injected %s\n", fault_names[fault]);
     announce_change();
 }
@@ -53,7 +53,7 @@ bool is_armed(enum fault fault) {
     return false;
 }
 
-bool strikes_copy(enum fault fault, unsigned traits) {
+bool fires_on_copy(enum fault fault, unsigned traits) {
     bool hit = false;
     for (struct rule *rule = rules; rule < rules + rule_count; rule++) {
         if (rule->fault != fault || (rule->traits & ~traits))
@@ -63,36 +63,36 @@ bool strikes_copy(enum fault fault, unsigned traits) {
                                          : rule->calls >= rule->first_call;
     }
     if (hit)
-        strike(fault);
+        fire(fault);
     return hit;
 }
 
-bool strikes(enum fault fault) {
-    return strikes_copy(fault, 0);
+bool fires(enum fault fault) {
+    return fires_on_copy(fault, 0);
 }
 
-bool has_struck(enum fault fault) {
-    return struck[fault];
+bool has_fired(enum fault fault) {
+    return fired[fault];
 }
 
 bool card_was_reset(void) {
-    return struck[LOST] || struck[HUNG];
+    return fired[LOST] || fired[HUNG];
 }
 
 ze_result_t card_status(void) {
-    if (!struck[LOST])
+    if (!fired[LOST])
         return ZE_RESULT_SUCCESS;
     /* A card that is known to be lost touches no more memory. */
     finish_running_copies();
-    land_late_bytes();
+    deliver_all_late_bytes();
     return ZE_RESULT_ERROR_DEVICE_LOST;
 }
 
 /* Polls are not counted, so that the Nth call is the same one in every run. */
 ze_result_t take_resources(ze_result_t shortage) {
-    strikes(LOST);
+    fires(LOST);
     TRY(card_status());
-    return strikes(OUT_OF_RESOURCES) ? shortage : ZE_RESULT_SUCCESS;
+    return fires(OUT_OF_RESOURCES) ? shortage : ZE_RESULT_SUCCESS;
 }
 
 static size_t index_of(const char *word, size_t length, const char *const *names, size_t count) {
@@ -121,7 +121,7 @@ static struct rule parse_rule(char *text) {
 void softze_inject(const char *faults) {
     LOCK_UNTIL_RETURN();
     for (enum fault fault = 0; fault < FAULTS; fault++)
-        struck[fault] &= fault == LOST || fault == HUNG || fault == STALL;
+        fired[fault] &= fault == LOST || fault == HUNG || fault == STALL;
     char words[512], *rest = words;
     snprintf(words, sizeof words, "%s", faults ? faults : "");
     rule_count = 0;
@@ -130,7 +130,7 @@ void softze_inject(const char *faults) {
         rules[rule_count++] = parse_rule(word);
         /* With no count, it also meets a program that is only polling. */
         if (strcmp(word, fault_names[LOST]) == 0)
-            strike(LOST);
+            fire(LOST);
     }
 }
 

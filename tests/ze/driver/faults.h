@@ -28,10 +28,10 @@ enum trait { VIA_IMPORT = 1, VIA_HOST = 2, UPWARD = 4, DOWNWARD = 8, ON_ENGINE =
 
 bool is_armed(enum fault fault);
 /* Counts a relevant call, and says whether the fault hits it. */
-bool strikes(enum fault fault);
-bool strikes_copy(enum fault fault, unsigned traits);
+bool fires(enum fault fault);
+bool fires_on_copy(enum fault fault, unsigned traits);
 /* For LOST, HUNG and STALL, which last. */
-bool has_struck(enum fault fault);
+bool has_fired(enum fault fault);
 /* Queued work will never run, and the driver knows it. */
 bool card_was_reset(void);
 

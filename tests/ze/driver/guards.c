@@ -139,7 +139,7 @@ __attribute__((destructor)) static void report_leaks(void) {
     if (getpid() != creator)
         return;
     LOCK_UNTIL_RETURN();
-    if (allowed[ALLOW_LEAKS] || has_struck(STALL) || card_was_reset())
+    if (allowed[ALLOW_LEAKS] || has_fired(STALL) || card_was_reset())
         return;
     char leaks[400] = "";
     size_t length = 0;

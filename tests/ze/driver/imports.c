@@ -18,7 +18,7 @@ ze_result_t import_pointer(ze_driver_handle_t handle, void *address, size_t byte
     if (last)
         return ZE_RESULT_ERROR_INVALID_SIZE;
     TRY(take_resources(ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY));
-    if (strikes(IMPORT_REFUSED))
+    if (fires(IMPORT_REFUSED))
         return ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY;
     region_create(
         IMPORT, NULL,

@@ -16,7 +16,7 @@ struct list {
 };
 
 /* The events that every append takes. */
-struct ties {
+struct append_events {
     ze_event_handle_t signal;
     uint32_t wait_count;
     ze_event_handle_t *waits;
@@ -28,7 +28,7 @@ static ze_result_t create(ze_context_handle_t context_handle, ze_device_handle_t
     struct context *context = object_from(context_handle, CONTEXT);
     struct card *card = card_in(context, card_handle);
     REQUIRE_STYPE(wanted, COMMAND_QUEUE_DESC);
-    if (wanted->ordinal > (has_struck(NO_COPY_ENGINE) ? COMPUTE_ORDINAL : COPY_ORDINAL) ||
+    if (wanted->ordinal > (has_fired(NO_COPY_ENGINE) ? COMPUTE_ORDINAL : COPY_ORDINAL) ||
         wanted->index > 0)
         return ZE_RESULT_ERROR_INVALID_ARGUMENT;
     TRY(take_resources(ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY));
@@ -62,25 +62,26 @@ static ze_result_t synchronize(ze_command_list_handle_t handle, uint64_t nanosec
 }
 
 static bool waits_are_over(const void *subject) {
-    const struct ties *ties = subject;
-    for (uint32_t i = 0; i < ties->wait_count; i++)
-        if (!is_complete(object_from(ties->waits[i], EVENT)))
+    const struct append_events *append_events = subject;
+    for (uint32_t i = 0; i < append_events->wait_count; i++)
+        if (!is_complete(object_from(append_events->waits[i], EVENT)))
             return false;
     return true;
 }
 
-static bool goes_to_cpu(const struct list *list, const struct copy *copy, const struct ties *ties) {
+static bool goes_to_cpu(const struct list *list, const struct copy *copy,
+                        const struct append_events *append_events) {
     if (!is_small_enough_for_cpu(copy))
         return false;
     return has_unregistered_end(copy) ||
-           (waits_are_over(ties) && (list->in_order || !list->has_dependencies));
+           (waits_are_over(append_events) && (list->in_order || !list->has_dependencies));
 }
 
 /* The real driver's trap: the caller waits, with no time limit, and then copies for itself. On a
  * list that is not in order, the copy overtakes those before it. */
-static ze_result_t copy_on_cpu(struct list *list, const struct copy *copy, const struct ties *ties,
-                               struct event *signal) {
-    TRY(wait_until(waits_are_over, ties, UINT64_MAX));
+static ze_result_t copy_on_cpu(struct list *list, const struct copy *copy,
+                               const struct append_events *append_events, struct event *signal) {
+    TRY(wait_until(waits_are_over, append_events, UINT64_MAX));
     if (list->in_order || list->has_dependencies)
         TRY(wait_until(has_drained, list, UINT64_MAX));
     list->has_dependencies = false;
@@ -98,7 +99,8 @@ static struct ring *ring_for(const struct list *list, const struct copy *copy) {
     return &list->card->rings[list->offloads_copies && copy->from ? COPY_ORDINAL : list->ordinal];
 }
 
-static ze_result_t append_alone(struct list *list, struct command command, struct ties ties) {
+static ze_result_t append_alone(struct list *list, struct command command,
+                                struct append_events append_events) {
     LOCK_UNTIL_RETURN();
     object_from(list, LIST);
     TRY(take_resources(ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY));
@@ -106,19 +108,19 @@ static ze_result_t append_alone(struct list *list, struct command command, struc
     check_copy(&command.copy);
     if (command.event_to_reset)
         object_from(command.event_to_reset, EVENT);
-    struct event *signal = ties.signal ? object_from(ties.signal, EVENT) : NULL;
+    struct event *signal = append_events.signal ? object_from(append_events.signal, EVENT) : NULL;
     if (signal && signal->counter_based && !list->in_order)
         return ZE_RESULT_ERROR_INVALID_ARGUMENT;
     if (signal)
         require_reusable(signal);
-    if (goes_to_cpu(list, &command.copy, &ties))
-        return copy_on_cpu(list, &command.copy, &ties, signal);
+    if (goes_to_cpu(list, &command.copy, &append_events))
+        return copy_on_cpu(list, &command.copy, &append_events, signal);
 
     struct ring *ring = ring_for(list, &command.copy);
     if (list->last.ring != ring && !has_passed(list->last))
         submit(ring, (struct command){.awaited_ticket = list->last});
-    for (uint32_t i = 0; i < ties.wait_count; i++) {
-        struct event *event = object_from(ties.waits[i], EVENT);
+    for (uint32_t i = 0; i < append_events.wait_count; i++) {
+        struct event *event = object_from(append_events.waits[i], EVENT);
         submit(ring, event->counter_based ? (struct command){.awaited_ticket = event->ticket}
                                           : (struct command){.awaited_event = event});
     }
@@ -132,10 +134,10 @@ static ze_result_t append_alone(struct list *list, struct command command, struc
 
 /* Marks the list before taking the lock, which would hide a second thread. */
 static ze_result_t append(ze_command_list_handle_t handle, struct command command,
-                          struct ties ties) {
+                          struct append_events append_events) {
     struct list *list = object_from(handle, LIST);
     REQUIRE(!atomic_exchange(&list->occupied, true), "two threads are inside one command list");
-    ze_result_t result = append_alone(list, command, ties);
+    ze_result_t result = append_alone(list, command, append_events);
     atomic_store(&list->occupied, false);
     return result;
 }
@@ -144,7 +146,7 @@ static ze_result_t append_copy(ze_command_list_handle_t list, void *to, const vo
                                size_t bytes, ze_event_handle_t signal, uint32_t wait_count,
                                ze_event_handle_t *waits) {
     return append(list, (struct command){.copy = {.to = to, .from = from, .bytes = bytes}},
-                  (struct ties){signal, wait_count, waits});
+                  (struct append_events){signal, wait_count, waits});
 }
 
 static ze_result_t append_fill(ze_command_list_handle_t handle, void *to, const void *pattern,
@@ -156,12 +158,12 @@ static ze_result_t append_fill(ze_command_list_handle_t handle, void *to, const 
         return ZE_RESULT_ERROR_INVALID_SIZE;
     struct command command = {.copy = {.to = to, .bytes = bytes, .pattern_bytes = pattern_bytes}};
     memcpy(command.copy.pattern, pattern, pattern_bytes);
-    return append(handle, command, (struct ties){signal, wait_count, waits});
+    return append(handle, command, (struct append_events){signal, wait_count, waits});
 }
 
 static ze_result_t append_barrier(ze_command_list_handle_t list, ze_event_handle_t signal,
                                   uint32_t wait_count, ze_event_handle_t *waits) {
-    return append(list, (struct command){0}, (struct ties){signal, wait_count, waits});
+    return append(list, (struct command){0}, (struct append_events){signal, wait_count, waits});
 }
 
 static ze_result_t append_signal(ze_command_list_handle_t list, ze_event_handle_t event) {
@@ -175,7 +177,7 @@ static ze_result_t append_wait(ze_command_list_handle_t list, uint32_t count,
 
 static ze_result_t append_reset(ze_command_list_handle_t list, ze_event_handle_t event) {
     return append(list, (struct command){.event_to_reset = (struct event *)event},
-                  (struct ties){0});
+                  (struct append_events){0});
 }
 
 ze_result_t zeGetCommandListProcAddrTable(ze_api_version_t version,

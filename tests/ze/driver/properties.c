@@ -29,7 +29,7 @@ static ze_result_t get_root(ze_device_handle_t handle, ze_device_handle_t *root)
 
 /* As on real cards, two UUIDs differ only in the PCI address. */
 static ze_device_uuid_t uuid_of(const struct card *card, uint32_t model) {
-    ze_pci_address_ext_t at = strikes(SAME_UUID) ? (ze_pci_address_ext_t){0} : card->address;
+    ze_pci_address_ext_t at = fires(SAME_UUID) ? (ze_pci_address_ext_t){0} : card->address;
     return (ze_device_uuid_t){{INTEL & 0xff, INTEL >> 8, model & 0xff, model >> 8, 0, 0, at.domain,
                                0, at.bus, at.device, at.function}};
 }
@@ -83,7 +83,7 @@ static ze_result_t get_queue_groups(ze_device_handle_t handle, uint32_t *count,
                                     ze_command_queue_group_properties_t *groups) {
     LOCK_UNTIL_RETURN();
     card_from(handle);
-    for (uint32_t i = items_to_fill(count, groups, strikes(NO_COPY_ENGINE) ? 1 : 2); i-- > 0;) {
+    for (uint32_t i = items_to_fill(count, groups, fires(NO_COPY_ENGINE) ? 1 : 2); i-- > 0;) {
         REQUIRE_STYPE(&groups[i], COMMAND_QUEUE_GROUP_PROPERTIES);
         groups[i].flags = ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COPY;
         if (i == COMPUTE_ORDINAL)
@@ -127,7 +127,7 @@ static ze_result_t get_access(ze_device_handle_t handle,
 static ze_result_t get_status(ze_device_handle_t handle) {
     LOCK_UNTIL_RETURN();
     card_from(handle);
-    return has_struck(HUNG) ? ZE_RESULT_ERROR_DEVICE_LOST : card_status();
+    return has_fired(HUNG) ? ZE_RESULT_ERROR_DEVICE_LOST : card_status();
 }
 
 static bool is_idle(const void *subject) {

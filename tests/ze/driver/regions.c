@@ -44,7 +44,7 @@ struct region *region_create(enum kind kind, struct object *owner, struct region
 void region_destroy(struct region *region) {
     if (card_was_reset())
         finish_running_copies();
-    land_late_bytes();
+    deliver_all_late_bytes();
     REQUIRE(!queued_work_touches(region->address, region->bytes),
             "%s given back while queued work uses it", kind_name(region->object.kind));
     if (region->mirror)

@@ -9,17 +9,17 @@
 
 #define BOUNCE_NOTICE "import failed (%s); using the bounce route for what cannot be imported"
 
-struct relay_parts {
+struct staging_config {
     enum route route;
-    ferry_device *copies;         /* a bare device, or the framework's */
+    ferry_device *inner;          /* a bare device, or the framework's */
     const struct card_kind *kind; /* of a bare device */
     ferry_device *framework;      /* whose streams calls name; NULL for those of `copies` */
     /* Whether what cannot be pinned may go through the bounce buffer, once the relay has passed its
      * start-up check. The buffer then gets its own, before this witness if there is one. */
     bool may_fall_back;
-    ferry_device *witness;
+    ferry_device *reference;
     bool needs_idle_pause; /* see idle.h */
 };
 
 /* Takes references of its own to the devices. */
-ferry_result relay_create(const struct relay_parts *parts, ferry_device **device);
+ferry_result staging_create(const struct staging_config *config, ferry_device **device);
