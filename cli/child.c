@@ -58,7 +58,8 @@ static ferry_result result_of(const struct outcome *outcome, int status) {
     return FERRY_OK;
 }
 
-/* Gives false if that child has not just ended. */
+/* Collects a child's status. Gives false if the child is still running, or was collected
+ * earlier. */
 static bool reap(struct children *children, int child, int *status) {
     if (!children->pids[child] || waitpid(children->pids[child], status, WNOHANG) <= 0)
         return false;
@@ -98,7 +99,7 @@ static void end_all(struct children *children) {
 static ferry_result start_all(struct children *children, int count,
                               ferry_result (*run)(int, void *)) {
     pid_t parent = getpid();
-    signal(SIGCHLD, SIG_DFL); /* if it is ignored, exit statuses are lost */
+    signal(SIGCHLD, SIG_DFL); /* exit statuses are lost if SIGCHLD is ignored */
     fflush(NULL);
     for (; children->count < count; children->running = ++children->count) {
         children->shared->outcomes[children->count].result = FERRY_PENDING;

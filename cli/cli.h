@@ -6,7 +6,7 @@
 
 enum { EXIT_USAGE = 2 };
 
-/* Each gets the arguments from its own name on, and gives the exit status. */
+/* The subcommands. Each gets the arguments from its own name on, and gives the exit status. */
 int run_command(int count, char **arguments);
 int doctor_command(int count, char **arguments);
 int status_command(int count, char **arguments);
@@ -16,7 +16,7 @@ int env_command(int count, char **arguments);
 
 /* Prints the complaint and where to find help, and gives EXIT_USAGE. */
 int usage_error(const char *command, const char *format, ...) PRINTF_LIKE(2);
-/* The same for what getopt_long has just refused. */
+/* Calls usage_error for the option that getopt_long has just refused. */
 int option_error(const char *command, const struct option *options, int option, char **arguments);
-/* Complains if it gives false. */
+/* Parses the value of -n. On a bad one, it prints a usage error and gives false. */
 bool parse_rank_count(const char *command, const char *text, int *ranks);

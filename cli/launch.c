@@ -23,8 +23,8 @@ static const int watched_signals[] = {SIGCHLD, SIGINT,  SIGTERM, SIGHUP, SIGQUIT
 
 struct job {
     int ranks, running;
-    /* Each leads a process group. An ended rank stays a zombie until the job is over, so that its
-     * number cannot go to a stranger. */
+    /* Each rank leads a process group. An ended rank stays a zombie until the job is over, so that
+     * no other process can get its pid. */
     pid_t pids[FERRY_MAX_HOST_RANKS];
     bool ended[FERRY_MAX_HOST_RANKS];
     int status;
@@ -66,14 +66,14 @@ static ferry_result set_job_variables(int ranks) {
     set_number("ROLE_WORLD_SIZE", ranks, true);
     set_number("GROUP_RANK", 0, true);
     set_number("GROUP_WORLD_SIZE", 1, true);
-    /* As torchrun does: otherwise every rank starts a thread for every core. */
+    /* Limit OpenMP as torchrun does, or every rank starts a thread for every core. */
     if (ranks > 1)
         set_number("OMP_NUM_THREADS", 1, false);
     return FERRY_OK;
 }
 
-/* A session of its own lets one signal reach the rank's children too, and keeps the terminal from
- * delivering Ctrl-C a second time. */
+/* Gives the rank its own session, so that one signal also reaches its children, and the terminal
+ * does not deliver Ctrl-C a second time. */
 static void become_rank(int rank, pid_t launcher, const sigset_t *signal_mask) {
     setsid();
     prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -88,7 +88,7 @@ static void become_rank(int rank, pid_t launcher, const sigset_t *signal_mask) {
 static void signal_ranks(const struct job *job, int signal) {
     for (int rank = 0; rank < job->ranks; rank++)
         if (kill(-job->pids[rank], signal) != 0)
-            kill(job->pids[rank], signal); /* it has no group yet */
+            kill(job->pids[rank], signal); /* the rank has no process group yet */
 }
 
 static void begin_ending(struct job *job, int status) {
@@ -137,7 +137,7 @@ static void supervise(struct job *job, const sigset_t *watched) {
         }
     }
     if (job->status)
-        signal_ranks(job, SIGKILL); /* what the ranks of a failed job left behind */
+        signal_ranks(job, SIGKILL); /* ends any children of a failed job's ranks */
     for (int rank = 0; rank < job->ranks; rank++)
         waitpid(job->pids[rank], NULL, 0);
 }
@@ -151,7 +151,7 @@ int launch(int ranks, int (*rank_main)(void *context), void *context) {
     sigemptyset(&watched);
     for (size_t i = 0; i < COUNT_OF(watched_signals); i++)
         sigaddset(&watched, watched_signals[i]);
-    signal(SIGCHLD, SIG_DFL); /* if it is ignored, exit statuses are lost */
+    signal(SIGCHLD, SIG_DFL); /* exit statuses are lost if SIGCHLD is ignored */
     sigprocmask(SIG_BLOCK, &watched, &before);
     fflush(NULL);
 

@@ -3,8 +3,8 @@
 
 #include "base/error.h"
 
-/* Puts a new job token into the environment, unless it has one that serves as well. A command that
- * Ferry merely runs may start any number of jobs. */
+/* Puts a new job token into the environment, unless the one there is good enough. `is_for_one_job`
+ * is false for a command that Ferry merely runs, as that may start any number of jobs. */
 ferry_result launch_set_token(bool is_for_one_job);
 
 /* Runs `rank_main` in `ranks` child processes that have torchrun's variables. Gives the exit status

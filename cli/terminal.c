@@ -50,7 +50,7 @@ void show_progress(const char *format, ...) {
     ioctl(STDERR_FILENO, TIOCGWINSZ, &window);
     va_list arguments;
     va_start(arguments, format);
-    /* A line that wraps cannot be replaced. */
+    /* Cut the line to the window's width, as one that wraps cannot be replaced. */
     vsnprintf(line, window.ws_col ? MIN(window.ws_col, sizeof line) : sizeof line, format,
               arguments);
     va_end(arguments);

@@ -27,7 +27,7 @@ def library_path(*folders):
 
 
 def software_driver(cards=2, **more):
-    """The environment for it, beneath Intel's loader. `more` are further variables."""
+    """The environment for the software driver, beneath Intel's loader. `more` adds variables."""
     return {
         "LD_LIBRARY_PATH": library_path(installed(UNPACKED / "loader")),
         "ZE_ENABLE_ALT_DRIVERS": str(installed(SOFTWARE_DRIVER)),

@@ -1,4 +1,4 @@
-"""Whole machines, the report and the command line."""
+"""`ferry doctor` on snapshots of whole machines: its report and its command line."""
 
 import machines
 import pytest

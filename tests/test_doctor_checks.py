@@ -1,4 +1,4 @@
-"""Each check, where it holds and where it nearly does."""
+"""Each of the doctor's checks, on machines that have the fault and on ones that nearly do."""
 
 import machines
 import pytest

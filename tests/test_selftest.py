@@ -74,7 +74,7 @@ def test_with_page_faults_on_it_passes_on_the_bounce_route():
 @pytest.mark.parametrize(("route", "words"), [("auto", "not tried"), ("import", "DEVICE_LOST")])
 def test_with_page_faults_on_import_is_tried_only_if_forced(route, words):
     env = software_driver(cards=1, FERRY_CURE="off", FERRY_ROUTE=route, **MOVING_PAGES)
-    env["SOFTZE_FAULT"] += ",dropped-bytes:host"  # which spares the replays
+    env["SOFTZE_FAULT"] += ",dropped-bytes:host"  # bounce only, so the replays pass
     assert words in selftest(status=1, env=env)["cards"][0]["routes"][0]["error"]
 
 

@@ -1,4 +1,4 @@
-"""The ze device's choice of route, and what it makes of a driver's faults."""
+"""How a Level Zero device chooses its route, and how it handles a driver's faults."""
 
 import itertools
 
@@ -173,7 +173,7 @@ def test_cards_that_cannot_be_told_apart_are_not_guessed_at():
     ("fault", "words"), [("lost", "DEVICE_LOST"), ("out-of-resources", "ZE_RESULT_ERROR_OUT_OF")]
 )
 def test_a_fault_at_work_reaches_every_rank(fault, words, route):
-    """The case's own copies are hit too, and it then aborts."""
+    """The fault can also hit the case's own copies, and the case then aborts the communicator."""
     through_ferry = 0
     for call in (1, 2, 3, 4, 5, 6, 8, 11, 15, 20, 27, 36):
         outcomes, stderr = exchange(later=f"{fault}@{call}", FERRY_ROUTE=route)

@@ -163,7 +163,7 @@ static int run_rank(void *context) {
     if (run_sizes(request, &wrong) != FERRY_OK) {
         clear_progress();
         log_line("%s", ferry_last_error());
-        destroy_streams(&request->bench); /* which drains them */
+        destroy_streams(&request->bench); /* this waits for their copies */
         return EXIT_FAILURE;
     }
     if (!wrong || request->bench.rank != 0)
@@ -200,7 +200,7 @@ static bool parse_dtype(const char *name, ferry_dtype *dtype) {
     return false;
 }
 
-/* Gives 0, or the exit status after a complaint. */
+/* Applies one option. Gives 0, or the exit status after a usage error. */
 static int take_option(struct request *request, int option, char **arguments) {
     uint64_t samples;
     switch (option) {
@@ -235,7 +235,7 @@ static int take_option(struct request *request, int option, char **arguments) {
     }
 }
 
-/* So that it times the route that a job under `ferry run` takes. */
+/* Sets the keys that `ferry run` sets, so that the benchmark takes the same route as a job. */
 static ferry_result set_driver_keys(void) {
     static struct machine machine;
     struct settings settings;

@@ -34,7 +34,8 @@ struct bench_op {
     int bus_passes; /* nccl-tests scales by bus_passes * (N - 1) / N; 0 for no scaling */
 };
 
-/* Underscores, dashes and case do not matter. NULL if there is none. */
+/* Finds an operation by name, ignoring underscores, dashes and case. Gives NULL if there is
+ * none. */
 const struct bench_op *bench_find_op(const char *name);
 
 struct bench_result {

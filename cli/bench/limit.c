@@ -1,7 +1,8 @@
 #include "base/numbers.h"
 #include "bench/bench.h"
 
-/* What a rank keeps for itself need not cross a link, unless the CPU sums it. */
+/* Counts the blocks that a rank must send to the host. A block that it keeps need not cross the
+ * link, unless the CPU sums it. */
 static int blocks_up(const struct bench *bench, int rank) {
     const struct bench_op *op = bench->op;
     if (op->reduces)
@@ -22,7 +23,8 @@ static int blocks_down(const struct bench *bench, int rank) {
     return op->reduces || bench->size > 1;
 }
 
-/* Both directions run until one is done, and the other then has the link to itself. */
+/* The time that one card needs for each byte of a block. Both directions run until one is done, and
+ * the other then has the link to itself. */
 static double card_seconds_a_byte(const struct bench *bench, const struct link_rates *rates,
                                   int card) {
     int up = 0, down = 0;
@@ -35,7 +37,7 @@ static double card_seconds_a_byte(const struct bench *bench, const struct link_r
            (both / rates->two_way + (up - both) / rates->up + (down - both) / rates->down);
 }
 
-/* A memcpy reads and writes each byte once, so it stands for two of these. */
+/* Counts the blocks that all ranks read or write. A memcpy of one block counts as two. */
 static int blocks_read_and_written(const struct bench *bench) {
     const struct bench_op *op = bench->op;
     int ranks = bench->size;

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Beyond the caches. Many CPU ranks share it out. */
+/* Larger than the caches. CPU ranks divide it among themselves. */
 #define LINK_BYTES (256 * MIB)
 enum { LINK_SAMPLES = 9 };
 

@@ -6,7 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Blocks repeat after a prime number of elements, which no piece or slot is a multiple of. */
+/* Blocks repeat after a prime number of elements, so that no chunk or slot is a multiple of the
+ * period. */
 enum { PERIOD = 2039, PERIOD_BYTES = PERIOD * 8, WARM_UPS = 2, POISON = 0xff };
 
 /* One size of one operation. A sample is a run of calls, each with an output of its own. */
@@ -104,7 +105,8 @@ static ferry_result take_sample(const struct trial *trial, double *microseconds,
     TRY(transfer(bench, trial->recv, trial->host, all_outputs, FERRY_TO_DEVICE));
     const ferry_options *options =
         FERRY_OPTIONS(.device = bench->device, .stream = bench->streams[0]);
-    /* A rank that slept in the first barrier is awake for the second. */
+    /* Two barriers: a rank that slept in the first is awake for the second, so all start
+     * together. */
     TRY(ferry_barrier(bench->comm, NULL));
     TRY(ferry_barrier(bench->comm, NULL));
     int64_t start = clock_now();

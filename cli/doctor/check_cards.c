@@ -34,7 +34,7 @@ static void check_any_card(struct findings *findings, const struct survey *surve
 }
 
 static void check_bar(struct findings *findings, const struct gpu *gpu) {
-    /* Without a figure for the model: a resized BAR is never this small. */
+    /* If the card's memory is unknown, compare with 1 GiB: a resized BAR is always larger. */
     bool is_small =
         gpu->memory_bytes == UNKNOWN ? gpu->bar_bytes <= GIB : gpu->bar_bytes < gpu->memory_bytes;
     if (gpu->bar_bytes == UNKNOWN || !is_small)
@@ -83,7 +83,8 @@ static void check_obstacle(struct findings *findings, const struct survey *surve
     if (gpu->obstacle == OBSTACLE_NO_NODE)
         text_add(add_finding(findings, gpu->pci.address, &no_node),
                  "/dev/dri has other nodes, but no renderD%d.", gpu->render_node);
-    /* CUDA's list is that of the user's mask, so gaps in it are no surprise. */
+    /* Only Intel cards are reported. CUDA is asked under the user's mask, so its list may have
+     * gaps. */
     if (gpu->obstacle == OBSTACLE_UNLISTED && gpu->ids.vendor == PCI_VENDOR_INTEL)
         text_add(add_finding(findings, gpu->pci.address, &unlisted), "GPUs listed: %d.",
                  survey->probes.ze.count);
@@ -102,7 +103,7 @@ static void check_firmware(struct findings *findings, const struct gpu *gpu, int
                  version_words(version).string);
 }
 
-/* Gives whether that explains why Level Zero sees nothing. */
+/* Checks for render nodes. Gives whether their absence explains why Level Zero sees nothing. */
 static bool check_dev_dri(struct findings *findings, const struct survey *survey) {
     const struct machine *machine = &survey->machine;
     struct diagnosis diagnosis = {

@@ -1,17 +1,18 @@
 #include "doctor/findings.h"
 #include "doctor/links.h"
 
-/* A card in an older or narrower slot is normal, down to these. */
+/* A slot that is older or narrower than its card is normal, down to these limits. */
 enum { LOWEST_USUAL_GENERATION = 3, LOWEST_USUAL_WIDTH = 8 };
 /* A Gen5 processor's port may still say Gen5 on a board that is wired for Gen4. */
 enum { ALWAYS_ENOUGH_GENERATION = 4 };
 
-/* What any decent slot gives this card. */
+/* The least generation or width that an ordinary slot gives this card. */
 static int least(int card_best, int usual) {
     return card_best == UNKNOWN ? usual : MIN(card_best, usual);
 }
 
-/* Below that, or below what both ends are known to do. */
+/* Whether a generation or width is below `least_value`, or below what both ends are known to
+ * support. */
 static bool falls_short(int value, int least_value, int device_best, int port_best) {
     return value != UNKNOWN && value < MAX(least_value, MIN(device_best, port_best));
 }

@@ -1,4 +1,4 @@
-/* Host RAM: the driver's mirror of device memory above all. */
+/* Checks of host RAM, mainly for the driver's mirror of device memory. */
 #include "base/cure.h"
 #include "doctor/findings.h"
 
@@ -11,7 +11,8 @@ static const char launcher_fix[] =
 static const char isolation_fix[] =
     "Give each rank one card, with `ferry run --isolate` or ZE_AFFINITY_MASK.";
 
-/* The launcher leaves the user's own values alone. */
+/* Whether the key will have the cure's value under `ferry run`, which keeps a value that the user
+ * has set. */
 static bool launcher_can_set(int variable) {
     return !cure_current_value(variable) || cure_has(variable);
 }
@@ -98,7 +99,8 @@ static void check_mirror(struct findings *findings, const struct survey *survey)
 
 static void check_mirror_in_use(struct findings *findings, const struct survey *survey) {
     const struct host *host = &survey->host;
-    /* The processes' GTT figures may be mere bookkeeping, so that much RAM must really be gone. */
+    /* The processes' GTT figures may be mere bookkeeping, so believe them only if that much RAM is
+     * in use. */
     bool is_gtt_real = host->available_bytes != UNKNOWN &&
                        host->ram_bytes - host->available_bytes >= host->gtt_in_use;
     int64_t held = host->gpu_active_bytes != UNKNOWN ? host->gpu_active_bytes
@@ -127,7 +129,7 @@ static void check_keys_are_read(struct findings *findings, const struct survey *
         .certainty = CERTAIN,
         .message = "A debug key of Intel's driver is set, but the driver is not told to read it.",
         .fix = "Set NEOReadDebugKeys=1 as well."};
-    /* The peer key is better left unread. */
+    /* An ignored peer-access key is not reported, as it does harm if the driver reads it. */
     int key = cure_current_value(CURE_DEFER_BACKING) ? CURE_DEFER_BACKING : CURE_PAGE_FAULTS;
     if (survey->intel && cure_current_value(key) && !cure_has(CURE_READ_KEYS))
         text_add(add_finding(findings, UNKNOWN, &diagnosis), "%s is set; %s.",
@@ -135,7 +137,7 @@ static void check_keys_are_read(struct findings *findings, const struct survey *
                  variable_words(cure_variables[CURE_READ_KEYS].name).string);
 }
 
-/* It counts without the switch too, which `ferry run` would add. */
+/* Warns of the peer-access key even without NEOReadDebugKeys, as `ferry run` would set that. */
 static void check_peer_key(struct findings *findings, const struct survey *survey) {
     static const struct diagnosis diagnosis = {.id = "peer-copy-race",
                                                .severity = SEVERITY_WARNING,

@@ -47,7 +47,8 @@ static void check_root_ports(struct findings *findings, const struct survey *sur
     text_add(evidence, ".");
 }
 
-/* Only below a shared switch could traffic have turned before the root. */
+/* Checks ACS only on ports below a switch that two cards share. Other traffic goes through the root
+ * anyway. */
 static void check_acs(struct findings *findings, const struct survey *survey, gpu_set cards) {
     struct text ports = {0};
     FOR_EACH_GPU (i, cards) {

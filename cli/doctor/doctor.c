@@ -48,7 +48,7 @@ static ferry_result take_survey(struct survey *survey, const struct request *req
 static int examine(const struct request *request) {
     static struct survey survey;
     static struct findings findings;
-    /* Both directories are checked before anything slow. */
+    /* Check the directories of --root and --save before the slow probes run. */
     if (root_open(&survey.machine.root, request->root) != FERRY_OK ||
         (request->save && snapshot_prepare(request->save) != FERRY_OK) ||
         take_survey(&survey, request) != FERRY_OK ||

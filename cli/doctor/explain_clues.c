@@ -24,7 +24,7 @@ static bool contains(struct span span, const char *text) {
     return memmem(span.begin, (size_t)(span.end - span.begin), text, strlen(text));
 }
 
-/* The whole line if it is short, else whole characters on both sides of `at`. */
+/* Gives the whole line if it is short, and else whole characters on both sides of `at`. */
 static struct span surroundings(const struct line *line, size_t at) {
     size_t end = MIN(line->length, at - MIN(at, NEAR_BYTES) + EVIDENCE_BYTES);
     size_t begin = end - MIN(end, EVIDENCE_BYTES);
@@ -50,7 +50,8 @@ static size_t address_length(struct span span, const char *dot) {
     return length + (begin > span.begin && isdigit((uint8_t)begin[-1]));
 }
 
-/* The kernel names the device before its complaint, and the runtime after. */
+/* Finds the PCI address in a line. The kernel puts it before its complaint, and the runtime
+ * after. */
 static void find_device(struct span span, const char *fragment, struct sighting *sighting) {
     *sighting->device = 0;
     for (const char *dot = span.begin; (dot = memchr(dot, '.', (size_t)(span.end - dot))); dot++) {
@@ -83,7 +84,8 @@ static bool is_news(const struct clues *clues, enum clue clue, const char *devic
     return true;
 }
 
-/* A log may repeat one line without end. Only the drivers' own lines are about one card each. */
+/* Whether a clue needs no more sightings, as a log may repeat one line without end. One is enough,
+ * except for the drivers' lines about single cards. */
 static bool has_enough(const struct clues *clues, enum clue clue) {
     bool for_each_device = clue == CLUE_SMALL_BAR || clue == CLUE_P2P_REFUSED ||
                            clue == CLUE_GPU_FAULT || clue == CLUE_COREDUMP;
@@ -112,7 +114,7 @@ static void note_sign(struct clues *clues, const struct sign *sign, const struct
     find_device(span, line->text + at, &sighting);
     if (!is_news(clues, sign->clue, sighting.device))
         return;
-    /* The shortage to show is that of the export, if any trace has one. */
+    /* Quote the shortage whose call trace has the export, if any has. */
     if (is_frame && !clues->counts[CLUE_XE_EXPORT]) {
         clues->sightings[CLUE_KERNEL_SHORTAGE][0] = clues->shortage;
         clues->counts[CLUE_KERNEL_SHORTAGE] = 1;

@@ -13,7 +13,7 @@ struct sighting {
 };
 
 struct clues {
-    /* The first, or for some clues the first for each device. */
+    /* Each clue's first sighting, or for some clues the first for each device. */
     struct sighting sightings[CLUE_COUNT][MOST_SIGHTINGS];
     int counts[CLUE_COUNT];
 
@@ -21,12 +21,13 @@ struct clues {
     /* The kernel's latest complaint of a shortage, while its call trace lasts. */
     bool in_shortage;
     struct sighting shortage;
-    /* Lists of the signs whose first bytes have one hash, numbered from 1. */
+    /* A hash table of the signs by their first bytes. Its chains number the signs from 1. */
     uint8_t first_sign[1 << HASH_BITS], next_sign[MOST_SIGNS + 1];
     size_t lengths[MOST_SIGNS + 1];
 };
 
-/* Then give the log to lines_add and lines_end, with `reader`. */
+/* Starts a search. Then pass the log to lines_add and lines_end, with `clues->reader`. */
 void clues_begin(struct clues *clues);
-/* As `grep -n` counts, unless the whole log has only carriage returns. */
+/* Gives the line's number as `grep -n` counts, unless the log's only line ends are carriage
+ * returns. */
 uint64_t clues_line_number(const struct clues *clues, const struct sighting *sighting);

@@ -36,14 +36,16 @@ static void append(struct line_reader *reader, uint32_t character) {
     make_room(reader);
 }
 
-/* Not controls, byte-order marks, or what has no width and may reorder the text on a screen. */
+/* Excludes controls, byte-order marks, and zero-width characters that may reorder the text on a
+ * screen. */
 static bool is_printable(uint32_t c) {
     return c >= ' ' && !(c >= 0x7f && c < 0xa0) && !(c >= 0x200b && c <= 0x200f) &&
            !(c >= 0x2028 && c <= 0x202e) && !(c >= 0x2060 && c <= 0x2069) &&
            !(c >= 0xd800 && c <= 0xdfff) && c != 0xfeff && c != 0xfffe && c <= 0x10ffff;
 }
 
-/* An escape that starts nothing known is a stray byte, and takes no text with it. */
+/* Whether the character belongs to a terminal escape sequence. An ESC that starts no known sequence
+ * is dropped alone. */
 static bool is_part_of_escape(struct line_reader *reader, uint32_t c) {
     if (c == ESCAPE) {
         reader->escape = AFTER_ESCAPE;
@@ -77,7 +79,8 @@ static void add_character(struct line_reader *reader, uint32_t c) {
     }
 }
 
-/* What is not UTF-8 is dropped. So are NULs, which turns ASCII text in UTF-16 back into ASCII. */
+/* Drops bytes that are not UTF-8. It also drops NULs, which turns ASCII text in UTF-16 back into
+ * ASCII. */
 static void add_utf8_byte(struct line_reader *reader, uint8_t byte) {
     static const uint32_t least[] = {0, 0x80, 0x800, 0x10000};
     if (byte < 0x80) {
@@ -94,7 +97,8 @@ static void add_utf8_byte(struct line_reader *reader, uint8_t byte) {
     }
 }
 
-/* Nearly all of a log goes this way, eight bytes at a time. Gives how many it took. */
+/* The fast path, which takes printable ASCII eight bytes at a time. Gives how many bytes it
+ * took. */
 static size_t add_printable_ascii(struct line_reader *reader, const uint8_t *bytes, size_t count) {
     const uint64_t ones = 0x0101010101010101;
     struct line *line = &reader->line;

@@ -12,7 +12,8 @@ enum { LINE_BYTES = 16384, LINE_CONTEXT = 512 };
 struct line {
     char text[LINE_BYTES + 8];
     size_t from, to, length;
-    /* Those before it. A lone carriage return ends a line, but grep and sed do not count it. */
+    /* The line ends before this line. A lone carriage return ends a line, but grep and sed do not
+     * count it. */
     uint64_t line_feeds, returns;
 };
 
@@ -26,7 +27,7 @@ struct line_reader {
     enum { PLAIN, AFTER_ESCAPE, IN_SEQUENCE, IN_TITLE } escape;
 };
 
-/* The reader starts as zeros, but for `take` and `context`. How the bytes are divided among calls
+/* A new reader must be zero except for `take` and `context`. How the bytes are divided among calls
  * makes no difference. */
 void lines_add(struct line_reader *reader, const uint8_t *bytes, size_t count);
 void lines_end(struct line_reader *reader);

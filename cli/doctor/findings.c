@@ -45,7 +45,8 @@ bool findings_have_error(const struct findings *findings) {
 }
 
 struct words recommended_command(const struct survey *survey, const struct findings *findings) {
-    /* If none is visible, it is for the machine once that is mended. */
+    /* If no card is visible, recommend the command for the machine as it will be once that is
+     * fixed. */
     gpu_set cards = survey->visible ? survey->visible : survey->intel | survey->nvidia;
     int ranks = MAX(count_gpus(cards & survey->intel), count_gpus(cards & survey->nvidia));
     struct words command = {"ferry run -n 2 python train.py"};

@@ -23,7 +23,7 @@ struct diagnosis {
     const char *message, *fix;
 };
 
-/* For both the checks and --explain. */
+/* Texts that the checks and --explain share. */
 #define PEER_KEY_RACES                                                                             \
     "A debug key turns peer access off. PyTorch then copies between cards through a CPU tensor, "  \
     "and with non_blocking=True it reads that too early, which gives wrong data and no error."
@@ -37,26 +37,26 @@ struct finding {
     struct text evidence;
 };
 
-/* A few for each card, and the machine's own. */
+/* Room for a few findings for each card, and for those about the whole machine. */
 enum { MAX_FINDINGS = 5 * MAX_GPUS + 32 };
 
 struct findings {
     int count;
     struct finding at[MAX_FINDINGS]; /* the gravest first */
-    bool needs_isolation;            /* only one card a process will do */
+    bool needs_isolation;            /* each process must see only one card */
 };
 
 void findings_make(struct findings *findings, const struct survey *survey);
 bool findings_have_error(const struct findings *findings);
 struct words recommended_command(const struct survey *survey, const struct findings *findings);
-/* Says each fact that a check lacked. */
+/* Calls `say` for each fact that a check needed and did not have. */
 void list_unknowns(const struct survey *survey, void (*say)(const char *what, void *context),
                    void *context);
 
 const char *severity_name(enum severity severity);
 const char *certainty_name(enum certainty certainty);
 
-/* For the checks. Gives the evidence to fill in, until the next call. */
+/* Adds a finding. Gives its evidence to fill in, which is valid until the next call. */
 struct text *add_finding(struct findings *findings, pci_address device,
                          const struct diagnosis *diagnosis);
 

@@ -55,7 +55,7 @@ enum { SHORTEST_FRAGMENT = 4, MOST_SIGNS = 255 };
 struct sign {
     enum clue clue;
     const char *fragment;
-    /* Text that must, or must not, stand near it in the same line. */
+    /* Text that must, or must not, stand near the fragment in the same line. */
     const char *with, *without;
 };
 
@@ -63,7 +63,7 @@ struct known_failure {
     const char *id;
     enum severity severity;
     enum certainty certainty;
-    /* It takes `clue` and `also`, anywhere in the log, and no `unless`. */
+    /* The failure is reported if the log has `clue` and `also` anywhere, and lacks `unless`. */
     enum clue clue, also, unless;
     const char *message, *fix;
 };

@@ -22,7 +22,8 @@ int parse_link_speed(const char *text) {
 
 int parse_link_width(const char *text) {
     int64_t width = take_decimal(&text);
-    bool is_whole = *text == '\n' || *text == '\r' || (!*text && width != 1); /* or of a 16 */
+    bool is_whole =
+        *text == '\n' || *text == '\r' || (!*text && width != 1); /* "1" may be a cut "16" */
     bool is_valid = width == 12 || (width >= 1 && width <= 32 && !(width & (width - 1)));
     return is_whole && is_valid ? (int)width : UNKNOWN;
 }
@@ -51,7 +52,7 @@ int card_edge(const struct survey *survey, int gpu) {
     return is_intel_card(&survey->machine.gpus[gpu]) && last >= 2 ? last - 2 : last;
 }
 
-/* True also where only one of the two could be read. */
+/* Whether a link reads as Gen1 x1, even if only its generation or its width could be read. */
 static bool may_be_gen1_x1(struct link link) {
     return link.generation <= 1 && link.width <= 1 && (link.generation == 1 || link.width == 1);
 }

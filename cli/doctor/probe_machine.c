@@ -21,10 +21,10 @@ static bool is_taken(const struct listing *listing, pci_address address) {
     return false;
 }
 
-/* Gives the driver's build. */
+/* Asks a driver for its cards, and gives the driver's build number. */
 static int64_t list_cards(struct listing *listing, enum driver driver, int64_t timeout) {
     static struct cards cards;
-    /* The survey applies Intel's mask, as it must for a snapshot. */
+    /* Ignore Intel's mask here. The survey applies it later, as it must for a snapshot too. */
     enum masks masks = driver == DRIVER_ZE ? MASKS_IGNORED : MASKS_APPLY;
     if (list_cards_in_child(driver, masks, timeout, &cards) != FERRY_OK) {
         copy_line(listing->failure, sizeof listing->failure, ferry_last_error());
@@ -77,7 +77,7 @@ static int64_t count_denied_nodes(const struct machine *machine) {
     return count;
 }
 
-/* In a child, as a seccomp filter may end the caller. */
+/* Runs in a child process, as a seccomp filter may kill the caller of pidfd_getfd. */
 static ferry_result try_pidfd_getfd(int child, void *data) {
     (void)child;
 #ifdef SYS_pidfd_getfd

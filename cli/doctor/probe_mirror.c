@@ -1,6 +1,7 @@
-/* Does what SYCL does with device memory, and watches the host's. The memory is taken in steps and
- * kept: most steps must agree, so another process's bursts do not count, and no step can be served
- * from pages that an earlier one gave back to the kernel's pools. */
+/* Measures the mirror: allocates device memory as SYCL does, and watches the host's free memory.
+ * Memory is taken in steps, and most must agree, so that another process's bursts do not count. It
+ * is kept until the end, so that no step is served from pages that an earlier one gave back to the
+ * kernel's pools. */
 #include "base/cure.h"
 #include "base/thread.h"
 #include "child.h"
@@ -44,7 +45,8 @@ static int64_t available_bytes(void) {
            sum_lines("/proc/zoneinfo", "count:") * sysconf(_SC_PAGESIZE);
 }
 
-/* A pause of the same length shows what other processes take or give back meanwhile. */
+/* Measures what one allocation costs in host memory. It subtracts what other processes take during
+ * a pause of the same length. */
 static ferry_result take_step(struct peer_context *peers, int64_t bytes, int64_t *cost) {
     int64_t before = available_bytes(), start = clock_now();
     TRY(peer_context_allocate(peers, (size_t)bytes));
@@ -59,7 +61,7 @@ static int by_size(const void *one, const void *other) {
     return (a > b) - (a < b);
 }
 
-/* A mirror for each peer would still leave three quarters of the room. */
+/* Chooses a step so small that a mirror on every peer would leave three quarters of `room` free. */
 static int64_t choose_step(const struct peer_context *peers, int64_t room) {
     int64_t step = MIN(LARGEST_STEP, room / 4 / (peers->card_count - 1) / STEPS);
     if (peers->owner_bytes)
@@ -124,7 +126,7 @@ void probe_mirror(struct probes *probes, int64_t room, int64_t timeout) {
     probes->cured_keeps_peer_access = !cure_has(CURE_PEER_ACCESS);
     if (room == UNKNOWN)
         copy_line(probes->plain.failure, FAILURE_BYTES, "/proc/meminfo has no MemAvailable");
-    /* A driver that has stalled once is not given a second process to hold. */
+    /* Skip the second trial after a timeout, as the driver would hang that process too. */
     else if (run_trial(&probes->plain, false, room, timeout) != FERRY_TIMEOUT)
         run_trial(&probes->cured, true, room, timeout);
 }

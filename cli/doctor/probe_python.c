@@ -7,7 +7,7 @@
 
 static const struct root live = {.is_live = true};
 
-/* Such as "torch-2.9.0+xpu.dist-info". */
+/* Notes a package's version from its folder's name, such as "torch-2.9.0+xpu.dist-info". */
 static void note_package(const char *directory, const char *name, void *context) {
     (void)directory;
     struct probes *probes = context;

@@ -1,5 +1,5 @@
-/* What sysfs and procfs do not say, and only the live machine can be asked. Numbers may be UNKNOWN
- * and texts empty. A snapshot keeps all of it in one file. */
+/* Facts that sysfs and procfs lack, and that only the live machine can give. Numbers may be UNKNOWN
+ * and texts empty. A snapshot keeps all of them in one file. */
 #pragma once
 
 #include "machine/machine.h"
@@ -33,8 +33,8 @@ struct probes {
     struct listing ze, cuda;
     int64_t runtime_build;
     struct mirror_trial plain, cured;
-    /* 0 if the cured trial had the key that denies it. The trial of Ferry 0.1.0, which left this
-     * UNKNOWN, set that key unless the environment had a cure already. */
+    /* 0 if the cured trial ran with the key that denies peer access. Ferry 0.1.0 left this UNKNOWN,
+     * and set that key unless the environment had a cure already. */
     int64_t cured_keeps_peer_access;
     int64_t logged_guc_version; /* the oldest in the kernel's log */
     int64_t denied_nodes;       /* how many render nodes this user cannot open */
@@ -45,14 +45,15 @@ struct probes {
 
 void probes_clear(struct probes *probes);
 void probes_read(struct probes *probes, const struct root *root);
-/* Leaves out any path in a driver's message. */
+/* Writes the probes' file, without any path that a driver's message holds. */
 void probes_write(const struct probes *probes, FILE *file);
 
-/* All but the trials. Each driver gets `timeout`. */
+/* Runs every probe except the mirror trials. Each driver gets `timeout`. */
 void probe_machine(struct probes *probes, const struct machine *machine, int64_t timeout);
-/* From the names of installed packages, without running Python. */
+/* Finds versions from the folder names of installed packages, without running Python. */
 void probe_python(struct probes *probes);
-/* Both trials. `room` is the host RAM that may still be taken. */
+/* Runs the mirror trial without and with the cure. `room` is the host RAM that may still be
+ * taken. */
 void probe_mirror(struct probes *probes, int64_t room, int64_t timeout);
 
 static inline enum presence trial_verdict(const struct mirror_trial *trial) {
@@ -61,7 +62,8 @@ static inline enum presence trial_verdict(const struct mirror_trial *trial) {
     return trial->host_bytes >= trial->device_bytes / 2 ? PRESENT : ABSENT;
 }
 
-/* Without peer access nothing is mirrored anyway, so such a trial says nothing of `ferry run`. */
+/* Whether the cured trial may have passed only because peer access was off. Such a trial says
+ * nothing about `ferry run`. */
 static inline bool cure_may_owe_to_peer_key(const struct probes *probes) {
     return trial_verdict(&probes->cured) == ABSENT && probes->cured_keeps_peer_access != 1;
 }

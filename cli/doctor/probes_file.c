@@ -6,7 +6,7 @@
 
 struct field {
     const char *key;
-    size_t offset, capacity; /* no capacity: a number */
+    size_t offset, capacity; /* a capacity of 0 marks a number */
 };
 
 #define NUMBER(member)                                                                             \
@@ -28,7 +28,8 @@ static const struct field fields[] = {
     NUMBER(oneccl_version),     NUMBER(cured_keeps_peer_access),
 };
 
-/* A list is whole only if the file is. */
+/* The file's last line. Without it the file was cut short, so its lists of cards may be
+ * incomplete. */
 static const char last_line[] = "\nend\n";
 
 void probes_clear(struct probes *probes) {
@@ -84,7 +85,8 @@ static void write_cards(const struct listing *listing, FILE *file, const char *k
     }
 }
 
-/* A path may hold blanks, so all from the first slash to the last word with one goes. */
+/* A path may contain blanks, so this drops everything from the first slash to the last word that
+ * has one. */
 static void write_without_paths(const char *text, FILE *file) {
     const char *first = strchr(text, '/'), *last = strrchr(text, '/');
     if (!first) {

@@ -1,4 +1,4 @@
-/* All write to stdout. */
+/* The doctor's reports, all of which go to stdout. */
 #pragma once
 
 #include "doctor/findings.h"

@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-/* Whatever is unknown is null. */
+/* Writes UNKNOWN as null. */
 static void put_number(struct json *json, const char *key, int64_t number) {
     if (number == UNKNOWN)
         json_null(json, key);

@@ -26,7 +26,7 @@ static void note_error(struct writer *writer, bool has_failed) {
 static void make_parents(int directory, char *path) {
     for (char *slash = path; *slash && (slash = strchr(slash + 1, '/'));) {
         *slash = '\0';
-        mkdirat(directory, path, 0777); /* what goes inside reports any failure */
+        mkdirat(directory, path, 0777); /* a failure shows when the file is created */
         *slash = '/';
     }
 }
@@ -100,7 +100,7 @@ static void put_acs(struct writer *writer, const char *path, enum presence redir
     }
 }
 
-/* Leaves the GPU's own directory in `path`. */
+/* Writes the bridges above a GPU, and leaves the GPU's own directory in `path`. */
 static void put_hops(struct writer *writer, const struct gpu_details *details, struct text *path) {
     if (details->has_place)
         text_add(path, "sys/devices/pci%04x:%02x", (unsigned)(details->hops[0].address >> 16),
@@ -181,7 +181,7 @@ static void put_memory(struct writer *writer, const struct survey *survey) {
 static void put_host(struct writer *writer, const struct host *host) {
     put(writer, "proc", "cpuinfo", "model name\t: %s\nflags\t\t:%s\n", host->processor,
         host->is_virtual ? " hypervisor" : "");
-    /* Whoever builds a kernel may put any name after its numbers. */
+    /* Keep only the kernel's version numbers, as the text after them may hold a private name. */
     size_t length = strspn(host->kernel, "0123456789.-");
     while (length && strchr(".-", host->kernel[length - 1]))
         length--;
@@ -194,7 +194,7 @@ static void put_host(struct writer *writer, const struct host *host) {
         put_device(writer, "sys/devices/pci0000:00/0000:00:00.0", host->bridge);
 }
 
-/* Each is a file, as archives may drop empty directories. */
+/* Records which directories exist. Each gets a file, as archives may drop empty directories. */
 static void put_presences(struct writer *writer, const struct survey *survey) {
     const struct machine *machine = &survey->machine;
     if (machine->has_pci_list)
@@ -209,7 +209,7 @@ static void put_presences(struct writer *writer, const struct survey *survey) {
         put(writer, "dev/dri/by-path", ".keep", "\n");
 }
 
-/* For whoever reads the report: doctor itself goes by its own environment. */
+/* Saves the environment for people to read. The doctor itself always uses its own. */
 static void put_environment(struct writer *writer) {
     FILE *file = create(writer, ".", "environment");
     if (!file)

@@ -1,5 +1,5 @@
-/* Writes a survey as the files that give it again. No file is copied, so nothing that the survey
- * does not hold, such as a host name or a serial number, can get in. */
+/* Writes a snapshot: files from which the same survey can be read. No file is copied, so nothing
+ * that the survey lacks, such as a host name or a serial number, can get in. */
 #pragma once
 
 #include "doctor/survey.h"

@@ -19,13 +19,13 @@ static bool has_every_address(const struct listing *listing) {
     return true;
 }
 
-/* What a driver says outranks what sysfs suggests. */
+/* Adds the cards that a driver lists. Its answers override what sysfs suggests. */
 static void add_listed_cards(struct machine *machine, const struct listing *listing, int vendor) {
     bool sysfs_has_cards = machine_cards(machine, vendor);
     for (int i = 0; i < listing->count; i++) {
         const struct listed_card *card = &listing->cards[i];
         if (!is_address(card->address) && sysfs_has_cards)
-            continue; /* it would count twice */
+            continue; /* without an address, it would duplicate a card from sysfs */
         struct gpu *gpu = machine_add_gpu(machine, card->address);
         if (!gpu)
             continue;
@@ -47,7 +47,7 @@ static void apply_listing(struct survey *survey, int index) {
     const struct listed_card *card = find_listed(listing, gpu->pci.address);
     if (card && *card->name)
         memcpy(details->name, card->name, NAME_BYTES);
-    /* The rest of the report is more use if it tells what will be, once /dev/dri is there. */
+    /* A missing /dev/dri is one finding. The other checks go on as if it were there. */
     if (gpu->obstacle == OBSTACLE_NO_NODE && survey->machine.render_nodes == ABSENT)
         gpu->obstacle = OBSTACLE_NONE;
     if (!card && gpu->kind != GPU_FOREIGN && gpu->obstacle == OBSTACLE_NONE && listing->count &&
@@ -55,7 +55,8 @@ static void apply_listing(struct survey *survey, int index) {
         gpu->obstacle = OBSTACLE_UNLISTED;
 }
 
-/* Without the driver's word, only the number of entries in the mask is certain. */
+/* The NVIDIA cards that the mask leaves. If the driver gave no list, only their number is
+ * certain. */
 static gpu_set visible_to_cuda(const struct survey *survey) {
     gpu_set reachable = machine_reachable(&survey->machine, PCI_VENDOR_NVIDIA), visible = 0;
     const char *entry = getenv("CUDA_VISIBLE_DEVICES");

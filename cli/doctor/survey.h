@@ -23,7 +23,7 @@ struct gpu_details {
     char name[NAME_BYTES];
     int hop_count;
     struct hop hops[MAX_HOPS]; /* from the root port down to the GPU itself */
-    bool has_place;            /* if not, there may be bridges that nothing tells of */
+    bool has_place;            /* if false, there may be unknown bridges above */
     int numa_node;
     char iommu_domain[16];
     int64_t guc_version;
@@ -53,12 +53,12 @@ struct survey {
 /* `directory` is a snapshot, or NULL to read and probe this machine. */
 ferry_result survey_take(struct survey *survey, const char *directory, int64_t timeout);
 
-/* Its parts. */
+/* The parts of survey_take. */
 void survey_gpu(struct survey *survey, int gpu, const struct pci_devices *devices);
 void survey_host(struct survey *survey, const struct pci_devices *devices);
 void survey_memory(struct survey *survey);
 
-/* UNKNOWN only if both are. */
+/* The lower of two values, ignoring one that is UNKNOWN. */
 static inline int64_t lower_known(int64_t a, int64_t b) {
     return a == UNKNOWN || b == UNKNOWN ? MAX(a, b) : MIN(a, b);
 }

@@ -15,7 +15,7 @@ static uint32_t config_word(const unsigned char *config, size_t at) {
     return (uint32_t)config[at] | (uint32_t)config[at + 1] << 8;
 }
 
-/* Only root may read beyond the first 64 bytes. */
+/* ACS lies beyond the first 64 bytes of configuration space, which only root may read. */
 static enum presence read_acs_redirect(const struct root *root, const struct pci_device *device) {
     unsigned char config[CONFIG_BYTES + 1];
     if (pci_read(root, device, "config", (char *)config, sizeof config) < CONFIG_BYTES)

@@ -59,7 +59,7 @@ static bool is_container(const struct root *root) {
     return false;
 }
 
-/* A later mount hides an earlier one. */
+/* Gives the size of the last mount on /dev/shm, which hides earlier ones. */
 static int64_t shm_size_in_mounts(const struct root *root) {
     static const char *const files[] = {"self/mountinfo", "self/mounts", "mounts"};
     int64_t bytes = UNKNOWN;

@@ -6,7 +6,7 @@
 #define MOST_BYTES (INT64_C(1) << 50)
 enum { MAX_CLIENTS = 1024, PAGE_BYTES = 4096 };
 
-/* "123 kB" in meminfo; "123 KiB", "123 MiB" or "123" in fdinfo. */
+/* Parses "123 kB" from meminfo, or "123 KiB", "123 MiB" or "123" from fdinfo. */
 static int64_t parse_amount(const char *value) {
     int64_t number = take_decimal(&value);
     int shift = starts_with(value, " kB") || starts_with(value, " KiB") ? 10
@@ -18,7 +18,7 @@ static int64_t parse_amount(const char *value) {
     return number << shift;
 }
 
-/* Here a number without its unit has lost its end. */
+/* In meminfo, a number without its unit has been cut short, so it is UNKNOWN. */
 static int64_t meminfo_bytes(const char *text, const char *key) {
     const char *value = value_after(text, key);
     return starts_with(value + strspn(value, "0123456789"), " kB") ? parse_amount(value) : UNKNOWN;
@@ -64,7 +64,8 @@ static void note_cgroup(const struct root *root, struct host *host, const char *
     host->cgroup_room = lower_known(host->cgroup_room, limit - CLAMP(usage, 0, limit));
 }
 
-/* Any ancestor's limit binds. A container may see its own cgroup at the top, whatever its path. */
+/* Reads the limits of the cgroup and all its ancestors, as each applies. A container may see its
+ * own cgroup at the top, whatever its path. */
 static void read_cgroups(const struct root *root, struct host *host) {
     static const struct cgroup_files versions[] = {
         {"/sys/fs/cgroup", "0::", "memory.max", "memory.current", "inactive_file "},

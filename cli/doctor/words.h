@@ -8,17 +8,18 @@
 #define VERSION(major, minor, patch)                                                               \
     (INT64_C(1000000) * (major) + INT64_C(1000) * (minor) + (patch))
 
-/* Returned by value, so that several can stand in one printf. */
+/* A short text, returned by value so that several can stand in one printf. */
 struct words {
     char string[160];
 };
 
-/* At least two parts, and something after them. */
+/* Parses a version. It needs at least two parts, and a character after them to show that it is
+ * whole. */
 int64_t parse_version(const char *text);
-/* Up to the end of the line, with ? for whatever is not printable ASCII. */
+/* Copies up to the end of the line, with ? for whatever is not printable ASCII. */
 void copy_line(char *line, size_t capacity, const char *text);
 
-/* Each gives "unknown" for UNKNOWN. */
+/* These functions give "unknown" for UNKNOWN. */
 struct words version_words(int64_t version);
 struct words size_words(int64_t bytes);
 struct words address_words(pci_address address);

@@ -61,7 +61,8 @@ static enum gpu_kind judge_kind(const struct root *root, const struct gpu *gpu) 
         return GPU_VIRTUAL;
     if (!is_intel)
         return gpu->ids.vendor == PCI_VENDOR_NVIDIA ? GPU_DISCRETE : GPU_FOREIGN;
-    /* Its virtual functions carry the card's own device id. */
+    /* An Intel card's virtual functions have the card's own device id, so tell them by their
+     * function number. */
     if (pci_function(gpu->pci.address) != 0)
         return GPU_VIRTUAL;
     enum gpu_family family = intel_family(gpu);
@@ -75,7 +76,7 @@ static void read_memory(const struct root *root, struct gpu *gpu) {
     bool is_intel = gpu->ids.vendor == PCI_VENDOR_INTEL;
     pci_read(root, &gpu->pci, "resource", text, sizeof text);
     gpu->bar_bytes = parse_bar_bytes(text, is_intel ? 2 : 1);
-    if (!is_intel && gpu->bar_bytes == UNKNOWN) /* where BAR 0 has 64 bits */
+    if (!is_intel && gpu->bar_bytes == UNKNOWN) /* a 64-bit BAR 0 takes BAR 1's place */
         gpu->bar_bytes = parse_bar_bytes(text, 2);
     if (!is_intel)
         return;
@@ -129,7 +130,8 @@ static enum gpu_obstacle find_obstacle(const struct machine *machine, const stru
         return OBSTACLE_KERNEL_DRIVER;
     if (!is_intel)
         return OBSTACLE_NONE;
-    /* A larger BAR that is still below the memory may be a virtual function, seen by a guest. */
+    /* Under xe, the runtime omits a card with a small BAR. A BAR above 1 GiB does not count even if
+     * it is smaller than the memory, as it may be a virtual function's, seen by a guest. */
     bool is_on_xe =
         has_driver(gpu, "xe") || (!*gpu->driver && intel_family(gpu) == FAMILY_BATTLEMAGE);
     if (is_on_xe && gpu->bar_bytes != UNKNOWN && gpu->bar_bytes <= GIB)
@@ -167,7 +169,8 @@ static void consider(struct machine *machine, const struct pci_device *device) {
         *place = gpu;
 }
 
-/* A sandbox may show this directory and no PCI bus. */
+/* Adds a card from the NVIDIA driver's own directory, which a sandbox may show without any PCI
+ * bus. */
 static void add_nvidia_card(const char *directory, const char *name, void *context) {
     (void)directory;
     pci_address address = parse_pci_address(name);

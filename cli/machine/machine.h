@@ -9,7 +9,7 @@ enum { MAX_GPUS = 64 };
 
 enum gpu_kind {
     GPU_DISCRETE,   /* an Intel or NVIDIA card */
-    GPU_INTEGRATED, /* Intel's */
+    GPU_INTEGRATED, /* Intel's integrated graphics */
     GPU_VIRTUAL,    /* an SR-IOV function, listed only if Level Zero gives it a number */
     GPU_FOREIGN,    /* a BMC's VGA, or a vendor that is unknown or has no driver in Ferry */
 };
@@ -20,7 +20,7 @@ enum gpu_obstacle {
     OBSTACLE_KERNEL_DRIVER, /* none is bound, or one such as vfio-pci or nouveau */
     OBSTACLE_SMALL_BAR,
     OBSTACLE_NO_NODE,  /* a container was not given its node in /dev/dri */
-    OBSTACLE_UNLISTED, /* none of these, but it was asked; only the doctor asks */
+    OBSTACLE_UNLISTED, /* no cause is known, but the runtime omits it; set only by the doctor */
 };
 
 enum presence { PRESENCE_UNKNOWN, ABSENT, PRESENT };
@@ -45,12 +45,13 @@ struct machine {
     struct gpu gpus[MAX_GPUS]; /* in PCI order */
 };
 
-/* The snapshot that the settings name, or else this machine. Fails only as root_open does. */
+/* Reads the snapshot that the settings name, or else this machine. Fails only if root_open does. */
 ferry_result machine_read(struct machine *machine, const struct settings *settings);
-/* The same, from `machine->root` and a list that the caller already has. */
+/* Finds the GPUs in `machine->root`, from a list of PCI devices that the caller already has. */
 void machine_find_gpus(struct machine *machine, const struct pci_devices *devices);
 
-/* The GPU at that address, added in its place with nothing known if it is new. NULL if full. */
+/* Gives the GPU at that address. A new one is inserted in PCI order, with nothing known. Gives NULL
+ * if the list is full. */
 struct gpu *machine_add_gpu(struct machine *machine, pci_address address);
 
 static inline enum gpu_family intel_family(const struct gpu *gpu) {
@@ -70,5 +71,6 @@ static inline int count_gpus(gpu_set set) {
 
 /* The discrete cards of PCI_VENDOR_INTEL or PCI_VENDOR_NVIDIA, with or without an obstacle. */
 gpu_set machine_cards(const struct machine *machine, int vendor);
-/* That vendor's GPUs of any kind that have no obstacle: what its runtime lists without a mask. */
+/* A vendor's GPUs of any kind that have no obstacle, which is what its runtime lists without a
+ * mask. */
 gpu_set machine_reachable(const struct machine *machine, int vendor);

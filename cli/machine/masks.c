@@ -6,7 +6,7 @@
 
 #define EVERY_NUMBER UINT64_MAX
 
-/* Below, bit N stands for the device that the runtime numbers N. */
+/* In this file's sets, bit N stands for the device that the runtime numbers N. */
 static uint64_t leading_number(const char *entry) {
     entry += strspn(entry, " ");
     int64_t number = take_decimal(&entry);
@@ -32,7 +32,7 @@ static bool is_word(const char *text, const char *word) {
     return strncasecmp(text, word, length) == 0 && strcspn(text, ":;,. ") == length;
 }
 
-/* One term, such as "level_zero:0,2" or "*:gpu". */
+/* Gives the devices that one term of a selector picks, such as "level_zero:0,2" or "*:gpu". */
 static uint64_t numbers_in_term(const char *term) {
     if (!is_word(term, "level_zero") && !is_word(term, "ext_oneapi_level_zero") &&
         !is_word(term, "*"))

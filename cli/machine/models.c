@@ -5,7 +5,7 @@
 #define INTEGRATED(high)                                                                           \
     { (high) << 8, (high) << 8 | 0xff, FAMILY_INTEGRATED, 0, "Intel graphics" }
 
-/* The first match counts. */
+/* The first row that matches a device id is used. */
 static const struct gpu_model models[] = {
     {0xe209, 0xe209, FAMILY_BATTLEMAGE, 12, "Intel Arc B580"},
     {0xe20b, 0xe20b, FAMILY_BATTLEMAGE, 12, "Intel Arc B580"},

@@ -14,5 +14,5 @@ struct gpu_model {
     const char *name;
 };
 
-/* Never NULL. */
+/* Gives a model for any device id, and never NULL. */
 const struct gpu_model *intel_model(int device_id);

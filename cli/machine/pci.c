@@ -46,7 +46,7 @@ static bool names_root_bus(const char *name) {
     return starts_with(name, "pci") && memchr(name, ':', strcspn(name, "/"));
 }
 
-/* Each address in a path is a bridge above the next. Gives the device that the path ends in. */
+/* Adds every device in a sysfs path, where each is the bridge above the next. Gives the last. */
 static struct pci_device *add_path(const struct search *search, const char *path) {
     struct pci_device *above = NULL;
     bool is_on_root_bus = false;
@@ -64,7 +64,7 @@ static struct pci_device *add_path(const struct search *search, const char *path
     return above;
 }
 
-/* Enters no link, so it ends. */
+/* Searches nested device directories. It follows no link, so it cannot loop. */
 static void visit_nested(const char *directory, const char *name, void *context) {
     struct search *search = context;
     char path[ROOT_PATH_BYTES], resolved[ROOT_PATH_BYTES];
@@ -106,7 +106,7 @@ static void visit_drm_entry(const char *directory, const char *name, void *conte
         offer_path(search, device, path, strlen(path));
 }
 
-/* Where links were flattened, only the bridges' bus numbers still give the tree. */
+/* Finds parents from the bridges' bus numbers, for a snapshot whose links were flattened. */
 static void adopt_by_bus_number(const struct root *root, const struct pci_devices *devices) {
     for (int i = 0; i < devices->count; i++) {
         const struct pci_device *bridge = &devices->all[i];

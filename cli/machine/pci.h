@@ -1,4 +1,4 @@
-/* Which PCI devices there are, where sysfs describes each, and what it hangs from. */
+/* The PCI devices, with each one's directory in sysfs and the bridge above it. */
 #pragma once
 
 #include "machine/parse.h"
@@ -23,7 +23,7 @@ struct pci_ids {
     int vendor, device, class_code; /* each may be UNKNOWN */
 };
 
-/* Goes by /sys/bus/pci, /sys/class/drm or /sys/devices, whichever there are. */
+/* Finds the devices in /sys/bus/pci, /sys/class/drm or /sys/devices, whichever exist. */
 void pci_find_devices(const struct root *root, struct pci_devices *devices);
 struct pci_device *pci_look_up(const struct pci_devices *devices, pci_address address);
 

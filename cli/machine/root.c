@@ -36,7 +36,7 @@ static bool read_link(const char *host, char target[PATH_MAX]) {
     return length > 0;
 }
 
-/* An absolute link may spell out where the snapshot lies, or once lay. */
+/* Strips the snapshot's own directory, present or former, from an absolute link's target. */
 static const char *without_snapshot_prefix(const struct root *root, const char *target) {
     size_t length = strlen(root->directory);
     if (strncmp(target, root->directory, length) == 0 && target[length] == '/')

@@ -14,26 +14,28 @@ struct root {
     char directory[PATH_MAX]; /* empty if live */
 };
 
-/* NULL means this machine. Fails if `directory` is not a directory that can be entered. */
+/* A NULL `directory` means this machine. Fails if it is not a directory that can be entered. */
 ferry_result root_open(struct root *root, const char *directory);
 
-/* Gives false if it does not fit. */
+/* Gives false if the joined path does not fit. */
 bool path_join(char path[ROOT_PATH_BYTES], const char *directory, const char *name);
 
 /* Below, `directory` is absolute within the root, and `name` may have several parts. */
 
-/* Follows every link. Gives the type, such as S_IFDIR, or 0 if nothing is there. */
+/* Resolves a path through every link. Gives the file's type, such as S_IFDIR, or 0 if nothing is
+ * there. */
 mode_t root_resolve(const struct root *root, const char *directory, const char *name,
                     char resolved[ROOT_PATH_BYTES]);
-/* True for a link that leads nowhere, too. */
+/* Whether the entry exists. A dangling link counts. */
 bool root_has(const struct root *root, const char *directory, const char *name);
 /* The last part of a link's target, which need not exist. Empty if it is not a link. */
 void root_link_name(const struct root *root, const char *directory, const char *name, char *target,
                     size_t capacity);
-/* Gives the length of at most `capacity` - 1 bytes, which a NUL follows. */
+/* Reads at most `capacity` - 1 bytes of a file and adds a NUL. Gives their number. */
 size_t root_read(const struct root *root, const char *directory, const char *name, char *content,
                  size_t capacity);
-/* In no particular order, and without hidden names. Gives false if it cannot be listed. */
+/* Visits a directory's entries in no particular order, except hidden ones. Gives false if it cannot
+ * be listed. */
 bool root_list(const struct root *root, const char *directory,
                void (*visit)(const char *directory, const char *name, void *context),
                void *context);

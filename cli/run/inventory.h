@@ -8,7 +8,7 @@
 enum { LETTER_DISCRETE = 'd', LETTER_INTEGRATED = 'i', LETTER_OTHER = 'o' };
 
 struct inventory {
-    char intel[MAX_GPUS + 1]; /* a letter for each, in PCI order */
+    char intel[MAX_GPUS + 1]; /* a LETTER_ for each Intel GPU, in PCI order */
     int nvidia;
 };
 

@@ -38,7 +38,8 @@ void isolate_prepare(const struct machine *machine) {
         warn_if_mask_is_ignored();
 }
 
-/* It is installed in ../libexec/ferry, and built beside the command. */
+/* Finds the preload library: in ../libexec/ferry once installed, or beside the command in a
+ * build. */
 static ferry_result find_library(char path[PATH_MAX]) {
     char folder[PATH_MAX], guess[2 * PATH_MAX];
     if (!realpath("/proc/self/exe", folder))
@@ -53,7 +54,7 @@ static ferry_result find_library(char path[PATH_MAX]) {
     return fail(FERRY_SYSTEM_ERROR, "--isolate needs %.500s: %m", guess);
 }
 
-/* Last, since a sanitizer or an allocator of the user's must stay first. */
+/* Adds the entry at the end, since a sanitizer or an allocator of the user's must stay first. */
 static ferry_result append_path(const char *name, const char *entry) {
     const char *before = getenv(name);
     if (before && strstr(before, entry))

@@ -6,6 +6,6 @@
 /* Finds the cards for the ranks, and says what they will get. */
 void isolate_prepare(const struct machine *machine);
 
-/* For a command that is about to replace this process: isolates it if it is a rank, and else the
- * ranks that it will start. */
+/* Prepares for `command` to replace this process. If it is a rank, isolates it; otherwise arranges
+ * to isolate the ranks that it will start. */
 ferry_result isolate_command(char **command);

@@ -15,9 +15,9 @@ struct isolate_state {
     int command_pid;              /* the process that `ferry run` became */
     int global_rank;              /* RANK, as that process or the rank above got it, or -1 */
     int rank_above;    /* the local rank that has narrowed the masks, or one of the enum */
-    struct text masks; /* what it set, as " NAME=value" */
+    struct text masks; /* the masks that this rank set, as " NAME=value" */
 };
 
-/* False, with an empty state, outside --isolate. */
+/* Reads FERRY_ISOLATE. Outside --isolate it gives false and an empty state. */
 bool isolate_state_read(struct isolate_state *state);
 void isolate_state_write(const struct isolate_state *state);

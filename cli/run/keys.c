@@ -50,9 +50,9 @@ static void warn_of_defeat(void) {
              cure_variables[kept].name, cure_current_value(kept));
 }
 
-/* Page faults that stay on need no word here: a card reports them, and opening it says so. */
+/* This does not warn of page faults that stay on, as opening the card does that. */
 void keys_set(const struct machine *machine, const struct settings *settings) {
-    /* Whatever the masks say now, as a job's script may change them. */
+    /* Count all cards and ignore the masks, as a job's script may change them. */
     int cards = count_gpus(machine_cards(machine, PCI_VENDOR_INTEL));
     if (!cards || settings->number[SETTING_CURE] == CURE_OFF)
         return;
@@ -67,6 +67,6 @@ void keys_set(const struct machine *machine, const struct settings *settings) {
         log_line("./%s defeats the cure, unless it holds these keys itself: Intel's driver reads "
                  "it in place of the environment",
                  intel_config_file());
-    if (!cure_is_active() || cure_denies_peer_access()) /* the back end need not say it again */
+    if (!cure_is_active() || cure_denies_peer_access()) /* the back end need not warn again */
         setenv(setting_name(SETTING_CURE), "off", true);
 }

@@ -1,9 +1,9 @@
-/* Setting the debug keys of Intel's driver, and saying what stands in their way. */
+/* Sets the debug keys of Intel's driver, and warns of what defeats them. */
 #pragma once
 
 #include "machine/machine.h"
 
-/* The discrete Intel cards that this process's masks leave visible. Two make a mirror. */
+/* Counts the discrete Intel cards that this process's masks leave visible. The mirror needs two. */
 int count_visible_intel_cards(const struct machine *machine);
 
 /* Sets the keys that the user has not, and says so: any discrete Intel card gets its page faults

@@ -59,7 +59,7 @@ bool is_launcher(char **command) {
     return false;
 }
 
-/* torchrun takes any beginning of an option's name for the option. */
+/* torchrun accepts any prefix of an option's name. */
 static bool abbreviates(const char *word, const char *option) {
     return strlen(word) >= strlen("--vi") && strncmp(word, option, strlen(word)) == 0;
 }

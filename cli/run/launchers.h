@@ -3,10 +3,10 @@
 
 #include "base/text.h"
 
-/* For Python, the script or module that it runs. */
+/* The name of the command's program; for Python, of the script or module that it runs. */
 const char *program_name(char **command);
 
-/* The same of this process's parent, or "a launcher". */
+/* The program_name of this process's parent, or "a launcher". */
 struct text parent_program_name(void);
 
 /* Whether the command is torchrun or its like, which must see every card. */

@@ -14,7 +14,7 @@
 
 enum { ENTRY_BYTES = 80 };
 
-/* What a mask says to pick each card that a rank may have. */
+/* For each card that a rank may have, the mask entry that selects it. */
 struct entries {
     int count;
     char at[MAX_GPUS][ENTRY_BYTES];
@@ -24,7 +24,7 @@ static void add_number(struct entries *entries, long number) {
     snprintf(entries->at[entries->count++], ENTRY_BYTES, "%ld", number);
 }
 
-/* Where no GPU was found, the user's mask is believed. */
+/* Applies the masks to the inventory. If that has no Intel GPU, the user's mask is trusted. */
 static gpu_set visible_intel_cards(const struct inventory *inventory) {
     static struct machine machine;
     const char *mask = getenv(INTEL_MASK);
@@ -39,7 +39,8 @@ static gpu_set visible_intel_cards(const struct inventory *inventory) {
     return masks_visible_to_sycl(&machine) & machine_cards(&machine, PCI_VENDOR_INTEL);
 }
 
-/* In PCI order, unless the user has asked for the driver's own, with integrated graphics last. */
+/* Numbers the Intel cards in PCI order, unless the user has asked for the driver's own order, which
+ * puts integrated graphics last. */
 static void list_intel(const struct inventory *inventory, struct entries *entries) {
     const char *order = getenv(INTEL_ORDER);
     bool in_pci_order = !order || strtoll(order, NULL, 10) != 0;
@@ -93,7 +94,8 @@ void keep_one_card(const struct inventory *inventory, int local_rank, struct tex
     list_intel(inventory, &entries);
     const char *mask = getenv(INTEL_MASK);
     if (entries.count == 1 && read_rank(mask) >= 0) {
-        /* As it is: SLURM's mask for a task counts only the cards that the task may open. */
+        /* Keep the mask unchanged: SLURM's mask for a task counts only the cards that the task may
+         * open. */
         text_add(said, " " INTEL_MASK "=%s", mask);
     } else if (entries.count) {
         set(INTEL_MASK, entries.at[local_rank % entries.count], said);

@@ -4,8 +4,8 @@
 #include "base/text.h"
 #include "run/inventory.h"
 
-/* The cards that the masks leave, of the vendor that has more. */
+/* Counts the cards that the masks leave visible, for the vendor that has more. */
 int count_cards_for_ranks(const struct inventory *inventory);
 
-/* One card of each vendor that has any. Adds what it set to `said`. */
+/* Keeps one card visible for each vendor that has any. Adds the variables that it set to `said`. */
 void keep_one_card(const struct inventory *inventory, int local_rank, struct text *said);

@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-/* bash has its own functions of these names, which do not work before its main. These stand in for
- * them inside this library alone, and lead to libc's. */
+/* bash defines its own functions of these names, and they do not work before its main. These hidden
+ * ones replace them inside this library only, and call libc's. */
 #define LOCAL __attribute__((visibility("hidden")))
 #define IN_LIBC(function) ((__typeof__(function) *)dlsym(RTLD_NEXT, #function))
 

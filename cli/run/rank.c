@@ -53,8 +53,9 @@ static bool has_only_local_rank(const struct isolate_state *state, char **comman
     return getpid() != state->command_pid || getenv("WORLD_SIZE");
 }
 
-/* With its true LOCAL_RANK and every card, the process is right. To end it here would not do: the
- * parent is often rank 0, and would wait for it or go on alone. _isolation.py refuses both. */
+/* Leaves the process its true LOCAL_RANK and every card, with which it runs correctly. Ending it
+ * here would be worse: the parent is often rank 0, and would wait for it or go on alone.
+ * _isolation.py refuses both processes. */
 static void leave_all_cards(struct isolate_state *state, int local_rank) {
     if (state->rank_above == RANK_NOT_ISOLATED)
         return;
@@ -96,7 +97,7 @@ ferry_result isolate_if_rank(char **command) {
     struct isolate_state state;
     if (!isolate_state_read(&state))
         return FERRY_OK;
-    if (is_launcher(command)) { /* its ranks must not take these for their own */
+    if (is_launcher(command)) { /* the launcher's ranks must not inherit these */
         unsetenv("LOCAL_RANK");
         unsetenv(real_name);
         return refuse_virtual_ranks(command);

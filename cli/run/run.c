@@ -37,7 +37,8 @@ struct request {
     char **command;
 };
 
-/* execvp says "Permission denied" of any name if it may not enter some folder on PATH. */
+/* Whether no folder on PATH has the name. execvp reports EACCES for any name if it may not enter
+ * one of those folders. */
 static bool is_missing_from_path(const char *name) {
     const char *path = getenv("PATH");
     if (!path || strchr(name, '/'))
@@ -56,7 +57,7 @@ static bool is_missing_from_path(const char *name) {
 static int execute(void *context) {
     const struct request *request = context;
     char **command = request->command;
-    if (request->ranks && request->isolates) /* a new rank, even below an isolated one */
+    if (request->ranks && request->isolates) /* -n starts new ranks, even inside an isolated one */
         unsetenv(setting_name(SETTING_LOCAL_RANK));
     if (request->isolates && isolate_command(command) != FERRY_OK) {
         log_line("%s", ferry_last_error());

@@ -13,7 +13,7 @@ static ferry_result sum_and_check(const struct worker *worker, struct tensor ten
     return tensor_check(worker, tensor, SUM_OF_RANKS, salt, "a sum");
 }
 
-/* As DDP does with a model: all are broadcast, and then all are summed at once. */
+/* Does what DDP does with a model: broadcasts all tensors, and then sums them all in one group. */
 static ferry_result replay_large_tensors(const struct worker *worker) {
     ferry_options options = worker_options(worker);
     struct tensor tensors[MOST_TENSORS];

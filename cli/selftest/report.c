@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <sys/utsname.h>
 
-/* Those that change what is tested. Never the job's token. */
+/* The variables that change what is tested. The job's token must never be listed here. */
 static const char *const variables[] = {"FERRY_ROUTE",
                                         "FERRY_ORDER",
                                         "FERRY_THREADS",

@@ -26,7 +26,8 @@ static ferry_result time_copy(ferry_device *device, void *to, const void *from,
     return FERRY_OK;
 }
 
-/* A failure ends the process, which is why it frees nothing. */
+/* Checks and times one route, in a child process. A failure ends that process, so nothing is freed
+ * after one. */
 ferry_result route_trial_run(int child, void *data) {
     (void)child;
     struct route_trial *trial = data;

@@ -30,10 +30,12 @@ static const char help[] =
     "  ferry selftest\n"
     "  ferry selftest --device cpu -n 4 --json\n";
 
-/* A step gets longer than any one wait in it, so that it can say what it waited for. */
+/* A step's timeout is several times that of one wait, so that the step can report what it waited
+ * for. */
 #define LONGEST_WAIT (60 * SECOND)
 enum { WAITS_A_STEP = 4 };
-/* The size of a model matters only on a card. */
+/* The memory that a CPU rank plans with. It is small, as the size of a model matters only on a
+ * card. */
 #define HOST_MEMORY_SHARE (256 * MIB)
 
 struct selftest {
@@ -44,7 +46,7 @@ struct selftest {
     bool as_json;
 };
 
-/* Ends a step. */
+/* Ends a step, and records its result. */
 static void record_verdict(struct verdict *verdict, ferry_result result) {
     clear_progress();
     *verdict = (struct verdict){.ran = true, .passed = result == FERRY_OK};
@@ -52,7 +54,8 @@ static void record_verdict(struct verdict *verdict, ferry_result result) {
         snprintf(verdict->error, sizeof verdict->error, "%s", ferry_last_error());
 }
 
-/* Intel's driver leaves out, without a word, a card that it cannot start. */
+/* Compares the driver's list with sysfs, as Intel's driver silently omits a card that it cannot
+ * start. */
 static ferry_result check_none_is_missing(const struct machine *machine,
                                           const struct cards *cards) {
     const char *mask = getenv("ZE_AFFINITY_MASK");
@@ -86,8 +89,8 @@ static void list_cards(struct selftest *test, enum driver driver) {
         report->cards.count = 0;
 }
 
-/* Cards that are in the machine count even if their driver is broken: that must be a failure, and
- * not a pass on the CPU. */
+/* Chooses Intel cards, else NVIDIA cards, else the CPU. A card counts even if its driver is broken,
+ * so that the test fails and does not pass on the CPU. */
 static void choose_device(struct selftest *test) {
     const struct report *report = &test->report;
     list_cards(test, DRIVER_ZE);

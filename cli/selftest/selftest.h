@@ -1,4 +1,4 @@
-/* `ferry selftest`: selftest.c runs the steps, each in child processes; routes.c proves and times
+/* `ferry selftest`: selftest.c runs the steps, each in child processes; routes.c checks and times
  * one route; replays.c has the collectives; report.c prints. */
 #pragma once
 
@@ -53,12 +53,12 @@ struct report {
     double replay_seconds[REPLAY_COUNT];
 };
 
-/* Integrated graphics are named, and tried only where there is nothing else. */
+/* Integrated graphics are always listed, but are tried only if there is no discrete card. */
 bool card_is_tried(const struct report *report, int index);
 bool card_works(const struct report *report, int index);
 bool report_passes(const struct report *report);
 
-/* The text comes step by step, so that a machine that freezes leaves part of it. */
+/* The text report is printed step by step, so that a machine that freezes leaves part of it. */
 void print_heading(const struct report *report);
 void print_card(const struct report *report, int index);
 void print_replay(const struct report *report, int number);

@@ -5,7 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Values repeat after a prime number of elements, which no piece or block is a multiple of. */
+/* Values repeat after a prime number of elements, so that no chunk or block is a multiple of the
+ * period. */
 enum { PERIOD = 65521, PERIODS_AT_ONCE = 32 };
 #define PERIOD_BYTES (PERIOD * sizeof(uint16_t))
 #define HOST_BYTES round_up(PERIODS_AT_ONCE *PERIOD_BYTES, 64 * KIB)
@@ -54,7 +55,7 @@ void tensor_free(const struct worker *worker, struct tensor tensor) {
         free(tensor.at);
 }
 
-/* To nearest even, without Ferry's own arithmetic. */
+/* Rounds to nearest even, independently of the arithmetic under test. */
 static uint16_t to_bfloat16(unsigned number) {
     float value = (float)number;
     uint32_t bits;
@@ -109,7 +110,8 @@ ferry_result tensor_check(const struct worker *worker, struct tensor tensor, int
     size_t bytes = tensor.count * sizeof *period, step = PERIODS_AT_ONCE * PERIOD_BYTES;
     for (size_t at = 0; at < bytes; at += PERIOD_BYTES) {
         if (at % step == 0) {
-            /* Every step holds the same values, so a copy that moved nothing would pass. */
+            /* Overwrite the buffer first. Every step holds the same values, so a copy that moved
+             * nothing would otherwise pass. */
             memset(worker->host, 0xfe, window_bytes(bytes, at, step));
             TRY(copy_now(worker, worker->host, tensor.at + at, window_bytes(bytes, at, step),
                          FERRY_TO_HOST));

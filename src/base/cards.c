@@ -3,7 +3,8 @@
 #include <stdio.h>
 #include <strings.h>
 
-/* A wrong card's copies might even work, through the peer access that Ferry is here to avoid. */
+/* Never guesses among several matches: a wrong card's copies might work, through the peer access
+ * that Ferry must avoid. */
 ferry_result cards_find(const struct cards *cards, const char *identity, int *index) {
     int matches = 0;
     for (int i = 0; i < cards->count && *identity; i++)

@@ -16,16 +16,17 @@ struct card {
     unsigned driver_build; /* Intel's, such as 39122 for 26.27.39122; else 0 */
 };
 
-/* In the driver's order. */
+/* A driver's cards, in its order. */
 struct cards {
     int count;
     struct card at[MOST_CARDS];
 };
 
-/* The index of the one card that has this UUID or PCI address. */
+/* Finds the index of the one card that has this UUID or PCI address. */
 ferry_result cards_find(const struct cards *cards, const char *identity, int *index);
 
-/* Where a rank belongs. Ranks wrap round the discrete cards, or all if none is discrete. */
+/* The number of cards that ranks use, and the index of a rank's card. Ranks take the discrete cards
+ * in turn, or all cards if none is discrete. */
 int cards_for_ranks(const struct cards *cards);
 int card_of_rank(const struct cards *cards, int rank);
 

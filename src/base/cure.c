@@ -13,7 +13,8 @@ const struct cure_variable cure_variables[CURE_VARIABLE_COUNT] = {
     [CURE_PEER_ACCESS] = {"ForceZeDeviceCanAccessPerReturnValue", "0"}, /* the driver's spelling */
 };
 
-/* In the driver's order of precedence. The switch for reading keys takes only the last. */
+/* The prefixes that a key's name may have, in the driver's order of precedence. NEOReadDebugKeys
+ * takes none. */
 static const char *const prefixes[] = {"NEO_L0_", "NEO_", ""};
 enum { NAME_BYTES = 64 };
 

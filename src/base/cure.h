@@ -7,7 +7,7 @@ enum {
     CURE_READ_KEYS,     /* without it, the driver reads none of the others */
     CURE_PAGE_FAULTS,   /* turns recoverable page faults off, for the import route */
     CURE_DEFER_BACKING, /* stops the mirror of device memory in host RAM */
-    CURE_PEER_ACCESS,   /* stops it too, but Ferry never sets it: see cure_denies_peer_access */
+    CURE_PEER_ACCESS,   /* also stops the mirror, but is unsafe: see cure_denies_peer_access */
     CURE_VARIABLE_COUNT
 };
 
@@ -19,14 +19,14 @@ extern const struct cure_variable cure_variables[CURE_VARIABLE_COUNT];
 
 /* The value that the driver would read, which may come from a name with NEO_ in front; or NULL. */
 const char *cure_current_value(int variable);
-/* Whether that value is the cure's. */
+/* Whether the variable's current value has the effect that the cure wants. */
 bool cure_has(int variable);
-/* Sets it unless it has a value under some spelling, and gives whether it did. */
+/* Sets the variable unless it has a value under some spelling, and gives whether it did. */
 bool cure_set(int variable);
-/* The keys are read, and at least one of them stops the mirror. */
+/* Whether the driver reads the keys, and at least one of them stops the mirror. */
 bool cure_is_active(void);
-/* The cards report no peer access. PyTorch then copies between them through a CPU tensor, which a
- * non-blocking copy reads and frees before it has been filled. */
+/* Whether the keys make the cards report no peer access. PyTorch then copies between cards through
+ * a CPU tensor, which a non-blocking copy reads and frees before it has been filled. */
 bool cure_denies_peer_access(void);
 /* Removes every spelling of the two keys against the mirror. */
 void cure_unset(void);

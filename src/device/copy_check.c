@@ -8,20 +8,21 @@
 #include <string.h>
 #include <sys/mman.h>
 
-/* On both sides of the sizes at which drivers change their method. Those that repeat use the same
- * addresses again, where a cache would give stale bytes. */
+/* These lengths lie on both sides of the sizes at which drivers change their method. A repeated
+ * length uses the same addresses again, which exposes a stale cache. */
 static const size_t lengths[] = {1,     3,     127,    257,    257,    8187,   8199,   8199,
                                  65535, 65539, 160001, 160001, 160001, 160001, 2097155};
 
 #define LONGEST_WAIT (60 * SECOND)
 #define MARGIN ((size_t)37)
-/* A copy's end is looked at first, as that is what is missing if it is called finished too early.
- */
+/* The end of a copy is compared first, as it is the part that a copy lacks if it is reported
+ * complete too early. */
 #define TAIL_BYTES ((size_t)128)
 #define AREA_BYTES (2 * MIB + 64 * KIB)
-/* Every window lies across a multiple of this, where a virtual range's physical blocks meet. */
+/* Every copy crosses a multiple of this, where the physical blocks of a virtual range meet. */
 #define BOUNDARY (2 * MIB)
-/* PyTorch's blocks have 20 MiB, so one of this many is a real one. */
+/* PyTorch's blocks have 20 MiB, so at least one of this many boundaries lies between two of
+ * them. */
 enum { BOUNDARIES = 11 };
 #define CARD_BYTES (BOUNDARIES * BOUNDARY + 2 * AREA_BYTES)
 #define RUN_BYTES (4 * KIB)
@@ -30,9 +31,9 @@ struct state {
     ferry_device *device, *reference, *allocator;
     int64_t timeout;
     uint64_t seed;
-    bool in_runs; /* of one byte, which a card that compresses its memory stores differently */
+    bool in_runs; /* fill with runs of one byte, which a card may store compressed */
     char *card;
-    /* Shared memory, as the arena is. */
+    /* These three areas are shared memory, as the arena is. */
     char *slot, *reference_slot, *expected;
     bool slot_is_pinned, reference_slot_is_pinned;
 };
@@ -99,7 +100,7 @@ static ferry_result try_length(struct state *state, size_t length, size_t place)
     memcpy(state->expected, written, framed);
     memcpy(state->expected + MARGIN, slot, length);
     TRY(copy_now(state, state->device, window, slot, length, FERRY_TO_DEVICE));
-    slot[length - 1] ^= 1; /* a copy that has finished no longer reads it */
+    slot[length - 1] ^= 1; /* shows up a copy that is still reading */
     TRY(reference_reads(state, window, length, "to the card"));
 
     TRY(copy_now(state, state->device, second_window, window, length, FERRY_ON_DEVICE));
@@ -133,7 +134,7 @@ static ferry_result run(struct state *state, bool unpinned) {
 static ferry_result map_areas(struct state *state) {
     char *areas;
     TRY(shared_memory_create("ferry-check", "room for the check", 3 * AREA_BYTES, (void **)&areas));
-    /* The arena too has its pages before it is pinned. */
+    /* Fault the pages in before pinning, as is done for the arena. */
     memset(areas, 0, 3 * AREA_BYTES);
     state->slot = areas;
     state->reference_slot = areas + AREA_BYTES;
@@ -162,7 +163,8 @@ ferry_result check_copies(struct copy_check check) {
     struct state state = {.device = check.device,
                           .reference = check.reference ? check.reference : check.device,
                           .allocator = check.allocator,
-                          /* What an earlier trial left on the card must not pass for this one's. */
+                          /* A new seed keeps the bytes of an earlier check from passing this
+                           * one. */
                           .seed = (uint64_t)clock_now()};
     TRY(check_timeout(&state.timeout));
     TRY(map_areas(&state));

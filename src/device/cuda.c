@@ -1,4 +1,5 @@
-/* The bare cuda device. It works in the card's primary context, which the CUDA runtime shares. */
+/* The driver device for CUDA. It works in the card's primary context, which the CUDA runtime
+ * shares. */
 #include "device/card_kind.h"
 #include "device/cuda_driver.h"
 #include "device/device.h"
@@ -23,8 +24,9 @@ struct entry {
     int capture_mode;
 };
 
-/* Makes the card's context current; if it cannot, the call that follows fails. In the default
- * capture mode, polling an event would break any graph that the program is capturing meanwhile. */
+/* Makes the card's context current; if that fails, so does the call that follows. Also relaxes the
+ * capture mode: in the default one, polling an event would break any graph that the program is
+ * capturing. */
 static struct entry enter(const struct state *card) {
     struct entry entry = {.capture_mode = CU_CAPTURE_RELAXED};
     cu_context current = NULL;
@@ -99,7 +101,8 @@ static const char *event_query(void *card, void *event, bool *done) {
     return leave(entry, result == CU_NOT_READY ? CU_SUCCESS : result);
 }
 
-/* A portable registration serves all cards, so a second card finds it done. */
+/* A portable registration serves all cards, so a range that another card has registered is not an
+ * error. */
 static const char *pin(void *card, void *host, size_t bytes) {
     struct entry entry = enter(card);
     cu_result result = cu.host_register(host, bytes, CU_REGISTER_PORTABLE | CU_REGISTER_MAPPED);
@@ -220,7 +223,7 @@ static ferry_result describe(int index, int version, struct card *card) {
     TRY(device_result("cuDeviceGet", cuda_reason(cu.device_get(&device, index))));
     TRY(device_result("cuDeviceGetUuid", cuda_reason(cu.device_uuid(&uuid, device))));
     card_set_uuid(card, uuid.bytes);
-    /* The rest is for reports. */
+    /* The other fields are only for reports, so failures are ignored. */
     cu.device_name(card->name, sizeof card->name, device);
     cu.device_memory(&memory, device);
     cu.device_attribute(&integrated, CU_ATTRIBUTE_INTEGRATED, device);

@@ -51,8 +51,8 @@ struct cu_access {
     int flags;
 };
 
-/* The field's name, the symbol, and its parameters. Those from range_reserve on serve only the
- * command, which imitates what frameworks do. */
+/* Each row has the field's name, the symbol and its parameters. The functions from range_reserve on
+ * serve only src/inspect, which imitates frameworks. */
 #define CUDA_FUNCTIONS(X)                                                                          \
     X(init, cuInit, unsigned)                                                                      \
     X(error_string, cuGetErrorString, cu_result, const char **)                                    \
@@ -109,5 +109,5 @@ struct cuda_driver {
 extern struct cuda_driver cu;
 
 ferry_result cuda_driver_load(void);
-/* NULL for success. */
+/* Gives the text of an error, or NULL for success. */
 const char *cuda_reason(cu_result result);

@@ -35,8 +35,8 @@ struct ferry_device {
     void *context;
     atomic_int references;
     void *queues[QUEUE_COUNT];
-    enum route route;          /* once it has passed the start-up check */
-    const ferry_device *inner; /* that makes its copies, if it is a relay */
+    enum route route;          /* set once the route has passed the start-up check */
+    const ferry_device *inner; /* for a staging layer, the device that makes its copies */
     unsigned capabilities;     /* fixed before the device is handed out */
     struct numa_home home;
     atomic_bool is_stuck;
@@ -64,8 +64,8 @@ static inline ferry_result device_result(const char *function, const char *reaso
 ferry_result device_create(const ferry_device_ops *ops, void *context, ferry_device **device);
 ferry_device *device_retain(ferry_device *device);
 bool device_has_stream_order(const ferry_device *device);
-/* Whether it has copies that were never seen to end. Nothing that they may use is given back then,
- * which also keeps out of driver calls that would wait for them without end. */
+/* Whether the device has copies that were never seen to complete. Nothing that they may use is
+ * freed then, which also avoids driver calls that would wait for them forever. */
 bool device_is_stuck(const ferry_device *device);
 
 /* Pins a range of host memory, if the table has `pin`. `*via` is the device through which the range
@@ -77,8 +77,8 @@ void device_unpin(ferry_device *via, void *host);
 ferry_result device_create_queues(ferry_device *device, void *queues[QUEUE_COUNT]);
 void device_destroy_queues(ferry_device *device, void *queues[QUEUE_COUNT]);
 
-/* event_record, for work that must be seen to end before its memory is given back. A shortage may
- * pass, so it tries again for a moment. A device that goes on failing is taken to have stopped. */
+/* Records an event after work that must be seen to complete before its memory is freed. It retries
+ * for a moment, as a shortage may pass. A device that keeps failing is assumed to have stopped. */
 ferry_result device_record(ferry_device *device, void *stream, void **event);
 
 /* Waits until the work now in the stream has finished. */

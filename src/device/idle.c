@@ -9,7 +9,7 @@
 #define PAUSE (100 * MILLISECOND)
 #define LONGEST_WAIT_AT_EXIT SECOND
 
-/* Both are 0 until the first work. */
+/* These two times are 0 until the first work. */
 static _Atomic int64_t last_work, pause_start;
 
 void idle_note_work(void) {

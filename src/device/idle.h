@@ -7,10 +7,12 @@
 /* Makes exit() call idle_wait_before_exit, ahead of the handlers of a driver that has started. */
 void idle_register_exit_handler(void);
 
-/* For each submission to an Intel card, and each look at one that may still be running. */
+/* Call this for each submission to an Intel card, and each poll of work that may still be
+ * running. */
 void idle_note_work(void);
 
-/* For a caller that has drained its own work. Calls with no work between them share one pause. */
+/* Pauses, once the caller has drained its own work. Calls with no work between them share one
+ * pause. */
 void idle_pause(void);
-/* The same, but other threads first get a moment to finish the copies that they are waiting for. */
+/* Pauses like idle_pause, but first gives other threads a moment to finish their copies. */
 void idle_wait_before_exit(void);

@@ -14,12 +14,12 @@ struct opening {
     const struct card_kind *kind; /* NULL if only the framework knows the card */
     int index;
     struct card card;
-    bool needs_idle_pause; /* also where `kind` is NULL */
+    bool needs_idle_pause; /* kept even if `kind` becomes NULL */
     struct text label;
     struct numa_home home;
     enum route wanted;
     ferry_device *framework;
-    ferry_device *caller; /* that route, if it has passed; it witnesses the others */
+    ferry_device *caller; /* the caller route, if it passed; the reference for the others */
     struct text caller_failure;
     struct text failures;
 };
@@ -36,8 +36,8 @@ const char *ferry_device_route(const ferry_device *device) {
     return route_name(device && device->route ? device->route : ROUTE_CALLER);
 }
 
-/* The driver alone decides whether the import route has a relay, and so whose streams it takes.
- * Capabilities are checked afterwards, on the device that results. */
+/* The driver alone decides whether the import route has a staging layer, and so whose streams it
+ * takes. Capabilities are checked afterwards, on the device that results. */
 static ferry_result build(const struct opening *opening, enum route route, ferry_device **device) {
     if (route == ROUTE_CALLER) {
         struct staging_config config = {route, .inner = opening->framework,
@@ -83,7 +83,7 @@ static ferry_result build_and_check(const struct opening *opening, enum route ro
     return FERRY_OK;
 }
 
-/* A framework's messages may run over many lines. */
+/* Adds only the first line of the latest error, as a framework's messages may have many. */
 static void note_failure(struct text *text, const char *what) {
     const char *message = ferry_last_error();
     text_add(text, "%s%s failed (%.*s)", text->length ? "; " : "", what,
@@ -127,7 +127,7 @@ static ferry_result choose_route(struct opening *opening, ferry_device **device)
     return FERRY_OK;
 }
 
-/* By its identity, if there is one, and else by its index. */
+/* Finds the card by its UUID or PCI address if `identity` is given, and else by its index. */
 static ferry_result find_card(struct opening *opening, const char *identity) {
     struct cards *cards = malloc(sizeof *cards);
     if (!cards)

@@ -1,4 +1,4 @@
-/* Opening a card: the first route between it and the arena that passes the start-up check. */
+/* Opens a card on the first route between it and the arena that passes the start-up check. */
 #pragma once
 
 #include "base/settings.h"
@@ -24,6 +24,6 @@ struct route_request {
 /* Opens the card on the first allowed route that passes the start-up check. */
 ferry_result route_open(struct route_request request, ferry_device **device);
 
-/* Opens a card that `kind` lists on the import or the bounce route, if that passes. */
+/* Opens card `index` on exactly this route, import or bounce, if that passes the start-up check. */
 ferry_result route_try(const struct card_kind *kind, int index, enum route route,
                        ferry_device **device);

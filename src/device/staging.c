@@ -16,13 +16,14 @@ struct staging {
     struct staging_config config;
     ferry_device *self;
     ferry_device *streams; /* the owner of every stream that is not one of the queues */
-    pthread_mutex_t lock;  /* of the two lists */
+    pthread_mutex_t lock;  /* guards the two lists */
     struct span_node *pinned;
-    struct span_node *queues; /* each as the one byte at its address */
+    struct span_node *queues; /* each queue is listed as the one byte at its address */
     atomic_bool bounce_is_checked;
 };
 
-/* In one of the queues, or else in a stream. */
+/* An event: either a count of copies in one of the layer's queues, or an event of the streams'
+ * owner. */
 struct marker {
     struct staging_queue *queue;
     uint64_t count;
@@ -70,7 +71,7 @@ static bool is_queue(struct staging *staging, const void *stream) {
     return covers(staging, &staging->queues, stream, 1);
 }
 
-/* Follows each call that may have given the card work, or seen it end. Passes `reason` on. */
+/* Wraps each call that may have given the card work, or seen work complete. Gives `reason` back. */
 static const char *note_work(const struct staging *staging, const char *reason) {
     if (staging->config.needs_idle_pause)
         idle_note_work();
@@ -138,7 +139,8 @@ static void event_release(void *context, void *event) {
     free(marker);
 }
 
-/* What could not be pinned goes through the bounce buffer, once that too has passed the check. */
+/* Decides whether memory that could not be pinned may use the bounce buffer, which is checked the
+ * first time. Gives NULL if so, and else why not. */
 static const char *fall_back_to_bounce(struct staging *staging, const char *reason) {
     static _Thread_local char why[MESSAGE_BYTES];
     if (!staging->config.may_fall_back || !staging->self->route)

@@ -1,6 +1,6 @@
-/* A host-ordered device on top of another, whose copies it cuts up, paces and, where the host's
- * side is not pinned, passes through a bounce buffer. Its queues advance when they are asked
- * about. A failure is final for a queue, since a driver's state is unknown after one. */
+/* The staging layer: a host-ordered device on top of another. It splits and paces copies, and
+ * passes those of unpinned host memory through a bounce buffer. Its queues advance only when they
+ * are called. A failure is final for a queue, since the driver's state is unknown afterwards. */
 #pragma once
 
 #include "base/settings.h"
@@ -11,15 +11,15 @@
 
 struct staging_config {
     enum route route;
-    ferry_device *inner;          /* a bare device, or the framework's */
-    const struct card_kind *kind; /* of a bare device */
-    ferry_device *framework;      /* whose streams calls name; NULL for those of `copies` */
-    /* Whether what cannot be pinned may go through the bounce buffer, once the relay has passed its
-     * start-up check. The buffer then gets its own, before this witness if there is one. */
+    ferry_device *inner;          /* makes the copies: a driver device, or the framework's */
+    const struct card_kind *kind; /* if `inner` is a driver device */
+    ferry_device *framework;      /* owns the callers' streams; NULL if `inner` does */
+    /* Whether memory that cannot be pinned may use the bounce buffer, once the route has passed its
+     * start-up check. The buffer is then checked too, against `reference` if that is set. */
     bool may_fall_back;
     ferry_device *reference;
     bool needs_idle_pause; /* see idle.h */
 };
 
-/* Takes references of its own to the devices. */
+/* Retains the devices that `config` names. */
 ferry_result staging_create(const struct staging_config *config, ferry_device **device);

@@ -15,7 +15,8 @@ enum { MAX_IN_FLIGHT = 8 };
 #define SMALL_COPY (64 * KIB)
 
 #define HEALTH_INTERVAL (100 * MILLISECOND)
-/* One engine may have hung while ours still copies. */
+/* How long copies get to complete on a lost card: one engine may have hung while this queue's still
+ * runs. */
 #define GRACE_WHEN_LOST (500 * MILLISECOND)
 
 struct waiting_copy {
@@ -24,10 +25,10 @@ struct waiting_copy {
     bool bounces;
 };
 
-/* A part of a copy that the device has been given. */
+/* A part of a copy that has been submitted to the inner device. */
 struct part {
     void *event;
-    void *deliver_to; /* from its share of the bounce buffer, once it has landed */
+    void *deliver_to; /* where its bounce slot is copied on completion; may be NULL */
     size_t bytes;
     bool ends_a_copy;
 };
@@ -42,7 +43,7 @@ struct staging_queue {
     uint64_t parts_submitted, parts_completed, last_delivery;
     int64_t waiting_since;
     char *bounce_buffer;
-    bool has_untracked_copy; /* a copy that no flight stands for */
+    bool has_untracked_copy; /* submitted, but its event could not be recorded */
     char failure[256];
 };
 
@@ -79,8 +80,8 @@ static const char *complete_parts(struct staging_queue *queue) {
     return NULL;
 }
 
-/* Cuts at aligned addresses keep a bounced part within one physical block of a virtual range, in
- * case it was spanning them that failed the import route. */
+/* Bounced copies are cut at aligned addresses, so that no part spans two physical blocks of a
+ * virtual range. Spanning them may be what failed on the import route. */
 static size_t next_part_bytes(const struct waiting_copy *copy, enum route route) {
     size_t bytes = copy->rest.bytes, unit = BOUNCE_SLOT_BYTES;
     if (!copy->bounces && route != ROUTE_BOUNCE)
@@ -175,7 +176,8 @@ static bool drains(struct staging_queue *queue, int64_t grace) {
     return false;
 }
 
-/* Whoever hears of a failure lets go of the buffers, so the card must be done with them first. */
+/* Fails the queue. Callers free their buffers when they see a failure, so it first waits for the
+ * card to finish with them. */
 static void stop(struct staging_queue *queue, const char *reason, int64_t grace) {
     snprintf(queue->failure, sizeof queue->failure, "%s", *reason ? reason : "no reason given");
     while (queue->first)
@@ -197,7 +199,8 @@ static void advance(struct staging_queue *queue) {
         stop(queue, reason, GRACE_WHEN_LOST);
 }
 
-/* The text of a failure never changes again, so it may be read without the lock. */
+/* Unlocks the queue and gives its failure, if any. That text never changes once set, so it may be
+ * read without the lock. */
 static const char *unlock(struct staging_queue *queue) {
     const char *failure = *queue->failure ? queue->failure : NULL;
     pthread_mutex_unlock(&queue->lock);

@@ -1,6 +1,6 @@
-/* The bare ze device. A queue is an immediate command list on the card's copy engine. It gets only
- * copies and barriers, so it never waits for anything but the engine itself. Like the lists, a
- * queue serves one thread at a time. */
+/* The driver device for Level Zero. A queue is an immediate command list on the card's copy engine.
+ * It gets only copies and barriers, so it waits for nothing but that engine. Only one thread at a
+ * time may use a queue. */
 #include "base/numbers.h"
 #include "device/device.h"
 #include "device/ze_events.h"
@@ -32,7 +32,7 @@ static const char *queue_create(void *context, void **queue) {
                    &desc, (ze_command_list *)queue);
 }
 
-/* A list must be idle to be destroyed, and one that never gets there has to stay. */
+/* A list must be idle to be destroyed, so one that never becomes idle is leaked. */
 static void queue_destroy(void *context, void *queue) {
     (void)context;
     if (ze.zeCommandListHostSynchronize(queue, DEVICE_GRACE) != L0_RESULT_NOT_READY)
@@ -80,8 +80,8 @@ static const char *pin(void *context, void *host, size_t bytes) {
     const char *reason =
         ze_reason("zexDriverImportExternalPointer",
                   zex->zexDriverImportExternalPointer(state->unwrapped_driver, host, bytes));
-    /* The kernel does not pin imported pages, and stalls the card to bring them back from swap.
-     * A limit may forbid this. Unmapping undoes it. */
+    /* The kernel does not pin imported pages, and stalls the card to bring them back from swap, so
+     * lock them. RLIMIT_MEMLOCK may forbid that, which is not an error. Unmapping unlocks them. */
     if (!reason)
         mlock(host, bytes);
     return reason;
@@ -137,7 +137,7 @@ static const ferry_device_ops ze_ops = {
     .close = close_card,
 };
 
-/* An engine that only copies, if there is one, so as not to queue behind the program's kernels. */
+/* Prefers an engine that only copies, so that copies do not queue behind the program's kernels. */
 static const char *choose_engine(struct state *state) {
     struct ze_command_queue_group_properties groups[MOST_QUEUE_GROUPS];
     for (int i = 0; i < MOST_QUEUE_GROUPS; i++)
@@ -171,9 +171,9 @@ static void find_extensions(struct state *state) {
 #undef FIND
 }
 
-/* SYCL's second adapter allocates in the default context. Intel's driver takes any context's memory
- * in any list, so a context of just this card serves too. A loader that wraps handles forgets to
- * wrap the default context, and would then crash on it. */
+/* Prefers the default context, in which SYCL's second adapter allocates. Intel's driver takes any
+ * context's memory in any list, so a context of just this card also works. That is needed under a
+ * loader that wraps handles, which fails to wrap the default context and would crash on it. */
 static const char *choose_context(struct state *state) {
     struct ze_open_card *open = &state->open;
     if (ze.zeDriverGetDefaultContext && state->unwrapped_driver == open->card.driver)

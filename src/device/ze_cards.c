@@ -73,8 +73,8 @@ static bool key_forces_page_faults(void) {
     return cure_has(CURE_READ_KEYS) && value && strtol(value, NULL, 10) > 0;
 }
 
-/* Left to itself, Intel's driver turns page faults on for Arc just when it offers shared system
- * memory. The flag ONDEMANDPAGING is no guide, as it tells only what the hardware can do. */
+/* By default, Intel's driver turns page faults on for Arc exactly when it offers shared system
+ * memory. The flag ONDEMANDPAGING tells only what the hardware can do. */
 static bool has_page_faults(ze_device device) {
     struct ze_device_memory_access_properties access = {
         .stype = L0_STRUCTURE_TYPE_DEVICE_MEMORY_ACCESS_PROPERTIES};
@@ -82,7 +82,7 @@ static bool has_page_faults(ze_device device) {
            access.sharedSystemAllocCapabilities || key_forces_page_faults();
 }
 
-/* What follows is for reports, so a driver that does not answer only leaves it out. */
+/* The describe_ functions serve only reports, so they leave out what the driver does not answer. */
 
 static void describe_memory(ze_device device, struct card *card) {
     struct ze_device_memory_properties memories[8];

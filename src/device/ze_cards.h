@@ -9,11 +9,11 @@ struct ze_card {
     ze_device device;
 };
 
-/* The list lasts as long as the process, and is in the order of ze_list's. */
+/* Gives the cards' handles, in the order of ze_list. They last as long as the process. */
 ferry_result ze_cards(const struct ze_card **cards, int *count);
 ferry_result ze_list(struct cards *cards);
 
-/* An open card: the context of a bare device. */
+/* The start of a Level Zero driver device's context. */
 struct ze_open_card {
     struct ze_card card;
     ze_context context;

@@ -166,8 +166,8 @@ struct ze_physical_mem_desc {
     size_t size;
 };
 
-/* The symbol and its parameters. Those from zeDeviceCanAccessPeer on serve only the command, which
- * imitates what frameworks do. */
+/* Each row has the symbol and its parameters. The functions from zeDeviceCanAccessPeer on serve
+ * only src/inspect, which imitates frameworks. */
 #define ZE_FUNCTIONS(X)                                                                            \
     X(zeInit, uint32_t)                                                                            \
     X(zeDriverGet, uint32_t *, ze_driver *)                                                        \
@@ -217,7 +217,7 @@ struct ze_loader {
 #define DECLARE_FIELD(symbol, ...) ze_result (*(symbol))(__VA_ARGS__);
     ZE_FUNCTIONS(DECLARE_FIELD)
 #undef DECLARE_FIELD
-    /* NULL in older loaders. */
+    /* These two are NULL in older loaders. */
     ze_result (*zeInitDrivers)(uint32_t *, ze_driver *, struct ze_init_driver_type_desc *);
     ze_context (*zeDriverGetDefaultContext)(ze_driver);
 };
@@ -232,6 +232,6 @@ struct ze_extensions {
 extern struct ze_loader ze;
 
 ferry_result ze_driver_load(void);
-/* NULL for success, else text that lasts until the thread's next call. */
+/* Gives NULL for success, and else text that lasts until the thread's next call. */
 const char *ze_reason(const char *function, ze_result result);
 #define ZE_CALL(function, ...) ze_reason(#function, ze.function(__VA_ARGS__))

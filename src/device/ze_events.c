@@ -14,8 +14,8 @@ struct event_block {
     struct pooled_event events[BLOCK_EVENTS];
 };
 
-/* The same as zeEventQueryStatus, except that it also ends in the modes of Intel's driver that
- * execute nothing. */
+/* A wait of length 0 acts like zeEventQueryStatus, but also succeeds in the modes of Intel's driver
+ * that execute nothing. */
 const char *ze_event_query(struct pooled_event *event, bool *done) {
     ze_result result = ze.zeEventHostSynchronize(event->handle, 0);
     *done = result == L0_RESULT_SUCCESS;
@@ -28,7 +28,8 @@ static void push(struct pooled_event **list, struct pooled_event *event) {
     *list = event;
 }
 
-/* A pool that names no device would be made for every card in the context. */
+/* Adds a pool of events. It names the card, or the driver would make it for every card in the
+ * context. */
 static const char *add_block(struct ze_events *events, const struct ze_open_card *card) {
     struct event_block *block = calloc(1, sizeof *block);
     if (!block)

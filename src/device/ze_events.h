@@ -17,13 +17,14 @@ struct ze_events {
     pthread_mutex_t lock;
     struct event_block *blocks;
     struct pooled_event *spare;
-    bool has_unfinished; /* that were given back in flight */
+    bool has_unfinished; /* some event was given back while in flight */
 };
 
-/* The event is unsignalled. */
+/* Gives an event that is not signalled. */
 const char *ze_events_take(struct ze_events *events, const struct ze_open_card *card,
                            struct pooled_event **event);
 const char *ze_event_query(struct pooled_event *event, bool *done);
 void ze_events_give_back(struct ze_events *events, struct pooled_event *event);
-/* False if a list may still signal one of them, in which case they all stay. */
+/* Destroys all events. If a list may still signal one, it leaks them all instead and gives
+ * false. */
 bool ze_events_destroy(struct ze_events *events);

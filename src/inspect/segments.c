@@ -9,7 +9,7 @@
 
 #define RANGE_BYTES (SEGMENT_COUNT * SEGMENT_BYTES)
 
-/* Each gives NULL, or why it failed. */
+/* One driver's calls for a virtual range. Each gives NULL, or why it failed. */
 struct segment_ops {
     const char *(*reserve)(struct segments *segments);
     const char *(*map)(struct segments *segments, int block, char *at);
@@ -72,7 +72,7 @@ static const char *ze_free(struct segments *segments) {
     return ZE_CALL(zeVirtualMemFree, ze_of(segments)->context, segments->base, RANGE_BYTES);
 }
 
-/* The context stays current for the calls below. */
+/* Makes the card's context current until cuda_free, as the other calls need it. */
 static const char *cuda_reserve(struct segments *segments) {
     cu_context context;
     cu_pointer base = 0;

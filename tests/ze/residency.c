@@ -1,6 +1,6 @@
-/* Intel's driver, less one gap of its no-hardware mode: with no simulator to make memory resident
- * in, two calls check their arguments, do their work and then give UNINITIALIZED. The loader finds
- * every other table in the driver that this library is linked to. */
+/* Wraps Intel's driver to close one gap of its no-hardware mode. With no simulator to make memory
+ * resident in, two calls do their work and then give UNINITIALIZED. The loader finds every other
+ * table in the driver that this library is linked to. */
 #include <dlfcn.h>
 #include <level_zero/ze_ddi.h>
 

@@ -14,7 +14,8 @@ SOFTZE_API void softze_inject(const char *faults);
 SOFTZE_API void softze_hold(bool held);
 /* Replaces what SOFTZE_ALLOW allowed. */
 SOFTZE_API void softze_allow(const char *what);
-/* Handles, allocations, reservations, mappings and imports that have not been given back. */
+/* Counts the handles, allocations, reservations, mappings and imports that have not been given
+ * back. */
 SOFTZE_API int softze_live_handles(void);
-/* What SOFTZE_CHECK_EXIT asks for. exit() calls it, and hard_exit.c does so for _exit. */
+/* Runs the check of SOFTZE_CHECK_EXIT. exit() calls it, and hard_exit.c does so for _exit. */
 SOFTZE_API void softze_check_exit(void);

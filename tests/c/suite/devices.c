@@ -28,7 +28,7 @@ void ze_allow(const char *what) {
     ((void (*)(const char *))software_driver("softze_allow"))(what);
 }
 
-/* The buffers and the stream are another device's, as a program's would be. */
+/* Opens the card twice. `owner` provides the buffers and the stream, as a program would. */
 static void open_card(const struct card_kind *kind) {
     static struct cards cards;
     OK(kind->list(&cards));
@@ -56,7 +56,8 @@ void devices_open(const char *kind) {
     OK(DEVICE_CALL(owner, queue_create, &stream));
 }
 
-/* The software driver looks for leaks by itself, at exit. */
+/* Only the software device's handles are counted here. The software Level Zero driver checks its
+ * own at exit. */
 void devices_close(void) {
     bool stays_open = device && device_is_stuck(device);
     if (owner)

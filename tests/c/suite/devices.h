@@ -13,7 +13,7 @@
 void devices_open(const char *kind);
 /* Fails the test if anything is left over. */
 void devices_close(void);
-/* For a rank that exits on purpose without that. */
+/* Allows leaks, for a rank that exits on purpose without devices_close. */
 void devices_stay_open(void);
 
 /* From now on the card's work is dropped and its calls fail. */
@@ -21,10 +21,10 @@ void device_break(void);
 /* What the errors of that rank's broken device say. */
 const char *device_fault_words(int of_rank);
 
-/* Work in `stream` waits from one call until the next. `gate` is a poisoned word. */
+/* Work in `stream` waits from stream_hold until stream_let_go. `gate` is a poisoned word. */
 void stream_hold(struct buffer gate);
 void stream_let_go(struct buffer gate);
 
-/* Of the software Level Zero driver. */
+/* These call softze_inject and softze_allow of the software Level Zero driver. */
 void ze_inject(const char *faults);
 void ze_allow(const char *what);

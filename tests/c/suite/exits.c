@@ -6,7 +6,7 @@
 
 enum { WORDS = 1 << 20 };
 
-/* For a framework, so that FERRY_ROUTE=caller works too. */
+/* Opens the card as a framework does, so that FERRY_ROUTE=caller works too. */
 static void open_card(void) {
     static struct cards cards;
     OK(ze_kind.list(&cards));

@@ -57,7 +57,7 @@ CASE(a_longer_table_is_accepted_if_its_new_members_are_null, HOST_ONLY | NO_COMM
 }
 
 CASE(the_least_device_works_and_its_memory_is_flat, HOST_ONLY | NO_COMM) {
-    unsetenv("FERRY_VERIFY"); /* its seals get their pages as the slots are used */
+    unsetenv("FERRY_VERIFY"); /* checksums would touch new pages as slots are used */
     OK(ferry_comm_create_from_env(&comm, NULL));
     ferry_device *least;
     OK(ferry_device_create(&least_ops, &least, &least));
@@ -67,8 +67,7 @@ CASE(the_least_device_works_and_its_memory_is_flat, HOST_ONLY | NO_COMM) {
         OK(ferry_all_reduce(buffer.at, buffer.at, count, FERRY_UINT32, FERRY_SUM, comm,
                             FERRY_OPTIONS(.device = least)));
         expect_sum(buffer, 0);
-        for (int call = 0; call < 32;
-             call++) /* so that every letter, and the journal, has been used */
+        for (int call = 0; call < 32; call++) /* touches every header and flight record */
             OK(ferry_barrier(comm, NULL));
         size_t used = arena_bytes_in_memory();
         after_the_first = after_the_first ? after_the_first : used;

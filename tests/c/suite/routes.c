@@ -9,7 +9,8 @@ enum { WORDS = 700001, ROUNDS = 4 };
 
 static struct cards cards;
 
-/* As PyTorch's allocator does with expandable segments. The range lasts as long as the process. */
+/* Allocates from a virtual range, as PyTorch does with expandable segments. The range lasts as long
+ * as the process. */
 static const char *allocate_over_blocks(void *context, size_t bytes, void **memory) {
     static struct segments segments;
     static size_t used;
@@ -18,7 +19,7 @@ static const char *allocate_over_blocks(void *context, size_t bytes, void **memo
         OK(segments_reserve(&segments, DRIVER_ZE, card_of_rank(&cards, rank)));
         OK(segments_map(&segments));
     }
-    /* The case's own buffer then lies across two blocks. */
+    /* This offset makes the case's own buffer span two blocks. */
     *memory = segments.base + used + SEGMENT_BYTES - MIB - 512;
     used += round_up(bytes, SEGMENT_BYTES) + SEGMENT_BYTES;
     CHECK(used <= SEGMENT_COUNT * SEGMENT_BYTES);
@@ -29,7 +30,8 @@ static void keep(void *context, void *memory) {
     (void)context, (void)memory;
 }
 
-/* Like PyTorch, it copies from memory that is not registered, which the data faults spare. */
+/* Opens a stand-in for a framework. Like PyTorch, it copies from unregistered memory, which the
+ * data faults do not affect. */
 static ferry_result open_framework(int index, ferry_device **framework) {
     TRY(ze_kind.open_driver_device(index, framework));
     (*framework)->ops.pin = NULL;
@@ -113,7 +115,7 @@ CASE(faults_under_a_framework, BY_NAME) {
     run_with_faults(true);
 }
 
-/* For a driver that moves no data, where the start-up check would stop at the first copy. */
+/* Skips the start-up check, so that it runs on Intel's driver in the mode that moves no data. */
 CASE(every_call_is_accepted, BY_NAME) {
     for (enum route route = ROUTE_IMPORT; route <= ROUTE_BOUNCE; route++) {
         struct staging_config config = {route, .kind = &ze_kind};

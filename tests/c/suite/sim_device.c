@@ -7,7 +7,7 @@
 #include <pthread.h>
 #include <sys/prctl.h>
 
-/* The CPU faults on a device pointer. */
+/* Device pointers have this bit set, so that the CPU faults on them. */
 #define DEVICE_BIT (UINT64_C(1) << 62)
 enum { RING_LENGTH = 32, MOST_PINNED = 1024, MAX_CARDS = 1024 };
 

@@ -13,12 +13,12 @@ extern const struct card_kind sim_kind;
 /* While pins are refused, device_pin gives a device on the bounce route. */
 void sim_device_refuse_pins(bool refuses);
 void sim_device_set_capturing(bool capturing);
-/* One bit of that copy, counting from 1 in that direction, arrives wrong. */
+/* Flips one bit of a copy. `copy_number` counts the copies in that direction, from 1. */
 void sim_device_flip(ferry_direction direction, int copy_number);
 /* After a failure in stream order, the queued copies run in no order, and their results are
  * undefined. This hides the device's copies from ThreadSanitizer. */
 void sim_device_let_copies_race(void);
 /* From now on every call fails and queued work is dropped. */
 void sim_device_break(void);
-/* Queues, events and pinned ranges that have not been given back. */
+/* Counts the queues, events and pinned ranges that have not been given back. */
 int sim_device_handles(void);

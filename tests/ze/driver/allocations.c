@@ -56,7 +56,7 @@ static ze_result_t allocate_on_host(ze_context_handle_t context_handle,
     return ZE_RESULT_SUCCESS;
 }
 
-/* SYCL makes a byte of it to learn the page size. It stays in host memory. */
+/* SYCL allocates one byte of shared memory to learn the page size. Here it stays in host memory. */
 static ze_result_t allocate_shared(ze_context_handle_t context,
                                    const ze_device_mem_alloc_desc_t *on_card,
                                    const ze_host_mem_alloc_desc_t *on_host, size_t bytes,
@@ -100,7 +100,7 @@ static ze_result_t free_by_policy(ze_context_handle_t context,
     return free_memory(context, address);
 }
 
-/* These queries know nothing of imports. */
+/* Finds the allocation for a memory query. Such queries do not see imports. */
 static const struct region *allocation_at(ze_context_handle_t handle, const void *address) {
     const struct context *context = object_from(handle, CONTEXT);
     const struct region *region = memory_at(context->driver, address);
@@ -124,7 +124,7 @@ static ze_result_t get_properties(ze_context_handle_t context, const void *addre
     return ZE_RESULT_SUCCESS;
 }
 
-/* Of a virtual range, this gives only one physical block. */
+/* For an address in a virtual range, this gives only one physical block. */
 static ze_result_t get_range(ze_context_handle_t context, const void *address, void **base,
                              size_t *bytes) {
     LOCK_UNTIL_RETURN();

@@ -7,7 +7,8 @@
 enum { DISCRETE, INTEGRATED, FAMILIES };
 static struct driver drivers[FAMILIES];
 
-/* An entry picks a card but does not move it, and one that names a tile or no card is ignored. */
+/* Applies ZE_AFFINITY_MASK. An entry selects a card but does not reorder it, and one that names a
+ * tile or no card is ignored. */
 static bool passes_mask(uint32_t index) {
     const char *entry = getenv("ZE_AFFINITY_MASK");
     if (!entry || !*entry || strcmp(entry, "default") == 0)

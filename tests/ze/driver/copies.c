@@ -10,7 +10,8 @@ static size_t least(size_t a, size_t b) {
     return a < b ? a : b;
 }
 
-/* NULL for unregistered memory, which a range that runs off the end of an import also is. */
+/* Gives NULL for unregistered memory. A range that runs off the end of an import counts as
+ * unregistered. */
 static struct region *region_of(const struct copy *copy, const char *address) {
     struct region *region = memory_at(copy->card->driver, address);
     bool runs_off =
@@ -26,7 +27,7 @@ static void check_end(const struct copy *copy, const char *address) {
             (const void *)address);
     for (size_t done = 0; done < copy->bytes;) {
         const struct region *region = memory_at(copy->card->driver, address + done);
-        /* Only the blocks of one reservation join up. */
+        /* A copy may span regions only if they are blocks of one reservation. */
         REQUIRE(first && region &&
                     (region == first || (region->object.kind == MAPPING &&
                                          region->object.owner == first->object.owner)),
@@ -57,7 +58,7 @@ bool has_unregistered_end(const struct copy *copy) {
     return !region_of(copy, copy->to) || !region_of(copy, copy->from);
 }
 
-/* Battlemage's limits. Virtual ranges always go to an engine. */
+/* These are the limits of Intel's driver on Battlemage. Virtual ranges always go to an engine. */
 bool is_small_enough_for_cpu(const struct copy *copy) {
     bool down = is_device_address(copy->to);
     if (!copy->from || !copy->bytes || down == is_device_address(copy->from))
@@ -170,7 +171,7 @@ void perform_copy(const struct copy *copy, struct late_bytes *late) {
         move(target, source, stretch - tail, late);
         if (tail)
             *late = (struct late_bytes){target + stretch - tail, source + stretch - tail, tail};
-        /* Not a flipped bit, which a round trip would flip back. */
+        /* Add 1 to the byte, as a round trip would flip a flipped bit back. */
         if (wrong && done == 0)
             target[stretch / 2]++;
         if (torn)

@@ -7,7 +7,7 @@ enum { LONGEST_PATTERN = 16 };
 
 struct card;
 
-/* One with a pattern is a fill, and has no source. */
+/* A copy that has a pattern is a fill, and has no source. */
 struct copy {
     const struct card *card;
     char *to;
@@ -28,6 +28,7 @@ void check_copy(const struct copy *copy);
 bool has_unregistered_end(const struct copy *copy);
 bool is_small_enough_for_cpu(const struct copy *copy);
 bool copy_touches(const struct copy *copy, const void *address, size_t bytes);
-/* An engine gives `late`, and drops the lock while bytes move. The CPU gives NULL. */
+/* Moves the bytes. An engine passes `late`, and the lock is dropped meanwhile. A copy on the CPU
+ * passes NULL. */
 void perform_copy(const struct copy *copy, struct late_bytes *late);
 void deliver_late_bytes(struct late_bytes *late);

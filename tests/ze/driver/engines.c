@@ -19,7 +19,7 @@ static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static struct ring *started_rings;
 static int engines_at_work;
 static bool held;
-static pid_t engines_process; /* a forked child has none of them */
+static pid_t engines_process; /* a forked child has no engine threads */
 static uint64_t last_finish;
 
 void announce_change(void) {
@@ -125,7 +125,8 @@ static void start_engine(struct ring *ring) {
     ring->next = started_rings;
     started_rings = ring;
     engines_process = getpid();
-    /* Hardware takes none of the program's signals. */
+    /* Block all signals in the engine's thread, as hardware never receives the program's
+     * signals. */
     sigset_t blocked, before;
     sigfillset(&blocked);
     pthread_sigmask(SIG_SETMASK, &blocked, &before);

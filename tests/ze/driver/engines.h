@@ -5,13 +5,13 @@
 
 struct event;
 
-/* A place in a ring. With no ring, it has been passed from the start. */
+/* A position in a ring. One with a NULL ring counts as passed. */
 struct ticket {
     const struct ring *ring;
     uint64_t number;
 };
 
-/* Does each part that it has, in this order. */
+/* An engine runs each part of a command that is set, in this order. */
 struct command {
     struct ticket awaited_ticket;
     struct event *awaited_event;
@@ -21,7 +21,7 @@ struct command {
 };
 
 struct ring {
-    /* The first one stays until it has finished. */
+    /* The first command stays in the list until it has finished. */
     struct command *first, *last;
     uint64_t submitted, finished;
     pthread_cond_t has_work;
@@ -35,10 +35,10 @@ bool queued_work_touches(const void *address, size_t bytes);
 enum event_use { TO_BE_AWAITED = 1, TO_BE_RESET = 2, TO_BE_SIGNALLED = 4 };
 unsigned queued_uses_of(const struct event *event);
 void deliver_all_late_bytes(void);
-/* Drops the lock meanwhile. */
+/* Waits for the copies that are under way, with the lock dropped. */
 void finish_running_copies(void);
 
-/* Wakes all that wait, to look again. */
+/* Wakes all waiting threads, so that they check their conditions again. */
 void announce_change(void);
-/* Drops the lock meanwhile. Gives success, NOT_READY or DEVICE_LOST. */
+/* Waits with the lock dropped. Gives success, NOT_READY or DEVICE_LOST. */
 ze_result_t wait_until(bool (*is_ready)(const void *), const void *subject, uint64_t nanoseconds);

@@ -94,7 +94,7 @@ void require_reusable(const struct event *event) {
     if (event->counter_based || (uses & TO_BE_RESET))
         return;
     REQUIRE(!(uses & TO_BE_SIGNALLED), "event reused while it is in flight");
-    /* It would read as complete before the new command had run. */
+    /* A signalled event would read as complete before the new command had run. */
     REQUIRE(!event->signalled, "event reused without a reset");
 }
 

@@ -26,7 +26,7 @@ static const char *const fault_names[FAULTS] = {
     [STALL] = "stall",
     [PAGE_MOVED] = "page-moved",
 };
-/* In the order of their bits. */
+/* The names of enum trait, in the order of its bits. */
 static const char *const trait_names[] = {"import", "host", "up", "down", "engine"};
 
 static struct rule {
@@ -128,7 +128,7 @@ void softze_inject(const char *faults) {
     for (char *word; (word = strtok_r(rest, ",", &rest));) {
         REQUIRE(rule_count < LENGTH(rules), "too many faults");
         rules[rule_count++] = parse_rule(word);
-        /* With no count, it also meets a program that is only polling. */
+        /* "lost" with no count fires at once, so that a program that only polls sees it too. */
         if (strcmp(word, fault_names[LOST]) == 0)
             fire(LOST);
     }

@@ -1,4 +1,4 @@
-/* Which injected fault strikes which call. */
+/* Decides which injected fault fires on which call. */
 #pragma once
 
 #include "guards.h"
@@ -30,12 +30,12 @@ bool is_armed(enum fault fault);
 /* Counts a relevant call, and says whether the fault hits it. */
 bool fires(enum fault fault);
 bool fires_on_copy(enum fault fault, unsigned traits);
-/* For LOST, HUNG and STALL, which last. */
+/* Whether a lasting fault (LOST, HUNG or STALL) has fired. */
 bool has_fired(enum fault fault);
-/* Queued work will never run, and the driver knows it. */
+/* Whether the driver knows that queued work will never run. */
 bool card_was_reset(void);
 
-/* Success, or DEVICE_LOST. */
+/* Gives success, or DEVICE_LOST. */
 ze_result_t card_status(void);
 /* Begins every call that takes resources. `shortage` is how that call reports their lack. */
 ze_result_t take_resources(ze_result_t shortage);

@@ -61,12 +61,12 @@ struct object {
 };
 
 const char *kind_name(enum kind kind);
-/* `owner`, if any, must outlive it. */
+/* Creates a tracked object. `owner`, if any, must outlive it. */
 void *object_create(enum kind kind, size_t bytes, struct object *owner);
-/* Its memory stays, so that a later use of the handle is caught. */
+/* Destroys the object but keeps its memory, so that a later use of the handle is caught. */
 void object_destroy(struct object *object);
 void *object_from(void *handle, enum kind kind);
-/* The live ones, linked by `next`. */
+/* Gives the live objects of a kind, linked by `next`. */
 struct object *objects_of(enum kind kind);
 
 long number_from_environment(const char *name, long otherwise);

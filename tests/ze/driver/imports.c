@@ -10,7 +10,7 @@ ze_result_t import_pointer(ze_driver_handle_t handle, void *address, size_t byte
     REQUIRE(!is_device_address(address), "device memory was imported");
     const struct region *first = region_at(IMPORT, driver, address);
     const struct region *last = region_at(IMPORT, driver, (char *)address + bytes - 1);
-    /* Imports are not counted: one release ends both. */
+    /* Importing a range again succeeds but is not counted, so one release ends both imports. */
     if (first && first == last)
         return ZE_RESULT_SUCCESS;
     if (first)

@@ -77,8 +77,8 @@ static bool goes_to_cpu(const struct list *list, const struct copy *copy,
            (waits_are_over(append_events) && (list->in_order || !list->has_dependencies));
 }
 
-/* The real driver's trap: the caller waits, with no time limit, and then copies for itself. On a
- * list that is not in order, the copy overtakes those before it. */
+/* Imitates the real driver's small copies: the caller waits with no time limit, and then copies on
+ * the CPU. On a list that is not in order, the copy overtakes those before it. */
 static ze_result_t copy_on_cpu(struct list *list, const struct copy *copy,
                                const struct append_events *append_events, struct event *signal) {
     TRY(wait_until(waits_are_over, append_events, UINT64_MAX));

@@ -18,15 +18,16 @@ struct region {
     char *cache;
 };
 
-/* Takes no memory until it is written. */
+/* Maps pages that take no memory until they are written. */
 char *map_pages(size_t bytes);
-/* In the kernel's half of the address space, like real ones, so that the CPU faults on them. */
+/* Device addresses lie in the kernel's half of the address space, like real ones, so that the CPU
+ * faults on them. */
 char *new_device_address(size_t bytes, size_t alignment);
 bool is_device_address(const void *address);
 ze_result_t take_card_memory(struct card *card, size_t bytes);
 
 struct region *region_create(enum kind kind, struct object *owner, struct region region);
-/* A violation if queued work uses it. */
+/* Destroying a region that queued work uses is a violation. */
 void region_destroy(struct region *region);
 struct region *region_at(enum kind kind, const struct driver *driver, const void *address);
 /* The allocation, mapping or import that holds the address, or NULL. */

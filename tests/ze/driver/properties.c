@@ -74,7 +74,7 @@ static ze_result_t get_properties(ze_device_handle_t handle, ze_device_propertie
 static ze_result_t get_pci(ze_device_handle_t handle, ze_pci_ext_properties_t *properties) {
     REQUIRE_STYPE(properties, PCI_EXT_PROPERTIES);
     properties->address = card_from(handle)->address;
-    /* The spec's word for unknown. */
+    /* The specification uses -1 for an unknown speed. */
     properties->maxSpeed = (ze_pci_speed_ext_t){-1, -1, -1};
     return ZE_RESULT_SUCCESS;
 }

@@ -61,7 +61,7 @@ static ze_result_t create_block(ze_context_handle_t context_handle, ze_device_ha
     struct physical_block *block = object_create(PHYSICAL_BLOCK, sizeof *block, &context->object);
     block->card = card;
     block->bytes = wanted->size;
-    /* The spare page keeps it from adjoining another block. */
+    /* The spare page keeps this block's backing from adjoining another's. */
     block->backing = map_pages(block->bytes + SMALL_PAGE);
     *handle = (ze_physical_mem_handle_t)block;
     return ZE_RESULT_SUCCESS;

@@ -29,7 +29,8 @@ static void *resume_later(void *resumed) {
     return NULL;
 }
 
-/* One byte more than `limit` is queued; were it not, the held engine would never let it return. */
+/* Checks that a copy of `limit` bytes blocks its caller, and that one byte more is queued. The
+ * engine is held, so the larger copy would never return if it blocked. */
 static void blocks_up_to(size_t limit, void *to, const void *from) {
     leave_in_flight(rig.spanning, rig.device);
     ZE(start_copy(to, from, limit + 1, NULL));
@@ -93,12 +94,12 @@ static void imports_can_be_refused(void) {
     GIVES(rig.import(rig.driver, plain, LARGE), ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY);
 }
 
-/* By the validation layer: the driver does not look. */
+/* The validation layer refuses the pointer; the driver does not check it. */
 static void a_null_pointer_is_refused(void) {
     GIVES(zeDeviceGetProperties(rig.cards[0], NULL), ZE_RESULT_ERROR_INVALID_NULL_POINTER);
 }
 
-/* A slow reader can miss the gap, but not every time. */
+/* This tries several times, as a slow reader can miss the moment before the tail arrives. */
 static void an_early_event_precedes_the_tail(void) {
     fill(rig.imported, LARGE, 1);
     rig.imported[LARGE - 1] = 1;
@@ -113,7 +114,7 @@ static void an_early_event_precedes_the_tail(void) {
         usleep(1000);
 }
 
-/* Only the copy that is judged meets the faults, so that no two errors can cancel. */
+/* Faults are injected only for the copy under test, so that no two errors can cancel. */
 static bool arrives(char *host, char *device, size_t bytes, bool down) {
     static char sent[LARGE], received[LARGE];
     static uint64_t seed;
@@ -154,7 +155,7 @@ static size_t resident_bytes(void) {
     return pages * (size_t)getpagesize();
 }
 
-/* As SYCL allocates. */
+/* Allocates as SYCL does, and prints what that costs in host memory. */
 static void print_mirror(void) {
     size_t bytes = 64 << 20, before = resident_bytes();
     char *memory = allocate_on(rig.cards[0], bytes);

@@ -28,7 +28,7 @@ void leave_in_flight(void *to, const void *from) {
 static void find_functions(void) {
     void *driver = dlopen(getenv("ZE_ENABLE_ALT_DRIVERS"), RTLD_NOW | RTLD_NOLOAD);
     CHECK(driver);
-    /* NULL in Intel's driver. */
+    /* Intel's driver lacks these functions, so they may be NULL. */
     rig.inject = dlsym(driver, "softze_inject");
     rig.hold = dlsym(driver, "softze_hold");
     rig.allow = dlsym(driver, "softze_allow");

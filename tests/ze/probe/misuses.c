@@ -1,4 +1,4 @@
-/* Each of these breaks one rule. */
+/* Scenarios that each break one rule of the software driver. */
 #include "probe.h"
 
 #include <pthread.h>

@@ -20,10 +20,11 @@ struct scenario {
     const char *name;
     void (*run)(void);
 };
-/* Each ends with an empty entry. */
+/* Each list ends with an empty entry. */
 extern const struct scenario behaviours[], misuses[];
 
-/* Set up before a scenario on the first card, and given back after it. */
+/* The objects that a scenario uses. They are made on the first card before it, and given back after
+ * it. */
 extern struct rig {
     ze_driver_handle_t driver;
     ze_device_handle_t cards[2];
@@ -32,7 +33,7 @@ extern struct rig {
     ze_event_pool_handle_t pool;
     ze_event_handle_t event;
     ze_physical_mem_handle_t blocks[2];
-    /* LARGE bytes each, but for the last, which spans both blocks. */
+    /* These buffers have LARGE bytes each, except the last, which spans both blocks. */
     char *host, *imported, *device, *spanning;
     ze_result_t (*import)(ze_driver_handle_t, void *, size_t);
     ze_result_t (*release)(ze_driver_handle_t, void *);
