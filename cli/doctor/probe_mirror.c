@@ -100,9 +100,11 @@ static ferry_result run_experiment(int child, void *data) {
         for (int i = 0; i < CURE_PEER_ACCESS; i++)
             cure_set(i);
     struct peer_context peers;
-    TRY(peer_context_create(&peers, masks_selected_numbers()));
-    experiment->trial.has_context = true;
-    ferry_result result = take_steps(&peers, experiment);
+    ferry_result result = peer_context_create(&peers, masks_selected_numbers());
+    if (peers.card_count >= 2)
+        experiment->trial.has_context = result == FERRY_OK;
+    TRY(result);
+    result = take_steps(&peers, experiment);
     peer_context_destroy(&peers);
     return result;
 }

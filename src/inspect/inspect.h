@@ -78,7 +78,8 @@ struct peer_context {
     void *blocks[PEER_CONTEXT_BLOCKS];
 };
 
-/* Takes the discrete cards of one driver whose numbers are bits of `selected`. It needs two. */
+/* Takes the discrete cards of one driver whose numbers are bits of `selected`. It needs two.
+ * `card_count` is valid after a failure too. */
 ferry_result peer_context_create(struct peer_context *peers, uint64_t selected);
 /* Allocates one more block, and makes it resident on each card that can reach it. */
 ferry_result peer_context_allocate(struct peer_context *peers, size_t bytes);

@@ -5,9 +5,9 @@
 ferry_result peer_context_create(struct peer_context *peers, uint64_t selected) {
     static struct cards cards;
     const struct ze_card *handles;
+    *peers = (struct peer_context){0};
     TRY(ze_list(&cards));
     TRY(ze_cards(&handles, &cards.count));
-    *peers = (struct peer_context){0};
     ze_driver driver = NULL;
     for (int i = 0; i < cards.count; i++) {
         if (cards.at[i].integrated || !(selected >> i & 1) ||
