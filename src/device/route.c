@@ -160,11 +160,11 @@ ferry_result route_open(struct route_request request, ferry_device **device) {
     struct opening opening = {request.kind, request.index,
                               .needs_idle_pause = request.kind && request.kind->needs_idle_pause,
                               .wanted = request.wanted, .framework = request.framework};
-    if (!request.framework) {
-        TRY(find_card(&opening, NULL));
-    } else if (!request.kind || request.wanted == ROUTE_CALLER) {
+    if (!request.kind || request.wanted == ROUTE_CALLER) {
         opening.kind = NULL;
         opening.wanted = ROUTE_CALLER;
+    } else if (!request.framework) {
+        TRY(find_card(&opening, NULL));
     } else if (find_card(&opening, request.identity) != FERRY_OK) {
         note_failure(&opening.failures, "finding it through its driver");
         opening.kind = NULL;

@@ -339,6 +339,14 @@ CASE(under_a_framework_the_bounce_device_takes_the_drivers_streams, ALONE) {
     close_card();
 }
 
+/* On CUDA's import route, this runs the fallback on the real driver. */
+CASE(every_device_copies_what_device_pin_accepts, DEVICE_ONLY | NO_COMM) {
+    bool falls_back = device->fallback.kind != NULL;
+    if (falls_back)
+        device->ops.pin = refuse_pin;
+    CHECK((pin_and_copy(device) != device) == falls_back);
+}
+
 CASE(a_forced_import_route_does_not_fall_back, ALONE) {
     open_card(ROUTE_IMPORT);
     sim_device_refuse_pins(true);
