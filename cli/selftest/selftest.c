@@ -19,7 +19,7 @@
 static const char help[] =
     "Usage: ferry selftest [--device ze|cuda|cpu] [-n N] [--json]\n"
     "\n"
-    "Proves and times each route to each card with real data, and then replays on all cards the\n"
+    "Checks and times each route to each card with real data, and then replays on all cards the\n"
     "three kinds of job that fail under XCCL. Exits with 0 if Ferry works here, else with 1.\n"
     "\n"
     "  --device D  what to test (default: Intel cards, else NVIDIA cards, else the CPU)\n"
@@ -30,10 +30,12 @@ static const char help[] =
     "  ferry selftest\n"
     "  ferry selftest --device cpu -n 4 --json\n";
 
-/* A step gets longer than any one wait in it, so that it can say what it waited for. */
+/* A step's timeout is several times that of one wait, so that the step can report what it waited
+ * for. */
 #define LONGEST_WAIT (60 * SECOND)
 enum { WAITS_A_STEP = 4 };
-/* The size of a model matters only on a card. */
+/* The memory that a CPU rank plans with. It is small, as the size of a model matters only on a
+ * card. */
 #define HOST_MEMORY_SHARE (256 * MIB)
 
 struct selftest {
@@ -44,15 +46,16 @@ struct selftest {
     bool as_json;
 };
 
-/* Ends a step. */
-static void judge(struct verdict *verdict, ferry_result result) {
+/* Ends a step, and records its result. */
+static void record_verdict(struct verdict *verdict, ferry_result result) {
     clear_progress();
     *verdict = (struct verdict){.ran = true, .passed = result == FERRY_OK};
     if (result != FERRY_OK)
         snprintf(verdict->error, sizeof verdict->error, "%s", ferry_last_error());
 }
 
-/* Intel's driver leaves out, without a word, a card that it cannot start. */
+/* Compares the driver's list with sysfs, as Intel's driver silently omits a card that it cannot
+ * start. */
 static ferry_result check_none_is_missing(const struct machine *machine,
                                           const struct cards *cards) {
     const char *mask = getenv("ZE_AFFINITY_MASK");
@@ -71,50 +74,55 @@ static ferry_result check_none_is_missing(const struct machine *machine,
                 listed, count_gpus(discrete));
 }
 
-static void list_cards(struct selftest *test, const struct card_kind *kind) {
+static void list_cards(struct selftest *test, enum driver driver) {
     struct report *report = &test->report;
-    report->kind = kind;
+    report->driver = driver;
     report->listing = (struct verdict){0};
-    if (kind) {
-        show_progress("listing %s cards", kind->name);
-        judge(&report->listing,
-              list_cards_in_child(kind, MASKS_APPLY, test->timeout, &report->cards));
+    if (driver) {
+        show_progress("listing %s cards", inspect_driver_name(driver));
+        record_verdict(&report->listing,
+                       list_cards_in_child(driver, MASKS_APPLY, test->timeout, &report->cards));
     }
-    if (kind == &ze_kind && report->listing.passed)
-        judge(&report->listing, check_none_is_missing(&test->machine, &report->cards));
+    if (driver == DRIVER_ZE && report->listing.passed)
+        record_verdict(&report->listing, check_none_is_missing(&test->machine, &report->cards));
     if (!report->listing.passed)
         report->cards.count = 0;
 }
 
-/* Cards that are in the machine count even if their driver is broken: that must be a failure, and
- * not a pass on the CPU. */
+/* Chooses Intel cards, else NVIDIA cards, else the CPU. A card counts even if its driver is broken,
+ * so that the test fails and does not pass on the CPU. */
 static void choose_device(struct selftest *test) {
     const struct report *report = &test->report;
-    list_cards(test, &ze_kind);
+    list_cards(test, DRIVER_ZE);
     bool has_discrete =
         report->cards.count && !report->cards.at[card_of_rank(&report->cards, 0)].integrated;
     if (has_discrete || machine_cards(&test->machine, PCI_VENDOR_INTEL))
         return;
-    list_cards(test, &cuda_kind);
+    list_cards(test, DRIVER_CUDA);
     if (!report->cards.count && !machine_cards(&test->machine, PCI_VENDOR_NVIDIA))
-        list_cards(test, NULL);
+        list_cards(test, DRIVER_NONE);
 }
 
 /* Gives whether every card has a route that works. */
 static bool try_cards(struct selftest *test) {
     struct report *report = &test->report;
-    bool all_work = !report->kind || report->listing.passed;
+    bool all_work = !report->driver || report->listing.passed;
     for (int index = 0; index < report->cards.count; index++) {
         struct card_report *card = &report->of_card[index];
         for (int i = 0; i < ROUTES_TRIED && card_is_tried(report, index); i++) {
-            card->trials[i] = (struct route_trial){report->kind, index, .route = ROUTE_IMPORT + i};
-            if (route_is_avoided(&report->cards.at[index], card->trials[i].route, test->route)) {
-                card->verdicts[i] = (struct verdict){.error = "not tried, as " IMPORT_ADVICE};
+            card->trials[i] =
+                (struct route_trial){report->driver, index, .route = ROUTE_IMPORT + i};
+            const char *obstacle = inspect_route_obstacle(&report->cards.at[index],
+                                                          card->trials[i].route, test->route);
+            if (obstacle) {
+                snprintf(card->verdicts[i].error, sizeof card->verdicts[i].error,
+                         "not tried, as %s", obstacle);
                 continue;
             }
-            show_progress("card %d: trying the %s route", index, route_name(card->trials[i].route));
-            judge(&card->verdicts[i], children_run(1, route_trial_run, &card->trials[i],
-                                                   sizeof card->trials[i], test->timeout));
+            show_progress("card %d: trying the %s route", index,
+                          trial_route_name(&card->trials[i]));
+            record_verdict(&card->verdicts[i], children_run(1, route_trial_run, &card->trials[i],
+                                                            sizeof card->trials[i], test->timeout));
         }
         all_work &= !card_is_tried(report, index) || card_works(report, index);
         if (!test->as_json)
@@ -123,37 +131,37 @@ static bool try_cards(struct selftest *test) {
     return all_work;
 }
 
-struct performance {
+struct replay_job {
     const struct selftest *test;
     int number;
 };
 
-static ferry_result play(struct player *player, const struct replay *replay) {
-    TRY(player_join(player));
-    TRY(replay->run(player));
-    return player_leave(player);
+static ferry_result run_replay(struct worker *worker, const struct replay *replay) {
+    TRY(worker_join(worker));
+    TRY(replay->run(worker));
+    return worker_leave(worker);
 }
 
-static ferry_result play_in_child(int rank, void *data) {
-    const struct performance *performance = data;
-    const struct report *report = &performance->test->report;
+static ferry_result replay_in_child(int rank, void *data) {
+    const struct replay_job *job = data;
+    const struct report *report = &job->test->report;
 
-    struct player player = {report->kind, .rank = rank, .size = report->ranks,
+    struct worker worker = {report->driver, .rank = rank, .size = report->ranks,
                             .memory_share = HOST_MEMORY_SHARE,
-                            .timeout = performance->test->timeout / WAITS_A_STEP};
-    if (report->kind) {
+                            .timeout = job->test->timeout / WAITS_A_STEP};
+    if (report->driver) {
         size_t sharers = divide_up((size_t)report->ranks, (size_t)cards_for_ranks(&report->cards));
-        player.index = card_of_rank(&report->cards, rank);
-        player.memory_share = report->cards.at[player.index].memory_bytes / sharers;
+        worker.index = card_of_rank(&report->cards, rank);
+        worker.memory_share = report->cards.at[worker.index].memory_bytes / sharers;
     }
-    char job[48];
-    snprintf(job, sizeof job, "selftest-%d", getppid());
-    setenv("MASTER_ADDR", job, true);
-    set_number("MASTER_PORT", performance->number, true);
+    char address[48];
+    snprintf(address, sizeof address, "selftest-%d", getppid());
+    setenv("MASTER_ADDR", address, true);
+    set_number("MASTER_PORT", job->number, true);
     set_number("WORLD_SIZE", report->ranks, true);
     set_number("RANK", rank, true);
     unsetenv("LOCAL_WORLD_SIZE");
-    ferry_result result = play(&player, &replays[performance->number]);
+    ferry_result result = run_replay(&worker, &replays[job->number]);
     if (result == FERRY_OK)
         return FERRY_OK;
     return fail(result, "rank %d: %s", rank, ferry_last_error());
@@ -162,24 +170,23 @@ static ferry_result play_in_child(int rank, void *data) {
 static void run_replays(struct selftest *test) {
     struct report *report = &test->report;
     for (int number = 0; number < REPLAY_COUNT; number++) {
-        struct performance performance = {test, number};
+        struct replay_job job = {test, number};
         show_progress("replay %d of %d: %s", number + 1, REPLAY_COUNT, replays[number].name);
         int64_t start = clock_now();
         ferry_result result = launch_set_token(true);
         if (result == FERRY_OK)
-            result = children_run(report->ranks, play_in_child, &performance, sizeof performance,
-                                  test->timeout);
-        judge(&report->replayed[number], result);
+            result = children_run(report->ranks, replay_in_child, &job, sizeof job, test->timeout);
+        record_verdict(&report->replayed[number], result);
         report->replay_seconds[number] = (double)(clock_now() - start) / SECOND;
         if (!test->as_json)
             print_replay(report, number);
     }
 }
 
-static int run_selftest(struct selftest *test, const char *device) {
+static int run_selftest(struct selftest *test, bool has_device) {
     struct report *report = &test->report;
-    if (device)
-        list_cards(test, card_kind_named(device));
+    if (has_device)
+        list_cards(test, report->driver);
     else
         choose_device(test);
     if (!report->ranks)
@@ -211,7 +218,7 @@ int selftest_command(int count, char **arguments) {
         else if (!parse_rank_count("selftest", optarg, &test.report.ranks))
             return EXIT_USAGE;
     }
-    if (device && !card_kind_named(device) && strcmp(device, "cpu") != 0)
+    if (device && !inspect_find_driver(device, &test.report.driver))
         return usage_error("selftest", "--device is \"%s\"; it must be ze, cuda or cpu", device);
     if (optind != count)
         return usage_error("selftest", "unexpected argument \"%s\"", arguments[optind]);
@@ -222,10 +229,10 @@ int selftest_command(int count, char **arguments) {
         return usage_error("selftest", "%s", ferry_last_error());
     if (machine_read(&test.machine, &settings) != FERRY_OK)
         return usage_error("selftest", "%s", ferry_last_error());
-    if (!device || card_kind_named(device) == &ze_kind)
+    if (!device || test.report.driver == DRIVER_ZE)
         keys_set(&test.machine, &settings);
     test.route = settings.number[SETTING_ROUTE];
     test.timeout =
         WAITS_A_STEP * MIN((int64_t)settings.number[SETTING_TIMEOUT] * SECOND, LONGEST_WAIT);
-    return run_selftest(&test, device);
+    return run_selftest(&test, device != NULL);
 }

@@ -1,8 +1,8 @@
-/* `ferry selftest`: selftest.c runs the steps, each in child processes; routes.c proves and times
+/* `ferry selftest`: selftest.c runs the steps, each in child processes; routes.c checks and times
  * one route; replays.c has the collectives; report.c prints. */
 #pragma once
 
-#include "device/route.h"
+#include "inspect/inspect.h"
 
 struct verdict {
     bool ran, passed;
@@ -10,36 +10,38 @@ struct verdict {
 };
 
 struct route_trial {
-    const struct card_kind *kind;
+    enum driver driver;
     int index;
     enum route route;
     double up_rate, down_rate; /* bytes a second */
 };
 
+const char *trial_route_name(const struct route_trial *trial);
 ferry_result route_trial_run(int child, void *trial);
 
-/* One rank of a replay. Its buffers lie on the card, or without a `kind` in host memory. */
-struct player {
-    const struct card_kind *kind;
+/* One rank of a replay. Its buffers lie on the card, or with DRIVER_NONE in host memory. */
+struct worker {
+    enum driver driver;
     int index;
     uint64_t memory_share; /* of its card's bytes; 0 if unknown */
     int rank, size;
     int64_t timeout;
     ferry_comm *comm;
     ferry_device *device;
+    void *stream;
     char *host; /* pinned, for filling and checking */
 };
 
 struct replay {
     const char *name, *description;
-    ferry_result (*run)(const struct player *player);
+    ferry_result (*run)(const struct worker *worker);
 };
 
 enum { REPLAY_COUNT = 3, ROUTES_TRIED = 2 };
 extern const struct replay replays[REPLAY_COUNT];
 
 struct report {
-    const struct card_kind *kind;
+    enum driver driver;
     int ranks;
     struct verdict listing;
     struct cards cards;
@@ -51,12 +53,12 @@ struct report {
     double replay_seconds[REPLAY_COUNT];
 };
 
-/* Integrated graphics are named, and tried only where there is nothing else. */
+/* Integrated graphics are always listed, but are tried only if there is no discrete card. */
 bool card_is_tried(const struct report *report, int index);
 bool card_works(const struct report *report, int index);
 bool report_passes(const struct report *report);
 
-/* The text comes step by step, so that a machine that freezes leaves part of it. */
+/* The text report is printed step by step, so that a machine that freezes leaves part of it. */
 void print_heading(const struct report *report);
 void print_card(const struct report *report, int index);
 void print_replay(const struct report *report, int number);

@@ -1,5 +1,6 @@
-/* The bare cuda device. It works in the card's primary context, which the CUDA runtime shares. */
-#include "device/cards.h"
+/* The driver device for CUDA. It works in the card's primary context, which the CUDA runtime
+ * shares. */
+#include "device/card_kind.h"
 #include "device/cuda_driver.h"
 #include "device/device.h"
 
@@ -23,8 +24,9 @@ struct entry {
     int capture_mode;
 };
 
-/* Makes the card's context current; if it cannot, the call that follows fails. In the default
- * capture mode, polling an event would break any graph that the program is capturing meanwhile. */
+/* Makes the card's context current; if that fails, so does the call that follows. Also relaxes the
+ * capture mode: in the default one, polling an event would break any graph that the program is
+ * capturing. */
 static struct entry enter(const struct state *card) {
     struct entry entry = {.capture_mode = CU_CAPTURE_RELAXED};
     cu_context current = NULL;
@@ -99,7 +101,8 @@ static const char *event_query(void *card, void *event, bool *done) {
     return leave(entry, result == CU_NOT_READY ? CU_SUCCESS : result);
 }
 
-/* A portable registration serves all cards, so a second card finds it done. */
+/* A portable registration serves all cards, so a range that another card has registered is not an
+ * error. */
 static const char *pin(void *card, void *host, size_t bytes) {
     struct entry entry = enter(card);
     cu_result result = cu.host_register(host, bytes, CU_REGISTER_PORTABLE | CU_REGISTER_MAPPED);
@@ -194,7 +197,7 @@ static const ferry_device_ops cuda_ops = {
     .write_word = write_word,
 };
 
-static ferry_result open_bare(int index, ferry_device **device) {
+static ferry_result open_driver_device(int index, ferry_device **device) {
     TRY(cuda_driver_load());
     struct state opened = {.lock = PTHREAD_MUTEX_INITIALIZER};
     TRY(device_result("cuDeviceGet", cuda_reason(cu.device_get(&opened.device, index))));
@@ -206,7 +209,7 @@ static ferry_result open_bare(int index, ferry_device **device) {
         return fail(FERRY_SYSTEM_ERROR, "cannot allocate a device: out of memory");
     }
     *card = opened;
-    ferry_result result = ferry_device_create(&cuda_ops, card, device);
+    ferry_result result = device_create(&cuda_ops, card, device);
     if (result != FERRY_OK)
         close_card(card);
     return result;
@@ -220,7 +223,7 @@ static ferry_result describe(int index, int version, struct card *card) {
     TRY(device_result("cuDeviceGet", cuda_reason(cu.device_get(&device, index))));
     TRY(device_result("cuDeviceGetUuid", cuda_reason(cu.device_uuid(&uuid, device))));
     card_set_uuid(card, uuid.bytes);
-    /* The rest is for reports. */
+    /* The other fields are only for reports, so failures are ignored. */
     cu.device_name(card->name, sizeof card->name, device);
     cu.device_memory(&memory, device);
     cu.device_attribute(&integrated, CU_ATTRIBUTE_INTEGRATED, device);
@@ -245,4 +248,10 @@ static ferry_result list(struct cards *cards) {
     return cards->count ? FERRY_OK : fail(FERRY_DEVICE_ERROR, "CUDA sees no GPU");
 }
 
-const struct card_kind cuda_kind = {"cuda", list, open_bare, host_allocate, host_free, NULL};
+const struct card_kind cuda_kind = {
+    .name = "cuda",
+    .list = list,
+    .open_driver_device = open_driver_device,
+    .host_allocate = host_allocate,
+    .host_free = host_free,
+};

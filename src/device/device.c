@@ -8,35 +8,14 @@
 #define DRAIN_SPIN (2 * MILLISECOND)
 enum { MOST_RECORDING_TRIES = 4 };
 
-static const char *missing_function(const ferry_device_ops *ops) {
-    return !ops->queue_create        ? "queue_create"
-           : !ops->queue_destroy     ? "queue_destroy"
-           : !ops->copy              ? "copy"
-           : !ops->event_record      ? "event_record"
-           : !ops->event_query       ? "event_query"
-           : !ops->event_release     ? "event_release"
-           : ops->pin && !ops->unpin ? "unpin"
-                                     : NULL;
-}
-
-ferry_result ferry_device_create(const ferry_device_ops *ops, void *context,
-                                 ferry_device **device) {
-    if (!ops || !device)
-        return fail(FERRY_INVALID_ARGUMENT, "ferry_device_create: %s is NULL",
-                    ops ? "device" : "ops");
-    *device = NULL;
-    if (ops->size != sizeof *ops)
-        return fail(FERRY_INVALID_ARGUMENT,
-                    "ferry_device_create: ops->size must be sizeof(ferry_device_ops)");
-    if (missing_function(ops))
-        return fail(FERRY_INVALID_ARGUMENT, "ferry_device_create: ops->%s is NULL",
-                    missing_function(ops));
+ferry_result device_create(const ferry_device_ops *ops, void *context, ferry_device **device) {
     ferry_device *made = calloc(1, sizeof *made);
     if (!made)
         return fail_system("cannot allocate a device");
     made->ops = *ops;
     made->context = context;
     atomic_init(&made->references, 1);
+    pthread_mutex_init(&made->fallback.lock, NULL);
     ferry_result result = device_create_queues(made, made->queues);
     if (result == FERRY_OK)
         *device = made;
@@ -53,6 +32,8 @@ ferry_device *device_retain(ferry_device *device) {
 void ferry_device_release(ferry_device *device) {
     if (!device || atomic_fetch_sub(&device->references, 1) > 1 || device_is_stuck(device))
         return;
+    ferry_device_release(atomic_load(&device->fallback.device));
+    ferry_device_release(device->fallback.reference);
     device_destroy_queues(device, device->queues);
     if (device->ops.close)
         device->ops.close(device->context);
@@ -60,11 +41,18 @@ void ferry_device_release(ferry_device *device) {
 }
 
 bool device_has_stream_order(const ferry_device *device) {
-    return device->ops.wait_event && device->ops.wait_word && device->ops.write_word;
+    return device->capabilities & CAPABILITY_STREAM_ORDER;
 }
 
 bool device_is_stuck(const ferry_device *device) {
-    return atomic_load(&(device->below ? device->below : device)->is_stuck);
+    const ferry_device *bounce = atomic_load(&device->fallback.device);
+    return atomic_load(&(device->inner ? device->inner : device)->is_stuck) ||
+           (bounce && atomic_load(&bounce->inner->is_stuck));
+}
+
+void device_unpin(ferry_device *via, void *host) {
+    if (via->ops.pin)
+        DEVICE_OP(via, unpin, host);
 }
 
 ferry_result device_create_queues(ferry_device *device, void *queues[QUEUE_COUNT]) {

@@ -2,9 +2,11 @@
 
 #include "base/numbers.h"
 #include "base/text.h"
-#include "device/proof.h"
-#include "device/relay.h"
+#include "device/copy_check.h"
+#include "device/order_check.h"
+#include "device/staging.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,17 +14,17 @@ struct opening {
     const struct card_kind *kind; /* NULL if only the framework knows the card */
     int index;
     struct card card;
-    bool is_intel; /* also where `kind` is NULL */
+    bool needs_idle_pause; /* kept even if `kind` becomes NULL */
     struct text label;
     struct numa_home home;
     enum route wanted;
     ferry_device *framework;
-    ferry_device *caller; /* that route, if it has passed; it witnesses the others */
+    ferry_device *caller; /* the caller route, if it passed; the reference for the others */
     struct text caller_failure;
     struct text failures;
 };
 
-const char *route_name(enum route route) {
+static const char *route_name(enum route route) {
     return setting_choice(SETTING_ROUTE, route);
 }
 
@@ -34,36 +36,44 @@ const char *ferry_device_route(const ferry_device *device) {
     return route_name(device && device->route ? device->route : ROUTE_CALLER);
 }
 
-/* A device that can order streams needs no relay for what it pins, and would lose that by one. */
+/* The driver alone decides whether the import route has a staging layer, and so whose streams it
+ * takes. Capabilities are checked afterwards, on the device that results. */
 static ferry_result build(const struct opening *opening, enum route route, ferry_device **device) {
     if (route == ROUTE_CALLER) {
-        struct relay_parts parts = {route, .copies = opening->framework,
-                                    .needs_idle_pause = opening->is_intel};
-        return relay_create(&parts, device);
+        struct staging_config config = {route, .inner = opening->framework,
+                                        .needs_idle_pause = opening->needs_idle_pause};
+        return staging_create(&config, device);
     }
-    struct relay_parts parts = {.route = route,
-                                .needs_idle_pause = opening->is_intel,
-                                .kind = opening->kind,
-                                .framework = opening->framework,
-                                .witness = opening->caller,
-                                .may_fall_back = opening->wanted == ROUTE_AUTO};
-    TRY(opening->kind->open_bare(opening->index, &parts.copies));
-    if (route == ROUTE_IMPORT && device_has_stream_order(parts.copies)) {
-        *device = parts.copies;
+    struct staging_config config = {.route = route,
+                                    .needs_idle_pause = opening->needs_idle_pause,
+                                    .kind = opening->kind,
+                                    .framework = opening->framework,
+                                    .reference = opening->caller,
+                                    .may_fall_back = opening->wanted == ROUTE_AUTO};
+    TRY(opening->kind->open_driver_device(opening->index, &config.inner));
+    if (route == ROUTE_IMPORT && !opening->kind->needs_staging) {
+        *device = config.inner;
+        if (config.may_fall_back) {
+            (*device)->fallback.kind = opening->kind;
+            (*device)->fallback.index = opening->index;
+            (*device)->fallback.reference = opening->caller ? device_retain(opening->caller) : NULL;
+        }
         return FERRY_OK;
     }
-    ferry_result result = relay_create(&parts, device);
-    ferry_device_release(parts.copies);
+    ferry_result result = staging_create(&config, device);
+    ferry_device_release(config.inner);
     return result;
 }
 
-static ferry_result build_and_prove(const struct opening *opening, enum route route,
+static ferry_result build_and_check(const struct opening *opening, enum route route,
                                     ferry_device **device) {
     ferry_device *built;
     TRY(build(opening, route, &built));
-    ferry_device *allocator = opening->framework ? opening->framework : built;
-    ferry_result result =
-        prove((struct proof){.device = built, .witness = opening->caller, .allocator = allocator});
+    ferry_device *allocator = opening->framework ? opening->framework
+                              : opening->caller  ? opening->caller
+                                                 : built;
+    ferry_result result = check_copies(
+        (struct copy_check){.device = built, .reference = opening->caller, .allocator = allocator});
     if (result != FERRY_OK && result != FERRY_TIMEOUT)
         ferry_device_release(built);
     TRY(result);
@@ -73,7 +83,7 @@ static ferry_result build_and_prove(const struct opening *opening, enum route ro
     return FERRY_OK;
 }
 
-/* A framework's messages may run over many lines. */
+/* Adds only the first line of the latest error, as a framework's messages may have many. */
 static void note_failure(struct text *text, const char *what) {
     const char *message = ferry_last_error();
     text_add(text, "%s%s failed (%.*s)", text->length ? "; " : "", what,
@@ -89,7 +99,7 @@ static ferry_device *first_that_passes(struct opening *opening) {
             text_add(&opening->failures, IMPORT_ADVICE);
             continue;
         }
-        if (build_and_prove(opening, route, &device) == FERRY_OK)
+        if (build_and_check(opening, route, &device) == FERRY_OK)
             return device;
         note_failure(&opening->failures, route_name(route));
     }
@@ -102,7 +112,7 @@ static ferry_device *first_that_passes(struct opening *opening) {
 }
 
 static ferry_result choose_route(struct opening *opening, ferry_device **device) {
-    if (opening->framework && build_and_prove(opening, ROUTE_CALLER, &opening->caller) != FERRY_OK)
+    if (opening->framework && build_and_check(opening, ROUTE_CALLER, &opening->caller) != FERRY_OK)
         note_failure(&opening->caller_failure, route_name(ROUTE_CALLER));
     *device = first_that_passes(opening);
     ferry_device_release(opening->caller);
@@ -112,10 +122,12 @@ static ferry_result choose_route(struct opening *opening, ferry_device **device)
     if (opening->failures.length)
         log_line("%s: %s; using the %s route", opening->label.string, opening->failures.string,
                  ferry_device_route(*device));
+    check_stream_order(*device, opening->framework ? opening->framework : *device,
+                       opening->label.string);
     return FERRY_OK;
 }
 
-/* By its identity, if there is one, and else by its index. */
+/* Finds the card by its UUID or PCI address if `identity` is given, and else by its index. */
 static ferry_result find_card(struct opening *opening, const char *identity) {
     struct cards *cards = malloc(sizeof *cards);
     if (!cards)
@@ -139,56 +151,60 @@ static ferry_result find_card(struct opening *opening, const char *identity) {
 
 ferry_result route_try(const struct card_kind *kind, int index, enum route route,
                        ferry_device **device) {
-    struct opening opening = {kind, index, .is_intel = kind == &ze_kind, .wanted = route};
-    return build_and_prove(&opening, route, device);
+    struct opening opening = {kind, index, .needs_idle_pause = kind->needs_idle_pause,
+                              .wanted = route};
+    return build_and_check(&opening, route, device);
 }
 
-static ferry_result read_arguments(const char *function, const char *kind, ferry_device **device,
-                                   struct opening *opening) {
-    if (!device)
-        return fail(FERRY_INVALID_ARGUMENT, "%s: device is NULL", function);
-    *device = NULL;
-    if (kind && !(opening->kind = card_kind_named(kind)))
-        return fail(FERRY_INVALID_ARGUMENT, "%s: kind is \"%.100s\"; it must be cuda or ze",
-                    function, kind);
-    opening->is_intel = opening->kind == &ze_kind;
-    struct settings settings;
-    TRY(settings_read(&settings));
-    opening->wanted = settings.number[SETTING_ROUTE];
-    return FERRY_OK;
-}
-
-ferry_result ferry_device_open(const char *kind, int index, ferry_device **device) {
-    struct opening opening = {.index = index};
-    TRY(read_arguments(__func__, kind, device, &opening));
-    if (!kind)
-        return fail(FERRY_INVALID_ARGUMENT, "%s: kind is NULL", __func__);
-    if (opening.wanted == ROUTE_CALLER)
-        return fail(FERRY_INVALID_ARGUMENT,
-                    "%s is \"caller\", but this program has no copies of its own to offer",
-                    setting_name(SETTING_ROUTE));
-    TRY(find_card(&opening, NULL));
-    return choose_route(&opening, device);
-}
-
-ferry_result ferry_device_open_for(ferry_device *framework, const char *kind, const char *card,
-                                   ferry_device **device) {
-    struct opening opening = {.framework = framework};
-    TRY(read_arguments(__func__, kind, device, &opening));
-    if (!framework || (kind && !card))
-        return fail(FERRY_INVALID_ARGUMENT, "%s: %s is NULL", __func__,
-                    framework ? "card" : "framework");
-    if (!framework->ops.memory_allocate || !framework->ops.memory_free)
-        return fail(FERRY_INVALID_ARGUMENT, "%s: framework lacks memory_allocate or memory_free",
-                    __func__);
-    if (!kind || opening.wanted == ROUTE_CALLER) {
+ferry_result route_open(struct route_request request, ferry_device **device) {
+    struct opening opening = {request.kind, request.index,
+                              .needs_idle_pause = request.kind && request.kind->needs_idle_pause,
+                              .wanted = request.wanted, .framework = request.framework};
+    if (!request.kind || request.wanted == ROUTE_CALLER) {
         opening.kind = NULL;
         opening.wanted = ROUTE_CALLER;
-    } else if (find_card(&opening, card) != FERRY_OK) {
+    } else if (!request.framework) {
+        TRY(find_card(&opening, NULL));
+    } else if (find_card(&opening, request.identity) != FERRY_OK) {
         note_failure(&opening.failures, "finding it through its driver");
         opening.kind = NULL;
     }
     if (!opening.kind)
         text_add(&opening.label, "the card");
     return choose_route(&opening, device);
+}
+
+/* Opens the card again on the bounce route, because pinning has just failed for `reason`. The new
+ * device gets no framework, so it takes the driver's streams as `device` does. */
+static ferry_result open_fallback(ferry_device *device, const char *reason) {
+    struct bounce_fallback *fallback = &device->fallback;
+    char why[300];
+    snprintf(why, sizeof why, "%s", reason);
+    struct opening opening = {fallback->kind,
+                              fallback->index,
+                              .needs_idle_pause = fallback->kind->needs_idle_pause,
+                              .home = device->home,
+                              .wanted = ROUTE_BOUNCE,
+                              .caller = fallback->reference};
+    ferry_device *bounce;
+    if (build_and_check(&opening, ROUTE_BOUNCE, &bounce) != FERRY_OK)
+        return fail(FERRY_DEVICE_ERROR, "the device failed in pin: %s, and bounce failed (%.600s)",
+                    why, ferry_last_error());
+    log_line(BOUNCE_NOTICE, why);
+    atomic_store(&fallback->device, bounce);
+    return FERRY_OK;
+}
+
+ferry_result device_pin(ferry_device *device, void *host, size_t bytes, ferry_device **via) {
+    struct bounce_fallback *fallback = &device->fallback;
+    const char *reason = device->ops.pin ? DEVICE_OP(device, pin, host, bytes) : NULL;
+    *via = device;
+    if (!reason || !fallback->kind)
+        return device_result("pin", reason);
+    pthread_mutex_lock(&fallback->lock);
+    ferry_result result = atomic_load(&fallback->device) ? FERRY_OK : open_fallback(device, reason);
+    pthread_mutex_unlock(&fallback->lock);
+    TRY(result);
+    *via = atomic_load(&fallback->device);
+    return FERRY_OK;
 }

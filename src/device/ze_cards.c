@@ -1,5 +1,6 @@
 #include "device/ze_cards.h"
 
+#include "base/cure.h"
 #include "base/numbers.h"
 
 #include <pthread.h>
@@ -67,19 +68,13 @@ ferry_result ze_cards(const struct ze_card **cards, int *count) {
     return found_count ? FERRY_OK : fail(FERRY_DEVICE_ERROR, "%s", search_failure);
 }
 
-/* The spellings are in the driver's order of precedence. */
 static bool key_forces_page_faults(void) {
-    static const char *const names[] = {"NEO_L0_EnableRecoverablePageFaults",
-                                        "NEO_EnableRecoverablePageFaults",
-                                        "EnableRecoverablePageFaults"};
-    const char *reads_keys = getenv("NEOReadDebugKeys"), *value = NULL;
-    for (size_t i = 0; i < COUNT_OF(names) && !value; i++)
-        value = getenv(names[i]);
-    return reads_keys && strtol(reads_keys, NULL, 10) && value && strtol(value, NULL, 10) > 0;
+    const char *value = cure_current_value(CURE_PAGE_FAULTS);
+    return cure_has(CURE_READ_KEYS) && value && strtol(value, NULL, 10) > 0;
 }
 
-/* Left to itself, Intel's driver turns page faults on for Arc just when it offers shared system
- * memory. The flag ONDEMANDPAGING is no guide, as it tells only what the hardware can do. */
+/* By default, Intel's driver turns page faults on for Arc exactly when it offers shared system
+ * memory. The flag ONDEMANDPAGING tells only what the hardware can do. */
 static bool has_page_faults(ze_device device) {
     struct ze_device_memory_access_properties access = {
         .stype = L0_STRUCTURE_TYPE_DEVICE_MEMORY_ACCESS_PROPERTIES};
@@ -87,7 +82,7 @@ static bool has_page_faults(ze_device device) {
            access.sharedSystemAllocCapabilities || key_forces_page_faults();
 }
 
-/* What follows is for reports, so a driver that does not answer only leaves it out. */
+/* The describe_ functions serve only reports, so they leave out what the driver does not answer. */
 
 static void describe_memory(ze_device device, struct card *card) {
     struct ze_device_memory_properties memories[8];

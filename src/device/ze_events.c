@@ -14,8 +14,8 @@ struct event_block {
     struct pooled_event events[BLOCK_EVENTS];
 };
 
-/* The same as zeEventQueryStatus, except that it also ends in the modes of Intel's driver that
- * execute nothing. */
+/* A wait of length 0 acts like zeEventQueryStatus, but also succeeds in the modes of Intel's driver
+ * that execute nothing. */
 const char *ze_event_query(struct pooled_event *event, bool *done) {
     ze_result result = ze.zeEventHostSynchronize(event->handle, 0);
     *done = result == L0_RESULT_SUCCESS;
@@ -28,7 +28,8 @@ static void push(struct pooled_event **list, struct pooled_event *event) {
     *list = event;
 }
 
-/* A pool that names no device would be made for every card in the context. */
+/* Adds a pool of events. It names the card, or the driver would make it for every card in the
+ * context. */
 static const char *add_block(struct ze_events *events, const struct ze_open_card *card) {
     struct event_block *block = calloc(1, sizeof *block);
     if (!block)
@@ -82,12 +83,12 @@ const char *ze_events_take(struct ze_events *events, const struct ze_open_card *
 /* An event that stays in flight is never touched again: Intel's driver would follow its pointer to
  * a list that the caller may have destroyed by then. */
 void ze_events_give_back(struct ze_events *events, struct pooled_event *event) {
-    bool is_stray = event->in_flight &&
-                    ze.zeEventHostSynchronize(event->handle, LAST_WAIT) != L0_RESULT_SUCCESS;
-    event->in_flight = is_stray;
+    bool is_unfinished = event->in_flight &&
+                         ze.zeEventHostSynchronize(event->handle, LAST_WAIT) != L0_RESULT_SUCCESS;
+    event->in_flight = is_unfinished;
     pthread_mutex_lock(&events->lock);
-    if (is_stray)
-        events->has_strays = true;
+    if (is_unfinished)
+        events->has_unfinished = true;
     else
         push(&events->spare, event);
     pthread_mutex_unlock(&events->lock);
@@ -96,11 +97,11 @@ void ze_events_give_back(struct ze_events *events, struct pooled_event *event) {
 bool ze_events_destroy(struct ze_events *events) {
     for (struct event_block *block; (block = events->blocks); free(block)) {
         events->blocks = block->next;
-        if (events->has_strays)
+        if (events->has_unfinished)
             continue;
         while (block->made)
             ze.zeEventDestroy(block->events[--block->made].handle);
         ze.zeEventPoolDestroy(block->pool);
     }
-    return !events->has_strays;
+    return !events->has_unfinished;
 }

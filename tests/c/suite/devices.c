@@ -1,6 +1,6 @@
 #include "devices.h"
 
-#include "device/cards.h"
+#include "device/card_kind.h"
 #include "sim_device.h"
 
 #include <dlfcn.h>
@@ -28,12 +28,12 @@ void ze_allow(const char *what) {
     ((void (*)(const char *))software_driver("softze_allow"))(what);
 }
 
-/* The buffers and the stream are another device's, as a program's would be. */
+/* Opens the card twice. `owner` provides the buffers and the stream, as a program would. */
 static void open_card(const struct card_kind *kind) {
     static struct cards cards;
     OK(kind->list(&cards));
     int index = card_of_rank(&cards, rank);
-    OK(kind->open_bare(index, &owner));
+    OK(kind->open_driver_device(index, &owner));
     OK(ferry_device_open(kind->name, index, &device));
     const char *route;
     OK(ferry_setting("FERRY_ROUTE", &route));
@@ -56,7 +56,8 @@ void devices_open(const char *kind) {
     OK(DEVICE_CALL(owner, queue_create, &stream));
 }
 
-/* The software driver looks for leaks by itself, at exit. */
+/* Only the software device's handles are counted here. The software Level Zero driver checks its
+ * own at exit. */
 void devices_close(void) {
     bool stays_open = device && device_is_stuck(device);
     if (owner)

@@ -1,17 +1,17 @@
 /* Ways in which a process ends just after work on an Intel card. The software driver judges them:
  * see tests/test_ze_exit.py. */
 #include "child.h"
-#include "device/cards.h"
+#include "device/card_kind.h"
 #include "devices.h"
 
 enum { WORDS = 1 << 20 };
 
-/* For a framework, so that FERRY_ROUTE=caller works too. */
+/* Opens the card as a framework does, so that FERRY_ROUTE=caller works too. */
 static void open_card(void) {
     static struct cards cards;
     OK(ze_kind.list(&cards));
     int index = card_of_rank(&cards, rank);
-    OK(ze_kind.open_bare(index, &owner));
+    OK(ze_kind.open_driver_device(index, &owner));
     owner->ops.pin = NULL;
     stream = owner->queues[QUEUE_DOWN];
     OK(ferry_device_open_for(owner, "ze", cards.at[index].uuid, &device));

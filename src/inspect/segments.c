@@ -1,7 +1,7 @@
-#include "selftest/segments.h"
-
 #include "device/cuda_driver.h"
+#include "device/device.h"
 #include "device/ze_cards.h"
+#include "inspect/inspect.h"
 
 #include <errno.h>
 #include <string.h>
@@ -9,7 +9,7 @@
 
 #define RANGE_BYTES (SEGMENT_COUNT * SEGMENT_BYTES)
 
-/* Each gives NULL, or why it failed. */
+/* One driver's calls for a virtual range. Each gives NULL, or why it failed. */
 struct segment_ops {
     const char *(*reserve)(struct segments *segments);
     const char *(*map)(struct segments *segments, int block, char *at);
@@ -41,7 +41,7 @@ static const char *host_free(struct segments *segments) {
 }
 
 static const struct ze_open_card *ze_of(const struct segments *segments) {
-    return segments->bare->context;
+    return segments->driver_device->context;
 }
 
 static const char *ze_reserve(struct segments *segments) {
@@ -72,7 +72,7 @@ static const char *ze_free(struct segments *segments) {
     return ZE_CALL(zeVirtualMemFree, ze_of(segments)->context, segments->base, RANGE_BYTES);
 }
 
-/* The context stays current for the calls below. */
+/* Makes the card's context current until cuda_free, as the other calls need it. */
 static const char *cuda_reserve(struct segments *segments) {
     cu_context context;
     cu_pointer base = 0;
@@ -118,16 +118,15 @@ static ferry_result result_of(const char *action, const char *reason) {
                   : FERRY_OK;
 }
 
-ferry_result segments_reserve(struct segments *segments, const struct card_kind *kind, int index) {
-    static const struct segment_ops host = {host_reserve, host_map, host_unmap, host_free};
-    static const struct segment_ops on_ze = {ze_reserve, ze_map, ze_unmap, ze_free};
-    static const struct segment_ops on_cuda = {cuda_reserve, cuda_map, cuda_unmap, cuda_free};
-    *segments = (struct segments){!kind              ? &host
-                                  : kind == &ze_kind ? &on_ze
-                                                     : &on_cuda,
-                                  .index = index};
-    if (kind == &ze_kind)
-        TRY(kind->open_bare(index, &segments->bare));
+ferry_result segments_reserve(struct segments *segments, enum driver driver, int index) {
+    static const struct segment_ops ops[DRIVER_COUNT] = {
+        [DRIVER_NONE] = {host_reserve, host_map, host_unmap, host_free},
+        [DRIVER_CUDA] = {cuda_reserve, cuda_map, cuda_unmap, cuda_free},
+        [DRIVER_ZE] = {ze_reserve, ze_map, ze_unmap, ze_free},
+    };
+    *segments = (struct segments){.ops = &ops[driver], .index = index};
+    if (driver == DRIVER_ZE)
+        TRY(ze_kind.open_driver_device(index, &segments->driver_device));
     return result_of("reserve", segments->ops->reserve(segments));
 }
 
@@ -146,6 +145,6 @@ ferry_result segments_unmap(struct segments *segments) {
 
 ferry_result segments_free(struct segments *segments) {
     TRY(result_of("free", segments->ops->free(segments)));
-    ferry_device_release(segments->bare);
+    ferry_device_release(segments->driver_device);
     return FERRY_OK;
 }
