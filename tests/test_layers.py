@@ -13,23 +13,6 @@ from programs import ROOT, run
 
 pytestmark = [pytest.mark.cpu, pytest.mark.side_by_side]
 
-# Calls that go upward or close a cycle, as caller and callee. Remove entries, and never add one.
-EXCEPTIONS = {
-    ("src/engine/aside.c", "src/engine/process.c"),
-    ("src/engine/attachment.c", "src/engine/process.c"),
-    ("src/engine/copier.c", "src/engine/progress.c"),
-    ("src/engine/engine.c", "src/engine/endpoint.c"),
-    ("src/engine/engine.c", "src/engine/progress.c"),
-    ("src/engine/forward.c", "src/engine/steps.c"),
-    ("src/engine/lanes.c", "src/engine/progress.c"),
-    ("src/engine/matching.c", "src/engine/transfer.c"),
-    ("src/engine/pipes.c", "src/engine/progress.c"),
-    ("src/engine/pipes.c", "src/engine/transfer.c"),
-    ("src/engine/process.c", "src/engine/endpoint.c"),
-    ("src/engine/task.c", "src/engine/endpoint.c"),
-    ("src/engine/transfer.c", "src/engine/progress.c"),
-}
-
 
 def rows_of_folders(design):
     """Gives the row of each folder of src/ in the table under "Layout", counted from the top."""
@@ -78,23 +61,15 @@ def fault_in(calls, rows):
     return None
 
 
-def complaints(objects, design, exceptions):
+def complaint(objects, design):
     rows, folders = rows_of_folders(design), {folder_of(source) for source, _ in objects}
     if folders != rows.keys():
-        return [f"the table and the sources differ in {', '.join(sorted(folders ^ rows.keys()))}"]
-    calls = calls_between(objects)
-    others = {pair: symbols for pair, symbols in calls.items() if pair not in exceptions}
-    if fault := fault_in(others, rows):
-        return [fault]
-    return [
-        f"the exception for {pair[0]} -> {pair[1]} is not needed"
-        for pair in sorted(exceptions)
-        if pair not in calls or not fault_in(others | {pair: calls[pair]}, rows)
-    ]
+        return f"the table and the sources differ in {', '.join(sorted(folders ^ rows.keys()))}"
+    return fault_in(calls_between(objects), rows)
 
 
 def test_calls_go_downward():
-    assert complaints(library_objects(), (ROOT / "docs/design.md").read_text(), EXCEPTIONS) == []
+    assert complaint(library_objects(), (ROOT / "docs/design.md").read_text()) is None
 
 
 MADE_UP_DESIGN = """
@@ -112,26 +87,20 @@ MADE_UP_DESIGN = """
 """
 # Each file defines the function that it is named after, and calls those listed.
 MADE_UP = {"top/a": "bc", "left/b": "d", "right/c": "", "low/d": "e", "low/e": "f", "low/f": ""}
-UPWARD = {("src/low/f.c", "src/right/c.c")}
-BACKWARD = {("src/low/f.c", "src/low/d.c")}
 
 
 @pytest.mark.parametrize(
-    ("change", "exceptions", "expected"),
+    ("change", "expected"),
     [
-        ({}, set(), None),
-        ({"low/f": "c"}, set(), "src/low/f.c uses c of src/right/c.c, which is not below it"),
-        ({"left/b": "c"}, set(), "src/left/b.c uses c of src/right/c.c, which is not below it"),
-        ({"low/f": "d"}, set(), "src/low/d.c -> src/low/e.c"),
-        ({"new/g": ""}, set(), "differ in src/new"),
-        ({"low/f": "cd"}, UPWARD | BACKWARD, None),
-        ({"low/f": "de"}, BACKWARD, "src/low/f.c -> src/low/e.c"),
-        ({}, UPWARD, "src/low/f.c -> src/right/c.c is not needed"),
-        ({"low/f": "d", "low/d": ""}, BACKWARD, "src/low/f.c -> src/low/d.c is not needed"),
+        ({}, None),
+        ({"low/f": "c"}, "src/low/f.c uses c of src/right/c.c, which is not below it"),
+        ({"left/b": "c"}, "src/left/b.c uses c of src/right/c.c, which is not below it"),
+        ({"low/f": "d"}, "src/low/d.c -> src/low/e.c"),
+        ({"new/g": ""}, "differ in src/new"),
     ],
-    ids=["good", "up", "across", "cycle", "unlisted", "excused", "new cycle", "gone", "untangled"],
+    ids=["good", "up", "across", "cycle", "unlisted"],
 )
-def test_the_check_on_made_up_objects(change, exceptions, expected, tmp_path):
+def test_the_check_on_made_up_objects(change, expected, tmp_path):
     objects = []
     for file, callees in (MADE_UP | change).items():
         name = PurePath(file).name
@@ -139,8 +108,8 @@ def test_the_check_on_made_up_objects(change, exceptions, expected, tmp_path):
         (source := tmp_path / f"{name}.c").write_text(f"void {name}(void) {{ {body} }}")
         run("cc", "-c", source, "-o", source.with_suffix(".o"))
         objects.append((f"src/{file}.c", source.with_suffix(".o")))
-    found = complaints(objects, MADE_UP_DESIGN, exceptions)
-    assert [expected in complaint for complaint in found] == ([True] if expected else []), found
+    found = complaint(objects, MADE_UP_DESIGN)
+    assert expected in found if expected else found is None
 
 
 def files_of_src_included_by(sources):

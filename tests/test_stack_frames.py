@@ -7,18 +7,6 @@ from programs import run
 pytestmark = [pytest.mark.cpu, pytest.mark.side_by_side]
 
 MOST_BYTES = 16 * 1024
-# Functions with a larger frame, which includes what is inlined. Remove entries, and never add one.
-EXCEPTIONS = {
-    ("src/api/collectives.c", "attempt"),
-    ("src/diag/blame.c", "blame_wait"),
-    ("src/wait/failure.c", "publish_and_print"),
-    ("src/engine/lanes.c", "foresee_deaths"),
-    ("src/engine/lanes.c", "hand_to_proxy"),
-    ("src/engine/steps.c", "run_check"),
-    ("src/engine/steps.c", "run_reduce"),
-    ("src/engine/stream.c", "queue_chunk"),
-    ("src/engine/verify.c", "verify_stretch"),
-}
 
 
 def large_frames(objects):
@@ -33,8 +21,8 @@ def large_frames(objects):
     return found
 
 
-def test_just_the_listed_frames_are_large():
-    assert large_frames(library_objects()) == EXCEPTIONS
+def test_no_frame_is_large():
+    assert large_frames(library_objects()) == set()
 
 
 def test_the_check_on_a_made_up_object(tmp_path):

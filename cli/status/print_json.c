@@ -18,7 +18,7 @@ static void put_call(struct json *json, const char *key, const struct rank_map *
     struct text text = {0};
     text_add_whole_op(&text, rank_map, call);
     json_begin_object(json, key);
-    json_string(json, "name", op_record_name(call));
+    json_string(json, "name", kind_name(call->what.kind));
     if (is_collective(call))
         json_integer(json, "number", call->number);
     else

@@ -4,10 +4,8 @@
 #include "base/sized.h"
 #include "base/types.h"
 #include "device/device.h"
-#include "engine/aside.h"
-#include "engine/refusal.h"
 
-#include <stdlib.h>
+#include <string.h>
 
 #define OPTIONS_0_1_SIZE SIZE_THROUGH(ferry_options, on_finish_context)
 
@@ -17,9 +15,18 @@ ferry_result check_comm(const char *name, const ferry_comm *comm) {
     return comm_is_inherited(comm) ? fail_inherited(name) : FERRY_OK;
 }
 
+ferry_result wait_until_ready(ferry_comm *comm) {
+    if (comm_is_ready(comm))
+        return FERRY_OK;
+    launch_collected();
+    return comm_wait_until_ready(comm);
+}
+
+/* Ops that a group has collected came before the refusal, so they must not count it. */
 void count_refusal(ferry_comm *comm, const char *reason) {
+    launch_collected();
     if (comm_wait_until_ready(comm) == FERRY_OK)
-        refusal_note(endpoint_of(comm), reason);
+        submit_refusal(&comm->submitter, reason);
 }
 
 ferry_result count_if_refused(ferry_comm *comm, ferry_result result) {
@@ -56,7 +63,7 @@ static ferry_result check_not_capturing(const struct call *call) {
     bool capturing = false;
     if (device && device->ops.is_capturing &&
         DEVICE_CALL(device, is_capturing, call->options->stream, &capturing) != FERRY_OK)
-        return arena_fail_here(&call->endpoint->arena, FERRY_DEVICE_ERROR);
+        return arena_fail_here(&call->comm->arena, FERRY_DEVICE_ERROR);
     if (capturing)
         return fail(FERRY_UNSUPPORTED,
                     "ferry_%s: graph capture is not supported, as a replay would read stale data",
@@ -71,19 +78,18 @@ ferry_result call_begin(struct call *call, const char *name, ferry_comm *comm, f
     if (options)
         TRY(check_options(call, converted));
     TRY(check_comm(name, comm));
-    if (!comm_is_ready(comm))
-        TRY(comm_wait(comm, ETERNITY));
-    call->endpoint = endpoint_of(comm);
+    TRY(wait_until_ready(comm));
+    call->comm = comm;
     if ((unsigned)dtype >= DTYPE_COUNT)
         return refuse(call, "dtype is %d, which is no ferry_dtype", (int)dtype);
     call->element_bytes = dtype_size(dtype);
-    if (arena_has_failed(&call->endpoint->arena))
-        return note_about_failure(call->endpoint);
+    if (arena_has_failed(&call->comm->arena))
+        return notes_tell_failure(&comm->sched.notes);
     return check_not_capturing(call);
 }
 
 ferry_result call_check_rank(const struct call *call, const char *argument, int rank) {
-    int size = call->endpoint->arena.size;
+    int size = call->comm->arena.size;
     if (rank < 0 || rank >= size)
         return refuse(call, "%s is %d, but the ranks are 0 to %d", argument, rank, size - 1);
     return FERRY_OK;
@@ -92,9 +98,9 @@ ferry_result call_check_rank(const struct call *call, const char *argument, int 
 ferry_result call_check_count(const struct call *call, const char *argument, size_t count,
                               uint64_t *bytes) {
     if (__builtin_mul_overflow(count, call->element_bytes, bytes) ||
-        *bytes > call->endpoint->most_block_bytes)
+        *bytes > call->comm->sched.limits.most_block_bytes)
         return refuse(call, "%s is %zu, which overflows the limit of %zu bytes a block", argument,
-                      count, call->endpoint->most_block_bytes);
+                      count, call->comm->sched.limits.most_block_bytes);
     return FERRY_OK;
 }
 
@@ -112,39 +118,64 @@ ferry_result call_check_buffer(const struct call *call, const char *argument, co
     return FERRY_OK;
 }
 
-ferry_result call_make_task(const struct call *call, struct task *on_stack, size_t size,
-                            struct task **task) {
+static void init_op(const struct call *call, struct user_op *op, bool is_on_heap) {
     const ferry_options *options = call->options;
-    *task = on_stack;
-    if (!options->request && !options->device && !group_is_open())
-        task_init_on_stack(call->endpoint, on_stack);
-    else if (task_allocate(call->endpoint, size, task) != FERRY_OK)
-        return arena_fail_here(&call->endpoint->arena, FERRY_SYSTEM_ERROR);
-    /* Now, as nothing may fail once the other ranks can see the call. */
-    if (options->request && request_create(options->request) != FERRY_OK) {
-        task_release(*task);
-        return arena_fail_here(&call->endpoint->arena, FERRY_SYSTEM_ERROR);
-    }
-    (*task)->device = options->device ? device_retain(options->device) : NULL;
-    (*task)->stream = options->stream;
-    (*task)->on_finish = options->on_finish;
-    (*task)->on_finish_context = options->on_finish_context;
-    if (options->timeout_ms)
-        (*task)->timeout = from_milliseconds(options->timeout_ms);
-    return FERRY_OK;
+    ferry_comm *comm = call->comm;
+    struct run *run = &op->run;
+    memset(run, 0, options->device ? sizeof *run : offsetof(struct run, device));
+    atomic_init(&run->references, is_on_heap);
+    atomic_init(&run->op.result, FERRY_PENDING);
+    run->op.device = options->device ? device_retain(options->device) : NULL;
+    run->op.stream = options->stream;
+    run->op.timeout = options->timeout_ms ? from_milliseconds(options->timeout_ms) : comm->timeout;
+    run->op.on_finish = options->on_finish;
+    run->op.on_finish_context = options->on_finish_context;
+    run->op.plan.limits = &comm->sched.limits;
+    run->op.plan.topology = &comm->arena.topology;
+    run->op.plan.rank = comm->arena.rank;
+    run->op.plan.size = comm->arena.size;
+    refcount_retain(&comm->references);
+    op->comm = comm;
+    op->next_in_request = NULL;
 }
 
-ferry_result call_end(const struct call *call, struct task *task, ferry_result issued) {
+/* The request is made now, as nothing may fail once other ranks can see the op. */
+ferry_result call_make_op(const struct call *call, struct user_op *on_stack, size_t extra_bytes,
+                          struct user_op **op) {
+    const ferry_options *options = call->options;
+    bool is_on_heap = !on_stack || options->request || options->device || group_is_open();
+    *op = is_on_heap ? malloc(sizeof **op + extra_bytes) : on_stack;
+    ferry_result result = !*op               ? fail_system("cannot allocate a call")
+                          : options->request ? request_create(options->request)
+                                             : FERRY_OK;
+    if (result == FERRY_OK) {
+        init_op(call, *op, is_on_heap);
+        return FERRY_OK;
+    }
+    if (is_on_heap)
+        free(*op);
+    arena_fail_here(&call->comm->arena, result);
+    return result;
+}
+
+ferry_result call_end(const struct call *call, struct user_op *op, ferry_result checked) {
+    if (checked == FERRY_OK && group_is_open()) {
+        request_add(group_request(), op);
+        launch_later(op);
+        return FERRY_OK;
+    }
     ferry_request **own = call->options->request;
-    if (issued == FERRY_OK && (own || group_is_open())) {
-        request_add(own ? *own : group_request(), task);
+    ferry_result result = checked == FERRY_OK ? launch_now(op) : checked;
+    if (result == FERRY_OK && own) {
+        request_add(*own, op);
         return FERRY_OK;
     }
     if (own) {
         free(*own);
         *own = NULL;
     }
-    ferry_result result = issued == FERRY_OK ? task_join(task, task->stream) : issued;
-    task_free(task);
+    if (result == FERRY_OK)
+        result = user_op_join(op, op->run.op.stream);
+    user_op_free(op);
     return result;
 }

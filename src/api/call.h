@@ -1,12 +1,12 @@
 /* The checks that public calls share, and the struct that carries a data call through them. */
 #pragma once
 
-#include "comm/comm.h"
+#include "api/launch.h"
 
 /* A public call whose arguments are being checked. */
 struct call {
     const char *name;
-    struct endpoint *endpoint;
+    ferry_comm *comm;
     const ferry_options *options; /* never NULL, and of this version's size */
     size_t element_bytes;
 };
@@ -18,9 +18,12 @@ struct call {
 /* Refuses NULL, and a communicator that was inherited through a fork. */
 ferry_result check_comm(const char *name, const ferry_comm *comm);
 
+/* Does what comm_wait_until_ready does, after starting the ops that the creation may wait for. */
+ferry_result wait_until_ready(ferry_comm *comm);
+
 /* Counts a collective that this rank will not make, so that its next one is not paired with it. */
 void count_refusal(ferry_comm *comm, const char *reason);
-/* Every public collective returns through this. Gives `result`. */
+/* Every public collective returns through this. Returns `result`. */
 ferry_result count_if_refused(ferry_comm *comm, ferry_result result);
 
 /* Checks all that data calls have in common, and that the communicator has not failed. Options
@@ -33,9 +36,10 @@ ferry_result call_check_count(const struct call *call, const char *argument, siz
 ferry_result call_check_buffer(const struct call *call, const char *argument, const void *buffer,
                                size_t bytes);
 
-/* Gives a task with the call's options, in a struct of `size` bytes: `on_stack` if the task cannot
- * outlive the call, and else a new one. */
-ferry_result call_make_task(const struct call *call, struct task *on_stack, size_t size,
-                            struct task **task);
-/* Takes the task over, and ends the call as its options ask. `issued` tells how issuing went. */
-ferry_result call_end(const struct call *call, struct task *task, ferry_result issued);
+/* Makes an op with the call's options, and `extra_bytes` of room behind it. It is `on_stack` if
+ * that is given and the op cannot outlive the call. */
+ferry_result call_make_op(const struct call *call, struct user_op *on_stack, size_t extra_bytes,
+                          struct user_op **op);
+/* Takes the op over, and starts it if its arguments have been `checked` without failure. Then ends
+ * the call as its options ask. */
+ferry_result call_end(const struct call *call, struct user_op *op, ferry_result checked);

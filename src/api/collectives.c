@@ -1,4 +1,4 @@
-/* The public collectives. Each describes its arguments, and one routine checks and issues them. */
+/* The public collectives. Each describes its arguments, and one routine checks and starts them. */
 #include "api/call.h"
 #include "base/types.h"
 
@@ -66,7 +66,7 @@ static ferry_result check_counts(const struct call *call, const char *argument,
                                  const size_t *counts, uint64_t *lengths) {
     if (!counts)
         return refuse(call, "%s is NULL", argument);
-    for (int rank = 0; rank < call->endpoint->arena.size; rank++)
+    for (int rank = 0; rank < call->comm->arena.size; rank++)
         TRY(call_check_count(call, argument, counts[rank], &lengths[rank]));
     return FERRY_OK;
 }
@@ -94,7 +94,7 @@ static ferry_result measure(const struct call *call, const struct arguments *giv
 static ferry_result locate(const struct call *call, const char *argument,
                            const struct buffers *buffers, const uint64_t *lengths,
                            const char **blocks) {
-    for (int rank = 0; rank < call->endpoint->arena.size; rank++) {
+    for (int rank = 0; rank < call->comm->arena.size; rank++) {
         const char *block = buffers->list ? buffers->list[rank] : buffers->base;
         /* Blocks that lie back to back are equally long, so this is where the rank's one ends. */
         size_t offset = buffers->has_blocks && !buffers->list ? (size_t)rank * lengths[rank] : 0;
@@ -104,19 +104,15 @@ static ferry_result locate(const struct call *call, const char *argument,
     return FERRY_OK;
 }
 
-static struct span span_at(const char *block, uint64_t bytes) {
-    return (struct span){(uintptr_t)block, (uintptr_t)block + bytes};
-}
-
 static ferry_result check_overlap(const struct call *call, const struct arguments *given,
-                                  const struct collective *collective) {
-    const struct plan *plan = &collective->plan;
+                                  const struct op *op) {
+    const struct plan *plan = &op->plan;
     /* A side with one block has it at every rank that it deals with, the root among them. */
     for (int to = 0; to < plan->size; to++) {
-        struct span sent = span_at(collective->send[to], plan->blocks.to[to]);
+        struct span sent = span_at(op->send[to], plan->blocks.to[to]);
         for (int from = 0; from < plan->size && (given->send.has_blocks || to == given->root);
              from++) {
-            struct span got = span_at(collective->recv[from], plan->blocks.from[from]);
+            struct span got = span_at(op->recv[from], plan->blocks.from[from]);
             if (sent.begin != got.begin && spans_overlap(sent, got))
                 return refuse(call, "%s overlap without starting at the same address",
                               "send and recv");
@@ -126,28 +122,27 @@ static ferry_result check_overlap(const struct call *call, const struct argument
 }
 
 /* Blocks that overlap start at the same address. */
-static bool own_block_is_apart(const struct collective *collective) {
-    const struct plan *plan = &collective->plan;
-    const char *from = collective->send[plan->rank], *to = collective->recv[plan->rank];
+static bool own_block_is_apart(const struct op *op) {
+    const struct plan *plan = &op->plan;
+    const char *from = op->send[plan->rank], *to = op->recv[plan->rank];
     for (int peer = 0; peer < plan->size; peer++)
-        if (peer != plan->rank && ((plan->blocks.from[peer] && collective->recv[peer] == from) ||
-                                   (plan->blocks.to[peer] && collective->send[peer] == to)))
+        if (peer != plan->rank && ((plan->blocks.from[peer] && op->recv[peer] == from) ||
+                                   (plan->blocks.to[peer] && op->send[peer] == to)))
             return false;
     return true;
 }
 
 /* The checksums of FERRY_VERIFY cover whole slices, so it cannot check a block that is cut. */
-static ferry_result find_overlapping_outputs(const struct call *call,
-                                             struct collective *collective) {
-    struct plan *plan = &collective->plan;
+static ferry_result find_overlapping_outputs(const struct call *call, struct op *op) {
+    struct plan *plan = &op->plan;
     for (int later = 1; later < plan->size; later++)
         for (int earlier = 0; earlier < later; earlier++) {
-            struct span a = span_at(collective->recv[earlier], plan->blocks.from[earlier]);
-            struct span b = span_at(collective->recv[later], plan->blocks.from[later]);
+            struct span a = span_at(op->recv[earlier], plan->blocks.from[earlier]);
+            struct span b = span_at(op->recv[later], plan->blocks.from[later]);
             if (!spans_overlap(a, b))
                 continue;
-            plan->overlapping_outputs = collective->recv;
-            if (call->endpoint->arena.checksums && (a.begin < b.begin || a.end > b.end))
+            plan->overlapping_outputs = op->recv;
+            if (call->comm->arena.checksums && (a.begin < b.begin || a.end > b.end))
                 return fail(
                     FERRY_UNSUPPORTED,
                     "ferry_%s: recv[%d] covers only part of recv[%d], which %s cannot check",
@@ -156,34 +151,46 @@ static ferry_result find_overlapping_outputs(const struct call *call,
     return FERRY_OK;
 }
 
-static ferry_result prepare(const struct call *call, const struct arguments *given,
-                            struct collective *collective) {
-    struct plan *plan = &collective->plan;
-    collective_init(collective);
+static ferry_result prepare(const struct call *call, const struct arguments *given, struct op *op) {
+    struct plan *plan = &op->plan;
     TRY(describe(call, given, &plan->descriptor));
     TRY(measure(call, given, plan));
-    TRY(locate(call, "send", &given->send, plan->blocks.to, collective->send));
-    TRY(locate(call, "recv", &given->recv, plan->blocks.from, (const char **)collective->recv));
+    TRY(locate(call, "send", &given->send, plan->blocks.to, op->send));
+    TRY(locate(call, "recv", &given->recv, plan->blocks.from, (const char **)op->recv));
     if (given->recv.list)
-        TRY(find_overlapping_outputs(call, collective));
+        TRY(find_overlapping_outputs(call, op));
     /* Verifying reads each copy back, into no more room than a slot. */
-    plan->own_block_is_apart = !call->endpoint->arena.checksums && own_block_is_apart(collective);
-    return check_overlap(call, given, collective);
+    plan->own_block_is_apart = !call->comm->arena.checksums && own_block_is_apart(op);
+    return check_overlap(call, given, op);
+}
+
+/* An op has five arrays with an entry for each rank, which lie behind it. */
+enum { BYTES_A_RANK = 5 * sizeof(uint64_t) };
+
+static void place_arrays(struct user_op *made) {
+    struct op *op = &made->run.op;
+    int size = op->plan.size;
+    op->plan.blocks.to = (uint64_t *)(made + 1);
+    op->plan.blocks.from = op->plan.blocks.to + size;
+    op->factors = (double *)(op->plan.blocks.from + size);
+    op->send = (const char **)(op->factors + size);
+    op->recv = (char **)(op->send + size);
 }
 
 static ferry_result attempt(const char *name, ferry_comm *comm, const ferry_options *options,
                             const struct arguments *given) {
     struct call call;
-    struct collective_on_stack on_stack;
-    struct task *task;
+    struct {
+        struct user_op op;
+        char arrays[BYTES_A_RANK * FERRY_MAX_HOST_RANKS];
+    } on_stack;
+    struct user_op *op;
     ferry_options converted;
     TRY(call_begin(&call, name, comm, given->dtype, options, &converted));
-    TRY(call_make_task(&call, &on_stack.call.task, collective_bytes(call.endpoint->arena.size),
-                       &task));
-    ferry_result result = prepare(&call, given, (struct collective *)task);
-    if (result == FERRY_OK)
-        result = collective_issue((struct collective *)task);
-    return call_end(&call, task, result);
+    size_t bytes = BYTES_A_RANK * (size_t)comm->arena.size;
+    TRY(call_make_op(&call, bytes <= sizeof on_stack.arrays ? &on_stack.op : NULL, bytes, &op));
+    place_arrays(op);
+    return call_end(&call, op, prepare(&call, given, &op->run.op));
 }
 
 static ferry_result run(const char *name, ferry_comm *comm, const ferry_options *options,

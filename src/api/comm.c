@@ -2,14 +2,14 @@
 #include "api/call.h"
 #include "api/request.h"
 
-/* Gives NULL if there is no communicator, or if it could not be created. */
+/* Returns NULL if there is no communicator, or if it could not be created. */
 static const struct arena *arena_of(ferry_comm *comm) {
     if (!comm)
         return NULL;
     /* A forked child has no thread that could end a creation. */
     bool is_ready =
-        comm_is_inherited(comm) ? comm_is_ready(comm) : comm_wait_until_ready(comm) == FERRY_OK;
-    return is_ready ? &endpoint_of(comm)->arena : NULL;
+        comm_is_inherited(comm) ? comm_is_ready(comm) : wait_until_ready(comm) == FERRY_OK;
+    return is_ready ? &comm->arena : NULL;
 }
 
 int ferry_comm_rank(const ferry_comm *comm) {
@@ -31,6 +31,7 @@ ferry_result ferry_comm_error(ferry_comm *comm) {
 
 ferry_result ferry_comm_wait(ferry_comm *comm, int64_t timeout_ms) {
     TRY(check_comm("comm_wait", comm));
+    launch_collected();
     return comm_wait(comm, deadline_after(timeout_ms));
 }
 
@@ -48,5 +49,6 @@ ferry_result ferry_comm_abort(ferry_comm *comm) {
 }
 
 ferry_result ferry_comm_destroy(ferry_comm *comm) {
+    launch_collected();
     return comm ? comm_destroy(comm) : FERRY_OK;
 }

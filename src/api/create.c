@@ -136,9 +136,9 @@ static ferry_result begin_child(struct call *call, ferry_comm *parent, ferry_com
                                 const ferry_config *given, ferry_config *config) {
     TRY(clear_result(call, "child", child));
     TRY(check_comm(call->name, parent));
-    TRY(comm_wait_until_ready(parent));
-    call->endpoint = endpoint_of(parent);
-    *config = call->endpoint->config;
+    TRY(wait_until_ready(parent));
+    call->comm = parent;
+    *config = parent->config;
     TRY(read_config(call, given, config));
     config->parent = parent;
     return FERRY_OK;
@@ -147,7 +147,7 @@ static ferry_result begin_child(struct call *call, ferry_comm *parent, ferry_com
 /* A rank that cannot make a collective must fail the communicator, or its next collective would be
  * paired with this one of its peers. */
 static ferry_result fail_parent(ferry_comm *parent, ferry_result result) {
-    return arena_fail_here(&endpoint_of(parent)->arena, result);
+    return arena_fail_here(&parent->arena, result);
 }
 
 /* The all-gather has a group to itself, as only so can it take a request inside the caller's. */
@@ -215,7 +215,7 @@ ferry_result ferry_comm_split(ferry_comm *comm, int color, int key, ferry_comm *
         creation_cancel(creation);
         return result;
     }
-    split_set_all_gather(creation, request->first);
+    split_set_all_gather(creation, &request->first->run);
     ferry_request_free(request);
     return run(creation, child);
 }

@@ -41,7 +41,7 @@ ferry_result ferry_group_start(void) {
     return FERRY_OK;
 }
 
-/* Waits for all, even after one has failed, and gives the first failure. */
+/* Waits for all, even after one has failed, and returns the first failure. */
 static ferry_result finish_creations(ferry_comm *comm) {
     struct saved_error first = {0};
     for (ferry_comm *next; comm; comm = next) {
@@ -63,6 +63,9 @@ ferry_result ferry_group_end(ferry_request **request) {
     if (!group)
         return fail(FERRY_INVALID_ARGUMENT, "ferry_group_end: this thread has no open group");
     innermost = group->outer;
+    /* An inner group's ops go to the outer group, unless a request for them is wanted now. */
+    if (!innermost || request)
+        launch_collected();
     if (innermost)
         append_creations(innermost, group->creations);
     ferry_result created =

@@ -16,19 +16,20 @@ static ferry_result run(bool sends, void *buffer, size_t count, ferry_dtype dtyp
     else if (call.options->device)
         return fail(FERRY_UNSUPPORTED, "ferry_recv: receiving from any rank needs host memory");
 
-    struct transfer on_stack;
-    struct task *task;
-    TRY(call_make_task(&call, &on_stack.task, sizeof on_stack, &task));
-    struct transfer *transfer = (struct transfer *)task;
-    *transfer = (struct transfer){.task = *task,
-                                  .sends = sends,
-                                  .buffer = buffer,
-                                  .bytes = bytes,
-                                  .dtype = dtype,
-                                  .peer = peer,
-                                  .tag = call.options->tag,
-                                  .source = sends ? NULL : call.options->source};
-    return call_end(&call, task, transfer_issue(transfer));
+    struct user_op on_stack, *made;
+    TRY(call_make_op(&call, &on_stack, 0, &made));
+    struct op *op = &made->run.op;
+    made->message.buffer = buffer;
+    op->send = (const char **)&made->message.buffer;
+    op->recv = &made->message.buffer;
+    op->source = sends ? NULL : call.options->source;
+    op->plan.descriptor = (struct descriptor){.bytes = bytes,
+                                              .kind = sends ? KIND_SEND : KIND_RECV,
+                                              .dtype = dtype,
+                                              .on_device = op->device != NULL};
+    op->plan.peer = peer;
+    op->plan.tag = call.options->tag;
+    return call_end(&call, made, FERRY_OK);
 }
 
 ferry_result ferry_send(const void *send, size_t count, ferry_dtype dtype, int peer,

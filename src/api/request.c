@@ -1,7 +1,6 @@
 #include "api/request.h"
 
 #include "device/device.h"
-#include "engine/progress.h"
 
 #include <stdlib.h>
 
@@ -16,49 +15,54 @@ ferry_result fail_inherited(const char *name) {
                 "ferry_%s: comm belongs to the process that this one was forked from", name);
 }
 
-/* ---- One call ---- */
+/* ---- One op ---- */
 
-void task_free(struct task *task) {
-    if (endpoint_is_inherited(task->endpoint))
+void user_op_free(struct user_op *op) {
+    ferry_comm *comm = op->comm;
+    ferry_device *device = op->run.op.device;
+    if (comm_is_inherited(comm))
         return;
-    if (task->done_event)
-        task->device->ops.event_release(task->device->context, task->done_event);
-    ferry_device_release(task->device);
-    task_release(task);
+    if (device && op->run.device.done_event)
+        device->ops.event_release(device->context, op->run.device.done_event);
+    if (device)
+        ferry_device_release(device);
+    if (!run_is_on_stack(&op->run))
+        run_release(&op->run);
+    refcount_release(&comm->references);
 }
 
-static ferry_result wait_until(struct task *task, int64_t deadline) {
-    if (endpoint_is_inherited(task->endpoint))
+static ferry_result wait_until(struct user_op *op, int64_t deadline) {
+    if (comm_is_inherited(op->comm))
         return fail_inherited("wait");
     if (deadline)
-        progress_wait(task->endpoint, task, deadline);
-    ferry_result result = atomic_load(&task->result);
-    if (result == FERRY_OK || result == FERRY_PENDING)
-        return result;
-    TRY(arena_failure(&task->endpoint->arena));
-    return fail(result, "the communicator was destroyed before a message reached this recv");
+        progress_wait(&op->comm->progress, &op->run.op, deadline);
+    return comm_op_result(op->comm, &op->run.op);
 }
 
-ferry_result task_join(struct task *task, void *stream) {
-    if (!task->stream_ordered || task_has_finished(task) || endpoint_is_inherited(task->endpoint))
-        return wait_until(task, ETERNITY);
-    if (DEVICE_CALL(task->device, wait_event, stream, task->done_event) == FERRY_OK)
-        return FERRY_OK;
-    arena_fail_here(&task->endpoint->arena, FERRY_DEVICE_ERROR);
-    progress_wait(task->endpoint, task, ETERNITY);
-    return arena_failure(&task->endpoint->arena);
+/* An op that could not be enqueued to its end has no event. */
+ferry_result user_op_join(struct user_op *op, void *stream) {
+    struct run *run = &op->run;
+    if (run->record.is_stream_ordered && run->device.done_event && !op_has_completed(&run->op) &&
+        !comm_is_inherited(op->comm)) {
+        if (DEVICE_CALL(run->op.device, wait_event, stream, run->device.done_event) == FERRY_OK)
+            return FERRY_OK;
+        arena_fail_here(&op->comm->arena, FERRY_DEVICE_ERROR);
+        wait_until(op, ETERNITY);
+        return arena_failure(&op->comm->arena);
+    }
+    return wait_until(op, ETERNITY);
 }
 
-/* ---- Lists of calls ---- */
+/* ---- Requests ---- */
 
 ferry_result request_create(ferry_request **request) {
     *request = calloc(1, sizeof **request);
     return *request ? FERRY_OK : fail_system("cannot allocate a request");
 }
 
-void request_add(ferry_request *request, struct task *task) {
-    *(request->first ? &request->last->next_in_request : &request->first) = task;
-    request->last = task;
+void request_add(ferry_request *request, struct user_op *op) {
+    *(request->first ? &request->last->next_in_request : &request->first) = op;
+    request->last = op;
 }
 
 void request_move(ferry_request *to, ferry_request *from) {
@@ -69,28 +73,29 @@ void request_move(ferry_request *to, ferry_request *from) {
     from->first = NULL;
 }
 
-/* After a failure this still waits for every call, as only then are all buffers the caller's. */
+/* After a failure this still waits for every op, as only then are all buffers the caller's. */
 ferry_result ferry_wait(ferry_request *request, int64_t timeout_ms) {
     if (!request)
         return fail(FERRY_INVALID_ARGUMENT, "ferry_wait: request is NULL");
+    launch_collected();
     int64_t deadline = deadline_after(timeout_ms);
-    struct task *failed = NULL;
-    for (struct task *task = request->first; task; task = task->next_in_request) {
-        ferry_result result = wait_until(task, deadline);
+    struct user_op *failed = NULL;
+    for (struct user_op *op = request->first; op; op = op->next_in_request) {
+        ferry_result result = wait_until(op, deadline);
         if (result == FERRY_PENDING)
             return result;
         if (result != FERRY_OK && !failed)
-            failed = task;
+            failed = op;
     }
     return failed ? wait_until(failed, 0) : FERRY_OK;
 }
 
-/* With a NULL `stream`, each call joins its own. */
+/* With a NULL `stream`, each op joins its own. */
 static ferry_result join_all(ferry_request *request, void *const *stream) {
-    for (struct task *task = request->first; task; task = task->next_in_request)
-        if (task_join(task, stream ? *stream : task->stream) != FERRY_OK) {
+    for (struct user_op *op = request->first; op; op = op->next_in_request)
+        if (user_op_join(op, stream ? *stream : op->run.op.stream) != FERRY_OK) {
             TRY(ferry_wait(request, FERRY_FOREVER));
-            return arena_failure(&task->endpoint->arena);
+            return arena_failure(&op->comm->arena);
         }
     return FERRY_OK;
 }
@@ -98,22 +103,23 @@ static ferry_result join_all(ferry_request *request, void *const *stream) {
 ferry_result ferry_join(ferry_request *request, void *stream) {
     if (!request)
         return fail(FERRY_INVALID_ARGUMENT, "ferry_join: request is NULL");
+    launch_collected();
     return join_all(request, &stream);
 }
 
 bool ferry_request_is_stream_ordered(const ferry_request *request) {
     if (!request || !request->first)
         return false;
-    for (const struct task *task = request->first; task; task = task->next_in_request)
-        if (!task->stream_ordered)
+    for (const struct user_op *op = request->first; op; op = op->next_in_request)
+        if (!op->run.record.is_stream_ordered)
             return false;
     return true;
 }
 
 void ferry_request_free(ferry_request *request) {
-    for (struct task *task = request ? request->first : NULL, *next; task; task = next) {
-        next = task->next_in_request;
-        task_free(task);
+    for (struct user_op *op = request ? request->first : NULL, *next; op; op = next) {
+        next = op->next_in_request;
+        user_op_free(op);
     }
     free(request);
 }

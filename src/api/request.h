@@ -1,25 +1,24 @@
-/* A request is a list of calls in flight. It holds a reference to each, and to each one's device.
- */
+/* A request is a list of ops, which it owns. */
 #pragma once
 
-#include "engine/task.h"
+#include "api/launch.h"
 
 struct ferry_request {
-    struct task *first, *last;
+    struct user_op *first, *last;
 };
 
 ferry_result request_create(ferry_request **request);
-void request_add(ferry_request *request, struct task *task);
-/* Moves the calls of `from` to the end of `to`. */
+void request_add(ferry_request *request, struct user_op *op);
+/* Moves the ops of `from` to the end of `to`. */
 void request_move(ferry_request *to, ferry_request *from);
-/* Joins each call to its own stream, and frees the request. */
+/* Joins each op to its own stream, and frees the request. */
 ferry_result request_finish(ferry_request *request);
 
-/* ferry_join and ferry_request_free, for a call that has no request. */
-ferry_result task_join(struct task *task, void *stream);
-void task_free(struct task *task);
+/* These do what ferry_join and ferry_request_free do, for an op that has no request. */
+ferry_result user_op_join(struct user_op *op, void *stream);
+void user_op_free(struct user_op *op);
 
-/* The deadline for a public call's `timeout_ms`. 0 stays 0, and means not to wait. */
+/* Returns the deadline for a public call's `timeout_ms`. 0 stays 0, and means not to wait. */
 int64_t deadline_after(int64_t timeout_ms);
-/* The error of the call `name` on something that was inherited through a fork. */
+/* Fails the call `name`, which was made on something that was inherited through a fork. */
 ferry_result fail_inherited(const char *name);

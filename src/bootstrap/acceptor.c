@@ -42,7 +42,7 @@ int *acceptor_client(struct acceptor *acceptor, int client) {
 
 /* The message has no token, as the receiver may not be one of the job's ranks. */
 void acceptor_ask_to_retry(int socket) {
-    static const struct message retry = {.result = FERRY_PENDING};
+    static const struct bootstrap_message retry = {.result = FERRY_PENDING};
     socket_send(socket, &retry, sizeof retry, -1, 0);
     close(socket);
 }
@@ -65,8 +65,8 @@ static ferry_result free_a_descriptor(struct acceptor *acceptor) {
 
 static ferry_result accept_from(struct acceptor *acceptor, int listener) {
     int fd = acceptor->sockets[listener].fd;
-    int socket =
-        listener == UNIX_LISTENER ? socket_accept(fd) : tcp_accept(fd, sizeof(struct message));
+    int socket = listener == UNIX_LISTENER ? socket_accept(fd)
+                                           : tcp_accept(fd, sizeof(struct bootstrap_message));
     if (socket < 0)
         return errno == EMFILE || errno == ENFILE || errno == ENOMEM ? free_a_descriptor(acceptor)
                                                                      : FERRY_OK;
@@ -77,7 +77,7 @@ static ferry_result accept_from(struct acceptor *acceptor, int listener) {
 }
 
 static void authenticate(int *place, const char *token, struct acceptor_handlers handlers) {
-    struct message message;
+    struct bootstrap_message message;
     int socket = *place;
     *place = -1;
     if (message_receive(socket, token, &message, NULL))

@@ -27,7 +27,7 @@ int *acceptor_client(struct acceptor *acceptor, int client);
 
 struct acceptor_handlers {
     /* Gets a connection whose first message has the token, and must keep or close its socket. */
-    void (*on_new_client)(void *context, int socket, const struct message *message);
+    void (*on_new_client)(void *context, int socket, const struct bootstrap_message *message);
     void (*on_readable)(void *context, int client);
     void *context;
 };

@@ -26,7 +26,7 @@ struct rendezvous {
     ferry_result (*poll)(struct bootstrap *bootstrap, struct ranks missing, struct ranks *gone);
     /* For an address that one bootstrap after another uses. The root calls this with each client's
      * first message, and asks the client to retry if it returns true. */
-    bool (*is_early)(struct bootstrap *bootstrap, const struct message *hello);
+    bool (*is_early)(struct bootstrap *bootstrap, const struct bootstrap_message *hello);
     /* The root calls this when all ranks have joined, before it replies to any. */
     ferry_result (*all_joined)(struct bootstrap *bootstrap);
     /* The root calls this if it fails before all have joined, to inform ranks that come later. */

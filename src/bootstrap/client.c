@@ -44,7 +44,7 @@ static ferry_result fail_to_connect(const struct bootstrap *bootstrap) {
 ferry_result client_connect(struct bootstrap *bootstrap, const union ip *root_ip) {
     bootstrap->client.root_ip = root_ip ? *root_ip : IP_NONE;
     bootstrap->client.socket =
-        root_ip ? tcp_connect(root_ip, sizeof(struct message))
+        root_ip ? tcp_connect(root_ip, sizeof(struct bootstrap_message))
                 : socket_connect(bootstrap->address.name, !bootstrap->address_is_a_guess);
     bootstrap->client.error = errno;
     bootstrap->client.is_connected = bootstrap->client.socket >= 0;
@@ -66,7 +66,7 @@ void client_close(struct bootstrap *bootstrap) {
 
 static void send_to_root(const struct bootstrap *bootstrap, ferry_result result,
                          struct payload payload) {
-    struct message message;
+    struct bootstrap_message message;
     message_init(&message, bootstrap->address.token, result);
     message.rank = bootstrap->rank;
     message.size = bootstrap->size;
@@ -103,8 +103,8 @@ static ferry_result wait_for_root(struct bootstrap *bootstrap) {
     return FERRY_OK;
 }
 
-static ferry_result receive_from_root(struct bootstrap *bootstrap, struct message *message, int *fd,
-                                      bool is_first) {
+static ferry_result receive_from_root(struct bootstrap *bootstrap,
+                                      struct bootstrap_message *message, int *fd, bool is_first) {
     TRY(wait_for_root(bootstrap));
     bool has_token =
         message_receive(bootstrap->client.socket, bootstrap->address.token, message, fd);
@@ -135,7 +135,7 @@ ferry_result client_exchange(struct bootstrap *bootstrap, ferry_result own,
     TRY(own);
     size_t offset = 0;
     do {
-        struct message message;
+        struct bootstrap_message message;
         TRY(receive_from_root(bootstrap, &message, offset ? NULL : payload.fd,
                               !bootstrap->exchanges && !offset));
         if (payload.entries)
@@ -147,7 +147,7 @@ ferry_result client_exchange(struct bootstrap *bootstrap, ferry_result own,
 }
 
 ferry_result client_check(struct bootstrap *bootstrap) {
-    struct message message;
+    struct bootstrap_message message;
     return socket_is_readable(bootstrap->client.socket)
                ? receive_from_root(bootstrap, &message, NULL, false)
                : FERRY_OK;

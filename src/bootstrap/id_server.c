@@ -34,7 +34,7 @@ static void drop_client(struct id_server *server, int client) {
 static void serve_request(struct id_server *server, int client,
                           const struct store_request *request) {
     struct store_request *entry = find_entry(server, request->key);
-    struct message reply;
+    struct bootstrap_message reply;
     message_init(&reply, server->token, FERRY_OK);
     if (entry && request->verb == STORE_SET)
         *entry = *request;
@@ -46,7 +46,7 @@ static void serve_request(struct id_server *server, int client,
         drop_client(server, client);
 }
 
-static void on_new_client(void *context, int socket, const struct message *message) {
+static void on_new_client(void *context, int socket, const struct bootstrap_message *message) {
     struct id_server *server = context;
     for (int client = 0; client < FERRY_MAX_RANKS; client++) {
         int *place = acceptor_client(&server->acceptor, client);
@@ -62,7 +62,7 @@ static void on_new_client(void *context, int socket, const struct message *messa
 
 static void on_readable(void *context, int client) {
     struct id_server *server = context;
-    struct message message;
+    struct bootstrap_message message;
     if (message_receive(*acceptor_client(&server->acceptor, client), server->token, &message, NULL))
         serve_request(server, client, &message.request);
     else

@@ -8,7 +8,7 @@
 
 #define SEND_TIMEOUT (10 * SECOND)
 
-_Static_assert(sizeof(struct message) == 1076, "other builds must be able to read it");
+_Static_assert(sizeof(struct bootstrap_message) == 1076, "other builds must be able to read it");
 
 struct member_list member_list_of(const struct rank_map *rank_map, int rank) {
     uint64_t hash = rank_map_hash(rank_map);
@@ -24,7 +24,8 @@ bool member_list_matches(const struct member_list *list, const struct rank_map *
     return (list->hash[0] | (uint64_t)list->hash[1] << 32) == rank_map_hash(rank_map);
 }
 
-void message_init(struct message *message, const char token[TOKEN_BYTES], ferry_result result) {
+void message_init(struct bootstrap_message *message, const char token[TOKEN_BYTES],
+                  ferry_result result) {
     memset(message, 0, sizeof *message);
     memcpy(message->token, token, sizeof message->token);
     message->build_id = build_id;
@@ -33,18 +34,19 @@ void message_init(struct message *message, const char token[TOKEN_BYTES], ferry_
         snprintf(message->body, sizeof message->body, "%s", ferry_last_error());
 }
 
-bool message_send(int socket, const struct message *message, int fd) {
+bool message_send(int socket, const struct bootstrap_message *message, int fd) {
     return socket_send(socket, message, sizeof *message, fd, clock_now() + SEND_TIMEOUT) ||
            errno != EAGAIN;
 }
 
-bool message_receive(int socket, const char token[TOKEN_BYTES], struct message *message, int *fd) {
+bool message_receive(int socket, const char token[TOKEN_BYTES], struct bootstrap_message *message,
+                     int *fd) {
     message->result = FERRY_OK;
     return socket_receive(socket, message, sizeof *message, fd) &&
            tokens_match(message->token, token);
 }
 
-ferry_result message_result(const struct message *message) {
+ferry_result message_result(const struct bootstrap_message *message) {
     if (message->result == FERRY_OK)
         return FERRY_OK;
     return fail(is_failure(message->result) ? message->result : FERRY_SYSTEM_ERROR, "%.*s",

@@ -36,7 +36,7 @@ void root_listen(struct bootstrap *bootstrap, int unix_listener, int tcp_listene
 /* ---- Failures ---- */
 
 static void send_failure_and_close(const struct bootstrap *bootstrap, int *socket) {
-    struct message message;
+    struct bootstrap_message message;
     message_init(&message, bootstrap->address.token, error_restore(&bootstrap->error));
     if (*socket >= 0)
         socket_send(*socket, &message, sizeof message, -1, 0);
@@ -69,7 +69,8 @@ bool root_awaits(const struct bootstrap *bootstrap, int rank) {
     return rank >= 0 && rank < bootstrap->size && has_rank(&bootstrap->root.missing, rank);
 }
 
-static ferry_result check_hello(const struct bootstrap *bootstrap, const struct message *hello) {
+static ferry_result check_hello(const struct bootstrap *bootstrap,
+                                const struct bootstrap_message *hello) {
     int client = global_rank(bootstrap->rank_map, hello->rank),
         root = global_rank(bootstrap->rank_map, bootstrap->rank);
     if (hello->build_id != build_id)
@@ -92,12 +93,12 @@ static ferry_result check_hello(const struct bootstrap *bootstrap, const struct 
     return message_result(hello);
 }
 
-static void take_entry(struct payload payload, int rank, const struct message *message) {
+static void take_entry(struct payload payload, int rank, const struct bootstrap_message *message) {
     if (payload.entries)
         memcpy(payload_entry(payload, rank), message->body, payload.entry_bytes);
 }
 
-static void on_new_client(void *context, int socket, const struct message *hello) {
+static void on_new_client(void *context, int socket, const struct bootstrap_message *hello) {
     const struct exchange *exchange = context;
     struct bootstrap *bootstrap = exchange->bootstrap;
     if (bootstrap->rendezvous->is_early && bootstrap->rendezvous->is_early(bootstrap, hello)) {
@@ -120,7 +121,7 @@ static void on_new_client(void *context, int socket, const struct message *hello
 static ferry_result receive_from(const struct exchange *exchange, int rank) {
     struct bootstrap *bootstrap = exchange->bootstrap;
     struct ranks missing = bootstrap->root.missing;
-    struct message message;
+    struct bootstrap_message message;
     if (!message_receive(*socket_of(bootstrap, rank), bootstrap->address.token, &message, NULL))
         return bootstrap_fail_disconnected(bootstrap, rank);
     if (message.result == FERRY_PENDING)
@@ -176,7 +177,7 @@ static void reply(struct bootstrap *bootstrap, struct payload payload) {
     struct ranks clients = clients_of(bootstrap);
     size_t offset = 0;
     do {
-        struct message message;
+        struct bootstrap_message message;
         message_init(&message, bootstrap->address.token, FERRY_OK);
         if (payload.entries)
             memcpy(message.body, (char *)payload.entries + offset,

@@ -135,7 +135,7 @@ static ferry_result connect_to_server(struct bootstrap *bootstrap) {
     client->uses_tcp = client->id.host_id != own_host_id() && ip_is_set(&client->id.tcp_address);
     if (!client->uses_tcp)
         return fail_without_server(client, error);
-    client->socket = tcp_connect(&client->id.tcp_address, sizeof(struct message));
+    client->socket = tcp_connect(&client->id.tcp_address, sizeof(struct bootstrap_message));
     if (client->socket < 0)
         return fail_without_server(client, errno);
     TRY(wait_for_server(bootstrap, POLLOUT));
@@ -143,8 +143,9 @@ static ferry_result connect_to_server(struct bootstrap *bootstrap) {
     return error ? fail_without_server(client, error) : FERRY_OK;
 }
 
-static ferry_result try_request(struct bootstrap *bootstrap, const struct message *request,
-                                struct message *reply) {
+static ferry_result try_request(struct bootstrap *bootstrap,
+                                const struct bootstrap_message *request,
+                                struct bootstrap_message *reply) {
     struct id_rendezvous *client = client_of(bootstrap);
     if (client->socket < 0)
         TRY(connect_to_server(bootstrap));
@@ -157,8 +158,8 @@ static ferry_result try_request(struct bootstrap *bootstrap, const struct messag
 
 /* A value is cut to fit the message. Only the end of a long failure text can be lost. */
 static ferry_result request(struct bootstrap *bootstrap, enum store_verb verb, const char *key,
-                            const char *value, struct message *reply) {
-    struct message message;
+                            const char *value, struct bootstrap_message *reply) {
+    struct bootstrap_message message;
     message_init(&message, client_of(bootstrap)->id.token, FERRY_OK);
     message.request.verb = verb;
     snprintf(message.request.key, sizeof message.request.key, "%s", key);
@@ -174,13 +175,13 @@ static ferry_result request(struct bootstrap *bootstrap, enum store_verb verb, c
 }
 
 static ferry_result set(struct bootstrap *bootstrap, const char *key, const char *value) {
-    struct message reply;
+    struct bootstrap_message reply;
     return request(bootstrap, STORE_SET, key, value, &reply);
 }
 
 static ferry_result get(struct bootstrap *bootstrap, const char *key, char *value,
                         size_t capacity) {
-    struct message reply;
+    struct bootstrap_message reply;
     TRY(request(bootstrap, STORE_GET, key, "", &reply));
     snprintf(value, capacity, "%.*s", (int)sizeof reply.request.value, reply.request.value);
     return FERRY_OK;
@@ -188,7 +189,7 @@ static ferry_result get(struct bootstrap *bootstrap, const char *key, char *valu
 
 /* The ranks no longer need the server, so it does not matter if it has already gone. */
 static ferry_result stop_server(struct bootstrap *bootstrap) {
-    struct message reply;
+    struct bootstrap_message reply;
     request(bootstrap, STORE_CLOSE, "", "", &reply);
     return FERRY_OK;
 }

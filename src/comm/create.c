@@ -2,8 +2,9 @@
 
 #include "base/thread.h"
 #include "bootstrap/join.h"
+#include "comm/parts.h"
 #include "comm/setup.h"
-#include "engine/aside.h"
+#include "diag/status_page.h"
 #include "net/net.h"
 
 #include <stdlib.h>
@@ -15,7 +16,7 @@
  * others may have left because of it. */
 static ferry_result check_parent(void *context, struct ranks ranks, struct ranks *gone) {
     const struct creation *creation = context;
-    struct endpoint *parent = endpoint_of(creation->config.parent);
+    ferry_comm *parent = creation->config.parent;
     ferry_result result = FERRY_OK;
     bool names_a_death = false;
     FOR_EACH_RANK (rank, ranks) {
@@ -45,21 +46,20 @@ static ferry_result check_not_aborted(const struct creation *creation, int own_g
 
 ferry_result creation_check(const struct creation *creation) {
     TRY(error_restore(&creation->bootstrap.local_error));
-    return check_not_aborted(creation,
-                             arena_global_rank(&endpoint_of(creation->config.parent)->arena));
+    return check_not_aborted(creation, arena_global_rank(&creation->config.parent->arena));
 }
 
 /* Shows the wait to `ferry status`, and ends it after an abort or an interrupt. */
 static ferry_result check_wait(void *context, struct ranks missing) {
     const struct creation *creation = context;
     const struct bootstrap *bootstrap = &creation->bootstrap;
-    struct endpoint *endpoint = creation->comm->endpoint;
+    ferry_comm *comm = creation->comm;
     int own = global_rank(&creation->rank_map, bootstrap->rank);
     int64_t now = clock_now(), waited = now - (bootstrap->deadline - bootstrap->timeout);
-    if (endpoint && *bootstrap->address.name)
-        endpoint->status_entry->group_id = fingerprint(0, bootstrap->address.name);
-    if (endpoint)
-        recorder_note_stall(&endpoint->watch.recorder,
+    if (comm->status_entry && *bootstrap->address.name)
+        comm->status_entry->group_id = fingerprint(0, bootstrap->address.name);
+    if (comm->status_entry)
+        recorder_note_stall(&comm->sched.recorder,
                             &(struct stall){{.what.kind = KIND_START_UP}, missing, waited, now});
     TRY(check_not_aborted(creation, own));
     if (!wait_is_interrupted(&creation->config, waited))
@@ -82,8 +82,8 @@ static void hold_parent(struct creation *creation) {
     }
     comm_hold(parent);
     creation->bootstrap.monitor.check_peers = check_parent;
-    if (endpoint_of(parent)->net)
-        creation->bootstrap.own_ip = net_ip(endpoint_of(parent)->net);
+    if (parent->net)
+        creation->bootstrap.own_ip = net_ip(parent->net);
 }
 
 ferry_result creation_allocate(struct rendezvous *rendezvous, const ferry_config *config,
@@ -112,13 +112,12 @@ ferry_result creation_allocate(struct rendezvous *rendezvous, const ferry_config
 static ferry_result create_local_parts(struct creation *creation) {
     struct bootstrap *bootstrap = &creation->bootstrap;
     char nonce[TOKEN_BYTES];
-    TRY(endpoint_create(&creation->config, &creation->rank_map, bootstrap->rank,
-                        &creation->comm->endpoint));
+    TRY(comm_create_parts(creation->comm, &creation->config, &creation->rank_map, bootstrap->rank));
     TRY(random_token(nonce));
     bootstrap->peers = calloc((size_t)bootstrap->size, sizeof *bootstrap->peers);
     if (!bootstrap->peers)
         return fail_system("cannot allocate the list of ranks");
-    struct agreed_config local_config = creation->comm->endpoint->local_config;
+    struct agreed_config local_config = creation->comm->local_config;
     bootstrap->peers[bootstrap->rank] =
         (struct peer_info){own_host_id(), fingerprint(0, nonce), local_config.slot_bytes,
                            local_config.verifies, .pid = getpid()};
@@ -128,8 +127,7 @@ static ferry_result create_local_parts(struct creation *creation) {
 /* A rank that cannot start still joins, briefly, so that the others learn why. */
 static void start_timeout(struct creation *creation) {
     struct bootstrap *bootstrap = &creation->bootstrap;
-    bootstrap->timeout =
-        bootstrap->local_error.result ? FAILURE_LINGER : creation->comm->endpoint->timeout;
+    bootstrap->timeout = bootstrap->local_error.result ? FAILURE_LINGER : creation->comm->timeout;
     bootstrap->deadline = clock_now() + bootstrap->timeout;
 }
 
@@ -162,15 +160,15 @@ void creation_cancel(struct creation *creation) {
 
 /* A rank that gives up during the last exchange has already reported success, so the others may
  * have their communicators. The arena tells them. */
-static void fail_arena(struct endpoint *endpoint, ferry_result result) {
+static void fail_arena(ferry_comm *comm, ferry_result result) {
     struct saved_error cause = {0};
     error_save(&cause, result);
-    endpoint->arena.rank_map = &endpoint->rank_map;
-    endpoint->arena.status_entry = endpoint->status_entry;
+    comm->arena.rank_map = &comm->rank_map;
+    comm->arena.status_entry = comm->status_entry;
     if (result != FERRY_ABORTED)
         set_error_message("rank %d gave up at the end of start-up: %s",
-                          arena_global_rank(&endpoint->arena), cause.message);
-    arena_fail(&endpoint->arena, FERRY_ABORTED);
+                          arena_global_rank(&comm->arena), cause.message);
+    arena_fail(&comm->arena, FERRY_ABORTED);
     error_restore(&cause);
 }
 
@@ -178,7 +176,7 @@ static ferry_result set_up(struct creation *creation) {
     ferry_result own = comm_set_up(creation->comm, &creation->bootstrap);
     ferry_result result = bootstrap_finish(&creation->bootstrap, own);
     if (own == FERRY_OK && result != FERRY_OK)
-        fail_arena(creation->comm->endpoint, result);
+        fail_arena(creation->comm, result);
     return result;
 }
 
@@ -191,19 +189,17 @@ static ferry_result connect_ranks(struct creation *creation) {
     if (result == FERRY_OK)
         result = set_up(creation);
     if (is_failure(result) && result != FERRY_ABORTED)
-        note_about_failed_start();
+        notes_tell_failed_start();
     return result;
 }
 
 static void *create(void *context) {
     struct creation *creation = context;
     ferry_comm *comm = creation->comm;
-    if (!error_save(&comm->creation_error, connect_ranks(creation))) {
-        endpoint_open(comm->endpoint);
-    } else if (comm->endpoint) {
-        endpoint_release(comm->endpoint);
-        comm->endpoint = NULL;
-    }
+    if (error_save(&comm->creation_error, connect_ranks(creation)))
+        comm_free_parts(comm);
+    else
+        comm_open_parts(comm);
     free_creation(creation);
     comm_end_creation(comm);
     return NULL;
@@ -212,7 +208,7 @@ static void *create(void *context) {
 ferry_result creation_run(struct creation *creation, ferry_comm **made) {
     ferry_comm *comm = creation->comm;
     create(creation);
-    if (!comm->endpoint)
+    if (!comm_is_ready(comm))
         return comm_destroy(comm);
     *made = comm;
     return FERRY_OK;

@@ -75,8 +75,8 @@ static ferry_result share_arena(struct setup *setup, struct bootstrap *bootstrap
     }
     return bootstrap_blame_self(
         bootstrap, fd < 0 ? fail(FERRY_SYSTEM_ERROR, "cannot take the arena: too many open files")
-                          : arena_open(&setup->comm->endpoint->arena, fd, bootstrap->rank,
-                                       &setup->topology, setup->agreed_config));
+                          : arena_open(&setup->comm->arena, fd, bootstrap->rank, &setup->topology,
+                                       setup->agreed_config));
 }
 
 /* Watches the bootstrap of all ranks, while this rank waits for `missing` somewhere else. */
@@ -171,8 +171,8 @@ static const char *common_provider(const struct setup *setup) {
 static ferry_result exchange_net_addresses(struct setup *setup) {
     char provider[PROVIDER_BYTES];
     snprintf(provider, sizeof provider, "%.*s", PROVIDER_BYTES - 1, common_provider(setup));
-    ferry_result result = net_listen(&setup->comm->endpoint->net, &setup->ip, provider,
-                                     &setup->topology, &setup->addresses[setup->bootstrap->rank]);
+    ferry_result result = net_listen(&setup->comm->net, &setup->ip, provider, &setup->topology,
+                                     &setup->addresses[setup->bootstrap->rank]);
     return exchange(setup->bootstrap, result, PAYLOAD_TABLE(setup->addresses));
 }
 
@@ -195,11 +195,11 @@ static void record_peers(const struct setup *setup, struct arena *arena) {
 
 static ferry_result connect_hosts(struct setup *setup) {
     struct bootstrap *bootstrap = setup->bootstrap;
-    struct endpoint *endpoint = setup->comm->endpoint;
-    record_peers(setup, &endpoint->arena);
+    ferry_comm *comm = setup->comm;
+    record_peers(setup, &comm->arena);
     struct net_peers peers = {setup->addresses,    bootstrap->address.token, bootstrap->rank_map,
                               bootstrap->deadline, poll_bootstrap,           bootstrap};
-    ferry_result result = net_connect(endpoint->net, &endpoint->arena, &peers);
+    ferry_result result = net_connect(comm->net, &comm->arena, &peers);
     bool names_its_rank =
         result == FERRY_PEER_LOST || result == FERRY_INTERRUPTED || result == FERRY_ABORTED;
     return names_its_rank ? result : bootstrap_blame_self(bootstrap, result);
@@ -220,8 +220,9 @@ static ferry_result set_up_each_host(struct setup *setup) {
 
 ferry_result comm_set_up(ferry_comm *comm, struct bootstrap *bootstrap) {
     struct setup setup = {comm, bootstrap, .host_listener = -1};
+    comm->id = bootstrap->peers[0].nonce;
     struct bootstrap_address *shrink = &comm->shrink.address;
-    snprintf(shrink->name, sizeof shrink->name, "ferry-%016" PRIx64, bootstrap->peers[0].nonce);
+    snprintf(shrink->name, sizeof shrink->name, "ferry-%016" PRIx64, comm->id);
     memcpy(shrink->token, bootstrap->address.token, sizeof shrink->token);
 
     bool any_used_tcp = false;

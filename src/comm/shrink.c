@@ -21,7 +21,7 @@ struct shrink {
 
 /* A rank that is left out of this shrink, or that has already failed in it, may be here for the
  * next one. */
-static bool is_early(struct bootstrap *bootstrap, const struct message *hello) {
+static bool is_early(struct bootstrap *bootstrap, const struct bootstrap_message *hello) {
     if (member_list_matches(&hello->members, bootstrap->rank_map))
         return !root_awaits(bootstrap, hello->rank);
     int rank = find_global_rank(bootstrap->rank_map, hello->members.own);
@@ -63,7 +63,7 @@ static void release_plan(struct rendezvous *rendezvous) {
 
 ferry_result shrink_prepare(struct ranks remaining, const ferry_config *config,
                             struct creation **creation) {
-    const struct arena *parent = &endpoint_of(config->parent)->arena;
+    const struct arena *parent = &config->parent->arena;
     struct shrink_plan *plan = &config->parent->shrink;
     if (atomic_exchange(&plan->is_in_use, true))
         return fail(FERRY_INVALID_ARGUMENT,

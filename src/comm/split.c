@@ -1,7 +1,7 @@
 #include "comm/split.h"
 
 #include "bootstrap/join.h"
-#include "engine/progress.h"
+#include "comm/leave.h"
 #include "net/net.h"
 #include "net/tcp.h"
 
@@ -9,7 +9,7 @@
 
 struct split {
     struct rendezvous base;
-    struct task *all_gather;
+    struct run *all_gather;
     int unix_listener, tcp_listener;
     struct saved_error listening; /* a failure counts only if this rank turns out to be the root */
     union ip root_ip;             /* none if the root is on this host */
@@ -29,7 +29,7 @@ static void close_split(struct rendezvous *rendezvous) {
     struct split *split = (struct split *)rendezvous;
     close_listeners(split);
     if (split->all_gather)
-        task_release(split->all_gather);
+        run_release(split->all_gather);
 }
 
 /* ---- The members ---- */
@@ -44,23 +44,23 @@ static int rank_in_child(const struct split_entry *entries, int size, int rank) 
 }
 
 /* A collective cannot be taken back, so a split that has to stop during it fails the parent. */
-static ferry_result wait_for_all_gather(const struct creation *creation, struct task *all_gather) {
-    struct endpoint *parent = all_gather->endpoint;
-    while (!task_has_finished(all_gather)) {
+static ferry_result wait_for_all_gather(const struct creation *creation, struct run *all_gather) {
+    ferry_comm *parent = creation->config.parent;
+    while (!op_has_completed(&all_gather->op)) {
         ferry_result result = creation_check(creation);
         if (result == FERRY_ABORTED)
-            endpoint_abort(parent);
+            comm_abort_open(parent);
         else if (result != FERRY_OK)
             arena_fail_here(&parent->arena, result);
-        progress_wait(parent, all_gather, clock_now() + WATCHDOG_INTERVAL);
+        progress_wait(&parent->progress, &all_gather->op, clock_now() + WATCHDOG_INTERVAL);
     }
-    return atomic_load(&all_gather->result) == FERRY_OK ? FERRY_OK : arena_failure(&parent->arena);
+    return comm_op_result(parent, &all_gather->op);
 }
 
 static ferry_result wait_for_members(struct creation *creation) {
     struct bootstrap *bootstrap = &creation->bootstrap;
     struct split *split = split_of(bootstrap);
-    const struct arena *parent = &split->all_gather->endpoint->arena;
+    const struct arena *parent = &creation->config.parent->arena;
     TRY(wait_for_all_gather(creation, split->all_gather));
 
     int global_ranks[FERRY_MAX_RANKS], size = 0, root = 0;
@@ -119,7 +119,7 @@ static ferry_result listen_for_members(struct split *split, const struct net *ne
 
 ferry_result split_prepare(int color, int key, const ferry_config *config,
                            struct creation **creation, struct split_entry **entries) {
-    const struct endpoint *parent = endpoint_of(config->parent);
+    const ferry_comm *parent = config->parent;
     struct split *split =
         rendezvous_allocate(sizeof *split + (size_t)parent->arena.size * sizeof *split->entries,
                             (struct rendezvous){join, .close = close_split});
@@ -137,7 +137,7 @@ ferry_result split_prepare(int color, int key, const ferry_config *config,
     return FERRY_OK;
 }
 
-void split_set_all_gather(struct creation *creation, struct task *all_gather) {
-    task_retain(all_gather);
+void split_set_all_gather(struct creation *creation, struct run *all_gather) {
+    run_retain(all_gather);
     split_of(&creation->bootstrap)->all_gather = all_gather;
 }

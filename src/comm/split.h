@@ -15,4 +15,4 @@ struct split_entry {
 ferry_result split_prepare(int color, int key, const ferry_config *config,
                            struct creation **creation, struct split_entry **entries);
 /* The creation will wait for `all_gather`, and keeps a reference to it. */
-void split_set_all_gather(struct creation *creation, struct task *all_gather);
+void split_set_all_gather(struct creation *creation, struct run *all_gather);

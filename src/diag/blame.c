@@ -2,13 +2,15 @@
 
 #include "base/process_state.h"
 #include "base/shared_words.h"
+#include "diag/recorder.h"
 #include "shm/liveness.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
-/* Flight records come from other hosts several times as often. */
-#define TELLING_SILENCE (750 * MILLISECOND)
+/* A remote rank's flight record normally arrives several times in this period. */
+#define LONG_SILENCE (750 * MILLISECOND)
 
 struct ranks ranks_at_fault(const struct ranks awaited[], struct ranks ranks) {
     struct ranks at_fault = {0}, seen = ranks;
@@ -30,77 +32,76 @@ void blame_add_note(struct text *text, const struct arena *arena, int rank, cons
 
 /* ---- A wait ---- */
 
-struct scene {
+struct waits {
     const struct arena *arena;
-    struct ranks awaited[FERRY_MAX_RANKS];
+    struct ranks *awaited; /* by rank */
     struct ranks stopped;
 };
 
 static bool is_stopped(const struct arena *arena, int rank) {
     if (topology_is_here(&arena->topology, rank))
         return rank != arena->rank && process_is_stopped(liveness_pid(arena->fd, rank));
-    /* Its flight record comes by way of its relay rank, so a silence may be the relay rank's. */
+    /* A remote rank's record comes by way of its relay rank, so a silence may be the relay's. */
     int relay = topology_relay(&arena->topology, arena->topology.host, rank);
-    return atomic_load(&arena->blocks[rank].heard_at) < clock_now() - TELLING_SILENCE &&
+    return atomic_load(&arena->blocks[rank].heard_at) < clock_now() - LONG_SILENCE &&
            (relay == arena->rank || !(arena_has_departed(arena, relay) ||
                                       process_is_stopped(liveness_pid(arena->fd, relay))));
 }
 
-static void look_at_ranks(struct scene *scene) {
-    const struct arena *arena = scene->arena;
+static void look_at_ranks(struct waits *waits) {
+    const struct arena *arena = waits->arena;
     for (int rank = 0; rank < arena->size; rank++) {
-        struct flight_record flight_record;
-        flight_record_read(&arena->blocks[rank].flight_record, &flight_record);
+        struct flight_record record;
+        flight_record_read(&arena->blocks[rank].flight_record, &record);
         if (is_stopped(arena, rank))
-            add_rank(&scene->stopped, rank);
+            add_rank(&waits->stopped, rank);
         else
-            scene->awaited[rank] = flight_record_awaited(&flight_record, arena->size);
+            waits->awaited[rank] = flight_record_awaited(&record, arena->size);
     }
 }
 
-/* Those of `ranks` that are `preferred`, or else all of them. */
+/* Returns those of `ranks` that are `preferred`, or all of them if none is. */
 static struct ranks preferring(struct ranks ranks, struct ranks preferred) {
     return any_rank(ranks_and(ranks, preferred)) ? ranks_and(ranks, preferred) : ranks;
 }
 
-static void add_doings(struct text *text, const struct scene *scene, int rank) {
-    const struct rank_map *rank_map = scene->arena->rank_map;
-    struct flight_record flight_record;
-    flight_record_read(&scene->arena->blocks[rank].flight_record, &flight_record);
-    bool has_finished_one = flight_record.last_finished.outcome != OUTCOME_NO_CALL;
+static void add_activity(struct text *text, const struct waits *waits, int rank) {
+    const struct rank_map *rank_map = waits->arena->rank_map;
+    struct flight_record record;
+    flight_record_read(&waits->arena->blocks[rank].flight_record, &record);
+    bool has_finished_one = record.last_finished.outcome != OUTCOME_NO_CALL;
     text_add(text, has_finished_one ? "last finished " : "has finished no call");
     if (has_finished_one)
-        text_add_op(text, rank_map, &flight_record.last_finished);
-    struct ranks peers = without_rank(scene->awaited[rank], rank);
-    const struct rank_block *block = &scene->arena->blocks[rank];
-    if (has_rank(&scene->stopped, rank) && topology_is_here(&scene->arena->topology, rank)) {
+        text_add_op(text, rank_map, &record.last_finished);
+    struct ranks peers = without_rank(waits->awaited[rank], rank);
+    const struct rank_block *block = &waits->arena->blocks[rank];
+    if (has_rank(&waits->stopped, rank) && topology_is_here(&waits->arena->topology, rank)) {
         text_add(text, " and is stopped, by a signal or a debugger");
-    } else if (has_rank(&scene->stopped, rank)) {
+    } else if (has_rank(&waits->stopped, rank)) {
         text_add(text, " and is stopped, or cut off, on %.*s", (int)sizeof block->host,
                  block->host);
-    } else if (any_rank(scene->awaited[rank])) {
+    } else if (any_rank(waits->awaited[rank])) {
         text_add(text, " and waits for %s", any_rank(peers) ? "" : "its own device");
         if (any_rank(peers))
             text_add_ranks(text, rank_map, peers);
         text_add(text, " in ");
-        text_add_op(text, rank_map, &flight_record.stall.call);
+        text_add_op(text, rank_map, &record.stall.call);
     } else {
-        blame_add_note(text, scene->arena, rank, " and ");
+        blame_add_note(text, waits->arena, rank, " and ");
     }
 }
 
-/* For ranks that all wait for each other. A GPU's other work may be stuck behind a gate. */
-static void suggest_host_order(struct text *text, const struct scene *scene) {
-    const struct arena *arena = scene->arena;
+/* When all ranks wait for each other, a GPU's other work may be stuck behind a gate. */
+static void suggest_host_order(struct text *text, const struct waits *waits) {
+    const struct arena *arena = waits->arena;
     int gated = -1;
     bool awaits_message = false;
     for (int rank = 0; rank < arena->size; rank++) {
-        struct flight_record flight_record;
-        flight_record_read(&arena->blocks[rank].flight_record, &flight_record);
-        if (any_rank(scene->awaited[rank]) && flight_record.stall.call.is_stream_ordered)
+        struct flight_record record;
+        flight_record_read(&arena->blocks[rank].flight_record, &record);
+        if (any_rank(waits->awaited[rank]) && record.stall.call.is_stream_ordered)
             gated = rank;
-        awaits_message |=
-            any_rank(scene->awaited[rank]) && !is_collective(&flight_record.stall.call);
+        awaits_message |= any_rank(waits->awaited[rank]) && !is_collective(&record.stall.call);
     }
     if (gated >= 0 && awaits_message)
         text_add(text,
@@ -115,51 +116,55 @@ void blame_wait(struct text *text, const struct arena *arena, struct ranks missi
         text_add(text, "its own earlier work");
         return;
     }
-    struct scene scene = {.arena = arena};
-    look_at_ranks(&scene);
-    /* What comes from another host, its flight record too, is stuck while the relay rank is
-     * stopped. */
+    struct waits waits = {arena, .awaited = calloc((size_t)arena->size, sizeof *waits.awaited)};
+    if (!waits.awaited) {
+        text_add_ranks(text, arena->rank_map, missing);
+        return;
+    }
+    look_at_ranks(&waits);
+    /* Nothing from a remote rank arrives while its relay rank is stopped. */
     FOR_EACH_RANK (rank, missing)
-        if (has_rank(&scene.stopped, topology_relay(&arena->topology, arena->topology.host, rank)))
+        if (has_rank(&waits.stopped, topology_relay(&arena->topology, arena->topology.host, rank)))
             add_rank(&missing, topology_relay(&arena->topology, arena->topology.host, rank));
-    scene.awaited[arena->rank] = missing;
-    struct ranks at_fault = ranks_at_fault(scene.awaited, missing);
-    /* The rest are only held up themselves. */
-    struct ranks named = preferring(preferring(missing, at_fault), scene.stopped);
+    waits.awaited[arena->rank] = missing;
+    struct ranks at_fault = ranks_at_fault(waits.awaited, missing);
+    /* Leave out the ranks that are only held up themselves. */
+    struct ranks named = preferring(preferring(missing, at_fault), waits.stopped);
     int example = lowest_rank(named);
     text_add_ranks(text, arena->rank_map, named);
     if (count_ranks(named) == 1)
         text_add(text, ", which ");
     else
         text_add(text, ", of which rank %d ", global_rank(arena->rank_map, example));
-    add_doings(text, &scene, example);
-    /* One that is stopped may hold this group up by way of another. */
-    struct ranks causes = any_rank(scene.stopped) ? scene.stopped : at_fault;
+    add_activity(text, &waits, example);
+    /* A stopped rank may hold this communicator up by way of another. */
+    struct ranks causes = any_rank(waits.stopped) ? waits.stopped : at_fault;
     if (any_rank(causes) && !has_rank(&causes, example)) {
         int cause = lowest_rank(causes);
         text_add(text, "; rank %d ", global_rank(arena->rank_map, cause));
-        add_doings(text, &scene, cause);
+        add_activity(text, &waits, cause);
     }
     if (!any_rank(causes))
-        suggest_host_order(text, &scene);
+        suggest_host_order(text, &waits);
+    free(waits.awaited);
 }
 
 /* ---- The last calls ---- */
 
 enum { LISTED_CALLS = 8 };
 
-/* Starts a little before the first unfinished call, however many have been issued since. */
+/* The list starts a little before the first unfinished op, however many have followed it. */
 static void list_calls(struct text *text, const struct arena *arena, int rank) {
-    struct flight_record flight_record;
-    flight_record_read(&arena->blocks[rank].flight_record, &flight_record);
-    uint64_t end = flight_record.totals.begun, first = end - MIN(end, RECORDED_OPS), open = first;
-    while (open < end && flight_record.calls[open % RECORDED_OPS].outcome == OUTCOME_FINISHED)
+    struct flight_record record;
+    flight_record_read(&arena->blocks[rank].flight_record, &record);
+    uint64_t end = record.totals.begun, first = end - MIN(end, RECORDED_OPS), open = first;
+    while (open < end && record.calls[open % RECORDED_OPS].outcome == OUTCOME_FINISHED)
         open++;
     if (end - first > LISTED_CALLS)
         first = MIN(open - MIN(open - first, LISTED_CALLS / 2), end - LISTED_CALLS);
     uint64_t count = MIN(end - first, LISTED_CALLS);
-    for (uint64_t place = first; place < first + count; place++) {
-        const struct op_record *call = &flight_record.calls[place % RECORDED_OPS];
+    for (uint64_t index = first; index < first + count; index++) {
+        const struct op_record *call = &record.calls[index % RECORDED_OPS];
         text_add(text, "ferry:     ");
         text_add_whole_op(text, arena->rank_map, call);
         text_add(text, "%s%s\n", call->what.on_device ? ", in device memory" : "",
@@ -171,9 +176,12 @@ static void list_calls(struct text *text, const struct arena *arena, int rank) {
         text_add(text, "ferry:     none\n");
 }
 
-void blame_list_calls(char *lines, size_t capacity, const struct arena *arena) {
-    static const char no_room[] = "ferry:   the other ranks' calls do not fit here\n";
-    *lines = '\0';
+char *blame_list_calls(const struct arena *arena) {
+    static const char format[] = "ferry:   last calls of %s:\n%s";
+    size_t most_each = sizeof format + 2 * (size_t)MESSAGE_BYTES;
+    char *lines = malloc((size_t)count_ranks(arena->topology.here) * most_each), *end = lines;
+    if (!lines)
+        return NULL;
     struct ranks unlisted = arena->topology.here;
     FOR_EACH_RANK (rank, unlisted) {
         struct text calls = {0}, ranks = {0};
@@ -188,12 +196,7 @@ void blame_list_calls(char *lines, size_t capacity, const struct arena *arena) {
         }
         unlisted = ranks_minus(unlisted, alike);
         text_add_ranks(&ranks, arena->rank_map, alike);
-        size_t length = strlen(lines);
-        int added = snprintf(lines + length, capacity - length, "ferry:   last calls of %s:\n%s",
-                             ranks.string, calls.string);
-        if ((size_t)added + sizeof no_room >= capacity - length) {
-            memcpy(lines + length, no_room, sizeof no_room);
-            return;
-        }
+        end += snprintf(end, most_each, format, ranks.string, calls.string);
     }
+    return lines;
 }

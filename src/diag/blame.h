@@ -1,17 +1,18 @@
-/* Reads the ranks' flight records, to say who holds up a call and how it came to a failure. */
+/* Blame reads the ranks' flight records, to say who holds an op up and how a failure came about. */
 #pragma once
 
 #include "shm/arena.h"
 
-/* Given whom each rank waits for: those that hold up `ranks`, directly or not, and wait for no
- * other themselves. None if they all wait for each other. */
+/* Given whom each rank waits for, returns the ranks that hold `ranks` up, directly or not, and that
+ * wait for nobody themselves. Returns none if they all wait for each other. */
 struct ranks ranks_at_fault(const struct ranks awaited[], struct ranks ranks);
 
-/* "rank 3, which last finished all_reduce #6", for a wait of this rank for `missing`. */
+/* Adds "rank 3, which last finished all_reduce #6", for this rank's wait for `missing`. */
 void blame_wait(struct text *text, const struct arena *arena, struct ranks missing);
 
-/* Adds `lead` and what that rank has lately said of its other communicators, if anything. */
+/* Adds `lead` and that rank's cross-comm note, if it has a recent one. */
 void blame_add_note(struct text *text, const struct arena *arena, int rank, const char *lead);
 
-/* Lines for the log: the last calls of this host's ranks. */
-void blame_list_calls(char *lines, size_t capacity, const struct arena *arena);
+/* Returns lines for the log with the last ops of this host's ranks, or NULL. The caller frees them.
+ */
+char *blame_list_calls(const struct arena *arena);

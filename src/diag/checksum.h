@@ -1,8 +1,8 @@
-/* For FERRY_VERIFY: a checksum for each cache line of the slots. Ranks read other stretches than
- * were written, but all of them start on a line, and end on one or where the data does.
+/* Under FERRY_VERIFY, each cache line of the slots has a checksum. Ranks read other ranges than
+ * were written, but every range starts on a line, and ends on one or where the data ends.
  *
- * `place` is a stretch of the slots, and `data` what it should hold, or what was made of it. `seed`
- * differs from one use of a place to the next, so that stale data does not pass. */
+ * `place` is a range of the slots, and `data` is what it should hold, or a copy that was made of
+ * it. `seed` differs from one use of a slot to the next, so that stale data does not pass. */
 #pragma once
 
 #include "shm/arena.h"
@@ -10,9 +10,9 @@
 void checksums_write(const struct arena *arena, const void *place, const void *data, size_t bytes,
                      uint32_t seed);
 
-/* Gives the offset of the first line that does not match, or `bytes`. */
+/* Returns the offset of the first line that does not match, or `bytes`. */
 size_t checksums_check(const struct arena *arena, const void *place, const void *data, size_t bytes,
                        uint32_t seed);
 
-/* The rank that sealed that line, if the checksum itself is whole. */
+/* Returns the rank that wrote that line, if its checksum is intact. */
 int checksums_writer(const struct arena *arena, const void *place);

@@ -13,7 +13,7 @@
 
 static struct shown {
     pthread_mutex_t lock;
-    struct status_page *status_page; /* while it has status entries */
+    struct status_page *page; /* NULL while it has no entries */
     int fd;
     int count;
     uint32_t ever_used;
@@ -21,60 +21,58 @@ static struct shown {
 } shown = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static ferry_result open_status_page(void) {
-    const char *what = "the status board";
+    const char *what = "the status page";
     char name[32];
     snprintf(name, sizeof name, STATUS_PAGE_PREFIX "%u", build_id);
-    TRY(shared_file_create(name, what, sizeof *shown.status_page, S_IRUSR, &shown.fd));
-    ferry_result result =
-        shared_file_map(shown.fd, what, sizeof *shown.status_page, (void **)&shown.status_page);
+    TRY(shared_file_create(name, what, sizeof *shown.page, S_IRUSR, &shown.fd));
+    ferry_result result = shared_file_map(shown.fd, what, sizeof *shown.page, (void **)&shown.page);
     if (result != FERRY_OK)
         close(shown.fd);
     return result;
 }
 
-static ferry_result find_place(struct status_entry **status_entry) {
+static ferry_result find_free_entry(struct status_entry **entry) {
     if (shown.count == STATUS_ENTRIES) {
-        *status_entry = aligned_alloc(_Alignof(struct status_entry), sizeof **status_entry);
-        return *status_entry ? FERRY_OK : fail_system("cannot allocate a communicator");
+        *entry = aligned_alloc(_Alignof(struct status_entry), sizeof **entry);
+        return *entry ? FERRY_OK : fail_system("cannot allocate a communicator");
     }
-    if (!shown.status_page)
+    if (!shown.page)
         TRY(open_status_page());
-    uint32_t place = 0;
-    while (shown.taken[place])
-        place++;
-    shown.taken[place] = true;
+    uint32_t index = 0;
+    while (shown.taken[index])
+        index++;
+    shown.taken[index] = true;
     shown.count++;
-    if (place == shown.ever_used)
-        atomic_store(&shown.status_page->entries_ever_used, ++shown.ever_used);
-    *status_entry = &shown.status_page->entries[place];
+    if (index == shown.ever_used)
+        atomic_store(&shown.page->entries_ever_used, ++shown.ever_used);
+    *entry = &shown.page->entries[index];
     return FERRY_OK;
 }
 
 ferry_result status_entry_add(const struct rank_map *rank_map, int rank,
-                              struct status_entry **status_entry) {
+                              struct status_entry **entry) {
     pthread_mutex_lock(&shown.lock);
-    ferry_result result = find_place(status_entry);
+    ferry_result result = find_free_entry(entry);
     pthread_mutex_unlock(&shown.lock);
     TRY(result);
-    memset(*status_entry, 0, sizeof **status_entry);
-    (*status_entry)->rank = rank;
-    (*status_entry)->rank_map = *rank_map;
-    atomic_store(&(*status_entry)->state, STATUS_STARTING);
+    memset(*entry, 0, sizeof **entry);
+    (*entry)->rank = rank;
+    (*entry)->rank_map = *rank_map;
+    atomic_store(&(*entry)->state, STATUS_STARTING);
     return FERRY_OK;
 }
 
-void status_entry_remove(struct status_entry *status_entry) {
-    atomic_store(&status_entry->state, STATUS_FREE);
+void status_entry_remove(struct status_entry *entry) {
+    atomic_store(&entry->state, STATUS_FREE);
     pthread_mutex_lock(&shown.lock);
-    if (!shown.status_page ||
-        (uintptr_t)status_entry - (uintptr_t)shown.status_page >= sizeof *shown.status_page) {
-        free(status_entry);
+    if (!shown.page || (uintptr_t)entry - (uintptr_t)shown.page >= sizeof *shown.page) {
+        free(entry);
     } else {
-        shown.taken[status_entry - shown.status_page->entries] = false;
+        shown.taken[entry - shown.page->entries] = false;
         if (--shown.count == 0) {
-            munmap(shown.status_page, sizeof *shown.status_page);
+            munmap(shown.page, sizeof *shown.page);
             close(shown.fd);
-            shown.status_page = NULL;
+            shown.page = NULL;
             shown.ever_used = 0;
         }
     }
@@ -82,7 +80,7 @@ void status_entry_remove(struct status_entry *status_entry) {
 }
 
 void status_page_forget_after_fork(void) {
-    if (shown.status_page)
+    if (shown.page)
         close(shown.fd);
     shown = (struct shown){.lock = PTHREAD_MUTEX_INITIALIZER};
 }

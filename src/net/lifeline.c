@@ -1,6 +1,7 @@
 #include "net/lifeline.h"
 
 #include "base/shared_words.h"
+#include "diag/recorder.h"
 #include "net/socket.h"
 #include "net/tcp.h"
 

@@ -1,22 +1,79 @@
 #include "plan/chunk.h"
 
-void direct_upload(const struct chunk *chunk) {
+/* A smaller chunk costs a device more in signals and driver calls than overlap gains. */
+#define LEAST_DEVICE_CHUNK MIB
+enum { WANTED_DEVICE_CHUNKS = 4, WANTED_HOST_CHUNKS = 8 };
+/* How many chunks a device's uploads may be ahead of the slowest rank's. Where cards share a link,
+ * one would otherwise fill its ring while the downloads wait for another card's first chunk. */
+enum { UPLOAD_LEAD = 2 };
+
+/* The block that a rank keeps needs a slice only if the CPU is to reduce it. */
+size_t slices_in_slot(enum kind kind, int size) {
+    return kind_splits(kind) ? (size_t)MAX(size - !kind_reduces(kind), 1) : 1;
+}
+
+size_t cut_collective(const struct plan *plan, uint64_t longest) {
+    const struct descriptor *call = &plan->descriptor;
+    const struct limits *limits = plan->limits;
+    size_t slices = slices_in_slot(call->kind, plan->size);
+    /* Ranks that reduce on one host all work at every stage, so small chunks overlap nothing. */
+    bool overlaps = !kind_reduces(call->kind) || plan->topology->hosts > 1;
+    size_t least_on_host = limits->host_chunk_bytes / (overlaps ? 4 : 1);
+    size_t least = call->on_device ? LEAST_DEVICE_CHUNK : least_on_host;
+    size_t most = call->on_device ? limits->slot_bytes : limits->host_chunk_bytes;
+    size_t wanted = call->on_device ? WANTED_DEVICE_CHUNKS : WANTED_HOST_CHUNKS;
+    size_t chunk_bytes = MIN(round_up(MAX(longest * slices / wanted, least), least), most);
+    return MAX(round_down(chunk_bytes / slices, CACHE_LINE), CACHE_LINE);
+}
+
+void await_free_header(const struct chunk *chunk) {
+    const struct plan *plan = chunk->plan;
+    add_wait(chunk, COUNTER_CHECKED, plan->topology->everyone,
+             plan->sequence - (int64_t)plan->limits->header_count);
+}
+
+void open_collective(const struct chunk *chunk) {
+    const struct plan *plan = chunk->plan;
+    if (chunk->stage == STAGE_SUM) {
+        add_step(chunk, STEP_CHECK);
+        add_count(chunk, STEP_SIGNAL, COUNTER_CHECKED, plan->sequence);
+        return;
+    }
+    if (chunk->stage == STAGE_UP) {
+        await_free_header(chunk);
+        add_step(chunk, STEP_PUBLISH);
+    }
+    /* Uploads write no output, so they need not wait for the check unless it cuts the op. */
+    if (chunk->stage != STAGE_UP || plan->descriptor.open_ended)
+        add_wait(chunk, COUNTER_CHECKED, only_rank(plan->rank), plan->sequence);
+}
+
+void await_free_slot(const struct chunk *chunk) {
+    const struct plan *plan = chunk->plan;
+    add_wait(chunk, COUNTER_DOWN, plan->topology->everyone,
+             chunk->number + 1 - (int64_t)plan->limits->slot_count);
+    if (plan->descriptor.on_device && !kind_starts_at_root(plan->descriptor.kind))
+        add_wait(chunk, COUNTER_UP, without_rank(plan->topology->here, plan->rank),
+                 chunk->number + 1 - UPLOAD_LEAD);
+}
+
+void upload_slices(const struct chunk *chunk) {
     const struct plan *plan = chunk->plan;
     bool stages_own = kind_reduces(plan->descriptor.kind) && plan->descriptor.on_device;
     for (int receiver = 0; receiver < plan->size; receiver++) {
         size_t bytes = slice_of(chunk, plan->blocks.to[receiver]);
         if (!bytes || (receiver == plan->rank && !stages_own))
             continue;
-        add_copy(chunk->steps, staged(chunk, plan->rank, slice_offset(plan, plan->rank, receiver)),
+        add_copy(chunk, staged(chunk, plan->rank, slice_offset(plan, plan->rank, receiver)),
                  user(chunk, REGION_SEND, receiver, 0), bytes);
         if (!kind_splits(plan->descriptor.kind))
             break;
     }
 }
 
-/* The end of the run of addresses from `at` on that blocks after the sender's all cover, or all
- * leave free. */
-static uintptr_t end_of_run(const struct plan *plan, int sender, uintptr_t at, bool *is_covered) {
+/* Finds whether a block after the sender's covers the address `at`, and returns the address up to
+ * which that answer holds. */
+static uintptr_t end_of_cover(const struct plan *plan, int sender, uintptr_t at, bool *is_covered) {
     uintptr_t next_block = UINTPTR_MAX;
     for (int later = sender + 1; later < plan->size; later++) {
         uintptr_t begin = (uintptr_t)plan->overlapping_outputs[later];
@@ -32,21 +89,22 @@ static uintptr_t end_of_run(const struct plan *plan, int sender, uintptr_t at, b
 void add_output(const struct chunk *chunk, int sender, struct place from, size_t bytes) {
     const struct plan *plan = chunk->plan;
     if (!plan->overlapping_outputs) {
-        add_copy(chunk->steps, user(chunk, REGION_RECV, sender, 0), from, bytes);
+        add_copy(chunk, user(chunk, REGION_RECV, sender, 0), from, bytes);
         return;
     }
     uintptr_t start = (uintptr_t)plan->overlapping_outputs[sender] + chunk->offset;
     for (size_t done = 0, end; done < bytes; done = end) {
         bool is_covered = false;
-        end = MIN(end_of_run(plan, sender, start + done, &is_covered) - start, bytes);
-        add_copy(chunk->steps, user(chunk, REGION_RECV, sender, done),
+        end = MIN(end_of_cover(plan, sender, start + done, &is_covered) - start, bytes);
+        add_copy(chunk, user(chunk, REGION_RECV, sender, done),
                  (struct place){from.region, from.rank, from.offset + done},
                  is_covered ? 0 : end - done);
     }
 }
 
-/* In place, another block may land on this one, so it goes first and in step with the others. Else
- * a device copies it whole: each such copy is a kernel, for which ranks on one card take turns. */
+/* In place, another block may overwrite this one, so it is copied first and chunk by chunk.
+ * Otherwise a device copies it whole, as each such copy is a kernel, for which ranks on one card
+ * take turns. */
 void keep_own_block(const struct chunk *chunk) {
     const struct plan *plan = chunk->plan;
     uint64_t bytes = plan->blocks.from[plan->rank];

@@ -5,17 +5,18 @@
 
 #include <inttypes.h>
 
-_Static_assert(DTYPE_COUNT <= 32 && OP_COUNT <= 16, "both must fit the descriptor");
+_Static_assert(KIND_COUNT <= 16 && DTYPE_COUNT <= 32 && OP_COUNT <= 16 && FERRY_MAX_RANKS <= 1024,
+               "each must fit its field of the descriptor");
 
 const char *kind_name(int kind) {
     static const char *const names[KIND_COUNT] = {
-        "barrier",    "broadcast",  "all_gather", "gather",         "scatter",
-        "all_to_all", "all_reduce", "reduce",     "reduce_scatter",
+        "barrier",    "broadcast", "all_gather",     "gather", "scatter", "all_to_all",
+        "all_reduce", "reduce",    "reduce_scatter", "send",   "recv",    "start-up",
     };
     return kind >= 0 && kind < KIND_COUNT ? names[kind] : "something unreadable";
 }
 
-/* But for the types of calls that do not reduce. */
+/* Leaves the types of collectives that do not reduce to types_match. */
 static bool same_call(const struct descriptor *a, const struct descriptor *b) {
     return a->kind == b->kind && a->root == b->root && a->on_device == b->on_device &&
            a->has_blocks == b->has_blocks &&
@@ -25,8 +26,8 @@ static bool same_call(const struct descriptor *a, const struct descriptor *b) {
 
 void text_add_arguments(struct text *text, const struct rank_map *rank_map,
                         const struct descriptor *call) {
-    if (call->kind == KIND_BARRIER || call->kind >= KIND_COUNT || call->dtype >= DTYPE_COUNT ||
-        call->op >= OP_COUNT)
+    if (call->kind == KIND_BARRIER || !kind_is_collective(call->kind) ||
+        call->dtype >= DTYPE_COUNT || call->op >= OP_COUNT)
         return;
     bool uneven = call->open_ended || (call->has_blocks && call->kind != KIND_ALL_TO_ALL);
     text_add(text, " with %s%" PRIu64 " %s", uneven ? "blocks of up to " : "",
@@ -37,7 +38,7 @@ void text_add_arguments(struct text *text, const struct rank_map *rank_map,
         text_add(text, ", root %d", global_rank(rank_map, call->root));
 }
 
-static struct ranks camp_of(const struct header_set *headers, struct ranks ranks, int member) {
+static struct ranks ranks_like(const struct header_set *headers, struct ranks ranks, int member) {
     FOR_EACH_RANK (rank, ranks)
         if (!same_call(&headers->descriptors[member], &headers->descriptors[rank]) ||
             headers->descriptors[member].dtype != headers->descriptors[rank].dtype)
@@ -45,29 +46,30 @@ static struct ranks camp_of(const struct header_set *headers, struct ranks ranks
     return ranks;
 }
 
-static struct ranks smallest_camp(const struct header_set *headers, struct ranks ranks) {
+static struct ranks fewest_alike(const struct header_set *headers, struct ranks ranks) {
     struct ranks smallest = ranks;
     FOR_EACH_RANK (rank, ranks) {
-        struct ranks camp = camp_of(headers, ranks, rank);
-        ranks = ranks_minus(ranks, camp);
-        if (count_ranks(camp) < count_ranks(smallest))
-            smallest = camp;
+        struct ranks alike = ranks_like(headers, ranks, rank);
+        ranks = ranks_minus(ranks, alike);
+        if (count_ranks(alike) < count_ranks(smallest))
+            smallest = alike;
     }
     return smallest;
 }
 
-/* The fewest come first, as they are the likeliest to be wrong. */
-static ferry_result name_the_camps(const struct header_set *headers) {
+/* Names each set of ranks that made the same call. The smallest set comes first, as it is the
+ * likeliest to be wrong. */
+static ferry_result fail_mismatch(const struct header_set *headers) {
     bool memory_differs = false;
     for (int rank = 1; rank < headers->size; rank++)
         memory_differs |= headers->descriptors[rank].on_device != headers->descriptors[0].on_device;
     struct text text = {0};
     int kind_before = -1;
     for (struct ranks unnamed = all_ranks(headers->size); any_rank(unnamed);) {
-        struct ranks camp = smallest_camp(headers, unnamed);
-        const struct descriptor *call = &headers->descriptors[lowest_rank(camp)];
-        unnamed = ranks_minus(unnamed, camp);
-        text_add_ranks(&text, headers->rank_map, camp);
+        struct ranks alike = fewest_alike(headers, unnamed);
+        const struct descriptor *call = &headers->descriptors[lowest_rank(alike)];
+        unnamed = ranks_minus(unnamed, alike);
+        text_add_ranks(&text, headers->rank_map, alike);
         if (call->kind == kind_before)
             text_add(&text, " called it");
         else
@@ -121,12 +123,12 @@ ferry_result headers_compare(const struct header_set *headers, uint64_t *longest
     const struct descriptor *first = &headers->descriptors[0];
     *longest = 0;
     for (int rank = 0; rank < headers->size; rank++) {
-        if (!same_call(first, &headers->descriptors[rank]) || first->kind >= KIND_COUNT)
-            return name_the_camps(headers);
+        if (!same_call(first, &headers->descriptors[rank]) || !kind_is_collective(first->kind))
+            return fail_mismatch(headers);
         *longest = MAX(*longest, headers->descriptors[rank].bytes);
     }
     if (!kind_reduces(first->kind) && !types_match(headers))
-        return name_the_camps(headers);
+        return fail_mismatch(headers);
     if (!first->has_blocks)
         return FERRY_OK;
     TRY(compare_pairwise(headers));

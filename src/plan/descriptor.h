@@ -1,4 +1,5 @@
-/* What a rank says of a collective, and whether the ranks say the same. */
+/* A descriptor is what a rank says of an op. The ranks compare theirs before any output is written.
+ */
 #pragma once
 
 #include "base/rank_map.h"
@@ -13,6 +14,10 @@ enum kind {
     KIND_ALL_REDUCE,
     KIND_REDUCE,
     KIND_REDUCE_SCATTER,
+    COLLECTIVE_KINDS,
+    KIND_SEND = COLLECTIVE_KINDS,
+    KIND_RECV,
+    KIND_START_UP, /* only in flight records */
     KIND_COUNT,
 };
 
@@ -20,7 +25,8 @@ struct descriptor {
     uint64_t bytes;    /* of the longest block */
     double factor;     /* this rank's own, for FERRY_PREMUL_SUM */
     uint32_t refusals; /* how many collectives this rank had refused before */
-    uint16_t root;
+    uint16_t root : 10;
+    uint16_t capabilities : 6; /* of this rank's device */
     uint16_t kind : 4, dtype : 5, op : 4;
     uint16_t on_device : 1;
     uint16_t has_blocks : 1; /* the lengths of the blocks come with it, to be compared pairwise */
@@ -32,14 +38,18 @@ struct blocks {
     uint64_t *to, *from;
 };
 
-/* These two take any values. */
+/* These two functions accept any values, as descriptors come from other processes. */
 const char *kind_name(int kind);
-/* " with 555 float32, sum". */
+/* Adds " with 555 float32, sum". */
 void text_add_arguments(struct text *text, const struct rank_map *rank_map,
                         const struct descriptor *call);
 
+static inline bool kind_is_collective(enum kind kind) {
+    return kind < COLLECTIVE_KINDS;
+}
+
 static inline bool kind_reduces(enum kind kind) {
-    return kind >= KIND_ALL_REDUCE;
+    return kind >= KIND_ALL_REDUCE && kind_is_collective(kind);
 }
 
 /* Whether a rank gives each rank a different block. */
@@ -55,15 +65,15 @@ static inline bool kind_ends_at_root(enum kind kind) {
     return kind == KIND_REDUCE || kind == KIND_GATHER;
 }
 
-/* One collective as all the ranks described it. */
+/* One collective, as all ranks have described it in their headers. */
 struct header_set {
     uint64_t sequence;
     const struct rank_map *rank_map;
     int size;
-    struct descriptor descriptors[FERRY_MAX_RANKS];
-    const uint64_t *lengths[FERRY_MAX_RANKS]; /* each rank's `blocks`, where has_blocks is set */
+    struct descriptor *descriptors; /* by rank; they may hold any values */
+    const uint64_t **lengths;       /* each rank's `blocks`, where has_blocks is set */
 };
 
-/* Gives the longest block of any rank, or FERRY_MISMATCH and who differs in what. The descriptors
- * may hold any values. */
+/* Finds the longest block of any rank, or fails with FERRY_MISMATCH and says who differs in what.
+ */
 ferry_result headers_compare(const struct header_set *headers, uint64_t *longest);

@@ -1,20 +1,17 @@
-/* Turns a descriptor into steps. Pure functions: no system call, no device, no shared memory.
+/* Plans turn an op into steps. They are pure functions: no system call, no device, no shared
+ * memory.
  *
- * Each rank owns a ring of slots and a ring of headers. A call is cut into chunks, and the chunks
- * of all calls are numbered on as rounds; round n uses slot n % slot_count. A rank has three
- * stages, each of which runs its steps in order, call after call:
+ * An op's data moves through a channel, which is a ring of slots with counters. The op is cut into
+ * chunks, and a channel numbers the chunks of all its ops in a row. Chunk n uses slot n modulo the
+ * number of slots. A rank works on a channel in stages, each of which runs its steps in order:
  *
- *   up    publishes the descriptor in a header, and copies chunks into the rank's slots
- *   sum   compares the ranks' descriptors, reduces, and on the host keeps its own results
+ *   up    publishes the op's header, and copies chunks into the rank's slots
+ *   sum   compares the ranks' headers, and reduces
  *   down  copies chunks out of the slots
+ *   out   sends chunks to other hosts
  *
- * With several hosts there is a fourth, and each host has a ring of receive buffers for what others
- * send:
- *
- *   out   sends the rank's chunks to other hosts, or the sums of this host's
- *
- * A stage's counter tells how many rounds it has finished. A rank posts `down` for a round only
- * when it has stopped reading that round's slots altogether, so `down` alone frees a slot. */
+ * A stage's counter holds the number of chunks that it has finished. A rank signals `down` for a
+ * chunk only when it has stopped reading that chunk's slots, so `down` alone frees a slot. */
 #pragma once
 
 #include "base/topology.h"
@@ -23,53 +20,62 @@
 
 enum stage { STAGE_UP, STAGE_SUM, STAGE_DOWN, STAGE_OUT, STAGE_COUNT };
 
-static inline int stages_of(const struct topology *topology) {
-    return topology->hosts > 1 ? STAGE_COUNT : STAGE_OUT;
-}
+#define STAGE_BIT(stage) (1U << (stage))
 
-/* The others always run on the CPU. */
+/* Only these two stages touch a device's memory. The others always run on the CPU. */
 static inline bool stage_may_use_device(enum stage stage) {
     return stage == STAGE_UP || stage == STAGE_DOWN;
 }
 
-/* The stages' counters, and the number of calls whose headers the rank has finished reading. */
+/* Each stage has the counter of its own number. */
 enum counter_name {
     COUNTER_UP,
     COUNTER_SUM,
     COUNTER_DOWN,
     COUNTER_OUT,
-    COUNTER_CHECKED,
+    COUNTER_CHECKED, /* the collectives whose headers the rank has finished reading */
     COUNTER_COUNT
 };
 
-/* The same on every rank. */
+/* The sizes of a communicator's channels. All ranks of a host have the same. */
 struct limits {
     size_t slot_bytes; /* at least a cache line for each rank */
     size_t recv_buffer_bytes;
-    size_t slot_count;   /* and receive buffers */
-    size_t inline_bytes; /* room for a small call's data */
+    size_t slot_count;   /* also the number of receive buffers */
+    size_t inline_bytes; /* the most data that fits in a header */
     size_t header_count;
     size_t host_chunk_bytes; /* small enough for the slots in use to stay in cache */
+
+    size_t pair_slot_bytes;
+    size_t pair_slot_count;
+    size_t pair_host_chunk_bytes;
+
+    size_t most_block_bytes; /* from plan_most_block_bytes */
 };
 
-enum region { REGION_SEND, REGION_RECV, REGION_SLOTS, REGION_HEADER, REGION_RECV_BUFFERS };
+/* ---- Steps ---- */
 
+enum region_id { REGION_SEND, REGION_RECV, REGION_SLOTS, REGION_HEADER, REGION_RECV_BUFFERS };
+
+/* An address, as steps name it. */
 struct place {
-    enum region region;
-    int rank; /* whose slots or header, which of the caller's blocks, or which host's receive
-                 buffers */
+    enum region_id region;
+    int rank; /* the owner of the slots or header, the caller's block, or a receive buffer's host */
     size_t offset;
 };
 
 enum step_kind {
-    STEP_WAIT,    /* until `counter` has reached `value` on all of `ranks` */
-    STEP_SIGNAL,  /* sets this rank's `counter` to `value` */
+    /* The scheduler runs these three. */
+    STEP_WAIT,    /* waits until `counter` has reached `value` on all of `ranks` */
     STEP_PUBLISH, /* makes this rank's header visible */
-    STEP_CHECK,   /* waits for every rank's header, and compares the descriptors */
-    STEP_COPY,    /* this and the rest have `bytes` */
-    STEP_REDUCE,  /* the inputs that plan_inputs lists */
-    STEP_PARTIAL, /* the same, for this host's ranks alone */
-    STEP_SEND,    /* a copy to another host, which has it before it sees this rank's next post */
+    STEP_CHECK,   /* compares the other ranks' headers with this rank's */
+    /* An executor runs the rest. */
+    STEP_SIGNAL,  /* sets this rank's `counter` to `value` */
+    STEP_NOTIFY,  /* does the same on the hosts of `ranks`, after the sends before it */
+    STEP_COPY,    /* this step and the following have `bytes` */
+    STEP_REDUCE,  /* reduces the inputs that plan_inputs lists */
+    STEP_PARTIAL, /* does the same for this host's ranks alone, and does not round */
+    STEP_SEND,    /* copies to the arena of `peer`, on another host */
 };
 
 struct step {
@@ -77,67 +83,80 @@ struct step {
     union {
         struct {
             enum counter_name counter;
-            struct ranks ranks;
             int64_t value;
+            struct ranks ranks;
         };
         struct {
+            int peer;
+            size_t bytes;
             struct place to, from;
             struct place own, arrivals; /* for plan_inputs */
-            size_t bytes;
         };
     };
 };
 
-/* Within a chunk, a stage's waits come first and its one post comes last. */
+/* A stage runs an opening for each op, and then the op's chunks from index 0 on. */
+enum { OPENING = -1 };
+
+/* The steps of one stage for one chunk. Within a chunk, the waits come first. */
 struct steps {
+    enum stage stage;
+    int64_t index;  /* within the op, or OPENING */
+    int64_t number; /* on the channel */
     int count;
-    struct step at[2 * FERRY_MAX_RANKS + 4];
+    struct step *at;
 };
 
-enum shape {
-    SHAPE_INLINE, /* no chunks: the data travels in the headers */
-    SHAPE_DIRECT, /* each rank takes, or reduces, what is meant for it */
-    SHAPE_SHARED, /* each rank reduces a share of every chunk for all */
-};
+enum { MOST_MESSAGE_STEPS = 3 };
+
+/* Received blocks that overlap can cut each other in two, hence the factor. */
+static inline size_t most_collective_steps(int size) {
+    return 2 * (size_t)size + 4;
+}
+
+/* ---- Plans ---- */
+
+struct algorithm;
 
 struct plan {
-    /* Given. */
+    /* The caller sets these. */
     struct descriptor descriptor;
     const struct limits *limits;
     const struct topology *topology;
     int rank, size;
-    int64_t sequence;        /* calls are numbered from 1 */
-    bool own_block_is_apart; /* no other block lies where it comes from, or where it goes */
-    struct blocks blocks;
-    char *const *overlapping_outputs; /* the received blocks' addresses if any overlap, else NULL */
-    /* Set by plan_cut. */
-    enum shape shape;
-    size_t slice_bytes; /* of each block in each chunk */
-    int64_t chunks;
+    int64_t sequence; /* a channel numbers its ops from 1 */
+    union {
+        struct { /* a collective */
+            struct blocks blocks;
+            bool own_block_is_apart; /* no other block lies at its source or its destination */
+            char *const *overlapping_outputs; /* the received blocks if any overlap, else NULL */
+        };
+        struct { /* a message */
+            int peer, tag;
+            bool sender_is_on_device;
+        };
+    };
+    /* plan_cut sets these. */
+    const struct algorithm *algorithm;
+    size_t slice_bytes; /* how much of each block a chunk takes */
+    int64_t chunks;     /* 0 if the data travels in the headers */
 };
 
-/* Fills in `blocks`, `bytes` and `has_blocks` for a call in which the ranks' blocks have these
- * lengths. */
+/* Fills in `blocks`, `bytes` and `has_blocks` for a collective whose blocks have these lengths. */
 void plan_set_lengths(struct plan *plan, const uint64_t *lengths);
-/* Instead, for an all-to-all of which this rank knows only its own `blocks`. */
+/* Does the same for an all-to-all of which this rank knows only its own `blocks`. Such an op is
+ * open-ended: it is cut at STEP_CHECK, for which the opening of every stage waits. */
 void plan_leave_open(struct plan *plan);
 
-/* Into how many slices a slot is divided. */
-size_t plan_slices(enum kind kind, int size);
-
-/* Enough for any call on that spread; 0 on one host. */
-size_t plan_recv_buffer_bytes(const struct topology *topology, size_t slot_bytes);
-/* The longest block whose rounds stay well within what 32-bit counters can tell apart. */
-size_t plan_most_block_bytes(const struct limits *limits, const struct topology *topology);
-
-/* Chooses the chunks for a call whose longest block has `longest` bytes. An open-ended call is cut
- * by STEP_CHECK, which the opening of each stage waits for. */
+/* Chooses the algorithm and the chunks for an op whose longest block has `longest` bytes. All ranks
+ * choose alike. A receive is cut again at STEP_CHECK, which tells where the sender's data was. */
 void plan_cut(struct plan *plan, uint64_t longest);
 
-/* A stage runs its opening and then each chunk. */
-void plan_opening(const struct plan *plan, enum stage stage, struct steps *steps);
-void plan_chunk(const struct plan *plan, enum stage stage, int64_t first_round, int64_t chunk,
-                struct steps *steps);
+/* Returns the STAGE_BITs of the stages that take part in the op. */
+unsigned plan_stages(const struct plan *plan);
+
+/* Fills in `steps` for its stage and index. The op's first chunk has the number `first_chunk`. */
+void plan_steps(const struct plan *plan, int64_t first_chunk, struct steps *steps);
 
 struct input {
     struct place place;
@@ -145,12 +164,17 @@ struct input {
     enum role role;
 };
 
-/* Lists what a step reduces, in order, and gives how many there are. */
+/* Lists the inputs of a reducing step in order, and returns their number. */
 int plan_inputs(const struct plan *plan, const struct step *step, struct input *inputs);
 
-/* How much of the data in this rank's header means something. */
+/* Returns how many bytes of data this rank's header holds. */
 size_t plan_inline_bytes(const struct plan *plan);
 
-/* An order of the up and down stages' chunks that is free of deadlock even if each rank runs it
- * strictly one after another. There are 2 * chunks turns. */
-enum stage plan_serial_turn(const struct plan *plan, int64_t turn, int64_t *chunk);
+/* Orders a collective's uploads and downloads so that they cannot deadlock even if every rank runs
+ * them strictly one after another. There are 2 * chunks turns. */
+enum stage plan_serial_turn(const struct plan *plan, int64_t turn, int64_t *index);
+
+/* Returns the longest block whose chunks 32-bit counters can safely tell apart. */
+size_t plan_most_block_bytes(const struct limits *limits, const struct topology *topology);
+/* Returns a size of receive buffer that suffices for every collective, or 0 on one host. */
+size_t plan_recv_buffer_bytes(const struct topology *topology, size_t slot_bytes);

@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* Parts that are pinned apart must not share a page, and this is the largest page size in use. */
+/* Regions that are pinned separately must not share a page, and this is the largest page size. */
 #define PART_ALIGNMENT (64 * KIB)
 
 struct offsets {
@@ -16,10 +16,10 @@ struct offsets {
     size_t blocks, slots, recv_buffers, headers, pairs, pair_slots, checksums, end;
 };
 
-static struct offsets lay_out(const struct topology *topology, struct agreed_config agreed_config) {
+static struct offsets lay_out(const struct topology *topology, struct agreed_config config) {
     size_t ranks = (size_t)topology->size,
            local_ranks = (size_t)topology_host_size(topology, topology->host);
-    size_t slot_bytes = MAX(agreed_config.slot_bytes, round_up(ranks * CACHE_LINE, 4 * KIB));
+    size_t slot_bytes = MAX(config.slot_bytes, round_up(ranks * CACHE_LINE, 4 * KIB));
     size_t pairs = ranks * ranks * CHANNEL_KINDS;
     struct offsets at = {slot_bytes,
                          .recv_buffer_bytes = plan_recv_buffer_bytes(topology, slot_bytes)};
@@ -33,15 +33,14 @@ static struct offsets lay_out(const struct topology *topology, struct agreed_con
     at.pairs = at.headers + ranks * HEADER_COUNT * sizeof(struct header);
     at.pair_slots = round_up(at.pairs + pairs * sizeof(struct pair), PART_ALIGNMENT);
     at.checksums = at.pair_slots + pairs * PAIR_SLOT_COUNT * at.pair_slot_bytes;
-    at.end = at.checksums +
-             (agreed_config.verifies ? at.checksums / CACHE_LINE * sizeof(struct checksum) : 0);
+    at.end =
+        at.checksums + (config.verifies ? at.checksums / CACHE_LINE * sizeof(struct checksum) : 0);
     return at;
 }
 
-ferry_result arena_create_file(const struct topology *topology, struct agreed_config agreed_config,
+ferry_result arena_create_file(const struct topology *topology, struct agreed_config config,
                                int *fd) {
-    return shared_file_create("ferry-arena", "the arena", lay_out(topology, agreed_config).end, 0,
-                              fd);
+    return shared_file_create("ferry-arena", "the arena", lay_out(topology, config).end, 0, fd);
 }
 
 static ferry_result map(struct arena *arena) {
@@ -59,8 +58,8 @@ static void zero_counters(struct rank_block *block) {
 }
 
 ferry_result arena_open(struct arena *arena, int fd, int rank, const struct topology *topology,
-                        struct agreed_config agreed_config) {
-    struct offsets at = lay_out(topology, agreed_config);
+                        struct agreed_config config) {
+    struct offsets at = lay_out(topology, config);
     *arena = (struct arena){.rank = rank,
                             .size = topology->size,
                             .fd = fd,
@@ -82,8 +81,7 @@ ferry_result arena_open(struct arena *arena, int fd, int rank, const struct topo
     arena->headers = (struct header *)(arena->base + at.headers);
     arena->pairs = (struct pair *)(arena->base + at.pairs);
     arena->pair_slots = arena->base + at.pair_slots;
-    arena->checksums =
-        agreed_config.verifies ? (struct checksum *)(arena->base + at.checksums) : NULL;
+    arena->checksums = config.verifies ? (struct checksum *)(arena->base + at.checksums) : NULL;
 
     for (int each = 0; each < topology->size; each++)
         if (topology_relay(topology, topology->host, each) == rank)
@@ -107,7 +105,7 @@ void arena_close(struct arena *arena) {
     arena->base = NULL;
 }
 
-/* What it reads is not used, so a race is harmless. */
+/* The bytes that this reads are not used, so a race is harmless. */
 __attribute__((no_sanitize("thread"))) static void touch_pages(const void *part, size_t bytes) {
     for (size_t at = 0; at < bytes; at += 4 * KIB)
         (void)((const volatile char *)part)[at];
@@ -115,10 +113,10 @@ __attribute__((no_sanitize("thread"))) static void touch_pages(const void *part,
 
 void arena_populate(const struct arena *arena, void *part, size_t bytes,
                     const struct numa_home *home) {
-    /* Only where the machine's settings allow them for shared memory. */
+    /* This has an effect only where the machine allows huge pages for shared memory. */
     madvise(part, bytes, MADV_HUGEPAGE);
     bool prefers = numa_prefer(home);
-    /* Before a peer gets to them. */
+    /* Touch this rank's slots first, before a peer places them near its own device. */
     if (part == arena->base)
         touch_pages(arena_slots(arena, arena->rank), SLOT_COUNT * arena->slot_bytes);
     touch_pages(part, bytes);

@@ -1,23 +1,24 @@
-/* Sleeping until another rank posts. Posting costs no system call unless someone sleeps on it.
- * Ranks are given by their rank_bit, so a sleeper may be woken for another rank than its own. */
+/* The doorbell lets a thread sleep until another rank signals. A signal costs a system call only
+ * if someone sleeps on it. Sets of ranks are rank_bits, so a sleeper may be woken needlessly. */
 #pragma once
 
 #include "shm/arena.h"
 
-/* A sleeper takes a ticket, looks once more at what it waits for, and only then sleeps. */
+/* A thread gets the futex epoch from this function, looks once more at what it waits for, and
+ * only then sleeps. So no signal is lost. */
 uint32_t arena_prepare_to_sleep(struct arena *arena, uint64_t ranks);
 void arena_sleep(struct arena *arena, uint32_t epoch, uint64_t ranks, int64_t deadline);
 
 void arena_wake(struct arena *arena, uint64_t ranks);
 
-/* Wakes those who sleep on that rank. What they wait for must have been stored with sequential
- * consistency. */
+/* Wakes the threads that sleep on that rank. What they wait for must have been stored with
+ * sequential consistency. */
 static inline void arena_ring_for(struct arena *arena, int rank) {
     if (atomic_load(&arena->globals->slept_on) & rank_bit(rank))
         arena_wake(arena, rank_bit(rank));
 }
 
-/* A rank's own threads always sleep on it. */
+/* Wakes this rank's own threads too, as they always sleep on it. */
 static inline void arena_ring(struct arena *arena) {
     arena_ring_for(arena, arena->rank);
 }

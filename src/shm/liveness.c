@@ -66,7 +66,7 @@ static bool find_lock(int fd, struct flock *lock) {
 
 bool liveness_is_locked(int fd, int rank) {
     struct flock lock = lock_of(rank);
-    return !find_lock(fd, &lock) || lock.l_type != F_UNLCK; /* if unknown, the deadline holds */
+    return !find_lock(fd, &lock) || lock.l_type != F_UNLCK; /* if unknown, waits time out */
 }
 
 int liveness_pid(int fd, int rank) {

@@ -1,14 +1,15 @@
 #include "wait/failure.h"
 
 #include "diag/blame.h"
+#include "diag/status_page.h"
 #include "shm/doorbell.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
-enum { LISTING_BYTES = 32 * MESSAGE_BYTES };
-
-/* The message is whole before the claim, so a rank that dies here leaves nothing half written. */
+/* The message is complete before this rank claims to be first, so a rank that dies here leaves
+ * nothing half written. Returns whether it was first. */
 static bool publish(struct arena *arena, ferry_result result, const char *message) {
     struct rank_block *own = arena_own_block(arena);
     atomic_store(&own->failure, result);
@@ -21,15 +22,14 @@ static bool publish(struct arena *arena, ferry_result result, const char *messag
     return is_first;
 }
 
-/* Only a host's first rank to fail prints, and lists the calls before the others start to give up.
+/* Only a host's first rank to fail prints. It lists the ranks' calls before they see the failure.
  */
 static void publish_and_print(struct arena *arena, ferry_result result, const char *message) {
-    char listing[LISTING_BYTES];
     bool prints = result != FERRY_ABORTED;
-    if (prints)
-        blame_list_calls(listing, sizeof listing, arena);
+    char *listing = prints ? blame_list_calls(arena) : NULL;
     if (publish(arena, result, message) && prints)
-        fprintf(stderr, "ferry: %s\n%s", message, listing);
+        fprintf(stderr, "ferry: %s\n%s", message, listing ? listing : "");
+    free(listing);
 }
 
 static bool is_first_to_fail(struct arena *arena) {
@@ -44,7 +44,8 @@ static void fail_first(struct arena *arena, ferry_result result) {
         text_add_comm(&message, arena->rank_map);
         text_add(&message, ")");
     }
-    /* First, as ranks that see the failure here may end at once, and be blamed for it there. */
+    /* Tell other hosts first. A rank that sees the failure here may end at once, and they would
+     * blame that rank. */
     if (arena->tell_hosts)
         arena->tell_hosts(arena->tell_context, result, message.string);
     publish_and_print(arena, result, message.string);
@@ -53,7 +54,7 @@ static void fail_first(struct arena *arena, ferry_result result) {
 void arena_fail(struct arena *arena, ferry_result result) {
     if (is_first_to_fail(arena))
         fail_first(arena, result);
-    /* Another of this rank's threads may be at it. */
+    /* Another of this rank's threads may be publishing its own failure. */
     while (!arena_has_failed(arena))
         sched_yield();
 }

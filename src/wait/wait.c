@@ -1,35 +1,26 @@
 #include "wait/wait.h"
 
-#include "base/thread.h"
 #include "diag/blame.h"
-#include "shm/doorbell.h"
 
 /* A shorter wait is left to end by itself, so that Ctrl-C in a healthy job fails nothing. */
 #define PATIENCE_WHEN_INTERRUPTED (500 * MILLISECOND)
 
-static void begin_probe(struct watch *watch, int64_t now) {
+void watchdog_begin_tick(struct watchdog *watchdog, int64_t now) {
     /* Time in which this process was stopped, as by Ctrl-Z, is not held against its peers. */
-    watch->uptime += MIN(now - (watch->next_probe - WATCHDOG_INTERVAL), SECOND / 2);
-    watch->next_probe = now + WATCHDOG_INTERVAL;
-    remove_rank(&watch->suspects, watch->arena->rank);
-    FOR_EACH_RANK (rank, watch->suspects) {
-        if (!has_rank(&watch->departed, rank) && arena_has_departed(watch->arena, rank))
-            add_rank(&watch->departed, rank);
-        if (arena_rank_state(watch->arena, rank) == RANK_CLOSING)
-            add_rank(&watch->closing, rank);
+    watchdog->uptime += MIN(now - (watchdog->next_tick - WATCHDOG_INTERVAL), SECOND / 2);
+    watchdog->next_tick = now + WATCHDOG_INTERVAL;
+    remove_rank(&watchdog->suspects, watchdog->arena->rank);
+    FOR_EACH_RANK (rank, watchdog->suspects) {
+        if (!has_rank(&watchdog->departed, rank) && arena_has_departed(watchdog->arena, rank))
+            add_rank(&watchdog->departed, rank);
+        if (arena_rank_state(watchdog->arena, rank) == RANK_CLOSING)
+            add_rank(&watchdog->closing, rank);
     }
-    watch->suspects = (struct ranks){0};
-    watch->probe = (struct probe){0};
+    watchdog->suspects = (struct ranks){0};
+    watchdog->findings = (struct findings){0};
 }
 
-void watch_begin_pass(struct watch *watch, int64_t now) {
-    watch->pass = (struct pass){0};
-    watch->probing = now > watch->next_probe;
-    if (watch->probing)
-        begin_probe(watch, now);
-}
-
-/* ---- Probes ---- */
+/* ---- Ticks ---- */
 
 static struct ranks those_that_died(const struct arena *arena, struct ranks departed) {
     FOR_EACH_RANK (rank, departed)
@@ -41,7 +32,7 @@ static struct ranks those_that_died(const struct arena *arena, struct ranks depa
 static void fail_departed(struct arena *arena, const struct op_record *call, struct ranks lost) {
     if (!any_rank(lost))
         return;
-    /* The others may have left because of it. */
+    /* Name a rank that died first, as the others may have left because of it. */
     struct ranks died = those_that_died(arena, lost);
     int rank = lowest_rank(any_rank(died) ? died : lost);
     struct text text = {0};
@@ -69,34 +60,36 @@ static void fail_stalled(struct arena *arena, const struct stall *stall, int64_t
     arena_fail(arena, fail(timeout ? FERRY_TIMEOUT : FERRY_INTERRUPTED, "%s", text.string));
 }
 
-/* Notes them for the next probe, and gives those of them that are known to be gone. */
-static struct ranks suspect(struct watch *watch, const struct wait *wait, struct ranks missing) {
-    const struct topology *topology = &watch->arena->topology;
-    /* What other hosts post in collectives comes by way of their relay ranks. */
+/* Notes the missing ranks for the next tick, and returns those that are known to be gone. */
+static struct ranks suspect(struct watchdog *watchdog, const struct wait *wait,
+                            struct ranks missing) {
+    const struct topology *topology = &watchdog->arena->topology;
+    /* A remote rank's signals in collectives come by way of its relay rank. */
     for (int rank = 0; rank < topology->size && is_collective(wait->call); rank++)
         if (has_rank(&missing, rank))
             add_rank(&missing, topology_relay(topology, topology->host, rank));
-    watch->suspects = ranks_or(watch->suspects, missing);
+    watchdog->suspects = ranks_or(watchdog->suspects, missing);
     bool sends = wait->call->what.kind == KIND_SEND;
-    return ranks_and(missing, sends ? ranks_or(watch->departed, watch->closing) : watch->departed);
+    return ranks_and(missing,
+                     sends ? ranks_or(watchdog->departed, watchdog->closing) : watchdog->departed);
 }
 
-static void check_stalled(struct watch *watch, struct wait *wait, struct ranks missing) {
-    struct probe *probe = &watch->probe;
+static void check_stalled(struct watchdog *watchdog, struct wait *wait, struct ranks missing) {
+    struct findings *found = &watchdog->findings;
     if (!wait->since)
-        wait->since = watch->uptime;
-    struct stall stall = {*wait->call, missing, watch->uptime - wait->since,
-                          watch->next_probe - WATCHDOG_INTERVAL};
+        wait->since = watchdog->uptime;
+    struct stall stall = {*wait->call, missing, watchdog->uptime - wait->since,
+                          watchdog->next_tick - WATCHDOG_INTERVAL};
     bool in_stages = is_collective(wait->call);
-    struct stall *longest = in_stages ? &probe->collective : &probe->transfer;
+    struct stall *longest = in_stages ? &found->collective : &found->message;
     if (!any_rank(longest->ranks) || stall.waited > longest->waited)
         *longest = stall;
     /* A stage that waits for its own rank too is held up by another stage, or by the device. */
-    if (in_stages && !has_rank(&missing, watch->arena->rank))
-        probe->stages_await = ranks_or(probe->stages_await, missing);
-    if (stall.waited >= wait->timeout && !any_rank(probe->late.ranks)) {
-        probe->late = stall;
-        probe->timeout = wait->timeout;
+    if (in_stages && !has_rank(&missing, watchdog->arena->rank))
+        found->stages_await = ranks_or(found->stages_await, missing);
+    if (stall.waited >= wait->timeout && !any_rank(found->late.ranks)) {
+        found->late = stall;
+        found->timeout = wait->timeout;
     }
 }
 
@@ -105,28 +98,28 @@ bool wait_is_interrupted(const ferry_config *config, int64_t waited) {
            config->is_interrupted(config->context);
 }
 
-static bool is_interrupted(const struct watch *watch, const struct stall *stall) {
-    return any_rank(without_rank(stall->ranks, watch->arena->rank)) &&
-           wait_is_interrupted(watch->config, stall->waited);
+static bool is_interrupted(const struct watchdog *watchdog, const struct stall *stall) {
+    return any_rank(without_rank(stall->ranks, watchdog->arena->rank)) &&
+           wait_is_interrupted(watchdog->config, stall->waited);
 }
 
-void watch_end_probe(struct watch *watch, bool is_attended) {
-    struct probe *probe = &watch->probe;
-    /* A receive may be posted long before it is needed. */
+void watchdog_end_tick(struct watchdog *watchdog, bool is_attended) {
+    struct findings *found = &watchdog->findings;
+    /* A receive may be posted long before it is needed, so it counts only while a thread waits. */
     if (!is_attended)
-        probe->transfer.ranks = (struct ranks){0};
+        found->message.ranks = (struct ranks){0};
     struct ranks stages_await =
-        any_rank(probe->stages_await) ? probe->stages_await : only_rank(watch->arena->rank);
-    if (any_rank(probe->collective.ranks))
-        probe->collective.ranks = stages_await;
-    bool is_late = any_rank(probe->late.ranks);
-    if (is_late && is_collective(&probe->late.call))
-        probe->late.ranks = stages_await;
-    recorder_note_stall(&watch->recorder, watch_stall(watch));
+        any_rank(found->stages_await) ? found->stages_await : only_rank(watchdog->arena->rank);
+    if (any_rank(found->collective.ranks))
+        found->collective.ranks = stages_await;
+    bool is_late = any_rank(found->late.ranks);
+    if (is_late && is_collective(&found->late.call))
+        found->late.ranks = stages_await;
+    recorder_note_stall(watchdog->recorder, watchdog_stall(watchdog));
     if (is_late)
-        fail_stalled(watch->arena, &probe->late, probe->timeout);
-    else if (is_interrupted(watch, watch_stall(watch)))
-        fail_stalled(watch->arena, watch_stall(watch), 0);
+        fail_stalled(watchdog->arena, &found->late, found->timeout);
+    else if (is_interrupted(watchdog, watchdog_stall(watchdog)))
+        fail_stalled(watchdog->arena, watchdog_stall(watchdog), 0);
 }
 
 /* ---- Waits ---- */
@@ -137,10 +130,8 @@ static bool has_reached(const struct condition *condition, int rank) {
     return counter_reached(atomic_load(word), condition->value);
 }
 
-/* Or -1. */
+/* Returns the first rank that has not reached the value, or -1. */
 static int first_short_of(const struct condition *condition) {
-    if (!condition->ranks)
-        return has_reached(condition, condition->rank) ? -1 : condition->rank;
     FOR_EACH_RANK (rank, *condition->ranks)
         if (!has_reached(condition, rank))
             return rank;
@@ -148,67 +139,46 @@ static int first_short_of(const struct condition *condition) {
 }
 
 static struct ranks ranks_short_of(const struct condition *condition) {
-    struct ranks missing = condition->ranks ? *condition->ranks : only_rank(condition->rank);
+    struct ranks missing = *condition->ranks;
     FOR_EACH_RANK (rank, missing)
         if (has_reached(condition, rank))
             remove_rank(&missing, rank);
     return missing;
 }
 
-bool wait_for(struct watch *watch, struct wait *wait, struct condition condition) {
+bool wait_for(struct watchdog *watchdog, struct wait *wait, struct condition condition) {
     int first = first_short_of(&condition);
     if (first < 0) {
         wait->since = 0;
         return true;
     }
-    /* All of them are needed, so waking for one is enough. */
-    watch->pass.wake_on |= rank_bit(first);
-    if (watch->probing) {
+    /* The condition needs all the ranks, so waking for one of them is enough. */
+    watchdog->poll.wake_on |= rank_bit(first);
+    if (watchdog->is_tick) {
         struct ranks missing = ranks_or(ranks_short_of(&condition), only_rank(first));
-        fail_departed(watch->arena, wait->call, suspect(watch, wait, missing));
-        check_stalled(watch, wait, missing);
+        fail_departed(watchdog->arena, wait->call, suspect(watchdog, wait, missing));
+        check_stalled(watchdog, wait, missing);
     }
     return false;
 }
 
-void wait_foresee(struct watch *watch, const struct wait *wait, struct condition condition) {
-    fail_departed(watch->arena, wait->call, suspect(watch, wait, ranks_short_of(&condition)));
+void wait_foresee(struct watchdog *watchdog, const struct wait *wait, struct condition condition) {
+    fail_departed(watchdog->arena, wait->call, suspect(watchdog, wait, ranks_short_of(&condition)));
 }
 
-void wait_for_any(struct watch *watch, struct wait *wait, struct ranks ranks) {
-    watch->pass.wake_on |= rank_bits(ranks);
-    if (!watch->probing)
+void wait_for_any(struct watchdog *watchdog, struct wait *wait, struct ranks ranks) {
+    watchdog->poll.wake_on |= rank_bits(ranks);
+    if (!watchdog->is_tick)
         return;
     /* A rank that left in good order owed nothing, as long as another may still send. */
-    struct ranks lost = suspect(watch, wait, ranks);
-    if (any_rank(ranks_minus(without_rank(ranks, watch->arena->rank), lost)))
-        lost = those_that_died(watch->arena, lost);
-    fail_departed(watch->arena, wait->call, lost);
-    check_stalled(watch, wait, ranks);
+    struct ranks lost = suspect(watchdog, wait, ranks);
+    if (any_rank(ranks_minus(without_rank(ranks, watchdog->arena->rank), lost)))
+        lost = those_that_died(watchdog->arena, lost);
+    fail_departed(watchdog->arena, wait->call, lost);
+    check_stalled(watchdog, wait, ranks);
 }
 
-void wait_for_network(struct watch *watch, struct wait *wait, int rank) {
-    if (watch->probing)
-        check_stalled(watch, wait, only_rank(rank));
-}
-
-int64_t rest_after(struct rest *rest, struct arena *arena, struct pass pass, int64_t spin,
-                   int64_t deadline) {
-    int64_t now = clock_now();
-    if (!rest->since)
-        rest->since = now;
-    int64_t waited = now - rest->since;
-    uint64_t ranks = pass.wake_on | rank_bit(arena->rank);
-    if (waited < spin) {
-        cpu_relax();
-    } else if (ranks & ~rest->epoch_ranks) {
-        rest->epoch = arena_prepare_to_sleep(arena, ranks);
-        rest->epoch_ranks = ranks;
-    } else {
-        int64_t nap = pass.must_poll ? polling_nap(waited) : WATCHDOG_INTERVAL;
-        arena_sleep(arena, rest->epoch, ranks, MIN(now + nap, deadline));
-        rest->epoch_ranks = 0;
-        now = clock_now();
-    }
-    return now;
+void wait_with_deadline(struct watchdog *watchdog, struct wait *wait, int rank) {
+    if (watchdog->is_tick)
+        check_stalled(watchdog, wait, only_rank(rank));
 }

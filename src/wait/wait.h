@@ -1,98 +1,83 @@
-/* The one way to wait for another rank. It never blocks, so that one thread can serve many waits:
- * a pass looks at each of them once, and between passes that moved nothing the thread rests. */
+/* The one way to wait for another rank. It never blocks, so one thread can serve many waits: a poll
+ * looks at each of them once. Every 20 ms a poll is also a tick of the watchdog, in which each
+ * unmet wait checks its deadline and whether the ranks that it waits for are alive. */
 #pragma once
 
+#include "diag/recorder.h"
+#include "wait/backoff.h"
 #include "wait/failure.h"
 
-/* How often deadlines and the peers' lives are checked. */
-#define WATCHDOG_INTERVAL (20 * MILLISECOND)
-
-/* Whether the user has interrupted a wait that has lasted so long. */
-bool wait_is_interrupted(const ferry_config *config, int64_t waited);
-
-/* What one pass found. */
-struct pass {
-    bool moved;
-    bool uses_device; /* so what is awaited takes longer */
-    bool must_poll;   /* something awaited will not ring the doorbell */
-    uint64_t wake_on; /* as rank_bits: a post by one of these may let the next pass move */
+/* The unmet waits that one tick has found. */
+struct findings {
+    struct stall collective, message; /* the longest of each */
+    struct ranks stages_await;        /* the peers that any stage of a collective waits for */
+    struct stall late;                /* the first that is past its deadline */
+    int64_t timeout;                  /* of the late one */
 };
 
-/* The waits that one probe found unmet. */
-struct probe {
-    struct stall collective, transfer; /* the longest of each */
-    struct ranks stages_await;
-    struct stall late;
-    int64_t timeout; /* the late one's */
-};
-
-/* One communicator's watch over its peers. */
-struct watch {
+/* Only the thread that is polling the communicator may use its watchdog. */
+struct watchdog {
     struct arena *arena;
     const ferry_config *config;
-    struct pass pass;
-    int64_t next_probe;
-    int64_t uptime;        /* the clock that waits are measured on */
-    bool probing;          /* this pass checks deadlines and lives */
-    struct ranks suspects; /* awaited at the last probe */
-    struct ranks departed,
-        closing; /* sampled before the counters, so that no last post is missed */
-    struct recorder recorder;
-    struct probe probe;
+    struct recorder *recorder;
+    struct poll_result poll;
+    bool is_tick;
+    int64_t next_tick;
+    int64_t uptime; /* the clock for deadlines; it stands still while the process is stopped */
+    struct ranks suspects; /* that were awaited at the last tick */
+    /* These are sampled before the counters are, so that a rank's last signal is never missed. */
+    struct ranks departed, closing;
+    struct findings findings;
 };
 
-/* One sequence of waits, such as a stage's. */
+/* The timer of one sequence of waits, such as a stage's. */
 struct wait {
     const struct op_record *call;
     int64_t timeout;
-    int64_t since; /* 0 while it moves */
+    int64_t since; /* 0 while it makes progress */
 };
 
+/* Holds when the counter of each of `ranks` has reached `value`. */
 struct condition {
     const counter *word; /* rank r's lies `stride` * r bytes further on */
     size_t stride;
-    const struct ranks *ranks; /* or NULL, for `rank` alone */
-    int rank;
+    const struct ranks *ranks;
     uint32_t value;
 };
 
-static inline struct condition condition_at(const counter *word, int rank, uint32_t value) {
-    return (struct condition){word, 0, NULL, rank, value};
-}
+void watchdog_begin_tick(struct watchdog *watchdog, int64_t now);
 
 /* `now` may be old, or 0 if the caller has not read the clock. */
-void watch_begin_pass(struct watch *watch, int64_t now);
-/* After a pass that was `probing`. Fails the communicator if a wait has lasted too long.
- * `is_attended` if a thread is blocked on the communicator. */
-void watch_end_probe(struct watch *watch, bool is_attended);
-
-/* The latest probe's most telling wait. */
-static inline const struct stall *watch_stall(const struct watch *watch) {
-    return any_rank(watch->probe.collective.ranks) ? &watch->probe.collective
-                                                   : &watch->probe.transfer;
+static inline void watchdog_begin_poll(struct watchdog *watchdog, int64_t now) {
+    watchdog->poll = (struct poll_result){0};
+    watchdog->is_tick = now > watchdog->next_tick;
+    if (watchdog->is_tick)
+        watchdog_begin_tick(watchdog, now);
 }
 
-/* Whether all the ranks have reached the value. If a rank that has not is gone, this fails the
- * communicator. */
-bool wait_for(struct watch *watch, struct wait *wait, struct condition condition);
+/* Records the longest wait, and fails the communicator if a wait is late or was interrupted.
+ * `is_attended` says whether a thread is blocked on the communicator. */
+void watchdog_end_tick(struct watchdog *watchdog, bool is_attended);
 
-/* In a probe, for a wait that is yet to come: only fails the communicator if it can never end. */
-void wait_foresee(struct watch *watch, const struct wait *wait, struct condition condition);
+/* Returns the most telling wait of the latest tick. */
+static inline const struct stall *watchdog_stall(const struct watchdog *watchdog) {
+    const struct findings *found = &watchdog->findings;
+    return any_rank(found->collective.ranks) ? &found->collective : &found->message;
+}
 
-/* For a wait that its caller has found unmet, and that any one of `ranks` could end. */
-void wait_for_any(struct watch *watch, struct wait *wait, struct ranks ranks);
+/* Returns whether the condition holds, and if so resets the timer. Fails the communicator if a rank
+ * that has not reached the value is gone. */
+bool wait_for(struct watchdog *watchdog, struct wait *wait, struct condition condition);
 
-/* For a wait that its caller has found unmet, until the network has taken what is meant for that
- * rank. It ends by itself if the rank departs. */
-void wait_for_network(struct watch *watch, struct wait *wait, int rank);
+/* In a tick, fails the communicator if a wait that is yet to come can never end. */
+void wait_foresee(struct watchdog *watchdog, const struct wait *wait, struct condition condition);
 
-/* A thread's state between passes. Zero it whenever something moves. */
-struct rest {
-    int64_t since;
-    uint32_t epoch;
-    uint64_t epoch_ranks;
-};
+/* Reports a wait that the caller has found unmet, and that any one of `ranks` could end. */
+void wait_for_any(struct watchdog *watchdog, struct wait *wait, struct ranks ranks);
 
-/* Spins for `spin`, then sleeps: until a post, the next probe or `deadline`. Gives the time. */
-int64_t rest_after(struct rest *rest, struct arena *arena, struct pass pass, int64_t spin,
-                   int64_t deadline);
+/* Reports an unmet wait that needs only its deadline checked: for the network to reach that rank,
+ * or for this rank's own device. */
+void wait_with_deadline(struct watchdog *watchdog, struct wait *wait, int rank);
+
+/* Returns whether the user has interrupted a wait that has lasted so long. */
+bool wait_is_interrupted(const ferry_config *config, int64_t waited);

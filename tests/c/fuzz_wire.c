@@ -4,6 +4,7 @@
  * outside the sender's own areas may change, and an unmutated frame must do what it says. */
 #include "check.h"
 #include "diag/blame.h"
+#include "diag/status_page.h"
 #include "net/lifeline.h"
 #include "net/wire.h"
 

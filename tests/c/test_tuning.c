@@ -3,7 +3,7 @@
  * Prints what Ferry would choose for so many ranks on 16 cores, under the /proc and /sys in ROOT,
  * with a card at 0000:18:00.0. */
 #include "check.h"
-#include "engine/tuning.h"
+#include "shm/tuning.h"
 
 int main(int count, char **arguments) {
     static struct rank_block blocks[FERRY_MAX_RANKS];
@@ -23,7 +23,7 @@ int main(int count, char **arguments) {
     cpu_set_t near;
     bool keeps_near = tuning_cores_near(&arena, &home, threads, &near);
     printf("{\"cores\": %d, \"threads\": %d, \"chunk\": %zu, \"node\": %d, \"near\": %d}\n", cores,
-           threads, tuning_host_chunk_bytes(&arena), home.is_known ? home.node : -1,
+           threads, tuning_limits(&arena).host_chunk_bytes, home.is_known ? home.node : -1,
            keeps_near ? CPU_COUNT(&near) : 0);
     return 0;
 }

@@ -94,8 +94,8 @@ int main(int count, char **arguments) {
     world_open_layout(layout, (struct limits){slot_bytes, 0, slots, INLINE_BYTES, 1, slot_bytes});
     undo.is_on = true;
     world.slot_wait_slack = count > 4;
-    for (int first = 0; first < KIND_COUNT; first++)
-        for (int second = 0; second < KIND_COUNT; second++)
+    for (int first = 0; first < COLLECTIVE_KINDS; first++)
+        for (int second = 0; second < COLLECTIVE_KINDS; second++)
             for (int memories = 0; memories < 4; memories++)
                 check_pair(first, second, memories, chunks);
     printf("%zu states of %llu pairs of calls\n", states, (unsigned long long)world.seed);

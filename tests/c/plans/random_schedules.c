@@ -77,7 +77,7 @@ static void finish_trial(void) {
 static void run_trial(struct shape_of_call shape) {
     world_begin_trial(MOST_CALLS);
     for (int number = 0; number < MOST_CALLS; number++) {
-        enum kind kind = pick(KIND_COUNT);
+        enum kind kind = pick(COLLECTIVE_KINDS);
         bool on_device = pick(2);
         size_t words = pick((size_t)1 << pick(world.hosts > 1 ? 6 : 8));
         call_make(number,
@@ -117,10 +117,10 @@ static void run_layout(const char *layout) {
     for (size_t slots = 1; slots <= MOST_SLOTS; slots = slots * slots + 1) {
         world_open_layout(
             layout, (struct limits){SLOT_BYTES, 0, slots, INLINE_BYTES, HEADERS, HOST_CHUNK_BYTES});
-        for (int kind = 0; kind < KIND_COUNT; kind++)
+        for (int kind = 0; kind < COLLECTIVE_KINDS; kind++)
             for (int on_device = 0; on_device < 2; on_device++) {
                 run_around(kind, on_device, 0, sizeof(word));
-                run_around(kind, on_device, 0, INLINE_BYTES / plan_slices(kind, world.size));
+                run_around(kind, on_device, 0, INLINE_BYTES / slices_in_slot(kind, world.size));
                 (world.hosts > 1 ? run_kind_across : run_kind_on_one_host)(kind, on_device);
             }
         world_close();
@@ -150,10 +150,10 @@ static void open_crowd(struct crowd crowd) {
 static void run_crowd(struct crowd crowd) {
     enum { CALLS = 3 };
     open_crowd(crowd);
-    for (int trial = 0; trial < KIND_COUNT / CALLS; trial++) {
+    for (int trial = 0; trial < COLLECTIVE_KINDS / CALLS; trial++) {
         world_begin_trial(CALLS);
         for (int number = 0; number < CALLS; number++) {
-            enum kind kind = number * (KIND_COUNT / CALLS) + trial;
+            enum kind kind = number * (COLLECTIVE_KINDS / CALLS) + trial;
             size_t bytes = kind == KIND_BROADCAST ? (size_t)(world.hosts - 1) * CACHE_LINE
                            : kind == KIND_ALL_REDUCE || kind == KIND_REDUCE
                                ? (size_t)world.size * CACHE_LINE

@@ -1,7 +1,7 @@
 #include "errands.h"
 
 #define U32 FERRY_UINT32
-enum { UNEVEN_ALL_TO_ALL = KIND_COUNT, RING, ERRAND_KINDS };
+enum { UNEVEN_ALL_TO_ALL = COLLECTIVE_KINDS, RING, ERRAND_KINDS };
 enum { SIZE_BITS = 14 };
 
 struct errand errand_create(int most_ranks) {

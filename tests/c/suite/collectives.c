@@ -2,6 +2,7 @@
 #include "base/types.h"
 #include "base/uncached.h"
 #include "comm/comm.h"
+#include "plan/chunk.h"
 #include "reduce/reduce.h"
 #include "suite.h"
 
@@ -103,7 +104,7 @@ static void run_trial(const struct trial *trial) {
 }
 
 static void run_sizes(enum kind kind, bool uneven) {
-    size_t cells = plan_slices(kind, size);
+    size_t cells = slices_in_slot(kind, size);
     size_t chunk = chunk_words() / cells;
     size_t header = round_down(sizeof(((struct header *)0)->data) / cells, 8) / sizeof(uint32_t);
     size_t direct = 16384 / (size_t)size;
@@ -175,7 +176,7 @@ static void gather_overlapping(uint64_t seed, size_t longest, bool in_place) {
     void *recvs[FERRY_MAX_RANKS];
     struct buffer out = buffer_poisoned(2 * longest);
     uint32_t *expected = allocate(out.count * sizeof *expected);
-    bool may_be_cut = !endpoint_of(comm)->arena.checksums;
+    bool may_be_cut = !comm->arena.checksums;
     for (int peer = 0; peer < size; peer++)
         counts[peer] = may_be_cut ? next_random(&seed) % (longest + 1) : longest;
     struct buffer in = in_place ? out : buffer_with_pattern(counts[rank], 0);
@@ -200,7 +201,7 @@ static void gather_overlapping(uint64_t seed, size_t longest, bool in_place) {
 CASE(outputs_that_overlap_keep_the_highest_ranks_data, ANYWHERE) {
     for (uint64_t trial = 0; trial < 16; trial++)
         gather_overlapping(trial * 100, trial % 4 ? 9 * trial : 3 * chunk_words(), trial % 3 == 0);
-    if (size > 1 && endpoint_of(comm)->arena.checksums) {
+    if (size > 1 && comm->arena.checksums) {
         uint32_t in[2] = {0}, out[3];
         FAILS(ferry_all_gather_v(in, (void *[FERRY_MAX_RANKS]){out, out + 1},
                                  (size_t[FERRY_MAX_RANKS]){2, 2}, U32, comm, NULL),
@@ -210,7 +211,7 @@ CASE(outputs_that_overlap_keep_the_highest_ranks_data, ANYWHERE) {
 
 static void reduce_by_host(ferry_dtype dtype, ferry_op op, uint32_t *const inputs[],
                            const double *factors, void *output, size_t bytes) {
-    const struct topology *topology = &endpoint_of(comm)->arena.topology;
+    const struct topology *topology = &comm->arena.topology;
     const void *sorted[FERRY_MAX_RANKS];
     double sorted_factors[FERRY_MAX_RANKS];
     enum role roles[FERRY_MAX_RANKS];

@@ -39,7 +39,7 @@ CASE(a_flip_in_the_arena_is_caught, VERIFIED | ONE_HOST) {
     start_verified();
     for (size_t i = 0; i < 3 * COUNT_OF(counts); i++) {
         OK(ferry_comm_split(world, 0, 0, &comm, NULL));
-        const struct arena *arena = &endpoint_of(comm)->arena;
+        const struct arena *arena = &comm->arena;
         struct buffer buffer = buffer_with_pattern(counts[i / 3], 0);
         if (IS_LAST && i % 3 < 2) {
             await_count(&arena->blocks[0].counters[COUNTER_UP].word, counter_word(1));
@@ -70,7 +70,7 @@ CASE(a_flip_in_the_arena_is_caught, VERIFIED | ONE_HOST) {
 CASE(a_flip_on_the_way_to_another_host_is_caught, VERIFIED | SEVERAL_HOSTS) {
     start_verified();
     comm = world;
-    const struct arena *arena = &endpoint_of(comm)->arena;
+    const struct arena *arena = &comm->arena;
     struct buffer buffer = buffer_with_pattern(3001, 0);
     if (IS_LAST) {
         await_count(&arena_pair(arena, 0, rank, CHANNEL_PLAIN)->sent, 1);
@@ -86,7 +86,7 @@ CASE(a_flip_on_the_way_to_another_host_is_caught, VERIFIED | SEVERAL_HOSTS) {
 CASE(a_flip_in_a_factor_is_caught, VERIFIED | HOST_ONLY) {
     start_verified();
     comm = world;
-    struct header *header = arena_header(&endpoint_of(comm)->arena, 0, 1);
+    struct header *header = arena_header(&comm->arena, 0, 1);
     if (IS_LAST) {
         await_count(&header->sequence, 1);
         header->descriptor[offsetof(struct descriptor, factor) + 6] ^= 1;
@@ -139,8 +139,7 @@ CASE(a_late_fault_is_caught, VERIFIED | BY_NAME) {
 CASE(a_forged_agreement_writes_no_output, HOST_ONLY | NEEDS_PEERS | ENDS_IN_ERROR) {
     struct buffer buffer = buffer_poisoned(3 * chunk_words());
     if (rank == 0) {
-        arena_own_block(&endpoint_of(comm)->arena)->counters[COUNTER_CHECKED].word =
-            counter_word(1);
+        arena_own_block(&comm->arena)->counters[COUNTER_CHECKED].word = counter_word(1);
         FAILS(ferry_broadcast(NULL, buffer.at, buffer.count, U32, 1, comm, NULL), FERRY_CORRUPTED,
               "overwritten a counter");
     }
@@ -223,9 +222,8 @@ static void meet_scribbles(bool only_data, int rounds) {
     for (int round = 0; round < rounds; round++) {
         OK(ferry_comm_split(world, 0, 0, &comm, NULL));
         if (!only_data)
-            endpoint_of(comm)->timeout = 200 * MILLISECOND;
-        struct scribbler scribbler = {&endpoint_of(comm)->arena, (uint64_t)round << 32, only_data,
-                                      false};
+            comm->timeout = 200 * MILLISECOND;
+        struct scribbler scribbler = {&comm->arena, (uint64_t)round << 32, only_data, false};
         pthread_t thread;
         bool scribbles = rank == 0;
         OK(ferry_barrier(world, NULL));

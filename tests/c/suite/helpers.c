@@ -210,7 +210,7 @@ ferry_unique_id shared_id(int maker) {
 }
 
 size_t chunk_words(void) {
-    const struct limits *limits = &endpoint_of(comm)->limits;
+    const struct limits *limits = &comm->sched.limits;
     return (device ? limits->slot_bytes : limits->host_chunk_bytes) / sizeof(uint32_t);
 }
 
@@ -227,7 +227,7 @@ int count_entries(const char *directory) {
 size_t arena_bytes_in_memory(void) {
     struct stat status;
     OK(ferry_barrier(comm, NULL));
-    CHECK(fstat(endpoint_of(comm)->arena.fd, &status) == 0);
+    CHECK(fstat(comm->arena.fd, &status) == 0);
     OK(ferry_barrier(comm, NULL));
     return (size_t)status.st_blocks * 512;
 }

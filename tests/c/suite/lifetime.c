@@ -106,7 +106,7 @@ CASE(destroy_may_follow_abort_at_once, HOST_ONLY) {
         pthread_t other;
         OK(ferry_comm_split(comm, rank, 0, &own, NULL));
         CHECK(pthread_create(&other, NULL, i % 2 ? abort_soon : receive_in_vain, own) == 0);
-        while (i % 2 == 0 && !atomic_load(&endpoint_of(own)->outstanding))
+        while (i % 2 == 0 && !sched_is_busy(&own->sched))
             sleep_for(MILLISECOND);
         (i % 2 ? receive_in_vain : abort_soon)(own);
         CHECK(ferry_comm_destroy(own) == FERRY_ABORTED);

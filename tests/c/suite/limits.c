@@ -9,19 +9,27 @@
 #define OWN_START (HOST_ONLY | NO_COMM)
 
 static void wind_pair_to(struct pair *pair, uint32_t count) {
-    counter *words[] = {&pair->sent, &pair->taken, &pair->offered, &pair->noted, &pair->granted};
+    counter *words[] = {&pair->sent, &pair->received, &pair->rts_sent, &pair->rts_received,
+                        &pair->cts_sent};
     for (size_t i = 0; i < COUNT_OF(words); i++)
         atomic_store(words[i], count);
 }
 
-static void wind_pipes_to(struct endpoint *endpoint, uint32_t count) {
+static void wind_pipeline_to(struct pipeline *pipeline, int64_t count) {
+    pipeline->finished = count;
+    for (int stage = 0; stage < STAGE_COUNT; stage++)
+        pipeline->cursors[stage].first_chunk = count;
+}
+
+static void wind_messages_to(struct messages *messages, int64_t count) {
     for (int other = 0; other < size; other++) {
-        struct peer *peer = &endpoint->transfers.peers[other];
-        peer->offers_made = peer->grants_seen = peer->offers_noted = peer->grants_made = count;
-        for (int kind = 0; kind < CHANNEL_KINDS; kind++) {
-            peer->out[kind].chunks = peer->in[kind].chunks = count;
-            wind_pair_to(arena_pair(&endpoint->arena, rank, other, kind), count);
-            wind_pair_to(arena_pair(&endpoint->arena, other, rank, kind), count);
+        struct tag_peer *peer = &messages->tags.peers[other];
+        peer->rts_sent = peer->cts_received = peer->rts_received = (uint32_t)count;
+        for (int i = 0; i < 2 * CHANNEL_KINDS; i++) {
+            struct channel_end *end = messages_end(messages, other, i % 2, i / 2);
+            end->messages = count;
+            wind_pipeline_to(&end->pipeline, count);
+            wind_pair_to(end->pipeline.channel.pair, (uint32_t)count);
         }
     }
 }
@@ -36,26 +44,25 @@ static void wind_block_to(struct arena *arena, int of_rank, int64_t count) {
         arena_header(arena, of_rank, call)->sequence = (uint32_t)call;
 }
 
-/* As if it had made that many calls, rounds and messages. */
-static void wind_to(struct endpoint *endpoint, int64_t count) {
-    endpoint->issuer.rounds = endpoint->issuer.calls = count;
-    endpoint->stages.finished = endpoint->stages.checked_by_all = count;
-    for (int stage = 0; stage < STAGE_COUNT; stage++)
-        endpoint->stages.at[stage].round = count;
+/* Makes it look as if the communicator had made that many ops, chunks and messages. */
+static void wind_to(int64_t count) {
+    struct sched *sched = &comm->sched;
+    comm->submitter.collectives = sched->exec.gates_enqueued = count;
+    wind_pipeline_to(&sched->collectives, count);
     for (int name = 0; name < COUNTER_COUNT; name++)
-        endpoint->stages.forwarded[name] = (uint32_t)count;
-    const struct topology *topology = &endpoint->arena.topology;
+        sched->notified[name] = (uint32_t)count;
+    const struct topology *topology = &comm->arena.topology;
     for (int each = 0; each < size; each++)
         if (topology_relay(topology, topology->host, each) == rank)
-            wind_block_to(&endpoint->arena, each, count);
-    wind_pipes_to(endpoint, (uint32_t)count);
+            wind_block_to(&comm->arena, each, count);
+    wind_messages_to(&sched->messages, count);
 }
 
 CASE(counters_cross_their_wrap, ANYWHERE) {
     ferry_comm *parent = comm;
     for (int bits = 31; bits <= 32; bits++) {
         OK(ferry_comm_split(parent, 0, 0, &comm, NULL));
-        wind_to(endpoint_of(comm), (INT64_C(1) << bits) - 5);
+        wind_to((INT64_C(1) << bits) - 5);
         OK(ferry_barrier(parent, NULL));
         for (int salt = 0; salt < 30; salt++) {
             struct buffer in = buffer_with_pattern(salt % 3 ? 7 : 2 * chunk_words(), salt);

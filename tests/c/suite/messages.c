@@ -1,6 +1,5 @@
 /* Point to point. */
 #include "comm/comm.h"
-#include "engine/transfer.h"
 #include "suite.h"
 
 #define U32 FERRY_UINT32
@@ -9,7 +8,7 @@
 
 /* More than a channel holds, whatever the size of the cache makes of a chunk. */
 static size_t large_count(void) {
-    size_t slice_bytes = MIN(endpoint_of(comm)->arena.pair_slot_bytes, HOST_SLICE_BYTES);
+    size_t slice_bytes = comm->sched.limits.pair_host_chunk_bytes;
     size_t pair_words = PAIR_SLOT_COUNT * slice_bytes / sizeof(uint32_t);
     return MAX(5 * chunk_words(), pair_words) + 1;
 }
@@ -47,7 +46,7 @@ CASE(halo_exchange, ANYWHERE) {
 
 /* As many, and as large, as the manual's limits allow. */
 CASE(small_sends_do_not_wait_for_their_receive, ANYWHERE) {
-    size_t room = endpoint_of(comm)->arena.slot_bytes / 2 / (size_t)MAX(size, 2);
+    size_t room = comm->arena.slot_bytes / 2 / (size_t)MAX(size, 2);
     size_t count = (device ? room : MIN(room, 128 * KIB)) / sizeof(uint32_t), total = 8 * count;
     struct buffer out = buffer_with_pattern(total, 0), in = buffer_poisoned(total);
     for (size_t at = 0; at < total; at += count)

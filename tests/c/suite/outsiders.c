@@ -224,7 +224,7 @@ CASE(another_user_cannot_take_the_address, OWN_START | BY_NAME) {
 /* Not even the arena's own user can open it through /proc, or shrink it under the ranks. */
 CASE(the_arena_cannot_be_opened_or_cut, HOST_ONLY) {
     struct stat status;
-    int fd = endpoint_of(comm)->arena.fd;
+    int fd = comm->arena.fd;
     CHECK(fstat(fd, &status) == 0 && (status.st_mode & 0777) == 0);
     CHECK(ftruncate(fd, 0) != 0 && errno == EPERM);
 }

@@ -171,7 +171,7 @@ CASE(the_arena_is_sparse_and_bounded, NO_COMM) {
             OK(ferry_barrier(comm, NULL));
         used[i] = arena_bytes_in_memory();
     }
-    const struct arena *arena = &endpoint_of(comm)->arena;
+    const struct arena *arena = &comm->arena;
     size_t late_flight_records =
         (size_t)(size - count_ranks(arena->topology.here)) * sizeof(struct rank_block);
     size_t slots = 5 * ((size_t)topology_host_size(&arena->topology, arena->topology.host) * MIB +

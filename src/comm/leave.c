@@ -1,0 +1,49 @@
+#include "comm/leave.h"
+
+#include "base/thread.h"
+#include "base/trace_file.h"
+#include "diag/blame.h"
+#include "net/net.h"
+
+void comm_abort_open(ferry_comm *comm) {
+    /* The thread that this wakes may destroy the communicator at once. */
+    refcount_retain(&comm->references);
+    atomic_store(&comm->sched.was_aborted_here, true);
+    arena_fail(&comm->arena, FERRY_ABORTED);
+    refcount_release(&comm->references);
+}
+
+void comm_drain(ferry_comm *comm) {
+    atomic_store(&comm->sched.is_draining, true);
+    progress_wait(&comm->progress, NULL, ETERNITY);
+    atomic_store(&comm->sched.is_draining, false);
+    if (comm->sched.recorder.trace)
+        trace_file_flush();
+}
+
+/* A departure must not overtake what the rank has sent, so other hosts hear of it only once they
+ * have all of that. Returns whether they have heard. */
+static bool tell_other_hosts(ferry_comm *comm, enum rank_state state) {
+    struct arena *arena = &comm->arena;
+    net_announce(comm->net, state);
+    int64_t waited = 0;
+    for (int late; (late = net_uninformed_rank(comm->net)) >= 0; waited += nap_and_count(waited)) {
+        bool is_interrupted = wait_is_interrupted(&comm->config, waited);
+        if (waited > comm->timeout || is_interrupted) {
+            struct text text = {0};
+            blame_wait(&text, arena, only_rank(late));
+            arena_fail(arena, fail(is_interrupted ? FERRY_INTERRUPTED : FERRY_TIMEOUT,
+                                   "rank %d gave up after %.1f s of waiting, as it left, for %s",
+                                   arena_global_rank(arena), (double)waited / SECOND, text.string));
+        }
+    }
+    return net_has_announced(comm->net);
+}
+
+bool comm_depart(ferry_comm *comm, enum rank_state state) {
+    bool is_orderly = !arena_has_failed(&comm->arena);
+    if (comm->net)
+        is_orderly &= tell_other_hosts(comm, state);
+    arena_set_state(&comm->arena, state);
+    return is_orderly;
+}

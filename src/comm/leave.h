@@ -1,0 +1,12 @@
+/* How a rank leaves an open communicator: by an abort, in destroy, or at exit. */
+#pragma once
+
+#include "comm/comm.h"
+
+/* Fails the communicator with FERRY_ABORTED and the thread's latest message. */
+void comm_abort_open(ferry_comm *comm);
+/* Finishes the ops that can finish, and cancels the receives that no message has reached. */
+void comm_drain(ferry_comm *comm);
+/* Tells the other ranks that this one is exiting, or has left. Returns whether nothing had failed
+ * by then. */
+bool comm_depart(ferry_comm *comm, enum rank_state state);

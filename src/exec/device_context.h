@@ -1,0 +1,28 @@
+/* A device context is what a communicator holds of a device, from its first op there until it
+ * closes. These functions call the driver, so only the callers' threads may use them. */
+#pragma once
+
+#include "device/device.h"
+#include "exec/executor.h"
+
+struct device_context {
+    struct device_context *next;
+    ferry_device *device;
+    bool has_queues;
+    void *queues[QUEUE_COUNT]; /* for stream order, in which they may stand at a gate */
+    char *read_back;           /* under FERRY_VERIFY */
+    struct pinned_region *pinned;
+};
+
+/* Prepares the run's device to copy to and from the region, which may be empty. Sets the run's
+ * device context, `via` and `read_back`. */
+ferry_result device_context_attach(struct run *run, struct region region);
+/* Makes the queues of the run's device context, unless it has them. */
+ferry_result device_context_create_queues(struct run *run);
+
+/* Fails the communicator if a device with stream-ordered work reports an error. */
+void device_contexts_check(struct exec_context *context);
+
+/* Gives the devices back, and ends with the pause of idle.h. Returns false if a device did not
+ * finish its work. That device stays attached, as it may still write to the arena. */
+bool device_contexts_close(struct exec_context *context);

@@ -1,0 +1,40 @@
+/* An executor moves and reduces a run's data. The scheduler does all waiting for other ranks, and
+ * calls the executor when a chunk's waits are over. An executor never calls the scheduler.
+ *
+ * All executors run the same steps, so each rank chooses one by itself. */
+#pragma once
+
+#include "exec/context.h"
+#include "op/run.h"
+
+/* Only `start` is required. */
+struct executor {
+    /* The submitting thread calls these two, and they may block in the driver. */
+
+    /* Does all that can fail, before other ranks can see the op. */
+    ferry_result (*prepare)(struct run *run);
+    /* Queues one chunk ahead of its waits. Returns FERRY_PENDING while more remain. */
+    ferry_result (*enqueue)(struct run *run);
+
+    /* The polling thread calls the rest. They never block, and never call a driver. */
+
+    /* Runs or starts steps whose waits are over. */
+    void (*start)(struct run *run, const struct steps *steps);
+    /* Returns whether the device has stopped using the run's buffers. */
+    bool (*test)(struct run *run);
+    /* After a failure, releases whatever the device waits on. */
+    void (*cancel)(struct run *run);
+    /* Comes just before the op completes, also if it has failed. */
+    void (*finish)(struct run *run);
+};
+
+/* Host memory, and the stages of any op that only touch the arena. */
+extern const struct executor cpu_executor;
+/* Host order: a thread gives the device its copies when their waits are over. */
+extern const struct executor proxy_executor;
+/* Stream order: all copies are queued at once, behind gates. */
+extern const struct executor stream_executor;
+
+/* Returns whether this process has host-ordered work on a device in flight. */
+bool proxy_has_work(void);
+void proxy_forget_after_fork(void);

@@ -1,0 +1,50 @@
+/* An op is one collective or message as the user asked for it. It does not know its communicator.
+ */
+#pragma once
+
+#include "plan/plan.h"
+
+#include <stdatomic.h>
+
+struct op {
+    struct plan plan; /* holds the descriptor and the lengths */
+    /* The blocks for and from each rank. A message has one of the two, with one block. */
+    const char **send;
+    char **recv;
+    double *factors; /* room for each rank's, which come with the headers */
+
+    ferry_device *device; /* NULL for host memory */
+    void *stream;
+    int64_t timeout;
+    int *source;
+    void (*on_finish)(void *context);
+    void *on_finish_context;
+
+    _Atomic ferry_result result; /* FERRY_PENDING until it has completed */
+    atomic_bool is_completing;   /* `on_finish` has been called, or is about to be */
+};
+
+static inline bool op_has_completed(const struct op *op) {
+    return atomic_load(&op->result) != FERRY_PENDING;
+}
+
+/* The one way in which an op ends. Its owner may free it as soon as it has a result, so `on_finish`
+ * runs first. */
+void op_complete(struct op *op, ferry_result result);
+
+/* Returns the op's result without waiting for other ranks. A thread that `on_finish` has woken
+ * gets the result, and not FERRY_PENDING, as this waits briefly for a running callback. */
+ferry_result op_result(const struct op *op);
+
+/* A range of the caller's memory. */
+struct span {
+    uintptr_t begin, end;
+};
+
+static inline struct span span_at(const void *start, uint64_t bytes) {
+    return (struct span){(uintptr_t)start, (uintptr_t)start + bytes};
+}
+
+static inline bool spans_overlap(struct span a, struct span b) {
+    return (a.begin > b.begin ? a.begin : b.begin) < (a.end < b.end ? a.end : b.end);
+}

@@ -1,0 +1,77 @@
+/* A run is one execution of an op: the state that the scheduler and an executor keep for it. */
+#pragma once
+
+#include "op/op.h"
+#include "shm/channel.h"
+
+#include <stdlib.h>
+#include <sys/queue.h>
+
+struct run {
+    struct op op;
+    atomic_int references; /* 0 for a run on the stack of the thread that waits for it */
+
+    /* The scheduler's part. */
+    struct run *next; /* in the inbox, and then in one run_list at a time */
+    TAILQ_ENTRY(run) in_flight;
+    const struct channel *channel;
+    struct op_record record;
+    uint64_t record_index;
+    uint64_t bytes_sent, bytes_received;
+    int64_t follows;       /* the latest earlier op of its channel that must finish first */
+    uint64_t net_sequence; /* what other hosts must have acknowledged before it finishes */
+    uint32_t rts;          /* the number of a tagged message's ready-to-send */
+    uint8_t stages_left;   /* as STAGE_BITs */
+    bool is_held;          /* by an earlier receive into the same memory */
+    bool is_published, is_checked, is_cancelled;
+
+    /* The executor's part. Only a run on a device has the fields after `context`. */
+    const struct executor *executor;
+    struct exec_context *context;
+    atomic_bool awaits_stream; /* the caller's earlier work in `op.stream` has not finished */
+    struct device_run {
+        struct device_context *context;
+        ferry_device *via; /* makes the copies: the op's device, or its bounce route */
+        char *read_back;   /* under FERRY_VERIFY */
+        atomic_int proxy_jobs;
+        /* The rest is for stream order. */
+        struct run *next_to_enqueue;
+        int64_t first_chunk, first_gate, turns_enqueued;
+        bool is_unblocked; /* the ops that it follows have finished */
+        void *start_event, *done_event;
+        atomic_bool is_abandoned; /* its last signals were never queued */
+    } device;
+};
+
+static inline bool run_is_on_stack(const struct run *run) {
+    return !atomic_load_explicit(&run->references, memory_order_relaxed);
+}
+
+/* These two are for a run that is the start of a block from malloc. */
+static inline void run_retain(struct run *run) {
+    atomic_fetch_add(&run->references, 1);
+}
+
+static inline void run_release(struct run *run) {
+    if (atomic_fetch_sub(&run->references, 1) == 1)
+        free(run);
+}
+
+/* First in, first out. All zeros is an empty list. */
+struct run_list {
+    struct run *first, *last;
+};
+
+static inline void run_list_add(struct run_list *list, struct run *run) {
+    run->next = NULL;
+    *(list->first ? &list->last->next : &list->first) = run;
+    list->last = run;
+}
+
+/* Returns NULL if the list is empty. */
+static inline struct run *run_list_take(struct run_list *list) {
+    struct run *run = list->first;
+    if (run)
+        list->first = run->next;
+    return run;
+}

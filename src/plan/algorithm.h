@@ -1,0 +1,26 @@
+/* An algorithm is one way to move an op's data. plan.c has the table of them. */
+#pragma once
+
+#include "plan/plan.h"
+
+/* The chunk for which steps are being written. */
+struct chunk {
+    const struct plan *plan;
+    struct steps *steps;
+    enum stage stage;
+    int64_t number; /* on the channel; in an opening, that of the op's first chunk */
+    size_t offset;  /* in the caller's blocks */
+};
+
+/* The functions may read only what all ranks agree on, so that all ranks choose and cut alike. */
+struct algorithm {
+    bool (*supports)(const struct plan *plan, uint64_t longest);
+    /* Returns the plan's `slice_bytes`. NULL if the data travels in the headers. */
+    size_t (*cut)(const struct plan *plan, uint64_t longest);
+    void (*open)(const struct chunk *chunk);
+    void (*steps)(const struct chunk *chunk);
+};
+
+extern const struct algorithm send_algorithm, recv_algorithm;
+extern const struct algorithm inline_algorithm, direct_algorithm, sharded_algorithm;
+extern const struct algorithm multi_host_reduce, multi_host_broadcast, multi_host_exchange;

@@ -1,0 +1,25 @@
+/* Decides which thread polls a communicator. A thread that waits for an op polls by itself, which
+ * saves a hand-over and a core. Otherwise the process's one progress thread polls, and so it is
+ * also the watchdog of ops that nobody waits for. */
+#pragma once
+
+#include "base/refcount.h"
+#include "sched/sched.h"
+
+struct progress {
+    struct sched *sched;
+    struct refcount *owner;  /* the progress thread holds a reference while it polls */
+    atomic_int pollers;      /* callers' threads; the progress thread stands back for them */
+    atomic_int long_waiters; /* also counts those that are checking the device */
+    /* The progress thread's lock guards these two. */
+    bool is_enlisted;
+    struct progress *next_enlisted;
+};
+
+/* Polls until the op has completed, or with NULL all ops, or until the deadline. */
+void progress_wait(struct progress *progress, const struct op *op, int64_t deadline);
+
+ferry_result progress_thread_start(void);
+/* Has the progress thread poll the communicator until it has no ops left. */
+void progress_thread_enlist(struct progress *progress);
+void progress_thread_forget_after_fork(void);

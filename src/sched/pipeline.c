@@ -1,0 +1,257 @@
+#include "sched/pipeline.h"
+
+#include "diag/trace.h"
+#include "exec/executor.h"
+#include "net/net.h"
+#include "sched/headers.h"
+
+static struct wait wait_of(const struct run *run) {
+    return (struct wait){&run->record, run->op.timeout, 0};
+}
+
+static struct condition condition_of(const struct channel *channel, enum counter_name name,
+                                     const struct ranks *ranks, int64_t count) {
+    return (struct condition){channel->counters[name], channel->counter_stride, ranks,
+                              channel_word(channel, count)};
+}
+
+/* Moves the cursor to the first run from `run` on that has its stage. */
+static void enter_run(struct cursor *cursor, enum stage stage, struct run *run) {
+    while (run && !(run->stages_left & STAGE_BIT(stage)))
+        run = run->next;
+    cursor->run = run;
+    cursor->steps.stage = stage;
+    cursor->steps.index = OPENING;
+    cursor->next_step = -1;
+    if (run)
+        cursor->wait = wait_of(run);
+}
+
+void pipeline_add(struct pipeline *pipeline, struct run *run) {
+    run->stages_left = (uint8_t)plan_stages(&run->op.plan);
+    run_list_add(&pipeline->runs, run);
+    for (int stage = 0; run->stages_left >> stage; stage++)
+        if (!pipeline->cursors[stage].run)
+            enter_run(&pipeline->cursors[stage], stage, run);
+}
+
+/* ---- Steps ---- */
+
+static bool run_wait(struct pipeline *pipeline, struct cursor *cursor, const struct step *step) {
+    const struct run *run = cursor->run;
+    bool awaits_own_check =
+        step->counter == COUNTER_CHECKED && step->value == run->op.plan.sequence;
+    bool awaits_room =
+        cursor->steps.stage == STAGE_UP && step->counter != COUNTER_UP && !awaits_own_check;
+    if (awaits_room) {
+        int64_t *known = &pipeline->known_counts[step->counter];
+        if (*known < step->value)
+            *known =
+                channel_lowest_count(&pipeline->channel, step->counter, &step->ranks, step->value);
+        if (*known >= step->value) {
+            cursor->wait.since = 0;
+            return true;
+        }
+    }
+    if (!wait_for(pipeline->watchdog, &cursor->wait,
+                  condition_of(&pipeline->channel, step->counter, &step->ranks, step->value)))
+        return false;
+    /* The rank's own counter lies in shared memory too. A stage that trusted a damaged one could
+     * write output unchecked, or run a plan that has not been cut. */
+    if (!awaits_own_check || run->is_checked)
+        return true;
+    arena_fail_here(run->context->arena,
+                    fail(FERRY_CORRUPTED, "something has overwritten a counter in the arena"));
+    return false;
+}
+
+static bool uses_device(const struct run *run, const struct steps *steps) {
+    return run->op.plan.descriptor.on_device && steps->index != OPENING &&
+           stage_may_use_device(steps->stage);
+}
+
+/* Gives an executor the steps up to the next one that is the scheduler's. */
+static void start_work(struct cursor *cursor) {
+    struct steps work = cursor->steps;
+    work.at += cursor->next_step;
+    work.count = 0;
+    while (cursor->next_step + work.count < cursor->steps.count &&
+           work.at[work.count].kind >= STEP_SIGNAL)
+        work.count++;
+    cursor->next_step += work.count;
+    (uses_device(cursor->run, &work) ? cursor->run->executor : &cpu_executor)
+        ->start(cursor->run, &work);
+}
+
+/* Returns whether the stage got to the end of its steps. */
+static bool run_steps(struct pipeline *pipeline, struct cursor *cursor) {
+    while (cursor->next_step < cursor->steps.count) {
+        const struct step *step = &cursor->steps.at[cursor->next_step];
+        if (step->kind == STEP_WAIT && !run_wait(pipeline, cursor, step))
+            return false;
+        if (step->kind == STEP_CHECK &&
+            !header_check(cursor->run, cursor->steps.number, pipeline->headers, pipeline->watchdog,
+                          &cursor->wait))
+            return false;
+        if (step->kind == STEP_PUBLISH)
+            header_publish(cursor->run, cursor->steps.number);
+        if (step->kind >= STEP_SIGNAL)
+            start_work(cursor);
+        else
+            cursor->next_step++;
+        pipeline->watchdog->poll.moved = true;
+    }
+    return true;
+}
+
+/* ---- Stages ---- */
+
+static enum stage first_stage(const struct run *run) {
+    return run->op.plan.descriptor.kind == KIND_RECV ? STAGE_DOWN : STAGE_UP;
+}
+
+static bool may_open(struct pipeline *pipeline, struct cursor *cursor) {
+    const struct run *run = cursor->run;
+    enum stage stage = cursor->steps.stage;
+    int rank = run->op.plan.rank;
+    /* The other stages wait for the first one, so holding that back holds the whole run. */
+    if (stage == first_stage(run)) {
+        if (run->is_held ||
+            atomic_load_explicit(&pipeline->finished, memory_order_relaxed) < run->follows)
+            return false;
+        if (atomic_load(&run->awaits_stream)) {
+            wait_with_deadline(pipeline->watchdog, &cursor->wait, rank);
+            return false;
+        }
+    }
+    /* An earlier run's signals may still be in a device's queue, and must not be overtaken. */
+    if (!stage_may_use_device(stage) || run->record.is_stream_ordered ||
+        run == pipeline->runs.first)
+        return true;
+    struct ranks own = only_rank(rank);
+    return wait_for(
+        pipeline->watchdog, &cursor->wait,
+        condition_of(&pipeline->channel, (enum counter_name)stage, &own, cursor->first_chunk));
+}
+
+/* A message's out stage only follows its first stage. It must not report a wait of its own before
+ * that stage has moved on, or a timeout could blame this rank in place of the peer. */
+static bool is_ahead_of_message(const struct pipeline *pipeline, const struct cursor *cursor) {
+    const struct cursor *first = &pipeline->cursors[first_stage(cursor->run)];
+    return !pipeline->headers && cursor != first && first->run == cursor->run &&
+           first->steps.index <= cursor->steps.index;
+}
+
+static void advance_stage(struct pipeline *pipeline, struct cursor *cursor) {
+    struct trace *trace = pipeline->headers ? pipeline->watchdog->recorder->trace : NULL;
+    struct steps *steps = &cursor->steps;
+    for (struct run *run; (run = cursor->run);) {
+        pipeline->watchdog->poll.uses_device |= run->op.device != NULL;
+        if (cursor->next_step < 0) {
+            if (is_ahead_of_message(pipeline, cursor) ||
+                (steps->index == OPENING && !may_open(pipeline, cursor)))
+                return;
+            plan_steps(&run->op.plan, cursor->first_chunk, steps);
+            cursor->next_step = 0;
+        }
+        int64_t began = trace ? clock_now() : 0;
+        if (!run_steps(pipeline, cursor))
+            return;
+        if (trace) {
+            trace_device_signals(trace, &pipeline->channel);
+            trace_chunk(trace, &run->record, steps, began, uses_device(run, steps));
+        }
+        bool used_cpu = steps->index != OPENING && !uses_device(run, steps);
+        pipeline->watchdog->poll.moved = true;
+        cursor->next_step = -1;
+        if (++steps->index == run->op.plan.chunks) {
+            cursor->first_chunk += run->op.plan.chunks;
+            run->stages_left &= ~STAGE_BIT(steps->stage);
+            enter_run(cursor, steps->stage, run->next);
+        }
+        if (used_cpu)
+            return;
+    }
+}
+
+/* While a collective waits for a late rank's header, it waits for no other rank, and so would not
+ * see one die. This looks ahead at the waits of its last chunk. */
+static void foresee_deaths(struct pipeline *pipeline) {
+    struct cursor *cursor = &pipeline->cursors[STAGE_SUM];
+    if (!cursor->run || cursor->steps.index != OPENING)
+        return;
+    const struct plan *plan = &cursor->run->op.plan;
+    if (plan->descriptor.open_ended || !plan->chunks || cursor->run->is_checked)
+        return;
+    /* The sum stage is at its first step, so it can lend its room and plan again. */
+    cursor->next_step = -1;
+    for (int stage = 0; plan_stages(plan) >> stage; stage++) {
+        struct steps last = {stage, plan->chunks - 1, .at = cursor->steps.at};
+        plan_steps(plan, cursor->first_chunk, &last);
+        for (const struct step *step = last.at; step->kind == STEP_WAIT; step++)
+            wait_foresee(
+                pipeline->watchdog, &cursor->wait,
+                condition_of(&pipeline->channel, step->counter, &step->ranks, step->value));
+    }
+}
+
+/* ---- Finishing ---- */
+
+/* Returns a rank that has not acknowledged all that the run has sent it, or -1. A run finishes only
+ * after that, so that its process may then end at once. */
+static int unacknowledged_rank(const struct run *run) {
+    const struct plan *plan = &run->op.plan;
+    const struct topology *topology = plan->topology;
+    struct net *net = run->context->net;
+    if (!run->net_sequence || plan->descriptor.kind == KIND_RECV)
+        return -1;
+    if (plan->descriptor.kind == KIND_SEND)
+        return net_is_acked(net, plan->peer, run->net_sequence) ? -1 : plan->peer;
+    for (int host = 0; host < topology->hosts; host++) {
+        int relay = topology_relay(topology, host, plan->rank);
+        if (host != topology->host && !net_is_acked(net, relay, run->net_sequence))
+            return relay;
+    }
+    return -1;
+}
+
+static bool has_finished(struct pipeline *pipeline, struct run *run) {
+    if (run->stages_left)
+        return false;
+    bool is_on_device = run->executor->test && !run->executor->test(run);
+    int awaited = is_on_device ? run->op.plan.rank : unacknowledged_rank(run);
+    if (awaited < 0)
+        return true;
+    if (!pipeline->last_wait.call)
+        pipeline->last_wait = wait_of(run);
+    pipeline->watchdog->poll.must_poll |= is_on_device;
+    wait_with_deadline(pipeline->watchdog, &pipeline->last_wait, awaited);
+    return false;
+}
+
+static void take_first(struct pipeline *pipeline, struct run_list *done) {
+    struct run *run = run_list_take(&pipeline->runs);
+    pipeline->last_wait.call = NULL;
+    atomic_store_explicit(&pipeline->finished, run->op.plan.sequence, memory_order_release);
+    run_list_add(done, run);
+}
+
+void pipeline_advance(struct pipeline *pipeline, struct run_list *done) {
+    static const enum stage in_order_of_flow[] = {STAGE_UP, STAGE_OUT, STAGE_SUM, STAGE_DOWN};
+    for (int turn = 0; turn < STAGE_COUNT; turn++)
+        if (pipeline->cursors[in_order_of_flow[turn]].run)
+            advance_stage(pipeline, &pipeline->cursors[in_order_of_flow[turn]]);
+    if (pipeline->watchdog->is_tick)
+        foresee_deaths(pipeline);
+    while (pipeline->runs.first && has_finished(pipeline, pipeline->runs.first))
+        take_first(pipeline, done);
+}
+
+void pipeline_cancel_first(struct pipeline *pipeline, struct run_list *done) {
+    struct run *run = pipeline->runs.first;
+    for (int stage = 0; stage < STAGE_COUNT; stage++)
+        if (pipeline->cursors[stage].run == run)
+            enter_run(&pipeline->cursors[stage], stage, run->next);
+    run->is_cancelled = true;
+    take_first(pipeline, done);
+}

@@ -1,0 +1,275 @@
+#include "sched/sched.h"
+
+#include "base/thread.h"
+#include "base/trace_file.h"
+#include "device/device.h"
+#include "diag/trace.h"
+#include "exec/executor.h"
+#include "net/net.h"
+#include "sched/headers.h"
+#include "shm/doorbell.h"
+#include "shm/tuning.h"
+
+/* So many polls take a few microseconds. */
+enum { FAST_PATH_POLLS = 64 };
+/* The header ring has 16 entries, so acknowledge them to other hosts four at a time. */
+enum { HEADERS_AT_ONCE = HEADER_COUNT / 4 };
+
+static _Thread_local volatile bool is_polling_here;
+
+ferry_result sched_init(struct sched *sched, struct arena *arena, const struct rank_map *rank_map,
+                        const ferry_config *config) {
+    int size = rank_map->size;
+    TAILQ_INIT(&sched->runs);
+    sched->watchdog =
+        (struct watchdog){.arena = arena, .config = config, .recorder = &sched->recorder};
+    sched->collectives.watchdog = &sched->watchdog;
+    sched->collectives.headers = &sched->headers;
+    TRY(exec_context_init(&sched->exec, arena, size));
+    TRY(messages_init(&sched->messages, &sched->exec, &sched->watchdog, size));
+    sched->headers = (struct header_set){0, rank_map, size,
+                                         malloc((size_t)size * sizeof *sched->headers.descriptors),
+                                         malloc((size_t)size * sizeof *sched->headers.lengths)};
+    bool has_all = sched->headers.descriptors && sched->headers.lengths;
+    for (int stage = 0; stage < STAGE_COUNT; stage++) {
+        struct steps *steps = &sched->collectives.cursors[stage].steps;
+        steps->at = malloc(most_collective_steps(size) * sizeof *steps->at);
+        has_all &= steps->at != NULL;
+    }
+    return has_all ? FERRY_OK : fail_system("cannot allocate a communicator");
+}
+
+void sched_open(struct sched *sched, struct net *net) {
+    sched->exec.net = net;
+    sched->limits = tuning_limits(sched->exec.arena);
+    sched->collectives.channel = channel_of_collectives(sched->exec.arena);
+    notes_open(&sched->notes, &sched->exec);
+}
+
+void sched_free(struct sched *sched) {
+    for (int stage = 0; stage < STAGE_COUNT; stage++)
+        free(sched->collectives.cursors[stage].steps.at);
+    free(sched->headers.descriptors);
+    free(sched->headers.lengths);
+    free(sched->recorder.trace);
+    messages_free(&sched->messages);
+    exec_context_free(&sched->exec);
+}
+
+/* ---- A run's beginning and end ---- */
+
+static void count_runs(struct sched *sched, int change, memory_order order) {
+    int count = atomic_load_explicit(&sched->run_count, memory_order_relaxed);
+    atomic_store_explicit(&sched->run_count, count + change, order);
+}
+
+/* After a failure the pipelines and the messages are never used again, so a new run stays out. */
+static void begin(struct sched *sched, struct run *run) {
+    count_runs(sched, 1, memory_order_relaxed);
+    TAILQ_INSERT_TAIL(&sched->runs, run, in_flight);
+    run->record_index = recorder_begin(&sched->recorder, &run->record);
+    if (arena_has_failed(sched->exec.arena))
+        return;
+    if (is_collective(&run->record))
+        pipeline_add(&sched->collectives, run);
+    else
+        messages_add(&sched->messages, (struct message *)run);
+}
+
+/* The run may be gone afterwards. */
+static void complete(struct sched *sched, struct run *run, ferry_result result) {
+    bool is_on_heap = !run_is_on_stack(run);
+    TAILQ_REMOVE(&sched->runs, run, in_flight);
+    if (run->executor->finish)
+        run->executor->finish(run);
+    recorder_end(&sched->recorder, &run->record, run->record_index, result == FERRY_OK,
+                 run->bytes_sent, run->bytes_received);
+    op_complete(&run->op, result);
+    count_runs(sched, -1, memory_order_seq_cst);
+    /* This also wakes peers that sleep on a counter that a GPU has written. */
+    arena_ring(sched->exec.arena);
+    sched->watchdog.poll.moved = true;
+    if (is_on_heap)
+        run_release(run);
+}
+
+/* A failed rank lets its device run on over the slots. So a result counts only if there was still
+ * no failure after the last of it was read. */
+static void complete_all(struct sched *sched, struct run_list *done) {
+    if (!done->first || arena_has_failed(sched->exec.arena))
+        return;
+    for (struct run *run; (run = run_list_take(done));)
+        complete(sched, run, run->is_cancelled ? FERRY_ABORTED : FERRY_OK);
+}
+
+static void empty_inbox(struct sched *sched) {
+    if (!atomic_load(&sched->inbox))
+        return;
+    /* The extra count keeps sched_is_busy true while the runs are on their way. */
+    count_runs(sched, 1, memory_order_relaxed);
+    struct run *oldest = NULL;
+    for (struct run *run = atomic_exchange(&sched->inbox, NULL), *older; run; run = older) {
+        older = run->next;
+        run->next = oldest;
+        oldest = run;
+    }
+    for (struct run *run = oldest, *newer; run; run = newer) {
+        newer = run->next;
+        begin(sched, run);
+    }
+    count_runs(sched, -1, memory_order_relaxed);
+}
+
+/* ---- Failure ---- */
+
+static void report_failure_once(struct sched *sched) {
+    if (sched->failure_is_reported || atomic_load(&sched->was_aborted_here))
+        return;
+    sched->failure_is_reported = true;
+    const ferry_config *config = sched->watchdog.config;
+    ferry_result result = arena_failure(sched->exec.arena);
+    if (config->on_error)
+        config->on_error(config->context, result, ferry_last_error());
+    else
+        log_line("%s", ferry_last_error());
+}
+
+/* A run fails only when its device has stopped using its buffers, or after DEVICE_GRACE. */
+static void fail_runs(struct sched *sched) {
+    if (!sched->failed_at)
+        sched->failed_at = clock_now();
+    notes_tell_failure(&sched->notes);
+    bool gives_up =
+        atomic_load(&sched->exec.device_is_broken) || clock_now() - sched->failed_at > DEVICE_GRACE;
+    for (struct run *run = TAILQ_FIRST(&sched->runs), *next; run; run = next) {
+        const struct executor *executor = run->executor;
+        next = TAILQ_NEXT(run, in_flight);
+        /* The error handler runs before any stream goes on with undefined results. */
+        if (run->record.is_stream_ordered)
+            report_failure_once(sched);
+        if (executor->cancel)
+            executor->cancel(run);
+        if (gives_up || !executor->test || executor->test(run))
+            complete(sched, run, arena_failure(sched->exec.arena));
+    }
+    sched->watchdog.poll.must_poll = true;
+}
+
+/* ---- Polls ---- */
+
+/* Tells other hosts of the slots or headers that this rank has finished with. */
+static void notify_room(struct sched *sched, enum counter_name name, uint32_t least) {
+    counter *word = channel_counter(&sched->collectives.channel, name, sched->exec.arena->rank);
+    uint32_t value = atomic_load(word), count = value - counter_word(0);
+    if (count - sched->notified[name] < least)
+        return;
+    sched->notified[name] = count;
+    notify_hosts(&sched->exec, NULL, 0, word, value);
+}
+
+static void advance_collectives(struct sched *sched) {
+    struct pipeline *pipeline = &sched->collectives;
+    struct poll_result *poll = &sched->watchdog.poll;
+    struct trace *trace = sched->recorder.trace;
+    struct run_list done = {0};
+    pipeline_advance(pipeline, &done);
+    if (trace)
+        trace_device_signals(trace, &pipeline->channel);
+    if (sched->exec.net) {
+        notify_room(sched, COUNTER_DOWN, 1);
+        notify_room(sched, COUNTER_CHECKED, HEADERS_AT_ONCE);
+    }
+    complete_all(sched, &done);
+    /* A device's signals do not ring the doorbell. But until a late rank's header has come, which
+     * does, they can finish nothing, and only a trace needs to know when they come. */
+    const struct run *oldest = pipeline->runs.first;
+    poll->must_poll |= poll->uses_device && oldest && (oldest->is_checked || trace);
+}
+
+static void advance_messages(struct sched *sched) {
+    struct messages *messages = &sched->messages;
+    struct run_list done = {0};
+    bool cancels =
+        atomic_load(&sched->is_draining) && !messages->sends && !sched->collectives.runs.first;
+    messages_advance(messages, cancels, &done);
+    complete_all(sched, &done);
+    /* Tell peers that no more receives will come, so that their unmatched sends fail at once. */
+    if (sched->watchdog.is_tick && atomic_load(&sched->is_destroyed) &&
+        !atomic_load(&sched->inbox) && messages->sends && !messages->receives) {
+        atomic_store(&arena_own_block(sched->exec.arena)->state, RANK_CLOSING);
+        if (sched->exec.net)
+            net_announce(sched->exec.net, RANK_CLOSING);
+    }
+}
+
+static void end_tick(struct sched *sched, bool is_attended) {
+    watchdog_end_tick(&sched->watchdog, is_attended);
+    notes_tell_stall(&sched->notes, watchdog_stall(&sched->watchdog));
+    /* A job that is stuck is likely to be killed, which would lose the buffered events. */
+    if (sched->recorder.trace)
+        trace_file_flush();
+}
+
+static void poll_locked(struct sched *sched, int64_t now, bool is_attended) {
+    struct arena *arena = sched->exec.arena;
+    watchdog_begin_poll(&sched->watchdog, now);
+    empty_inbox(sched);
+    if (!arena_has_failed(arena)) {
+        if (sched->collectives.runs.first)
+            advance_collectives(sched);
+        if (sched->messages.sends || sched->messages.receives)
+            advance_messages(sched);
+        if (sched->watchdog.is_tick)
+            end_tick(sched, is_attended);
+    }
+    if (arena_has_failed(arena))
+        fail_runs(sched);
+}
+
+static bool try_lock(struct sched *sched) {
+    is_polling_here = true;
+    if (!atomic_exchange_explicit(&sched->is_polling, true, memory_order_acquire))
+        return true;
+    is_polling_here = false;
+    return false;
+}
+
+static void unlock(struct sched *sched) {
+    atomic_store_explicit(&sched->is_polling, false, memory_order_release);
+    is_polling_here = false;
+}
+
+struct poll_result sched_poll(struct sched *sched, int64_t now, bool is_attended) {
+    if (!try_lock(sched))
+        return (struct poll_result){.must_poll = true};
+    poll_locked(sched, now, is_attended);
+    struct poll_result poll = sched->watchdog.poll;
+    unlock(sched);
+    return poll;
+}
+
+bool sched_is_polling_here(void) {
+    return is_polling_here;
+}
+
+static void run_inline(struct sched *sched, struct run *run) {
+    empty_inbox(sched);
+    begin(sched, run);
+    int polls = cores_per_rank() >= (sched->exec.net ? 2 : 1) ? FAST_PATH_POLLS : 1;
+    while (poll_locked(sched, 0, true), !op_has_completed(&run->op) && --polls)
+        cpu_relax();
+}
+
+void sched_accept(struct sched *sched, struct run *run) {
+    if (!run_is_on_stack(run)) {
+        run_retain(run);
+    } else if (try_lock(sched)) {
+        run_inline(sched, run);
+        unlock(sched);
+        return;
+    }
+    run->next = atomic_load_explicit(&sched->inbox, memory_order_relaxed);
+    while (!atomic_compare_exchange_weak(&sched->inbox, &run->next, run))
+        continue;
+    arena_ring(sched->exec.arena);
+}

@@ -1,0 +1,53 @@
+/* The scheduler holds one communicator's ops in flight. Ops enter through submit.h, and advance in
+ * polls. One thread at a time polls: a thread that waits for an op, or else the progress thread. A
+ * poll never blocks and never calls a driver, so no driver can hold up work that peers need. */
+#pragma once
+
+#include "sched/messages.h"
+#include "sched/notes.h"
+
+struct sched {
+    struct exec_context exec;
+    struct limits limits;
+    struct notes notes;
+
+    _Atomic(struct run *) inbox; /* newest first */
+    atomic_int run_count;        /* of those that have left the inbox and not completed */
+    atomic_bool is_draining;     /* in destroy, or at exit */
+    atomic_bool is_destroyed;
+    atomic_bool was_aborted_here;
+
+    atomic_bool is_polling; /* a lock for the rest */
+    TAILQ_HEAD(, run) runs; /* all that are in flight, oldest first */
+    struct recorder recorder;
+    struct watchdog watchdog;
+    struct pipeline collectives;
+    struct header_set headers;
+    struct messages messages;
+    uint32_t notified[COUNTER_COUNT]; /* the counts that other hosts have been told */
+    int64_t failed_at;
+    bool failure_is_reported;
+};
+
+/* Does all that can fail. `sched` must be all zeros, and must be freed even if this fails. */
+ferry_result sched_init(struct sched *sched, struct arena *arena, const struct rank_map *rank_map,
+                        const ferry_config *config);
+/* Call this once the arena is open. `net` is NULL on one host. */
+void sched_open(struct sched *sched, struct net *net);
+void sched_free(struct sched *sched);
+
+/* Takes a run that has its executor. A run on the stack is polled at once for a few microseconds,
+ * which is the fast path of small ops. */
+void sched_accept(struct sched *sched, struct run *run);
+
+/* Polls once, unless another thread is polling. `now` may be old, or 0. `is_attended` says whether
+ * a thread is blocked on the communicator. */
+struct poll_result sched_poll(struct sched *sched, int64_t now, bool is_attended);
+
+static inline bool sched_is_busy(struct sched *sched) {
+    return atomic_load(&sched->inbox) || atomic_load(&sched->run_count);
+}
+
+/* Returns whether this thread is inside a poll, as it is in an error handler or a signal handler.
+ */
+bool sched_is_polling_here(void);

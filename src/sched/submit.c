@@ -1,0 +1,164 @@
+#include "sched/submit.h"
+
+#include "exec/device_context.h"
+#include "sched/refusal.h"
+
+/* ---- Messages ---- */
+
+static ferry_result submit_message(struct sched *sched, struct run *run) {
+    const struct plan *plan = &run->op.plan;
+    bool sends = plan->descriptor.kind == KIND_SEND;
+    run->record =
+        (struct op_record){plan->descriptor, .tag = plan->tag, .peer = (int16_t)plan->peer};
+    *(sends ? &run->bytes_sent : &run->bytes_received) = plan->descriptor.bytes;
+    if (run->op.device) {
+        struct channel channel = channel_of_pair(sched->exec.arena, sends ? plan->rank : plan->peer,
+                                                 sends ? plan->peer : plan->rank,
+                                                 message_channel_kind((struct message *)run));
+        run->executor = &proxy_executor;
+        TRY(device_context_attach(run, channel.region));
+        TRY(run->executor->prepare(run));
+    }
+    sched_accept(sched, run);
+    return FERRY_OK;
+}
+
+/* ---- Collectives ---- */
+
+static void widen(struct span *span, const void *start, size_t bytes) {
+    if (!bytes)
+        return;
+    span->begin = MIN(span->begin, (uintptr_t)start);
+    span->end = MAX(span->end, (uintptr_t)start + bytes);
+}
+
+/* Collectives overlap in time, yet must act as if they ran one after another. So a run follows the
+ * latest earlier one with which it shares memory. This also counts the run's bytes. */
+static void find_predecessor(struct submitter *submitter, struct run *run, int64_t finished) {
+    const struct plan *plan = &run->op.plan;
+    bool splits = kind_splits(plan->descriptor.kind), reduces = kind_reduces(plan->descriptor.kind);
+    struct span reads = {UINTPTR_MAX, 0}, writes = reads;
+    uint64_t sent = 0, received = 0;
+    for (int rank = 0; rank < plan->size; rank++) {
+        uint64_t to = plan->blocks.to[rank], from = plan->blocks.from[rank];
+        widen(&reads, run->op.send[rank], to);
+        widen(&writes, run->op.recv[rank], from);
+        sent = splits ? sent + to : MAX(sent, to);
+        received = reduces ? MAX(received, from) : received + from;
+    }
+    run->bytes_sent = sent;
+    run->bytes_received = received;
+    int64_t earlier = plan->sequence - 1;
+    for (; earlier > MAX(finished, plan->sequence - OVERLAP_WINDOW); earlier--) {
+        struct span its_reads = submitter->recent[earlier % OVERLAP_WINDOW].reads;
+        struct span its_writes = submitter->recent[earlier % OVERLAP_WINDOW].writes;
+        if (spans_overlap(reads, its_writes) || spans_overlap(writes, its_writes) ||
+            spans_overlap(writes, its_reads))
+            break;
+    }
+    run->follows = earlier;
+    submitter->recent[plan->sequence % OVERLAP_WINDOW].reads = reads;
+    submitter->recent[plan->sequence % OVERLAP_WINDOW].writes = writes;
+}
+
+/* A gate must never be queued ahead of host-ordered copies, as a GPU may run all its queues through
+ * one ring. Signals stay in order only if all runs in flight use the same two queues. Only the CPU
+ * can verify a chunk before it is signalled. */
+static bool can_stream(const struct submitter *submitter, const struct run *run, int64_t finished) {
+    const struct descriptor *descriptor = &run->op.plan.descriptor;
+    return descriptor->on_device && !descriptor->open_ended && submitter->may_use_streams &&
+           !run->context->arena->checksums && device_has_stream_order(run->device.via) &&
+           !proxy_has_work() &&
+           (finished == submitter->collectives || submitter->streaming_on == run->op.device);
+}
+
+static ferry_result choose_executor(struct submitter *submitter, struct run *run,
+                                    bool allows_stream_order, int64_t finished) {
+    struct descriptor *descriptor = &run->op.plan.descriptor;
+    TRY(device_context_attach(run,
+                              descriptor->on_device ? run->channel->region : (struct region){0}));
+    descriptor->capabilities = run->device.via->capabilities;
+    bool streams = allows_stream_order && can_stream(submitter, run, finished);
+    run->executor = streams ? &stream_executor : &proxy_executor;
+    return run->executor->prepare(run);
+}
+
+/* If the collective before was not stream-ordered, it has finished, and the up stage is at rest. */
+static void add_to_enqueue(struct submitter *submitter, struct run *run) {
+    if (!submitter->streaming_on)
+        submitter->streamed_chunks = submitter->sched->collectives.cursors[STAGE_UP].first_chunk;
+    run->device.first_chunk = submitter->streamed_chunks;
+    submitter->streamed_chunks += run->op.plan.chunks;
+    *(submitter->first_to_enqueue ? &submitter->last_to_enqueue->device.next_to_enqueue
+                                  : &submitter->first_to_enqueue) = run;
+    submitter->last_to_enqueue = run;
+}
+
+static ferry_result submit_collective(struct submitter *submitter, struct run *run,
+                                      bool allows_stream_order) {
+    struct sched *sched = submitter->sched;
+    struct plan *plan = &run->op.plan;
+    int64_t finished = atomic_load(&sched->collectives.finished);
+    run->channel = &sched->collectives.channel;
+    plan->descriptor.refusals = submitter->refusals;
+    if (!plan->descriptor.open_ended)
+        plan_cut(plan, plan->descriptor.bytes);
+    if (run->op.device)
+        TRY(choose_executor(submitter, run, allows_stream_order, finished));
+    bool streams = run->executor->enqueue != NULL;
+    plan->sequence = ++submitter->collectives;
+    run->record = (struct op_record){plan->descriptor, .number = plan->sequence,
+                                     .is_stream_ordered = streams};
+    find_predecessor(submitter, run, finished);
+    if (streams)
+        add_to_enqueue(submitter, run);
+    submitter->streaming_on = streams ? run->op.device : NULL;
+    sched_accept(sched, run);
+    return FERRY_OK;
+}
+
+/* ---- Both ---- */
+
+ferry_result submit(struct submitter *submitter, struct run *run, bool allows_stream_order) {
+    struct sched *sched = submitter->sched;
+    run->context = &sched->exec;
+    run->executor = &cpu_executor;
+    ferry_result result;
+    if (kind_is_collective(run->op.plan.descriptor.kind)) {
+        pthread_mutex_lock(&submitter->lock);
+        result = submit_collective(submitter, run, allows_stream_order);
+        pthread_mutex_unlock(&submitter->lock);
+    } else {
+        result = submit_message(sched, run);
+    }
+    return result == FERRY_OK ? FERRY_OK : arena_fail_here(sched->exec.arena, result);
+}
+
+void submit_refusal(struct submitter *submitter, const char *reason) {
+    pthread_mutex_lock(&submitter->lock);
+    refusal_record(submitter->sched->exec.arena, ++submitter->refusals, submitter->collectives,
+                   reason);
+    pthread_mutex_unlock(&submitter->lock);
+}
+
+struct turn submit_next_turn(struct submitter *submitter) {
+    pthread_mutex_lock(&submitter->lock);
+    const struct run *run = submitter->first_to_enqueue;
+    struct turn turn = {run ? run->op.plan.sequence : INT64_MAX,
+                        run ? run->device.turns_enqueued : 0};
+    pthread_mutex_unlock(&submitter->lock);
+    return turn;
+}
+
+/* Runs are enqueued in the order of their numbers, whichever thread has submitted them. */
+void submit_enqueue_turn(struct submitter *submitter) {
+    pthread_mutex_lock(&submitter->lock);
+    struct run *run = submitter->first_to_enqueue;
+    if (run) {
+        run->device.is_unblocked =
+            atomic_load(&submitter->sched->collectives.finished) >= run->follows;
+        if (run->executor->enqueue(run) != FERRY_PENDING)
+            submitter->first_to_enqueue = run->device.next_to_enqueue;
+    }
+    pthread_mutex_unlock(&submitter->lock);
+}

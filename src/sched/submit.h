@@ -1,0 +1,39 @@
+/* The callers' side of the scheduler: it gives an op its number, its algorithm and its executor. */
+#pragma once
+
+#include "sched/sched.h"
+
+/* How many collectives may overlap in time. */
+enum { OVERLAP_WINDOW = 16 };
+
+struct submitter {
+    struct sched *sched;
+    bool may_use_streams;
+
+    pthread_mutex_t lock; /* no poll needs it, so it may be held while a driver blocks */
+    int64_t collectives;
+    uint32_t refusals;
+    const ferry_device *streaming_on; /* if the latest collective was stream-ordered */
+    int64_t streamed_chunks;          /* then, the number of the chunk after its last */
+    struct run *first_to_enqueue, *last_to_enqueue;
+    struct {
+        struct span reads, writes;
+    } recent[OVERLAP_WINDOW];
+};
+
+/* Starts the run of an op that the caller has filled in. A failure fails the communicator, and the
+ * op is then not started. A stream-ordered run must still be enqueued. */
+ferry_result submit(struct submitter *submitter, struct run *run, bool allows_stream_order);
+
+/* Counts a collective that this rank will not make. */
+void submit_refusal(struct submitter *submitter, const char *reason);
+
+/* The place of a chunk in the order in which all ranks enqueue their chunks. */
+struct turn {
+    int64_t sequence, turn;
+};
+
+/* Returns the turn that is to be enqueued next. Its sequence is INT64_MAX if there is none. */
+struct turn submit_next_turn(struct submitter *submitter);
+/* Enqueues that turn. It may block until a poll has opened earlier gates. */
+void submit_enqueue_turn(struct submitter *submitter);
