@@ -9,7 +9,7 @@
 
 struct made {
     int rank;
-    ferry_comm *from_env, *from_store, *from_id, *shrunk;
+    ferry_comm *from_env, *from_store, *from_id, *shrunk, *split;
     ferry_unique_id id;
 };
 
@@ -64,4 +64,20 @@ static void *wait_for_an_absent_rank(void *context) {
 CASE(a_failed_creation_fits_a_small_stack, HOST_ONLY | NO_COMM) {
     if (rank == 0)
         run_on_small_stack(wait_for_an_absent_rank, &(struct made){0});
+}
+
+static void *split(void *context) {
+    struct made *made = context;
+    OK(ferry_comm_split(made->from_env, 0, 0, &made->split, NULL));
+    return NULL;
+}
+
+/* One rank is late, so that the others also run the watchdog's checks on their small stacks. */
+CASE(a_split_fits_a_small_stack, HOST_ONLY) {
+    struct made made = {.from_env = comm};
+    if (rank == size - 1)
+        sleep_for(300 * MILLISECOND);
+    run_on_small_stack(split, &made);
+    expect_members(made.split, all_ranks(size));
+    OK(ferry_comm_destroy(made.split));
 }
