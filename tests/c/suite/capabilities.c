@@ -76,10 +76,10 @@ static const char *wait_signed(void *card, void *queue, void *word, uint32_t val
     return (int32_t)now >= (int32_t)value ? NULL : sim->ops.wait_word(card, queue, word, value);
 }
 
-/* Gives a queue that runs each command before its call returns, so that no delay hides a fault. */
+/* Writes before the call returns, so that no delay in a queue can hide a gate that does not hold.
+ */
 static const char *write_at_once(void *card, void *queue, void *word, uint32_t value) {
-    (void)card;
-    OK(device_drain(sim, queue, 60 * SECOND));
+    (void)card, (void)queue;
     atomic_store((_Atomic uint32_t *)word, value);
     return NULL;
 }
@@ -169,9 +169,14 @@ CASE(a_refused_call_leaves_no_gate_shut, ALONE) {
     expect_verdict(ops, "the device failed in write_word: not today");
 }
 
+static const char *block_and_write(void *card, void *queue, void *word, uint32_t value) {
+    OK(device_drain(sim, queue, 60 * SECOND));
+    return write_at_once(card, queue, word, value);
+}
+
 CASE(a_driver_that_blocks_behind_a_gate_has_stream_order, ALONE) {
     ferry_device_ops ops = sim_table(false);
-    ops.write_word = write_at_once;
+    ops.write_word = block_and_write;
     expect_verdict(ops, NULL);
 }
 
@@ -199,7 +204,6 @@ CASE(a_device_that_fails_the_check_still_sums, SIM_ONLY | OWN_PROCESS) {
     ops.close = NULL;
     ops.wait_word = wait_for_nothing;
     ops.write_word = write_at_once;
-    sim = owner;
     ferry_device *faulty;
     OK(ferry_device_create(&ops, owner->context, &faulty));
     CHECK(!device_has_stream_order(faulty));
