@@ -6,7 +6,7 @@ from programs import run
 
 pytestmark = [pytest.mark.cpu, pytest.mark.side_by_side]
 
-MOST_BYTES = 16 * 1024
+MAX_BYTES = 16 * 1024
 
 
 def large_frames(objects):
@@ -15,7 +15,7 @@ def large_frames(objects):
     for source, path in objects:
         for line in path.with_suffix(".su").read_text().splitlines():
             place, size, kind = line.split("\t")
-            if int(size) > MOST_BYTES or kind == "dynamic":
+            if int(size) > MAX_BYTES or kind == "dynamic":
                 # The compiler names its copies of a function as in "name.constprop".
                 found.add((source, place.rpartition(":")[2].partition(".")[0]))
     return found
@@ -26,7 +26,7 @@ def test_no_frame_is_large():
 
 
 def test_the_check_on_a_made_up_object(tmp_path):
-    sizes = {"small": MOST_BYTES - 512, "large": MOST_BYTES + 1, "unbounded": "n"}
+    sizes = {"small": MAX_BYTES - 512, "large": MOST_BYTES + 1, "unbounded": "n"}
     functions = [f"void {f}(int n) {{ char a[{size}]; use(a); }}" for f, size in sizes.items()]
     (source := tmp_path / "a.c").write_text("\n".join(["void use(char *);", *functions]))
     run("cc", "-O2", "-fstack-usage", "-c", source, "-o", tmp_path / "a.o")

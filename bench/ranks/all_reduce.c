@@ -7,7 +7,7 @@
 
 enum { WARM_UPS = 2, SAMPLES = 5, PERIOD = 1021, PAGE = 4096 };
 #define BYTES_A_SAMPLE ((size_t)32 << 20)
-#define MOST_CALLS 2000
+#define MAX_CALLS 2000
 
 static int rank, size;
 
@@ -78,7 +78,7 @@ static double microseconds(void) {
 /* Microseconds a call, on the slowest rank. */
 static double take_sample(const float *send, float *recv, size_t count) {
     size_t calls = BYTES_A_SAMPLE / (count * sizeof *send);
-    calls = calls < 1 ? 1 : calls > MOST_CALLS ? MOST_CALLS : calls;
+    calls = calls < 1 ? 1 : calls > MAX_CALLS ? MAX_CALLS : calls;
     memset(recv, 0xff, count * sizeof *recv);
     /* A rank that slept in the first is awake for the second. */
     highest(highest(0));

@@ -11,7 +11,7 @@ from unittest import mock
 import torch
 import torch.distributed as dist
 
-LEAST_SAMPLES = 3
+MIN_SAMPLES = 3
 
 
 def start(device_type: str) -> torch.device:
@@ -63,7 +63,7 @@ def take_turns(
     for _ in range(warm_ups + samples):
         for name, sample in samplers.items():
             counted = taken[name][warm_ups:]
-            if len(counted) < LEAST_SAMPLES or sum(counted) < seconds_each:
+            if len(counted) < MIN_SAMPLES or sum(counted) < seconds_each:
                 taken[name].append(sample())
     return {name: statistics.median(times[warm_ups:]) for name, times in taken.items()}
 

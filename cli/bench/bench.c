@@ -42,7 +42,7 @@ static const struct option options[] = {{"device", required_argument, NULL, 'd'}
                                         {"help", no_argument, NULL, 'h'},
                                         {0}};
 
-#define MOST_BENCH_BYTES ((uint64_t)1 << 40)
+#define MAX_BENCH_BYTES ((uint64_t)1 << 40)
 
 struct request {
     struct bench bench;
@@ -50,7 +50,7 @@ struct request {
     enum driver driver;
     bool as_json;
     int size_count;
-    uint64_t sizes[MOST_SIZES];
+    uint64_t sizes[MAX_SIZES];
 };
 
 struct rates {
@@ -142,7 +142,7 @@ static ferry_result run_sizes(struct request *request, uint64_t *wrong) {
     bool prints_text = bench->rank == 0 && !request->as_json;
     if (prints_text)
         print_head(request, &link);
-    struct bench_result results[MOST_SIZES];
+    struct bench_result results[MAX_SIZES];
     for (int i = 0; i < request->size_count; i++) {
         TRY(bench_measure(bench, request->sizes[i], &results[i]));
         clear_progress();
@@ -179,8 +179,8 @@ static bool parse_sizes(const char *list, struct request *request) {
         size_t length = strcspn(list, ",");
         uint64_t *size = &request->sizes[request->size_count];
         snprintf(word, sizeof word, "%.*s", (int)length, list);
-        if (request->size_count++ == MOST_SIZES || length >= sizeof word ||
-            !parse_size(word, size) || *size > MOST_BENCH_BYTES)
+        if (request->size_count++ == MAX_SIZES || length >= sizeof word ||
+            !parse_size(word, size) || *size > MAX_BENCH_BYTES)
             return false;
         list += length;
         if (!*list)
@@ -216,15 +216,15 @@ static int take_option(struct request *request, int option, char **arguments) {
         return usage_error("bench",
                            "--sizes is \"%.200s\"; it must list up to %d sizes of at most 1024G, "
                            "such as 8,4K,1M",
-                           optarg, MOST_SIZES);
+                           optarg, MAX_SIZES);
     case 't':
         if (parse_dtype(optarg, &request->bench.dtype))
             return 0;
         return usage_error("bench", "--dtype is \"%s\", which is no type", optarg);
     case 'c':
-        if (!parse_number(optarg, &samples) || samples < 1 || samples > MOST_SAMPLES)
+        if (!parse_number(optarg, &samples) || samples < 1 || samples > MAX_SAMPLES)
             return usage_error("bench", "--samples is \"%s\"; it must be from 1 to %d", optarg,
-                               MOST_SAMPLES);
+                               MAX_SAMPLES);
         request->bench.samples = (int)samples;
         return 0;
     case 'j':

@@ -4,7 +4,7 @@
 
 #include "inspect/inspect.h"
 
-enum { MOST_SIZES = 64, MOST_SAMPLES = 1000 };
+enum { MAX_SIZES = 64, MAX_SAMPLES = 1000 };
 /* Timing the link takes a stream for each direction. The timed calls use the first. */
 enum { STREAM_UP, STREAM_DOWN, STREAM_COUNT };
 

@@ -135,7 +135,7 @@ ferry_result bench_median(const struct bench *bench, double *samples, int count,
 static ferry_result run_trial(const struct trial *trial, struct bench_result *result) {
     const struct bench *bench = trial->bench;
     int count = bench->samples ? bench->samples : result->bytes > 16 * MIB ? 9 : 21;
-    double samples[WARM_UPS + MOST_SAMPLES];
+    double samples[WARM_UPS + MAX_SAMPLES];
     TRY(fill_input(trial));
     for (int i = 0; i < WARM_UPS + count; i++) {
         if (bench->rank == 0)

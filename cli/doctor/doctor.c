@@ -25,7 +25,7 @@ static const char help[] =
     "  ferry doctor --save snapshot\n"
     "  ferry doctor --explain job.log\n";
 
-enum { DEFAULT_SECONDS = 30, MOST_SECONDS = 3600 };
+enum { DEFAULT_SECONDS = 30, MAX_SECONDS = 3600 };
 
 struct request {
     bool as_json;
@@ -88,9 +88,9 @@ int doctor_command(int count, char **arguments) {
         else if (option != 't')
             return option_error("doctor", options, option, arguments);
         else if (!parse_number(optarg, &request.seconds) || !request.seconds ||
-                 request.seconds > MOST_SECONDS)
+                 request.seconds > MAX_SECONDS)
             return usage_error("doctor", "--timeout is \"%s\"; it must be from 1 to %d", optarg,
-                               MOST_SECONDS);
+                               MAX_SECONDS);
     }
     if (optind < count)
         return usage_error("doctor", "unexpected argument \"%s\"", arguments[optind]);

@@ -90,7 +90,7 @@ static bool has_enough(const struct clues *clues, enum clue clue) {
     bool for_each_device = clue == CLUE_SMALL_BAR || clue == CLUE_P2P_REFUSED ||
                            clue == CLUE_GPU_FAULT || clue == CLUE_COREDUMP;
     return clue != CLUE_KERNEL_SHORTAGE &&
-           clues->counts[clue] == (for_each_device ? MOST_SIGHTINGS : 1);
+           clues->counts[clue] == (for_each_device ? MAX_SIGHTINGS : 1);
 }
 
 static bool is_in_shortage(const struct clues *clues, const struct line *line) {

@@ -4,7 +4,7 @@
 #include "doctor/explain_lines.h"
 #include "doctor/known_failures.h"
 
-enum { MOST_SIGHTINGS = 16, EVIDENCE_BYTES = 400, HASH_BITS = 14 };
+enum { MAX_SIGHTINGS = 16, EVIDENCE_BYTES = 400, HASH_BITS = 14 };
 
 struct sighting {
     uint64_t line_feeds, returns;
@@ -14,7 +14,7 @@ struct sighting {
 
 struct clues {
     /* Each clue's first sighting, or for some clues the first for each device. */
-    struct sighting sightings[CLUE_COUNT][MOST_SIGHTINGS];
+    struct sighting sightings[CLUE_COUNT][MAX_SIGHTINGS];
     int counts[CLUE_COUNT];
 
     struct line_reader reader;
@@ -22,8 +22,8 @@ struct clues {
     bool in_shortage;
     struct sighting shortage;
     /* A hash table of the signs by their first bytes. Its chains number the signs from 1. */
-    uint8_t first_sign[1 << HASH_BITS], next_sign[MOST_SIGNS + 1];
-    size_t lengths[MOST_SIGNS + 1];
+    uint8_t first_sign[1 << HASH_BITS], next_sign[MAX_SIGNS + 1];
+    size_t lengths[MAX_SIGNS + 1];
 };
 
 /* Starts a search. Then pass the log to lines_add and lines_end, with `clues->reader`. */

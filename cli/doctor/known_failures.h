@@ -50,7 +50,7 @@ enum clue {
     CLUE_COUNT,
 };
 
-enum { SHORTEST_FRAGMENT = 4, MOST_SIGNS = 255 };
+enum { SHORTEST_FRAGMENT = 4, MAX_SIGNS = 255 };
 
 struct sign {
     enum clue clue;

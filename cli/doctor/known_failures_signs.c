@@ -91,4 +91,4 @@ const struct sign signs[] = {
     {CLUE_CANNOT_BUILD, .fragment = "name a writable folder in FERRY_CACHE_DIR"},
 };
 const size_t sign_count = COUNT_OF(signs);
-_Static_assert(COUNT_OF(signs) <= MOST_SIGNS, "a sign's number is a byte");
+_Static_assert(COUNT_OF(signs) <= MAX_SIGNS, "a sign's number is a byte");

@@ -3,7 +3,7 @@
 #include <string.h>
 
 /* More than any machine has, so sums cannot overflow. cgroup v1 writes more for "no limit". */
-#define MOST_BYTES (INT64_C(1) << 50)
+#define MAX_BYTES (INT64_C(1) << 50)
 enum { MAX_CLIENTS = 1024, PAGE_BYTES = 4096 };
 
 /* Parses "123 kB" from meminfo, or "123 KiB", "123 MiB" or "123" from fdinfo. */
@@ -13,7 +13,7 @@ static int64_t parse_amount(const char *value) {
                 : starts_with(value, " MiB")                            ? 20
                 : *value == '\n'                                        ? 0
                                                                         : UNKNOWN;
-    if (number == UNKNOWN || shift == UNKNOWN || number > MOST_BYTES >> shift)
+    if (number == UNKNOWN || shift == UNKNOWN || number > MAX_BYTES >> shift)
         return UNKNOWN;
     return number << shift;
 }
@@ -36,7 +36,7 @@ static void read_meminfo(const struct root *root, struct host *host) {
         return;
     root_read(root, "/proc", "vmstat", text, sizeof text);
     int64_t pages = parse_amount(value_after(text, "nr_gpu_active "));
-    if (pages != UNKNOWN && pages <= MOST_BYTES / PAGE_BYTES)
+    if (pages != UNKNOWN && pages <= MAX_BYTES / PAGE_BYTES)
         host->gpu_active_bytes = pages * PAGE_BYTES;
 }
 
@@ -48,7 +48,7 @@ static int64_t read_bytes(const struct root *root, const char *directory, const 
     char text[32];
     root_read(root, directory, name, text, sizeof text);
     int64_t bytes = parse_bytes(text);
-    return bytes <= MOST_BYTES ? bytes : UNKNOWN;
+    return bytes <= MAX_BYTES ? bytes : UNKNOWN;
 }
 
 static void note_cgroup(const struct root *root, struct host *host, const char *directory,
@@ -121,8 +121,8 @@ static void note_descriptor(const char *directory, const char *name, void *conte
             return;
     clients->seen[clients->count].card = card;
     clients->seen[clients->count++].id = id;
-    host->vram_in_use = MIN(MAX(host->vram_in_use, 0) + vram, MOST_BYTES);
-    host->gtt_in_use = MIN(MAX(host->gtt_in_use, 0) + gtt, MOST_BYTES);
+    host->vram_in_use = MIN(MAX(host->vram_in_use, 0) + vram, MAX_BYTES);
+    host->gtt_in_use = MIN(MAX(host->gtt_in_use, 0) + gtt, MAX_BYTES);
 }
 
 static void note_process(const char *directory, const char *name, void *context) {

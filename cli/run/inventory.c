@@ -6,7 +6,7 @@
 #include <string.h>
 
 #define DRIVER_TIMEOUT (60 * SECOND)
-_Static_assert((int)MOST_CARDS <= MAX_GPUS, "a letter for each");
+_Static_assert((int)MAX_CARDS <= MAX_GPUS, "a letter for each");
 
 /* Only a driver knows which GPUs it numbers: sysfs also shows those that a container may not open
  * and integrated graphics that the driver has dropped, and in a sandbox it may show none. */

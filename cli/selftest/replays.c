@@ -3,7 +3,7 @@
 
 #define BF16 FERRY_BFLOAT16
 #define LARGE_TENSOR_BYTES (16 * MIB)
-enum { MOST_TENSORS = 64 };
+enum { MAX_TENSORS = 64 };
 
 static ferry_result sum_and_check(const struct worker *worker, struct tensor tensor, int salt) {
     ferry_options options = worker_options(worker);
@@ -16,10 +16,10 @@ static ferry_result sum_and_check(const struct worker *worker, struct tensor ten
 /* Does what DDP does with a model: broadcasts all tensors, and then sums them all in one group. */
 static ferry_result replay_large_tensors(const struct worker *worker) {
     ferry_options options = worker_options(worker);
-    struct tensor tensors[MOST_TENSORS];
-    int64_t count = MOST_TENSORS;
+    struct tensor tensors[MAX_TENSORS];
+    int64_t count = MAX_TENSORS;
     if (worker->memory_share)
-        count = CLAMP((int64_t)(worker->memory_share / 4 / LARGE_TENSOR_BYTES), 2, MOST_TENSORS);
+        count = CLAMP((int64_t)(worker->memory_share / 4 / LARGE_TENSOR_BYTES), 2, MAX_TENSORS);
     TRY(ferry_all_reduce(&count, &count, 1, FERRY_INT64, FERRY_MIN, worker->comm, NULL));
     for (int i = 0; i < count; i++) {
         TRY(tensor_allocate(worker, LARGE_TENSOR_BYTES / 2, &tensors[i]));
@@ -28,7 +28,7 @@ static ferry_result replay_large_tensors(const struct worker *worker) {
         TRY(ferry_broadcast(at, at, tensors[i].count, BF16, i % worker->size, worker->comm,
                             &options));
         TRY(tensor_check(worker, tensors[i], i % worker->size, i, "a broadcast"));
-        TRY(tensor_fill(worker, tensors[i], worker->rank, MOST_TENSORS + i));
+        TRY(tensor_fill(worker, tensors[i], worker->rank, MAX_TENSORS + i));
     }
     TRY(ferry_group_start());
     for (int i = 0; i < count; i++)
@@ -36,7 +36,7 @@ static ferry_result replay_large_tensors(const struct worker *worker) {
                              worker->comm, &options));
     TRY(ferry_group_end(NULL));
     for (int i = 0; i < count; i++) {
-        TRY(tensor_check(worker, tensors[i], SUM_OF_RANKS, MOST_TENSORS + i, "a sum"));
+        TRY(tensor_check(worker, tensors[i], SUM_OF_RANKS, MAX_TENSORS + i, "a sum"));
         tensor_free(worker, tensors[i]);
     }
     return FERRY_OK;

@@ -48,7 +48,7 @@ struct report {
     struct card_report {
         struct route_trial trials[ROUTES_TRIED];
         struct verdict verdicts[ROUTES_TRIED];
-    } of_card[MOST_CARDS];
+    } of_card[MAX_CARDS];
     struct verdict replayed[REPLAY_COUNT];
     double replay_seconds[REPLAY_COUNT];
 };

@@ -13,12 +13,12 @@
 #include <unistd.h>
 
 /* The writer does not pause, so a status entry is read until it stays the same, or this often. */
-enum { MOST_READS = 8 };
+enum { MAX_READS = 8 };
 
 static bool read_status_entry(int status_page, uint32_t place, struct status_entry *status_entry) {
     off_t offset = (off_t)(offsetof(struct status_page, entries) + place * sizeof *status_entry);
     unsigned char bytes[2][sizeof *status_entry];
-    for (int turn = 0; turn < MOST_READS; turn++) {
+    for (int turn = 0; turn < MAX_READS; turn++) {
         if (pread(status_page, bytes[turn % 2], sizeof *status_entry, offset) !=
             sizeof *status_entry)
             return false;

@@ -98,9 +98,9 @@ ferry_result call_check_rank(const struct call *call, const char *argument, int 
 ferry_result call_check_count(const struct call *call, const char *argument, size_t count,
                               uint64_t *bytes) {
     if (__builtin_mul_overflow(count, call->element_bytes, bytes) ||
-        *bytes > call->comm->sched.limits.most_block_bytes)
+        *bytes > call->comm->sched.limits.max_block_bytes)
         return refuse(call, "%s is %zu, which overflows the limit of %zu bytes a block", argument,
-                      count, call->comm->sched.limits.most_block_bytes);
+                      count, call->comm->sched.limits.max_block_bytes);
     return FERRY_OK;
 }
 

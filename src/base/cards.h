@@ -3,7 +3,7 @@
 
 #include "base/error.h"
 
-enum { MOST_CARDS = 64 };
+enum { MAX_CARDS = 64 };
 
 struct card {
     char name[256];
@@ -19,7 +19,7 @@ struct card {
 /* A driver's cards, in its order. */
 struct cards {
     int count;
-    struct card at[MOST_CARDS];
+    struct card at[MAX_CARDS];
 };
 
 /* Finds the index of the one card that has this UUID or PCI address. */

@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 /* The node mask is one word, so higher nodes count as unknown. */
-enum { MOST_NODES = 64 };
+enum { MAX_NODES = 64 };
 
 /* Parses a list of cores such as "0-15,32-47". */
 static void parse_cores(char *list, cpu_set_t *cores) {
@@ -26,7 +26,7 @@ struct numa_home numa_home_of(const char *root, const char *pci) {
     char text[4096];
     kernel_file_read(text, sizeof text, "%s/sys/bus/pci/devices/%s/numa_node", root, pci);
     unsigned long node = strtoul(text, NULL, 10);
-    if (!isdigit((unsigned char)*text) || node >= MOST_NODES)
+    if (!isdigit((unsigned char)*text) || node >= MAX_NODES)
         return home;
     home.is_known = true;
     home.node = (int)node;
@@ -41,7 +41,7 @@ bool numa_prefer(const struct numa_home *home) {
     /* Pass one more than the mask's bits, as set_mempolicy reads one bit fewer than it is told. */
     return home->is_known && syscall(SYS_get_mempolicy, &mode, NULL, 0, NULL, 0) == 0 &&
            mode == MPOL_DEFAULT &&
-           syscall(SYS_set_mempolicy, MPOL_PREFERRED, &nodes, MOST_NODES + 1) == 0;
+           syscall(SYS_set_mempolicy, MPOL_PREFERRED, &nodes, MAX_NODES + 1) == 0;
 }
 
 void numa_end_preference(void) {

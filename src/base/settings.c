@@ -29,11 +29,11 @@ static const struct row {
     [SETTING_THREADS] =
         {"FERRY_THREADS", "0",
          "Threads that sum and copy for a rank. 0 chooses by the rank's share of the cores.",
-         NUMBER, .highest = MOST_THREADS},
+         NUMBER, .highest = MAX_THREADS},
     [SETTING_SLOT_BYTES] =
         {"FERRY_SLOT_BYTES", "8M",
          "Size of each of a rank's slots in shared memory. Rank 0's value counts.", SIZE,
-         .lowest = LEAST_SLOT_BYTES, .highest = MOST_SLOT_BYTES},
+         .lowest = MIN_SLOT_BYTES, .highest = MAX_SLOT_BYTES},
     [SETTING_ISA] = {"FERRY_ISA", "auto",
                      "Arithmetic: auto, scalar, portable, avx2 or avx512. All give the same bits.",
                      CHOICE, .choices = {"auto", "scalar", "portable", "avx2", "avx512"}},

@@ -4,9 +4,9 @@
 #include "base/numbers.h"
 #include "ferry.h"
 
-#define LEAST_SLOT_BYTES (4 * KIB)
-#define MOST_SLOT_BYTES (64 * MIB)
-enum { MOST_THREADS = 16 };
+#define MIN_SLOT_BYTES (4 * KIB)
+#define MAX_SLOT_BYTES (64 * MIB)
+enum { MAX_THREADS = 16 };
 
 enum setting {
     SETTING_TIMEOUT,

@@ -17,7 +17,7 @@
 static struct threads {
     pthread_mutex_t lock;
     int count;
-    pthread_t started[MOST_THREADS + 1]; /* the pool, the progress thread and the proxy */
+    pthread_t started[MAX_THREADS + 1]; /* the pool, the progress thread and the proxy */
     bool has_cores;
     cpu_set_t cores;
 } threads = {.lock = PTHREAD_MUTEX_INITIALIZER};
@@ -35,7 +35,7 @@ static void register_thread(pthread_t thread) {
     pthread_mutex_unlock(&threads.lock);
 }
 
-void threads_keep_to(const cpu_set_t *cores) {
+void threads_set_affinity(const cpu_set_t *cores) {
     pthread_mutex_lock(&threads.lock);
     if (!threads.has_cores) {
         threads.has_cores = true;

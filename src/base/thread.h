@@ -15,7 +15,7 @@ ferry_result thread_start_joinable(const char *name, void *(*run)(void *), void 
                                    pthread_t *thread);
 /* Confines all threads from thread_start, later ones too, to `cores`. Only the first call
  * counts. */
-void threads_keep_to(const cpu_set_t *cores);
+void threads_set_affinity(const cpu_set_t *cores);
 void threads_forget_after_fork(void);
 
 #define FUTEX_EVERYONE UINT32_MAX

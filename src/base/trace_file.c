@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 /* A trace stops at about the largest size that Perfetto can load in a browser. */
-#define MOST_TRACE_BYTES (1024 * MIB)
+#define MAX_TRACE_BYTES (1024 * MIB)
 #define ENDING "\n]\n"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -39,7 +39,7 @@ static bool write_buffer(void) {
     size_t count = file.waiting + strlen(ENDING);
     memcpy(file.buffer + file.waiting, ENDING, sizeof ENDING);
     errno = EFBIG;
-    if (file.written + count > MIN(MOST_TRACE_BYTES, most_file_bytes()))
+    if (file.written + count > MIN(MAX_TRACE_BYTES, most_file_bytes()))
         return false;
     int fd = open(file.path, O_WRONLY | O_CLOEXEC | O_NOFOLLOW);
     if (fd < 0)

@@ -4,7 +4,7 @@
 #include "base/numbers.h"
 
 /* A smaller output is written normally, as it may still be in cache when the program reads it. */
-#define LEAST_UNCACHED_BYTES (8 * MIB)
+#define MIN_UNCACHED_BYTES (8 * MIB)
 
 /* Copies with non-temporal stores. An ordinary store would first read its line from DRAM, and would
  * evict the slots from the cache. */

@@ -13,7 +13,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { MOST_ANCESTORS = 16 };
+enum { MAX_ANCESTORS = 16 };
 
 struct process {
     int rank, pid;
@@ -87,9 +87,9 @@ static bool has_other_child(int parent, int child, const struct process *rank) {
 
 /* Lists the rank, its wrappers, and the process that started those. A wrapper was given the rank's
  * number, or runs nothing else. */
-static int list_ancestors(const struct process *rank, int pids[MOST_ANCESTORS]) {
+static int list_ancestors(const struct process *rank, int pids[MAX_ANCESTORS]) {
     int count = 0;
-    for (int pid = rank->pid; pid && count < MOST_ANCESTORS; pid = proc_parent(pid)) {
+    for (int pid = rank->pid; pid && count < MAX_ANCESTORS; pid = proc_parent(pid)) {
         pids[count++] = pid;
         if (count > 1 && !proc_began_with(pid, "RANK", rank->rank) &&
             has_other_child(pid, pids[count - 2], rank))
@@ -102,7 +102,7 @@ static bool share_a_launcher(const struct process *a, const struct process *b) {
     int parent = proc_parent(a->pid);
     if (parent && parent == proc_parent(b->pid))
         return true;
-    int first[MOST_ANCESTORS], second[MOST_ANCESTORS];
+    int first[MAX_ANCESTORS], second[MAX_ANCESTORS];
     int first_count = list_ancestors(a, first), second_count = list_ancestors(b, second);
     for (int i = 0; i < first_count; i++)
         for (int j = 0; j < second_count; j++)

@@ -21,7 +21,7 @@ static ferry_result configure(ferry_comm *comm, const ferry_config *config,
     comm->timeout = config->timeout_ms ? from_milliseconds(config->timeout_ms)
                                        : (int64_t)settings->number[SETTING_TIMEOUT] * SECOND;
     comm->local_config =
-        (struct agreed_config){round_up(settings->number[SETTING_SLOT_BYTES], LEAST_SLOT_BYTES),
+        (struct agreed_config){round_up(settings->number[SETTING_SLOT_BYTES], MIN_SLOT_BYTES),
                                settings->number[SETTING_VERIFY]};
     comm->sched.exec.threads = (int)settings->number[SETTING_THREADS];
     comm->submitter.may_use_streams = settings->number[SETTING_ORDER] == ORDER_STREAM;
@@ -70,7 +70,7 @@ void comm_open_parts(ferry_comm *comm) {
     if (!comm->sched.exec.threads)
         comm->sched.exec.threads = tuning_threads(cores_per_rank());
     if (comm->net)
-        net_begin(comm->net);
+        net_start(comm->net);
     sched_open(&comm->sched, comm->net);
     process_add(comm);
 }
@@ -84,7 +84,7 @@ ferry_result comm_close_parts(ferry_comm *comm) {
     report_unreceived(&comm->arena);
     cores_remove_share(comm->core_share);
     if (comm->net)
-        net_end(comm->net);
+        net_stop(comm->net);
     if (!device_contexts_close(&comm->sched.exec))
         refcount_retain(&comm->references);
     ferry_result result = arena_failure(&comm->arena);

@@ -7,7 +7,7 @@
 #include "diag/status_page.h"
 #include "exec/executor.h"
 #include "exec/pool.h"
-#include "net/lifeline.h"
+#include "net/control.h"
 #include "sched/unreceived.h"
 #include "shm/liveness.h"
 
@@ -91,7 +91,7 @@ static void forget_after_fork(void) {
     process_generation++;
     open_comms = NULL;
     liveness_forget_after_fork();
-    lifelines_forget_after_fork();
+    control_forget_after_fork();
     status_page_forget_after_fork();
     trace_file_forget_after_fork();
     threads_forget_after_fork();

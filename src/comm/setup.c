@@ -54,7 +54,7 @@ static ferry_result read_peer_info(struct setup *setup, bool *any_used_tcp) {
         host_ids[rank] = peers[used_tcp ? rank : 0].host_id;
         setup->agreed_config.verifies |= peers[rank].verifies != 0;
     }
-    if (peers[0].slot_bytes - 1 >= MOST_SLOT_BYTES || peers[0].slot_bytes % LEAST_SLOT_BYTES)
+    if (peers[0].slot_bytes - 1 >= MAX_SLOT_BYTES || peers[0].slot_bytes % MIN_SLOT_BYTES)
         return fail(FERRY_MISMATCH, "rank %d asks for impossible slots",
                     global_rank(bootstrap->rank_map, 0));
     return topology_init(&setup->topology, bootstrap->rank, bootstrap->size, host_ids);

@@ -242,7 +242,7 @@ static ferry_result list(struct cards *cards) {
     TRY(cuda_driver_load());
     TRY(device_result("cuDeviceGetCount", cuda_reason(cu.device_count(&cards->count))));
     cu.driver_version(&version);
-    cards->count = MIN(cards->count, MOST_CARDS);
+    cards->count = MIN(cards->count, MAX_CARDS);
     for (int i = 0; i < cards->count; i++)
         TRY(describe(i, version, &cards->at[i]));
     return cards->count ? FERRY_OK : fail(FERRY_DEVICE_ERROR, "CUDA sees no GPU");

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 #define DRAIN_SPIN (2 * MILLISECOND)
-enum { MOST_RECORDING_TRIES = 4 };
+enum { MAX_RECORDING_TRIES = 4 };
 
 ferry_result device_create(const ferry_device_ops *ops, void *context, ferry_device **device) {
     ferry_device *made = calloc(1, sizeof *made);
@@ -71,7 +71,7 @@ void device_destroy_queues(ferry_device *device, void *queues[QUEUE_COUNT]) {
 ferry_result device_record(ferry_device *device, void *stream, void **event) {
     for (int tries = 1; DEVICE_CALL(device, event_record, stream, event) != FERRY_OK; tries++) {
         *event = NULL;
-        if (tries == MOST_RECORDING_TRIES)
+        if (tries == MAX_RECORDING_TRIES)
             return FERRY_DEVICE_ERROR;
         sleep_for(MILLISECOND);
     }

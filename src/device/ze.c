@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-enum { MOST_QUEUE_GROUPS = 16 };
+enum { MAX_QUEUE_GROUPS = 16 };
 
 struct state {
     struct ze_open_card open;
@@ -139,14 +139,14 @@ static const ferry_device_ops ze_ops = {
 
 /* Prefers an engine that only copies, so that copies do not queue behind the program's kernels. */
 static const char *choose_engine(struct state *state) {
-    struct ze_command_queue_group_properties groups[MOST_QUEUE_GROUPS];
-    for (int i = 0; i < MOST_QUEUE_GROUPS; i++)
+    struct ze_command_queue_group_properties groups[MAX_QUEUE_GROUPS];
+    for (int i = 0; i < MAX_QUEUE_GROUPS; i++)
         groups[i] = (struct ze_command_queue_group_properties){
             .stype = L0_STRUCTURE_TYPE_COMMAND_QUEUE_GROUP_PROPERTIES};
-    uint32_t count = MOST_QUEUE_GROUPS;
+    uint32_t count = MAX_QUEUE_GROUPS;
     const char *reason =
         ZE_CALL(zeDeviceGetCommandQueueGroupProperties, state->open.card.device, &count, groups);
-    for (uint32_t i = 0; !reason && i < MIN(count, MOST_QUEUE_GROUPS); i++) {
+    for (uint32_t i = 0; !reason && i < MIN(count, MAX_QUEUE_GROUPS); i++) {
         if (!(groups[i].flags & L0_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COPY) || !groups[i].numQueues)
             continue;
         state->ordinal = i;

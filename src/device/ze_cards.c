@@ -7,13 +7,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { MOST_DRIVERS = 16, INTEL = 0x8086, INTEL_VERSION_BASE = 0x01030000 };
+enum { MAX_DRIVERS = 16, INTEL = 0x8086, INTEL_VERSION_BASE = 0x01030000 };
 
-static struct ze_card found[MOST_CARDS];
+static struct ze_card found[MAX_CARDS];
 static int found_count;
 static char search_failure[MESSAGE_BYTES];
 
-static const char *get_drivers(ze_driver drivers[MOST_DRIVERS], uint32_t *count) {
+static const char *get_drivers(ze_driver drivers[MAX_DRIVERS], uint32_t *count) {
     struct ze_init_driver_type_desc gpus = {L0_STRUCTURE_TYPE_INIT_DRIVER_TYPE_DESC, NULL,
                                             L0_INIT_DRIVER_TYPE_FLAG_GPU};
     *count = 0;
@@ -21,7 +21,7 @@ static const char *get_drivers(ze_driver drivers[MOST_DRIVERS], uint32_t *count)
                                           : ZE_CALL(zeInit, L0_INIT_FLAG_GPU_ONLY);
     if (!reason && !ze.zeInitDrivers)
         reason = ZE_CALL(zeDriverGet, count, NULL);
-    *count = MIN(*count, MOST_DRIVERS);
+    *count = MIN(*count, MAX_DRIVERS);
     if (reason || !*count)
         return reason;
     return ze.zeInitDrivers ? ZE_CALL(zeInitDrivers, count, drivers, &gpus)
@@ -34,10 +34,10 @@ static const char *get_properties(ze_device device, struct ze_device_properties 
 }
 
 static const char *add_cards_of(ze_driver driver) {
-    ze_device devices[MOST_CARDS];
-    uint32_t count = MOST_CARDS;
+    ze_device devices[MAX_CARDS];
+    uint32_t count = MAX_CARDS;
     const char *reason = ZE_CALL(zeDeviceGet, driver, &count, devices);
-    for (uint32_t i = 0; !reason && i < count && found_count < MOST_CARDS; i++) {
+    for (uint32_t i = 0; !reason && i < count && found_count < MAX_CARDS; i++) {
         struct ze_device_properties properties;
         reason = get_properties(devices[i], &properties);
         if (!reason && properties.type == L0_DEVICE_TYPE_GPU)
@@ -48,7 +48,7 @@ static const char *add_cards_of(ze_driver driver) {
 
 /* One driver that fails must not hide the cards of another. */
 static void search(void) {
-    ze_driver drivers[MOST_DRIVERS];
+    ze_driver drivers[MAX_DRIVERS];
     uint32_t count;
     const char *reason = get_drivers(drivers, &count);
     for (uint32_t i = reason ? count : 0; i < count; i++) {

@@ -10,7 +10,7 @@ ferry_result exec_context_init(struct exec_context *context, struct arena *arena
     context->inputs = malloc(ranks * sizeof *context->inputs);
     context->factors = malloc(ranks * sizeof *context->factors);
     context->roles = malloc(ranks * sizeof *context->roles);
-    context->steps = malloc(most_collective_steps(size) * sizeof *context->steps);
+    context->steps = malloc(max_collective_steps(size) * sizeof *context->steps);
     if (!context->listed || !context->inputs || !context->factors || !context->roles ||
         !context->steps)
         return fail_system("cannot allocate a communicator");

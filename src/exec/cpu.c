@@ -21,7 +21,7 @@ struct host_copy {
 /* A large output is written past the cache. One that was also the input is in cache anyway. */
 static struct host_copy host_copy_of(const struct run *run, const struct step *step) {
     const struct op *op = &run->op;
-    bool is_large = step->to.region == REGION_RECV && run->bytes_received >= LEAST_UNCACHED_BYTES;
+    bool is_large = step->to.region == REGION_RECV && run->bytes_received >= MIN_UNCACHED_BYTES;
     return (struct host_copy){resolve_copy(run, step),
                               is_large && !(kind_reduces(op->plan.descriptor.kind) &&
                                             op->send[op->plan.rank] == op->recv[op->plan.rank])};

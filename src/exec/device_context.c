@@ -24,7 +24,7 @@ static ferry_result find_or_add(struct exec_context *exec, ferry_device *device,
     cores_warn_if_alone(&arena_own_block(exec->arena)->cores);
     cpu_set_t near;
     if (tuning_cores_near(exec->arena, &device->home, exec->threads, &near))
-        threads_keep_to(&near);
+        threads_set_affinity(&near);
     *found = calloc(1, sizeof **found);
     if (!*found)
         return fail_system("cannot allocate a device's state");

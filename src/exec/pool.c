@@ -8,8 +8,8 @@
 #define WORKER_SPIN (500 * MICROSECOND)
 /* Handing work over costs about as much as processing the first size. One more worker costs less.
  */
-#define LEAST_SHARED_BYTES (32 * KIB)
-#define LEAST_PART_BYTES (4 * KIB)
+#define MIN_SHARED_BYTES (32 * KIB)
+#define MIN_PART_BYTES (4 * KIB)
 enum { SPINS_BEFORE_YIELD = 4096 };
 
 enum part_state { PART_DONE, PART_OFFERED, PART_TAKEN };
@@ -27,7 +27,7 @@ static struct pool {
     /* A worker always gets the same part, and so finds the same lines in its own cache. */
     struct {
         _Alignas(2 * CACHE_LINE) _Atomic enum part_state state;
-    } parts[MOST_THREADS];
+    } parts[MAX_THREADS];
 } pool;
 
 static void try_part(size_t part) {
@@ -57,7 +57,7 @@ static void await_part(size_t part) {
 }
 
 void pool_run(int threads, pool_work *work, const void *context, size_t bytes) {
-    if (threads < 2 || bytes < LEAST_SHARED_BYTES || atomic_exchange(&pool.taken, true)) {
+    if (threads < 2 || bytes < MIN_SHARED_BYTES || atomic_exchange(&pool.taken, true)) {
         work(context, 0, bytes);
         return;
     }
@@ -68,7 +68,7 @@ void pool_run(int threads, pool_work *work, const void *context, size_t bytes) {
     pool.context = context;
     pool.bytes = bytes;
     pool.part_bytes =
-        round_up(divide_up(bytes, MIN(bytes / LEAST_PART_BYTES, (size_t)threads)), CACHE_LINE);
+        round_up(divide_up(bytes, MIN(bytes / MIN_PART_BYTES, (size_t)threads)), CACHE_LINE);
     size_t parts = divide_up(bytes, pool.part_bytes);
     for (size_t part = 1; part < parts; part++)
         atomic_store_explicit(&pool.parts[part].state, PART_OFFERED, memory_order_release);

@@ -73,7 +73,7 @@ struct peer_context {
     int64_t owner_bytes; /* the memory of the first card, which owns all blocks; 0 if unknown */
     /* The rest is private. */
     struct ze_context_object *context;
-    struct ze_device_object *devices[MOST_CARDS];
+    struct ze_device_object *devices[MAX_CARDS];
     int block_count;
     void *blocks[PEER_CONTEXT_BLOCKS];
 };

@@ -30,7 +30,7 @@ void data_conn_queue(struct data_conn *conn, const void *to, struct work_request
     if (atomic_load(&conn->is_abandoned) || arena_has_failed(conn->arena))
         return;
     uint16_t area = 0;
-    while (area < AREA_COUNT && !extent_holds(conn->areas_out[area], to))
+    while (area < AREA_COUNT && !region_holds(conn->areas_out[area], to))
         area++;
     uint32_t queued = atomic_load_explicit(&conn->queued, memory_order_relaxed);
     if (area == AREA_COUNT || queued - atomic_load(&conn->taken) == MAX_WORK_REQUESTS) {
@@ -102,15 +102,14 @@ static bool was_posted(struct data_conn *conn, ferry_result result) {
     return result == FERRY_OK;
 }
 
-/* Returns the extent's memory region, or fails the communicator and returns NULL. Memory is
+/* Returns the region's registration, or fails the communicator and returns NULL. Memory is
  * registered at its first use, so that an unused communicator pins none. */
-static const struct fabric_mr *region_of(struct data_conn *conn, struct extent extent,
-                                         bool is_target) {
-    const struct fabric_mr *region;
-    ferry_result result =
-        fabric_region(conn->fabric, extent.base, extent.bytes, is_target, &region);
+static const struct fabric_mr *registration_of(struct data_conn *conn, struct region region,
+                                               bool is_target) {
+    const struct fabric_mr *mr;
+    ferry_result result = fabric_region(conn->fabric, region.base, region.bytes, is_target, &mr);
     if (result == FERRY_OK)
-        return region;
+        return mr;
     arena_fail_here(conn->arena, result);
     return NULL;
 }
@@ -118,11 +117,11 @@ static const struct fabric_mr *region_of(struct data_conn *conn, struct extent e
 static bool write_directly(struct data_conn *conn, const struct work_request *request) {
     const struct arena *arena = conn->arena;
     struct record record = request->record;
-    struct extent slots = {arena_slots(arena, arena->rank), SLOT_COUNT * arena->slot_bytes};
-    bool is_in_slots = extent_holds(slots, request->from);
+    struct region slots = {arena_slots(arena, arena->rank), SLOT_COUNT * arena->slot_bytes};
+    bool is_in_slots = region_holds(slots, request->from);
     const struct fabric_mr *source =
-        region_of(conn, is_in_slots ? slots : conn->areas_out[record.area],
-                  !is_in_slots && record.area == AREA_RECV_BUFFERS);
+        registration_of(conn, is_in_slots ? slots : conn->areas_out[record.area],
+                        !is_in_slots && record.area == AREA_RECV_BUFFERS);
     struct area_key key = conn->wire.keys[record.area];
     if (!source ||
         !was_posted(conn, fabric_write(conn->endpoint, source, request->from, record.value,
@@ -135,8 +134,9 @@ static bool write_directly(struct data_conn *conn, const struct work_request *re
 
 static void add_replies(struct data_conn *conn, struct frame *frame) {
     for (int area = 0; area < DATA_AREAS; area++) {
-        const struct fabric_mr *target =
-            conn->wire.keys_owed >> area & 1 ? region_of(conn, conn->areas_in[area], true) : NULL;
+        const struct fabric_mr *target = conn->wire.keys_owed >> area & 1
+                                             ? registration_of(conn, conn->areas_in[area], true)
+                                             : NULL;
         if (target)
             frame_add(frame, (struct record){RECORD_KEY, .area = (uint16_t)area},
                       &(struct area_key){target->address, target->key}, sizeof(struct area_key));

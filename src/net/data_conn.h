@@ -30,7 +30,7 @@ struct data_conn {
     struct arena *arena;
     struct fabric *fabric;
     int peer;
-    struct extent areas_out[AREA_COUNT], areas_in[AREA_COUNT];
+    struct region areas_out[AREA_COUNT], areas_in[AREA_COUNT];
 
     /* The scheduler writes these three, and the requests. */
     _Atomic uint32_t queued;

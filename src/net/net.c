@@ -51,7 +51,7 @@ ferry_result net_connect(struct net *net, struct arena *arena, const struct net_
     return net_thread_start(net);
 }
 
-void net_begin(struct net *net) {
+void net_start(struct net *net) {
     net->arena->tell_hosts = net_send_failure;
     net->arena->tell_context = net;
     atomic_store(&net->phase, NET_RUNNING);
@@ -77,7 +77,7 @@ void net_put(struct net *net, int peer, const void *to, const void *from, size_t
         return;
     queue_put(net, conn, to, from, bytes);
     for (int area = 0; arena->checksums && area < DATA_AREAS; area++)
-        if (extent_holds(conn->areas_out[area], to))
+        if (region_holds(conn->areas_out[area], to))
             queue_put(net, conn, arena_checksum(arena, to), arena_checksum(arena, from),
                       divide_up(bytes, CACHE_LINE) * sizeof *arena->checksums);
 }
@@ -88,7 +88,7 @@ static bool is_flow_control(const struct net *net, const struct data_conn *conn,
                             const counter *word) {
     const struct padded_counter *own = arena_own_block(net->arena)->counters;
     return word == &own[COUNTER_DOWN].word || word == &own[COUNTER_CHECKED].word ||
-           extent_holds(conn->areas_out[AREA_CHANNELS_REVERSE], word);
+           region_holds(conn->areas_out[AREA_CHANNELS_REVERSE], word);
 }
 
 uint64_t net_signal(struct net *net, int peer, const counter *word, uint32_t value) {
@@ -105,7 +105,7 @@ bool net_is_acked(struct net *net, int peer, uint64_t sequence) {
     return data_conn_is_acked(&net->of_rank[peer]->data, sequence);
 }
 
-void net_hurry_flight_record(struct net *net) {
+void net_send_flight_record_now(struct net *net) {
     if (atomic_exchange(&net->has_sent_urgent_record, true))
         return;
     struct control_message message;
@@ -138,7 +138,7 @@ int net_uninformed_rank(struct net *net) {
     return -1;
 }
 
-void net_end(struct net *net) {
+void net_stop(struct net *net) {
     atomic_store(&net->phase, NET_ENDING);
     if (net->has_thread) {
         net_thread_wake(net);
@@ -158,7 +158,7 @@ void net_end(struct net *net) {
 void net_free(struct net *net) {
     if (!net)
         return;
-    net_end(net);
+    net_stop(net);
     if (net->frames)
         munmap(net->frames, frames_bytes(net));
     free(net->remotes);

@@ -30,7 +30,7 @@ struct net_peers {
 
 ferry_result net_connect(struct net *net, struct arena *arena, const struct net_peers *peers);
 /* Lets the network thread start work. The arena must have its rank map and its status entry. */
-void net_begin(struct net *net);
+void net_start(struct net *net);
 
 /* Returns this rank's IP address, without a port. */
 union ip net_ip(const struct net *net);
@@ -54,7 +54,7 @@ bool net_is_acked(struct net *net, int peer, uint64_t sequence);
 
 /* Sends the flight record and the cross-comm note at once, as the process may be about to end. Any
  * thread may call it, and only the first call has an effect. */
-void net_hurry_flight_record(struct net *net);
+void net_send_flight_record_now(struct net *net);
 /* Asks the network thread to tell the other hosts of this rank's new state, after they have
  * acknowledged all earlier data. Does not wait. */
 void net_announce(struct net *net, enum rank_state state);
@@ -64,6 +64,6 @@ bool net_has_announced(const struct net *net);
  * the communicator has failed. */
 int net_uninformed_rank(struct net *net);
 /* Stops the network thread, and closes the connections. */
-void net_end(struct net *net);
-/* Calls net_end, and frees the memory. `net` may be NULL. */
+void net_stop(struct net *net);
+/* Calls net_stop, and frees the memory. `net` may be NULL. */
 void net_free(struct net *net);

@@ -1,8 +1,8 @@
 /* The state that net.c, connect.c and net_thread.c share. */
 #pragma once
 
+#include "net/control.h"
 #include "net/data_conn.h"
-#include "net/lifeline.h"
 #include "net/net.h"
 
 #include <pthread.h>

@@ -2,29 +2,29 @@
 
 #include <string.h>
 
-#define EXTENT_OF(object) ((struct extent){(char *)&(object), sizeof(object)})
+#define REGION_OF(object) ((struct region){(char *)&(object), sizeof(object)})
 
-static struct extent channels_from(const struct arena *arena, int sender, int receiver) {
-    return (struct extent){(char *)&arena->pairs[arena_pair_number(arena, sender, receiver, 0)],
+static struct region channels_from(const struct arena *arena, int sender, int receiver) {
+    return (struct region){(char *)&arena->pairs[arena_pair_number(arena, sender, receiver, 0)],
                            CHANNEL_KINDS * sizeof *arena->pairs};
 }
 
 void wire_areas(const struct arena *arena, int sender, int receiver,
-                struct extent areas[AREA_COUNT]) {
+                struct region areas[AREA_COUNT]) {
     areas[AREA_RECV_BUFFERS] =
-        (struct extent){arena->recv_buffers, SLOT_COUNT * arena->recv_buffer_bytes};
+        (struct region){arena->recv_buffers, SLOT_COUNT * arena->recv_buffer_bytes};
     for (int kind = 0; kind < CHANNEL_KINDS; kind++)
-        areas[AREA_PLAIN_SLOTS + kind] = (struct extent){
+        areas[AREA_PLAIN_SLOTS + kind] = (struct region){
             arena_pair_slots(arena, arena_pair_number(arena, sender, receiver, kind)),
             PAIR_SLOT_COUNT * arena->pair_slot_bytes};
     for (int area = 0; area < DATA_AREAS; area++)
         areas[AREA_CHECKSUMS + area] =
             arena->checksums
-                ? (struct extent){(char *)arena_checksum(arena, areas[area].base),
+                ? (struct region){(char *)arena_checksum(arena, areas[area].base),
                                   areas[area].bytes / CACHE_LINE * sizeof *arena->checksums}
-                : (struct extent){0};
-    areas[AREA_COUNTERS] = EXTENT_OF(arena->blocks[sender].counters);
-    areas[AREA_HEADERS] = (struct extent){(char *)arena_header(arena, sender, 0),
+                : (struct region){0};
+    areas[AREA_COUNTERS] = REGION_OF(arena->blocks[sender].counters);
+    areas[AREA_HEADERS] = (struct region){(char *)arena_header(arena, sender, 0),
                                           HEADER_COUNT * sizeof *arena->headers};
     areas[AREA_CHANNELS_FORWARD] = channels_from(arena, sender, receiver);
     areas[AREA_CHANNELS_REVERSE] = channels_from(arena, receiver, sender);
@@ -41,14 +41,14 @@ void frame_add(struct frame *frame, struct record record, const void *data, size
 }
 
 /* Returns the address of the record's target, or NULL unless all `bytes` lie in its area. */
-static char *locate(const struct extent areas[AREA_COUNT], struct record record, size_t bytes) {
+static char *locate(const struct region areas[AREA_COUNT], struct record record, size_t bytes) {
     if (record.area >= AREA_COUNT || record.offset >= areas[record.area].bytes ||
         bytes > areas[record.area].bytes - record.offset)
         return NULL;
     return areas[record.area].base + record.offset;
 }
 
-static bool apply(struct record record, const char *data, const struct extent areas[AREA_COUNT],
+static bool apply(struct record record, const char *data, const struct region areas[AREA_COUNT],
                   struct wire_state *wire) {
     char *to = locate(areas, record, record.kind == RECORD_PUT ? record.value : sizeof(counter));
     bool is_data_area = record.area < DATA_AREAS;
@@ -71,7 +71,7 @@ static bool apply(struct record record, const char *data, const struct extent ar
     return true;
 }
 
-bool wire_read(const char *frame, size_t bytes, const struct extent areas[AREA_COUNT],
+bool wire_read(const char *frame, size_t bytes, const struct region areas[AREA_COUNT],
                struct wire_state *wire) {
     for (struct record record; bytes >= sizeof record;) {
         memcpy(&record, frame, sizeof record);

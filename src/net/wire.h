@@ -3,7 +3,7 @@
  * are meant for it. Numbers are little-endian. */
 #pragma once
 
-#include "shm/arena.h"
+#include "shm/channel.h"
 
 enum { FRAME_BYTES = 16384 };
 
@@ -21,18 +21,9 @@ enum area {
     AREA_COUNT,
 };
 
-struct extent {
-    char *base;
-    size_t bytes;
-};
-
-static inline bool extent_holds(struct extent extent, const void *address) {
-    return (uintptr_t)address - (uintptr_t)extent.base < extent.bytes;
-}
-
 /* Finds the areas of this host's arena that `sender` may write to for `receiver`. */
 void wire_areas(const struct arena *arena, int sender, int receiver,
-                struct extent areas[AREA_COUNT]);
+                struct region areas[AREA_COUNT]);
 
 enum record_kind {
     RECORD_PUT = 1,     /* `value` bytes follow, padded to 8 */
@@ -77,5 +68,5 @@ struct wire_state {
 
 /* Applies a frame's records in order. The frame is not trusted: returns false at the first record
  * that is unknown or out of bounds. */
-bool wire_read(const char *frame, size_t bytes, const struct extent areas[AREA_COUNT],
+bool wire_read(const char *frame, size_t bytes, const struct region areas[AREA_COUNT],
                struct wire_state *wire);

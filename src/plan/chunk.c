@@ -1,7 +1,7 @@
 #include "plan/chunk.h"
 
 /* A smaller chunk costs a device more in signals and driver calls than overlap gains. */
-#define LEAST_DEVICE_CHUNK MIB
+#define MIN_DEVICE_CHUNK MIB
 enum { WANTED_DEVICE_CHUNKS = 4, WANTED_HOST_CHUNKS = 8 };
 /* How many chunks a device's uploads may be ahead of the slowest rank's. Where cards share a link,
  * one would otherwise fill its ring while the downloads wait for another card's first chunk. */
@@ -19,7 +19,7 @@ size_t cut_collective(const struct plan *plan, uint64_t longest) {
     /* Ranks that reduce on one host all work at every stage, so small chunks overlap nothing. */
     bool overlaps = !kind_reduces(call->kind) || plan->topology->hosts > 1;
     size_t least_on_host = limits->host_chunk_bytes / (overlaps ? 4 : 1);
-    size_t least = call->on_device ? LEAST_DEVICE_CHUNK : least_on_host;
+    size_t least = call->on_device ? MIN_DEVICE_CHUNK : least_on_host;
     size_t most = call->on_device ? limits->slot_bytes : limits->host_chunk_bytes;
     size_t wanted = call->on_device ? WANTED_DEVICE_CHUNKS : WANTED_HOST_CHUNKS;
     size_t chunk_bytes = MIN(round_up(MAX(longest * slices / wanted, least), least), most);

@@ -5,7 +5,7 @@
 /* Up to this size, saving one hand-over to a device is worth every rank reading all inputs. */
 #define DIRECT_REDUCE_BYTES (64 * KIB)
 /* Every host receives every header, so above this total, chunks send less. */
-#define MOST_INLINE_BYTES (64 * KIB)
+#define MAX_INLINE_BYTES (64 * KIB)
 
 static struct place direct_result(const struct chunk *chunk) {
     const struct plan *plan = chunk->plan;
@@ -82,7 +82,7 @@ static bool inline_supports(const struct plan *plan, uint64_t longest) {
     const struct descriptor *call = &plan->descriptor;
     size_t total = longest * slices_in_slot(call->kind, plan->size);
     bool fits = !call->has_blocks && total <= plan->limits->inline_bytes &&
-                (plan->topology->hosts == 1 || total * (size_t)plan->size <= MOST_INLINE_BYTES);
+                (plan->topology->hosts == 1 || total * (size_t)plan->size <= MAX_INLINE_BYTES);
     return !call->on_device && (fits || !total);
 }
 

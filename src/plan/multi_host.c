@@ -12,7 +12,7 @@
 
 /* How many chunks of input a rank sends ahead of their results. With more, results would queue
  * behind all the inputs that fit the receive buffers, and the network would idle after them. */
-enum { MOST_CHUNKS_AHEAD = 2 };
+enum { MAX_CHUNKS_AHEAD = 2 };
 
 /* ---- Room in the receive buffers ---- */
 
@@ -45,14 +45,14 @@ static size_t slices_of(const struct topology *topology, enum kind kind, size_t 
     return most;
 }
 
-size_t multi_host_most_slices(const struct topology *topology) {
+size_t multi_host_max_slices(const struct topology *topology) {
     return MAX(slices_of(topology, KIND_ALL_REDUCE, WIDEST_PARTIAL),
                slices_of(topology, KIND_ALL_TO_ALL, 1));
 }
 
 /* An fp32 all-reduce on two hosts needs twice a slot's bytes to fill whole slots. */
 size_t plan_recv_buffer_bytes(const struct topology *topology, size_t slot_bytes) {
-    return topology->hosts > 1 ? MAX(2 * slot_bytes, multi_host_most_slices(topology) * CACHE_LINE)
+    return topology->hosts > 1 ? MAX(2 * slot_bytes, multi_host_max_slices(topology) * CACHE_LINE)
                                : 0;
 }
 
@@ -325,7 +325,7 @@ static void reduce_steps(const struct chunk *chunk) {
         (plan->descriptor.on_device ? upload_slices : reduction_upload)(chunk);
     } else if (chunk->stage == STAGE_OUT) {
         await_stage(chunk, STAGE_UP, plan->topology->here);
-        add_wait(chunk, COUNTER_SUM, only_rank(plan->rank), chunk->number + 1 - MOST_CHUNKS_AHEAD);
+        add_wait(chunk, COUNTER_SUM, only_rank(plan->rank), chunk->number + 1 - MAX_CHUNKS_AHEAD);
         reduction_out(chunk);
     } else if (chunk->stage == STAGE_SUM) {
         await_stage(chunk, STAGE_OUT, plan->topology->everyone);

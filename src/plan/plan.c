@@ -121,10 +121,9 @@ enum stage plan_serial_turn(const struct plan *plan, int64_t turn, int64_t *inde
     return up ? STAGE_UP : STAGE_DOWN;
 }
 
-size_t plan_most_block_bytes(const struct limits *limits, const struct topology *topology) {
+size_t plan_max_block_bytes(const struct limits *limits, const struct topology *topology) {
     size_t least_slice = limits->host_chunk_bytes / (size_t)topology->size;
     if (topology->hosts > 1)
-        least_slice =
-            MIN(least_slice, limits->recv_buffer_bytes / multi_host_most_slices(topology));
+        least_slice = MIN(least_slice, limits->recv_buffer_bytes / multi_host_max_slices(topology));
     return least_slice << 29;
 }

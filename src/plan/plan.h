@@ -50,7 +50,7 @@ struct limits {
     size_t pair_slot_count;
     size_t pair_host_chunk_bytes;
 
-    size_t most_block_bytes; /* from plan_most_block_bytes */
+    size_t max_block_bytes; /* from plan_max_block_bytes */
 };
 
 /* ---- Steps ---- */
@@ -107,10 +107,10 @@ struct steps {
     struct step *at;
 };
 
-enum { MOST_MESSAGE_STEPS = 3 };
+enum { MAX_MESSAGE_STEPS = 3 };
 
 /* Received blocks that overlap can cut each other in two, hence the factor. */
-static inline size_t most_collective_steps(int size) {
+static inline size_t max_collective_steps(int size) {
     return 2 * (size_t)size + 4;
 }
 
@@ -175,6 +175,6 @@ size_t plan_inline_bytes(const struct plan *plan);
 enum stage plan_serial_turn(const struct plan *plan, int64_t turn, int64_t *index);
 
 /* Returns the longest block whose chunks 32-bit counters can safely tell apart. */
-size_t plan_most_block_bytes(const struct limits *limits, const struct topology *topology);
+size_t plan_max_block_bytes(const struct limits *limits, const struct topology *topology);
 /* Returns a size of receive buffer that suffices for every collective, or 0 on one host. */
 size_t plan_recv_buffer_bytes(const struct topology *topology, size_t slot_bytes);

@@ -43,7 +43,7 @@ KERNEL vector load_term(ferry_dtype dtype, ferry_op op, const struct reduction *
 KERNEL void reduce_floats(ferry_dtype dtype, ferry_op op, const struct reduction *reduction,
                           size_t at) {
     int ranks = reduction->ranks;
-    vector total[MOST_PARTS];
+    vector total[MAX_PARTS];
     UNROLLED
     for (int part = 0; part < parts_of(dtype); part++)
         total[part] = load_term(dtype, op, reduction, 0, at, part);

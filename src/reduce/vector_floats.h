@@ -10,7 +10,7 @@
 #include <immintrin.h>
 #endif
 
-enum { MOST_PARTS = 4 };
+enum { MAX_PARTS = 4 };
 
 KERNEL int parts_of(ferry_dtype dtype) {
     return dtype >= FERRY_FLOAT32 ? 1 : 32 / small_float_of(dtype).bits;

@@ -91,7 +91,7 @@ static bool read_headers(struct run *run, struct header_set *set) {
         memcpy(descriptor,
                rank == plan->rank ? (const void *)&plan->descriptor : header->descriptor,
                sizeof *descriptor);
-        if (descriptor->bytes > plan->limits->most_block_bytes ||
+        if (descriptor->bytes > plan->limits->max_block_bytes ||
             (arena->checksums && header->checksum != checksum_of(descriptor, plan->sequence)))
             return fail_unreadable(run, rank);
         set->lengths[rank] = (const uint64_t *)header->data;

@@ -11,7 +11,7 @@ struct channel_end {
     int64_t messages;
     struct channel_end *next_active;
     bool is_active;
-    struct step steps[2][MOST_MESSAGE_STEPS]; /* of the first stage, and of the out stage */
+    struct step steps[2][MAX_MESSAGE_STEPS]; /* of the first stage, and of the out stage */
 };
 
 struct messages {

@@ -6,14 +6,14 @@
 #include <stdio.h>
 #include <string.h>
 
-#define LEAST_STALL (100 * MILLISECOND)
+#define MIN_STALL (100 * MILLISECOND)
 #define STALL_LIFETIME SECOND
 /* After this long, the program has probably recovered from the failure. */
 #define FAILURE_LIFETIME (60 * SECOND)
 /* For this long, a note of a stall does not replace a note of a failure. */
 #define FAILURE_PRECEDENCE (5 * SECOND)
 #define FAILURE_WORDS "has seen a failure in another group: "
-enum { MOST_TRIES = 16 };
+enum { MAX_TRIES = 16 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct notes *open_notes;
@@ -47,7 +47,7 @@ static bool tell(const struct notes *source, const struct text *words, int64_t l
     struct cross_comm_note note = {.good_until = clock_now() + lifetime};
     snprintf(note.words, sizeof note.words, "%.*s", (int)sizeof note.words - 1, words->string);
     for (int tries = 0; pthread_mutex_trylock(&lock) != 0; sched_yield())
-        if (++tries == MOST_TRIES)
+        if (++tries == MAX_TRIES)
             return false;
     for (const struct notes *other = open_notes; other; other = other->next) {
         const struct arena *arena = other->context->arena;
@@ -56,7 +56,7 @@ static bool tell(const struct notes *source, const struct text *words, int64_t l
             continue;
         store_words(&arena_own_block(arena)->note, &note, sizeof note);
         if (lifetime == FAILURE_LIFETIME && other->context->net)
-            net_hurry_flight_record(other->context->net);
+            net_send_flight_record_now(other->context->net);
     }
     pthread_mutex_unlock(&lock);
     return true;
@@ -64,7 +64,7 @@ static bool tell(const struct notes *source, const struct text *words, int64_t l
 
 void notes_tell_stall(struct notes *notes, const struct stall *stall) {
     struct arena *arena = notes->context->arena;
-    if (!any_rank(stall->ranks) || stall->waited < LEAST_STALL ||
+    if (!any_rank(stall->ranks) || stall->waited < MIN_STALL ||
         stall->seen_at < notes->next_stall || stall->seen_at < atomic_load(&no_stalls_until) ||
         arena_has_failed(arena))
         return;

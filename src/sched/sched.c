@@ -33,7 +33,7 @@ ferry_result sched_init(struct sched *sched, struct arena *arena, const struct r
     bool has_all = sched->headers.descriptors && sched->headers.lengths;
     for (int stage = 0; stage < STAGE_COUNT; stage++) {
         struct steps *steps = &sched->collectives.cursors[stage].steps;
-        steps->at = malloc(most_collective_steps(size) * sizeof *steps->at);
+        steps->at = malloc(max_collective_steps(size) * sizeof *steps->at);
         has_all &= steps->at != NULL;
     }
     return has_all ? FERRY_OK : fail_system("cannot allocate a communicator");

@@ -4,11 +4,15 @@
 
 #include "shm/arena.h"
 
-/* A range of the arena that a device pins as a whole. */
+/* A range of the arena that a device pins, or the network registers, as a whole. */
 struct region {
     char *base;
     size_t bytes;
 };
+
+static inline bool region_holds(struct region region, const void *address) {
+    return (uintptr_t)address - (uintptr_t)region.base < region.bytes;
+}
 
 struct channel {
     counter *counters[COUNTER_COUNT]; /* rank 0's, or the pair's */

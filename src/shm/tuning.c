@@ -1,16 +1,16 @@
 #include "shm/tuning.h"
 
 /* A thread's part of a chunk gains nothing from being larger than this. */
-#define MOST_BYTES_A_THREAD (256 * KIB)
-#define LEAST_BYTES_A_THREAD (64 * KIB)
+#define MAX_BYTES_A_THREAD (256 * KIB)
+#define MIN_BYTES_A_THREAD (64 * KIB)
 /* Between hosts, the cost of each message counts for more than the cache. */
 #define NETWORK_SHARD_BYTES (256 * KIB)
 /* A receiver finds a message's chunk of this size still in cache. */
-#define MOST_HOST_MESSAGE_CHUNK (128 * KIB)
+#define MAX_HOST_MESSAGE_CHUNK (128 * KIB)
 /* One chunk for each peer adds up to this at most, so that memory grows with the number of ranks
  * and not with the number of pairs. */
 #define HOST_MESSAGE_CHUNKS_BYTES MIB
-enum { MOST_AUTOMATIC_THREADS = 8 };
+enum { MAX_AUTOMATIC_THREADS = 8 };
 
 /* Divides `cores` among the ranks that may run on any of them. */
 static int shard_of(const struct arena *arena, const cpu_set_t *cores) {
@@ -31,7 +31,7 @@ int tuning_cores(const struct arena *arena, int rank) {
 
 /* One core stays with the caller. */
 int tuning_threads(int cores) {
-    return CLAMP(cores - 1, 1, MOST_AUTOMATIC_THREADS);
+    return CLAMP(cores - 1, 1, MAX_AUTOMATIC_THREADS);
 }
 
 /* A thread's part of the input, of the output and of two slots should fit its cache. All ranks must
@@ -40,8 +40,7 @@ static size_t host_chunk_bytes(const struct arena *arena) {
     if (arena->topology.hosts > 1)
         return MIN(NETWORK_SHARD_BYTES * (size_t)MAX(arena->size, 3), arena->slot_bytes);
     size_t fits = round_down(arena->blocks[0].cores.cache_bytes / 4, 4 * KIB);
-    size_t each =
-        fits ? CLAMP(fits, LEAST_BYTES_A_THREAD, MOST_BYTES_A_THREAD) : MOST_BYTES_A_THREAD;
+    size_t each = fits ? CLAMP(fits, MIN_BYTES_A_THREAD, MAX_BYTES_A_THREAD) : MAX_BYTES_A_THREAD;
     size_t chunk_bytes = each * (size_t)tuning_threads(tuning_cores(arena, 0));
     return MIN(chunk_bytes, arena->slot_bytes);
 }
@@ -49,7 +48,7 @@ static size_t host_chunk_bytes(const struct arena *arena) {
 struct limits tuning_limits(const struct arena *arena) {
     size_t local_ranks = (size_t)count_ranks(arena->topology.here);
     size_t message_chunk =
-        MIN(round_down(HOST_MESSAGE_CHUNKS_BYTES / local_ranks, 4 * KIB), MOST_HOST_MESSAGE_CHUNK);
+        MIN(round_down(HOST_MESSAGE_CHUNKS_BYTES / local_ranks, 4 * KIB), MAX_HOST_MESSAGE_CHUNK);
     struct limits limits = {
         .slot_bytes = arena->slot_bytes,
         .recv_buffer_bytes = arena->recv_buffer_bytes,
@@ -62,7 +61,7 @@ struct limits tuning_limits(const struct arena *arena) {
         .pair_slot_count = PAIR_SLOT_COUNT,
         .pair_host_chunk_bytes = MIN(message_chunk, arena->pair_slot_bytes),
     };
-    limits.most_block_bytes = plan_most_block_bytes(&limits, &arena->topology);
+    limits.max_block_bytes = plan_max_block_bytes(&limits, &arena->topology);
     return limits;
 }
 

@@ -45,14 +45,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t count) {
 }
 
 #ifndef LIBFUZZER
-enum { ROUNDS = 2000, MOST_BYTES = 3 * LINE_BYTES };
+enum { ROUNDS = 2000, MAX_BYTES = 3 * LINE_BYTES };
 
 static const char *const noise[] = {
     "\n",   "\r",       "\x1b[1;31m",   "\x1b]0;",          "\x1b",          "\xff\xfe", "\xc2\x9b",
     "\xc3", "\xc3\xa9", "\xe2\x96\x88", "\xf0\x9f\x98\x80", " 0000:18:00.0", "0:00.",    " "};
 
 static size_t make_log(uint8_t *log, uint64_t *state) {
-    size_t count = 0, wanted = next_random(state) % (next_random(state) % 8 ? 600 : MOST_BYTES);
+    size_t count = 0, wanted = next_random(state) % (next_random(state) % 8 ? 600 : MAX_BYTES);
     bool one_line = next_random(state) % 2, wide = next_random(state) % 4 == 0;
     while (count < wanted) {
         const struct sign *sign = &signs[next_random(state) % sign_count];
@@ -77,7 +77,7 @@ static void check_signs_across_cuts(uint8_t *log) {
         if (sign->clue >= CLUE_KERNEL_SHORTAGE && sign->clue <= CLUE_XE_POPULATE)
             continue; /* these count only together */
         for (int at = LINE_BYTES - LINE_CONTEXT - 60; at < LINE_BYTES + 20; at += 7) {
-            int count = snprintf((char *)log, MOST_BYTES, "%*s%s%s%*s", at, "", sign->fragment,
+            int count = snprintf((char *)log, MAX_BYTES, "%*s%s%s%*s", at, "", sign->fragment,
                                  sign->with ? sign->with : "", LINE_CONTEXT, "");
             read_in_pieces(&whole, log, (size_t)count, (size_t)count);
             CHECK_THAT(whole.counts[sign->clue] == 1, "%s at %d", sign->fragment, at);
@@ -86,7 +86,7 @@ static void check_signs_across_cuts(uint8_t *log) {
 }
 
 int main(void) {
-    static uint8_t log[MOST_BYTES + 1];
+    static uint8_t log[MAX_BYTES + 1];
     check_signs_across_cuts(log);
     uint64_t state = 1;
     for (int round = 0; round < ROUNDS; round++)

@@ -14,7 +14,7 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t count);
 
-enum { MOST_FILES = 1024, MOST_EDITS = 16, FILE_BYTES = 8192, OPEN_DIRECTORIES = 32 };
+enum { MAX_FILES = 1024, MAX_EDITS = 16, FILE_BYTES = 8192, OPEN_DIRECTORIES = 32 };
 enum { REPLACE, OVERWRITE, INSERT, CUT_SHORT, SET_VARIABLE, ONLY_PARSE, WAY_COUNT };
 
 struct edit {
@@ -26,7 +26,7 @@ static struct file {
     char *path;
     size_t length;
     char content[FILE_BYTES];
-} files[MOST_FILES];
+} files[MAX_FILES];
 static size_t file_count, variable_count;
 static const char *snapshot;
 static char copy[PATH_MAX];
@@ -35,7 +35,7 @@ static int keep_file(const char *path, const struct stat *status, int type, stru
     (void)status, (void)walk;
     if (type != FTW_F)
         return 0;
-    CHECK(file_count < MOST_FILES);
+    CHECK(file_count < MAX_FILES);
     struct file *file = &files[file_count++];
     FILE *stream = fopen(path, "r");
     CHECK(stream && (file->path = strdup(path)));
@@ -125,10 +125,10 @@ static void check_snapshot(bool also_saves) {
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t count) {
     if (!snapshot)
         start();
-    const struct file *edited[MOST_EDITS];
+    const struct file *edited[MAX_EDITS];
     int edit_count = 0;
     bool also_saves = count % 8 == 0, has_changed = false;
-    for (struct edit edit; count >= sizeof edit && edit_count < MOST_EDITS;) {
+    for (struct edit edit; count >= sizeof edit && edit_count < MAX_EDITS;) {
         memcpy(&edit, bytes, sizeof edit);
         bytes += sizeof edit;
         count -= sizeof edit;
@@ -165,9 +165,9 @@ int main(int count, char **arguments) {
     uint64_t rounds, state = 1;
     CHECK(count == 2 && parse_number(arguments[1], &rounds));
     while (rounds--) {
-        uint8_t input[MOST_EDITS * 64];
+        uint8_t input[MAX_EDITS * 64];
         size_t length = 0;
-        for (int i = 0; i < MOST_EDITS; i++) {
+        for (int i = 0; i < MAX_EDITS; i++) {
             const char *text = noise[next_random(&state) % COUNT_OF(noise)];
             struct edit edit = {(uint16_t)next_random(&state), (uint16_t)next_random(&state),
                                 (uint8_t)next_random(&state), (uint8_t)strlen(text)};

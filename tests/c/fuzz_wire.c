@@ -5,14 +5,14 @@
 #include "check.h"
 #include "diag/blame.h"
 #include "diag/status_page.h"
-#include "net/lifeline.h"
+#include "net/control.h"
 #include "net/wire.h"
 
 enum { RANKS = 4, OWN = 0, PEER = 2, FILLER = 0x5a };
 
 static uint64_t seed;
 static struct arena arena;
-static struct extent areas[AREA_COUNT];
+static struct region areas[AREA_COUNT];
 static char *before;
 
 static size_t below(size_t limit) {
@@ -36,7 +36,7 @@ static void open_arena(void) {
     memcpy(before, arena.base, arena.bytes);
 }
 
-static void expect_only_changes_in(const struct extent *allowed, size_t count) {
+static void expect_only_changes_in(const struct region *allowed, size_t count) {
     for (size_t i = 0; i < count; i++)
         memcpy(before + (allowed[i].base - arena.base), allowed[i].base, allowed[i].bytes);
     CHECK_THAT(memcmp(before, arena.base, arena.bytes) == 0, "seed %llu", (unsigned long long)seed);
@@ -119,7 +119,7 @@ int main(int count, char **arguments) {
     expect_only_changes_in(areas, AREA_COUNT);
     for (uint64_t round = 0; round < rounds / 100; round++)
         try_control_message();
-    expect_only_changes_in(&(struct extent){(char *)&arena.blocks[PEER], sizeof *arena.blocks}, 1);
+    expect_only_changes_in(&(struct region){(char *)&arena.blocks[PEER], sizeof *arena.blocks}, 1);
     try_endless_failure();
     printf("%llu of %llu mutated frames were accepted\n", (unsigned long long)accepted,
            (unsigned long long)rounds);

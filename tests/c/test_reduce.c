@@ -77,9 +77,8 @@ static void check_known(enum isa isa, const struct known *value) {
                    isa, (int)(value - known), at);
 }
 
-enum { MOST_BYTES = 2 * 65536, MOST_RANKS = 9 };
-static unsigned char inputs[MOST_RANKS][MOST_BYTES + 8], wanted[MOST_BYTES + 8],
-    got[MOST_BYTES + 8];
+enum { MAX_BYTES = 2 * 65536, MAX_RANKS = 9 };
+static unsigned char inputs[MAX_RANKS][MAX_BYTES + 8], wanted[MAX_BYTES + 8], got[MAX_BYTES + 8];
 
 /* Runs of ones and of zeros make NaNs, infinities, zeros, denormals and ties common. */
 static uint64_t awkward_bits(uint64_t *random, size_t size) {
@@ -106,7 +105,7 @@ static void compare(enum isa isa, struct reduction reduction, size_t begin, size
                    op_name(reduction.op), dtype_name(reduction.dtype), reduction.ranks, at, end);
 
     /* In place. */
-    const void *list[MOST_RANKS];
+    const void *list[MAX_RANKS];
     memcpy(list, reduction.inputs, (size_t)reduction.ranks * sizeof *list);
     memcpy(got, list[reduction.ranks - 1], end);
     list[reduction.ranks - 1] = got;
@@ -120,7 +119,7 @@ static double factor_of(ferry_dtype dtype, int rank) {
 }
 
 static void fill_inputs(size_t size, size_t bytes, uint64_t *random) {
-    for (int rank = 0; rank < MOST_RANKS; rank++)
+    for (int rank = 0; rank < MAX_RANKS; rank++)
         for (size_t at = 0; at < bytes; at += size) {
             uint64_t bits = awkward_bits(random, size);
             memcpy(inputs[rank] + at, &bits, size);
@@ -129,17 +128,17 @@ static void fill_inputs(size_t size, size_t bytes, uint64_t *random) {
 
 static void compare_with_reference(enum isa isa, ferry_dtype dtype, ferry_op op, uint64_t *random) {
     size_t size = dtype_size(dtype);
-    const void *list[MOST_RANKS];
-    double factors[MOST_RANKS];
-    for (int rank = 0; rank < MOST_RANKS; rank++) {
+    const void *list[MAX_RANKS];
+    double factors[MAX_RANKS];
+    for (int rank = 0; rank < MAX_RANKS; rank++) {
         list[rank] = inputs[rank];
         factors[rank] = factor_of(dtype, rank);
     }
-    fill_inputs(size, MOST_BYTES, random);
+    fill_inputs(size, MAX_BYTES, random);
     struct reduction reduction = {dtype, op, 2, list, factors, .output = NULL};
     for (size_t count = 0; count * size <= 200; count++)
         compare(isa, reduction, count % 3 * size, (count % 3 + count) * size);
-    for (reduction.ranks = 1; reduction.ranks <= MOST_RANKS; reduction.ranks++)
+    for (reduction.ranks = 1; reduction.ranks <= MAX_RANKS; reduction.ranks++)
         compare(isa, reduction, 0, 8192);
 
     /* Try every pair of 8-bit values, and every 16-bit value. */
@@ -149,7 +148,7 @@ static void compare_with_reference(enum isa isa, ferry_dtype dtype, ferry_op op,
         if (size == 1)
             inputs[1][i] = (unsigned char)(i >> 8);
     }
-    compare(isa, reduction, 0, MOST_BYTES);
+    compare(isa, reduction, 0, MAX_BYTES);
 }
 
 /* ---- Across hosts: the answer in plain arithmetic ---- */
@@ -287,13 +286,13 @@ static uint64_t expected_integer(ferry_dtype dtype, ferry_op op, int ranks, size
 /* ---- Across hosts: as the ranks reduce ---- */
 
 enum { ACROSS_BYTES = 2048 + 56, UNTOUCHED = 0x55 };
-_Static_assert(MOST_BYTES > (ACROSS_BYTES + CACHE_LINE) * WIDEST_PARTIAL, "`got` holds a partial");
+_Static_assert(MAX_BYTES > (ACROSS_BYTES + CACHE_LINE) * WIDEST_PARTIAL, "`got` holds a partial");
 
 struct nested {
     struct reduction reduction;
-    const void *inputs[MOST_RANKS];
-    double factors[MOST_RANKS];
-    enum role roles[MOST_RANKS];
+    const void *inputs[MAX_RANKS];
+    double factors[MAX_RANKS];
+    enum role roles[MAX_RANKS];
 };
 
 static void begin_nested(struct nested *nested, ferry_dtype dtype, ferry_op op, int divisor) {

@@ -8,7 +8,7 @@
 #include "calls.h"
 #include "links.h"
 
-enum { TABLE_BITS = 22, MOST_DEPTH = 1024 };
+enum { TABLE_BITS = 22, MAX_DEPTH = 1024 };
 
 /* States are known by a 64-bit hash. */
 static uint64_t table[1 << TABLE_BITS];
@@ -39,7 +39,7 @@ static uint64_t hash_state(void) {
 }
 
 static void explore(int depth) {
-    CHECK(depth < MOST_DEPTH);
+    CHECK(depth < MAX_DEPTH);
     /* Counters only grow, so when a stage passes a wait changes nothing, but multiplies states. */
     if (world.hosts > 1)
         world_pass_waits();

@@ -5,7 +5,7 @@
  * Runs that many ranks on one host and in each layout of that size, and then one of the crowds. */
 #include "calls.h"
 
-enum { MOST_RANKS = 9, MOST_SLOTS = 5, SLOT_BYTES = 1152, HOST_CHUNK_BYTES = 640, HEADERS = 2 };
+enum { MAX_RANKS = 9, MAX_SLOTS = 5, SLOT_BYTES = 1152, HOST_CHUNK_BYTES = 640, HEADERS = 2 };
 
 static const char *const layouts[] = {
     "ab",      "aab",     "aba",      "abb",      "abc",       "aabb",   "aaab",
@@ -16,7 +16,7 @@ static const char *const layouts[] = {
 /* One for each value of RANKS. If the first host has fewer seats, ranks are dealt out in turn. */
 static const struct crowd {
     int hosts, first_size, local_ranks;
-} crowds[MOST_RANKS] = {
+} crowds[MAX_RANKS] = {
     {16, 1, 1}, {12, 2, 2}, {9, 1, 3},  {5, 20, 4}, {64, 1, 1},
     {3, 64, 1}, {11, 3, 7}, {64, 8, 8}, {2, 5, 64},
 };
@@ -75,8 +75,8 @@ static void finish_trial(void) {
 /* The call under test runs among random others, as slots and receive buffers pass from kind to
  * kind. */
 static void run_trial(struct shape_of_call shape) {
-    world_begin_trial(MOST_CALLS);
-    for (int number = 0; number < MOST_CALLS; number++) {
+    world_begin_trial(MAX_CALLS);
+    for (int number = 0; number < MAX_CALLS; number++) {
         enum kind kind = pick(COLLECTIVE_KINDS);
         bool on_device = pick(2);
         size_t words = pick((size_t)1 << pick(world.hosts > 1 ? 6 : 8));
@@ -114,7 +114,7 @@ static void run_kind_across(enum kind kind, bool on_device) {
 }
 
 static void run_layout(const char *layout) {
-    for (size_t slots = 1; slots <= MOST_SLOTS; slots = slots * slots + 1) {
+    for (size_t slots = 1; slots <= MAX_SLOTS; slots = slots * slots + 1) {
         world_open_layout(
             layout, (struct limits){SLOT_BYTES, 0, slots, INLINE_BYTES, HEADERS, HOST_CHUNK_BYTES});
         for (int kind = 0; kind < COLLECTIVE_KINDS; kind++)
@@ -167,8 +167,8 @@ static void run_crowd(struct crowd crowd) {
 
 int main(int count, char **arguments) {
     uint64_t ranks;
-    CHECK(count == 2 && parse_number(arguments[1], &ranks) && ranks >= 1 && ranks <= MOST_RANKS);
-    char one_host[MOST_RANKS + 1] = {0};
+    CHECK(count == 2 && parse_number(arguments[1], &ranks) && ranks >= 1 && ranks <= MAX_RANKS);
+    char one_host[MAX_RANKS + 1] = {0};
     run_layout(memset(one_host, 'a', ranks));
     for (size_t i = 0; i < COUNT_OF(layouts); i++)
         if (strlen(layouts[i]) == ranks)

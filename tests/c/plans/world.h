@@ -7,7 +7,7 @@
 
 /* One element. */
 typedef uint64_t word;
-enum { MOST_CALLS = 4, INLINE_BYTES = 128 };
+enum { MAX_CALLS = 4, INLINE_BYTES = 128 };
 
 struct shape_of_call {
     enum kind kind;
@@ -48,7 +48,7 @@ struct stage_state {
 
 struct rank {
     int number, host;
-    struct call calls[MOST_CALLS];
+    struct call calls[MAX_CALLS];
     struct stage_state stages[STAGE_COUNT];
     int stages_left; /* with none it has gone, and passes nothing on */
     /* If set, device chunks run strictly in plan_serial_turn's order. */
@@ -66,7 +66,7 @@ extern struct world {
     int actors;
     uint64_t random, seed;
     int calls;
-    struct script scripts[MOST_CALLS];
+    struct script scripts[MAX_CALLS];
     int slot_wait_slack; /* breaks the protocol on purpose */
 } world;
 

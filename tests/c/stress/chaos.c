@@ -13,7 +13,7 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
-enum { MOST_RANKS = 5, CALLS = 40, SECONDS_ALLOWED = 60, SHORT_TIMEOUT_MS = 1500 };
+enum { MAX_RANKS = 5, CALLS = 40, SECONDS_ALLOWED = 60, SHORT_TIMEOUT_MS = 1500 };
 enum phase { BEFORE, FIRST_START, SPLIT, WORKING, IDLE, DESTROY, PHASE_COUNT };
 
 static struct trial {
@@ -25,8 +25,8 @@ static struct trial {
 
 static struct notes {
     atomic_int ready, victims_phase;
-    int64_t failed_at[MOST_RANKS];
-    bool timed_out[MOST_RANKS];
+    int64_t failed_at[MAX_RANKS];
+    bool timed_out[MAX_RANKS];
     atomic_bool is_over;
 } * notes;
 
@@ -120,7 +120,7 @@ static struct tally {
 
 static void choose(uint64_t seed) {
     uint64_t random = seed << 8;
-    size = 2 + (int)(next_random(&random) % (MOST_RANKS - 1));
+    size = 2 + (int)(next_random(&random) % (MAX_RANKS - 1));
     /* The rounds that last until a timeout are rarer. */
     bool stops = seed % 25 == 3, early = seed % 25 == 7;
     trial = (struct trial){
@@ -145,7 +145,7 @@ static int64_t strike(pid_t victim) {
 }
 
 static void run_round(const char *kind, uint64_t seed) {
-    pid_t ranks[MOST_RANKS] = {0};
+    pid_t ranks[MAX_RANKS] = {0};
     choose(seed);
     for (rank = 0; rank < size; rank++) {
         CHECK((ranks[rank] = fork()) >= 0);
@@ -190,7 +190,7 @@ int main(int count, char **arguments) {
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     prctl(PR_SET_TIMERSLACK, MICROSECOND);
     notes = mmap(NULL, sizeof *notes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    tally.delays = allocate(rounds * MOST_RANKS * sizeof *tally.delays);
+    tally.delays = allocate(rounds * MAX_RANKS * sizeof *tally.delays);
     for (uint64_t seed = first; seed < first + rounds; seed++)
         run_round(arguments[1], seed);
     CHECK(tally.errors > 0);

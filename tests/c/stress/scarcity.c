@@ -7,13 +7,13 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 
-enum { TIMES_A_PLACE = 3, MOST_PLACES = 256 };
+enum { TIMES_A_PLACE = 3, MAX_PLACES = 256 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct {
     const void *address;
     int times;
-} places[MOST_PLACES];
+} places[MAX_PLACES];
 static int requests_left;
 static atomic_bool has_struck;
 static atomic_long live_blocks;
@@ -35,7 +35,7 @@ long scarcity_live_blocks(void) {
 static bool refuses(const void *address, int error) {
     pthread_mutex_lock(&lock);
     int at = 0;
-    while (at < MOST_PLACES - 1 && places[at].address && places[at].address != address)
+    while (at < MAX_PLACES - 1 && places[at].address && places[at].address != address)
         at++;
     places[at].address = address;
     bool strikes = requests_left && places[at].times++ < TIMES_A_PLACE && --requests_left == 0;

@@ -137,7 +137,7 @@ CASE(uneven_forms, ANYWHERE) {
 }
 
 CASE(outputs_too_large_for_the_cache, HOST_ONLY) {
-    size_t count = LEAST_UNCACHED_BYTES / sizeof(uint32_t) + 5;
+    size_t count = MIN_UNCACHED_BYTES / sizeof(uint32_t) + 5;
     run_trial(&(struct trial){KIND_ALL_REDUCE, .count = count});
     run_trial(&(struct trial){KIND_BROADCAST, .count = count});
     struct buffer out = buffer_with_pattern(count, 0), in = buffer_poisoned(count);

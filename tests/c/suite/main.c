@@ -12,17 +12,17 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
-enum { MOST_CASES = 256, SECONDS_ALLOWED = 120 };
+enum { MAX_CASES = 256, SECONDS_ALLOWED = 120 };
 
 static struct test_case {
     const char *name;
     void (*run)(void);
     int flags;
-} cases[MOST_CASES];
+} cases[MAX_CASES];
 static int case_count;
 
 void register_case(const char *name, void (*run)(void), int flags) {
-    CHECK(case_count < MOST_CASES);
+    CHECK(case_count < MAX_CASES);
     cases[case_count++] = (struct test_case){name, run, flags};
 }
 

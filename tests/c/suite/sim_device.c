@@ -9,7 +9,7 @@
 
 /* Device pointers have this bit set, so that the CPU faults on them. */
 #define DEVICE_BIT (UINT64_C(1) << 62)
-enum { RING_LENGTH = 32, MOST_PINNED = 1024, MAX_CARDS = 1024 };
+enum { RING_LENGTH = 32, MAX_PINNED = 1024, MAX_SIM_CARDS = 1024 };
 
 struct event {
     atomic_int references;
@@ -43,7 +43,7 @@ struct sim_card {
 };
 
 static struct {
-    struct sim_card cards[MAX_CARDS];
+    struct sim_card cards[MAX_SIM_CARDS];
     atomic_int card_count;
     _Atomic uint64_t seed;
     atomic_bool capturing, broken, refuses_pins, copies_may_race;
@@ -53,13 +53,12 @@ static struct {
     struct {
         const struct sim_card *card;
         const char *begin, *end;
-    } pinned[MOST_PINNED];
+    } pinned[MAX_PINNED];
 } sim = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 /* Of Ferry's threads, only the proxy may call a driver: the others must never block in one. */
 static bool may_call_driver(const char *thread) {
-    return strncmp(thread, "ferry-", strlen("ferry-")) != 0 || strcmp(thread, "ferry-proxy") == 0 ||
-           strcmp(thread, "ferry-copier") == 0;
+    return strncmp(thread, "ferry-", strlen("ferry-")) != 0 || strcmp(thread, "ferry-proxy") == 0;
 }
 
 static const char *enter_driver(void) {
@@ -73,7 +72,7 @@ static const char *enter_driver(void) {
 static bool is_pinned(const struct sim_card *card, const void *address) {
     pthread_mutex_lock(&sim.lock);
     bool found = false;
-    for (int i = 0; i < MOST_PINNED && !found; i++)
+    for (int i = 0; i < MAX_PINNED && !found; i++)
         found = (!card || sim.pinned[i].card == card) &&
                 (const char *)address >= sim.pinned[i].begin &&
                 (const char *)address < sim.pinned[i].end;
@@ -239,9 +238,9 @@ static void replace_pinned(const struct sim_card *card, const char *old, const c
                            size_t bytes) {
     pthread_mutex_lock(&sim.lock);
     int i = 0;
-    while (i < MOST_PINNED && (sim.pinned[i].begin != old || (old && sim.pinned[i].card != card)))
+    while (i < MAX_PINNED && (sim.pinned[i].begin != old || (old && sim.pinned[i].card != card)))
         i++;
-    CHECK(i < MOST_PINNED);
+    CHECK(i < MAX_PINNED);
     sim.pinned[i].card = card;
     sim.pinned[i].begin = begin;
     sim.pinned[i].end = begin ? begin + bytes : NULL;
@@ -312,7 +311,7 @@ static const ferry_device_ops sim_ops = {
 };
 
 static ferry_result list_cards(struct cards *cards) {
-    cards->count = MIN(atomic_load(&sim.card_count), MOST_CARDS);
+    cards->count = MIN(atomic_load(&sim.card_count), MAX_SIM_CARDS);
     for (int i = 0; i < cards->count; i++) {
         cards->at[i] = (struct card){.name = "A software card"};
         snprintf(cards->at[i].uuid, sizeof cards->at[i].uuid, "sim-%d", i);
@@ -342,7 +341,7 @@ const struct card_kind sim_kind = {"sim", list_cards, open_driver_device, host_a
 
 ferry_device *sim_device_create(bool one_ring, uint64_t seed) {
     int index = atomic_fetch_add(&sim.card_count, 1);
-    CHECK(index < MAX_CARDS);
+    CHECK(index < MAX_SIM_CARDS);
     atomic_store(&sim.seed, seed << 16);
     sim.cards[index] = (struct sim_card){one_ring ? start_ring() : NULL, 1};
     ferry_device *device;

@@ -39,7 +39,7 @@ static void add_card(uint32_t *index, int family, ze_pci_address_ext_t address) 
  * here the others are reversed too. */
 static void find_cards(void) {
     long count = number_from_environment("SOFTZE_CARDS", 2);
-    REQUIRE(count >= 0 && count <= MOST_CARDS, "SOFTZE_CARDS must be 0 to %d", MOST_CARDS);
+    REQUIRE(count >= 0 && count <= MAX_CARDS, "SOFTZE_CARDS must be 0 to %d", MAX_CARDS);
     bool by_address = number_from_environment("ZE_ENABLE_PCI_ID_DEVICE_ORDER", 0);
     bool integrated = number_from_environment("SOFTZE_INTEGRATED", 0);
     uint32_t index = 0;

@@ -3,7 +3,7 @@
 
 #include "engines.h"
 
-enum { MOST_CARDS = 16, COMPUTE_ORDINAL = 0, COPY_ORDINAL = 1 };
+enum { MAX_CARDS = 16, COMPUTE_ORDINAL = 0, COPY_ORDINAL = 1 };
 #define CARD_BYTES ((size_t)number_from_environment("SOFTZE_MEMORY", 24 << 10) << 20)
 #define LARGEST_ALLOCATION (CARD_BYTES / 100 * 95)
 
@@ -24,7 +24,7 @@ struct context {
 
 /* Each family of GPU has a driver handle of its own, which knows nothing of another's memory. */
 struct driver {
-    struct card cards[MOST_CARDS];
+    struct card cards[MAX_CARDS];
     uint32_t card_count;
     struct context default_context;
 };

@@ -1,4 +1,4 @@
-#include "net/lifeline.h"
+#include "net/control.h"
 
 #include "base/shared_words.h"
 #include "diag/recorder.h"
@@ -27,7 +27,7 @@ void control_close(struct control_channel *control) {
     pthread_mutex_unlock(&lock);
 }
 
-void lifelines_forget_after_fork(void) {
+void control_forget_after_fork(void) {
     pthread_mutex_init(&lock, NULL);
 }
 

@@ -35,7 +35,7 @@ struct control_channel {
 /* The channel takes ownership of `socket`. */
 void control_open(struct control_channel *control, int socket);
 void control_close(struct control_channel *control);
-void lifelines_forget_after_fork(void);
+void control_forget_after_fork(void);
 
 /* Any thread may call these two. A closed channel drops messages, and counts as flushed. */
 void control_send(struct control_channel *control, const struct control_message *message);
