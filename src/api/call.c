@@ -5,8 +5,6 @@
 #include "base/types.h"
 #include "device/device.h"
 
-#include <string.h>
-
 #define OPTIONS_0_1_SIZE SIZE_THROUGH(ferry_options, on_finish_context)
 
 ferry_result check_comm(const char *name, const ferry_comm *comm) {
@@ -122,9 +120,7 @@ static void init_op(const struct call *call, struct user_op *op, bool is_on_heap
     const ferry_options *options = call->options;
     ferry_comm *comm = call->comm;
     struct run *run = &op->run;
-    memset(run, 0, options->device ? sizeof *run : offsetof(struct run, device));
-    atomic_init(&run->references, is_on_heap);
-    atomic_init(&run->op.result, FERRY_PENDING);
+    run_init(run, is_on_heap, options->device != NULL);
     run->op.device = options->device ? device_retain(options->device) : NULL;
     run->op.stream = options->stream;
     run->op.timeout = options->timeout_ms ? from_milliseconds(options->timeout_ms) : comm->timeout;

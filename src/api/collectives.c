@@ -175,6 +175,7 @@ static void place_arrays(struct user_op *made) {
     op->factors = (double *)(op->plan.blocks.from + size);
     op->send = (const char **)(op->factors + size);
     op->recv = (char **)(op->send + size);
+    op->plan.overlapping_outputs = NULL;
 }
 
 static ferry_result attempt(const char *name, ferry_comm *comm, const ferry_options *options,

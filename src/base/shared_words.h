@@ -8,6 +8,7 @@
 #include <string.h>
 
 static inline void store_words(void *shared, const void *from, size_t bytes) {
+#pragma GCC unroll 8 /* every op writes a few short records */
     for (size_t i = 0; i < bytes / sizeof(uint64_t); i++) {
         uint64_t word;
         memcpy(&word, (const char *)from + i * sizeof word, sizeof word);

@@ -9,8 +9,10 @@
 
 static inline void put(const struct recorder *recorder, size_t offset, const void *value,
                        size_t bytes) {
-    for (size_t copy = 0; copy < COUNT_OF(recorder->copies) && recorder->copies[copy]; copy++)
-        store_words((char *)recorder->copies[copy] + offset, value, bytes);
+    char *first = (char *)recorder->copies[0], *second = (char *)recorder->copies[1];
+    store_words(first + offset, value, bytes);
+    if (second)
+        store_words(second + offset, value, bytes);
 }
 
 #define PUT(recorder, field, value)                                                                \

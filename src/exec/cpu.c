@@ -105,14 +105,14 @@ static void run_reduce(const struct run *run, int64_t chunk, const struct step *
     }
     /* With one host, or one rank on each, a reduction has only one level. */
     bool is_nested = plan->topology->hosts > 1 && plan->topology->hosts < plan->size;
-    struct reduce_job job = {
-        run, chunk,
-        .reduction = {plan->descriptor.dtype, plan->descriptor.op, count, exec->inputs,
+    struct reduce_job job;
+    job.run = run;
+    job.chunk = chunk;
+    job.reduction = (struct reduction){plan->descriptor.dtype, plan->descriptor.op, count, exec->inputs,
                       exec->factors, resolve_place(run, step->to), is_nested ? exec->roles : NULL,
-                      step->kind == STEP_PARTIAL, plan->size},
-        .is_for_card = plan->descriptor.on_device && step->kind == STEP_REDUCE};
-    if (copy)
-        job.fused_copy = host_copy_of(run, copy);
+                      step->kind == STEP_PARTIAL, plan->size};
+    job.fused_copy = copy ? host_copy_of(run, copy) : (struct host_copy){0};
+    job.is_for_card = plan->descriptor.on_device && step->kind == STEP_REDUCE;
     pool_run(exec->threads, reduce_part, &job, step->bytes);
 }
 

@@ -43,6 +43,22 @@ struct run {
     } device;
 };
 
+/* Sets the fields that the caller and the scheduler may leave alone. Clearing the whole struct would
+ * add several percent to the time of a small op. */
+static inline void run_init(struct run *run, bool is_on_heap, bool is_on_device) {
+    atomic_init(&run->op.result, FERRY_PENDING);
+    atomic_init(&run->op.is_completing, false);
+    atomic_init(&run->references, is_on_heap);
+    atomic_init(&run->awaits_stream, false);
+    run->op.source = NULL;
+    run->record.is_stream_ordered = false;
+    run->bytes_sent = run->bytes_received = run->net_sequence = 0;
+    run->follows = 0;
+    run->is_held = run->is_published = run->is_checked = run->is_cancelled = false;
+    if (is_on_device)
+        run->device = (struct device_run){0};
+}
+
 static inline bool run_is_on_stack(const struct run *run) {
     return !atomic_load_explicit(&run->references, memory_order_relaxed);
 }

@@ -97,7 +97,8 @@ static size_t reduce_padded(enum isa isa, const struct reduction *reduction, siz
 
 void reduce_range(enum isa isa, const struct reduction *reduction, size_t begin, size_t end) {
     float_mode before = enter_default_mode();
-    begin = reduce_vectors(isa, reduction, begin, end);
+    if (end - begin >= CACHE_LINE || reduction->roles)
+        begin = reduce_vectors(isa, reduction, begin, end);
     if (begin < end && end - begin < CACHE_LINE && !reduction->roles)
         begin = reduce_padded(isa, reduction, begin, end);
     if (begin < end)

@@ -138,8 +138,7 @@ static bool may_open(struct pipeline *pipeline, struct cursor *cursor) {
  * that stage has moved on, or a timeout could blame this rank in place of the peer. */
 static bool is_ahead_of_message(const struct pipeline *pipeline, const struct cursor *cursor) {
     const struct cursor *first = &pipeline->cursors[first_stage(cursor->run)];
-    return !pipeline->headers && cursor != first && first->run == cursor->run &&
-           first->steps.index <= cursor->steps.index;
+    return first->run == cursor->run && first->steps.index <= cursor->steps.index;
 }
 
 static void advance_stage(struct pipeline *pipeline, struct cursor *cursor) {
@@ -148,7 +147,8 @@ static void advance_stage(struct pipeline *pipeline, struct cursor *cursor) {
     for (struct run *run; (run = cursor->run);) {
         pipeline->watchdog->poll.uses_device |= run->op.device != NULL;
         if (cursor->next_step < 0) {
-            if (is_ahead_of_message(pipeline, cursor) ||
+            if ((steps->stage == STAGE_OUT && !pipeline->headers &&
+ is_ahead_of_message(pipeline, cursor)) ||
                 (steps->index == OPENING && !may_open(pipeline, cursor)))
                 return;
             plan_steps(&run->op.plan, cursor->first_chunk, steps);
