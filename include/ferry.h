@@ -264,8 +264,8 @@ typedef struct ferry_options {
     int64_t timeout_ms;   /* 0 for the communicator's */
     int tag;              /* a receive takes only messages of its tag */
     int *source;          /* a receive stores the sender's rank here before it finishes */
-    /* Called on any thread once the call has finished or failed. It must be quick, and must not
-     * call Ferry. */
+    /* Called on any thread once the call has finished or failed, and before any wait for it returns.
+     * It must be quick, and must not call Ferry. */
     void (*on_finish)(void *context);
     void *on_finish_context;
 } ferry_options;
@@ -285,9 +285,9 @@ FERRY_API bool ferry_request_is_stream_ordered(const ferry_request *request);
 /* An unfinished call goes on, and its buffers must stay valid. */
 FERRY_API void ferry_request_free(ferry_request *request);
 
-/* This thread's calls between the two return at once, advance together, and end as one:
+/* This thread's calls between the two are collected, start at the end, and end as one:
  * ferry_group_end gives a request for them all, or with NULL joins each call's own stream. Calls
- * inside a group take no request.
+ * inside a group take no request. They start sooner if the thread waits in Ferry meanwhile.
  *
  * Groups nest. An inner end with NULL leaves its calls to the outer group. Communicators that are
  * created inside a group start side by side, so one thread can create several ranks. The outermost
