@@ -4,16 +4,10 @@
 
 static _Thread_local struct user_op *first_collected, *last_collected;
 
-/* The progress thread gets the op before any of it is enqueued, since enqueuing may block until a
- * poll has opened a gate. */
 static ferry_result start(struct user_op *op, bool allows_stream_order) {
-    bool is_on_heap = !run_is_on_stack(&op->run);
     if (op->run.op.device)
         process_renew_exit_handler();
-    TRY(submit(&op->comm->submitter, &op->run, allows_stream_order));
-    if (is_on_heap)
-        progress_thread_enlist(&op->comm->progress);
-    return FERRY_OK;
+    return submit(&op->comm->submitter, &op->run, allows_stream_order);
 }
 
 static bool is_before(struct turn a, struct turn b) {
@@ -45,6 +39,9 @@ static void enqueue(const struct user_op *op, const struct user_op *ranks) {
 
 ferry_result launch_now(struct user_op *op) {
     TRY(start(op, true));
+    /* This comes first, since enqueuing may block until a poll has opened a gate. */
+    if (!run_is_on_stack(&op->run))
+        progress_thread_enlist(&op->comm->progress);
     if (op->run.record.is_stream_ordered) {
         op->next_rank = NULL;
         enqueue(op, op);
@@ -92,8 +89,11 @@ void launch_collected(void) {
     bool allows_stream_order = !has_device_message(first);
     for (struct user_op *op = first; op; op = op->next_collected) {
         comm_hold(op->comm);
-        if (!comm_is_inherited(op->comm))
-            start_or_fail(op, allows_stream_order);
+        if (comm_is_inherited(op->comm))
+            continue;
+        start_or_fail(op, allows_stream_order);
+        if (!op->next_collected || op->next_collected->comm != op->comm)
+            progress_thread_enlist(&op->comm->progress);
         if (op->run.record.is_stream_ordered)
             add_rank_once(&ranks, op);
     }

@@ -108,9 +108,15 @@ static void run_reduce(const struct run *run, int64_t chunk, const struct step *
     struct reduce_job job;
     job.run = run;
     job.chunk = chunk;
-    job.reduction = (struct reduction){plan->descriptor.dtype, plan->descriptor.op, count, exec->inputs,
-                      exec->factors, resolve_place(run, step->to), is_nested ? exec->roles : NULL,
-                      step->kind == STEP_PARTIAL, plan->size};
+    job.reduction = (struct reduction){plan->descriptor.dtype,
+                                       plan->descriptor.op,
+                                       count,
+                                       exec->inputs,
+                                       exec->factors,
+                                       resolve_place(run, step->to),
+                                       is_nested ? exec->roles : NULL,
+                                       step->kind == STEP_PARTIAL,
+                                       plan->size};
     job.fused_copy = copy ? host_copy_of(run, copy) : (struct host_copy){0};
     job.is_for_card = plan->descriptor.on_device && step->kind == STEP_REDUCE;
     pool_run(exec->threads, reduce_part, &job, step->bytes);
@@ -124,7 +130,7 @@ static void run_notify(struct run *run, const struct step *step) {
                                        channel_word(run->channel, step->value));
 }
 
-static void cpu_start(struct run *run, const struct steps *steps) {
+void cpu_start(struct run *run, const struct steps *steps) {
     struct arena *arena = run->context->arena;
     for (const struct step *step = steps->at, *end = step + steps->count; step < end; step++) {
         if (step->kind == STEP_SIGNAL) {

@@ -30,6 +30,7 @@ struct executor {
 
 /* Host memory, and the stages of any op that only touch the arena. */
 extern const struct executor cpu_executor;
+void cpu_start(struct run *run, const struct steps *steps);
 /* Host order: a thread gives the device its copies when their waits are over. */
 extern const struct executor proxy_executor;
 /* Stream order: all copies are queued at once, behind gates. */

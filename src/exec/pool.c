@@ -6,9 +6,7 @@
 
 /* Workers spin for long enough to bridge the gap between two chunks. */
 #define WORKER_SPIN (500 * MICROSECOND)
-/* Handing work over costs about as much as processing the first size. One more worker costs less.
- */
-#define MIN_SHARED_BYTES (32 * KIB)
+/* Once work is shared, one more worker costs about as much as processing this. */
 #define MIN_PART_BYTES (4 * KIB)
 enum { SPINS_BEFORE_YIELD = 4096 };
 
@@ -56,8 +54,8 @@ static void await_part(size_t part) {
             sched_yield();
 }
 
-void pool_run(int threads, pool_work *work, const void *context, size_t bytes) {
-    if (threads < 2 || bytes < MIN_SHARED_BYTES || atomic_exchange(&pool.taken, true)) {
+void pool_share(int threads, pool_work *work, const void *context, size_t bytes) {
+    if (atomic_exchange(&pool.taken, true)) {
         work(context, 0, bytes);
         return;
     }

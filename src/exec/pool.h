@@ -1,12 +1,22 @@
 /* The thread pool helps with large reductions and copies. Its threads never call a driver. */
 #pragma once
 
-#include <stddef.h>
+#include "base/numbers.h"
+
+/* Handing work over costs about as much as processing this. */
+#define MIN_SHARED_BYTES (32 * KIB)
 
 typedef void pool_work(const void *context, size_t begin, size_t end);
 
+void pool_share(int threads, pool_work *work, const void *context, size_t bytes);
+
 /* Runs `work` over the range from 0 to `bytes`, in parts that start on cache lines, on up to
  * `threads` threads including the caller's. It never waits for a worker that has not begun. */
-void pool_run(int threads, pool_work *work, const void *context, size_t bytes);
+static inline void pool_run(int threads, pool_work *work, const void *context, size_t bytes) {
+    if (threads < 2 || bytes < MIN_SHARED_BYTES)
+        work(context, 0, bytes);
+    else
+        pool_share(threads, work, context, bytes);
+}
 
 void pool_forget_after_fork(void);

@@ -43,8 +43,8 @@ struct run {
     } device;
 };
 
-/* Sets the fields that the caller and the scheduler may leave alone. Clearing the whole struct would
- * add several percent to the time of a small op. */
+/* Sets the fields that the caller and the scheduler may leave alone. Clearing the whole struct
+ * would add several percent to the time of a small op. */
 static inline void run_init(struct run *run, bool is_on_heap, bool is_on_device) {
     atomic_init(&run->op.result, FERRY_PENDING);
     atomic_init(&run->op.is_completing, false);

@@ -12,8 +12,15 @@ struct chunk {
     size_t offset;  /* in the caller's blocks */
 };
 
+#define KIND_BIT(kind) (1U << (kind))
+#define ALL_COLLECTIVES (KIND_BIT(COLLECTIVE_KINDS) - 1)
+#define REDUCTIONS                                                                                 \
+    (KIND_BIT(KIND_ALL_REDUCE) | KIND_BIT(KIND_REDUCE) | KIND_BIT(KIND_REDUCE_SCATTER))
+
 /* The functions may read only what all ranks agree on, so that all ranks choose and cut alike. */
 struct algorithm {
+    unsigned kinds; /* as KIND_BITs */
+    /* Narrows down the ops of those kinds. May be NULL. */
     bool (*supports)(const struct plan *plan, uint64_t longest);
     /* Returns the plan's `slice_bytes`. NULL if the data travels in the headers. */
     size_t (*cut)(const struct plan *plan, uint64_t longest);

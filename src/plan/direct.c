@@ -75,8 +75,8 @@ static void direct_steps(const struct chunk *chunk) {
     end_chunk(chunk);
 }
 
-const struct algorithm direct_algorithm = {direct_supports, cut_collective, open_collective,
-                                           direct_steps};
+const struct algorithm direct_algorithm = {ALL_COLLECTIVES, direct_supports, cut_collective,
+                                           open_collective, direct_steps};
 
 static bool inline_supports(const struct plan *plan, uint64_t longest) {
     const struct descriptor *call = &plan->descriptor;
@@ -98,4 +98,4 @@ static void inline_open(const struct chunk *chunk) {
     add_count(chunk, STEP_SIGNAL, COUNTER_CHECKED, chunk->plan->sequence);
 }
 
-const struct algorithm inline_algorithm = {inline_supports, .open = inline_open};
+const struct algorithm inline_algorithm = {ALL_COLLECTIVES, inline_supports, .open = inline_open};

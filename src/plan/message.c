@@ -27,11 +27,6 @@ static size_t message_cut(const struct plan *plan, uint64_t longest) {
 
 /* ---- Send ---- */
 
-static bool send_supports(const struct plan *plan, uint64_t longest) {
-    (void)longest;
-    return plan->descriptor.kind == KIND_SEND;
-}
-
 static void await_receiver(const struct chunk *chunk) {
     add_wait(chunk, COUNTER_DOWN, only_rank(chunk->plan->peer),
              chunk->number + 1 - (int64_t)chunk->plan->limits->pair_slot_count);
@@ -59,14 +54,10 @@ static void send_steps(const struct chunk *chunk) {
     end_chunk(chunk);
 }
 
-const struct algorithm send_algorithm = {send_supports, message_cut, send_open, send_steps};
+const struct algorithm send_algorithm = {KIND_BIT(KIND_SEND), NULL, message_cut, send_open,
+                                         send_steps};
 
 /* ---- Receive ---- */
-
-static bool recv_supports(const struct plan *plan, uint64_t longest) {
-    (void)longest;
-    return plan->descriptor.kind == KIND_RECV;
-}
 
 /* A tagged receive publishes its clear-to-send, without which the message does not come. */
 static void recv_open(const struct chunk *chunk) {
@@ -94,4 +85,5 @@ static void recv_steps(const struct chunk *chunk) {
     end_chunk(chunk);
 }
 
-const struct algorithm recv_algorithm = {recv_supports, message_cut, recv_open, recv_steps};
+const struct algorithm recv_algorithm = {KIND_BIT(KIND_RECV), NULL, message_cut, recv_open,
+                                         recv_steps};

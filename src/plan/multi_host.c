@@ -298,7 +298,7 @@ static void blocks_down(const struct chunk *chunk) {
     }
 }
 
-/* ---- The algorithms ---- */
+/* ---- The algorithms. On one host, earlier rows of the table take every collective. ---- */
 
 /* Ends a chunk. Other hosts wait for the counters of the two stages that send. */
 static void end_and_notify(const struct chunk *chunk) {
@@ -311,11 +311,6 @@ static void end_and_notify(const struct chunk *chunk) {
         add_rank(&relays, topology_relay(plan->topology, host_at_turn(plan, turn), plan->rank));
     add_count(chunk, STEP_NOTIFY, (enum counter_name)chunk->stage, chunk->number + 1)->ranks =
         relays;
-}
-
-static bool reduce_supports(const struct plan *plan, uint64_t longest) {
-    (void)longest;
-    return kind_reduces(plan->descriptor.kind);
 }
 
 static void reduce_steps(const struct chunk *chunk) {
@@ -337,13 +332,8 @@ static void reduce_steps(const struct chunk *chunk) {
     end_and_notify(chunk);
 }
 
-const struct algorithm multi_host_reduce = {reduce_supports, multi_host_cut, open_collective,
+const struct algorithm multi_host_reduce = {REDUCTIONS, NULL, multi_host_cut, open_collective,
                                             reduce_steps};
-
-static bool exchange_supports(const struct plan *plan, uint64_t longest) {
-    (void)longest;
-    return !kind_reduces(plan->descriptor.kind);
-}
 
 static void exchange_steps(const struct chunk *chunk) {
     const struct plan *plan = chunk->plan;
@@ -363,13 +353,8 @@ static void exchange_steps(const struct chunk *chunk) {
     end_and_notify(chunk);
 }
 
-const struct algorithm multi_host_exchange = {exchange_supports, multi_host_cut, open_collective,
-                                              exchange_steps};
-
-static bool broadcast_supports(const struct plan *plan, uint64_t longest) {
-    (void)longest;
-    return plan->descriptor.kind == KIND_BROADCAST;
-}
+const struct algorithm multi_host_exchange = {ALL_COLLECTIVES & ~REDUCTIONS, NULL, multi_host_cut,
+                                              open_collective, exchange_steps};
 
 /* A broadcast differs from an exchange only in how it crosses the network. */
 static void broadcast_steps(const struct chunk *chunk) {
@@ -388,5 +373,5 @@ static void broadcast_steps(const struct chunk *chunk) {
     end_and_notify(chunk);
 }
 
-const struct algorithm multi_host_broadcast = {broadcast_supports, multi_host_cut, open_collective,
-                                               broadcast_steps};
+const struct algorithm multi_host_broadcast = {KIND_BIT(KIND_BROADCAST), NULL, multi_host_cut,
+                                               open_collective, broadcast_steps};

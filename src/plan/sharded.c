@@ -51,8 +51,7 @@ static void sharded_download(const struct chunk *chunk) {
 
 static bool sharded_supports(const struct plan *plan, uint64_t longest) {
     (void)longest;
-    enum kind kind = plan->descriptor.kind;
-    return plan->topology->hosts == 1 && kind_reduces(kind) && !kind_splits(kind);
+    return plan->topology->hosts == 1;
 }
 
 static void sharded_steps(const struct chunk *chunk) {
@@ -72,5 +71,6 @@ static void sharded_steps(const struct chunk *chunk) {
     end_chunk(chunk);
 }
 
-const struct algorithm sharded_algorithm = {sharded_supports, cut_collective, open_collective,
+const struct algorithm sharded_algorithm = {KIND_BIT(KIND_ALL_REDUCE) | KIND_BIT(KIND_REDUCE),
+                                            sharded_supports, cut_collective, open_collective,
                                             sharded_steps};

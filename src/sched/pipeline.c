@@ -22,7 +22,7 @@ static void enter_run(struct cursor *cursor, enum stage stage, struct run *run) 
     cursor->run = run;
     cursor->steps.stage = stage;
     cursor->steps.index = OPENING;
-    cursor->next_step = -1;
+    cursor->next_step = NULL;
     if (run)
         cursor->wait = wait_of(run);
 }
@@ -70,38 +70,40 @@ static bool uses_device(const struct run *run, const struct steps *steps) {
            stage_may_use_device(steps->stage);
 }
 
-/* Gives an executor the steps up to the next one that is the scheduler's. */
-static void start_work(struct cursor *cursor) {
-    struct steps work = cursor->steps;
-    work.at += cursor->next_step;
-    work.count = 0;
-    while (cursor->next_step + work.count < cursor->steps.count &&
-           work.at[work.count].kind >= STEP_SIGNAL)
-        work.count++;
-    cursor->next_step += work.count;
-    (uses_device(cursor->run, &work) ? cursor->run->executor : &cpu_executor)
-        ->start(cursor->run, &work);
+/* Gives an executor the steps up to the next one that is the scheduler's, and returns that one. */
+static struct step *start_work(struct run *run, const struct steps *steps, struct step *first) {
+    struct step *next = first + 1;
+    while (next < steps->at + steps->count && next->kind >= STEP_SIGNAL)
+        next++;
+    struct steps work = {steps->stage, steps->index, steps->number, (int)(next - first), first};
+    if (uses_device(run, steps))
+        run->executor->start(run, &work);
+    else
+        cpu_start(run, &work);
+    return next;
 }
 
 /* Returns whether the stage got to the end of its steps. */
 static bool run_steps(struct pipeline *pipeline, struct cursor *cursor) {
-    while (cursor->next_step < cursor->steps.count) {
-        const struct step *step = &cursor->steps.at[cursor->next_step];
-        if (step->kind == STEP_WAIT && !run_wait(pipeline, cursor, step))
-            return false;
-        if (step->kind == STEP_CHECK &&
-            !header_check(cursor->run, cursor->steps.number, pipeline->headers, pipeline->watchdog,
-                          &cursor->wait))
-            return false;
-        if (step->kind == STEP_PUBLISH)
-            header_publish(cursor->run, cursor->steps.number);
-        if (step->kind >= STEP_SIGNAL)
-            start_work(cursor);
+    const struct steps *steps = &cursor->steps;
+    struct step *step = cursor->next_step, *end = steps->at + steps->count;
+    for (bool passed = true; passed && step < end;) {
+        if (step->kind >= STEP_SIGNAL) {
+            step = start_work(cursor->run, steps, step);
+            continue;
+        }
+        if (step->kind == STEP_WAIT)
+            passed = run_wait(pipeline, cursor, step);
+        else if (step->kind == STEP_CHECK)
+            passed = header_check(cursor->run, steps->number, pipeline->headers, pipeline->watchdog,
+                                  &cursor->wait);
         else
-            cursor->next_step++;
-        pipeline->watchdog->poll.moved = true;
+            header_publish(cursor->run, steps->number);
+        step += passed;
     }
-    return true;
+    pipeline->watchdog->poll.moved |= step != cursor->next_step;
+    cursor->next_step = step;
+    return step == end;
 }
 
 /* ---- Stages ---- */
@@ -146,13 +148,13 @@ static void advance_stage(struct pipeline *pipeline, struct cursor *cursor) {
     struct steps *steps = &cursor->steps;
     for (struct run *run; (run = cursor->run);) {
         pipeline->watchdog->poll.uses_device |= run->op.device != NULL;
-        if (cursor->next_step < 0) {
+        if (!cursor->next_step) {
             if ((steps->stage == STAGE_OUT && !pipeline->headers &&
- is_ahead_of_message(pipeline, cursor)) ||
+                 is_ahead_of_message(pipeline, cursor)) ||
                 (steps->index == OPENING && !may_open(pipeline, cursor)))
                 return;
             plan_steps(&run->op.plan, cursor->first_chunk, steps);
-            cursor->next_step = 0;
+            cursor->next_step = steps->at;
         }
         int64_t began = trace ? clock_now() : 0;
         if (!run_steps(pipeline, cursor))
@@ -163,7 +165,7 @@ static void advance_stage(struct pipeline *pipeline, struct cursor *cursor) {
         }
         bool used_cpu = steps->index != OPENING && !uses_device(run, steps);
         pipeline->watchdog->poll.moved = true;
-        cursor->next_step = -1;
+        cursor->next_step = NULL;
         if (++steps->index == run->op.plan.chunks) {
             cursor->first_chunk += run->op.plan.chunks;
             run->stages_left &= ~STAGE_BIT(steps->stage);
@@ -184,7 +186,7 @@ static void foresee_deaths(struct pipeline *pipeline) {
     if (plan->descriptor.open_ended || !plan->chunks || cursor->run->is_checked)
         return;
     /* The sum stage is at its first step, so it can lend its room and plan again. */
-    cursor->next_step = -1;
+    cursor->next_step = NULL;
     for (int stage = 0; plan_stages(plan) >> stage; stage++) {
         struct steps last = {stage, plan->chunks - 1, .at = cursor->steps.at};
         plan_steps(plan, cursor->first_chunk, &last);

@@ -10,7 +10,7 @@ struct cursor {
     struct run *run;     /* NULL when the stage has got through all its runs */
     int64_t first_chunk; /* of that run, or of the next */
     struct steps steps;
-    int next_step; /* -1 until the steps have been planned */
+    struct step *next_step; /* NULL until the steps have been planned */
     struct wait wait;
 };
 

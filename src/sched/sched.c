@@ -85,8 +85,12 @@ static void complete(struct sched *sched, struct run *run, ferry_result result) 
     recorder_end(&sched->recorder, &run->record, run->record_index, result == FERRY_OK,
                  run->bytes_sent, run->bytes_received);
     op_complete(&run->op, result);
+    if (run == sched->inline_run) {
+        count_runs(sched, -1, memory_order_release);
+        return;
+    }
     count_runs(sched, -1, memory_order_seq_cst);
-    /* This also wakes peers that sleep on a counter that a GPU has written. */
+    /* This wakes the op's waiter, and also peers that sleep on a counter that a GPU has written. */
     arena_ring(sched->exec.arena);
     sched->watchdog.poll.moved = true;
     if (is_on_heap)
@@ -255,9 +259,11 @@ bool sched_is_polling_here(void) {
 static void run_inline(struct sched *sched, struct run *run) {
     empty_inbox(sched);
     begin(sched, run);
+    sched->inline_run = run;
     int polls = cores_per_rank() >= (sched->exec.net ? 2 : 1) ? FAST_PATH_POLLS : 1;
     while (poll_locked(sched, 0, true), !op_has_completed(&run->op) && --polls)
         cpu_relax();
+    sched->inline_run = NULL;
 }
 
 void sched_accept(struct sched *sched, struct run *run) {

@@ -17,8 +17,9 @@ struct sched {
     atomic_bool is_destroyed;
     atomic_bool was_aborted_here;
 
-    atomic_bool is_polling; /* a lock for the rest */
-    TAILQ_HEAD(, run) runs; /* all that are in flight, oldest first */
+    atomic_bool is_polling;       /* a lock for the rest */
+    TAILQ_HEAD(, run) runs;       /* all that are in flight, oldest first */
+    const struct run *inline_run; /* that of the thread which is polling, on the fast path */
     struct recorder recorder;
     struct watchdog watchdog;
     struct pipeline collectives;
