@@ -264,8 +264,8 @@ typedef struct ferry_options {
     int64_t timeout_ms;   /* 0 for the communicator's */
     int tag;              /* a receive takes only messages of its tag */
     int *source;          /* a receive stores the sender's rank here before it finishes */
-    /* Called on any thread once the call has finished or failed, and before any wait for it returns.
-     * It must be quick, and must not call Ferry. */
+    /* Called on any thread once the call has finished or failed. It must be quick, and must not
+     * call Ferry. A wait for the call returns after it, or after a second if it is blocked. */
     void (*on_finish)(void *context);
     void *on_finish_context;
 } ferry_options;

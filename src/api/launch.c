@@ -53,53 +53,86 @@ ferry_result launch_now(struct user_op *op) {
 
 void launch_later(struct user_op *op) {
     op->next_collected = NULL;
+    op->is_started = false;
     *(first_collected ? &last_collected->next_collected : &first_collected) = op;
     last_collected = op;
 }
 
-/* A message's copies are host-ordered, and could be stuck behind a collective's gates. */
-static bool has_device_message(const struct user_op *op) {
-    while (op && !(op->run.op.device && !kind_is_collective(op->run.op.plan.descriptor.kind)))
-        op = op->next_collected;
-    return op != NULL;
+static bool is_message(const struct user_op *op) {
+    return !kind_is_collective(op->run.op.plan.descriptor.kind);
 }
 
-static void add_rank_once(struct user_op **ranks, struct user_op *op) {
-    while (*ranks && (*ranks)->comm != op->comm)
-        ranks = &(*ranks)->next_rank;
-    if (*ranks)
+/* The collected ops while they are being started. */
+struct launch {
+    struct user_op *ranks; /* the first op of each communicator */
+    bool drives_several_ranks;
+    bool allows_stream_order;
+};
+
+static void add_to_launch(struct launch *launch, struct user_op *op) {
+    /* A message's copies are host-ordered, and could be stuck behind a collective's gates. */
+    launch->allows_stream_order &= !(is_message(op) && op->run.op.device);
+    struct user_op **rank = &launch->ranks;
+    for (; *rank && (*rank)->comm != op->comm; rank = &(*rank)->next_rank)
+        launch->drives_several_ranks |= (*rank)->comm->id == op->comm->id;
+    if (*rank)
         return;
     op->next_rank = NULL;
-    *ranks = op;
+    *rank = op;
+    comm_hold(op->comm);
 }
 
 /* Another thread may have begun to destroy the communicator since the op was collected. */
-static void start_or_fail(struct user_op *op, bool allows_stream_order) {
-    ferry_result result =
-        atomic_load(&op->comm->is_being_destroyed) ? FERRY_ABORTED : start(op, allows_stream_order);
+static void start_collected(const struct launch *launch, struct user_op *op) {
+    op->is_started = true;
+    if (comm_is_inherited(op->comm))
+        return;
+    ferry_result result = atomic_load(&op->comm->is_being_destroyed)
+                              ? FERRY_ABORTED
+                              : start(op, launch->allows_stream_order);
     if (result != FERRY_OK)
         op_complete(&op->run.op, result);
 }
 
+/* Starts the same collective, and those before it, on the other ranks that this thread drives. */
+static void start_other_ranks(const struct launch *launch, const struct user_op *op) {
+    for (struct user_op *later = op->next_collected; later; later = later->next_collected)
+        if (!later->is_started && later->comm->id == op->comm->id &&
+            submit_count(&later->comm->submitter) < op->run.op.plan.sequence)
+            start_collected(launch, later);
+}
+
+static void enlist_all(const struct launch *launch) {
+    for (const struct user_op *rank = launch->ranks; rank; rank = rank->next_rank)
+        if (!comm_is_inherited(rank->comm) && sched_is_busy(&rank->comm->sched))
+            progress_thread_enlist(&rank->comm->progress);
+}
+
+/* Messages start first, so that no blocking driver delays them. A stream-ordered collective starts
+ * only when its turn to be enqueued has come, as its deadline runs from then on. */
 void launch_collected(void) {
-    struct user_op *first = first_collected, *ranks = NULL;
+    struct user_op *first = first_collected;
     if (!first)
         return;
     first_collected = NULL;
-    bool allows_stream_order = !has_device_message(first);
+    struct launch launch = {.allows_stream_order = true};
+    for (struct user_op *op = first; op; op = op->next_collected)
+        add_to_launch(&launch, op);
+    for (struct user_op *op = first; op; op = op->next_collected)
+        if (is_message(op))
+            start_collected(&launch, op);
     for (struct user_op *op = first; op; op = op->next_collected) {
-        comm_hold(op->comm);
-        if (comm_is_inherited(op->comm))
+        if (op->is_started)
             continue;
-        start_or_fail(op, allows_stream_order);
-        if (!op->next_collected || op->next_collected->comm != op->comm)
-            progress_thread_enlist(&op->comm->progress);
-        if (op->run.record.is_stream_ordered)
-            add_rank_once(&ranks, op);
+        start_collected(&launch, op);
+        if (!op->run.record.is_stream_ordered)
+            continue;
+        if (launch.drives_several_ranks)
+            start_other_ranks(&launch, op);
+        enlist_all(&launch);
+        enqueue(op, launch.ranks);
     }
-    for (const struct user_op *op = first; op; op = op->next_collected)
-        if (op->run.record.is_stream_ordered)
-            enqueue(op, ranks);
-    for (const struct user_op *op = first; op; op = op->next_collected)
-        comm_drop(&(ferry_comm *){op->comm});
+    enlist_all(&launch);
+    for (const struct user_op *rank = launch.ranks; rank; rank = rank->next_rank)
+        comm_drop(&(ferry_comm *){rank->comm});
 }

@@ -12,7 +12,8 @@ struct user_op {
     ferry_comm *comm;
     struct user_op *next_in_request;
     struct user_op *next_collected;
-    struct user_op *next_rank; /* while launching: the first op of another stream-ordered rank */
+    struct user_op *next_rank; /* while launching: the first op of the next communicator */
+    bool is_started;
 };
 
 /* On a failure the op has not started, and its `on_finish` is never called. */

@@ -36,7 +36,7 @@ static ferry_result wait_until(struct user_op *op, int64_t deadline) {
         return fail_inherited("wait");
     if (deadline)
         progress_wait(&op->comm->progress, &op->run.op, deadline);
-    return comm_op_result(op->comm, &op->run.op);
+    return comm_op_result(op->comm, &op->run);
 }
 
 /* An op that could not be enqueued to its end has no event. */

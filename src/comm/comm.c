@@ -81,8 +81,11 @@ ferry_result comm_wait_until_ready(ferry_comm *comm) {
     return wait_and_read(comm, ETERNITY, creation_failure);
 }
 
-ferry_result comm_op_result(ferry_comm *comm, const struct op *op) {
-    ferry_result result = op_result(op);
+/* The wait for a callback is bounded, as the callback may need a lock that this thread holds. Only
+ * a run on this thread's stack cannot be left to the callback's thread. */
+ferry_result comm_op_result(ferry_comm *comm, const struct run *run) {
+    const struct op *op = &run->op;
+    ferry_result result = op_result(op, run_is_on_stack(run) ? ETERNITY : SECOND);
     if (result == FERRY_OK || result == FERRY_PENDING)
         return result;
     TRY(arena_failure(&comm->arena));

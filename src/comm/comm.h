@@ -94,7 +94,7 @@ ferry_result comm_wait(ferry_comm *comm, int64_t deadline);
 ferry_result comm_wait_until_ready(ferry_comm *comm);
 
 /* Returns the op's result, and makes a failure's message the thread's. */
-ferry_result comm_op_result(ferry_comm *comm, const struct op *op);
+ferry_result comm_op_result(ferry_comm *comm, const struct run *run);
 
 void comm_abort(ferry_comm *comm);
 /* Sets the message of an abort by that global rank, and returns FERRY_ABORTED. */

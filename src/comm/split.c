@@ -54,7 +54,7 @@ static ferry_result wait_for_all_gather(const struct creation *creation, struct 
             arena_fail_here(&parent->arena, result);
         progress_wait(&parent->progress, &all_gather->op, clock_now() + WATCHDOG_INTERVAL);
     }
-    return comm_op_result(parent, &all_gather->op);
+    return comm_op_result(parent, all_gather);
 }
 
 static ferry_result wait_for_members(struct creation *creation) {

@@ -79,6 +79,9 @@ static ferry_result enqueue_turn(struct run *run) {
     int64_t chunks = run->op.plan.chunks, turn = run->device.turns_enqueued++;
     if (!turn)
         TRY(follow_caller(run));
+    /* If the driver has blocked for long after a failure, the buffers have been given back. */
+    if (op_has_completed(&run->op))
+        return arena_failure(run->context->arena);
     TRY(enqueue_chunk(run, turn));
     if (turn + 1 < 2 * chunks)
         return FERRY_PENDING;

@@ -1,26 +1,28 @@
 #include "op/op.h"
 
-#include "base/numbers.h"
+#include "base/thread.h"
 
-#include <sched.h>
-
-/* The wait is bounded because the callback may need a lock that the asking thread holds. */
-#define CALLBACK_WAIT (100 * MILLISECOND)
+enum { YIELDS_BEFORE_NAPS = 100 };
 
 void op_complete(struct op *op, ferry_result result) {
+    void (*on_finish)(void *context) = op->on_finish;
     if (op->source && result == FERRY_OK)
         *op->source = op->plan.peer;
-    if (op->on_finish) {
-        atomic_store(&op->is_completing, true);
-        op->on_finish(op->on_finish_context);
-    }
+    atomic_store_explicit(&op->is_in_callback, on_finish != NULL, memory_order_relaxed);
     atomic_store_explicit(&op->result, result, memory_order_release);
+    if (!on_finish)
+        return;
+    on_finish(op->on_finish_context);
+    atomic_store_explicit(&op->is_in_callback, false, memory_order_release);
 }
 
-ferry_result op_result(const struct op *op) {
-    if (!op_has_completed(op) && atomic_load(&op->is_completing))
-        for (int64_t until = clock_now() + CALLBACK_WAIT;
-             !op_has_completed(op) && clock_now() < until;)
-            sched_yield();
-    return atomic_load(&op->result);
+ferry_result op_result(const struct op *op, int64_t patience) {
+    ferry_result result = atomic_load(&op->result);
+    if (result == FERRY_PENDING)
+        return result;
+    for (int yields = 0; atomic_load(&op->is_in_callback) && yields < YIELDS_BEFORE_NAPS; yields++)
+        sched_yield();
+    for (int64_t waited = 0; atomic_load(&op->is_in_callback) && waited < patience;)
+        waited += nap_and_count(waited);
+    return result;
 }

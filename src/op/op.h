@@ -21,20 +21,19 @@ struct op {
     void *on_finish_context;
 
     _Atomic ferry_result result; /* FERRY_PENDING until it has completed */
-    atomic_bool is_completing;   /* `on_finish` has been called, or is about to be */
+    atomic_bool is_in_callback;
 };
 
 static inline bool op_has_completed(const struct op *op) {
     return atomic_load(&op->result) != FERRY_PENDING;
 }
 
-/* The one way in which an op ends. Its owner may free it as soon as it has a result, so `on_finish`
- * runs first. */
+/* The one way in which an op ends. */
 void op_complete(struct op *op, ferry_result result);
 
-/* Returns the op's result without waiting for other ranks. A thread that `on_finish` has woken
- * gets the result, and not FERRY_PENDING, as this waits briefly for a running callback. */
-ferry_result op_result(const struct op *op);
+/* Returns the op's result. If `on_finish` is running, this first waits up to `patience` for it to
+ * return, so that the caller may free the callback's context. */
+ferry_result op_result(const struct op *op, int64_t patience);
 
 /* A range of the caller's memory. */
 struct span {

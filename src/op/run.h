@@ -47,7 +47,6 @@ struct run {
  * would add several percent to the time of a small op. */
 static inline void run_init(struct run *run, bool is_on_heap, bool is_on_device) {
     atomic_init(&run->op.result, FERRY_PENDING);
-    atomic_init(&run->op.is_completing, false);
     atomic_init(&run->references, is_on_heap);
     atomic_init(&run->awaits_stream, false);
     run->op.source = NULL;

@@ -162,6 +162,8 @@ static void publish_cts(const struct run *run) {
 static bool check_message(struct run *run, int64_t chunk) {
     struct plan *plan = &run->op.plan;
     struct arena *arena = run->context->arena;
+    /* The data's first line then travels together with the header's. */
+    __builtin_prefetch(run->channel->slots + chunk % PAIR_SLOT_COUNT * arena->pair_slot_bytes);
     struct message_header header = *message_header_of(run, chunk);
     int sender = global_rank(arena->rank_map, plan->peer);
     ferry_dtype dtype = plan->descriptor.dtype;

@@ -1,5 +1,5 @@
 /* Receives into the same memory must complete in posting order. This finds the earlier receive that
- * holds a new one back, in logarithmic time. */
+ * holds a new one back. It searches only among the receives that overlap, directly or not. */
 #pragma once
 
 #include "op/run.h"

@@ -112,8 +112,13 @@ static enum stage first_stage(const struct run *run) {
     return run->op.plan.descriptor.kind == KIND_RECV ? STAGE_DOWN : STAGE_UP;
 }
 
-static bool may_open(struct pipeline *pipeline, struct cursor *cursor) {
+/* Returns whether the stage may touch the run's buffers and signal for it. A receive's opening does
+ * neither, and its sender may be waiting for it, so a receive is held back only at its first chunk.
+ */
+static bool may_start(struct pipeline *pipeline, struct cursor *cursor) {
     const struct run *run = cursor->run;
+    if (cursor->steps.index != (run->op.plan.descriptor.kind == KIND_RECV ? 0 : OPENING))
+        return true;
     enum stage stage = cursor->steps.stage;
     int rank = run->op.plan.rank;
     /* The other stages wait for the first one, so holding that back holds the whole run. */
@@ -140,7 +145,7 @@ static bool may_open(struct pipeline *pipeline, struct cursor *cursor) {
  * that stage has moved on, or a timeout could blame this rank in place of the peer. */
 static bool is_ahead_of_message(const struct pipeline *pipeline, const struct cursor *cursor) {
     const struct cursor *first = &pipeline->cursors[first_stage(cursor->run)];
-    return first->run == cursor->run && first->steps.index <= cursor->steps.index;
+    return first->run == cursor->run && first->steps.index <= MAX(cursor->steps.index, 0);
 }
 
 static void advance_stage(struct pipeline *pipeline, struct cursor *cursor) {
@@ -151,7 +156,7 @@ static void advance_stage(struct pipeline *pipeline, struct cursor *cursor) {
         if (!cursor->next_step) {
             if ((steps->stage == STAGE_OUT && !pipeline->headers &&
                  is_ahead_of_message(pipeline, cursor)) ||
-                (steps->index == OPENING && !may_open(pipeline, cursor)))
+                !may_start(pipeline, cursor))
                 return;
             plan_steps(&run->op.plan, cursor->first_chunk, steps);
             cursor->next_step = steps->at;

@@ -256,26 +256,26 @@ bool sched_is_polling_here(void) {
     return is_polling_here;
 }
 
-static void run_inline(struct sched *sched, struct run *run) {
-    empty_inbox(sched);
-    begin(sched, run);
+void sched_run_inline(struct sched *sched, const struct run *run) {
     sched->inline_run = run;
     int polls = cores_per_rank() >= (sched->exec.net ? 2 : 1) ? FAST_PATH_POLLS : 1;
     while (poll_locked(sched, 0, true), !op_has_completed(&run->op) && --polls)
         cpu_relax();
     sched->inline_run = NULL;
+    unlock(sched);
 }
 
-void sched_accept(struct sched *sched, struct run *run) {
+bool sched_accept(struct sched *sched, struct run *run) {
     if (!run_is_on_stack(run)) {
         run_retain(run);
     } else if (try_lock(sched)) {
-        run_inline(sched, run);
-        unlock(sched);
-        return;
+        empty_inbox(sched);
+        begin(sched, run);
+        return true;
     }
     run->next = atomic_load_explicit(&sched->inbox, memory_order_relaxed);
     while (!atomic_compare_exchange_weak(&sched->inbox, &run->next, run))
         continue;
     arena_ring(sched->exec.arena);
+    return false;
 }

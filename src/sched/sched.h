@@ -37,9 +37,12 @@ ferry_result sched_init(struct sched *sched, struct arena *arena, const struct r
 void sched_open(struct sched *sched, struct net *net);
 void sched_free(struct sched *sched);
 
-/* Takes a run that has its executor. A run on the stack is polled at once for a few microseconds,
- * which is the fast path of small ops. */
-void sched_accept(struct sched *sched, struct run *run);
+/* Takes a run that has its executor. Returns true if the run is on the stack and this thread now
+ * holds the lock for polling. The thread must then call sched_run_inline. */
+bool sched_accept(struct sched *sched, struct run *run);
+/* The fast path of small ops: polls for a few microseconds, or until the run has completed. Polls
+ * call the user's callbacks, so the thread must hold no other lock of Ferry's. */
+void sched_run_inline(struct sched *sched, const struct run *run);
 
 /* Polls once, unless another thread is polling. `now` may be old, or 0. `is_attended` says whether
  * a thread is blocked on the communicator. */

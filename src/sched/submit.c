@@ -5,7 +5,7 @@
 
 /* ---- Messages ---- */
 
-static ferry_result submit_message(struct sched *sched, struct run *run) {
+static ferry_result prepare_message(struct sched *sched, struct run *run) {
     const struct plan *plan = &run->op.plan;
     bool sends = plan->descriptor.kind == KIND_SEND;
     run->record =
@@ -19,7 +19,6 @@ static ferry_result submit_message(struct sched *sched, struct run *run) {
         TRY(device_context_attach(run, channel.region));
         TRY(run->executor->prepare(run));
     }
-    sched_accept(sched, run);
     return FERRY_OK;
 }
 
@@ -94,8 +93,8 @@ static void add_to_enqueue(struct submitter *submitter, struct run *run) {
     submitter->last_to_enqueue = run;
 }
 
-static ferry_result submit_collective(struct submitter *submitter, struct run *run,
-                                      bool allows_stream_order) {
+static ferry_result prepare_collective(struct submitter *submitter, struct run *run,
+                                       bool allows_stream_order) {
     struct sched *sched = submitter->sched;
     struct plan *plan = &run->op.plan;
     int64_t finished = atomic_load(&sched->collectives.finished);
@@ -113,7 +112,6 @@ static ferry_result submit_collective(struct submitter *submitter, struct run *r
     if (streams)
         add_to_enqueue(submitter, run);
     submitter->streaming_on = streams ? run->op.device : NULL;
-    sched_accept(sched, run);
     return FERRY_OK;
 }
 
@@ -123,14 +121,17 @@ ferry_result submit(struct submitter *submitter, struct run *run, bool allows_st
     struct sched *sched = submitter->sched;
     run->context = &sched->exec;
     run->executor = &cpu_executor;
-    ferry_result result;
-    if (kind_is_collective(run->op.plan.descriptor.kind)) {
+    /* Collectives must reach the scheduler in the order of their numbers. */
+    bool is_ordered = kind_is_collective(run->op.plan.descriptor.kind);
+    if (is_ordered)
         pthread_mutex_lock(&submitter->lock);
-        result = submit_collective(submitter, run, allows_stream_order);
+    ferry_result result = is_ordered ? prepare_collective(submitter, run, allows_stream_order)
+                                     : prepare_message(sched, run);
+    bool is_inline = result == FERRY_OK && sched_accept(sched, run);
+    if (is_ordered)
         pthread_mutex_unlock(&submitter->lock);
-    } else {
-        result = submit_message(sched, run);
-    }
+    if (is_inline)
+        sched_run_inline(sched, run);
     return result == FERRY_OK ? FERRY_OK : arena_fail_here(sched->exec.arena, result);
 }
 
@@ -161,4 +162,11 @@ void submit_enqueue_turn(struct submitter *submitter) {
             submitter->first_to_enqueue = run->device.next_to_enqueue;
     }
     pthread_mutex_unlock(&submitter->lock);
+}
+
+int64_t submit_count(struct submitter *submitter) {
+    pthread_mutex_lock(&submitter->lock);
+    int64_t count = submitter->collectives;
+    pthread_mutex_unlock(&submitter->lock);
+    return count;
 }

@@ -25,6 +25,9 @@ struct submitter {
  * op is then not started. A stream-ordered run must still be enqueued. */
 ferry_result submit(struct submitter *submitter, struct run *run, bool allows_stream_order);
 
+/* Returns the sequence number of the latest collective. */
+int64_t submit_count(struct submitter *submitter);
+
 /* Counts a collective that this rank will not make. */
 void submit_refusal(struct submitter *submitter, const char *reason);
 
