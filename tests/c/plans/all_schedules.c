@@ -30,7 +30,7 @@ static bool is_new(uint64_t hash) {
 static uint64_t hash_state(void) {
     uint64_t hash = undo.memory_hash ^ links_hash() ^ scramble(world.seed);
     for (int rank = 0; rank < world.size; rank++)
-        for (int stage = 0; stage < stages_of(world.topologies); stage++) {
+        for (int stage = 0; stage < stage_count(); stage++) {
             const struct cursor *cursor = &world.ranks[rank].stages[stage].cursor;
             hash = scramble(hash + (uint64_t)(cursor->call << 20 | cursor->step) +
                             ((uint64_t)(cursor->chunk + 1) << 8));
@@ -75,6 +75,7 @@ static void check_pair(enum kind first, enum kind second, int memories, uint64_t
         states_in_table = 0;
     }
     size_t mark = undo_mark();
+    world_start();
     explore(0);
     undo_back_to(mark);
     world_end_trial();
@@ -91,7 +92,8 @@ int main(int count, char **arguments) {
         layout = one_host + strlen(one_host) - ranks;
     }
     size_t slot_bytes = strlen(layout) * CACHE_LINE;
-    world_open_layout(layout, (struct limits){slot_bytes, 0, slots, INLINE_BYTES, 1, slot_bytes});
+    world_open_layout(layout, (struct limits){slot_bytes, 0, slots, INLINE_BYTES, 1,
+                                              .host_chunk_bytes = slot_bytes});
     undo.is_on = true;
     world.slot_wait_slack = count > 4;
     for (int first = 0; first < COLLECTIVE_KINDS; first++)

@@ -88,6 +88,7 @@ static void send_to_recv_buffer(const struct rank *rank, const struct call *call
                                 const struct step *step) {
     int host = step->to.rank;
     REQUIRE(step->to.region == REGION_RECV_BUFFERS && host != rank->host);
+    REQUIRE(step->peer == link_to(rank, host)->relay->number);
     struct parcel parcel = parcel_of(cells_at(host, call, round, step->to, step->bytes),
                                      cells_at(rank->host, call, round, step->from, step->bytes),
                                      step->bytes / sizeof(word));
@@ -124,15 +125,25 @@ static void tell_of_counter(const struct rank *rank, enum counter_name name) {
     }
 }
 
+static void notify(const struct rank *rank, const struct step *step) {
+    REQUIRE((word)step->value == counters_at(rank->host, step->counter)[rank->number]);
+    FOR_EACH_RANK (peer, step->ranks) {
+        int host = world.ranks[peer].host;
+        REQUIRE(host != rank->host && peer == link_to(rank, host)->relay->number);
+        queue(rank, host,
+              (struct parcel){.counter = &counters_at(host, step->counter)[rank->number],
+                              .value = (word)step->value});
+    }
+}
+
 void links_forward_step(const struct rank *rank, const struct call *call, int64_t round,
                         const struct step *step) {
     if (step->kind == STEP_SEND)
         send_to_recv_buffer(rank, call, round, step);
     else if (step->kind == STEP_PUBLISH)
         tell_of_header(rank, call);
-    else if (step->kind == STEP_SIGNAL &&
-             (step->counter == COUNTER_OUT || step->counter == COUNTER_SUM))
-        tell_of_counter(rank, step->counter);
+    else if (step->kind == STEP_NOTIFY)
+        notify(rank, step);
 }
 
 static bool forward_count(const struct rank *rank, enum counter_name name, word least) {

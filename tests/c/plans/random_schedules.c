@@ -4,6 +4,7 @@
  *
  * Runs that many ranks on one host and in each layout of that size, and then one of the crowds. */
 #include "calls.h"
+#include "plan/chunk.h"
 
 enum { MAX_RANKS = 9, MAX_SLOTS = 5, SLOT_BYTES = 1152, HOST_CHUNK_BYTES = 640, HEADERS = 2 };
 
@@ -65,6 +66,7 @@ static void run_schedule(void) {
 }
 
 static void finish_trial(void) {
+    world_start();
     run_schedule();
     world_check_results();
     world_end_trial();
@@ -115,8 +117,8 @@ static void run_kind_across(enum kind kind, bool on_device) {
 
 static void run_layout(const char *layout) {
     for (size_t slots = 1; slots <= MAX_SLOTS; slots = slots * slots + 1) {
-        world_open_layout(
-            layout, (struct limits){SLOT_BYTES, 0, slots, INLINE_BYTES, HEADERS, HOST_CHUNK_BYTES});
+        world_open_layout(layout, (struct limits){SLOT_BYTES, 0, slots, INLINE_BYTES, HEADERS,
+                                                  .host_chunk_bytes = HOST_CHUNK_BYTES});
         for (int kind = 0; kind < COLLECTIVE_KINDS; kind++)
             for (int on_device = 0; on_device < 2; on_device++) {
                 run_around(kind, on_device, 0, sizeof(word));
@@ -143,7 +145,9 @@ static void open_crowd(struct crowd crowd) {
             host = (host + 1) % crowd.hosts;
     }
     size_t slot_bytes = (size_t)size * CACHE_LINE;
-    world_open(size, host_of, (struct limits){slot_bytes, 0, 1, INLINE_BYTES, HEADERS, slot_bytes});
+    world_open(
+        size, host_of,
+        (struct limits){slot_bytes, 0, 1, INLINE_BYTES, HEADERS, .host_chunk_bytes = slot_bytes});
 }
 
 /* Every kind once. A line for each share is the least that gives every rank and host work. */

@@ -116,10 +116,11 @@ static void run_publish(const struct rank *rank, const struct call *call) {
 /* Every rank would find the same, and with many ranks it takes long. */
 static void compare_once(struct script *script, int64_t sequence) {
     static const struct rank_map unnamed;
-    static struct header_set headers = {.rank_map = &unnamed};
     if (script->is_compared)
         return;
-    headers.size = world.size;
+    static struct descriptor descriptors[FERRY_MAX_RANKS];
+    static const uint64_t *lengths[FERRY_MAX_RANKS];
+    struct header_set headers = {(uint64_t)sequence, &unnamed, world.size, descriptors, lengths};
     for (int rank = 0; rank < world.size; rank++) {
         const struct plan *theirs = &world.ranks[rank].calls[sequence - 1].plan;
         headers.descriptors[rank] = theirs->descriptor;
@@ -181,6 +182,7 @@ bool run_step(const struct rank *rank, struct call *call, int64_t round, const s
     case STEP_PARTIAL:
         run_reduce(rank, call, round, step);
         break;
+    case STEP_NOTIFY:
     case STEP_SEND:
         /* A rank that sent before it had compared could overrun another call's cells. */
         REQUIRE(world.hosts > 1 && call->is_checked);
@@ -206,14 +208,19 @@ static void check_move(const struct step *step) {
                 step[1].bytes == step->bytes);
 }
 
-void check_form(const struct steps *steps, enum stage stage, bool is_chunk) {
-    REQUIRE(steps->count <= 2 * world.size + 4);
+void check_form(const struct steps *steps) {
+    enum stage stage = steps->stage;
+    REQUIRE((size_t)steps->count <= max_collective_steps(world.size));
     for (int i = 0; i < steps->count; i++)
         if (steps->at[i].kind >= STEP_COPY)
             check_move(&steps->at[i]);
-    if (!is_chunk)
+    if (steps->index == OPENING)
         return;
     const struct step *step = steps->at, *last = step + steps->count - 1;
+    if (world.hosts > 1 && !stage_may_use_device(stage)) {
+        REQUIRE(last->kind == STEP_NOTIFY && last->counter == (enum counter_name)stage);
+        last--;
+    }
     REQUIRE(last->kind == STEP_SIGNAL && last->counter == (enum counter_name)stage);
     while (step->kind == STEP_WAIT)
         step++;

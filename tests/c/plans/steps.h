@@ -7,4 +7,4 @@
 bool run_step(const struct rank *rank, struct call *call, int64_t round, const struct step *step);
 
 /* What the engine takes for granted of a list of steps. */
-void check_form(const struct steps *steps, enum stage stage, bool is_chunk);
+void check_form(const struct steps *steps);

@@ -1,6 +1,7 @@
 #include "traffic.h"
 
 #include "calls.h"
+#include "plan/algorithm.h"
 
 static uint64_t local_ranks(int host) {
     return (uint64_t)topology_host_size(world.topologies, host);
@@ -17,7 +18,7 @@ static uint64_t inline_count(const struct script *script, const struct plan *pla
     uint64_t size = (uint64_t)world.size, has_root = world.ranks[script->root].host == from;
     if (plan->descriptor.has_blocks)
         return local_ranks(from) * 2 * size * sizeof(uint64_t);
-    if (plan->shape != SHAPE_INLINE)
+    if (plan->algorithm != &inline_algorithm)
         return 0;
     uint64_t blocks = kind == KIND_SCATTER ? size - 1 : kind == KIND_REDUCE_SCATTER ? size : 1;
     uint64_t givers = kind_starts_at_root(kind) ? has_root

@@ -8,11 +8,7 @@
 struct world world;
 
 /* One block, of which only the pages in use are ever touched. */
-static struct steps *steps_of_stages;
-
-static int stage_count(void) {
-    return stages_of(world.topologies);
-}
+static struct step *steps_of_stages;
 
 void world_open(int size, const uint64_t *host_of, struct limits limits) {
     world.size = size;
@@ -26,9 +22,11 @@ void world_open(int size, const uint64_t *host_of, struct limits limits) {
             OK(topology_init(&world.topologies[world.hosts++], rank, size, host_of));
         world.ranks[rank] = (struct rank){.number = rank, .host = host};
     }
-    steps_of_stages = allocate((size_t)size * STAGE_COUNT * sizeof *steps_of_stages);
+    size_t room = max_collective_steps(size);
+    steps_of_stages = allocate((size_t)size * STAGE_COUNT * room * sizeof *steps_of_stages);
     for (int i = 0; i < size * STAGE_COUNT; i++)
-        world.ranks[i / STAGE_COUNT].stages[i % STAGE_COUNT].steps = &steps_of_stages[i];
+        world.ranks[i / STAGE_COUNT].stages[i % STAGE_COUNT].steps.at =
+            &steps_of_stages[(size_t)i * room];
     world.actors = stage_count() + (world.hosts > 1 ? world.hosts : 0);
     world.limits = limits;
     world.limits.recv_buffer_bytes = plan_recv_buffer_bytes(world.topologies, limits.slot_bytes);
@@ -83,15 +81,30 @@ static const struct steps *steps_of(struct rank *rank, enum stage stage) {
     if (cursor->call == world.calls || (takes_turn(rank, stage) && !has_turn(rank, stage)))
         return NULL;
     if (state->planned.call == cursor->call && state->planned.chunk == cursor->chunk)
-        return state->steps;
+        return &state->steps;
     const struct plan *plan = &rank->calls[cursor->call].plan;
-    if (cursor->chunk < 0)
-        plan_opening(plan, stage, state->steps);
-    else
-        plan_chunk(plan, stage, cursor->round, cursor->chunk, state->steps);
-    check_form(state->steps, stage, cursor->chunk >= 0);
+    state->steps.stage = stage;
+    state->steps.index = cursor->chunk;
+    plan_steps(plan, cursor->round, &state->steps);
+    check_form(&state->steps);
     state->planned = *cursor;
-    return state->steps;
+    return &state->steps;
+}
+
+/* Moves the cursor past the calls in which its stage has no part. */
+static void skip_calls(struct rank *rank, enum stage stage) {
+    struct cursor *cursor = &rank->stages[stage].cursor;
+    while (cursor->call < world.calls &&
+           !(plan_stages(&rank->calls[cursor->call].plan) & STAGE_BIT(stage)))
+        cursor->call++;
+    REMEMBER(rank->stages_left);
+    rank->stages_left -= cursor->call == world.calls;
+}
+
+void world_start(void) {
+    for (int rank = 0; rank < world.size; rank++)
+        for (int stage = 0; stage < stage_count(); stage++)
+            skip_calls(&world.ranks[rank], stage);
 }
 
 static void end_chunk(struct rank *rank, enum stage stage) {
@@ -104,9 +117,9 @@ static void end_chunk(struct rank *rank, enum stage stage) {
     if (++cursor->chunk < call->plan.chunks)
         return;
     cursor->round += call->plan.chunks;
-    cursor->chunk = -1;
-    REMEMBER(rank->stages_left);
-    rank->stages_left -= ++cursor->call == world.calls;
+    cursor->chunk = OPENING;
+    cursor->call++;
+    skip_calls(rank, stage);
 }
 
 static bool advance_stage(struct rank *rank, enum stage stage) {
@@ -156,7 +169,7 @@ void world_begin_trial(int calls) {
         rank->ring_call = 0;
         rank->ring_turn = 0;
         for (int stage = 0; stage < STAGE_COUNT; stage++) {
-            rank->stages[stage].cursor = (struct cursor){.chunk = -1};
+            rank->stages[stage].cursor = (struct cursor){.chunk = OPENING};
             rank->stages[stage].planned.call = -1;
         }
     }

@@ -43,7 +43,7 @@ struct cursor {
 struct stage_state {
     struct cursor cursor;
     struct cursor planned; /* what `steps` are for */
-    struct steps *steps;
+    struct steps steps;
 };
 
 struct rank {
@@ -74,6 +74,10 @@ extern struct world {
     CHECK_THAT(condition, "%d ranks on %d hosts, seed %llu", world.size, world.hosts,              \
                (unsigned long long)world.seed)
 
+static inline int stage_count(void) {
+    return world.hosts > 1 ? STAGE_COUNT : STAGE_OUT;
+}
+
 static inline size_t pick(size_t choices) {
     return (next_random(&world.random) >> 32) * choices >> 32;
 }
@@ -85,6 +89,8 @@ void world_open_layout(const char *layout, struct limits limits);
 void world_close(void);
 
 void world_begin_trial(int calls);
+/* Puts each stage at its first call, once the calls have been made. */
+void world_start(void);
 /* One step, if it can run. */
 bool world_advance(struct rank *rank, int actor);
 /* Takes every stage past the waits that are over. */
