@@ -130,6 +130,11 @@ static bool advance_stage(struct rank *rank, enum stage stage) {
                                    &steps->at[cursor->step])))
         return false;
     REMEMBER(*cursor);
+    /* The CPU executor runs a signal and its notification in one call, so no other stage of the
+     * rank can send anything between them. */
+    if (cursor->step + 1 < steps->count && steps->at[cursor->step].kind == STEP_SIGNAL &&
+        steps->at[cursor->step + 1].kind == STEP_NOTIFY)
+        run_step(rank, &rank->calls[cursor->call], steps->number, &steps->at[++cursor->step]);
     if (++cursor->step >= steps->count)
         end_chunk(rank, stage);
     return true;
