@@ -5,8 +5,8 @@
  *
  * RANKS is a number of ranks on one host, or a layout such as "ab" or "aab". "weakened" lets
  * uploads reuse a slot one round early, which the search must catch. */
-#include "calls.h"
-#include "links.h"
+#include "collectives.h"
+#include "connections.h"
 
 enum { TABLE_BITS = 22, MAX_DEPTH = 1024 };
 

@@ -3,7 +3,7 @@
  *   test_plans RANKS
  *
  * Runs that many ranks on one host and in each layout of that size, and then one of the crowds. */
-#include "calls.h"
+#include "collectives.h"
 #include "plan/chunk.h"
 
 enum { MAX_RANKS = 9, MAX_SLOTS = 5, SLOT_BYTES = 1152, HOST_CHUNK_BYTES = 640, HEADERS = 2 };

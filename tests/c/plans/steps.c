@@ -1,7 +1,7 @@
 #include "steps.h"
 
-#include "calls.h"
-#include "links.h"
+#include "collectives.h"
+#include "connections.h"
 
 /* ---- Moving data ---- */
 

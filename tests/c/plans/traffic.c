@@ -1,6 +1,6 @@
 #include "traffic.h"
 
-#include "calls.h"
+#include "collectives.h"
 #include "plan/algorithm.h"
 
 static uint64_t local_ranks(int host) {

@@ -1,7 +1,7 @@
 #include "world.h"
 
-#include "calls.h"
-#include "links.h"
+#include "collectives.h"
+#include "connections.h"
 #include "steps.h"
 #include "traffic.h"
 

@@ -1,4 +1,4 @@
-#include "links.h"
+#include "connections.h"
 
 /* Copies cells, or else sets a counter. */
 struct parcel {

@@ -1,4 +1,4 @@
-#include "calls.h"
+#include "collectives.h"
 
 enum { POISON = 0x5555 };
 
