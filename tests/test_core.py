@@ -71,17 +71,53 @@ def test_plans_under_random_schedules(ranks):
 
 @pytest.mark.cpu
 @pytest.mark.parametrize(
-    ("ranks", "slots", "pieces"),
-    [(2, 1, 2), *thorough((2, 2, 3), ("ab", 1, 2))],
+    ("ops", "layout", "slots", "chunks", "min_states"),
+    [
+        ("collectives", "aa", 1, 2, 10**6),
+        ("messages", "a", 2, 3, 10**4),
+        ("messages", "aa", 1, 2, 10**4),
+        ("messages", "aa", 2, 3, 10**4),
+        ("messages", "ab", 1, 2, 10**4),
+        ("messages", "ab", 2, 3, 10**5),
+        ("two-channels", "aa", 2, 3, 10**4),
+        ("two-channels", "ab", 1, 2, 10**4),
+        ("mixed", "aa", 1, 2, 10**4),
+        *thorough(
+            ("collectives", "aa", 2, 3, 10**6),
+            ("collectives", "ab", 1, 2, 10**6),
+            ("messages", "ab", 4, 5, 10**6),
+            ("two-channels", "ab", 2, 3, 10**5),
+            ("mixed", "ab", 1, 2, 10**6),
+        ),
+    ],
 )
-def test_plans_under_every_schedule(ranks, slots, pieces):
-    assert int(run(ALL_SCHEDULES, ranks, slots, pieces).stdout.split()[0]) > 10**6
+def test_plans_under_every_schedule(ops, layout, slots, chunks, min_states):
+    assert int(run(ALL_SCHEDULES, ops, layout, slots, chunks).stdout.split()[0]) > min_states
 
 
 @pytest.mark.cpu
-@pytest.mark.parametrize("ranks", [2, "ab"])
-def test_the_search_catches_a_slot_that_is_reused_too_soon(ranks):
-    assert "stamp" in run(ALL_SCHEDULES, ranks, 1, 2, "weakened", status=1).stderr
+@pytest.mark.parametrize("layout", ["aa", "ab"])
+@pytest.mark.parametrize("ops", ["collectives", "messages"])
+def test_the_search_catches_a_slot_that_is_reused_too_soon(ops, layout):
+    assert "stamp" in run(ALL_SCHEDULES, ops, layout, 1, 2, "reuse-slot", status=1).stderr
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize("layout", ["aa", "ab"])
+@pytest.mark.parametrize(
+    ("fault", "failed_check"),
+    [
+        ("reuse-header", "message_header_is_intact"),
+        ("early-slot", "stamp_has_arrived"),
+        ("early-header", "message_header_has_arrived"),
+        ("no-check", "is_checked"),
+        ("no-cts", "previous_cts_was_read"),
+        ("deadlock", "is_deadlock"),
+        ("extra-step", "MAX_MESSAGE_STEPS"),
+    ],
+)
+def test_the_search_catches_a_weakened_message(fault, failed_check, layout):
+    assert failed_check in run(ALL_SCHEDULES, "messages", layout, 1, 2, fault, status=1).stderr
 
 
 @pytest.mark.parametrize("program", ["test_crc32c", "test_uncached"])

@@ -11,8 +11,9 @@ add_executable(test_cores test_cores.c)
 add_executable(test_crc32c test_crc32c.c)
 add_executable(test_tuning test_tuning.c)
 add_executable(test_uncached test_uncached.c)
-add_library(world OBJECT plans/arenas.c plans/collectives.c plans/connections.c plans/steps.c
-                         plans/traffic.c plans/undo.c plans/world.c)
+add_library(world OBJECT plans/arenas.c plans/collectives.c plans/connections.c plans/faults.c
+                         plans/form.c plans/headers.c plans/messages.c plans/selection.c
+                         plans/stages.c plans/steps.c plans/traffic.c plans/undo.c plans/world.c)
 add_executable(test_plans plans/random_schedules.c $<TARGET_OBJECTS:world>)
 add_executable(test_all_schedules plans/all_schedules.c $<TARGET_OBJECTS:world>)
 add_executable(fuzz_explain fuzz_explain.c)

@@ -1,6 +1,6 @@
-/* The hosts' arenas. Each word remembers the round or call that it holds, so that a slot, receive
- * buffer or header read too early or overwritten too soon is caught at that read, whatever the
- * values. */
+/* The hosts' arenas. They are made of cells: words with a stamp that names the chunk or collective
+ * that wrote them. A read checks the stamp, and so catches a slot, receive buffer or header that is
+ * read too early or was overwritten too soon, whatever its values. */
 #pragma once
 
 #include "undo.h"
@@ -9,15 +9,31 @@ struct cell {
     word value, stamp;
 };
 
+/* A collective's header. */
 struct header {
-    word flag;
-    /* The first stands for the descriptor and the blocks' lengths, and the data follows. */
+    word flag; /* the stamp of the latest collective that was published here */
+    /* The first cell stands for the descriptor and the blocks' lengths. The data follows. */
     struct cell cells[1 + INLINE_BYTES / sizeof(word)];
 };
 
-/* Of a round or call. Stamps grow from trial to trial, so no cell needs clearing. */
-static inline word stamp_of(int64_t number) {
-    return world.seed << 32 | (word)number;
+/* One host's copy of a channel from one rank to another. */
+struct pair {
+    word sent, received; /* in chunks */
+    word cts_sent;
+    word cts_read; /* the sender's own count, which is not in the real arena */
+    struct cell cts;
+    struct cell *headers; /* by the slot of a message's first chunk */
+    struct cell *slots;
+};
+
+/* Returns the stamp for a sequence number. Stamps grow from trial to trial, so no cell needs
+ * clearing. */
+static inline word stamp_of(int64_t sequence) {
+    return world.seed << 32 | (word)sequence;
+}
+
+static inline word chunk_stamp(int64_t chunk) {
+    return stamp_of(chunk + 1);
 }
 
 static inline void set_cell(struct cell *cell, struct cell content) {
@@ -26,13 +42,19 @@ static inline void set_cell(struct cell *cell, struct cell content) {
 }
 
 void arenas_open(void);
-void arenas_clear_counters(void);
+void arenas_begin_trial(void);
 void arenas_close(void);
 
-/* As that host sees them. The counters are indexed by rank. */
+/* The remaining functions return things as they lie in the arena of `host`. */
+
+/* Returns the counters of the channel for collectives, by rank. */
 word *counters_at(int host, enum counter_name name);
 struct header *header_at(int host, int rank, int64_t sequence);
+/* Returns the message's channel. The first call for a channel in a trial creates it. */
+struct pair *pair_at(int host, const struct message_spec *message);
 
-/* Where a step of that call and round finds its bytes on that host, if it may go there at all. */
-struct cell *cells_at(int host, const struct call *call, int64_t round, struct place place,
+/* Returns a rank's counter on the run's channel. */
+word *counter_at(int host, const struct run *run, enum counter_name name, int rank);
+/* Returns the cells at a place, and requires that this run and chunk may use them. */
+struct cell *cells_at(int host, const struct run *run, int64_t chunk, struct place place,
                       size_t bytes);

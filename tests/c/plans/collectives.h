@@ -1,10 +1,11 @@
-/* Makes up calls, and knows what must come of them. */
+/* Makes the collectives of a trial, and checks their outputs. */
 #pragma once
 
 #include "world.h"
 
-/* The arithmetic. It is neither commutative nor associative, so order and grouping show, and so
- * does a rank's factor that is applied to another's data, or twice. */
+/* These three functions are the model's arithmetic. It is neither commutative nor associative, so a
+ * wrong order or grouping changes the result. So does a rank's factor that is applied twice, or to
+ * another rank's data. */
 static inline word weighted(word value, int rank) {
     return value * (2 * (word)rank + 3);
 }
@@ -17,13 +18,14 @@ static inline word rounded(word total) {
     return ~total;
 }
 
-struct shape_of_call random_shape(enum kind kind, bool on_device, uint64_t bytes);
-/* How much of each block a chunk takes, if the blocks are long. */
-size_t longest_slice(struct shape_of_call shape);
+/* Returns a collective with these arguments, and picks the others at random. */
+struct collective_spec random_collective(enum kind kind, bool on_device, uint64_t bytes);
+/* Returns how much of each block a chunk takes, if the blocks are long. */
+size_t longest_slice(struct collective_spec spec);
 
-/* What the sender has for the receiver. */
-uint64_t block_bytes(const struct script *script, int sender, int receiver);
+/* Returns the length of the block that the sender has for the receiver. */
+uint64_t block_bytes(const struct op *op, int sender, int receiver);
 
-void call_make(int number, struct shape_of_call shape);
-void call_check_outputs(int number);
-void call_free(int number);
+/* Adds the collective to the trial, on all ranks. */
+void collective_make(struct collective_spec spec);
+void collective_check_outputs(const struct op *op);

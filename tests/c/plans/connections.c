@@ -1,69 +1,93 @@
 #include "connections.h"
 
-/* Copies cells, or else sets a counter. */
-struct parcel {
+/* A work request sets `counter`, or copies cells if that is NULL. */
+struct work_request {
     struct cell *to;
     const struct cell *from;
     size_t count;
     word *counter;
-    word value; /* for the counter, or the checksum of the cells */
-    bool is_for_recv_buffer, tells_of_room;
+    word value; /* for the counter, or else the checksum of the cells when they were sent */
+    bool is_once_per_stamp, is_flow_control;
 };
 
-static struct link {
-    struct parcel *parcels;
-    size_t arrived, sent, room;
-    const struct rank *relay;
-} * links;
+struct connection {
+    int rank, peer;
+    struct work_request *requests;
+    size_t arrived, sent, capacity;
+};
 
-static word (*forwarded)[COUNTER_COUNT];
-static word agreements_at_once;
+/* The connections to relay ranks come first, by rank and host. Those that only messages use follow.
+ */
+static struct connection *connections;
+static size_t connection_count;
 
-static size_t link_count(void) {
+/* These are the counts that each rank has told the other hosts of, for flow control. */
+static word (*notified)[COUNTER_COUNT];
+static word headers_at_once;
+
+static size_t relay_connections(void) {
     return (size_t)world.size * (size_t)world.hosts;
 }
 
-static struct link *link_to(const struct rank *rank, int host) {
-    return &links[(size_t)rank->number * (size_t)world.hosts + (size_t)host];
+static size_t max_connections(void) {
+    return relay_connections() + 2 * (size_t)MAX_OPS;
 }
 
-void links_open(void) {
-    links = allocate(link_count() * sizeof *links);
-    forwarded = allocate((size_t)world.size * sizeof *forwarded);
+int relay_of(const struct rank *rank, int host) {
+    return topology_relay(world.topologies, host, rank->number);
+}
+
+void connections_open(void) {
+    connections = allocate(max_connections() * sizeof *connections);
+    notified = allocate((size_t)world.size * sizeof *notified);
+    struct connection *next = connections;
     for (int rank = 0; rank < world.size; rank++)
         for (int host = 0; host < world.hosts; host++)
-            link_to(&world.ranks[rank], host)->relay =
-                &world.ranks[topology_relay(world.topologies, host, rank)];
+            *next++ = (struct connection){rank, .peer = relay_of(&world.ranks[rank], host)};
 }
 
-void links_begin_trial(void) {
-    for (size_t i = 0; i < link_count(); i++)
-        links[i].arrived = links[i].sent = 0;
-    memset(forwarded, 0, (size_t)world.size * sizeof *forwarded);
-    agreements_at_once = 1 + pick(world.limits.header_count);
+void connections_begin_trial(void) {
+    connection_count = relay_connections();
+    for (size_t i = 0; i < max_connections(); i++)
+        connections[i].arrived = connections[i].sent = 0;
+    memset(notified, 0, (size_t)world.size * sizeof *notified);
+    headers_at_once = 1 + pick(world.limits.header_count);
 }
 
-void links_close(void) {
-    for (size_t i = 0; i < link_count(); i++)
-        free(links[i].parcels);
-    free(links);
-    free(forwarded);
+void connections_close(void) {
+    for (size_t i = 0; i < max_connections(); i++)
+        free(connections[i].requests);
+    free(connections);
+    free(notified);
+}
+
+/* Returns NULL if the trial has no such connection. */
+static struct connection *find_connection(int rank, int peer) {
+    struct connection *to_relay = &connections[rank * world.hosts + host_of(peer)];
+    if (to_relay->peer == peer)
+        return to_relay;
+    for (size_t i = relay_connections(); i < connection_count; i++)
+        if (connections[i].rank == rank && connections[i].peer == peer)
+            return &connections[i];
+    return NULL;
 }
 
 /* ---- Sending ---- */
 
-static void queue(const struct rank *rank, int host, struct parcel parcel) {
-    struct link *link = link_to(rank, host);
-    if (!undo.is_on && link->arrived == link->sent)
-        link->arrived = link->sent = 0;
-    if (link->sent == link->room) {
-        link->room = 2 * link->room + 4;
-        struct parcel *more = realloc(link->parcels, link->room * sizeof parcel);
+static void queue(const struct rank *rank, int peer, struct work_request request) {
+    struct connection *connection = find_connection(rank->number, peer);
+    REQUIRE(connection && host_of(peer) != rank->host);
+    if (!undo.is_on && connection->arrived == connection->sent)
+        connection->arrived = connection->sent = 0;
+    if (connection->sent == connection->capacity) {
+        connection->capacity = 2 * connection->capacity + 4;
+        struct work_request *more =
+            realloc(connection->requests, connection->capacity * sizeof request);
         CHECK(more);
-        link->parcels = more;
+        connection->requests = more;
     }
-    REMEMBER(link->sent);
-    link->parcels[link->sent++] = parcel;
+    REMEMBER(connection->sent);
+    connection->requests[connection->sent++] = request;
 }
 
 static word checksum_of(const struct cell *cells, size_t count) {
@@ -73,129 +97,99 @@ static word checksum_of(const struct cell *cells, size_t count) {
     return sum;
 }
 
-static struct parcel parcel_of(struct cell *to, const struct cell *from, size_t count) {
-    return (struct parcel){to, from, count, .value = checksum_of(from, count)};
+void connection_put(const struct rank *rank, int peer, struct cell *to, const struct cell *from,
+                    size_t count, bool is_once_per_stamp) {
+    queue(rank, peer,
+          (struct work_request){to, from, count, .value = checksum_of(from, count),
+                                .is_once_per_stamp = is_once_per_stamp});
 }
 
-static void count_traffic(const struct rank *rank, const struct call *call, int host,
-                          size_t bytes) {
-    uint64_t *traffic = &call->script->traffic[rank->host * world.hosts + host];
-    REMEMBER(*traffic);
-    *traffic += bytes;
+void connection_signal(const struct rank *rank, int peer, word *counter, word value,
+                       bool is_flow_control) {
+    queue(rank, peer,
+          (struct work_request){
+              .counter = counter, .value = value, .is_flow_control = is_flow_control});
 }
 
-static void send_to_recv_buffer(const struct rank *rank, const struct call *call, int64_t round,
-                                const struct step *step) {
-    int host = step->to.rank;
-    REQUIRE(step->to.region == REGION_RECV_BUFFERS && host != rank->host);
-    REQUIRE(step->peer == link_to(rank, host)->relay->number);
-    struct parcel parcel = parcel_of(cells_at(host, call, round, step->to, step->bytes),
-                                     cells_at(rank->host, call, round, step->from, step->bytes),
-                                     step->bytes / sizeof(word));
-    for (size_t i = 0; i < parcel.count; i++)
-        REQUIRE(parcel.from[i].stamp == stamp_of(round + 1));
-    parcel.is_for_recv_buffer = true;
-    queue(rank, host, parcel);
-    count_traffic(rank, call, host, step->bytes);
-}
-
-static void tell_of_header(const struct rank *rank, const struct call *call) {
-    int64_t sequence = call->plan.sequence;
-    size_t bytes = plan_inline_bytes(&call->plan);
-    size_t data_bytes = call->plan.descriptor.has_blocks ? 0 : bytes;
-    REQUIRE(data_bytes <= INLINE_BYTES);
-    const struct header *own = header_at(rank->host, rank->number, sequence);
-    for (int host = 0; host < world.hosts; host++) {
-        if (host == rank->host)
-            continue;
-        struct header *mirror = header_at(host, rank->number, sequence);
-        queue(rank, host, parcel_of(mirror->cells, own->cells, 1 + data_bytes / sizeof(word)));
-        queue(rank, host, (struct parcel){.counter = &mirror->flag, .value = own->flag});
-        count_traffic(rank, call, host, bytes);
-    }
-}
-
-static void tell_of_counter(const struct rank *rank, enum counter_name name) {
-    struct parcel parcel = {.value = counters_at(rank->host, name)[rank->number],
-                            .tells_of_room = name == COUNTER_DOWN || name == COUNTER_CHECKED};
-    for (int host = 0; host < world.hosts; host++) {
-        parcel.counter = &counters_at(host, name)[rank->number];
-        if (host != rank->host)
-            queue(rank, host, parcel);
-    }
-}
-
-static void notify(const struct rank *rank, const struct step *step) {
-    REQUIRE((word)step->value == counters_at(rank->host, step->counter)[rank->number]);
-    FOR_EACH_RANK (peer, step->ranks) {
-        int host = world.ranks[peer].host;
-        REQUIRE(host != rank->host && peer == link_to(rank, host)->relay->number);
-        queue(rank, host,
-              (struct parcel){.counter = &counters_at(host, step->counter)[rank->number],
-                              .value = (word)step->value});
-    }
-}
-
-void links_forward_step(const struct rank *rank, const struct call *call, int64_t round,
-                        const struct step *step) {
-    if (step->kind == STEP_SEND)
-        send_to_recv_buffer(rank, call, round, step);
-    else if (step->kind == STEP_PUBLISH)
-        tell_of_header(rank, call);
-    else if (step->kind == STEP_NOTIFY)
-        notify(rank, step);
-}
-
-static bool forward_count(const struct rank *rank, enum counter_name name, word least) {
+/* Tells the other hosts of a counter, if it has grown by `min_growth` since they last heard. */
+static bool notify_count(const struct rank *rank, enum counter_name name, word min_growth) {
     word count = counters_at(rank->host, name)[rank->number];
-    if (count - forwarded[rank->number][name] < least)
+    if (count - notified[rank->number][name] < min_growth)
         return false;
-    set_word(&forwarded[rank->number][name], count);
-    tell_of_counter(rank, name);
+    set_word(&notified[rank->number][name], count);
+    for (int host = 0; host < world.hosts; host++)
+        if (host != rank->host)
+            connection_signal(rank, relay_of(rank, host), &counters_at(host, name)[rank->number],
+                              count, true);
     return true;
 }
 
-bool links_forward_room(const struct rank *rank) {
+/* Models notify_room in src/sched/sched.c, which reports the collectives' free slots and headers
+ * without any step. */
+static bool advance_flow_control(void *state) {
+    const struct rank *rank = state;
     if (!rank->stages_left)
         return false;
-    bool told = forward_count(rank, COUNTER_DOWN, 1);
-    return forward_count(rank, COUNTER_CHECKED, agreements_at_once) || told;
+    bool has_notified = notify_count(rank, COUNTER_DOWN, 1);
+    return notify_count(rank, COUNTER_CHECKED, headers_at_once) || has_notified;
 }
 
 /* ---- Arriving ---- */
 
-bool links_deliver(const struct rank *rank, int host) {
-    struct link *link = link_to(rank, host);
-    if (link->arrived == link->sent || !link->relay->stages_left)
+/* Delivers the next work request, if there is one and the peer has not gone. */
+static bool deliver(void *state) {
+    struct connection *connection = state;
+    if (connection->arrived == connection->sent || !world.ranks[connection->peer].stages_left)
         return false;
-    REMEMBER(link->arrived);
-    const struct parcel *parcel = &link->parcels[link->arrived++];
-    if (parcel->counter) {
-        set_word(parcel->counter, parcel->value);
+    REMEMBER(connection->arrived);
+    const struct work_request *request = &connection->requests[connection->arrived++];
+    if (request->counter) {
+        REQUIRE(request->value > *request->counter);
+        set_word(request->counter, request->value);
         return true;
     }
-    REQUIRE(checksum_of(parcel->from, parcel->count) == parcel->value);
-    for (size_t i = 0; i < parcel->count; i++) {
-        /* A receive buffer's cell is written once a round. */
-        REQUIRE(!parcel->is_for_recv_buffer || parcel->to[i].stamp < parcel->from[i].stamp);
-        set_cell(&parcel->to[i], parcel->from[i]);
+    bool source_is_unchanged = checksum_of(request->from, request->count) == request->value;
+    REQUIRE(source_is_unchanged);
+    for (size_t i = 0; i < request->count; i++) {
+        REQUIRE(!request->is_once_per_stamp || request->to[i].stamp < request->from[i].stamp);
+        set_cell(&request->to[i], request->from[i]);
     }
     return true;
 }
 
-uint64_t links_hash(void) {
+/* ---- Trials ---- */
+
+static void add_connection(int rank, int peer) {
+    if (host_of(rank) == host_of(peer) || find_connection(rank, peer))
+        return;
+    connections[connection_count].rank = rank;
+    connections[connection_count++].peer = peer;
+}
+
+void connections_start_trial(void) {
+    for (const struct op *op = world.ops; op < world.ops + world.op_count; op++)
+        for (int end = 0; op->is_message && end < op->run_count; end++)
+            add_connection(op->runs[end].plan.rank, op->runs[end].plan.peer);
+    for (int rank = 0; world.hosts > 1 && rank < world.size; rank++)
+        world_add_actor(advance_flow_control, &world.ranks[rank]);
+    for (size_t i = 0; i < connection_count; i++)
+        if (host_of(connections[i].rank) != host_of(connections[i].peer))
+            world_add_actor(deliver, &connections[i]);
+}
+
+uint64_t connections_hash(void) {
     uint64_t hash = 0;
-    for (const struct link *link = links; link < links + link_count(); link++)
-        for (size_t i = link->arrived; i < link->sent; i++) {
-            const struct parcel *parcel = &link->parcels[i];
-            hash = scramble(hash + (uintptr_t)parcel->to + (uintptr_t)parcel->counter);
-            hash = scramble(hash + parcel->value);
+    for (size_t i = 0; i < connection_count; i++)
+        for (size_t at = connections[i].arrived; at < connections[i].sent; at++) {
+            const struct work_request *request = &connections[i].requests[at];
+            hash = scramble(hash + (uintptr_t)request->to + (uintptr_t)request->counter);
+            hash = scramble(hash + request->value);
         }
     return hash;
 }
 
-void links_check_drained(void) {
-    for (const struct link *link = links; link < links + link_count(); link++)
-        for (size_t i = link->arrived; i < link->sent; i++)
-            REQUIRE(link->parcels[i].tells_of_room);
+void connections_check_drained(void) {
+    for (size_t i = 0; i < connection_count; i++)
+        for (size_t at = connections[i].arrived; at < connections[i].sent; at++)
+            REQUIRE(connections[i].requests[at].is_flow_control);
 }

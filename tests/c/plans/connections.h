@@ -1,25 +1,34 @@
-/* What src/engine/forward.c and src/net do. Each rank has a link to its relay rank on every other
- * host, on which parcels arrive in order, and as late as the schedule likes.
+/* Models src/net. The work requests on a connection from one rank to another arrive in order, and
+ * as late as the schedule likes. A collective uses the connections to the rank's relay ranks. A
+ * message uses the one to its peer, which may be among those.
  *
- * The network may read a parcel's source at any time from sending to arrival. So the source must be
- * the same at both, and as a cell never gets an old stamp back, it then is at all times between. */
+ * The network may read the source of a put at any time until it arrives. The model requires the
+ * source to be the same at sending and at arrival. A cell never gets an old stamp back, so the
+ * source is then the same at all times between. */
 #pragma once
 
 #include "arenas.h"
 
-void links_open(void);
-void links_begin_trial(void);
-void links_close(void);
+void connections_open(void);
+void connections_begin_trial(void);
+void connections_close(void);
 
-/* For a step that has just run. */
-void links_forward_step(const struct rank *rank, const struct call *call, int64_t round,
-                        const struct step *step);
-/* Tells of the slots and headers that the rank has finished with, if there is news. */
-bool links_forward_room(const struct rank *rank);
-/* The next parcel, if there is one and the relay rank is still there. */
-bool links_deliver(const struct rank *rank, int host);
+/* Adds an actor for each connection that the trial can use, and for each rank's flow control. */
+void connections_start_trial(void);
 
-/* Of what is on its way. */
-uint64_t links_hash(void);
-/* Only word of room may be left over at the end. */
-void links_check_drained(void);
+/* Returns the rank that receives the rank's part in collectives on that host. */
+int relay_of(const struct rank *rank, int host);
+
+/* Queues a copy to the arena of the peer's host. With `is_once_per_stamp`, the copy must find
+ * nothing there that has its own stamp or a later one. */
+void connection_put(const struct rank *rank, int peer, struct cell *to, const struct cell *from,
+                    size_t count, bool is_once_per_stamp);
+/* Queues a store to a counter on the peer's host. A signal for flow control only frees buffers, so
+ * the peer may leave before it arrives. */
+void connection_signal(const struct rank *rank, int peer, word *counter, word value,
+                       bool is_flow_control);
+
+/* Returns a hash of the work requests that are in flight. */
+uint64_t connections_hash(void);
+/* Requires that everything but flow control has arrived. */
+void connections_check_drained(void);

@@ -1,10 +1,8 @@
-/* What src/engine/steps.c does. */
+/* The step interpreter, for collectives and messages alike. It models src/exec/cpu.c and the waits
+ * of src/sched/pipeline.c. */
 #pragma once
 
 #include "world.h"
 
-/* Gives false if the step has to wait. An opening's round does not matter. */
-bool run_step(const struct rank *rank, struct call *call, int64_t round, const struct step *step);
-
-/* What the engine takes for granted of a list of steps. */
-void check_form(const struct steps *steps);
+/* Runs a step of the chunk with that number on the channel. Returns false if it has to wait. */
+bool run_step(struct run *run, int64_t chunk, const struct step *step);

@@ -1,5 +1,8 @@
-/* How many bytes each host should send to each other host. */
+/* Counts the bytes that each host sends to each other host, and knows how many there should be. */
 #pragma once
 
-/* For a call that has finished. */
-void traffic_check(int number);
+#include "world.h"
+
+void traffic_add(const struct run *run, int to_host, size_t bytes);
+/* Checks the counts of an op that has finished. */
+void traffic_check(const struct op *op);

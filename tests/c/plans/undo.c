@@ -1,12 +1,14 @@
 #include "undo.h"
 
+enum { MAX_CHANGE_BYTES = 24 };
+
 struct undo undo;
 
 static struct change {
     void *address;
     size_t bytes;
     uint64_t memory_hash;
-    unsigned char before[sizeof(struct cursor)];
+    unsigned char before[MAX_CHANGE_BYTES];
 } changes[1 << 16];
 static size_t change_count;
 

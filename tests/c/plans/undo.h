@@ -1,16 +1,16 @@
-/* Lets a search take steps back, and tell states apart. */
+/* The undo log lets a search take steps back. Its hash of memory lets it tell states apart. */
 #pragma once
 
 #include "world.h"
 
 extern struct undo {
     bool is_on;
-    uint64_t memory_hash; /* of all that set_word has changed */
+    uint64_t memory_hash; /* covers every change that set_word has made */
 } undo;
 
 void undo_note(void *address, size_t bytes);
 
-/* Before a change to what the hash need not cover. */
+/* Logs a variable that is about to change. Use it only where the hash need not cover the change. */
 #define REMEMBER(place) (undo.is_on ? undo_note(&(place), sizeof(place)) : (void)0)
 
 static inline void set_word(word *place, word value) {
