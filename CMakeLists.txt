@@ -24,6 +24,8 @@ add_compile_definitions(_GNU_SOURCE)
 # A fused multiply-add would make results depend on the instruction set.
 add_compile_options(-ffp-contract=off -fno-fast-math -Wall -Wextra -Wshadow -Wvla
                     -Wstrict-prototypes -Wmissing-prototypes)
+# A small op makes a dozen calls into libc, and this saves a jump in each.
+add_compile_options(-fno-plt)
 # With either, the static library's internal names could not be made local.
 add_compile_options(-fno-lto -fno-common)
 if(FERRY_WARNINGS_AS_ERRORS)

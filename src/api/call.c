@@ -49,7 +49,7 @@ static ferry_result check_options(struct call *call, ferry_options *converted) {
         *options->request = NULL;
     if (options->timeout_ms < 0)
         return refuse(call, "%s is negative", "options->timeout_ms");
-    if (options->request && group_is_open())
+    if (options->request && call->is_in_group)
         return refuse(call, "%s must be NULL inside a group", "options->request");
     if (options->stream && !options->device)
         return refuse(call, "%s is given without options->device", "options->stream");
@@ -72,7 +72,8 @@ static ferry_result check_not_capturing(const struct call *call) {
 ferry_result call_begin(struct call *call, const char *name, ferry_comm *comm, ferry_dtype dtype,
                         const ferry_options *options, ferry_options *converted) {
     static const ferry_options defaults = {.size = sizeof defaults};
-    *call = (struct call){name, .options = options ? options : &defaults};
+    *call = (struct call){name, .options = options ? options : &defaults,
+                          .is_in_group = group_is_open()};
     if (options)
         TRY(check_options(call, converted));
     TRY(check_comm(name, comm));
@@ -139,7 +140,7 @@ static void init_op(const struct call *call, struct user_op *op, bool is_on_heap
 ferry_result call_make_op(const struct call *call, struct user_op *on_stack, size_t extra_bytes,
                           struct user_op **op) {
     const ferry_options *options = call->options;
-    bool is_on_heap = !on_stack || options->request || options->device || group_is_open();
+    bool is_on_heap = !on_stack || options->request || options->device || call->is_in_group;
     *op = is_on_heap ? malloc(sizeof **op + extra_bytes) : on_stack;
     ferry_result result = !*op               ? fail_system("cannot allocate a call")
                           : options->request ? request_create(options->request)
@@ -155,7 +156,7 @@ ferry_result call_make_op(const struct call *call, struct user_op *on_stack, siz
 }
 
 ferry_result call_end(const struct call *call, struct user_op *op, ferry_result checked) {
-    if (checked == FERRY_OK && group_is_open()) {
+    if (checked == FERRY_OK && call->is_in_group) {
         request_add(group_request(), op);
         launch_later(op);
         return FERRY_OK;

@@ -160,7 +160,8 @@ static ferry_result prepare(const struct call *call, const struct arguments *giv
     if (given->recv.list)
         TRY(find_overlapping_outputs(call, op));
     /* Verifying reads each copy back, into no more room than a slot. */
-    plan->own_block_is_apart = !call->comm->arena.checksums && own_block_is_apart(op);
+    plan->own_block_is_apart =
+        plan->descriptor.on_device && !call->comm->arena.checksums && own_block_is_apart(op);
     return check_overlap(call, given, op);
 }
 

@@ -162,8 +162,11 @@ static void publish_cts(const struct run *run) {
 static bool check_message(struct run *run, int64_t chunk) {
     struct plan *plan = &run->op.plan;
     struct arena *arena = run->context->arena;
-    /* The data's first line then travels together with the header's. */
-    __builtin_prefetch(run->channel->slots + chunk % PAIR_SLOT_COUNT * arena->pair_slot_bytes);
+    /* A short message's data then travels together with its header. */
+    const char *slot = run->channel->slots + chunk % PAIR_SLOT_COUNT * arena->pair_slot_bytes;
+    if (!plan->descriptor.on_device && plan->descriptor.bytes <= 4 * KIB)
+        for (size_t at = 0; at < plan->descriptor.bytes; at += CACHE_LINE)
+            __builtin_prefetch(slot + at);
     struct message_header header = *message_header_of(run, chunk);
     int sender = global_rank(arena->rank_map, plan->peer);
     ferry_dtype dtype = plan->descriptor.dtype;

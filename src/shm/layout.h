@@ -97,8 +97,9 @@ struct message_header {
 
 /* The control words of one channel from one rank to another. */
 struct pair {
-    OWN_LINE counter sent;                          /* chunks */
-    struct message_header headers[PAIR_SLOT_COUNT]; /* by the slot of a message's first chunk */
+    OWN_LINE counter sent; /* chunks */
+    /* A message's header is at the slot of its first chunk. */
+    OWN_LINE struct message_header headers[PAIR_SLOT_COUNT];
     OWN_LINE counter received;
     /* The sender announces a tagged message with a ready-to-send (RTS). The message enters the
      * channel when the receiver answers with a clear-to-send (CTS). */
