@@ -15,7 +15,7 @@ pytestmark = [pytest.mark.cpu, pytest.mark.side_by_side]
 
 
 def rows_of_folders(design):
-    """Gives the row of each folder of src/ in the table under "Layout", counted from the top."""
+    """Returns the row of each folder of src/ in the table under "Layout", counted from the top."""
     section = design.partition("\n## Layout\n")[2].partition("\n## ")[0]
     first_cells = re.findall(r"^\|(.*?)\|", section, re.M)
     return {
@@ -26,7 +26,7 @@ def rows_of_folders(design):
 
 
 def calls_between(objects):
-    """Gives the symbols that a source takes from another, by caller and callee."""
+    """Returns the symbols that a source takes from another, by caller and callee."""
     owners, uses = {}, set()
     for source, path in objects:
         for line in run("nm", "--extern-only", "--portability", path).stdout.splitlines():
@@ -47,7 +47,7 @@ def folder_of(source):
 
 
 def fault_in(calls, rows):
-    """Describes one call that does not go downward or one cycle, or gives None."""
+    """Describes one call that does not go downward or one cycle, or returns None."""
     order = graphlib.TopologicalSorter()
     for (caller, callee), symbols in calls.items():
         above, below = folder_of(caller), folder_of(callee)
@@ -113,7 +113,7 @@ def test_the_check_on_made_up_objects(change, expected, tmp_path):
 
 
 def files_of_src_included_by(sources):
-    """Gives their paths from src/, whether found beside the source or with src/ on the path."""
+    """Returns the included files of src/, whether found beside the source or on the path."""
     src, found = ROOT.resolve() / "src", set()
     for source in sources:
         for name in re.findall(r'^\s*#\s*include\s*["<](.+?)[">]', source.read_text(), re.M):
@@ -135,6 +135,5 @@ def test_the_shim_includes_nothing_of_src():
 
 def test_the_command_includes_only_base_and_the_inspection_header():
     sources = [*(ROOT / "cli").rglob("*.[ch]"), ROOT / "src/inspect/inspect.h"]
-    sources = [source for source in sources if source.parent.name != "status"]
     included = files_of_src_included_by(sources)
     assert {name for name in included if not name.startswith("base/")} == {"inspect/inspect.h"}

@@ -112,7 +112,7 @@ def test_a_rank_on_another_host_is_awaited_and_not_blamed():
 
 
 def test_watching_two_running_jobs_leaves_them_running():
-    # Groups of one size come in no fixed order, and the soak keeps remaking all but its oldest.
+    # Communicators of one size come in no fixed order, and the soak remakes all but its oldest.
     def most_calls(groups):
         return max(rank["calls"] or 0 for group in groups for rank in group["ranks"])
 
@@ -129,6 +129,19 @@ def test_watching_two_running_jobs_leaves_them_running():
         assert seen == {(rank, process.pid) for rank, process in enumerate(first)}
         assert all(rank.poll() is None for rank in first + second)
     assert not job_of(first[0])["groups"]
+
+
+@pytest.mark.parametrize(
+    ("device", "expected"), [("sim", ["stream_order"]), ("sim-caller", []), ("cpu", [])]
+)
+def test_the_capabilities_that_all_ranks_have(device, expected):
+    # After so many random calls, a communicator has had a collective.
+    def well_used(groups):
+        return [group for group in groups if all(n and n > 60 for n in column(group, "calls"))]
+
+    with live_job(2, [SOAK, device, 10**9], {"FERRY_SLOT_BYTES": "16K"}) as ranks:
+        groups = well_used(groups_once(ranks[0], well_used))
+    assert [group["capabilities"] for group in groups] == [expected] * len(groups)
 
 
 def test_another_user_sees_nothing(require):
@@ -149,14 +162,14 @@ def test_a_job_of_another_build_is_named_and_not_read(tmp_path):
         assert "another build of Ferry" in said and not job_of(rank)["groups"]
 
 
-def test_a_board_of_garbage_is_survived():
+def test_a_status_page_of_garbage_is_survived():
     source = f"""if True:
         import ctypes, os, random, struct, sys
         # conda's os module lacks memfd_create.
-        board = ctypes.CDLL(None).memfd_create(b"ferry-board-{build_id(BUILD)}", 0)
+        page = ctypes.CDLL(None).memfd_create(b"ferry-board-{build_id(BUILD)}", 0)
         random.seed(1)
         small = [struct.pack("i", n) for n in (1, 1, 2, 2, 3, 3, 0, -1, 64, 2**31 - 1)]
-        os.write(board, struct.pack("I", 2**32 - 1) + b"".join(random.choices(small, k=500000)))
+        os.write(page, struct.pack("I", 2**32 - 1) + b"".join(random.choices(small, k=500000)))
         print(flush=True)
         sys.stdin.read()
     """

@@ -13,51 +13,46 @@ static void add_size(struct text *text, uint64_t bytes) {
              units[unit]);
 }
 
-static void describe_doings(struct text *text, const struct rank_map *rank_map,
-                            const struct rank_view *view) {
-    if (view->current)
-        text_add_whole_op(text, rank_map, view->current);
-    struct ranks peers = without_rank(view->awaited, view->member->rank);
-    if (any_rank(view->awaited))
-        text_add(text, ": %.1f s for %s", view->waited, any_rank(peers) ? "" : "its own device");
+static void describe_activity(struct text *text, const struct rank_status *status) {
+    text_add(text, "%s", status->current.whole.string);
+    struct ranks peers = without_rank(status->awaited, status->rank);
+    if (any_rank(status->awaited))
+        text_add(text, ": %.1f s for %s", status->waited, any_rank(peers) ? "" : "its own device");
     if (any_rank(peers))
-        text_add_ranks(text, rank_map, peers);
-    if (!view->current && view->last_finished) {
-        text_add(text, "last finished ");
-        text_add_op(text, rank_map, view->last_finished);
-        text_add(text, ", %.1f s ago", view->since_last_finished);
-    }
+        text_add_ranks(text, &status->rank_map, peers);
+    if (!status->current.name && status->last_finished.name)
+        text_add(text, "last finished %s, %.1f s ago", status->last_finished.brief.string,
+                 status->since_last_finished);
     if (!text->length)
         text_add(text, "none yet");
 }
 
-static const char *describe_absence(const struct group_view *view, int rank) {
+static const char *describe_absence(const struct comm_view *view, int rank) {
     if (has_rank(&view->elsewhere, rank))
         return "on another host";
-    /* Where the ranks are is known only once all have met. */
+    /* The ranks' hosts are known only after start-up. */
     return view->is_starting ? "has not come, or is on another host" : "has left or has ended";
 }
 
-static void print_rank(const struct group_view *whole, int rank) {
-    const struct rank_map *rank_map = whole->rank_map;
-    const struct rank_view *view = &whole->ranks[rank];
+static void print_rank(const struct comm_view *view, int rank) {
+    const struct rank_status *status = view->ranks[rank];
+    const char *state = rank_state_name(view, rank);
     char number[16], pid[16];
-    snprintf(number, sizeof number, "%d", global_rank(rank_map, rank));
-    if (!view->member) {
-        printf(ROW, number, "-", view->state, "-", "-", describe_absence(whole, rank));
+    snprintf(number, sizeof number, "%d", global_rank(view->rank_map, rank));
+    if (!status) {
+        printf(ROW, number, "-", state, "-", "-", describe_absence(view, rank));
         return;
     }
-    const struct totals *totals = &view->member->flight_record.totals;
-    struct text doings = {0}, sent = {0}, received = {0};
-    add_size(&sent, totals->bytes_sent);
-    add_size(&received, totals->bytes_received);
-    describe_doings(&doings, rank_map, view);
-    snprintf(pid, sizeof pid, "%d", view->member->pid);
-    printf(ROW, number, pid, view->state, sent.string, received.string, doings.string);
+    struct text activity = {0}, sent = {0}, received = {0};
+    add_size(&sent, status->bytes_sent);
+    add_size(&received, status->bytes_received);
+    describe_activity(&activity, status);
+    snprintf(pid, sizeof pid, "%d", status->pid);
+    printf(ROW, number, pid, state, sent.string, received.string, activity.string);
 }
 
 /* A rank on another host may itself be waiting, which only that host's status pages show. */
-static void print_fault(const struct group_view *view) {
+static void print_fault(const struct comm_view *view) {
     struct ranks here = ranks_minus(view->at_fault, view->elsewhere);
     struct ranks elsewhere = ranks_minus(view->at_fault, here);
     struct text near = {0}, far = {0};
@@ -70,7 +65,7 @@ static void print_fault(const struct group_view *view) {
                count_ranks(elsewhere) > 1 ? "their hosts" : "its host");
 }
 
-static void print_group(const struct group_view *view) {
+static void print_comm(const struct comm_view *view) {
     struct text title = {0};
     text_add_comm(&title, view->rank_map);
     printf("  %s%s\n", title.string, view->is_starting ? ", starting" : "");
@@ -98,18 +93,18 @@ static void print_job(int job) {
     puts(is_cut ? "..." : "");
 }
 
-void print_status_text(const struct census *census) {
-    if (!census->count) {
-        if (!census->other_builds.length)
+void print_status_text(const struct snapshot *snapshot) {
+    if (!snapshot->count) {
+        if (!snapshot->other_builds.length)
             puts("This user has no Ferry job running.");
         return;
     }
-    const struct member *next = census->members, *end = next + census->count;
+    const struct member *next = snapshot->members, *end = next + snapshot->count;
     while (next < end) {
-        if (next == census->members || next->job != next[-1].job)
+        if (next == snapshot->members || next->job != next[-1].job)
             print_job(next->job);
-        struct group_view view;
-        view_group(&view, &next, end);
-        print_group(&view);
+        struct comm_view view;
+        view_comm(&view, &next, end);
+        print_comm(&view);
     }
 }

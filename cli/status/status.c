@@ -22,20 +22,20 @@ static const char help[] =
     "  ferry status --json >stuck.json\n";
 
 static ferry_result show(bool as_json, bool clears) {
-    struct census census;
-    ferry_result result = census_take(&census);
+    struct snapshot snapshot;
+    ferry_result result = snapshot_take(&snapshot);
     if (result == FERRY_OK && clears)
         fputs("\033[H\033[J", stdout);
     if (result == FERRY_OK)
-        (as_json ? print_status_json : print_status_text)(&census);
-    census_free(&census);
+        (as_json ? print_status_json : print_status_text)(&snapshot);
+    snapshot_free(&snapshot);
     TRY(result);
     if (fflush(stdout) != 0)
         return fail_system("cannot write the status");
-    if (census.other_builds.length)
+    if (snapshot.other_builds.length)
         log_line("these processes use another build of Ferry, and only its `ferry status` can show "
                  "them: %s",
-                 census.other_builds.string);
+                 snapshot.other_builds.string);
     return FERRY_OK;
 }
 

@@ -2,20 +2,21 @@
 #pragma once
 
 #include "base/cards.h"
+#include "base/rank_map.h"
 #include "base/settings.h"
 
 /* ---- Drivers and routes ---- */
 
 enum driver { DRIVER_NONE, DRIVER_CUDA, DRIVER_ZE, DRIVER_COUNT };
 
-/* The `kind` of ferry_device_open, or "cpu" for DRIVER_NONE. */
+/* Returns the `kind` of ferry_device_open, or "cpu" for DRIVER_NONE. */
 const char *inspect_driver_name(enum driver driver);
-/* Gives false if no driver has that name. */
+/* Returns false if no driver has that name. */
 bool inspect_find_driver(const char *name, enum driver *driver);
 /* Starts the driver in this process. Fails if it sees no card. */
 ferry_result inspect_list_cards(enum driver driver, struct cards *cards);
 
-/* Why Ferry would not try `route` on this card when FERRY_ROUTE is `wanted`; NULL if it would. */
+/* Returns why Ferry would not try `route` on this card when FERRY_ROUTE is `wanted`, or NULL. */
 const char *inspect_route_obstacle(const struct card *card, enum route route, enum route wanted);
 /* Opens a card on the import or the bounce route, and runs that route's start-up check `checks`
  * times. */
@@ -85,6 +86,41 @@ ferry_result peer_context_create(struct peer_context *peers, uint64_t selected);
 ferry_result peer_context_allocate(struct peer_context *peers, size_t bytes);
 /* Frees the blocks too. */
 void peer_context_destroy(struct peer_context *peers);
+
+/* ---- Status pages ---- */
+
+struct op_status {
+    const char *name; /* such as "all_reduce"; NULL if there is no op */
+    bool is_collective;
+    int64_t number;           /* a collective's sequence number */
+    struct text brief, whole; /* "all_reduce #7", and the same with its arguments */
+};
+
+/* One rank of one communicator. Its counts and strings are in bounds, whatever the page held. */
+struct rank_status {
+    int pid, rank;
+    uint64_t comm_id; /* the same for its ranks on this host; 0 early in start-up */
+    struct rank_map rank_map;
+    struct ranks elsewhere; /* on other hosts */
+    unsigned capabilities; /* one bit for each that all ranks had in the latest device collective */
+    bool is_stopped, is_starting, has_failed, has_ops_in_flight;
+    char failure[MESSAGE_BYTES];
+    struct op_status current, last_finished;
+    struct ranks awaited;               /* the rank's own number stands for its device */
+    double waited, since_last_finished; /* in seconds */
+    uint64_t ops_ended, bytes_sent, bytes_received;
+};
+
+/* Returns a descriptor that the caller closes, or -1 if the process is another user's or has no
+ * status page of this build. */
+int inspect_open_status_page(int pid, bool *is_other_build);
+/* Reads the page's next rank. `cursor` starts at 0. Returns false when there are no more. */
+bool inspect_next_status(int page, int pid, uint32_t *cursor, struct rank_status *status);
+
+/* Given whom each rank waits for, returns the ranks that hold `ranks` up and wait for nobody. */
+struct ranks inspect_ranks_at_fault(const struct ranks awaited[], struct ranks ranks);
+/* Returns the name of one bit of `capabilities`, or NULL if it has none. */
+const char *inspect_capability_name(unsigned capability);
 
 /* ---- Arithmetic ---- */
 

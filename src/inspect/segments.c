@@ -9,7 +9,7 @@
 
 #define RANGE_BYTES (SEGMENT_COUNT * SEGMENT_BYTES)
 
-/* One driver's calls for a virtual range. Each gives NULL, or why it failed. */
+/* One driver's calls for a virtual range. Each returns NULL, or why it failed. */
 struct segment_ops {
     const char *(*reserve)(struct segments *segments);
     const char *(*map)(struct segments *segments, int block, char *at);
