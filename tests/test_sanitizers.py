@@ -11,17 +11,17 @@ pytestmark = [pytest.mark.cpu, pytest.mark.side_by_side]
 
 ASAN, TSAN = BUILD / "asan/tests/c", BUILD / "tsan/tests/c"
 THREADS = {"SUITE_THREADS": "1"}
-HELPERS = {"FERRY_SLOT_BYTES": "256K", "FERRY_THREADS": "2"}
+THREAD_POOL = {"FERRY_SLOT_BYTES": "256K", "FERRY_THREADS": "2"}
 TRACED = {"FERRY_VERIFY": "1", "FERRY_TRACE": None}
 SETUPS = {
-    "asan-cpu": (ASAN, "cpu", 3, HELPERS),
+    "asan-cpu": (ASAN, "cpu", 3, THREAD_POOL),
     "asan-stream": (ASAN, "sim-ring", 3, {}),
     "asan-verify": (ASAN, "sim-caller", 2, TRACED),
     "asan-ze": (ASAN, "ze", 2, {"FERRY_ROUTE": "bounce"}),
-    "tsan-threads-cpu": (TSAN, "cpu", 3, THREADS | HELPERS),
+    "tsan-threads-cpu": (TSAN, "cpu", 3, THREADS | THREAD_POOL),
     "tsan-threads-stream": (TSAN, "sim", 2, THREADS),
     "tsan-threads-verify": (TSAN, "sim", 2, THREADS | TRACED),
-    # What needs a process a rank.
+    # These run the remaining cases, which need a process for each rank.
     "tsan-rest-cpu": (TSAN, "cpu", 3, {}),
     "tsan-rest-host": (TSAN, "sim", 2, {"FERRY_ORDER": "host"}),
 }
@@ -68,7 +68,7 @@ def test_several_hosts(folder, case):
         sanitized(folder / "suite", case, "sim", 3, env=suite_variables(net, "010"))
 
 
-def test_mutated_frames_and_news():
+def test_mutated_network_input():
     accepted = int(sanitized(ASAN / "fuzz_wire", 500_000, env={}).stdout.split()[0])
     assert 50_000 < accepted < 450_000
 

@@ -1,4 +1,4 @@
-"""Short versions of the programs in tests/c/stress, and jobs in unkind places."""
+"""Short versions of the programs in tests/c/stress, and jobs under hard conditions."""
 
 import os
 import re
@@ -60,6 +60,14 @@ def test_a_rank_that_was_turned_away_for_lack_of_room_comes_again():
 
 def test_16_ranks_on_2_cores():
     soak(16, "cpu", 1000, "taskset", "-c", ",".join(map(str, sorted(os.sched_getaffinity(0))[:2])))
+
+
+@pytest.mark.parametrize(
+    "case",
+    ["an_all_pairs_exchange_takes_8_mib_a_rank", "small_sends_do_not_wait_for_their_receive"],
+)
+def test_the_memory_for_messages_on_16_ranks(case):
+    run(SUITE, case, "cpu", 16, env={"FERRY_SLOT_BYTES": "16M", "FERRY_TIMEOUT": "60"})
 
 
 def test_two_jobs_at_once_on_one_port():

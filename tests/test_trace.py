@@ -1,4 +1,4 @@
-"""FERRY_TRACE gives Chrome's JSON, with each lane on its own track."""
+"""FERRY_TRACE writes Chrome's JSON, with each stage on its own track."""
 
 import json
 import time
@@ -24,7 +24,7 @@ def tracks(path):
 
 @pytest.mark.parametrize("order", ["stream", "host"])
 @pytest.mark.parametrize("software", ["cpu", "sim"])
-def test_pieces_lie_inside_their_calls(software, order, tmp_path):
+def test_chunks_lie_inside_their_calls(software, order, tmp_path):
     folder = tmp_path / "not" / "there yet"
     device = software if ranks.device_type == "cpu" else "cuda"
     env = {"FERRY_TRACE": str(folder), "FERRY_ORDER": order, "FERRY_SLOT_BYTES": "64K"}
@@ -35,18 +35,18 @@ def test_pieces_lie_inside_their_calls(software, order, tmp_path):
         assert set(found) == {"calls", "up", "sum", "down"}
         began = [event for event in found["calls"] if event["ph"] == "b"]
         ended = {e["id2"]["local"]: e["ts"] for e in found["calls"] if e["ph"] == "e"}
-        for lane in ("up", "sum", "down"):
-            assert all(a["ts"] + a["dur"] <= b["ts"] + 0.01 for a, b in pairwise(found[lane]))
-            for piece in found[lane]:
-                call = began[piece["args"]["number"] - 1]
-                assert call["ts"] <= piece["ts"] <= ended[call["id2"]["local"]]
+        for stage in ("up", "sum", "down"):
+            assert all(a["ts"] + a["dur"] <= b["ts"] + 0.01 for a, b in pairwise(found[stage]))
+            for chunk in found[stage]:
+                call = began[chunk["args"]["number"] - 1]
+                assert call["ts"] <= chunk["ts"] <= ended[call["id2"]["local"]]
         counts = [int(call["args"]["call"].split()[3]) for call in began]
         longest = counts.index(max(counts)) + 1
-        down = [p["args"]["bytes"] for p in found["down"] if p["args"]["number"] == longest]
+        down = [c["args"]["bytes"] for c in found["down"] if c["args"]["number"] == longest]
         assert len(down) > 8
         whole = 4 * max(counts)
         if device == "cpu":
-            # In host memory a rank sums its half of each piece straight into the output.
+            # In host memory a rank sums its half of each chunk straight into the output.
             assert abs(sum(down) - whole / 2) < 64
         else:
             assert sum(down) == whole

@@ -23,19 +23,19 @@ set(rig_sources suite/devices.c suite/helpers.c suite/sim_device.c)
 add_library(rig OBJECT ${rig_sources})
 file(GLOB suite_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} suite/*.c)
 list(REMOVE_ITEM suite_sources ${rig_sources})
-add_executable(suite ${suite_sources} $<TARGET_OBJECTS:rig>)
+add_library(random_calls OBJECT stress/random_calls.c)
+add_executable(suite ${suite_sources} $<TARGET_OBJECTS:random_calls> $<TARGET_OBJECTS:rig>)
 target_link_options(suite PRIVATE -Wl,--wrap=shared_file_map,--wrap=munmap)
 
-add_library(errands OBJECT stress/errands.c)
 foreach(test chaos soak steady)
-  add_executable(${test} stress/${test}.c $<TARGET_OBJECTS:errands> $<TARGET_OBJECTS:rig>)
+  add_executable(${test} stress/${test}.c $<TARGET_OBJECTS:random_calls> $<TARGET_OBJECTS:rig>)
 endforeach()
 
 # Only the library's requests may fail, so the rig's go straight to the real functions.
 set(scarce malloc calloc aligned_alloc free mmap memfd_create ftruncate socket accept4 fopen
-           pthread_create)
+           pthread_create tsearch)
 add_library(unfailing_rig OBJECT ${rig_sources})
-add_executable(shortages stress/shortages.c stress/scarcity.c $<TARGET_OBJECTS:errands>
+add_executable(shortages stress/shortages.c stress/scarcity.c $<TARGET_OBJECTS:random_calls>
                          $<TARGET_OBJECTS:unfailing_rig>)
 foreach(function ${scarce})
   target_compile_definitions(unfailing_rig PRIVATE ${function}=__real_${function})

@@ -1,11 +1,11 @@
 /* chaos DEVICE FIRST_SEED ROUNDS
  *
- * In each round a job runs random calls over two groups, and one rank is killed or stopped at a
- * random moment. Every other rank must finish with right results, or fail and name that rank.
+ * In each round a job runs random calls over two communicators, and one rank is killed or stopped
+ * at a random moment. Every other rank must finish with right results, or fail and name that rank.
  * Prints how long after a kill the errors came. SUITE_HOSTS spreads the ranks over hosts. */
 #include "base/text.h"
-#include "errands.h"
 #include "net/libfabric.h"
+#include "random_calls.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -23,18 +23,18 @@ static struct trial {
     bool has_workers;
 } trial;
 
-static struct notes {
+static struct shared {
     atomic_int ready, victims_phase;
     int64_t failed_at[MAX_RANKS];
     bool timed_out[MAX_RANKS];
     atomic_bool is_over;
-} * notes;
+} * shared;
 
 /* ---- A rank ---- */
 
 static void enter(enum phase phase) {
     if (rank == trial.victim)
-        atomic_store(&notes->victims_phase, phase);
+        atomic_store(&shared->victims_phase, phase);
 }
 
 static bool names_victim(const char *message) {
@@ -53,17 +53,17 @@ static bool names_victim(const char *message) {
     return false;
 }
 
-/* As a DataLoader does. It outlives the rank. */
+/* Forks a worker that outlives the rank, as a DataLoader does. */
 static void fork_worker(void) {
     if (!trial.has_workers || fork() != 0)
         return;
-    while (!atomic_load(&notes->is_over))
+    while (!atomic_load(&shared->is_over))
         sleep_for(2 * MILLISECOND);
     _exit(EXIT_SUCCESS);
 }
 
-static ferry_result work(ferry_comm **half, struct errand *errand) {
-    /* Nothing tells a rank that died before it came from one that is late. */
+static ferry_result work(ferry_comm **half, struct random_call *call) {
+    /* A rank that dies before it has connected looks like a late one, so the others time out. */
     bool may_time_out = trial.signal == SIGSTOP || trial.phase == FIRST_START;
     ferry_config config = {sizeof config, .timeout_ms = may_time_out ? SHORT_TIMEOUT_MS : 0};
     enter(FIRST_START);
@@ -72,14 +72,14 @@ static ferry_result work(ferry_comm **half, struct errand *errand) {
     enter(SPLIT);
     TRY(ferry_comm_split(comm, rank % 2, -rank, half, NULL));
     enter(WORKING);
-    for (uint64_t call = 0; call < CALLS; call++) {
-        if (call == CALLS / 2 && rank == trial.victim) {
+    for (uint64_t i = 0; i < CALLS; i++) {
+        if (i == CALLS / 2 && rank == trial.victim) {
             enter(IDLE);
             sleep_for(2 * MILLISECOND);
         }
-        uint64_t seed = trial.seed * CALLS + call;
-        TRY(errand_start(errand, scramble(seed) % 3 ? comm : *half, seed));
-        TRY(errand_finish(errand));
+        uint64_t seed = trial.seed * CALLS + i;
+        TRY(random_call_start(call, scramble(seed) % 3 ? comm : *half, seed));
+        TRY(random_call_finish(call));
     }
     enter(DESTROY);
     return FERRY_OK;
@@ -91,21 +91,21 @@ static void be_rank(const char *kind) {
     set_number("RANK", rank);
     move_to_host(rank);
     devices_open(kind);
-    struct errand errand = errand_create(size);
+    struct random_call call = random_call_create(size);
     ferry_comm *half = NULL;
-    for (atomic_fetch_add(&notes->ready, 1); atomic_load(&notes->ready) < size;)
+    for (atomic_fetch_add(&shared->ready, 1); atomic_load(&shared->ready) < size;)
         sleep_for(100 * MICROSECOND);
-    ferry_result result = work(&half, &errand);
+    ferry_result result = work(&half, &call);
     if (result != FERRY_OK && rank != trial.victim) {
-        notes->failed_at[rank] = clock_now();
-        notes->timed_out[rank] = result == FERRY_TIMEOUT;
+        shared->failed_at[rank] = clock_now();
+        shared->timed_out[rank] = result == FERRY_TIMEOUT;
         CHECK_THAT(names_victim(ferry_last_error()), "seed %llu, victim %d, rank %d: %s",
                    (unsigned long long)trial.seed, trial.victim, rank, ferry_last_error());
         CHECK(result == FERRY_PEER_LOST || trial.signal == SIGSTOP || !comm);
     }
     ferry_comm_destroy(half);
     ferry_comm_destroy(comm);
-    errand_free(&errand);
+    random_call_free(&call);
     devices_close();
     enter(PHASE_COUNT);
     exit(EXIT_SUCCESS);
@@ -121,21 +121,21 @@ static struct tally {
 static void choose(uint64_t seed) {
     uint64_t random = seed << 8;
     size = 2 + (int)(next_random(&random) % (MAX_RANKS - 1));
-    /* The rounds that last until a timeout are rarer. */
+    /* Stops and early kills are rare, as those rounds last until a timeout. */
     bool stops = seed % 25 == 3, early = seed % 25 == 7;
     trial = (struct trial){
         seed, (int)(next_random(&random) % (uint64_t)size), stops ? SIGSTOP : SIGKILL,
         early ? FIRST_START : SPLIT + next_random(&random) % 4, next_random(&random) % 2};
     if (stops)
         trial.phase = WORKING;
-    *notes = (struct notes){0};
+    *shared = (struct shared){0};
     set_number("WORLD_SIZE", size);
     set_number("MASTER_PORT", (int)(seed % 30000));
 }
 
 static int64_t strike(pid_t victim) {
     static const int64_t spans[PHASE_COUNT] = {0, 1500, 600, 5000, 1000, 100};
-    while (atomic_load(&notes->victims_phase) < (int)trial.phase)
+    while (atomic_load(&shared->victims_phase) < (int)trial.phase)
         sleep_for(10 * MICROSECOND);
     int64_t span = spans[trial.phase] * MICROSECOND * (getenv("SUITE_HOSTS") ? 10 : 1);
     sleep_for((int64_t)(scramble(trial.seed) % (uint64_t)span));
@@ -158,14 +158,14 @@ static void run_round(const char *kind, uint64_t seed) {
             continue;
         CHECK_THAT(waitpid(ranks[other], &status, 0) > 0 && status == 0, "seed %llu: status %#x",
                    (unsigned long long)seed, status);
-        if (trial.signal == SIGKILL && notes->timed_out[other])
+        if (trial.signal == SIGKILL && shared->timed_out[other])
             tally.unannounced++;
-        else if (trial.signal == SIGKILL && notes->failed_at[other])
-            tally.delays[tally.errors++] = notes->failed_at[other] - struck_at;
+        else if (trial.signal == SIGKILL && shared->failed_at[other])
+            tally.delays[tally.errors++] = shared->failed_at[other] - struck_at;
     }
     kill(ranks[trial.victim], SIGKILL);
-    atomic_store(&notes->is_over, true);
-    /* Orphans come here too, so no process is left once there is no child. */
+    atomic_store(&shared->is_over, true);
+    /* This process adopts orphans, so none is left once it has no child. */
     while (wait(NULL) > 0) {
     }
     CHECK(errno == ECHILD);
@@ -184,12 +184,12 @@ int main(int count, char **arguments) {
     snprintf(job, sizeof job, "chaos-%d", getpid());
     setenv("MASTER_ADDR", job, !getenv("SUITE_HOSTS"));
     setenv("FERRY_SLOT_BYTES", "4K", false);
-    /* Loading it takes longer than a round. */
+    /* Load libfabric before forking, as loading takes longer than a round. */
     if (getenv("SUITE_HOSTS"))
         OK(libfabric_load());
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     prctl(PR_SET_TIMERSLACK, MICROSECOND);
-    notes = mmap(NULL, sizeof *notes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     tally.delays = allocate(rounds * MAX_RANKS * sizeof *tally.delays);
     for (uint64_t seed = first; seed < first + rounds; seed++)
         run_round(arguments[1], seed);

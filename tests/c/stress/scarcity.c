@@ -2,12 +2,13 @@
 
 #include <errno.h>
 #include <pthread.h>
+#include <search.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 
-enum { TIMES_A_PLACE = 3, MAX_PLACES = 256 };
+enum { TIMES_PER_PLACE = 3, MAX_PLACES = 256 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct {
@@ -38,7 +39,7 @@ static bool refuses(const void *address, int error) {
     while (at < MAX_PLACES - 1 && places[at].address && places[at].address != address)
         at++;
     places[at].address = address;
-    bool strikes = requests_left && places[at].times++ < TIMES_A_PLACE && --requests_left == 0;
+    bool strikes = requests_left && places[at].times++ < TIMES_PER_PLACE && --requests_left == 0;
     pthread_mutex_unlock(&lock);
     if (strikes) {
         atomic_store(&has_struck, true);
@@ -76,6 +77,17 @@ WRAP(FILE *, fopen, (const char *path, const char *mode), (path, mode), EMFILE, 
 WRAP(int, pthread_create,
      (pthread_t * thread, const pthread_attr_t *how, void *(*run)(void *), void *context),
      (thread, how, run, context), EAGAIN, EAGAIN, AS_IT_IS)
+
+typedef int comparison(const void *left, const void *right);
+void *real_tsearch(const void *key, void **root, comparison *compare) __asm__("__real_tsearch");
+void *wrap_tsearch(const void *key, void **root, comparison *compare) __asm__("__wrap_tsearch");
+
+/* tsearch allocates a node inside the C library, and only for a key that is new. */
+void *wrap_tsearch(const void *key, void **root, comparison *compare) {
+    if (!tfind(key, root, compare) && refuses(__builtin_return_address(0), ENOMEM))
+        return NULL;
+    return real_tsearch(key, root, compare);
+}
 
 void real_free(void *block) __asm__("__real_free");
 void wrap_free(void *block) __asm__("__wrap_free");

@@ -8,5 +8,5 @@
 void scarcity_fail_request(int nth);
 bool scarcity_has_struck(void);
 
-/* What the library has allocated and not freed. */
+/* Returns how many blocks the library has allocated and not freed. */
 long scarcity_live_blocks(void);

@@ -1,8 +1,9 @@
 /* shortages DEVICE
  *
  * Fails each of the library's allocations, descriptors and threads in turn, on each of two ranks.
- * Every call must work or give an error, nothing may leak, and a new group must then work. */
-#include "errands.h"
+ * Every call must work or return an error, nothing may leak, and a new communicator must then work.
+ */
+#include "random_calls.h"
 #include "scarcity.h"
 
 #include <signal.h>
@@ -10,13 +11,13 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
-enum { SECONDS_ALLOWED = 60, CALLS = 24, NOTHING_LEFT_TO_FAIL = 77 };
+enum { SECONDS_ALLOWED = 60, CALLS = 2 * RANDOM_CALL_KINDS, NOTHING_LEFT_TO_FAIL = 77 };
 
 static const char *kind;
 static ferry_device *spare; /* saves the time of a start-up check where nothing is to fail */
 static atomic_int *arrivals;
 
-static void meet_the_other_rank(int for_the_nth_time) {
+static void await_the_other_rank(int for_the_nth_time) {
     for (atomic_fetch_add(arrivals, 1); atomic_load(arrivals) < 2 * for_the_nth_time;)
         sleep_for(200 * MICROSECOND);
 }
@@ -34,7 +35,7 @@ static ferry_result open_device_again(void) {
     return FERRY_OK;
 }
 
-/* The other ways to create a communicator. No device takes part in them. */
+/* Creates communicators from an id, by a shrink and in the background. No device takes part. */
 static ferry_result create_more(ferry_config config) {
     ferry_unique_id id;
     ferry_comm *made = NULL, *shrunk = NULL, *alone = NULL;
@@ -54,18 +55,18 @@ static ferry_result create_more(ferry_config config) {
     return result;
 }
 
-static ferry_result use(ferry_comm **child, struct errand *errand, int64_t timeout_ms) {
+static ferry_result use(ferry_comm **child, struct random_call *call, int64_t timeout_ms) {
     ferry_config config = {sizeof config, .timeout_ms = timeout_ms};
     TRY(ferry_comm_create_from_env(&comm, &config));
     if (strcmp(kind, "cpu") == 0)
         TRY(create_more(config));
     TRY(ferry_comm_split(comm, 0, -rank, child, NULL));
     TRY(open_device_again());
-    for (uint64_t call = 0; call < CALLS; call++) {
-        TRY(errand_start(errand, *child, call));
-        TRY(errand_finish(errand));
+    for (uint64_t i = 0; i < CALLS; i++) {
+        TRY(random_call_start_kind(call, *child, (int)(i % RANDOM_CALL_KINDS), i));
+        TRY(random_call_finish(call));
     }
-    /* Large enough for the summing threads. */
+    /* This sum is large enough to start the thread pool. */
     static uint32_t words[100000];
     fill_pattern(words, COUNT_OF(words), rank, 0);
     TRY(ferry_all_reduce(words, words, COUNT_OF(words), FERRY_UINT32, FERRY_SUM, comm, NULL));
@@ -73,11 +74,11 @@ static ferry_result use(ferry_comm **child, struct errand *errand, int64_t timeo
     return FERRY_OK;
 }
 
-static ferry_result run_job(struct errand *errand, int64_t timeout_ms) {
+static ferry_result run_job(struct random_call *call, int64_t timeout_ms) {
     ferry_comm *child = NULL;
     ferry_device *before = device;
     device = NULL;
-    ferry_result result = use(&child, errand, timeout_ms);
+    ferry_result result = use(&child, call, timeout_ms);
     CHECK(result == FERRY_OK || (is_failure(result) && *ferry_last_error()));
     ferry_comm_destroy(child);
     ferry_comm_destroy(comm);
@@ -92,28 +93,28 @@ static int be_rank(int victim, int nth) {
     alarm(SECONDS_ALLOWED);
     set_number("RANK", rank);
     devices_open(kind);
-    struct errand errand = errand_create(size);
+    struct random_call call = random_call_create(size);
     int descriptors = count_entries("/proc/self/fd");
     long blocks = scarcity_live_blocks();
-    meet_the_other_rank(1);
+    await_the_other_rank(1);
 
     spare = rank == victim ? NULL : device;
     scarcity_fail_request(rank == victim ? nth : 0);
-    /* A rank that gets no socket cannot tell the other, which then times out. An id that is not
-     * spent expires. */
+    /* A rank that gets no socket cannot tell the other, which then times out. The same timeout
+     * makes an unused id expire. */
     setenv("FERRY_TIMEOUT", "1", true);
-    run_job(&errand, 1000);
+    run_job(&call, 1000);
     scarcity_fail_request(0);
-    /* The engine's thread may be the last to let go. If it never does, the alarm rings. */
+    /* The progress thread may hold the last reference. After a leak, the alarm ends this loop. */
     while (scarcity_live_blocks() != blocks || count_entries("/proc/self/fd") != descriptors ||
            ferry_bytes_mapped())
         sleep_for(MILLISECOND);
 
-    meet_the_other_rank(2);
+    await_the_other_rank(2);
     unsetenv("FERRY_TIMEOUT");
     spare = device;
-    OK(run_job(&errand, 0));
-    errand_free(&errand);
+    OK(run_job(&call, 0));
+    random_call_free(&call);
     devices_close();
     return rank == victim && !scarcity_has_struck() ? NOTHING_LEFT_TO_FAIL : EXIT_SUCCESS;
 }

@@ -1,22 +1,23 @@
 /* ferry run -n RANKS soak DEVICE CALLS
  *
- * Each rank makes that many random calls, several at a time, over groups that overlap and are
- * replaced now and then. Memory, descriptors and threads must stay flat after the first tenth. */
-#include "errands.h"
+ * Each rank makes that many random calls, several at a time, over communicators that overlap and
+ * are replaced now and then. Memory, descriptors and threads must stay flat after the first tenth.
+ */
+#include "random_calls.h"
 
 #include <malloc.h>
 
-enum { GROUPS = 4, IN_FLIGHT = 4, CALLS_A_REGROUPING = 500 };
-/* Queues of calls and copies are not equally long at any two moments. */
+enum { COMMS = 4, IN_FLIGHT = 4, CALLS_PER_SPLIT = 500 };
+/* The heap may differ by this much, as the queues of ops and copies vary in length. */
 #define HEAP_SLACK (256 * KIB)
 
-static ferry_comm *groups[GROUPS];
-static struct errand errands[IN_FLIGHT];
+static ferry_comm *comms[COMMS];
+static struct random_call in_flight[IN_FLIGHT];
 static bool is_running[IN_FLIGHT];
 
 static void finish(size_t which) {
     if (is_running[which])
-        OK(errand_finish(&errands[which]));
+        OK(random_call_finish(&in_flight[which]));
     is_running[which] = false;
 }
 
@@ -25,11 +26,11 @@ static void finish_all(void) {
         finish(which);
 }
 
-static void regroup(size_t which, uint64_t seed) {
+static void split_again(size_t which, uint64_t seed) {
     uint64_t own = scramble(seed << 8 | (uint64_t)rank);
     finish_all();
-    OK(ferry_comm_destroy(groups[which]));
-    OK(ferry_comm_split(comm, (int)(own % (which + 1)), (int)(own >> 40), &groups[which], NULL));
+    OK(ferry_comm_destroy(comms[which]));
+    OK(ferry_comm_split(comm, (int)(own % (which + 1)), (int)(own >> 40), &comms[which], NULL));
 }
 
 struct usage {
@@ -37,14 +38,14 @@ struct usage {
     int descriptors, threads;
 };
 
-/* With no group but the first, as the others' sizes vary. */
+/* Destroys all communicators but the first before measuring, as their sizes vary. */
 static struct usage measure(void) {
     finish_all();
-    for (size_t which = 0; which < GROUPS; which++) {
-        OK(ferry_comm_destroy(groups[which]));
-        groups[which] = NULL;
+    for (size_t which = 0; which < COMMS; which++) {
+        OK(ferry_comm_destroy(comms[which]));
+        comms[which] = NULL;
     }
-    sleep_for(200 * MILLISECOND); /* for the engine's thread to let go of them */
+    sleep_for(200 * MILLISECOND); /* lets the progress thread drop its references */
     struct mallinfo2 heap = mallinfo2();
     struct usage usage = {heap.uordblks + heap.hblkhd, ferry_bytes_mapped(),
                           count_entries("/proc/self/fd"), count_entries("/proc/self/task")};
@@ -55,15 +56,15 @@ static struct usage measure(void) {
 }
 
 static void run(uint64_t first, uint64_t end) {
-    for (size_t which = 0; which < GROUPS; which++)
-        regroup(which, first + which);
+    for (size_t which = 0; which < COMMS; which++)
+        split_again(which, first + which);
     for (uint64_t call = first; call < end; call++) {
-        if (call % CALLS_A_REGROUPING == 0)
-            regroup(call / CALLS_A_REGROUPING % GROUPS, call);
+        if (call % CALLS_PER_SPLIT == 0)
+            split_again(call / CALLS_PER_SPLIT % COMMS, call);
         uint64_t choice = scramble(call);
         size_t which = (choice >> 32) % IN_FLIGHT;
         finish(which);
-        OK(errand_start(&errands[which], choice % 5 ? groups[choice % 5 - 1] : comm, call));
+        OK(random_call_start(&in_flight[which], choice % 5 ? comms[choice % 5 - 1] : comm, call));
         is_running[which] = true;
     }
 }
@@ -76,7 +77,7 @@ int main(int count, char **arguments) {
     size = ferry_comm_size(comm);
     devices_open(arguments[1]);
     for (size_t which = 0; which < IN_FLIGHT; which++)
-        errands[which] = errand_create(size);
+        in_flight[which] = random_call_create(size);
 
     run(0, calls / 10);
     struct usage early = measure();
@@ -86,7 +87,7 @@ int main(int count, char **arguments) {
     CHECK(late.descriptors == early.descriptors && late.threads == early.threads);
 
     for (size_t which = 0; which < IN_FLIGHT; which++)
-        errand_free(&errands[which]);
+        random_call_free(&in_flight[which]);
     OK(ferry_comm_destroy(comm));
     devices_close();
     if (rank == 0)

@@ -75,7 +75,7 @@ CASE(bad_arguments, ANYWHERE) {
     expect_pattern(in, rank, 0);
 }
 
-/* The refusing rank goes on to a call that is like the others' in all but its data. */
+/* The refusing rank's next call differs from the others' call only in its data. */
 static void refuse_on_one_rank(int refuser, bool by_layer_above, bool goes_on) {
     ferry_comm *parent = comm;
     OK(ferry_comm_split(parent, 0, rank, &comm, NULL));
@@ -168,7 +168,7 @@ CASE(bad_devices, HOST_ONLY | NO_COMM) {
     REFUSED(ferry_device_open("ze", 0, &opened), "FERRY_ROUTE is \"caller\"");
 }
 
-/* As a program that was compiled against a later ferry.h passes them. */
+/* A program that was compiled against a later ferry.h passes such structs. */
 CASE(longer_structs_are_accepted_if_their_new_members_are_zero, HOST_ONLY) {
     ferry_request *request = NULL;
     struct {

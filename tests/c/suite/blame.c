@@ -1,4 +1,4 @@
-/* Errors name the rank that is really at fault, by its number in the job. */
+/* Errors name the rank that is really at fault, by its global rank. */
 #include "comm/comm.h"
 #include "devices.h"
 
@@ -13,11 +13,6 @@
         snprintf(words, sizeof words, __VA_ARGS__);                                                \
         SAYS(words);                                                                               \
     } while (0)
-
-static void await_failure(ferry_comm *failing) {
-    while (ferry_comm_error(failing) == FERRY_OK)
-        sleep_for(5 * MILLISECOND);
-}
 
 CASE(a_rank_that_stops_in_mid_call_is_named, FAULT | OWN_PROCESS) {
     pid_t stopping = getpid();
@@ -35,7 +30,7 @@ CASE(a_rank_that_stops_in_mid_call_is_named, FAULT | OWN_PROCESS) {
     SAYS_FORMATTED(
         "in all_reduce #2 waiting for rank %d, which last finished broadcast #1 and is stopped",
         size - 1);
-    /* Only once: a second could cancel the stop that LeakSanitizer waits for at exit. */
+    /* Only one rank sends SIGCONT, as a second could cancel LeakSanitizer's own stop at exit. */
     if (rank == 0)
         CHECK(kill(stopping, SIGCONT) == 0);
     ferry_request_free(request);
@@ -58,6 +53,39 @@ CASE(a_gate_in_a_cycle_of_waits_is_named, DEVICE_ONLY | FAULT) {
     CHECK_THAT(!strstr(ferry_last_error(), "rank 0's GPU waits at a gate") == !is_gated, "%s",
                ferry_last_error());
     buffer_free(buffer);
+}
+
+/* Rank 0's send is queued behind the gate of its all-reduce, and rank 1 wants the message first. In
+ * host order, which the error advises, the same calls succeed. */
+CASE(a_send_behind_a_gate_is_explained, SIM_ONLY | NEEDS_PEERS | MEETS_AN_ERROR) {
+    devices_reopen("sim-ring");
+    ferry_comm *own = duplicate_comm();
+    struct buffer sum = buffer_with_pattern(4, 0), message = buffer_with_pattern(4, 1);
+    ferry_request *requests[2] = {NULL};
+    if (rank == 0) {
+        OK(ferry_all_reduce(sum.at, sum.at, 4, U32, FERRY_SUM, own,
+                            OPTIONS(.request = &requests[0])));
+        OK(ferry_send(message.at, 4, U32, 1, own, OPTIONS(.request = &requests[1])));
+    }
+    OK(ferry_barrier(comm, NULL));
+    if (rank == 1)
+        ferry_recv(message.at, 4, U32, 0, own, OPTIONS(.timeout_ms = in_stream_order() ? 500 : 0));
+    if (rank != 0)
+        ferry_all_reduce(sum.at, sum.at, 4, U32, FERRY_SUM, own, OPTIONS(.request = &requests[0]));
+    for (int i = 0; i < 2 && requests[i]; i++) {
+        ferry_wait(requests[i], FERRY_FOREVER);
+        ferry_request_free(requests[i]);
+    }
+    if (in_stream_order()) {
+        FAILS(ferry_comm_destroy(own), FERRY_TIMEOUT, "rank 0's GPU waits at a gate");
+        SAYS("FERRY_ORDER=host");
+        buffer_free(sum);
+        buffer_free(message);
+        return;
+    }
+    OK(ferry_comm_destroy(own));
+    expect_sum(sum, 0);
+    expect_pattern(message, rank == 1 ? 0 : rank, 1);
 }
 
 CASE(a_chain_of_waits_is_followed_to_its_end, HOST_ONLY | FAULT | THREE_OR_MORE) {
@@ -90,7 +118,7 @@ CASE(a_death_is_seen_while_another_rank_is_late, FAULT | THREE_OR_MORE | KILLS_A
     buffer_free(buffer);
 }
 
-/* Rank 0 and rank 1 in one group, and rank 1 and rank 2 in another. */
+/* Puts ranks 0 and 1 in one communicator, and ranks 1 and 2 in another. */
 static void split_in_pairs(ferry_comm *pairs[2]) {
     OK(ferry_comm_split(comm, rank < 2 ? 0 : FERRY_NO_COLOR, 0, &pairs[0], NULL));
     OK(ferry_comm_split(comm, rank == 1 || rank == 2 ? 0 : FERRY_NO_COLOR, -rank, &pairs[1],
@@ -98,7 +126,7 @@ static void split_in_pairs(ferry_comm *pairs[2]) {
     OK(ferry_barrier(comm, NULL));
 }
 
-CASE(a_wait_in_another_group_is_named, HOST_ONLY | THREE_OR_MORE | OWN_PROCESS) {
+CASE(a_wait_in_another_communicator_is_named, HOST_ONLY | THREE_OR_MORE | OWN_PROCESS) {
     ferry_comm *pairs[2];
     split_in_pairs(pairs);
     if (rank == 0)
@@ -115,7 +143,7 @@ CASE(a_wait_in_another_group_is_named, HOST_ONLY | THREE_OR_MORE | OWN_PROCESS) 
     OK(ferry_comm_destroy(pairs[1]));
 }
 
-CASE(a_death_is_named_across_groups, HOST_ONLY | THREE_OR_MORE | KILLS_A_RANK) {
+CASE(a_death_is_named_across_communicators, HOST_ONLY | THREE_OR_MORE | KILLS_A_RANK) {
     ferry_comm *pairs[2];
     split_in_pairs(pairs);
     if (rank == 2)
@@ -128,7 +156,8 @@ CASE(a_death_is_named_across_groups, HOST_ONLY | THREE_OR_MORE | KILLS_A_RANK) {
     ferry_comm_destroy(pairs[1]);
 }
 
-CASE(survivors_build_a_new_group_and_do_not_wait_for_the_dead, HOST_ONLY | FAULT | KILLS_A_RANK) {
+CASE(survivors_build_a_new_communicator_and_do_not_wait_for_the_dead,
+     HOST_ONLY | FAULT | KILLS_A_RANK) {
     ferry_comm *made;
     ferry_config config = {sizeof config, .parent = comm};
     OK(ferry_barrier(comm, NULL));

@@ -1,5 +1,7 @@
 /* The start-up check of stream order and the choice of a route, on altered software devices. */
+#include "comm/comm.h"
 #include "device/route.h"
+#include "diag/status_page.h"
 #include "sim_device.h"
 #include "suite.h"
 
@@ -25,7 +27,7 @@ static void expect_log(const char *words) {
                log);
 }
 
-/* Gives the table of a new software device, for a case to alter. */
+/* Returns the table of a new software device, for a case to alter. */
 static ferry_device_ops sim_table(bool one_ring) {
     sim = sim_device_create(one_ring, (uint64_t)rank);
     ferry_device_ops ops = sim->ops;
@@ -214,6 +216,35 @@ CASE(a_device_that_fails_the_check_still_sums, SIM_ONLY | OWN_PROCESS) {
     ferry_device_release(faulty);
 }
 
+/* Each rank in turn lacks stream order, and in the last round none does. */
+CASE(ranks_agree_on_the_capabilities_that_all_have, SIM_ONLY) {
+    ferry_device_ops ops = owner->ops;
+    ops.close = NULL;
+    ops.wait_word = ops.write_word = NULL;
+    ops.wait_event = NULL;
+    ferry_device *lesser;
+    OK(ferry_device_create(&ops, owner->context, &lesser));
+    for (int lacking = 0; lacking <= size; lacking++) {
+        ferry_comm *own = duplicate_comm();
+        struct buffer in = buffer_with_pattern(3 * chunk_words() + 5, lacking);
+        struct buffer out = buffer_poisoned(in.count);
+        ferry_request *request;
+        CHECK(atomic_load(&own->status_entry->capabilities) == 0);
+        OK(ferry_all_reduce(in.at, out.at, in.count, FERRY_UINT32, FERRY_SUM, own,
+                            FERRY_OPTIONS(.device = rank == lacking ? lesser : owner,
+                                          .stream = stream, .request = &request)));
+        OK(ferry_wait(request, FERRY_FOREVER));
+        ferry_request_free(request);
+        OK(ferry_barrier(own, NULL)); /* a collective in host memory must change nothing */
+        CHECK(atomic_load(&own->status_entry->capabilities) ==
+              (lacking == size ? CAPABILITY_STREAM_ORDER : 0));
+        expect_sum(out, lacking);
+        buffer_free(in);
+        OK(ferry_comm_destroy(own));
+    }
+    ferry_device_release(lesser);
+}
+
 /* ---- Routes ---- */
 
 static atomic_int framework_events;
@@ -223,7 +254,7 @@ static const char *count_event(void *card, void *in_stream, void **event) {
     return sim->ops.event_record(card, in_stream, event);
 }
 
-/* Opens card 0 for a framework, and gives whether the framework's streams are the device's. */
+/* Opens card 0 for a framework, and returns whether the framework's streams are the device's. */
 static bool open_for_framework(const struct card_kind *kind) {
     ferry_device_ops ops = sim_table(false);
     ops.event_record = count_event;

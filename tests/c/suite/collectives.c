@@ -1,4 +1,4 @@
-/* Every collective gives the right answer, at sizes around each change of plan. */
+/* Every collective gives the right answer, at sizes around each change of algorithm. */
 #include "base/types.h"
 #include "base/uncached.h"
 #include "comm/comm.h"
@@ -150,7 +150,8 @@ CASE(outputs_too_large_for_the_cache, HOST_ONLY) {
     buffer_free(out);
 }
 
-/* A rank's own block is then in the way of another, and cannot be copied whole. */
+/* A rank's own block lands where another block is still to be read, so it cannot be copied whole.
+ */
 CASE(blocks_may_change_places_in_one_buffer, ANYWHERE) {
     size_t count = 3 * chunk_words() + 1, counts[FERRY_MAX_RANKS];
     struct buffer buffer = buffer_poisoned((size_t)size * count);
@@ -170,7 +171,7 @@ CASE(blocks_may_change_places_in_one_buffer, ANYWHERE) {
     buffer_free(buffer);
 }
 
-/* Blocks of random lengths at random places in one buffer, or all at its start and in place. */
+/* Gathers blocks of random lengths to random places in one buffer, or in place to its start. */
 static void gather_overlapping(uint64_t seed, size_t longest, bool in_place) {
     size_t counts[FERRY_MAX_RANKS] = {0};
     void *recvs[FERRY_MAX_RANKS];

@@ -12,7 +12,7 @@
 
 static ferry_comm *world;
 
-/* One rank's wish is enough. */
+/* FERRY_VERIFY on one rank turns it on for the whole communicator. */
 static void start_verified(void) {
     setenv("FERRY_VERIFY", IS_LAST ? "1" : "0", true);
     OK(ferry_comm_create_from_env(&world, NULL));
@@ -33,7 +33,7 @@ static void await_count(const counter *word, uint32_t value) {
         sleep_for(MILLISECOND);
 }
 
-/* Rank 0 stages its data, and the last rank spoils it before it comes itself. */
+/* Rank 0 copies its data to the arena, and the last rank corrupts it before making its own call. */
 CASE(a_flip_in_the_arena_is_caught, VERIFIED | ONE_HOST) {
     static const size_t counts[] = {17, 1000, 30001};
     start_verified();
@@ -149,7 +149,7 @@ CASE(a_forged_agreement_writes_no_output, HOST_ONLY | NEEDS_PEERS | ENDS_IN_ERRO
     buffer_free(buffer);
 }
 
-/* ---- Scribbling ---- */
+/* ---- Random writes to the arena ---- */
 
 struct scribbler {
     const struct arena *arena;

@@ -12,7 +12,7 @@
 
 enum { OWN_RANKS = 4, WORDS = 3000 };
 
-/* All-reduces on communicators that one thread drives. comms[i] is rank i of the job. */
+/* All-reduces on communicators that one thread drives. comms[i] is global rank i. */
 static void sum_in_one_thread(ferry_comm *comms[OWN_RANKS], int stride) {
     uint32_t *words = allocate(sizeof *words * OWN_RANKS * WORDS);
     OK(ferry_group_start());
@@ -280,6 +280,18 @@ CASE(aborting_a_split_that_some_have_not_made_aborts_the_parent,
     while (ferry_comm_error(comm) == FERRY_OK)
         sleep_for(MILLISECOND);
     FAILS(ferry_comm_split(comm, 0, 0, &child, NULL), FERRY_ABORTED, "rank 0 aborted");
+}
+
+/* The software device ends the test if the thread that waits for the late rank calls its driver. */
+CASE(a_split_in_the_background_calls_no_driver, SIM_ONLY | NEEDS_PEERS) {
+    ferry_comm *child;
+    struct buffer buffer = buffer_with_pattern(WORDS, 0);
+    OK(ferry_all_reduce(buffer.at, buffer.at, WORDS, U32, FERRY_SUM, comm, BLOCKING));
+    expect_sum(buffer, 0);
+    sleep_for(IS_LAST ? 100 * MILLISECOND : 0);
+    OK(ferry_comm_split(comm, 0, rank, &child, NONBLOCKING));
+    expect_members(child, all_ranks(size));
+    OK(ferry_comm_destroy(child));
 }
 
 CASE(a_split_keeps_its_own_timeout, HOST_ONLY | NEEDS_PEERS | ENDS_IN_ERROR) {

@@ -68,6 +68,11 @@ void devices_close(void) {
                sim_device_handles());
 }
 
+void devices_reopen(const char *kind) {
+    devices_close();
+    devices_open(kind);
+}
+
 void devices_stay_open(void) {
     if (is_on_ze(rank))
         ze_allow("leaks");

@@ -15,10 +15,12 @@ void devices_open(const char *kind);
 void devices_close(void);
 /* Allows leaks, for a rank that exits on purpose without devices_close. */
 void devices_stay_open(void);
+/* Replaces this rank's device, which no communicator may have used yet. */
+void devices_reopen(const char *kind);
 
 /* From now on the card's work is dropped and its calls fail. */
 void device_break(void);
-/* What the errors of that rank's broken device say. */
+/* Returns words that the errors of that rank's broken device contain. */
 const char *device_fault_words(int of_rank);
 
 /* Work in `stream` waits from stream_hold until stream_let_go. `gate` is a poisoned word. */

@@ -36,7 +36,7 @@ CASE(hard_exit_after_closing_the_card, BY_NAME) {
     _exit(EXIT_SUCCESS);
 }
 
-/* As under PyTorch, the card stays open. */
+/* The card stays open, as it does under PyTorch. */
 CASE(hard_exit_after_destroying_the_communicator, BY_NAME) {
     ferry_request *request;
     open_card();

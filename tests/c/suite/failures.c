@@ -165,7 +165,7 @@ CASE(a_message_of_the_wrong_length_is_named, FAULT) {
     buffer_free(buffer);
 }
 
-/* Its forked child lives on, as a DataLoader's workers would. */
+/* The killed rank's forked child lives on, as a DataLoader's workers would. */
 CASE(a_killed_rank_is_named, FAULT | KILLS_A_RANK) {
     struct buffer buffer = buffer_with_pattern(12 * chunk_words(), 0);
     ferry_request *request;
@@ -202,7 +202,8 @@ CASE(a_receive_sees_its_sender_die, FAULT | KILLS_A_RANK) {
     buffer_free(buffer);
 }
 
-/* CUT is a command. The message fits the channel, but not the socket. */
+/* The variable CUT holds a command that cuts the cable. The message fits the channel, but not the
+ * socket. */
 CASE(a_send_into_a_cut_cable_fails, FAULT | BY_NAME) {
     struct buffer buffer = buffer_with_pattern(8 * MIB, 0);
     OK(ferry_barrier(comm, NULL));
@@ -283,7 +284,7 @@ CASE(a_device_fault_reaches_every_rank, FAULT | NO_HARDWARE) {
     buffer_free(buffer);
 }
 
-/* Had the rank only skipped the call, its next one would be summed with the others' first. */
+/* If the rank only skipped the call, its next one would be summed with the others' first. */
 CASE(a_device_fault_before_a_call_reaches_every_rank, FAULT | NO_HARDWARE) {
     struct buffer buffer = buffer_with_pattern(8, 0);
     finish_stream();

@@ -1,5 +1,5 @@
-/* Ranks end by _exit as soon as their last call returns. The test slows rank 0's way out, so that
- * its data is under way for longer than word of its end. */
+/* Ranks end by _exit as soon as their last call returns. The test slows rank 0's outgoing link,
+ * so that its peers learn of its exit before its data has arrived. */
 #include "suite.h"
 
 #define U32 FERRY_UINT32

@@ -5,7 +5,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-/* Not a multiple of a vector, so that buffers are only as aligned as they must be. */
+/* A guard is no multiple of a vector's length, so that buffers have only the required alignment. */
 enum { GUARD_WORDS = 6 };
 
 int size;
@@ -207,6 +207,30 @@ ferry_unique_id shared_id(int maker) {
         OK(ferry_unique_id_create(&id));
     OK(ferry_broadcast(&id, &id, sizeof id, FERRY_UINT8, maker, comm, NULL));
     return id;
+}
+
+ferry_comm *duplicate_comm(void) {
+    ferry_comm *duplicate;
+    OK(ferry_comm_split(comm, 0, rank, &duplicate, NULL));
+    OK(ferry_barrier(comm, NULL)); /* or a failure could reach a rank that is still in the split */
+    return duplicate;
+}
+
+void await_failure(ferry_comm *failing) {
+    while (ferry_comm_error(failing) == FERRY_OK)
+        sleep_for(5 * MILLISECOND);
+}
+
+void count_finish(void *count) {
+    atomic_fetch_add((atomic_int *)count, 1);
+}
+
+void await_finishes(atomic_int *count, int value) {
+    for (int64_t deadline = clock_now() + 30 * SECOND; atomic_load(count) < value;) {
+        CHECK_THAT(clock_now() < deadline, "rank %d counts %d of %d", rank, atomic_load(count),
+                   value);
+        sleep_for(200 * MICROSECOND);
+    }
 }
 
 size_t chunk_words(void) {

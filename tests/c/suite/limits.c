@@ -44,7 +44,7 @@ static void wind_block_to(struct arena *arena, int of_rank, int64_t count) {
         arena_header(arena, of_rank, call)->sequence = (uint32_t)call;
 }
 
-/* Makes it look as if the communicator had made that many ops, chunks and messages. */
+/* Sets the counters as if the communicator had had that many ops, chunks and messages. */
 static void wind_to(int64_t count) {
     struct sched *sched = &comm->sched;
     comm->submitter.collectives = sched->exec.gates_enqueued = count;

@@ -12,7 +12,7 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
-enum { MAX_CASES = 256, SECONDS_ALLOWED = 120 };
+enum { MAX_CASES = 512, SECONDS_ALLOWED = 120 };
 
 static struct test_case {
     const char *name;

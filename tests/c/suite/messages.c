@@ -1,15 +1,17 @@
-/* Point to point. */
+/* Sends and receives. */
 #include "comm/comm.h"
 #include "suite.h"
+
+#include <sys/stat.h>
 
 #define U32 FERRY_UINT32
 #define NEXT ((rank + 1) % size)
 #define PREVIOUS ((rank + size - 1) % size)
 
-/* More than a channel holds, whatever the size of the cache makes of a chunk. */
+/* Returns more words than a channel holds, whatever chunk size the cache leads to. */
 static size_t large_count(void) {
-    size_t slice_bytes = comm->sched.limits.pair_host_chunk_bytes;
-    size_t pair_words = PAIR_SLOT_COUNT * slice_bytes / sizeof(uint32_t);
+    size_t chunk_bytes = comm->sched.limits.pair_host_chunk_bytes;
+    size_t pair_words = PAIR_SLOT_COUNT * chunk_bytes / sizeof(uint32_t);
     return MAX(5 * chunk_words(), pair_words) + 1;
 }
 
@@ -44,16 +46,61 @@ CASE(halo_exchange, ANYWHERE) {
         exchange_halos(counts[i / 4], (i + (size_t)rank / 2) % 2, i / 2 % 2);
 }
 
-/* As many, and as large, as the manual's limits allow. */
+/* Counts the ranks that SUITE_HOSTS puts in this rank's network namespace. */
+static size_t count_local_ranks(void) {
+    const char *hosts = getenv("SUITE_HOSTS");
+    struct stat own, other;
+    size_t count = 0;
+    char path[64];
+    if (!hosts)
+        return (size_t)size;
+    CHECK(stat("/proc/self/ns/net", &own) == 0);
+    for (int each = 0, length = 0; each < size; each++, hosts += length) {
+        CHECK(sscanf(hosts, "%63s%n", path, &length) == 1 && stat(path, &other) == 0);
+        count += other.st_ino == own.st_ino;
+    }
+    return count;
+}
+
+/* Returns the words in one chunk of a message, by the manual's formula. */
+static size_t documented_chunk_words(void) {
+    size_t pair_slot = comm->arena.slot_bytes / 2 / (size_t)MAX(size, 2);
+    size_t from_host = MIN(128 * KIB, MIB / count_local_ranks() / (4 * KIB) * (4 * KIB));
+    return (device ? pair_slot : MIN(pair_slot, from_host)) / sizeof(uint32_t);
+}
+
+/* Sends of 8 chunks in all finish unreceived, whether as 8 messages or as one. */
 CASE(small_sends_do_not_wait_for_their_receive, ANYWHERE) {
-    size_t room = comm->arena.slot_bytes / 2 / (size_t)MAX(size, 2);
-    size_t count = (device ? room : MIN(room, 128 * KIB)) / sizeof(uint32_t), total = 8 * count;
-    struct buffer out = buffer_with_pattern(total, 0), in = buffer_poisoned(total);
-    for (size_t at = 0; at < total; at += count)
-        OK(ferry_send(out.at + at, count, U32, NEXT, comm, BLOCKING));
-    for (size_t at = 0; at < total; at += count)
-        OK(ferry_recv(in.at + at, count, U32, PREVIOUS, comm, BLOCKING));
-    expect_pattern(in, PREVIOUS, 0);
+    size_t total = 8 * documented_chunk_words();
+    for (int messages = 8; messages; messages /= 8) {
+        size_t count = total / (size_t)messages;
+        struct buffer out = buffer_with_pattern(total, messages), in = buffer_poisoned(total);
+        for (size_t at = 0; at < total; at += count)
+            OK(ferry_send(out.at + at, count, U32, NEXT, comm, BLOCKING));
+        OK(ferry_barrier(comm, NULL));
+        for (size_t at = 0; at < total; at += count)
+            OK(ferry_recv(in.at + at, count, U32, PREVIOUS, comm, BLOCKING));
+        expect_pattern(in, PREVIOUS, messages);
+        buffer_free(out);
+    }
+}
+
+/* tests/test_stress.py runs this on 16 ranks. The eighth of a MiB is for headers and counters. */
+CASE(an_all_pairs_exchange_takes_8_mib_a_rank, HOST_ONLY | BY_NAME) {
+    size_t count = MIB / sizeof(uint32_t);
+    struct buffer out = buffer_poisoned(count);
+    for (int distance = 1; distance < size; distance++) {
+        int target = (rank + distance) % size, source = (rank + size - distance) % size;
+        struct buffer in = buffer_poisoned(count);
+        fill_pattern(out.host, count, rank, target);
+        OK(ferry_group_start());
+        OK(ferry_send(out.at, count, U32, target, comm, NULL));
+        OK(ferry_recv(in.at, count, U32, source, comm, NULL));
+        OK(ferry_group_end(NULL));
+        expect_pattern(in, source, rank);
+    }
+    size_t bytes = arena_bytes_in_memory();
+    CHECK_THAT(bytes <= (size_t)size * (8 * MIB + MIB / 8), "%zu KiB", bytes / KIB);
     buffer_free(out);
 }
 
@@ -123,7 +170,8 @@ CASE(host_and_device_ranks_exchange_messages, ANYWHERE) {
     free(out);
 }
 
-/* More tags than the ring of offers holds, two messages each, taken last tag first. */
+/* There are more tags than the ready-to-send ring holds. Each has two messages, and the last tag is
+ * received first. */
 CASE(tags_pick_their_message, ANYWHERE) {
     enum { TAGS = 40, MESSAGES = 2 * TAGS };
     struct buffer out[MESSAGES];
@@ -195,20 +243,23 @@ CASE(destroy_cancels_a_receive_without_a_message, ANYWHERE) {
 
 CASE(overlapping_tagged_receives_may_be_sent_in_any_order, HOST_ONLY) {
     uint32_t out[2] = {1, 2}, in = POISON;
-    OK(ferry_group_start());
+    ferry_request *requests[4];
     for (int i = 0; i < 2; i++)
-        OK(ferry_recv(&in, 1, U32, PREVIOUS, comm, OPTIONS(.tag = 1 + i)));
+        OK(ferry_recv(&in, 1, U32, PREVIOUS, comm, OPTIONS(.tag = 1 + i, .request = &requests[i])));
     for (int i = 1; i >= 0; i--) {
-        OK(ferry_send(&out[i], 1, U32, NEXT, comm, OPTIONS(.tag = 1 + i)));
+        OK(ferry_send(&out[i], 1, U32, NEXT, comm,
+                      OPTIONS(.tag = 1 + i, .request = &requests[2 + i])));
         sleep_for(50 * MILLISECOND);
     }
-    OK(ferry_group_end(NULL));
+    for (int i = 0; i < 4; i++)
+        join(requests[i]);
     CHECK(in == 2);
 }
 
 /* The sender's second message lies behind one whose receive is held up by an overlap. */
 CASE(messages_outlive_their_sender, HOST_ONLY | NEEDS_PEERS) {
     uint32_t words[3] = {7, 8, 9}, first = POISON, second = POISON;
+    ferry_request *receives;
     for (int i = 1; i < 3 && rank == 1; i++)
         OK(ferry_send(&words[i], 1, U32, 0, comm, NULL));
     if (rank != 0)
@@ -217,8 +268,9 @@ CASE(messages_outlive_their_sender, HOST_ONLY | NEEDS_PEERS) {
     OK(ferry_recv(&first, 1, U32, 0, comm, NULL));
     OK(ferry_recv(&first, 1, U32, 1, comm, NULL));
     OK(ferry_recv(&second, 1, U32, FERRY_ANY_RANK, comm, NULL));
+    OK(ferry_group_end(&receives));
     sleep_for(300 * MILLISECOND);
     OK(ferry_send(&words[0], 1, U32, 0, comm, NULL));
-    OK(ferry_group_end(NULL));
+    join(receives);
     CHECK(first == 8 && second == 9);
 }

@@ -52,36 +52,49 @@ CASE(a_call_sees_the_one_before, ANYWHERE) {
     }
 }
 
-/* Host and device calls, open-ended ones and messages change the ordering from call to call. */
+/* Host calls, open-ended ones and messages between the device calls make the ordering change from
+ * call to call. */
 CASE(orderings_mix, ANYWHERE) {
     enum { CALLS = 40 };
     struct buffer buffers[CALLS];
+    struct buffer sent = buffer_with_pattern(chunk_words() + 77, CALLS), received[CALLS];
     uint32_t *on_host[CALLS];
+    ferry_request *requests[CALLS];
+    int next = (rank + 1) % size, previous = (rank + size - 1) % size;
     for (int i = 0; i < CALLS; i++) {
         buffers[i] = buffer_with_pattern(varied_count(i), i);
+        received[i] = buffer_poisoned(i % 7 == 2 || i % 7 == 3 ? buffers[i].count : 0);
         on_host[i] = allocate(buffers[i].count * sizeof(uint32_t));
         fill_pattern(on_host[i], buffers[i].count, rank, i);
     }
     const size_t no_counts[FERRY_MAX_RANKS] = {0};
     for (int i = 0; i < CALLS; i++) {
         size_t count = buffers[i].count;
-        ferry_request *request;
         OK(ferry_group_start());
+        if (received[i].count)
+            OK(ferry_recv(received[i].at, count, U32, previous, comm, OPTIONS(.tag = i % 2)));
         OK(ferry_all_reduce(buffers[i].at, buffers[i].at, count, U32, FERRY_SUM, comm, BLOCKING));
+        if (received[i].count)
+            OK(ferry_send(sent.at, count, U32, next, comm, OPTIONS(.tag = i % 2)));
         if (i % 5 == 1)
             OK(ferry_all_to_all_v(NULL, no_counts, NULL, no_counts, U32, comm, BLOCKING));
         if (i % 4 == 0)
             OK(ferry_all_reduce(on_host[i], on_host[i], count, U32, FERRY_SUM, comm, NULL));
-        OK(ferry_group_end(&request));
+        OK(ferry_group_end(&requests[i]));
         if ((i + rank) % 3 == 0 || i == CALLS - 1)
-            OK(ferry_wait(request, FERRY_FOREVER));
-        ferry_request_free(request);
+            OK(ferry_wait(requests[i], FERRY_FOREVER));
+        if (!received[i].count)
+            ferry_request_free(requests[i]);
     }
     for (int i = 0; i < CALLS; i++) {
+        if (received[i].count)
+            join(requests[i]);
+        expect_pattern(received[i], previous, CALLS);
         check_sum(on_host[i], i % 4 ? 0 : buffers[i].count, i);
         free(on_host[i]);
         expect_sum(buffers[i], i);
     }
+    buffer_free(sent);
 }
 
 CASE(ranks_may_differ_in_ordering, NO_COMM) {
@@ -118,7 +131,8 @@ CASE(a_request_finishes_by_itself, NEEDS_PEERS) {
     expect_sum(buffer, 0);
 }
 
-/* Some take the short cut, some start on it and wait in the stages, and some follow a request. */
+/* Some calls finish on the fast path, some leave it to wait for a late rank, and some follow a
+ * request. */
 CASE(small_blocking_calls_mix_with_late_ranks_and_requests, HOST_ONLY) {
     for (int salt = 0; salt < 300; salt++) {
         uint32_t first[3], second[3];

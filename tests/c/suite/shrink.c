@@ -1,4 +1,4 @@
-/* Communicators of the ranks that remain. */
+/* Shrinking a communicator to the ranks that remain. */
 #include "base/text.h"
 #include "suite.h"
 
@@ -61,7 +61,7 @@ CASE(survivors_shrink_after_the_last_rank_is_killed, AFTER_A_DEATH) {
     shrink_and_use(without_rank(all_ranks(size), size - 1));
 }
 
-/* Each generation outlives its parent, and errors keep the first one's numbers. */
+/* Each generation outlives its parent, and errors keep using global ranks. */
 CASE(a_communicator_shrinks_again_and_again_after_aborts, HOST_ONLY) {
     struct ranks remaining = all_ranks(size);
     for (int leaver = 0; comm; leaver++) {

@@ -104,7 +104,7 @@ static void execute(struct ring *ring, const struct command *command) {
         sleep_for(20 * MICROSECOND);
     if (atomic_load(&sim.broken))
         return;
-    /* Slow uploads show up a stream that goes on while they still read its buffer. */
+    /* Slow uploads expose a stream that goes on while they still read its buffer. */
     if (command->is_upload && atomic_load(&sim.copies_may_race))
         sleep_for(3 * MILLISECOND);
     if (command->kind == COPY && atomic_load(&sim.copies_may_race))
@@ -321,8 +321,7 @@ static ferry_result list_cards(struct cards *cards) {
 
 static ferry_result open_driver_device(int index, ferry_device **device) {
     CHECK(atomic_fetch_add(&sim.cards[index].devices, 1) > 0);
-    OK(device_create(&sim_ops, &sim.cards[index], device));
-    return FERRY_OK;
+    return device_create(&sim_ops, &sim.cards[index], device);
 }
 
 static const char *host_allocate(void *card, size_t bytes, void **memory) {
@@ -346,7 +345,7 @@ ferry_device *sim_device_create(bool one_ring, uint64_t seed) {
     sim.cards[index] = (struct sim_card){one_ring ? start_ring() : NULL, 1};
     ferry_device *device;
     OK(ferry_device_create(&sim_ops, &sim.cards[index], &device));
-    /* As on a card that was opened on the import route. */
+    /* The device can fall back to the bounce route, like a card on the import route. */
     device->fallback.kind = &sim_kind;
     device->fallback.index = index;
     return device;

@@ -10,7 +10,7 @@ ferry_device *sim_device_create(bool one_ring, uint64_t seed);
 /* A driver for the cards that sim_device_create has made. Card N has the UUID "sim-N". */
 extern const struct card_kind sim_kind;
 
-/* While pins are refused, device_pin gives a device on the bounce route. */
+/* While pins are refused, device_pin returns a device on the bounce route. */
 void sim_device_refuse_pins(bool refuses);
 void sim_device_set_capturing(bool capturing);
 /* Flips one bit of a copy. `copy_number` counts the copies in that direction, from 1. */

@@ -156,7 +156,7 @@ CASE(rank_0_chooses_the_slot_size, OWN_START) {
     expect_sum(buffer, 0);
 }
 
-/* These follow from the layout, and do not depend on timing. */
+/* The bounds follow from the arena's layout, and do not depend on timing. */
 CASE(the_arena_is_sparse_and_bounded, NO_COMM) {
     setenv("FERRY_SLOT_BYTES", "1M", true);
     unsetenv("FERRY_VERIFY");

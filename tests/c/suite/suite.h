@@ -17,7 +17,7 @@ extern _Thread_local ferry_device *owner;  /* of the buffers and the stream */
 extern _Thread_local void *stream;
 extern _Thread_local atomic_int errors_reported; /* to the communicator's handler */
 
-/* In memory that forked ranks share. With a context, it fails with that as its text. */
+/* A store in memory that forked ranks share. If its context is set, it fails with that text. */
 extern const ferry_store store;
 
 enum case_flags {
@@ -25,16 +25,16 @@ enum case_flags {
     HOST_ONLY = 1,
     SIM_ONLY = 2,
     NO_COMM = 4,       /* the case makes its own */
-    ENDS_IN_ERROR = 8, /* which destroy must then report */
+    ENDS_IN_ERROR = 8, /* destroy must report a failure */
     KILLS_A_RANK = 16,
     NEEDS_PEERS = 32,
     DEVICE_ONLY = 64,
-    NO_HARDWARE = 128, /* a device in software, which can be broken */
+    NO_HARDWARE = 128, /* needs a software device, which it can break */
     BY_NAME = 256,     /* not listed: it needs a setup of its own */
     OWN_PROCESS = 512, /* it exits, forks or changes what a process has only one of */
     THREE_OR_MORE = 1024,
-    RACES_ON_PURPOSE = 2048, /* so not under ThreadSanitizer */
-    MEETS_AN_ERROR = 4096,   /* but leaves none for destroy */
+    RACES_ON_PURPOSE = 2048, /* does not run under ThreadSanitizer */
+    MEETS_AN_ERROR = 4096,   /* a call fails, but destroy reports nothing */
     ONE_HOST = 8192,
     SEVERAL_HOSTS = 16384,
 };
@@ -52,17 +52,17 @@ void register_case(const char *name, void (*run)(void), int flags);
 #define BLOCKING OPTIONS(.request = NULL)
 #define NONBLOCKING (&(ferry_config){sizeof(ferry_config), .flags = FERRY_NONBLOCKING})
 
-/* Holds this thread's creations up just before their last exchange. */
+/* Delays this thread's creations just before their last bootstrap exchange. */
 extern _Thread_local int64_t arena_mapping_delay;
 
 bool in_stream_order(void);
 void finish_stream(void);
 /* Joins the request to the stream, and frees it. */
 void join(ferry_request *request);
-/* A collective on words, with blocks of one length; reductions sum. */
+/* Makes a collective on words, with blocks of one length. Reductions sum. */
 ferry_result call_even(enum kind kind, const void *send, void *recv, size_t count, int root,
                        ferry_comm *on, const ferry_options *options);
-/* The result of a blocking call, also where that shows only once the stream has got there. */
+/* Returns the result of a blocking call. In stream order, it first waits for the stream. */
 ferry_result outcome(ferry_result returned);
 
 /* Words that the device under test works on, between guards. Writes reach the device in stream
@@ -82,30 +82,42 @@ void buffer_push(struct buffer buffer);
 void buffer_pull(struct buffer buffer);
 void buffer_free(struct buffer buffer);
 
-/* Differs by rank, by position and by `salt`. */
+/* Returns a word that differs by rank, by position and by `salt`. */
 uint32_t pattern(int of_rank, int salt, size_t position);
 void fill_pattern(uint32_t *words, size_t count, int of_rank, int salt);
 void check_pattern(const uint32_t *words, size_t count, int of_rank, int salt);
 void check_sum(const uint32_t *words, size_t count, int salt);
 void check_poison(const uint32_t *words, size_t count);
-/* This rank's pattern, pushed. */
+/* Returns a buffer that holds this rank's pattern on the device. */
 struct buffer buffer_with_pattern(size_t count, int salt);
 /* These pull the buffer, check it and free it. */
 void expect_pattern(struct buffer buffer, int of_rank, int salt);
 void expect_sum(struct buffer buffer, int salt);
-/* The same for a buffer that no call has written. A failed stream-ordered call may have. */
+/* Checks that the buffer is still poisoned, and frees it. It checks only the guards in stream
+ * order, where a failed call may write its output. */
 void expect_unwritten(struct buffer buffer);
 
-/* A collective: checks with data that `on` has just these ranks of the job, in rank order. */
+/* Checks with an all-gather that `on` has just these global ranks, in rank order. */
 void expect_members(ferry_comm *on, struct ranks members);
-/* A collective: an id that rank `maker` makes. */
+/* Returns an id that rank `maker` makes and broadcasts. */
 ferry_unique_id shared_id(int maker);
 
-/* In words: the longest chunk on the device under test. */
+/* A collective that returns a new communicator of all ranks, for a case to fail or destroy. */
+ferry_comm *duplicate_comm(void);
+/* Waits until the communicator has failed. */
+void await_failure(ferry_comm *failing);
+/* An `on_finish` that adds one to the atomic_int that is its context. */
+void count_finish(void *count);
+#define COUNTED(count) .on_finish = count_finish, .on_finish_context = (count)
+/* Waits until the count has reached `value`. It does not call Ferry, so it starts and polls
+ * nothing. */
+void await_finishes(atomic_int *count, int value);
+
+/* Returns the words in the longest chunk on the device under test. */
 size_t chunk_words(void);
-/* A collective: the pages of the arena that exist. */
+/* A collective that returns the bytes of the arena's pages that exist. */
 size_t arena_bytes_in_memory(void);
-/* Of the address space, by arenas and the like. */
+/* Returns the address space that Ferry's shared files take in this process. */
 size_t ferry_bytes_mapped(void);
 int count_entries(const char *directory);
 /* Enters the network namespace that SUITE_HOSTS has for this rank, if it is set. */

@@ -76,7 +76,7 @@ CASE(the_death_of_an_ids_maker_is_named, HOST_ONLY | NO_COMM | ONE_HOST) {
     if (maker == 0) {
         OK(ferry_unique_id_create(&id));
         CHECK(write(channel[1], &id, sizeof id) == sizeof id);
-        sleep_for(300 * MILLISECOND); /* so that its server has a client when it forks */
+        sleep_for(300 * MILLISECOND); /* so that its root has a client when it forks */
         if (fork() == 0) {
             CHECK(write(channel[1], "", 1) == 1);
             while (kill(parent, 0) == 0)

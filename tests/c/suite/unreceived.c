@@ -3,8 +3,8 @@
 
 #include <sys/mman.h>
 
-/* Gives what destroy wrote to stderr. */
-static const char *destroy_and_listen(ferry_comm *leaving) {
+/* Returns what destroy wrote to stderr. */
+static const char *destroy_and_read_log(ferry_comm *leaving) {
     static char said[1024];
     int log = memfd_create("log", 0), original = dup(STDERR_FILENO);
     CHECK(log >= 0 && original >= 0 && dup2(log, STDERR_FILENO) >= 0);
@@ -23,17 +23,17 @@ static void leave_in_turn(int received, bool receiver_leaves_early) {
     ferry_comm *own;
     struct buffer buffer = buffer_with_pattern(7, 0);
     OK(ferry_comm_split(comm, 0, rank, &own, NULL));
-    const char *said = rank == 1 && receiver_leaves_early ? destroy_and_listen(own) : "";
+    const char *said = rank == 1 && receiver_leaves_early ? destroy_and_read_log(own) : "";
     OK(ferry_barrier(comm, NULL));
     for (int i = 0; i < 2 && rank == 0; i++)
         OK(ferry_send(buffer.at, 7 - (size_t)i, FERRY_UINT32, 1, own, BLOCKING));
     for (int i = 0; i < received && rank == 1; i++)
         OK(ferry_recv(buffer.at, 7 - (size_t)i, FERRY_UINT32, 0, own, BLOCKING));
     if (rank != 1)
-        said = destroy_and_listen(own);
+        said = destroy_and_read_log(own);
     OK(ferry_barrier(comm, NULL));
     if (rank == 1 && !receiver_leaves_early)
-        said = destroy_and_listen(own);
+        said = destroy_and_read_log(own);
     if (received < 2 && rank == !receiver_leaves_early)
         CHECK_THAT(strstr(said, "rank 1 left without receiving all that rank 0 sent") &&
                        strstr(said, received ? "has 6 uint32" : "has 7 uint32"),
