@@ -321,7 +321,10 @@ static ferry_result list_cards(struct cards *cards) {
 
 static ferry_result open_driver_device(int index, ferry_device **device) {
     CHECK(atomic_fetch_add(&sim.cards[index].devices, 1) > 0);
-    return device_create(&sim_ops, &sim.cards[index], device);
+    ferry_result result = device_create(&sim_ops, &sim.cards[index], device);
+    if (result != FERRY_OK)
+        close_device(&sim.cards[index]);
+    return result;
 }
 
 static const char *host_allocate(void *card, size_t bytes, void **memory) {
