@@ -40,11 +40,11 @@ c10d::ErrorType Backend::getError() {
 
 void Backend::abort() {
     communicator_->abort();
-    Completions::instance().copyBacks.makeThoseDue();
+    Completions::instance().makeDueCopyBacks();
 }
 
 void Backend::shutdown() {
-    auto atEnd = c10::make_scope_exit([] { Completions::instance().copyBacks.makeThoseDue(); });
+    auto atEnd = c10::make_scope_exit([] { Completions::instance().makeDueCopyBacks(); });
     communicator_->destroy();
 }
 
@@ -88,9 +88,11 @@ WorkPtr Backend::endCoalescing() {
         for (at::Tensor &output : work->result())
             outputs.push_back(std::move(output));
     }
-    auto whole = c10::make_intrusive<Work>(
-        rank_, name_, Label{c10d::OpType::COALESCED, "coalesced", {}}, sequence_, outputs);
-    whole->track(std::move(operations), false);
+    auto whole = c10::make_intrusive<Work>(Work::nextTicket(), rank_, name_,
+                                           Label{c10d::OpType::COALESCED, "coalesced", {}},
+                                           sequence_, operations, outputs);
+    Completions::instance().add(whole, 0, operations, false);
+    whole->noteIssued(true);
     return whole;
 }
 
@@ -137,6 +139,26 @@ Events Backend::unfinishedCopyBacks() {
     return events;
 }
 
+// Keeps a stream-ordered collective behind the copy-backs of earlier ones, in either ordering.
+void Backend::orderCopyBacks(const std::shared_ptr<Operation> &operation) {
+    std::unique_lock lock(mutex_);
+    if (!operation->isStreamOrdered()) {
+        lastHostCopyBack_ = operation;
+        return;
+    }
+    if (operation->copiedBack())
+        queuedCopyBacks_[currentStreamOf(operation->accelerator()->card())] =
+            operation->copiedBack();
+    std::shared_ptr<Operation> earlier = lastHostCopyBack_.lock();
+    lock.unlock();
+    // libferry gives stream order only after all host-ordered calls, but may not have reported
+    // their end yet. Collectives end in order, so all of them are due after the last one.
+    if (earlier) {
+        earlier->settle(FERRY_FOREVER);
+        Completions::instance().makeDueCopyBacks();
+    }
+}
+
 ferry_request *Backend::issueAll(size_t calls, ferry_options options, bool blocking, Issue issue) {
     ferry_request *request = nullptr;
     communicator_->check(communicator_->use([&](ferry_comm *comm) {
@@ -180,18 +202,21 @@ WorkPtr Backend::launch(Launch launch, Staging staging, Issue issue) {
     RelaxedCapture relaxed(staging.device());
     if (collective)
         launch.earlier.copyBacks = unfinishedCopyBacks();
+    uint64_t ticket = Work::nextTicket();
     auto operation =
-        std::make_shared<Operation>(communicator_, std::move(staging), std::move(launch.earlier));
-    auto work = c10::make_intrusive<Work>(rank_, name_, launch.label, sequence_ += collective,
-                                          std::move(launch.outputs));
+        std::make_shared<Operation>(ticket, communicator_, std::move(staging), launch.earlier);
+    auto work =
+        c10::make_intrusive<Work>(ticket, rank_, name_, launch.label, sequence_ += collective,
+                                  Operations{operation}, std::move(launch.outputs));
     ferry_options options = operation->options();
     options.timeout_ms = launch.timeout.count() > 0 ? launch.timeout.count() : timeoutMs_.load();
-    options.on_finish = Completions::noteFinish;
-    options.on_finish_context = operation.get();
     if (operation->accelerator())
         lastAccelerator_ = operation->accelerator();
-    if (copiesBackLater)
-        Completions::instance().copyBacks.expect(operation);
+    if (!waits) {
+        options.on_finish = Completions::noteFinish;
+        options.on_finish_context = reinterpret_cast<void *>(ticket);
+        Completions::instance().add(work, launch.calls, launch.earlier.receives, copiesBackLater);
+    }
 
     bool isIssued = false;
     auto issueAndNote = [&](size_t call, ferry_comm *comm, ferry_options &given) {
@@ -200,25 +225,17 @@ WorkPtr Backend::launch(Launch launch, Staging staging, Issue issue) {
     };
     try {
         operation->start(issueAll(launch.calls, options, waits && !options.device, issueAndNote));
-        // libferry gives stream order only after all host-ordered calls, but may not have told of
-        // their end yet.
-        if (operation->isStreamOrdered())
-            for (const auto &earlier : collectives_.withTwins())
-                if (!earlier->isStreamOrdered())
-                    earlier->settle(FERRY_FOREVER);
-        if (operation->copiedBack()) {
-            std::lock_guard lock(mutex_);
-            queuedCopyBacks_[currentStreamOf(operation->accelerator()->card())] =
-                operation->copiedBack();
-        }
+        if (collective && (operation->isStreamOrdered() || copiesBackLater))
+            orderCopyBacks(operation);
         (collective ? collectives_ : receives_).add(operation, writes);
-        work->track({std::move(operation)}, waits);
+        work->noteIssued(!waits);
         if (waits)
             work->wait();
         addToRegion(work);
     } catch (...) {
         takeRegion(); // PyTorch does not end a region that an exception leaves
-        Completions::instance().copyBacks.makeThoseDue();
+        Completions::instance().remove(ticket);
+        Completions::instance().makeDueCopyBacks();
         thrownAfterIssue = collective && isIssued;
         throw;
     }

@@ -114,6 +114,7 @@ private:
     Staging stageMessage(const at::Tensor &tensor, Staging::BeforeUse beforeUse = nullptr);
     int tagFor(const at::Tensor &tensor, int tag) const;
     Events unfinishedCopyBacks();
+    void orderCopyBacks(const std::shared_ptr<Operation> &operation);
     WorkPtr launch(Launch launch, Staging staging, Issue issue);
     ferry_request *issueAll(size_t calls, ferry_options options, bool blocking, Issue issue);
     void addToRegion(const c10::intrusive_ptr<Work> &work);
@@ -122,7 +123,6 @@ private:
     WorkPtr allgatherEach(Tensors outputs, Tensors inputs, const c10d::AllgatherOptions &opts);
     WorkPtr allgatherLists(std::vector<Tensors> &lists, Tensors &inputs, Tensors results,
                            const c10d::AllgatherOptions &opts);
-    void addHeldBackReceives(int peer, Operations &receives);
     WorkPtr receive(Tensors &tensors, int peer, int tag, const Label &label);
     std::optional<c10::Device> barrierDevice(const c10d::BarrierOptions &opts);
 
@@ -138,8 +138,11 @@ private:
     std::mutex mutex_;
     // The latest stream-ordered copy-back in each stream.
     std::unordered_map<c10::Stream, std::shared_ptr<c10::Event>> queuedCopyBacks_;
-    // Receives that wait for one which they overlap, with their senders.
-    std::vector<std::pair<int, std::weak_ptr<Operation>>> heldBack_;
+    // The latest host-ordered collective that has a copy-back.
+    std::weak_ptr<Operation> lastHostCopyBack_;
+    // For each sender, the latest receive that waits for an overlapping one. It waits for that
+    // sender's earlier held-back receives too.
+    std::map<int, std::weak_ptr<Operation>> heldBack_;
     // Between startCoalescing and endCoalescing.
     std::map<std::thread::id, Region> regions_;
     // PyTorch asks for a split once for each device type that the back end serves.

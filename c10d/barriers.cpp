@@ -92,7 +92,7 @@ WorkPtr Backend::barrier(const c10d::BarrierOptions &opts) try {
 
 void Backend::monitoredBarrier(const c10d::BarrierOptions &opts, bool waitAllRanks) {
     auto timeout = opts.timeout.count() < 0 ? std::chrono::milliseconds(timeoutMs_) : opts.timeout;
-    auto atEnd = c10::make_scope_exit([] { Completions::instance().copyBacks.makeThoseDue(); });
+    auto atEnd = c10::make_scope_exit([] { Completions::instance().makeDueCopyBacks(); });
     // Rank 0's own deadline must come first.
     int64_t patienceMs = timeout.count() + timeoutMs_;
     if (rank_ != 0) {

@@ -28,35 +28,82 @@ Completions &Completions::instance() {
     return *processCompletions;
 }
 
-uint64_t Completions::add(c10::intrusive_ptr<Work> work) {
+void Completions::add(c10::intrusive_ptr<Work> work, size_t calls, const Operations &earlier,
+                      bool needsCopyBack) {
+    uint64_t ticket = work->ticket();
     std::lock_guard lock(mutex_);
-    pending_.emplace(++lastTicket_, std::move(work));
     while (threads_ < 2 && !stopping_)
         startThread();
+    size_t awaited = calls;
+    for (const auto &operation : earlier)
+        if (auto found = pending_.find(operation->ticket());
+            found != pending_.end() && found->second.awaited) {
+            found->second.followers.push_back(ticket);
+            awaited++;
+        }
+    pending_.emplace(ticket, Entry{std::move(work), awaited, needsCopyBack, {}});
+    if (!awaited)
+        ready_.insert(ticket);
     if (idle_)
         changed_.notify_all();
-    return lastTicket_;
 }
 
+// The work is destroyed after the lock is released, because freeing a tensor can take the GIL.
 void Completions::remove(uint64_t ticket) {
     std::unique_lock lock(mutex_);
     auto removed = pending_.extract(ticket);
+    ready_.erase(ticket);
+    dueCopyBacks_.erase(ticket);
+    if (removed)
+        countDown(std::move(removed.mapped().followers));
     lock.unlock();
+}
+
+// Each of these works now awaits one thing less. The caller holds the lock.
+void Completions::countDown(std::vector<uint64_t> tickets) {
+    for (size_t next = 0; next < tickets.size(); next++) {
+        auto found = pending_.find(tickets[next]);
+        if (found == pending_.end() || --found->second.awaited)
+            continue;
+        ready_.insert(found->first);
+        if (found->second.needsCopyBack) {
+            dueCopyBacks_.insert(found->first);
+            hasDueCopyBacks_ = true;
+        }
+        for (uint64_t follower : std::exchange(found->second.followers, {}))
+            tickets.push_back(follower);
+        if (futures_ && !std::exchange(finishNoted_, true))
+            changed_.notify_one();
+    }
+}
+
+// A copy-back stays due while another thread makes it, so that this thread waits for that one.
+void Completions::makeDueCopyBacks() {
+    if (!hasDueCopyBacks_)
+        return;
+    std::unique_lock lock(mutex_);
+    for (auto next = dueCopyBacks_.begin(); next != dueCopyBacks_.end();) {
+        uint64_t ticket = *next;
+        std::shared_ptr<Operation> operation = pending_.at(ticket).work->operations()[0];
+        lock.unlock();
+        bool isMade = true; // after a failure too, which the operation's own wait raises again
+        reasonIfThrown([&] { isMade = operation->isStreamOrdered() || operation->settle(0); });
+        operation.reset();
+        lock.lock();
+        if (isMade)
+            dueCopyBacks_.erase(ticket);
+        next = dueCopyBacks_.upper_bound(ticket);
+    }
+    hasDueCopyBacks_ = !dueCopyBacks_.empty();
 }
 
 bool Completions::isOwnThread() {
     return onOwnThread;
 }
 
-void Completions::noteFinish(void *operation) {
-    Completions *self = &instance();
-    self->copyBacks.noteFinish(operation);
-    std::atomic_thread_fence(std::memory_order_seq_cst); // against getFuture's count and look
-    if (self->futures_ == 0)
-        return;
-    std::lock_guard lock(self->mutex_);
-    self->finishNoted_ = true;
-    self->changed_.notify_one();
+void Completions::noteFinish(void *ticket) {
+    std::lock_guard lock(instance().mutex_);
+    instance().countDown({reinterpret_cast<uintptr_t>(ticket)});
 }
 
 void Completions::startThread() {
@@ -65,9 +112,9 @@ void Completions::startThread() {
 }
 
 void Completions::sweep(std::unique_lock<std::mutex> &lock) {
-    for (auto next = pending_.begin(); next != pending_.end() && !stopping_;) {
-        uint64_t ticket = next->first;
-        c10::intrusive_ptr<Work> work = next->second;
+    for (auto next = ready_.begin(); next != ready_.end() && !stopping_;) {
+        uint64_t ticket = *next;
+        c10::intrusive_ptr<Work> work = pending_.at(ticket).work;
         lastPoll_ = std::chrono::steady_clock::now();
         lock.unlock();
         // A device that has failed would throw again each time.
@@ -77,7 +124,7 @@ void Completions::sweep(std::unique_lock<std::mutex> &lock) {
             remove(ticket);
         work.reset();
         lock.lock();
-        next = pending_.upper_bound(ticket);
+        next = ready_.upper_bound(ticket);
     }
 }
 

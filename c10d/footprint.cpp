@@ -71,6 +71,20 @@ bool Footprint::sharesBytes(const Footprint &other) const {
     return canReach(both, distance - (runBytes_ - 1) - (other.runBytes_ - 1), distance, stepsLeft);
 }
 
+int64_t Footprint::widthModulo(int64_t period) const {
+    int64_t width = runBytes_;
+    for (auto [stride, lastIndex] : axes_)
+        width += stride % period * lastIndex;
+    return width;
+}
+
+std::optional<int64_t> Footprint::sparsestPeriod() const {
+    auto sparsity = [&](Axis axis) { return axis.stride / widthModulo(axis.stride); };
+    const Axis *best = std::max_element(axes_.begin(), axes_.end(),
+                                        [&](Axis a, Axis b) { return sparsity(a) < sparsity(b); });
+    return axes_.empty() ? std::nullopt : std::optional(best->stride);
+}
+
 bool Footprint::mayOverlapItself() const {
     int64_t reach = runBytes_;
     for (auto [stride, lastIndex] : axes_) {

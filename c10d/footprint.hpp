@@ -19,10 +19,16 @@ public:
     }
     // False only if no two elements share memory.
     bool mayOverlapItself() const;
+    // Modulo `period`, every byte lies in a window of this width that starts at begin().
+    int64_t widthModulo(int64_t period) const;
+    // The stride of which that window covers the smallest part, if the tensor is strided.
+    std::optional<int64_t> sparsestPeriod() const;
+    bool operator==(const Footprint &) const = default;
 
     // A dimension, in bytes.
     struct Axis {
         int64_t stride, lastIndex;
+        bool operator==(const Axis &) const = default;
     };
     using Axes = c10::SmallVector<Axis, 4>;
 

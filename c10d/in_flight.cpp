@@ -1,43 +1,86 @@
 #include "in_flight.hpp"
 
-namespace ferry {
+#include <bit>
 
+namespace ferry {
+namespace {
+
+int bitsOf(int64_t bytes) {
+    return static_cast<int>(std::bit_width(static_cast<uint64_t>(bytes)));
+}
+
+} // namespace
+
+// The next clean-up comes after as many adds as there are writes, so an add costs constant time.
+void WriteIndex::dropExpired() {
+    addsUntilCleanUp_ = 16;
+    for (auto &[bin, writes] : bins_) {
+        std::erase_if(writes, [](const auto &entry) { return entry.second.writer.expired(); });
+        addsUntilCleanUp_ += writes.size();
+    }
+    std::erase_if(bins_, [](const auto &entry) { return entry.second.empty(); });
+}
+
+void WriteIndex::add(const Footprint &footprint, const std::shared_ptr<Operation> &writer,
+                     bool replaces) {
+    if (addsUntilCleanUp_-- == 0)
+        dropExpired();
+    int spanBits = bitsOf(footprint.span());
+    int64_t period = footprint.sparsestPeriod().value_or(int64_t{1} << spanBits);
+    Writes &writes = bins_[{period, spanBits, bitsOf(footprint.widthModulo(period) - 1)}];
+    Position position = {footprint.begin() >> spanBits, footprint.begin() % period};
+    if (replaces)
+        for (auto [next, end] = writes.equal_range(position); next != end;)
+            next = next->second.footprint == footprint ? writes.erase(next) : std::next(next);
+    writes.emplace(position, Write{footprint, writer});
+}
+
+void WriteIndex::findWriters(const Footprint &footprint, Operations &writers) {
+    auto search = [&](Writes &writes, int64_t block, int64_t from, int64_t to) {
+        auto next = writes.lower_bound({block, from});
+        while (next != writes.end() && next->first < Position(block, to)) {
+            std::shared_ptr<Operation> writer = next->second.writer.lock();
+            bool hasEnded = !writer || writer->isSettled();
+            if (!hasEnded && footprint.overlaps(next->second.footprint))
+                writers.push_back(std::move(writer));
+            next = hasEnded ? writes.erase(next) : std::next(next);
+        }
+    };
+    for (auto &[bin, writes] : bins_) {
+        // A write can overlap the footprint only if it starts from `from` to `to` in the period.
+        int64_t reach = (int64_t{1} << bin.widthBits) - 1;
+        int64_t from = (footprint.begin() - reach % bin.period + bin.period) % bin.period;
+        int64_t to = from + std::min(reach + footprint.widthModulo(bin.period), bin.period);
+        int64_t lastBlock = (footprint.begin() + footprint.span()) >> bin.spanBits;
+        for (int64_t block = (footprint.begin() >> bin.spanBits) - 1;; block++) {
+            auto next = writes.lower_bound({block, 0});
+            if (next == writes.end() || next->first.first > lastBlock)
+                break;
+            block = next->first.first;
+            search(writes, block, from, to);
+            search(writes, block, 0, to - bin.period);
+        }
+    }
+}
+
+// A write through a twin is ordered after the ones that it overlaps, so it can replace an equal
+// one.
 void InFlight::add(const std::shared_ptr<Operation> &operation, const Staging::Writes &writes) {
     std::lock_guard lock(mutex_);
-    for (const Staging::Write &write : writes) {
-        std::vector<Write> &list = write.hasTwin ? throughTwins_ : direct_;
-        if (list.size() == list.capacity())
-            std::erase_if(list, [](const Write &old) { return old.operation.expired(); });
-        list.push_back({write.footprint, operation});
-    }
+    for (const Staging::Write &write : writes)
+        if (write.footprint.span())
+            (write.hasTwin ? throughTwins_ : direct_)
+                .add(write.footprint, operation, write.hasTwin);
 }
 
 Operations InFlight::writersOf(const Footprint &footprint, bool hasTwin) {
     Operations writers;
-    auto search = [&](const std::vector<Write> &list) {
-        for (const Write &write : list)
-            if (footprint.overlaps(write.footprint))
-                if (auto operation = write.operation.lock())
-                    writers.push_back(std::move(operation));
-    };
-    std::unique_lock lock(mutex_);
-    search(throughTwins_);
-    // What overlaps a twin's tensor gets a twin itself.
-    if (hasTwin || !writers.empty())
-        search(direct_);
-    lock.unlock();
-    std::erase_if(writers, [](const auto &operation) { return !operation->isInFlight(); });
-    return writers;
-}
-
-Operations InFlight::withTwins() {
-    Operations operations;
     std::lock_guard lock(mutex_);
-    std::erase_if(throughTwins_, [](const Write &old) { return old.operation.expired(); });
-    for (const Write &write : throughTwins_)
-        if (auto operation = write.operation.lock())
-            operations.push_back(std::move(operation));
-    return operations;
+    throughTwins_.findWriters(footprint, writers);
+    // A tensor that overlaps one with a twin gets a twin itself.
+    if (hasTwin || !writers.empty())
+        direct_.findWriters(footprint, writers);
+    return writers;
 }
 
 } // namespace ferry

@@ -1,27 +1,52 @@
 // libferry orders calls whose buffers overlap, but it sees only the flat twin of a strided tensor.
-// This keeps that order for the tensors themselves.
+// InFlight keeps that order for the tensors themselves.
 #pragma once
 
 #include "operation.hpp"
 
+#include <map>
+
 namespace ferry {
 
-class InFlight {
+// Finds the unfinished writes that overlap a footprint, without looking at all the others.
+class WriteIndex {
 public:
-    void add(const std::shared_ptr<Operation> &operation, const Staging::Writes &writes);
-    // The operations that may still write there, where either side goes through a twin.
-    Operations writersOf(const Footprint &footprint, bool hasTwin);
-    // The operations that have a twin, among others that have ended.
-    Operations withTwins();
+    // With `replaces`, an earlier write of exactly the same bytes leaves the index.
+    void add(const Footprint &footprint, const std::shared_ptr<Operation> &writer, bool replaces);
+    void findWriters(const Footprint &footprint, Operations &writers);
 
 private:
     struct Write {
         Footprint footprint;
-        std::weak_ptr<Operation> operation;
+        std::weak_ptr<Operation> writer;
     };
+    // The writes in one bin have the same period, and spans and widths below these powers of two.
+    struct Bin {
+        int64_t period;
+        int spanBits, widthBits;
+        auto operator<=>(const Bin &) const = default;
+    };
+    // A write's first address, shifted right by spanBits and modulo the period. The rows of a
+    // matrix differ in the first number, and its columns in the second.
+    using Position = std::pair<int64_t, int64_t>;
+    using Writes = std::multimap<Position, Write>;
 
+    void dropExpired();
+
+    std::map<Bin, Writes> bins_;
+    size_t addsUntilCleanUp_ = 0;
+};
+
+class InFlight {
+public:
+    // An operation that writes through a twin must be ordered after all that writersOf gave for it.
+    void add(const std::shared_ptr<Operation> &operation, const Staging::Writes &writes);
+    // The operations that may still write to the footprint, where either side has a twin.
+    Operations writersOf(const Footprint &footprint, bool hasTwin);
+
+private:
     std::mutex mutex_;
-    std::vector<Write> direct_, throughTwins_;
+    WriteIndex direct_, throughTwins_;
 };
 
 } // namespace ferry

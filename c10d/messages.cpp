@@ -43,14 +43,6 @@ WorkPtr Backend::send(Tensors &tensors, int peer, int tag) {
                   });
 }
 
-void Backend::addHeldBackReceives(int peer, Operations &receives) {
-    std::lock_guard lock(mutex_);
-    std::erase_if(heldBack_, [](const auto &entry) { return entry.second.expired(); });
-    for (const auto &[sender, held] : heldBack_)
-        if (auto operation = sender == peer ? held.lock() : nullptr)
-            receives.push_back(std::move(operation));
-}
-
 WorkPtr Backend::receive(Tensors &tensors, int peer, int tag, const Label &label) {
     // Waiting for earlier receives here could keep this rank from the sends that they depend on.
     Operations earlier;
@@ -65,8 +57,11 @@ WorkPtr Backend::receive(Tensors &tensors, int peer, int tag, const Label &label
     receipt.earlier.receives = std::move(earlier);
     // A dense receive that waits for an overlapping one holds up its sender's later messages.
     bool isInLine = peer != FERRY_ANY_RANK && tagFor(tensors[0], tag) == 0;
-    if (isInLine)
-        addHeldBackReceives(peer, receipt.earlier.receives);
+    if (isInLine) {
+        std::lock_guard lock(mutex_);
+        if (std::shared_ptr<Operation> held = heldBack_[peer].lock())
+            receipt.earlier.receives.push_back(std::move(held));
+    }
     auto work = c10::static_intrusive_pointer_cast<Work>(
         launch(std::move(receipt), std::move(staging),
                [&](size_t, ferry_comm *comm, ferry_options &options) {
@@ -76,7 +71,7 @@ WorkPtr Backend::receive(Tensors &tensors, int peer, int tag, const Label &label
                }));
     if (isInLine && isHeldBack) {
         std::lock_guard lock(mutex_);
-        heldBack_.emplace_back(peer, work->operations()[0]);
+        heldBack_[peer] = work->operations()[0];
     }
     return work;
 }

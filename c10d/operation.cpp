@@ -8,9 +8,9 @@
 
 namespace ferry {
 
-Operation::Operation(std::shared_ptr<Communicator> communicator, Staging staging,
+Operation::Operation(uint64_t ticket, std::shared_ptr<Communicator> communicator, Staging staging,
                      Predecessors earlier)
-    : communicator_(std::move(communicator)),
+    : ticket_(ticket), communicator_(std::move(communicator)),
       copiesBackOnProgramThread_(staging.passesThroughHost() && staging.needsCopyBack()),
       staging_(std::move(staging)), earlier_(std::move(earlier)) {
     if (staging_.device().is_cpu())
@@ -23,10 +23,6 @@ Operation::Operation(std::shared_ptr<Communicator> communicator, Staging staging
     }
     if (!staging_.passesThroughHost())
         stream_ = currentStreamOf(accelerator_->card());
-}
-
-Operation::~Operation() {
-    Completions::instance().copyBacks.forget(this);
 }
 
 ferry_options Operation::options() {
@@ -49,7 +45,6 @@ void Operation::start(ferry_request *request) {
     // The caller might never call wait(), so queue the copy-back now, although the stream then
     // waits for the collective.
     if (streamOrdered_ && staging_.needsCopyBack()) {
-        Completions::instance().copyBacks.forget(this);
         communicator_->check(ferry_join(request, options().stream));
         staging_.copyBack();
         // The request no longer covers the result, and other streams may wait for it.
@@ -59,9 +54,17 @@ void Operation::start(ferry_request *request) {
     hasStarted_ = true;
 }
 
-Predecessors Operation::predecessors() const {
+Events Operation::earlierCopyBacks() const {
     std::lock_guard lock(mutex_);
-    return earlier_;
+    return earlier_.copyBacks;
+}
+
+std::shared_ptr<Operation> Operation::unsettledPredecessor() {
+    std::lock_guard lock(mutex_);
+    Operations &receives = earlier_.receives;
+    while (!receives.empty() && receives.back()->isSettled())
+        receives.pop_back();
+    return receives.empty() ? nullptr : receives.back();
 }
 
 std::shared_ptr<ferry_request> Operation::currentRequest() const {
@@ -83,15 +86,26 @@ void Operation::conclude(ferry_result result) {
     }
 }
 
+// A chain of overlapping receives can be of any length, so this does not recurse.
 bool Operation::settle(int64_t timeoutMs) {
+    Operations chain;
+    while (!isSettled_) {
+        Operation *next = chain.empty() ? this : chain.back().get();
+        if (std::shared_ptr<Operation> earlier = next->unsettledPredecessor())
+            chain.push_back(std::move(earlier));
+        else if (!next->settleAlone(timeoutMs))
+            return false;
+        else if (!chain.empty())
+            chain.pop_back();
+    }
+    return true;
+}
+
+bool Operation::settleAlone(int64_t timeoutMs) {
     if (!hasStarted_ || (copiesBackOnProgramThread_ && !timeoutMs && Completions::isOwnThread() &&
                          currentRequest()))
         return false;
     RelaxedCapture relaxed(accelerator_ ? accelerator_->card() : at::kCPU);
-    Predecessors earlier = predecessors();
-    for (const auto &operation : earlier.receives)
-        if (!operation->settle(timeoutMs))
-            return false;
     if (std::shared_ptr<ferry_request> request = currentRequest()) {
         ferry_result result = ferry_wait(request.get(), timeoutMs);
         if (result == FERRY_PENDING)
@@ -101,14 +115,14 @@ bool Operation::settle(int64_t timeoutMs) {
             conclude(result);
         request_.reset();
     }
-    for (const auto &event : earlier.copyBacks) {
+    for (const auto &event : earlierCopyBacks()) {
         if (!hasPassed(*event, timeoutMs != 0))
             return false;
     }
-    Completions::instance().copyBacks.forget(this);
     letGo();
     std::lock_guard lock(mutex_);
     earlier_ = {};
+    isSettled_ = true;
     return true;
 }
 
@@ -125,7 +139,7 @@ bool Operation::join() {
     c10::Stream current = currentStreamOf(accelerator_->card());
     if (std::shared_ptr<ferry_request> request = currentRequest())
         communicator_->check(ferry_join(request.get(), accelerator_->handleOf(current)));
-    for (const auto &event : predecessors().copyBacks)
+    for (const auto &event : earlierCopyBacks())
         event->block(current);
     // The allocator hands freed memory to later work in the stream that it came from.
     if (current == stream_)

@@ -24,10 +24,8 @@ struct Predecessors {
 
 class Operation {
 public:
-    Operation(std::shared_ptr<Communicator> communicator, Staging staging, Predecessors earlier);
-    ~Operation();
-    Operation(const Operation &) = delete;
-    Operation &operator=(const Operation &) = delete;
+    Operation(uint64_t ticket, std::shared_ptr<Communicator> communicator, Staging staging,
+              Predecessors earlier);
 
     // Options for libferry that name the device, the current stream and where the source goes.
     ferry_options options();
@@ -40,7 +38,8 @@ public:
     // Makes the current stream see the result. Gives whether the tensors have been let go.
     bool join();
 
-    bool isInFlight() const { return copiedBack_ || currentRequest(); }
+    uint64_t ticket() const { return ticket_; }
+    bool isSettled() const { return isSettled_; }
     // In stream order: the event that follows its copy-back, if it has one.
     const std::shared_ptr<c10::Event> &copiedBack() const { return copiedBack_; }
     bool copiesBackOnProgramThread() const { return copiesBackOnProgramThread_; }
@@ -53,17 +52,19 @@ public:
 
 private:
     std::shared_ptr<ferry_request> currentRequest() const;
-    Predecessors predecessors() const;
+    Events earlierCopyBacks() const;
+    std::shared_ptr<Operation> unsettledPredecessor();
+    bool settleAlone(int64_t timeoutMs);
     void conclude(ferry_result result);
     void letGo();
 
+    const uint64_t ticket_;
     const std::shared_ptr<Communicator> communicator_;
     Accelerator *accelerator_ = nullptr;
     std::optional<c10::Stream> stream_;
-    bool streamOrdered_ = false;
     std::shared_ptr<c10::Event> copiedBack_;
     bool copiesBackOnProgramThread_;
-    std::atomic<bool> hasStarted_ = false;
+    std::atomic<bool> hasStarted_ = false, streamOrdered_ = false, isSettled_ = false;
     int source_ = -1;
 
     mutable std::mutex mutex_;

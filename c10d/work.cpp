@@ -15,27 +15,30 @@ namespace ferry {
 namespace {
 
 thread_local bool runningCallbacks = false;
-std::atomic<uint64_t> worksMade = 0;
 
 } // namespace
 
-Work::Work(int rank, const std::string &backendName, const Label &label, uint64_t sequence,
-           std::vector<at::Tensor> outputs)
+Work::Work(uint64_t ticket, int rank, const std::string &backendName, const Label &label,
+           uint64_t sequence, Operations operations, std::vector<at::Tensor> outputs)
     : c10d::Work(rank, label.type,
                  at::hasCallbacks() ? (backendName + ":" + label.name).c_str() : nullptr,
                  at::hasCallbacks() ? std::optional(label.inputs.vec()) : std::nullopt),
-      sequence_(sequence), number_(++worksMade), outputs_(std::move(outputs)) {}
+      ticket_(ticket), sequence_(sequence), operations_(std::move(operations)),
+      outputs_(std::move(outputs)) {}
+
+uint64_t Work::nextTicket() {
+    static std::atomic<uint64_t> last = 0;
+    return ++last;
+}
 
 c10::intrusive_ptr<Work> Work::self() {
     return c10::intrusive_ptr<Work>::unsafe_reclaim_from_nonowning(this);
 }
 
-void Work::track(Operations operations, bool waitFollows) {
-    operations_ = std::move(operations);
+void Work::noteIssued(bool isTracked) {
+    isTracked_ = isTracked;
     if (isStreamOrdered())
         endProfiling();
-    if (!waitFollows)
-        ticket_ = Completions::instance().add(self());
 }
 
 bool Work::isStreamOrdered() const {
@@ -59,7 +62,7 @@ bool Work::settle(int64_t timeoutMs) {
         if (!operation->settle(timeoutMs > 0 ? std::max<int64_t>(left.count(), 0) : timeoutMs))
             return false;
     }
-    Completions::instance().copyBacks.makeThoseDue();
+    Completions::instance().makeDueCopyBacks();
     endProfiling();
     return true;
 }
@@ -72,7 +75,7 @@ bool Work::wait(std::chrono::milliseconds timeout) {
     bool released = true;
     for (const auto &operation : operations_)
         released &= operation->join();
-    Completions::instance().copyBacks.makeThoseDue();
+    Completions::instance().makeDueCopyBacks();
     endProfiling();
     std::unique_lock lock(mutex_);
     bool hasFuture = future_ && !isStreamOrdered();
@@ -81,7 +84,7 @@ bool Work::wait(std::chrono::milliseconds timeout) {
         future_->wait(); // the completion thread may have got there first
     else if (hasFuture)
         released = false;
-    if (released && ticket_)
+    if (released && isTracked_)
         Completions::instance().remove(ticket_);
     if (c10d::allow_inflight_collective_as_graph_input())
         c10d::unregister_work(self());
@@ -121,7 +124,7 @@ void Work::completeFuture(c10::ivalue::Future &future) {
             if (Accelerator *next = operation->accelerator(); next && next != current) {
                 current = next;
                 relaxed.emplace(next->card());
-                guard.reset_stream(isStreamOrdered() ? next->futureStream(number_)
+                guard.reset_stream(isStreamOrdered() ? next->futureStream(ticket_)
                                                      : next->copyStream());
             }
             operation->join();
@@ -145,7 +148,7 @@ c10::intrusive_ptr<c10::ivalue::Future> Work::getFuture() {
     futureIsPending_ = !isStreamOrdered();
     lock.unlock();
     if (isStreamOrdered()) {
-        Completions::instance().copyBacks.makeThoseDue();
+        Completions::instance().makeDueCopyBacks();
         completeFuture(*future_);
     } else {
         Completions::instance().expectFuture(1);

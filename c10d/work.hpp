@@ -16,12 +16,14 @@ struct Label {
 
 class Work final : public c10d::Work {
 public:
-    Work(int rank, const std::string &backendName, const Label &label, uint64_t sequence,
-         std::vector<at::Tensor> outputs);
+    Work(uint64_t ticket, int rank, const std::string &backendName, const Label &label,
+         uint64_t sequence, Operations operations, std::vector<at::Tensor> outputs);
 
-    // Takes operations that have started. Unless the caller is about to wait, the completion thread
-    // keeps the work alive until they end.
-    void track(Operations operations, bool waitFollows);
+    // Tickets rise through the whole process.
+    static uint64_t nextTicket();
+    uint64_t ticket() const { return ticket_; }
+    // Call this once the operations have started. The profiler's range ends here in stream order.
+    void noteIssued(bool isTracked);
     const Operations &operations() const { return operations_; }
 
     bool wait(std::chrono::milliseconds timeout = kNoTimeout) override;
@@ -47,11 +49,10 @@ private:
     void endProfiling();
     c10::intrusive_ptr<Work> self();
 
-    const uint64_t sequence_;
-    const uint64_t number_; // in the whole process
+    const uint64_t ticket_, sequence_;
+    const Operations operations_;
     const std::vector<at::Tensor> outputs_;
-    Operations operations_;
-    uint64_t ticket_ = 0; // with the completion thread
+    bool isTracked_ = false; // by Completions
     c10::intrusive_ptr<c10::ivalue::Future> future_;
     bool futureIsPending_ = false;
 };

@@ -2,6 +2,7 @@
 strided result is in place as soon as a dense one would be."""
 
 import random
+import threading
 import time
 
 import pytest
@@ -113,6 +114,45 @@ def test_receives_wait_for_each_other_just_if_they_share_an_element(me):
     assert seen == {False, True}
 
 
+@on_ranks(4)
+def test_many_receives_of_any_layout_end_as_if_in_posting_order(me):
+    """Senders take turns in reverse, so messages come in another order than their receives."""
+    for seed in range(40):
+        chance = random.Random(seed)
+        shapes = [[chance.choice([1, 1, 2, 3, 6]) for _ in range(3)] for _ in range(24)]
+        views = [random_view(chance, shape) for shape in shapes]
+        senders = sorted(chance.randint(1, 3) for _ in shapes)
+        messages = [me.values(shape, of=0, salt=salt) + salt for salt, shape in enumerate(shapes)]
+        base, expected, works = me.poison(SHAPE), me.poison(SHAPE), []
+        for view, sender, message in zip(views, senders, messages, strict=True):
+            if me.rank == 0:
+                works.append(dist.irecv(view(base), sender))
+                view(expected).copy_(message)
+        for turn in (3, 2, 1):
+            dist.barrier()
+            for sender, message in zip(senders, messages, strict=True):
+                if me.rank == sender == turn:
+                    works.append(dist.isend(message, 0))
+        for work in reversed(works):
+            work.wait()
+        assert_same(base, expected)
+
+
+@on_ranks(2)
+def test_a_long_chain_of_overlapping_receives_needs_no_deep_stack(me):
+    count, base = 3000, me.poison(8)
+    works = [dist.irecv(base[::2], me.next) for _ in range(count)]
+    earlier_size = threading.stack_size(256 << 10)
+    waiter = threading.Thread(target=works[-1].wait)
+    waiter.start()
+    threading.stack_size(earlier_size)
+    for number in range(count):
+        dist.send(me.values(4) + number, me.next)
+    waiter.join()
+    assert_same(base[::2], me.values(4, of=me.next) + count - 1)
+    assert all(work.is_completed() for work in works)
+
+
 def poll(work):
     while not work.is_completed():
         pass
@@ -156,6 +196,25 @@ def test_a_later_receive_vouches_for_a_strided_one(me):
         assert_same(matrix[:, 0].clone(), me.values(9, of=me.next, salt=salt))
         for send in sends:
             send.wait()
+
+
+@on_ranks(2)
+def test_the_receives_of_a_batch_end_one_by_one(me):
+    """The batch's last message is sent only after the others have been used."""
+    matrix, last, world = me.poison((9, 2)), me.poison(3), dist.group.WORLD
+    world._start_coalescing(me.device)
+    columns = [dist.irecv(column, me.next) for column in matrix.unbind(1)]
+    dist.irecv(last, me.next, tag=1)
+    batch = world._end_coalescing(me.device)
+    for salt in range(3):
+        dist.send(me.values(9, salt=salt), me.next)
+    dist.recv(matrix[:, 1], me.next)
+    assert_same(matrix, torch.stack([me.values(9, of=me.next, salt=salt) for salt in (0, 2)], 1))
+    assert all(work.is_completed() for work in columns) and not batch.is_completed()
+    future = batch.get_future()
+    dist.barrier()
+    dist.send(me.values(3), me.next, tag=1)
+    assert_same(future.wait()[2], me.values(3, of=me.next))
 
 
 @on_ranks(4)

@@ -2,7 +2,7 @@
 
 import argparse
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import common
@@ -39,6 +39,16 @@ def create_groups(count: int) -> float:
     return seconds
 
 
+def post_and_send(tensors: Sequence[torch.Tensor]) -> None:
+    """Rank 1 posts every receive before rank 0 sends anything."""
+    receives = dist.get_rank() == 1
+    works = [dist.irecv(tensor, 0) for tensor in tensors if receives]
+    dist.barrier()
+    works += [dist.isend(tensor, 1) for tensor in tensors if not receives]
+    for work in filter(None, works):
+        work.wait()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
@@ -70,6 +80,14 @@ def main() -> None:
     times = common.take_turns(samplers, samples=5, seconds_each=1)
     figures["Creating a group, ms"] = times["one"] / 10 * 1e3
     figures["Time for 100 groups over that for 10"] = times["ten"] / times["one"]
+
+    columns = torch.zeros(4, 10_000, device=device).unbind(1)
+    samplers = {
+        name: partial(common.timed, partial(post_and_send, tensors), device)
+        for name, tensors in {"one": columns[:1000], "ten": columns}.items()
+    }
+    times = common.take_turns(samplers, samples=5, seconds_each=1)
+    figures["Time for 10,000 strided receives over that for 1,000"] = times["ten"] / times["one"]
     common.finish(figures)
 
 
