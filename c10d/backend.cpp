@@ -171,10 +171,12 @@ ferry_request *Backend::issueAll(size_t calls, ferry_options options, bool block
             return result;
         for (size_t call = 0; call < calls && result == FERRY_OK; call++)
             result = issue(call, comm, options);
-        ferry_group_end(&request);
-        // The calls before the one that failed are using tensors that are about to be let go.
-        if (result != FERRY_OK) {
-            ferry_wait(request, FERRY_FOREVER);
+        if (ferry_result ended = ferry_group_end(&request); ended != FERRY_OK)
+            result = ended;
+        // The calls that did start are using tensors that the caller is about to release.
+        if (result != FERRY_OK && request) {
+            if (ferry_result waited = ferry_wait(request, FERRY_FOREVER); waited != FERRY_OK)
+                result = waited;
             ferry_request_free(request);
         }
         return result;
