@@ -112,6 +112,8 @@ private:
     [[noreturn]] void refuse();
     Staging stageCollective(const at::Tensor &first);
     Staging stageMessage(const at::Tensor &tensor, Staging::BeforeUse beforeUse = nullptr);
+    // Whether the back end has the name of a library that serves only GPUs.
+    bool hasGpuName() const { return name_ == "nccl" || name_ == "xccl"; }
     int tagFor(const at::Tensor &tensor, int tag) const;
     Events unfinishedCopyBacks();
     void orderCopyBacks(const std::shared_ptr<Operation> &operation);

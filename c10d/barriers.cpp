@@ -77,7 +77,7 @@ std::optional<c10::Device> Backend::barrierDevice(const c10d::BarrierOptions &op
         return type ? std::optional(cardAt(*type, opts.device_ids[0])) : std::nullopt;
     }
     // These names stand for a GPU, and PyTorch has just allocated on the current one.
-    return !known && (name_ == "nccl" || name_ == "xccl") ? currentCardIfBusy() : known;
+    return !known && hasGpuName() ? currentCardIfBusy() : known;
 }
 
 WorkPtr Backend::barrier(const c10d::BarrierOptions &opts) try {

@@ -14,7 +14,7 @@ struct MessageOptions {
 
 // Programs for NCCL and oneCCL may give the two ends different tags, as those ignore them.
 int Backend::tagFor(const at::Tensor &tensor, int tag) const {
-    bool ignoresTags = name_ == "nccl" || name_ == "xccl" || name_ == "ccl";
+    bool ignoresTags = hasGpuName() || name_ == "ccl";
     return ignoresTags && !tensor.is_cpu() ? 0 : tag;
 }
 

@@ -44,6 +44,15 @@ bool isFlat(const at::Tensor &tensor) {
            address % Elements::toMove(tensor).size == 0;
 }
 
+void checkLayout(const at::Tensor &tensor) {
+    TORCH_CHECK_NOT_IMPLEMENTED(tensor.layout() == at::kStrided,
+                                "Ferry does not support sparse tensors, or any layout but strided; "
+                                "this one is ",
+                                tensor.layout(), ". Use to_dense()");
+    TORCH_CHECK_NOT_IMPLEMENTED(!tensor.is_nested() && !tensor.is_quantized(),
+                                "Ferry does not support nested or quantized tensors");
+}
+
 // Resizing a storage, as FSDP does to free a parameter, leaves its tensors' sizes as they were.
 void checkStorage(const at::Tensor &tensor) {
     if (tensor.numel() == 0)
@@ -133,16 +142,11 @@ void Operator::checkSuits(const at::Tensor &tensor, const at::Tensor &first) con
 
 Staging::Staging(const at::Tensor &first, BeforeUse beforeUse)
     : device_(first.device()), beforeUse_(std::move(beforeUse)) {
-    checkUsable(first);
+    checkLayout(first);
 }
 
 void Staging::checkUsable(const at::Tensor &tensor) const {
-    TORCH_CHECK_NOT_IMPLEMENTED(tensor.layout() == at::kStrided,
-                                "Ferry does not support sparse tensors, or any layout but strided; "
-                                "this one is ",
-                                tensor.layout(), ". Use to_dense()");
-    TORCH_CHECK_NOT_IMPLEMENTED(!tensor.is_nested() && !tensor.is_quantized(),
-                                "Ferry does not support nested or quantized tensors");
+    checkLayout(tensor);
     TORCH_CHECK_VALUE(tensor.device() == device_, "Ferry: one call has tensors on ", device_,
                       " and on ", tensor.device());
     checkStorage(tensor);
