@@ -110,6 +110,8 @@ private:
     // Every collective's handler for exceptions, exactly once a call. Unless libferry has had the
     // call, it counts as refused. Rethrows.
     [[noreturn]] void refuse();
+    // The handler for exceptions of sends and receives. Rethrows.
+    [[noreturn]] void failMessage();
     Staging stageCollective(const at::Tensor &first);
     Staging stageMessage(const at::Tensor &tensor, Staging::BeforeUse beforeUse = nullptr);
     // Whether the back end has the name of a library that serves only GPUs.

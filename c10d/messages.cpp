@@ -31,7 +31,23 @@ Staging Backend::stageMessage(const at::Tensor &tensor, Staging::BeforeUse befor
     return staging;
 }
 
-WorkPtr Backend::send(Tensors &tensors, int peer, int tag) {
+// If the program went on after running out of memory here, its next message would take this one's
+// place at the peer. The peer cannot detect that, so only a refused argument spares the group.
+void Backend::failMessage() {
+    try {
+        throw;
+    } catch (const c10::ValueError &) {
+        throw;
+    } catch (const c10::NotImplementedError &) {
+        throw;
+    } catch (...) {
+        if (communicator_->error() == FERRY_OK)
+            abort();
+        throw;
+    }
+}
+
+WorkPtr Backend::send(Tensors &tensors, int peer, int tag) try {
     Staging staging = stageMessage(onlyOne(tensors));
     Elements elements = Elements::toMove(tensors[0]);
     Buffer buffer = staging.input(tensors[0]);
@@ -41,9 +57,11 @@ WorkPtr Backend::send(Tensors &tensors, int peer, int tag) {
                       return ferry_send(buffer.data, elements.in(buffer.bytes), elements.dtype,
                                         peer, comm, &options);
                   });
+} catch (...) {
+    failMessage();
 }
 
-WorkPtr Backend::receive(Tensors &tensors, int peer, int tag, const Label &label) {
+WorkPtr Backend::receive(Tensors &tensors, int peer, int tag, const Label &label) try {
     // Waiting for earlier receives here could keep this rank from the sends that they depend on.
     Operations earlier;
     Staging staging = stageMessage(onlyOne(tensors), [&](const Footprint &footprint, bool hasTwin) {
@@ -74,6 +92,8 @@ WorkPtr Backend::receive(Tensors &tensors, int peer, int tag, const Label &label
         heldBack_[peer] = work->operations()[0];
     }
     return work;
+} catch (...) {
+    failMessage();
 }
 
 WorkPtr Backend::recv(Tensors &tensors, int peer, int tag) {

@@ -87,6 +87,25 @@ def test_a_call_that_one_rank_refuses_pairs_with_no_later_one(me, words):
     dist.destroy_process_group(group)
 
 
+@pytest.mark.parametrize("fails", ["send", "recv"])
+@on_ranks(4)
+def test_a_message_that_runs_out_of_memory_pairs_with_no_later_one(me, fails):
+    group, tensor = dist.new_group(), me.values(5)
+    call = dist.send if (me.rank == 0) == (fails == "send") else dist.recv
+    if me.rank == 0:
+        # No stride is 0, so a receive accepts this view.
+        huge = me.values(2**17).as_strided([2**15] * 3, [1] * 3)
+        with pytest.raises(RuntimeError, match="allocate"):
+            call(huge, 1, group)
+    dist.barrier()
+    if me.rank < 2:
+        with pytest.raises(dist.DistBackendError, match="rank 0 aborted"):
+            call(tensor, 1 - me.rank, group)
+    assert_same(tensor, me.values(5))
+    dist.barrier()
+    dist.destroy_process_group(group)
+
+
 class Unreadable:
     def __reduce__(self):
         return int, ("no number",)
