@@ -46,8 +46,6 @@ void endProcess(void * /*context*/, ferry_result /*result*/, const char *message
 
 void throwError(ferry_result result) {
     std::string message = ferry_last_error();
-    if (result == FERRY_INTERRUPTED || result == FERRY_PEER_LOST)
-        throwIfInterrupted("Ferry: " + message);
     if (result == FERRY_INVALID_ARGUMENT)
         C10_THROW_ERROR(ValueError, "Ferry: " + message);
     if (result == FERRY_UNSUPPORTED)

@@ -55,8 +55,16 @@ FERRY_API void ferry_c10d_refuse(void *address, const char *error) {
     });
 }
 
-FERRY_API const char *ferry_c10d_watch_for_interrupts(bool (*handlerIsDefault)()) {
-    return ferry::reasonIfThrown([&] { ferry::watchForInterrupts(handlerIsDefault); });
+FERRY_API void ferry_c10d_watch_for_interrupts(int marker, bool (*handlerIsDefault)()) {
+    ferry::watchForInterrupts(marker, handlerIsDefault);
+}
+
+FERRY_API void ferry_c10d_note_signals_handled() {
+    ferry::noteSignalsHandled();
+}
+
+FERRY_API void *ferry_c10d_make_interruptible_init(void *exceptionClass) {
+    return ferry::makeInterruptibleInit(exceptionClass);
 }
 
 FERRY_API void ferry_c10d_set_uuid_source(ferry::Accelerator::UuidSource source) {

@@ -1,153 +1,131 @@
 #include "interrupts.hpp"
 
+#include "communicator.hpp"
+
 #include <c10/util/ScopeExit.h>
 
-#include <atomic>
-#include <cerrno>
-#include <chrono>
 #include <csignal>
 #include <dlfcn.h>
-#include <exception>
-#include <mutex>
-#include <semaphore.h>
-
 #include <thread>
-#include <unistd.h>
-
-// PyTorch's bindings let this one class choose its Python type. Its own header needs Python's, and
-// it is matched by name. A torch that lacked it would raise RuntimeError first.
-struct _object; // NOLINT(bugprone-reserved-identifier): Python's name
-namespace torch {
-struct __attribute__((visibility("default"))) PyTorchError : std::exception {
-    virtual _object *python_type() = 0;
-    const char *what() const noexcept override { return msg.c_str(); }
-    std::string msg;
-};
-} // namespace torch
 
 namespace ferry {
 namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// Ample for a main thread that is running Python.
+// A main thread that is running Python handles a signal well within this time.
 constexpr std::chrono::milliseconds kTimeToHandle(100);
 
 struct Sigint {
-    std::mutex mutex;
     std::atomic<void (*)(int)> pythonsHandler = nullptr;
+    std::atomic<int (*)(int)> setInterrupt = nullptr; // PyErr_SetInterruptEx
     std::atomic<bool (*)()> handlerIsDefault = nullptr;
     std::atomic<bool> handlerHasChanged = false;
-    std::atomic<pid_t> watchedProcess = 0;
-    std::atomic<int> signalsNeeded = 1, unhandled = 0, announced = 0;
+    std::atomic<int> marker = 0, signalsNeeded = 1, unhandled = 0;
     std::atomic<Clock::time_point> arrivedAt;
-    sem_t arrival;
 } sigint;
 
+// Finds a name of Python's C API, so that the build needs none of Python's headers.
 template <typename Type> Type *inPython(const char *name) {
     return reinterpret_cast<Type *>(dlsym(RTLD_DEFAULT, name));
 }
 
-struct Interrupted final : torch::PyTorchError {
-    explicit Interrupted(const std::string &message) { msg = message; }
+// The marker's C handler. If it has been replaced, the script has taken that signal for itself.
+void onMarker(int /*signal*/) {}
 
-    // Taking the signal keeps Python from raising a second time.
-    _object *python_type() override {
-        bool isWaiting = inPython<int()>("PyOS_InterruptOccurred")();
-        return *inPython<_object *>(isWaiting ? "PyExc_KeyboardInterrupt" : "PyExc_RuntimeError");
-    }
-};
-
-int noteHandled(void * /*unused*/) {
-    sigint.unhandled = 0;
-    return 0;
+// Gives the signal's C handler, or SIG_DFL if that takes a siginfo_t.
+auto handlerOf(int signal) {
+    struct sigaction action = {};
+    sigaction(signal, nullptr, &action);
+    return action.sa_flags & SA_SIGINFO ? SIG_DFL : action.sa_handler;
 }
 
-// Only while the main thread is stuck: one that is running may be shutting Python down.
-void lookAtHandler() {
-    std::this_thread::sleep_for(kTimeToHandle);
-    if (sigint.unhandled && inPython<int()>("Py_IsInitialized")() &&
-        sigint.handlerHasChanged.exchange(false))
-        sigint.signalsNeeded = sigint.handlerIsDefault.load()() ? 1 : 2;
-}
-
-// Python runs pending calls when it runs handlers. A signal handler may not add one itself.
-void announceSignals() {
-    pthread_setname_np(pthread_self(), "ferry-sigint");
-    sigset_t all;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, nullptr);
-    for (;;) {
-        if (sem_wait(&sigint.arrival) != 0)
-            continue;
-        if (!inPython<int()>("Py_IsInitialized")() ||
-            inPython<int(int (*)(void *), void *)>("Py_AddPendingCall")(noteHandled, nullptr) != 0)
-            sigint.unhandled = 0;
-        sigint.announced++;
-        if (sigint.handlerHasChanged)
-            lookAtHandler();
-    }
-}
-
+// Python runs the marker's handler just after SIGINT's, which shows that it has handled the signal.
+// No real signal is sent for that, and PyErr_SetInterruptEx is safe in a signal handler.
 void onSigint(int signal) {
     int error = errno;
-    if (getpid() == sigint.watchedProcess) {
-        sigint.arrivedAt = Clock::now();
-        sigint.unhandled++;
-        int before = sigint.announced;
-        sem_post(&sigint.arrival);
-        // Or Python could handle it, and be in its next wait before the pending call is there.
-        for (int naps = 0; sigint.announced == before && naps < 500; naps++)
-            std::this_thread::sleep_for(std::chrono::milliseconds(1));
-    }
+    bool isWatched = handlerOf(sigint.marker) == onMarker;
+    sigint.arrivedAt = Clock::now();
+    sigint.unhandled += isWatched;
     sigint.pythonsHandler.load()(signal);
+    if (isWatched)
+        sigint.setInterrupt.load()(sigint.marker);
     errno = error;
 }
 
-// Gives whether it did so.
-bool stepInFrontOfPython() {
+// Gives true if Python's handler was installed, and this one has now replaced it.
+bool replacePythonsHandler(int signal, void (*handler)(int)) {
     struct sigaction action = {};
-    sigaction(SIGINT, nullptr, &action);
+    sigaction(signal, nullptr, &action);
     if (!sigint.pythonsHandler || action.sa_handler != sigint.pythonsHandler)
         return false;
-    action.sa_handler = onSigint;
-    return sigaction(SIGINT, &action, nullptr) == 0;
+    action.sa_handler = handler;
+    return sigaction(signal, &action, nullptr) == 0;
+}
+
+void askPythonAboutHandler() {
+    if (inPython<int()>("Py_IsInitialized")())
+        sigint.signalsNeeded = sigint.handlerIsDefault.load()() ? 1 : 2;
+}
+
+// Running the signal handlers here makes Python raise one exception, and not this one and then
+// KeyboardInterrupt. It must be C, as a Python function would be interrupted before its first line.
+void *initException(void *exception, void *arguments) {
+    if (sigint.unhandled && inPython<int()>("PyErr_CheckSignals")() != 0) {
+        void *interrupt = *inPython<void *>("PyExc_KeyboardInterrupt");
+        if (inPython<void *()>("PyErr_Occurred")() == interrupt)
+            inPython<void(void *, void *)>("PyErr_SetObject")(interrupt, arguments);
+        return nullptr;
+    }
+    auto *set = inPython<int(void *, const char *, void *)>("PyObject_SetAttrString");
+    return set(exception, "args", arguments) == 0
+               ? inPython<void *(const char *, ...)>("Py_BuildValue")("") // None
+               : nullptr;
 }
 
 } // namespace
 
-void watchForInterrupts(bool (*handlerIsDefault)()) {
-    bool isDefault = handlerIsDefault();
+void watchForInterrupts(int marker, bool (*handlerIsDefault)()) {
+    sigint.marker = marker;
     sigint.handlerIsDefault = handlerIsDefault;
-    std::lock_guard lock(sigint.mutex);
-    struct sigaction action = {};
-    sigaction(SIGINT, nullptr, &action);
-    bool isPlainFunction = !(action.sa_flags & SA_SIGINFO) && action.sa_handler != SIG_DFL &&
-                           action.sa_handler != SIG_IGN;
-    if (!sigint.pythonsHandler && isPlainFunction)
-        sigint.pythonsHandler = action.sa_handler;
-    if (!sigint.pythonsHandler || !inPython<void>("Py_AddPendingCall"))
-        return;
-    if (sigint.watchedProcess != getpid()) {
-        sem_init(&sigint.arrival, 0, 0);
-        std::thread(announceSignals).detach();
-        sigint.unhandled = 0;
-        sigint.watchedProcess = getpid();
-    }
-    sigint.signalsNeeded = isDefault ? 1 : 2;
-    stepInFrontOfPython();
+    sigint.setInterrupt = inPython<int(int)>("PyErr_SetInterruptEx");
+    sigint.signalsNeeded = handlerIsDefault() ? 1 : 2;
+    sigint.unhandled = 0; // a forked child inherits the count, but not the signal
+    // Python has one C handler for all signals, and has just installed it for the marker.
+    sigint.pythonsHandler = handlerOf(marker);
+    replacePythonsHandler(marker, onMarker);
+    replacePythonsHandler(SIGINT, onSigint);
+}
+
+void noteSignalsHandled() {
+    sigint.unhandled = 0;
 }
 
 bool isInterrupted(void * /*context*/) {
-    if (sigint.watchedProcess != getpid())
-        return false;
-    // signal.signal() has been called since.
-    if (stepInFrontOfPython()) {
+    // Python's handler is back if the script has called signal.signal(). It may have done so inside
+    // its own SIGINT handler, where the marker's handler has not run yet.
+    if (replacePythonsHandler(SIGINT, onSigint)) {
+        sigint.unhandled = 0;
         sigint.signalsNeeded = 2;
         sigint.handlerHasChanged = true;
     }
-    return sigint.unhandled >= sigint.signalsNeeded &&
-           Clock::now() - sigint.arrivedAt.load() > kTimeToHandle;
+    if (!sigint.unhandled || Clock::now() - sigint.arrivedAt.load() <= kTimeToHandle)
+        return false;
+    // Asking takes the GIL, which libferry's thread must not wait for. It is safe only now, while
+    // the main thread is stuck and so cannot be shutting Python down.
+    if (sigint.handlerHasChanged.exchange(false))
+        reasonIfThrown([] { std::thread(askPythonAboutHandler).detach(); });
+    return sigint.unhandled >= sigint.signalsNeeded;
+}
+
+void *makeInterruptibleInit(void *exceptionClass) {
+    static struct { // a PyMethodDef
+        const char *name = "__init__";
+        void *(*function)(void *, void *) = initException;
+        int flags = 1; // METH_VARARGS
+        const char *doc = nullptr;
+    } method;
+    return inPython<void *(void *, void *)>("PyDescr_NewMethod")(exceptionClass, &method);
 }
 
 void withoutGil(c10::function_ref<void()> action) {
@@ -158,11 +136,6 @@ void withoutGil(c10::function_ref<void()> action) {
             inPython<void(void *)>("PyEval_RestoreThread")(state);
     });
     action();
-}
-
-void throwIfInterrupted(const std::string &message) {
-    if (sigint.unhandled && sigint.signalsNeeded == 1)
-        throw Interrupted(message);
 }
 
 } // namespace ferry

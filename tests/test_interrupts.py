@@ -89,6 +89,66 @@ def test_an_interrupt_that_was_caught_leaves_the_group_working():
         assert hear(first) == hear(second) == "[3.0, 3.0, 3.0]"
 
 
+def test_a_wait_raises_once_and_says_what_it_waited_for():
+    """Another thread makes the first group, and only the main thread may set Python's handlers."""
+    source = """
+        import signal, threading
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.alarm(90)
+        maker = threading.Thread(target=dist.init_process_group, args=["ferry"])
+        maker.start(), maker.join()
+        time.sleep(100 * rank)
+        work = dist.all_reduce(torch.ones(4), async_op=True)
+        try:
+            say("waiting")
+            work.wait()
+        except KeyboardInterrupt as interrupt:
+            time.sleep(0.2)
+            say(interrupt)
+        try:
+            work.wait()
+        except dist.DistBackendError as error:
+            say(error.args)
+    """
+    with live_job(2, script(source)) as (first, _):
+        hear(first)
+        press_ctrl_c(first)
+        assert hear(first).startswith("Ferry: rank 0 was interrupted in all_reduce #1")
+        assert hear(first).startswith("('Ferry: rank 0 was interrupted in all_reduce #1")
+
+
+@pytest.mark.thorough
+def test_a_scripts_own_handler_may_restore_the_default_and_communicate():
+    source = """
+        def finish(*_):
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+            time.sleep(1.5 * rank)
+            dist.all_reduce(tensor := torch.arange(3) + rank)
+            say(tensor.tolist())
+
+        signal.signal(signal.SIGINT, finish)
+        dist.new_group()
+        signal.raise_signal(signal.SIGINT)
+    """
+    with job(source) as (first, second):
+        assert hear(first) == hear(second) == "[1, 3, 5]"
+
+
+def test_a_script_may_take_every_real_time_signal():
+    source = """
+        for number in range(signal.SIGRTMIN, signal.SIGRTMAX + 1):
+            signal.signal(number, lambda *_: say("a signal that nobody sent"))
+        try:
+            signal.raise_signal(signal.SIGINT)
+        except KeyboardInterrupt:
+            time.sleep(rank)
+        dist.all_reduce(tensor := torch.arange(3) + rank)
+        say(tensor.tolist())
+    """
+    with job(source) as (first, second):
+        assert hear(first) == hear(second) == "[1, 3, 5]"
+
+
 @pytest.mark.thorough
 def test_a_scripts_own_handler_takes_a_second_signal():
     source = """

@@ -7,6 +7,7 @@ import functools
 import multiprocessing.util
 import os
 import signal
+import threading
 import time
 from datetime import timedelta
 from typing import Any
@@ -48,17 +49,34 @@ def _shim() -> ctypes.CDLL:
     shim = ctypes.CDLL(str(_build.ensure_built()))
     address, text = ctypes.c_void_p, ctypes.c_char_p
     shim.ferry_c10d_create.argtypes = [address, text, ctypes.c_int64, text, address]
-    shim.ferry_c10d_watch_for_interrupts.argtypes = [address]
     shim.ferry_c10d_refuse.argtypes = [address, text]
-    shim.ferry_c10d_create.restype = shim.ferry_c10d_watch_for_interrupts.restype = text
+    shim.ferry_c10d_create.restype = text
     shim.ferry_c10d_set_uuid_source(_uuid_source)
     atexit.register(shim.ferry_c10d_prepare_for_exit)
     return shim
 
 
-def _check(failure: bytes | None) -> None:
-    if failure is not None:
-        raise dist.DistBackendError(failure.decode(errors="replace"))
+def _note_signals_handled(*_: Any) -> None:
+    _shim().ferry_c10d_note_signals_handled()
+
+
+def _watch_for_interrupts(_: Any = None) -> int:
+    """Runs on the main thread. The marker is a spare signal, whose handler tells the shim that
+    Python has run its handlers; see c10d/interrupts.cpp."""
+    for marker in range(signal.SIGRTMAX, signal.SIGRTMIN, -1):
+        if signal.getsignal(marker) in (signal.SIG_DFL, _note_signals_handled):
+            signal.signal(marker, _note_signals_handled)
+            _shim().ferry_c10d_watch_for_interrupts(marker, _sigint_has_default_handler)
+            break
+    return 0
+
+
+_watch_later = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(_watch_for_interrupts)
+
+
+def make_interruptible_init(exception_class: type) -> Any:
+    prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)
+    return prototype(("ferry_c10d_make_interruptible_init", _shim()))(exception_class)
 
 
 def refuse(group: Any, reason: str) -> None:
@@ -77,8 +95,10 @@ def create(
     if name == "gloo" and not group:
         _patches.apply(_patches.MANUAL_GLOO)
     _pause_at_worker_exit(os.getpid())
-    if callable(signal.getsignal(signal.SIGINT)):
-        _check(shim.ferry_c10d_watch_for_interrupts(_sigint_has_default_handler))
+    if threading.current_thread() is threading.main_thread():
+        _watch_for_interrupts()
+    else:
+        ctypes.pythonapi.Py_AddPendingCall(_watch_later, None)
     # A process group is the one way to pass C++ objects both ways without pybind11.
     carrier = dist.ProcessGroup(store, rank, size)
     milliseconds = timeout // timedelta(milliseconds=1)
@@ -86,6 +106,8 @@ def create(
     text = str(group_name if description in (None, "undefined") else description)
     label = text.encode(errors="replace").replace(b"\0", b"?")
     global_ranks = (ctypes.c_int * size)(*map(int, members)) if len(members) == size else None
-    _check(shim.ferry_c10d_create(carrier._id(), name.encode(), milliseconds, label, global_ranks))
+    error = shim.ferry_c10d_create(carrier._id(), name.encode(), milliseconds, label, global_ranks)
+    if error is not None:
+        raise dist.DistBackendError(error.decode(errors="replace"))
     _groups.ferry_names.add(name)
     return carrier._get_backend(torch.device("cpu"))

@@ -41,6 +41,13 @@ def allow_copying(*_: Any) -> None:
     copyreg.pickle(Backend.Options, lambda given: (type(given), (given.backend, given._timeout)))
 
 
+def raise_interrupts(owner: Any, attribute: str) -> None:
+    from ferryccl import _backend
+
+    error_class = getattr(owner, attribute)
+    error_class.__init__ = _backend.make_interruptible_init(error_class)
+
+
 def monitored_barrier(
     original: Any, /, group: Any = None, timeout: Any = None, wait_all_ranks: bool = False
 ) -> Any:
