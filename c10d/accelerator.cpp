@@ -72,14 +72,14 @@ Accelerator::Accelerator(c10::Device device, const char *uuid)
     }
 }
 
-c10::Stream Accelerator::futureStream(uint64_t workNumber) {
+c10::Stream Accelerator::futureStream(uint64_t workId) {
     std::lock_guard lock(mutex_);
     for (auto &[stream, latestWork] : futureStreams_)
-        if (latestWork < workNumber || stream.query()) {
-            latestWork = workNumber;
+        if (latestWork < workId || stream.query()) {
+            latestWork = workId;
             return stream;
         }
-    return futureStreams_.emplace_back(makeOwnStream(card()), workNumber).first;
+    return futureStreams_.emplace_back(makeOwnStream(card()), workId).first;
 }
 
 void *Accelerator::handleOf(const c10::Stream &stream) const {

@@ -26,7 +26,7 @@ public:
     // for a peer.
     c10::Stream copyStream() const { return copyStream_; }
     // A stream in which to complete a stream-ordered future. It waits for no later work than that.
-    c10::Stream futureStream(uint64_t workNumber);
+    c10::Stream futureStream(uint64_t workId);
     // What ferry_options.stream takes.
     void *handleOf(const c10::Stream &stream) const;
 
@@ -43,8 +43,8 @@ private:
 c10::Stream currentStreamOf(c10::Device device);
 
 // The caller's device: copies and events through PyTorch itself, which any accelerator has. Its
-// stream handles are stream ids. It allocates in `home`.
-ferry_device *createTorchDevice(c10::Stream home);
+// stream handles are stream ids. It allocates in `allocationStream`.
+ferry_device *createTorchDevice(c10::Stream allocationStream);
 
 // Whether the stream is being captured into a graph. Throws if that cannot be found out.
 bool isCapturing(const c10::Stream &stream);

@@ -18,9 +18,9 @@ thread_local std::string lastThrown;
 } // namespace
 
 Backend::Backend(std::string name, c10d::Store &store, int rank, int size,
-                 std::chrono::milliseconds timeout, const Membership &membership)
+                 std::chrono::milliseconds timeout, const GroupInfo &groupInfo)
     : c10d::Backend(rank, size), name_(std::move(name)),
-      communicator_(std::make_shared<Communicator>(store, rank, size, timeout, membership)),
+      communicator_(std::make_shared<Communicator>(store, rank, size, timeout, groupInfo)),
       alwaysBlocks_(settingIs("FERRY_BLOCKING", "1")),
       avoidsRaces_(!settingIs("FERRY_BLOCKING", "0")), timeoutMs_(timeout.count()) {
     init();
@@ -60,12 +60,12 @@ c10::intrusive_ptr<c10d::Backend> Backend::split(const c10::intrusive_ptr<c10d::
         return child;
     // The parts of one split may all be given the same keys.
     c10d::PrefixStore ownKeys(c10::Join(",", ranks), store);
-    Membership membership = {opts ? opts->group_name : "", {}, communicator_};
+    GroupInfo groupInfo = {opts ? opts->group_name : "", {}, communicator_};
     for (int rank : ranks)
-        membership.jobRanks.push_back(communicator_->jobRank(rank));
+        groupInfo.globalRanks.push_back(communicator_->globalRank(rank));
     child = c10::make_intrusive<Backend>(name_, ownKeys, place - ranks.begin(), ranks.size(),
                                          opts ? opts->timeout : getBackendOptions()->timeout,
-                                         membership);
+                                         groupInfo);
     lastSplitStore_ = store;
     lastSplit_ = c10::weak_intrusive_ptr<c10d::Backend>(child);
     return child;
@@ -88,7 +88,7 @@ WorkPtr Backend::endCoalescing() {
         for (at::Tensor &output : work->result())
             outputs.push_back(std::move(output));
     }
-    auto whole = c10::make_intrusive<Work>(Work::nextTicket(), rank_, name_,
+    auto whole = c10::make_intrusive<Work>(Work::nextWorkId(), rank_, name_,
                                            Label{c10d::OpType::COALESCED, "coalesced", {}},
                                            sequence_, operations, outputs);
     Completions::instance().add(whole, 0, operations, false);
@@ -122,8 +122,8 @@ bool Backend::takeOwnError(std::string_view text) {
 }
 
 Staging Backend::stageCollective(const at::Tensor &first) {
-    return Staging(first, [this](const Footprint &footprint, bool hasTwin) {
-        for (const auto &writer : collectives_.writersOf(footprint, hasTwin))
+    return Staging(first, [this](const Footprint &footprint, bool usesCopy) {
+        for (const auto &writer : collectives_.writersOf(footprint, usesCopy))
             writer->join();
         return false;
     });
@@ -133,7 +133,7 @@ Staging Backend::stageCollective(const at::Tensor &first) {
 Events Backend::unfinishedCopyBacks() {
     Events events;
     std::lock_guard lock(mutex_);
-    std::erase_if(queuedCopyBacks_, [](const auto &entry) { return hasPassed(*entry.second); });
+    std::erase_if(queuedCopyBacks_, [](const auto &entry) { return isEventDone(*entry.second); });
     for (const auto &[stream, event] : queuedCopyBacks_)
         events.push_back(event);
     return events;
@@ -154,7 +154,7 @@ void Backend::orderCopyBacks(const std::shared_ptr<Operation> &operation) {
     // libferry gives stream order only after all host-ordered calls, but may not have reported
     // their end yet. Collectives end in order, so all of them are due after the last one.
     if (earlier) {
-        earlier->settle(FERRY_FOREVER);
+        earlier->finishWithin(FERRY_FOREVER);
         Completions::instance().makeDueCopyBacks();
     }
 }
@@ -204,11 +204,11 @@ WorkPtr Backend::launch(Launch launch, Staging staging, Issue issue) {
     RelaxedCapture relaxed(staging.device());
     if (collective)
         launch.earlier.copyBacks = unfinishedCopyBacks();
-    uint64_t ticket = Work::nextTicket();
+    uint64_t workId = Work::nextWorkId();
     auto operation =
-        std::make_shared<Operation>(ticket, communicator_, std::move(staging), launch.earlier);
+        std::make_shared<Operation>(workId, communicator_, std::move(staging), launch.earlier);
     auto work =
-        c10::make_intrusive<Work>(ticket, rank_, name_, launch.label, sequence_ += collective,
+        c10::make_intrusive<Work>(workId, rank_, name_, launch.label, sequence_ += collective,
                                   Operations{operation}, std::move(launch.outputs));
     ferry_options options = operation->options();
     options.timeout_ms = launch.timeout.count() > 0 ? launch.timeout.count() : timeoutMs_.load();
@@ -216,7 +216,7 @@ WorkPtr Backend::launch(Launch launch, Staging staging, Issue issue) {
         lastAccelerator_ = operation->accelerator();
     if (!waits) {
         options.on_finish = Completions::noteFinish;
-        options.on_finish_context = reinterpret_cast<void *>(ticket);
+        options.on_finish_context = reinterpret_cast<void *>(workId);
         Completions::instance().add(work, launch.calls, launch.earlier.receives, copiesBackLater);
     }
 
@@ -236,7 +236,7 @@ WorkPtr Backend::launch(Launch launch, Staging staging, Issue issue) {
         addToRegion(work);
     } catch (...) {
         takeRegion(); // PyTorch does not end a region that an exception leaves
-        Completions::instance().remove(ticket);
+        Completions::instance().remove(workId);
         Completions::instance().makeDueCopyBacks();
         thrownAfterIssue = collective && isIssued;
         throw;

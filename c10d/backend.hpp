@@ -20,7 +20,7 @@ class Backend final : public c10d::Backend {
 public:
     // `name` is "ferry", or that of the back end that it stands in for.
     Backend(std::string name, c10d::Store &store, int rank, int size,
-            std::chrono::milliseconds timeout, const Membership &membership);
+            std::chrono::milliseconds timeout, const GroupInfo &groupInfo);
     const std::shared_ptr<Communicator> &communicator() const { return communicator_; }
 
     // backend.cpp

@@ -16,7 +16,7 @@ constexpr int kMonitorTag = INT_MIN;
 using Request = std::unique_ptr<ferry_request, decltype(&ferry_request_free)>;
 
 // An empty message to or from the peer. NULL if it could not start.
-Request signal(Communicator &communicator, bool sends, int peer, int64_t timeoutMs) {
+Request postEmptyMessage(Communicator &communicator, bool sends, int peer, int64_t timeoutMs) {
     ferry_request *request = nullptr;
     ferry_options options = {};
     options.size = sizeof options;
@@ -30,15 +30,15 @@ Request signal(Communicator &communicator, bool sends, int peer, int64_t timeout
     return {request, ferry_request_free};
 }
 
-bool arrives(const Request &request, int64_t timeoutMs) {
+bool succeedsWithin(const Request &request, int64_t timeoutMs) {
     return request && ferry_wait(request.get(), timeoutMs) == FERRY_OK;
 }
 
 // Programs match on the opening words of these errors, so they are the ones that gloo uses.
-void reportToMonitor(Communicator &communicator, int rank, int64_t patienceMs) {
-    Request arrival = signal(communicator, true, 0, patienceMs);
-    Request release = signal(communicator, false, 0, patienceMs);
-    if (arrives(arrival, FERRY_FOREVER) && arrives(release, FERRY_FOREVER))
+void reportToMonitor(Communicator &communicator, int rank, int64_t messageTimeoutMs) {
+    Request arrival = postEmptyMessage(communicator, true, 0, messageTimeoutMs);
+    Request release = postEmptyMessage(communicator, false, 0, messageTimeoutMs);
+    if (succeedsWithin(arrival, FERRY_FOREVER) && succeedsWithin(release, FERRY_FOREVER))
         return;
     communicator.noteFailureWasRaised();
     C10_THROW_ERROR(DistBackendError,
@@ -49,16 +49,16 @@ void reportToMonitor(Communicator &communicator, int rank, int64_t patienceMs) {
 }
 
 std::vector<int> findLateRanks(Communicator &communicator, int size,
-                               std::chrono::milliseconds timeout, int64_t patienceMs) {
+                               std::chrono::milliseconds timeout, int64_t messageTimeoutMs) {
     auto deadline = std::chrono::steady_clock::now() + timeout;
     std::vector<Request> arrivals;
     for (int rank = 1; rank < size; rank++)
-        arrivals.push_back(signal(communicator, false, rank, patienceMs));
+        arrivals.push_back(postEmptyMessage(communicator, false, rank, messageTimeoutMs));
     std::vector<int> late;
     for (int rank = 1; rank < size; rank++) {
         auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline -
                                                                  std::chrono::steady_clock::now());
-        if (!arrives(arrivals[rank - 1], std::max<int64_t>(left.count(), 1)))
+        if (!succeedsWithin(arrivals[rank - 1], std::max<int64_t>(left.count(), 1)))
             late.push_back(rank);
     }
     return late;
@@ -94,16 +94,16 @@ void Backend::monitoredBarrier(const c10d::BarrierOptions &opts, bool waitAllRan
     auto timeout = opts.timeout.count() < 0 ? std::chrono::milliseconds(timeoutMs_) : opts.timeout;
     auto atEnd = c10::make_scope_exit([] { Completions::instance().makeDueCopyBacks(); });
     // Rank 0's own deadline must come first.
-    int64_t patienceMs = timeout.count() + timeoutMs_;
+    int64_t messageTimeoutMs = timeout.count() + timeoutMs_;
     if (rank_ != 0) {
-        reportToMonitor(*communicator_, rank_, patienceMs);
+        reportToMonitor(*communicator_, rank_, messageTimeoutMs);
         return;
     }
     if (timeout.count() == 0 && size_ > 1) {
         abort();
         C10_THROW_ERROR(DistBackendError, "Rank 0 timed out in monitoredBarrier after 0 ms");
     }
-    std::vector<int> late = findLateRanks(*communicator_, size_, timeout, patienceMs);
+    std::vector<int> late = findLateRanks(*communicator_, size_, timeout, messageTimeoutMs);
     if (!late.empty()) {
         std::string cause = communicator_->error() ? c10::str(": ", ferry_last_error()) : "";
         abort(); // which releases the ranks that came
@@ -113,7 +113,8 @@ void Backend::monitoredBarrier(const c10d::BarrierOptions &opts, bool waitAllRan
                      " failed to pass monitoredBarrier in ", timeout.count(), " ms", cause));
     }
     for (int rank = 1; rank < size_; rank++)
-        if (!arrives(signal(*communicator_, true, rank, patienceMs), FERRY_FOREVER))
+        if (!succeedsWithin(postEmptyMessage(*communicator_, true, rank, messageTimeoutMs),
+                            FERRY_FOREVER))
             communicator_->check(communicator_->error());
 }
 

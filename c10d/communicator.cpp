@@ -61,20 +61,20 @@ bool settingIs(const char *name, std::string_view value) {
 }
 
 Communicator::Communicator(c10d::Store &store, int rank, int size,
-                           std::chrono::milliseconds timeout, const Membership &membership)
-    : jobRanks_(membership.jobRanks) {
+                           std::chrono::milliseconds timeout, const GroupInfo &groupInfo)
+    : globalRanks_(groupInfo.globalRanks) {
     ferry_store adapter = {&store, storeSet, storeGet};
     ferry_config config = {};
     config.size = sizeof config;
     config.timeout_ms = std::max<int64_t>(timeout.count(), 0);
     config.is_interrupted = isInterrupted;
     config.store_host = hostOf(&store);
-    config.name = membership.name.c_str();
-    config.job_ranks = jobRanks_.empty() ? nullptr : jobRanks_.data();
-    std::shared_lock<std::shared_mutex> parentStays;
-    if (membership.parent) {
-        parentStays = std::shared_lock(membership.parent->mutex_);
-        config.parent = membership.parent->comm_;
+    config.name = groupInfo.name.c_str();
+    config.job_ranks = globalRanks_.empty() ? nullptr : globalRanks_.data();
+    std::shared_lock<std::shared_mutex> parentLock;
+    if (groupInfo.parent) {
+        parentLock = std::shared_lock(groupInfo.parent->mutex_);
+        config.parent = groupInfo.parent->comm_;
     }
     // A bad value is left to ferry_comm_create, which tells the other ranks too.
     const char *onError = nullptr;

@@ -42,16 +42,16 @@ bool settingIs(const char *name, std::string_view value);
 class Communicator;
 
 // Where a group stands in its job. All is empty for the whole job.
-struct Membership {
+struct GroupInfo {
     std::string name;
-    std::vector<int> jobRanks;
+    std::vector<int> globalRanks;
     std::shared_ptr<Communicator> parent;
 };
 
 class Communicator {
 public:
     Communicator(c10d::Store &store, int rank, int size, std::chrono::milliseconds timeout,
-                 const Membership &membership);
+                 const GroupInfo &groupInfo);
     ~Communicator();
     Communicator(const Communicator &) = delete;
     Communicator &operator=(const Communicator &) = delete;
@@ -66,7 +66,7 @@ public:
     // Like ferry::check, and notes that the program has now heard of a failure.
     void check(ferry_result result);
     void noteFailureWasRaised() { failureWasRaised_ = true; }
-    int jobRank(int rank) const { return jobRanks_.empty() ? rank : jobRanks_.at(rank); }
+    int globalRank(int rank) const { return globalRanks_.empty() ? rank : globalRanks_.at(rank); }
     ferry_result error();
     // For a collective that libferry never got.
     void refuse(const char *reason);
@@ -78,7 +78,7 @@ public:
     static void leaveAllToExit();
 
 private:
-    const std::vector<int> jobRanks_;
+    const std::vector<int> globalRanks_;
     std::shared_mutex mutex_;
     ferry_comm *comm_ = nullptr;
     std::atomic<bool> failureWasRaised_ = false;

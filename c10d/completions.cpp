@@ -10,7 +10,7 @@ namespace {
 constexpr std::chrono::milliseconds kReapInterval(10);
 
 // A callback that takes longer is taken to be blocked.
-constexpr std::chrono::milliseconds kCallbackPatience(250);
+constexpr std::chrono::milliseconds kCallbackTimeLimit(250);
 
 Completions *processCompletions = nullptr;
 thread_local bool onOwnThread = false;
@@ -30,39 +30,39 @@ Completions &Completions::instance() {
 
 void Completions::add(c10::intrusive_ptr<Work> work, size_t calls, const Operations &earlier,
                       bool needsCopyBack) {
-    uint64_t ticket = work->ticket();
+    uint64_t workId = work->workId();
     std::lock_guard lock(mutex_);
     while (threads_ < 2 && !stopping_)
         startThread();
     size_t awaited = calls;
     for (const auto &operation : earlier)
-        if (auto found = pending_.find(operation->ticket());
+        if (auto found = pending_.find(operation->workId());
             found != pending_.end() && found->second.awaited) {
-            found->second.followers.push_back(ticket);
+            found->second.followers.push_back(workId);
             awaited++;
         }
-    pending_.emplace(ticket, Entry{std::move(work), awaited, needsCopyBack, {}});
+    pending_.emplace(workId, Entry{std::move(work), awaited, needsCopyBack, {}});
     if (!awaited)
-        ready_.insert(ticket);
+        ready_.insert(workId);
     if (idle_)
         changed_.notify_all();
 }
 
 // The work is destroyed after the lock is released, because freeing a tensor can take the GIL.
-void Completions::remove(uint64_t ticket) {
+void Completions::remove(uint64_t workId) {
     std::unique_lock lock(mutex_);
-    auto removed = pending_.extract(ticket);
-    ready_.erase(ticket);
-    dueCopyBacks_.erase(ticket);
+    auto removed = pending_.extract(workId);
+    ready_.erase(workId);
+    dueCopyBacks_.erase(workId);
     if (removed)
         countDown(std::move(removed.mapped().followers));
     lock.unlock();
 }
 
 // Each of these works now awaits one thing less. The caller holds the lock.
-void Completions::countDown(std::vector<uint64_t> tickets) {
-    for (size_t next = 0; next < tickets.size(); next++) {
-        auto found = pending_.find(tickets[next]);
+void Completions::countDown(std::vector<uint64_t> workIds) {
+    for (size_t next = 0; next < workIds.size(); next++) {
+        auto found = pending_.find(workIds[next]);
         if (found == pending_.end() || --found->second.awaited)
             continue;
         ready_.insert(found->first);
@@ -71,7 +71,7 @@ void Completions::countDown(std::vector<uint64_t> tickets) {
             hasDueCopyBacks_ = true;
         }
         for (uint64_t follower : std::exchange(found->second.followers, {}))
-            tickets.push_back(follower);
+            workIds.push_back(follower);
         if (futures_ && !std::exchange(finishNoted_, true))
             changed_.notify_one();
     }
@@ -83,16 +83,17 @@ void Completions::makeDueCopyBacks() {
         return;
     std::unique_lock lock(mutex_);
     for (auto next = dueCopyBacks_.begin(); next != dueCopyBacks_.end();) {
-        uint64_t ticket = *next;
-        std::shared_ptr<Operation> operation = pending_.at(ticket).work->operations()[0];
+        uint64_t workId = *next;
+        std::shared_ptr<Operation> operation = pending_.at(workId).work->operations()[0];
         lock.unlock();
         bool isMade = true; // after a failure too, which the operation's own wait raises again
-        reasonIfThrown([&] { isMade = operation->isStreamOrdered() || operation->settle(0); });
+        reasonIfThrown(
+            [&] { isMade = operation->isStreamOrdered() || operation->finishWithin(0); });
         operation.reset();
         lock.lock();
         if (isMade)
-            dueCopyBacks_.erase(ticket);
-        next = dueCopyBacks_.upper_bound(ticket);
+            dueCopyBacks_.erase(workId);
+        next = dueCopyBacks_.upper_bound(workId);
     }
     hasDueCopyBacks_ = !dueCopyBacks_.empty();
 }
@@ -101,9 +102,9 @@ bool Completions::isOwnThread() {
     return onOwnThread;
 }
 
-void Completions::noteFinish(void *ticket) {
+void Completions::noteFinish(void *workId) {
     std::lock_guard lock(instance().mutex_);
-    instance().countDown({reinterpret_cast<uintptr_t>(ticket)});
+    instance().countDown({reinterpret_cast<uintptr_t>(workId)});
 }
 
 void Completions::startThread() {
@@ -113,18 +114,18 @@ void Completions::startThread() {
 
 void Completions::sweep(std::unique_lock<std::mutex> &lock) {
     for (auto next = ready_.begin(); next != ready_.end() && !stopping_;) {
-        uint64_t ticket = *next;
-        c10::intrusive_ptr<Work> work = pending_.at(ticket).work;
+        uint64_t workId = *next;
+        c10::intrusive_ptr<Work> work = pending_.at(workId).work;
         lastPoll_ = std::chrono::steady_clock::now();
         lock.unlock();
         // A device that has failed would throw again each time.
         bool ended = true;
         reasonIfThrown([&] { ended = work->poll(); });
         if (ended)
-            remove(ticket);
+            remove(workId);
         work.reset();
         lock.lock();
-        next = ready_.upper_bound(ticket);
+        next = ready_.upper_bound(workId);
     }
 }
 
@@ -135,7 +136,7 @@ void Completions::run() {
     while (!stopping_) {
         changed_.wait_for(lock, kReapInterval,
                           [&] { return (finishNoted_ && !sweeping_) || stopping_; });
-        if (!sweeping_ || std::chrono::steady_clock::now() - lastPoll_ > kCallbackPatience) {
+        if (!sweeping_ || std::chrono::steady_clock::now() - lastPoll_ > kCallbackTimeLimit) {
             finishNoted_ = false;
             if (++sweeping_ == threads_ && !stopping_)
                 reasonIfThrown([&] { startThread(); });
@@ -153,7 +154,7 @@ void Completions::stop() {
     std::unique_lock lock(mutex_);
     stopping_ = true;
     changed_.notify_all();
-    changed_.wait_for(lock, 8 * kCallbackPatience, [&] { return !sweeping_; });
+    changed_.wait_for(lock, 8 * kCallbackTimeLimit, [&] { return !sweeping_; });
 }
 
 } // namespace ferry

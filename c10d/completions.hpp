@@ -19,14 +19,15 @@ public:
     // has finished that many calls, and all of `earlier` are ready.
     void add(c10::intrusive_ptr<Work> work, size_t calls, const Operations &earlier,
              bool needsCopyBack);
-    void remove(uint64_t ticket);
-    // In host order, libferry leaves a strided tensor's result in its twin. The program may infer
-    // from the end of any later call that the result is there, so every such end calls this first.
+    void remove(uint64_t workId);
+    // In host order, libferry leaves a strided tensor's result in its contiguous copy. The program
+    // may infer from the end of any later call that the result is there, so every such end calls
+    // this first.
     void makeDueCopyBacks();
     // Counts futures that wait. Without any, the thread is in no hurry.
     void expectFuture(int change) { futures_ += change; }
     // For ferry_options.on_finish. No thread waits in libferry while it holds the lock taken here.
-    static void noteFinish(void *ticket);
+    static void noteFinish(void *workId);
     static bool isOwnThread();
     // Before Python shuts down, since freeing a tensor or running a callback can take the GIL.
     void stop();
@@ -40,7 +41,7 @@ private:
         std::vector<uint64_t> followers; // the works that count this one in `awaited`
     };
 
-    void countDown(std::vector<uint64_t> tickets);
+    void countDown(std::vector<uint64_t> workIds);
     void startThread();
     void run();
     void sweep(std::unique_lock<std::mutex> &lock);

@@ -12,10 +12,10 @@
 extern "C" {
 
 // Makes a back end and sets it as the CPU's in the process group at `address`, from which Python
-// takes it. `jobRanks` is NULL for the default group, and with an empty `groupName` for one
+// takes it. `globalRanks` is NULL for the default group, and with an empty `groupName` for one
 // that torch.distributed did not make. Gives NULL, or why it failed.
 FERRY_API const char *ferry_c10d_create(void *address, const char *name, int64_t timeoutMs,
-                                        const char *groupName, const int *jobRanks) {
+                                        const char *groupName, const int *globalRanks) {
     return ferry::reasonIfThrown([&] {
         static std::once_flag once;
         static std::weak_ptr<ferry::Communicator> world;
@@ -25,17 +25,17 @@ FERRY_API const char *ferry_c10d_create(void *address, const char *name, int64_t
             ferry::addMissingXpuKernels();
         });
         auto *group = static_cast<c10d::ProcessGroup *>(address);
-        ferry::Membership membership;
-        if (jobRanks) {
+        ferry::GroupInfo groupInfo;
+        if (globalRanks) {
             std::lock_guard lock(worldMutex);
-            membership = {groupName, {jobRanks, jobRanks + group->getSize()}, world.lock()};
+            groupInfo = {groupName, {globalRanks, globalRanks + group->getSize()}, world.lock()};
         }
         auto backend = c10::make_intrusive<ferry::Backend>(
             name, *group->getStore(), group->getRank(), group->getSize(),
-            std::chrono::milliseconds(timeoutMs), membership);
+            std::chrono::milliseconds(timeoutMs), groupInfo);
         group->setBackend(at::kCPU, c10d::ProcessGroup::BackendType::CUSTOM, backend);
         std::lock_guard lock(worldMutex);
-        if (!jobRanks && *groupName)
+        if (!globalRanks && *groupName)
             world = backend->communicator();
     });
 }

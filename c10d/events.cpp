@@ -22,7 +22,7 @@ std::unique_ptr<c10::Event, EventDeleter> recordEvent(const c10::Stream &stream)
     return {event.release(), {}};
 }
 
-bool hasPassed(const c10::Event &event, bool waits) {
+bool isEventDone(const c10::Event &event, bool waits) {
     RelaxedCapture relaxed(event.device());
     if (waits)
         event.synchronize();

@@ -14,6 +14,6 @@ struct EventDeleter {
 
 std::unique_ptr<c10::Event, EventDeleter> recordEvent(const c10::Stream &stream);
 // Whether the event is done, after waiting for that if asked to.
-bool hasPassed(const c10::Event &event, bool waits = false);
+bool isEventDone(const c10::Event &event, bool waits = false);
 
 } // namespace ferry

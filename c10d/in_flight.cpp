@@ -40,7 +40,7 @@ void WriteIndex::findWriters(const Footprint &footprint, Operations &writers) {
         auto next = writes.lower_bound({block, from});
         while (next != writes.end() && next->first < Position(block, to)) {
             std::shared_ptr<Operation> writer = next->second.writer.lock();
-            bool hasEnded = !writer || writer->isSettled();
+            bool hasEnded = !writer || writer->isFinished();
             if (!hasEnded && footprint.overlaps(next->second.footprint))
                 writers.push_back(std::move(writer));
             next = hasEnded ? writes.erase(next) : std::next(next);
@@ -63,22 +63,22 @@ void WriteIndex::findWriters(const Footprint &footprint, Operations &writers) {
     }
 }
 
-// A write through a twin is ordered after the ones that it overlaps, so it can replace an equal
-// one.
+// A write through a contiguous copy is ordered after the ones that it overlaps, so it can replace
+// an equal one.
 void InFlight::add(const std::shared_ptr<Operation> &operation, const Staging::Writes &writes) {
     std::lock_guard lock(mutex_);
     for (const Staging::Write &write : writes)
         if (write.footprint.span())
-            (write.hasTwin ? throughTwins_ : direct_)
-                .add(write.footprint, operation, write.hasTwin);
+            (write.usesCopy ? throughCopies_ : direct_)
+                .add(write.footprint, operation, write.usesCopy);
 }
 
-Operations InFlight::writersOf(const Footprint &footprint, bool hasTwin) {
+Operations InFlight::writersOf(const Footprint &footprint, bool usesCopy) {
     Operations writers;
     std::lock_guard lock(mutex_);
-    throughTwins_.findWriters(footprint, writers);
-    // A tensor that overlaps one with a twin gets a twin itself.
-    if (hasTwin || !writers.empty())
+    throughCopies_.findWriters(footprint, writers);
+    // A tensor that overlaps one with a contiguous copy gets a contiguous copy itself.
+    if (usesCopy || !writers.empty())
         direct_.findWriters(footprint, writers);
     return writers;
 }

@@ -1,5 +1,5 @@
-// libferry orders calls whose buffers overlap, but it sees only the flat twin of a strided tensor.
-// InFlight keeps that order for the tensors themselves.
+// libferry orders calls whose buffers overlap, but it sees only the contiguous copy of a strided
+// tensor. InFlight keeps that order for the tensors themselves.
 #pragma once
 
 #include "operation.hpp"
@@ -39,14 +39,16 @@ private:
 
 class InFlight {
 public:
-    // An operation that writes through a twin must be ordered after all that writersOf gave for it.
+    // An operation that writes through a contiguous copy must be ordered after all that writersOf
+    // gave for it.
     void add(const std::shared_ptr<Operation> &operation, const Staging::Writes &writes);
-    // The operations that may still write to the footprint, where either side has a twin.
-    Operations writersOf(const Footprint &footprint, bool hasTwin);
+    // The operations that may still write to the footprint, where either side has a contiguous
+    // copy.
+    Operations writersOf(const Footprint &footprint, bool usesCopy);
 
 private:
     std::mutex mutex_;
-    WriteIndex direct_, throughTwins_;
+    WriteIndex direct_, throughCopies_;
 };
 
 } // namespace ferry

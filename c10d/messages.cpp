@@ -64,30 +64,30 @@ WorkPtr Backend::send(Tensors &tensors, int peer, int tag) try {
 WorkPtr Backend::receive(Tensors &tensors, int peer, int tag, const Label &label) try {
     // Waiting for earlier receives here could keep this rank from the sends that they depend on.
     Operations earlier;
-    Staging staging = stageMessage(onlyOne(tensors), [&](const Footprint &footprint, bool hasTwin) {
-        earlier = receives_.writersOf(footprint, hasTwin);
-        return !earlier.empty();
-    });
+    Staging staging =
+        stageMessage(onlyOne(tensors), [&](const Footprint &footprint, bool usesCopy) {
+            earlier = receives_.writersOf(footprint, usesCopy);
+            return !earlier.empty();
+        });
     Elements elements = Elements::toMove(tensors[0]);
     Buffer buffer = staging.output(tensors[0]);
-    Launch receipt(label, MessageOptions(), tensors);
+    Launch call(label, MessageOptions(), tensors);
     bool isHeldBack = !earlier.empty();
-    receipt.earlier.receives = std::move(earlier);
+    call.earlier.receives = std::move(earlier);
     // A dense receive that waits for an overlapping one holds up its sender's later messages.
-    bool isInLine = peer != FERRY_ANY_RANK && tagFor(tensors[0], tag) == 0;
-    if (isInLine) {
+    bool keepsSenderOrder = peer != FERRY_ANY_RANK && tagFor(tensors[0], tag) == 0;
+    if (keepsSenderOrder) {
         std::lock_guard lock(mutex_);
         if (std::shared_ptr<Operation> held = heldBack_[peer].lock())
-            receipt.earlier.receives.push_back(std::move(held));
+            call.earlier.receives.push_back(std::move(held));
     }
-    auto work = c10::static_intrusive_pointer_cast<Work>(
-        launch(std::move(receipt), std::move(staging),
-               [&](size_t, ferry_comm *comm, ferry_options &options) {
-                   options.tag = tagFor(tensors[0], tag);
-                   return ferry_recv(buffer.data, elements.in(buffer.bytes), elements.dtype, peer,
-                                     comm, &options);
-               }));
-    if (isInLine && isHeldBack) {
+    auto work = c10::static_intrusive_pointer_cast<Work>(launch(
+        std::move(call), std::move(staging), [&](size_t, ferry_comm *comm, ferry_options &options) {
+            options.tag = tagFor(tensors[0], tag);
+            return ferry_recv(buffer.data, elements.in(buffer.bytes), elements.dtype, peer, comm,
+                              &options);
+        }));
+    if (keepsSenderOrder && isHeldBack) {
         std::lock_guard lock(mutex_);
         heldBack_[peer] = work->operations()[0];
     }

@@ -8,9 +8,9 @@
 
 namespace ferry {
 
-Operation::Operation(uint64_t ticket, std::shared_ptr<Communicator> communicator, Staging staging,
+Operation::Operation(uint64_t workId, std::shared_ptr<Communicator> communicator, Staging staging,
                      Predecessors earlier)
-    : ticket_(ticket), communicator_(std::move(communicator)),
+    : workId_(workId), communicator_(std::move(communicator)),
       copiesBackOnProgramThread_(staging.passesThroughHost() && staging.needsCopyBack()),
       staging_(std::move(staging)), earlier_(std::move(earlier)) {
     if (staging_.device().is_cpu())
@@ -40,7 +40,7 @@ void Operation::start(ferry_request *request) {
     if (request)
         request_.reset(request, ferry_request_free);
     else
-        conclude(FERRY_OK);
+        applyResult(FERRY_OK);
     streamOrdered_ = ferry_request_is_stream_ordered(request);
     // The caller might never call wait(), so queue the copy-back now, although the stream then
     // waits for the collective.
@@ -59,10 +59,10 @@ Events Operation::earlierCopyBacks() const {
     return earlier_.copyBacks;
 }
 
-std::shared_ptr<Operation> Operation::unsettledPredecessor() {
+std::shared_ptr<Operation> Operation::unfinishedPredecessor() {
     std::lock_guard lock(mutex_);
     Operations &receives = earlier_.receives;
-    while (!receives.empty() && receives.back()->isSettled())
+    while (!receives.empty() && receives.back()->isFinished())
         receives.pop_back();
     return receives.empty() ? nullptr : receives.back();
 }
@@ -72,7 +72,7 @@ std::shared_ptr<ferry_request> Operation::currentRequest() const {
     return request_;
 }
 
-void Operation::conclude(ferry_result result) {
+void Operation::applyResult(ferry_result result) {
     try {
         check(result);
         if (accelerator_ && staging_.needsCopyBack()) {
@@ -87,13 +87,13 @@ void Operation::conclude(ferry_result result) {
 }
 
 // A chain of overlapping receives can be of any length, so this does not recurse.
-bool Operation::settle(int64_t timeoutMs) {
+bool Operation::finishWithin(int64_t timeoutMs) {
     Operations chain;
-    while (!isSettled_) {
+    while (!isFinished_) {
         Operation *next = chain.empty() ? this : chain.back().get();
-        if (std::shared_ptr<Operation> earlier = next->unsettledPredecessor())
+        if (std::shared_ptr<Operation> earlier = next->unfinishedPredecessor())
             chain.push_back(std::move(earlier));
-        else if (!next->settleAlone(timeoutMs))
+        else if (!next->finishOwnPartWithin(timeoutMs))
             return false;
         else if (!chain.empty())
             chain.pop_back();
@@ -101,7 +101,7 @@ bool Operation::settle(int64_t timeoutMs) {
     return true;
 }
 
-bool Operation::settleAlone(int64_t timeoutMs) {
+bool Operation::finishOwnPartWithin(int64_t timeoutMs) {
     if (!hasStarted_ || (copiesBackOnProgramThread_ && !timeoutMs && Completions::isOwnThread() &&
                          currentRequest()))
         return false;
@@ -112,22 +112,22 @@ bool Operation::settleAlone(int64_t timeoutMs) {
             return false;
         std::lock_guard lock(mutex_);
         if (request_)
-            conclude(result);
+            applyResult(result);
         request_.reset();
     }
     for (const auto &event : earlierCopyBacks()) {
-        if (!hasPassed(*event, timeoutMs != 0))
+        if (!isEventDone(*event, timeoutMs != 0))
             return false;
     }
-    letGo();
+    releaseTensors();
     std::lock_guard lock(mutex_);
     earlier_ = {};
-    isSettled_ = true;
+    isFinished_ = true;
     return true;
 }
 
 // Freeing a tensor can take the GIL, whose holder may be waiting for the mutex.
-void Operation::letGo() {
+void Operation::releaseTensors() {
     Staging done(at::kCPU);
     std::lock_guard lock(mutex_);
     std::swap(done, staging_);
@@ -135,7 +135,7 @@ void Operation::letGo() {
 
 bool Operation::join() {
     if (!streamOrdered_)
-        return settle(FERRY_FOREVER);
+        return finishWithin(FERRY_FOREVER);
     c10::Stream current = currentStreamOf(accelerator_->card());
     if (std::shared_ptr<ferry_request> request = currentRequest())
         communicator_->check(ferry_join(request.get(), accelerator_->handleOf(current)));
@@ -143,7 +143,7 @@ bool Operation::join() {
         event->block(current);
     // The allocator hands freed memory to later work in the stream that it came from.
     if (current == stream_)
-        letGo();
+        releaseTensors();
     return current == stream_;
 }
 

@@ -24,7 +24,7 @@ struct Predecessors {
 
 class Operation {
 public:
-    Operation(uint64_t ticket, std::shared_ptr<Communicator> communicator, Staging staging,
+    Operation(uint64_t workId, std::shared_ptr<Communicator> communicator, Staging staging,
               Predecessors earlier);
 
     // Options for libferry that name the device, the current stream and where the source goes.
@@ -34,12 +34,12 @@ public:
 
     // Whether it has finished, after waiting that long. It is then settled: its outputs are in
     // place, or it has a failure.
-    bool settle(int64_t timeoutMs);
+    bool finishWithin(int64_t timeoutMs);
     // Makes the current stream see the result. Gives whether the tensors have been let go.
     bool join();
 
-    uint64_t ticket() const { return ticket_; }
-    bool isSettled() const { return isSettled_; }
+    uint64_t workId() const { return workId_; }
+    bool isFinished() const { return isFinished_; }
     // In stream order: the event that follows its copy-back, if it has one.
     const std::shared_ptr<c10::Event> &copiedBack() const { return copiedBack_; }
     bool copiesBackOnProgramThread() const { return copiesBackOnProgramThread_; }
@@ -53,18 +53,18 @@ public:
 private:
     std::shared_ptr<ferry_request> currentRequest() const;
     Events earlierCopyBacks() const;
-    std::shared_ptr<Operation> unsettledPredecessor();
-    bool settleAlone(int64_t timeoutMs);
-    void conclude(ferry_result result);
-    void letGo();
+    std::shared_ptr<Operation> unfinishedPredecessor();
+    bool finishOwnPartWithin(int64_t timeoutMs);
+    void applyResult(ferry_result result);
+    void releaseTensors();
 
-    const uint64_t ticket_;
+    const uint64_t workId_;
     const std::shared_ptr<Communicator> communicator_;
     Accelerator *accelerator_ = nullptr;
     std::optional<c10::Stream> stream_;
     std::shared_ptr<c10::Event> copiedBack_;
     bool copiesBackOnProgramThread_;
-    std::atomic<bool> hasStarted_ = false, streamOrdered_ = false, isSettled_ = false;
+    std::atomic<bool> hasStarted_ = false, streamOrdered_ = false, isFinished_ = false;
     int source_ = -1;
 
     mutable std::mutex mutex_;

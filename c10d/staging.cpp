@@ -66,7 +66,7 @@ void checkStorage(const at::Tensor &tensor) {
 }
 
 // A collective writes behind autograd's back, so staging for one must not be seen either.
-using Unseen = at::AutoDispatchBelowADInplaceOrView;
+using NoAutograd = at::AutoDispatchBelowADInplaceOrView;
 
 // Where elements of `tensor` share memory, copy_ writes them in no fixed order. This gives them all
 // the value of the one with the highest index.
@@ -127,7 +127,7 @@ Operator::Operator(const c10d::ReduceOp &reduceOp) {
         given->tensor_factor.defined() ? given->tensor_factor.item<double>() : given->double_factor;
 }
 
-void Operator::checkSuits(const at::Tensor &tensor, const at::Tensor &first) const {
+void Operator::checkAppliesTo(const at::Tensor &tensor, const at::Tensor &first) const {
     if (tensor.scalar_type() == first.scalar_type())
         return;
     bool isFloat = tensor.is_floating_point() || tensor.is_complex();
@@ -136,7 +136,7 @@ void Operator::checkSuits(const at::Tensor &tensor, const at::Tensor &first) con
     bool suits = isFloat                             ? !isBitwise
                  : tensor.scalar_type() == at::kBool ? !scales
                                                      : factor == std::trunc(factor);
-    TORCH_CHECK_VALUE(suits, "Ferry: the operator does not suit the tensor of ",
+    TORCH_CHECK_VALUE(suits, "Ferry: the operator does not apply to the tensor of ",
                       tensor.scalar_type(), " in this coalesced call");
 }
 
@@ -152,11 +152,11 @@ void Staging::checkUsable(const at::Tensor &tensor) const {
     checkStorage(tensor);
 }
 
-at::Tensor Staging::twinOf(const at::Tensor &tensor, bool withValues) const {
-    Unseen unseen;
-    at::Tensor twin =
+at::Tensor Staging::contiguousCopyOf(const at::Tensor &tensor, bool withValues) const {
+    NoAutograd noAutograd;
+    at::Tensor copy =
         at::empty(tensor.sizes(), tensor.options().device(throughHost_ ? at::kCPU : device_));
-    return withValues ? twin.copy_(tensor) : twin;
+    return withValues ? copy.copy_(tensor) : copy;
 }
 
 Buffer Staging::hold(const at::Tensor &flat) {
@@ -171,18 +171,18 @@ Buffer Staging::write(const at::Tensor &tensor, bool keepValues) {
                       "Ferry cannot write to an expanded tensor, whose elements share memory");
     tensor.mutable_data_ptr(); // ends any copy-on-write sharing
     Footprint footprint(tensor);
-    bool hasTwin = throughHost_ || !isFlat(tensor) ||
-                   std::any_of(writes_.begin(), writes_.end(), [&](const Write &earlier) {
-                       return footprint.overlaps(earlier.footprint);
-                   });
-    hasTwin |= beforeUse_ && beforeUse_(footprint, hasTwin);
-    writes_.push_back({footprint, hasTwin, part_});
-    if (!hasTwin)
+    bool usesCopy = throughHost_ || !isFlat(tensor) ||
+                    std::any_of(writes_.begin(), writes_.end(), [&](const Write &earlier) {
+                        return footprint.overlaps(earlier.footprint);
+                    });
+    usesCopy |= beforeUse_ && beforeUse_(footprint, usesCopy);
+    writes_.push_back({footprint, usesCopy, part_});
+    if (!usesCopy)
         return hold(tensor);
-    Unseen unseen;
+    NoAutograd noAutograd;
     held_.push_back(tensor.storage());
     // The tensor's own view of today, whatever the program does to the tensor.
-    copyBacks_.emplace_back(tensor.tensor_data(), twinOf(tensor, keepValues));
+    copyBacks_.emplace_back(tensor.tensor_data(), contiguousCopyOf(tensor, keepValues));
     return hold(copyBacks_.back().second);
 }
 
@@ -194,10 +194,10 @@ Buffer Staging::inputAndOutput(const at::Tensor &tensor) {
     return write(tensor, true);
 }
 
-// Twins are copied back after all inputs have been read.
+// Contiguous copies are copied back after all inputs have been read.
 bool Staging::isOverwritten(const Footprint &input, std::optional<size_t> blockBytes) const {
     return std::any_of(writes_.begin(), writes_.end(), [&](const Write &output) {
-        if (output.hasTwin || !input.overlaps(output.footprint))
+        if (output.usesCopy || !input.overlaps(output.footprint))
             return false;
         auto apart = static_cast<size_t>(std::abs(input.begin() - output.footprint.begin()));
         return output.part != part_ || !blockBytes || (*blockBytes ? apart % *blockBytes : apart);
@@ -207,14 +207,14 @@ bool Staging::isOverwritten(const Footprint &input, std::optional<size_t> blockB
 Buffer Staging::input(const at::Tensor &tensor, std::optional<size_t> blockBytes) {
     checkUsable(tensor);
     Footprint footprint(tensor);
-    bool hasTwin = throughHost_ || !isFlat(tensor) || isOverwritten(footprint, blockBytes);
+    bool usesCopy = throughHost_ || !isFlat(tensor) || isOverwritten(footprint, blockBytes);
     if (beforeUse_)
-        beforeUse_(footprint, hasTwin);
-    return hold(hasTwin ? twinOf(tensor, true) : tensor);
+        beforeUse_(footprint, usesCopy);
+    return hold(usesCopy ? contiguousCopyOf(tensor, true) : tensor);
 }
 
 void Staging::copyBack() {
-    Unseen unseen;
+    NoAutograd noAutograd;
     for (auto &[to, from] : std::exchange(copyBacks_, {})) {
         checkStorage(to);
         to.copy_(Footprint(to).mayOverlapItself() ? withLastOfAliases(to, from) : from);

@@ -35,22 +35,24 @@ struct Operator {
 
     explicit Operator(const c10d::ReduceOp &reduceOp);
     // For a coalesced call, which libferry would refuse only after it has run the earlier parts.
-    void checkSuits(const at::Tensor &tensor, const at::Tensor &first) const;
+    void checkAppliesTo(const at::Tensor &tensor, const at::Tensor &first) const;
 };
 
 // CUDA loads a kernel at its first launch, which waits for all streams, even one that waits for a
-// peer. This launches the kernels that copy to and from twins, while no stream does.
+// peer. This launches the kernels that copy to and from contiguous copies, while no stream does.
 void loadCopyKernels(c10::Device device);
 
 // A call reads all its inputs as they were, and then writes its outputs in the order of their
-// staging. A tensor for which libferry cannot do that is replaced by a flat copy, its twin.
+// staging. A tensor for which libferry cannot do that is replaced by a flat copy, its contiguous
+// copy.
 class Staging {
 public:
-    // Called before a tensor is touched. Gives whether an output must have a twin in any case.
-    using BeforeUse = std::function<bool(const Footprint &, bool hasTwin)>;
+    // Called before a tensor is touched. Gives whether an output must have a contiguous copy in any
+    // case.
+    using BeforeUse = std::function<bool(const Footprint &, bool usesCopy)>;
     struct Write {
         Footprint footprint;
-        bool hasTwin;
+        bool usesCopy;
         size_t part;
     };
     using Writes = c10::SmallVector<Write, 1>;
@@ -59,7 +61,8 @@ public:
     explicit Staging(const at::Tensor &first, BeforeUse beforeUse = nullptr);
     explicit Staging(c10::Device device) : device_(device) {}
 
-    // Gives every tensor a twin in host memory, so that libferry never touches the device.
+    // Gives every tensor a contiguous copy in host memory, so that libferry never touches the
+    // device.
     void passThroughHost() { throughHost_ = true; }
     // Which of a coalesced call's parts the next tensors belong to. libferry runs them in turn.
     void setPart(size_t part) { part_ = part; }
@@ -79,7 +82,7 @@ public:
 
 private:
     void checkUsable(const at::Tensor &tensor) const;
-    at::Tensor twinOf(const at::Tensor &tensor, bool withValues) const;
+    at::Tensor contiguousCopyOf(const at::Tensor &tensor, bool withValues) const;
     Buffer hold(const at::Tensor &flat);
     Buffer write(const at::Tensor &tensor, bool keepValues);
     bool isOverwritten(const Footprint &input, std::optional<size_t> blockBytes) const;

@@ -14,13 +14,13 @@ namespace {
 namespace torch_device {
 
 struct Context {
-    c10::Stream home;
+    c10::Stream allocationStream;
     std::mutex mutex;
     std::unordered_map<void *, at::Tensor> allocations;
 };
 
 c10::Device deviceOf(void *context) {
-    return static_cast<Context *>(context)->home.device();
+    return static_cast<Context *>(context)->allocationStream.device();
 }
 
 c10::Stream streamOf(void *context, void *handle) {
@@ -49,7 +49,7 @@ void queueDestroy(void * /*context*/, void * /*queue*/) {}
 void passThroughKernel(void *context, const at::Tensor &bytes) {
     if (!bytes.is_xpu() && !bytes.is_cuda())
         return;
-    auto &[home, mutex, allocations] = *static_cast<Context *>(context);
+    auto &[allocationStream, mutex, allocations] = *static_cast<Context *>(context);
     std::lock_guard lock(mutex);
     for (const auto &[start, block] : allocations)
         if (reinterpret_cast<uintptr_t>(bytes.data_ptr()) - reinterpret_cast<uintptr_t>(start) <
@@ -78,7 +78,7 @@ const char *eventRecord(void *context, void *stream, void **recorded) {
 }
 
 const char *eventQuery(void * /*context*/, void *event, bool *done) {
-    return reasonIfThrown([&] { *done = hasPassed(*static_cast<c10::Event *>(event)); });
+    return reasonIfThrown([&] { *done = isEventDone(*static_cast<c10::Event *>(event)); });
 }
 
 void eventRelease(void * /*context*/, void *event) {
@@ -91,12 +91,13 @@ const char *isCapturing(void *context, void *stream, bool *answer) {
 
 const char *memoryAllocate(void *context, size_t bytes, void **memory) {
     return reasonIfThrown([&] {
-        auto &[home, mutex, allocations] = *static_cast<Context *>(context);
-        c10::StreamGuard guard(home);
-        at::Tensor block = at::empty({static_cast<int64_t>(bytes)},
-                                     at::TensorOptions(at::kByte).device(home.device()));
+        auto &[allocationStream, mutex, allocations] = *static_cast<Context *>(context);
+        c10::StreamGuard guard(allocationStream);
+        at::Tensor block =
+            at::empty({static_cast<int64_t>(bytes)},
+                      at::TensorOptions(at::kByte).device(allocationStream.device()));
         // The allocator hands out blocks that earlier work in the stream may still use.
-        home.synchronize();
+        allocationStream.synchronize();
         std::lock_guard lock(mutex);
         allocations[ *memory = block.data_ptr()] = block;
     });
@@ -114,7 +115,7 @@ void close(void *context) {
 } // namespace torch_device
 } // namespace
 
-ferry_device *createTorchDevice(c10::Stream home) {
+ferry_device *createTorchDevice(c10::Stream allocationStream) {
     ferry_device_ops ops = {};
     ops.size = sizeof ops;
     ops.queue_create = torch_device::queueCreate;
@@ -127,7 +128,7 @@ ferry_device *createTorchDevice(c10::Stream home) {
     ops.memory_allocate = torch_device::memoryAllocate;
     ops.memory_free = torch_device::memoryFree;
     ops.close = torch_device::close;
-    auto *context = new torch_device::Context{home, {}, {}};
+    auto *context = new torch_device::Context{allocationStream, {}, {}};
     ferry_device *made = nullptr;
     ferry_result result = ferry_device_create(&ops, context, &made);
     if (result != FERRY_OK)

@@ -18,15 +18,15 @@ thread_local bool runningCallbacks = false;
 
 } // namespace
 
-Work::Work(uint64_t ticket, int rank, const std::string &backendName, const Label &label,
+Work::Work(uint64_t workId, int rank, const std::string &backendName, const Label &label,
            uint64_t sequence, Operations operations, std::vector<at::Tensor> outputs)
     : c10d::Work(rank, label.type,
                  at::hasCallbacks() ? (backendName + ":" + label.name).c_str() : nullptr,
                  at::hasCallbacks() ? std::optional(label.inputs.vec()) : std::nullopt),
-      ticket_(ticket), sequence_(sequence), operations_(std::move(operations)),
+      workId_(workId), sequence_(sequence), operations_(std::move(operations)),
       outputs_(std::move(outputs)) {}
 
-uint64_t Work::nextTicket() {
+uint64_t Work::nextWorkId() {
     static std::atomic<uint64_t> last = 0;
     return ++last;
 }
@@ -54,12 +54,13 @@ void Work::endProfiling() {
         end();
 }
 
-bool Work::settle(int64_t timeoutMs) {
+bool Work::finishWithin(int64_t timeoutMs) {
     using std::chrono::steady_clock;
     auto deadline = steady_clock::now() + std::chrono::milliseconds(timeoutMs);
     for (const auto &operation : operations_) {
         auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - steady_clock::now());
-        if (!operation->settle(timeoutMs > 0 ? std::max<int64_t>(left.count(), 0) : timeoutMs))
+        if (!operation->finishWithin(timeoutMs > 0 ? std::max<int64_t>(left.count(), 0)
+                                                   : timeoutMs))
             return false;
     }
     Completions::instance().makeDueCopyBacks();
@@ -68,7 +69,7 @@ bool Work::settle(int64_t timeoutMs) {
 }
 
 bool Work::wait(std::chrono::milliseconds timeout) {
-    if (timeout > kNoTimeout && !settle(timeout.count()))
+    if (timeout > kNoTimeout && !finishWithin(timeout.count()))
         C10_THROW_ERROR(DistBackendError, c10::str("Ferry timeout error: the call has not finished "
                                                    "after a wait of ",
                                                    timeout.count(), " ms"));
@@ -85,7 +86,7 @@ bool Work::wait(std::chrono::milliseconds timeout) {
     else if (hasFuture)
         released = false;
     if (released && isTracked_)
-        Completions::instance().remove(ticket_);
+        Completions::instance().remove(workId_);
     if (c10d::allow_inflight_collective_as_graph_input())
         c10d::unregister_work(self());
     for (const auto &operation : operations_)
@@ -94,7 +95,7 @@ bool Work::wait(std::chrono::milliseconds timeout) {
 }
 
 bool Work::isCompleted() {
-    if (!settle(0))
+    if (!finishWithin(0))
         return false;
     // A program that only polls would otherwise take a failure for a result.
     for (const auto &operation : operations_)
@@ -124,7 +125,7 @@ void Work::completeFuture(c10::ivalue::Future &future) {
             if (Accelerator *next = operation->accelerator(); next && next != current) {
                 current = next;
                 relaxed.emplace(next->card());
-                guard.reset_stream(isStreamOrdered() ? next->futureStream(ticket_)
+                guard.reset_stream(isStreamOrdered() ? next->futureStream(workId_)
                                                      : next->copyStream());
             }
             operation->join();
@@ -157,14 +158,14 @@ c10::intrusive_ptr<c10::ivalue::Future> Work::getFuture() {
             std::any_of(operations_.begin(), operations_.end(), [](const auto &operation) {
                 return operation->copiesBackOnProgramThread();
             }))
-            withoutGil([&] { settle(FERRY_FOREVER); });
+            withoutGil([&] { finishWithin(FERRY_FOREVER); });
         poll();
     }
     return future_;
 }
 
 bool Work::poll() {
-    if (!settle(0))
+    if (!finishWithin(0))
         return false;
     std::unique_lock lock(mutex_);
     bool mine = std::exchange(futureIsPending_, false);

@@ -16,12 +16,12 @@ struct Label {
 
 class Work final : public c10d::Work {
 public:
-    Work(uint64_t ticket, int rank, const std::string &backendName, const Label &label,
+    Work(uint64_t workId, int rank, const std::string &backendName, const Label &label,
          uint64_t sequence, Operations operations, std::vector<at::Tensor> outputs);
 
-    // Tickets rise through the whole process.
-    static uint64_t nextTicket();
-    uint64_t ticket() const { return ticket_; }
+    // Work ids rise through the whole process.
+    static uint64_t nextWorkId();
+    uint64_t workId() const { return workId_; }
     // Call this once the operations have started. The profiler's range ends here in stream order.
     void noteIssued(bool isTracked);
     const Operations &operations() const { return operations_; }
@@ -43,13 +43,13 @@ public:
     static bool inCallback();
 
 private:
-    bool settle(int64_t timeoutMs);
+    bool finishWithin(int64_t timeoutMs);
     bool isStreamOrdered() const;
     void completeFuture(c10::ivalue::Future &future);
     void endProfiling();
     c10::intrusive_ptr<Work> self();
 
-    const uint64_t ticket_, sequence_;
+    const uint64_t workId_, sequence_;
     const Operations operations_;
     const std::vector<at::Tensor> outputs_;
     bool isTracked_ = false; // by Completions

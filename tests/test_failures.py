@@ -203,7 +203,7 @@ def test_monitored_barrier_names_who_is_missing(me):
 
 
 @on_ranks(4)
-def test_a_sender_hears_of_a_misfit_at_destroy(me):
+def test_a_sender_hears_of_a_length_mismatch_at_destroy(me):
     group = dist.new_group([0, 1])
     if me.rank == 0:
         dist.send(torch.ones(3), 1, group)

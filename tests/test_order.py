@@ -171,7 +171,7 @@ LATER_CALLS = {
 
 @pytest.mark.parametrize("name", LATER_CALLS)
 @on_ranks(2)
-def test_a_later_call_vouches_for_a_strided_result(me, name):
+def test_a_strided_result_is_there_once_a_later_call_ends(me, name):
     tensors = [me.values((40, 30), salt=salt).t() for salt in range(5)]
     for salt, tensor in enumerate(tensors):
         group = dist.new_group()
@@ -187,7 +187,7 @@ def test_a_later_call_vouches_for_a_strided_result(me, name):
 
 
 @on_ranks(2)
-def test_a_later_receive_vouches_for_a_strided_one(me):
+def test_a_strided_receive_is_done_once_a_later_one_ends(me):
     for salt in range(5):
         matrix = me.poison((9, 2))
         dist.irecv(matrix[:, 0], me.next)
@@ -218,7 +218,7 @@ def test_the_receives_of_a_batch_end_one_by_one(me):
 
 
 @on_ranks(4)
-def test_a_later_receive_vouches_for_one_that_an_overlap_holds_back(me):
+def test_a_receive_that_an_overlap_holds_back_is_done_once_a_later_one_ends(me):
     matrix, flag = me.poison((5, 3)), me.poison(1)
     if me.rank == 0:
         dist.irecv(matrix[:, :2], 1)
@@ -237,7 +237,7 @@ def test_a_later_receive_vouches_for_one_that_an_overlap_holds_back(me):
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ["barrier", "collective"])
 @on_ranks(2)
-def test_a_later_call_in_another_stream_vouches_for_a_strided_result(me, name):
+def test_a_strided_result_is_there_after_a_call_in_another_stream(me, name):
     tensor, other = me.values((8000, 8000)).t(), torch.cuda.Stream()
     expected = sum(me.everyones((8000, 8000))).t()[-1].clone()
     torch.cuda.synchronize()

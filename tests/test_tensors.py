@@ -154,7 +154,7 @@ def test_refusals_name_the_cause_and_change_nothing(me):
         "root is 4": lambda: world.broadcast(tensor, 4),
         "peer is 9": lambda: world.send([tensor], 9, 0),
         "source is -1": lambda: world.recv([tensor], -1, 0),
-        "does not suit the tensor of Bool": lambda: world.allreduce_coalesced(
+        "does not apply to the tensor of Bool": lambda: world.allreduce_coalesced(
             [tensor, tensor.bool()], averaging
         ),
         "one tensor a call": lambda: world.allreduce([tensor, tensor]),
