@@ -13,12 +13,12 @@
 namespace ferry {
 namespace {
 
-// The driver through which Ferry can reach the card itself, if any.
+// Returns the name of the driver through which libferry can reach the card directly, or null.
 const char *kindOf(c10::Device device) {
     return device.is_xpu() ? "ze" : device.is_cuda() && hasCudaStreams() ? "cuda" : nullptr;
 }
 
-// PyTorch and the driver may number cards differently.
+// A card is identified by its UUID, because PyTorch and the driver may number cards differently.
 std::string uuidOf(c10::Device device) {
     std::string uuid(64, '\0');
     if (Accelerator::UuidSource source = Accelerator::uuidSource; source && kindOf(device))
@@ -28,7 +28,7 @@ std::string uuidOf(c10::Device device) {
 
 } // namespace
 
-// Ranges outlive the setting that made them.
+// Once true, the answer stays true: expandable segments outlive the setting that created them.
 bool copiesRaceWithAllocator(c10::Device device) {
     static std::atomic<bool> wasOn = false;
     if (!device.is_xpu())
@@ -47,9 +47,10 @@ Accelerator &Accelerator::of(c10::Device device) {
     static auto &known = *new std::unordered_map<c10::Device, Accelerator *>;
     std::unique_lock lock(mutex);
     if (!known.contains(device)) {
-        // The start-up check would break the capture before libferry could refuse the call.
+        // Refuse a capture here, as the start-up check would break it before libferry could refuse
+        // the call.
         refuseIfCapturing(currentStreamOf(device));
-        lock.unlock(); // the source takes the GIL
+        lock.unlock(); // uuidSource takes the GIL
         std::string uuid = uuidOf(device);
         lock.lock();
         if (!known.contains(device))

@@ -17,17 +17,18 @@ public:
     using UuidSource = void (*)(const char *device, char *uuid, size_t capacity);
     static inline std::atomic<UuidSource> uuidSource = nullptr;
 
-    // Made and checked on first use, and kept for the life of the process.
+    // Returns the device's Accelerator. The first use creates and checks it, and it is never freed.
     static Accelerator &of(c10::Device device);
 
     ferry_device *device() const { return device_; }
     c10::Device card() const { return copyStream_.device(); }
-    // For the shim's copies and the start-up check. The host waits for it, so it must never wait
-    // for a peer.
+    // The stream for the shim's copies and the start-up check. The host waits for this stream, so
+    // it must never wait for a peer.
     c10::Stream copyStream() const { return copyStream_; }
-    // A stream in which to complete a stream-ordered future. It waits for no later work than that.
+    // Returns a stream in which to complete a stream-ordered future. The stream waits for no work
+    // with a higher id, so the future does not depend on later calls.
     c10::Stream futureStream(uint64_t workId);
-    // What ferry_options.stream takes.
+    // Converts a stream to the handle that ferry_options.stream takes.
     void *handleOf(const c10::Stream &stream) const;
 
 private:
@@ -35,23 +36,24 @@ private:
 
     const c10::Stream copyStream_;
     std::mutex mutex_;
-    std::vector<std::pair<c10::Stream, uint64_t>> futureStreams_; // and the latest work in each
+    std::vector<std::pair<c10::Stream, uint64_t>> futureStreams_; // with each one's last work id
     ferry_device *device_ = nullptr;
     bool takesCudaStreams_ = false;
 };
 
 c10::Stream currentStreamOf(c10::Device device);
 
-// The caller's device: copies and events through PyTorch itself, which any accelerator has. Its
-// stream handles are stream ids. It allocates in `allocationStream`.
+// Creates a ferry_device from PyTorch's own copies and events, which every accelerator has. Its
+// stream handles are stream ids.
 ferry_device *createTorchDevice(c10::Stream allocationStream);
 
 // Whether the stream is being captured into a graph. Throws if that cannot be found out.
 bool isCapturing(const c10::Stream &stream);
 void refuseIfCapturing(const c10::Stream &stream);
 
-// With expandable segments, Intel's driver walks a range's blocks for each copy, with no lock
-// against an allocator that is unmapping some on the program's thread.
+// Whether libferry's copies could race with PyTorch's allocator. With expandable segments, Intel's
+// driver walks a segment's blocks for each copy, while the allocator may be unmapping some of them
+// on the program's thread.
 bool copiesRaceWithAllocator(c10::Device device);
 
 } // namespace ferry

@@ -11,7 +11,7 @@
 namespace ferry {
 namespace {
 
-// Whether the exception that is leaving this thread's collective arose after libferry had the call.
+// True if the exception that is leaving this thread's collective arose after libferry got the call.
 thread_local bool thrownAfterIssue = false;
 thread_local std::string lastThrown;
 
@@ -48,7 +48,7 @@ void Backend::shutdown() {
     communicator_->destroy();
 }
 
-// Only the members need to take part.
+// Only the new group's members need to take part in a split.
 c10::intrusive_ptr<c10d::Backend> Backend::split(const c10::intrusive_ptr<c10d::Store> &store,
                                                  const std::vector<int> &ranks,
                                                  const c10::intrusive_ptr<Options> &opts) {
@@ -58,7 +58,7 @@ c10::intrusive_ptr<c10d::Backend> Backend::split(const c10::intrusive_ptr<c10d::
     c10::intrusive_ptr<c10d::Backend> child = lastSplit_.lock();
     if (child && store == lastSplitStore_)
         return child;
-    // The parts of one split may all be given the same keys.
+    // PyTorch may give all parts of one split the same store, so each part adds its own prefix.
     c10d::PrefixStore ownKeys(c10::Join(",", ranks), store);
     GroupInfo groupInfo = {opts ? opts->group_name : "", {}, communicator_};
     for (int rank : ranks)
@@ -71,7 +71,9 @@ c10::intrusive_ptr<c10d::Backend> Backend::split(const c10::intrusive_ptr<c10d::
     return child;
 }
 
-// Calls start at once and advance together in any case, so a region only collects them.
+// A coalescing region only collects its calls' works, and each call starts at once. A libferry
+// group has one request for all its calls, while copy-backs and overlapping receives need one for
+// each.
 void Backend::startCoalescing() {
     takeRegion();
     std::lock_guard lock(mutex_);
@@ -115,7 +117,7 @@ void Backend::refuse() {
     throw;
 }
 
-// PyTorch may add to a message on its way to Python, but keeps its start.
+// Only the start of the text is compared, as PyTorch may append to it on its way to Python.
 bool Backend::takeOwnError(std::string_view text) {
     std::string start = std::exchange(lastThrown, {}).substr(0, 32);
     return !start.empty() && text.starts_with(start);
@@ -129,7 +131,7 @@ Staging Backend::stageCollective(const at::Tensor &first) {
     });
 }
 
-// A collective's end vouches for all earlier ones, so it must cover their copy-backs too.
+// A collective's end implies that of all earlier ones, so it must wait for their copy-backs too.
 Events Backend::unfinishedCopyBacks() {
     Events events;
     std::lock_guard lock(mutex_);
@@ -187,7 +189,8 @@ ferry_request *Backend::issueAll(size_t calls, ferry_options options, bool block
 WorkPtr Backend::launch(Launch launch, Staging staging, Issue issue) {
     bool collective = !c10d::isP2POp(launch.label.type);
     if (collective && Work::inCallback()) {
-        // On a rank whose future was done already, the callback ran at once and its call went out.
+        // Abort, because on a rank whose future was already done, the callback ran at once and
+        // issued its collective.
         abort();
         TORCH_CHECK(false, "Ferry: a future's callback started a collective (", launch.label.name,
                     "), and ranks would not agree on its place among the others. "
@@ -197,7 +200,7 @@ WorkPtr Backend::launch(Launch launch, Staging staging, Issue issue) {
     bool waits = !launch.async || (collective && blocks);
     Staging::Writes writes = waits ? Staging::Writes() : staging.writes();
     bool copiesBackLater = !waits && staging.needsCopyBack();
-    // A check of the card runs on this thread, and leaves that card current.
+    // Restore the current card afterwards: a start-up check runs on this thread and changes it.
     c10::OptionalDeviceGuard guard;
     if (!staging.device().is_cpu())
         guard.reset_device(staging.device());

@@ -18,13 +18,14 @@ using WorkPtr = c10::intrusive_ptr<c10d::Work>;
 
 class Backend final : public c10d::Backend {
 public:
-    // `name` is "ferry", or that of the back end that it stands in for.
+    // `name` is "ferry", or the name of the back end that Ferry replaces.
     Backend(std::string name, c10d::Store &store, int rank, int size,
             std::chrono::milliseconds timeout, const GroupInfo &groupInfo);
     const std::shared_ptr<Communicator> &communicator() const { return communicator_; }
 
     // backend.cpp
-    // Whether that is the text of the exception that last left a collective on this thread.
+    // Whether `text` is that of the last exception that a collective threw on this thread, which
+    // has been counted already. The exception is then forgotten.
     static bool takeOwnError(std::string_view text);
     const std::string getBackendName() const override { return name_; }
     c10::intrusive_ptr<Options> getBackendOptions() override;
@@ -68,7 +69,7 @@ public:
                                             const c10d::AllgatherOptions &opts) override;
     WorkPtr gather(std::vector<Tensors> &outputs, Tensors &inputs,
                    const c10d::GatherOptions &opts) override;
-    // Overrides from torch 2.14 on.
+    // gather_single overrides a method only from torch 2.14 on.
     // NOLINTNEXTLINE(modernize-use-override)
     virtual WorkPtr gather_single(at::Tensor &output, at::Tensor &input,
                                   const c10d::GatherOptions &opts);
@@ -104,13 +105,13 @@ private:
     };
 
     using Region = std::vector<c10::intrusive_ptr<Work>>;
-    // Makes the call with that number, among the launch's calls.
+    // Makes one of a launch's calls to libferry. The first argument is the call's index.
     using Issue = c10::function_ref<ferry_result(size_t, ferry_comm *, ferry_options &)>;
 
-    // Every collective's handler for exceptions, exactly once a call. Unless libferry has had the
-    // call, it counts as refused. Rethrows.
+    // Handles a collective's exception and rethrows it. If libferry never got the call, this counts
+    // it as refused, so it must run exactly once for each call.
     [[noreturn]] void refuse();
-    // The handler for exceptions of sends and receives. Rethrows.
+    // Handles the exception of a send or receive, and rethrows it.
     [[noreturn]] void failMessage();
     Staging stageCollective(const at::Tensor &first);
     Staging stageMessage(const at::Tensor &tensor, Staging::BeforeUse beforeUse = nullptr);
@@ -147,9 +148,9 @@ private:
     // For each sender, the latest receive that waits for an overlapping one. It waits for that
     // sender's earlier held-back receives too.
     std::map<int, std::weak_ptr<Operation>> heldBack_;
-    // Between startCoalescing and endCoalescing.
+    // Each thread's works since its startCoalescing.
     std::map<std::thread::id, Region> regions_;
-    // PyTorch asks for a split once for each device type that the back end serves.
+    // The last split is cached, as PyTorch asks for it once for each device type of the back end.
     c10::intrusive_ptr<c10d::Store> lastSplitStore_;
     c10::weak_intrusive_ptr<c10d::Backend> lastSplit_{c10::intrusive_ptr<c10d::Backend>()};
 };

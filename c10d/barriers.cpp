@@ -10,12 +10,12 @@
 namespace ferry {
 namespace {
 
-// Kept for monitored barriers.
+// This tag is reserved for the messages of monitored barriers.
 constexpr int kMonitorTag = INT_MIN;
 
 using Request = std::unique_ptr<ferry_request, decltype(&ferry_request_free)>;
 
-// An empty message to or from the peer. NULL if it could not start.
+// Starts sending or receiving an empty message. Returns null if it could not start.
 Request postEmptyMessage(Communicator &communicator, bool sends, int peer, int64_t timeoutMs) {
     ferry_request *request = nullptr;
     ferry_options options = {};
@@ -34,7 +34,7 @@ bool succeedsWithin(const Request &request, int64_t timeoutMs) {
     return request && ferry_wait(request.get(), timeoutMs) == FERRY_OK;
 }
 
-// Programs match on the opening words of these errors, so they are the ones that gloo uses.
+// The errors of a monitored barrier begin with gloo's words, because programs match on them.
 void reportToMonitor(Communicator &communicator, int rank, int64_t messageTimeoutMs) {
     Request arrival = postEmptyMessage(communicator, true, 0, messageTimeoutMs);
     Request release = postEmptyMessage(communicator, false, 0, messageTimeoutMs);
@@ -66,8 +66,8 @@ std::vector<int> findLateRanks(Communicator &communicator, int size,
 
 } // namespace
 
-// The card whose queued work a barrier waits for. It never picks one that is neither named nor in
-// use. PyTorch's operator passes on `device_ids`, but not `device`.
+// Returns the card whose queued work a barrier waits for, which is always named or in use.
+// PyTorch's operator passes on `device_ids`, but not `device`.
 std::optional<c10::Device> Backend::barrierDevice(const c10d::BarrierOptions &opts) {
     std::optional<c10::Device> known = getBoundDeviceId();
     if (Accelerator *used = lastAccelerator_; used && !known)
@@ -76,7 +76,7 @@ std::optional<c10::Device> Backend::barrierDevice(const c10d::BarrierOptions &op
         auto type = known && !known->is_cpu() ? known->type() : acceleratorWithCards();
         return type ? std::optional(cardAt(*type, opts.device_ids[0])) : std::nullopt;
     }
-    // These names stand for a GPU, and PyTorch has just allocated on the current one.
+    // Under a GPU library's name, PyTorch has just allocated a tensor on the current card.
     return !known && hasGpuName() ? currentCardIfBusy() : known;
 }
 
@@ -93,7 +93,7 @@ WorkPtr Backend::barrier(const c10d::BarrierOptions &opts) try {
 void Backend::monitoredBarrier(const c10d::BarrierOptions &opts, bool waitAllRanks) {
     auto timeout = opts.timeout.count() < 0 ? std::chrono::milliseconds(timeoutMs_) : opts.timeout;
     auto atEnd = c10::make_scope_exit([] { Completions::instance().makeDueCopyBacks(); });
-    // Rank 0's own deadline must come first.
+    // The messages time out after rank 0's own deadline, so that rank 0 can name the late ranks.
     int64_t messageTimeoutMs = timeout.count() + timeoutMs_;
     if (rank_ != 0) {
         reportToMonitor(*communicator_, rank_, messageTimeoutMs);
@@ -106,7 +106,7 @@ void Backend::monitoredBarrier(const c10d::BarrierOptions &opts, bool waitAllRan
     std::vector<int> late = findLateRanks(*communicator_, size_, timeout, messageTimeoutMs);
     if (!late.empty()) {
         std::string cause = communicator_->error() ? c10::str(": ", ferry_last_error()) : "";
-        abort(); // which releases the ranks that came
+        abort(); // this releases the ranks that did arrive
         C10_THROW_ERROR(
             DistBackendError,
             c10::str(waitAllRanks ? "Ranks " + c10::Join(", ", late) : c10::str("Rank ", late[0]),

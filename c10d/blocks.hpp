@@ -1,4 +1,4 @@
-// Checks of the shapes that collectives take, and lists of tensors as libferry's lists of blocks.
+// Checks the shapes of a collective's tensors, and turns lists of tensors into libferry's blocks.
 #pragma once
 
 #include "staging.hpp"
@@ -46,7 +46,7 @@ struct Blocks {
         counts.push_back(elements.in(buffer.bytes));
     }
 
-    // One tensor for each rank, all of the type of `like`.
+    // Checks that there is one tensor for each rank, and that all have the type of `like`.
     static void check(const std::vector<at::Tensor> &tensors, const at::Tensor &like, int size) {
         TORCH_CHECK_VALUE(tensors.size() == static_cast<size_t>(size), "Ferry: a list of ",
                           tensors.size(), " tensors is given for ", size, " ranks");
@@ -75,13 +75,13 @@ struct Blocks {
         return of(tensors, like, size, [&](const at::Tensor &each) { return staging.input(each); });
     }
 
-    // What a rank that is not the root knows: that all blocks are as long as its own.
+    // The blocks for a rank that is not the root: no addresses, and every count equal to its own.
     static Blocks like(size_t count, int size) {
         return {std::vector<void *>(size), std::vector<size_t>(size, count)};
     }
 };
 
-// One call's buffers, among those of a coalesced call.
+// The buffers of one libferry call within a coalesced call.
 struct Part {
     Buffer send, recv;
     Elements elements;

@@ -1,4 +1,4 @@
-// Whether a stream is being captured into a graph. PyTorch can be asked only from 2.12 on.
+// Finds out whether a stream is being captured into a graph. PyTorch itself can tell from 2.12 on.
 #include "accelerator.hpp"
 #include "cuda_streams.hpp"
 
@@ -27,10 +27,10 @@ bool isCudaCapturing(const c10::Stream &stream) {
 
 bool isXpuCapturing(const c10::Stream &stream) {
     enum class QueueState : int { Executing, Recording }; // NOLINT(performance-enum-size)
-    // c10::xpu::XPUStream::queue(), whose object is just a c10::Stream.
+    // This is c10::xpu::XPUStream::queue(). An XPUStream has the layout of a c10::Stream.
     static auto *const queueOf =
         findLoaded<void *(const c10::Stream *)>("libc10_xpu.so", "_ZNK3c103xpu9XPUStream5queueEv");
-    // sycl::queue::ext_oneapi_get_state(), from the release of SYCL that PyTorch uses.
+    // This is sycl::queue::ext_oneapi_get_state(), from the release of SYCL that PyTorch uses.
     static auto *const stateOf = findLoaded<QueueState(const void *)>(
         "libc10_xpu.so", "_ZNK4sycl3_V15queue20ext_oneapi_get_stateEv");
     if (queueOf && stateOf)

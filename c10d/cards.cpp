@@ -25,7 +25,7 @@ std::optional<c10::Device> currentCardIfBusy() {
         return std::nullopt;
     c10::impl::VirtualGuardImpl impl(*type);
     c10::Device card = impl.getDevice();
-    // Asking about a stream would start a context.
+    // A card with no context is idle, and asking about its stream would create a context.
     if (!at::globalContext().getAcceleratorHooksInterface(type).hasPrimaryContext(card.index()))
         return std::nullopt;
     c10::Stream stream = impl.getStream(card);

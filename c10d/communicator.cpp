@@ -33,7 +33,8 @@ const char *hostOf(c10d::Store *store) {
     return tcp ? tcp->getHost().c_str() : nullptr;
 }
 
-// The GPU's stream is about to go on with undefined results, and no exception can reach it.
+// Ends the process after a failure in stream order. The GPU's stream is about to go on with
+// undefined results, and no exception can stop it.
 void endProcess(void * /*context*/, ferry_result /*result*/, const char *message) {
     std::fprintf(stderr,
                  "ferry: %s\nferry: ending this process, so that no wrong result is used "
@@ -76,7 +77,7 @@ Communicator::Communicator(c10d::Store &store, int rank, int size,
         parentLock = std::shared_lock(groupInfo.parent->mutex_);
         config.parent = groupInfo.parent->comm_;
     }
-    // A bad value is left to ferry_comm_create, which tells the other ranks too.
+    // A bad FERRY_ON_ERROR is left for ferry_comm_create to report, as that tells the other ranks.
     const char *onError = nullptr;
     if (ferry_setting("FERRY_ON_ERROR", &onError) == FERRY_OK && onError == std::string("exit"))
         config.on_error = endProcess;
@@ -121,7 +122,8 @@ void Communicator::destroy() {
     ferry_result result = ferry_comm_destroy(comm);
     if (result == FERRY_OK || result == FERRY_ABORTED || failureWasRaised_)
         return;
-    // A send can finish before its receiver finds that it does not fit.
+    // Raise these failures here, as a send can finish before its receiver finds that it does not
+    // fit.
     if (result == FERRY_MISMATCH || result == FERRY_CORRUPTED)
         throwError(result);
     std::fprintf(stderr, "ferry: a process group had failed: %s\n", ferry_last_error());

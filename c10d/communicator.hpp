@@ -1,4 +1,5 @@
-// A ferry_comm that a back end and its unfinished work share, and Ferry's errors as exceptions.
+// Wraps a ferry_comm, which a back end shares with its unfinished work, and turns libferry's errors
+// into exceptions.
 #pragma once
 
 #include <c10/util/Exception.h>
@@ -21,7 +22,8 @@ inline void check(ferry_result result) {
         throwError(result);
 }
 
-// No exception may cross libferry.
+// Runs `action`, and returns null or the text of what it threw. Functions that libferry or ctypes
+// calls use this, as no exception may pass through C.
 template <typename Action> const char *reasonIfThrown(Action &&action) noexcept {
     static thread_local std::string reason;
     try {
@@ -41,7 +43,7 @@ bool settingIs(const char *name, std::string_view value);
 
 class Communicator;
 
-// Where a group stands in its job. All is empty for the whole job.
+// A subgroup's name, ranks and parent. All are empty for the default group.
 struct GroupInfo {
     std::string name;
     std::vector<int> globalRanks;
@@ -63,18 +65,18 @@ public:
         return call(comm_);
     }
 
-    // Like ferry::check, and notes that the program has now heard of a failure.
+    // Throws like ferry::check, and records that the program has been told of the failure.
     void check(ferry_result result);
     void noteFailureWasRaised() { failureWasRaised_ = true; }
     int globalRank(int rank) const { return globalRanks_.empty() ? rank : globalRanks_.at(rank); }
     ferry_result error();
-    // For a collective that libferry never got.
+    // Counts a collective that never reached libferry, so that the next cannot take its place.
     void refuse(const char *reason);
     void abort();
     void destroy();
 
-    // From now on libferry's exit handler closes communicators: it knows the exit status, and so
-    // whether their calls in flight are worth waiting for.
+    // Leaves the closing of communicators to libferry's exit handler. That knows the exit status,
+    // and so whether the calls in flight are worth waiting for.
     static void leaveAllToExit();
 
 private:

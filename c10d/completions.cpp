@@ -9,7 +9,7 @@ namespace {
 // How long the tensors of a Work that nobody waits for may outlive its end.
 constexpr std::chrono::milliseconds kReapInterval(10);
 
-// A callback that takes longer is taken to be blocked.
+// A future's callback that runs longer than this is assumed to be blocked.
 constexpr std::chrono::milliseconds kCallbackTimeLimit(250);
 
 Completions *processCompletions = nullptr;
@@ -17,7 +17,8 @@ thread_local bool onOwnThread = false;
 
 } // namespace
 
-// Never destroyed: libferry may still be using its tensors at exit. A forked child starts afresh.
+// The instance is never destroyed, as libferry may still be using its tensors at exit. A forked
+// child gets a new one.
 Completions &Completions::instance() {
     static std::once_flag once;
     std::call_once(once, [] {
@@ -59,7 +60,8 @@ void Completions::remove(uint64_t workId) {
     lock.unlock();
 }
 
-// Each of these works now awaits one thing less. The caller holds the lock.
+// Lowers `awaited` for each of these works, and for the followers of any that becomes ready. The
+// caller holds the lock.
 void Completions::countDown(std::vector<uint64_t> workIds) {
     for (size_t next = 0; next < workIds.size(); next++) {
         auto found = pending_.find(workIds[next]);
@@ -86,7 +88,7 @@ void Completions::makeDueCopyBacks() {
         uint64_t workId = *next;
         std::shared_ptr<Operation> operation = pending_.at(workId).work->operations()[0];
         lock.unlock();
-        bool isMade = true; // after a failure too, which the operation's own wait raises again
+        bool isMade = true; // a failure counts too: the operation's own wait raises it again
         reasonIfThrown(
             [&] { isMade = operation->isStreamOrdered() || operation->finishWithin(0); });
         operation.reset();
@@ -118,7 +120,7 @@ void Completions::sweep(std::unique_lock<std::mutex> &lock) {
         c10::intrusive_ptr<Work> work = pending_.at(workId).work;
         lastPoll_ = std::chrono::steady_clock::now();
         lock.unlock();
-        // A device that has failed would throw again each time.
+        // A work whose poll throws counts as ended, as a failed device would throw every time.
         bool ended = true;
         reasonIfThrown([&] { ended = work->poll(); });
         if (ended)

@@ -24,19 +24,21 @@ public:
     // may infer from the end of any later call that the result is there, so every such end calls
     // this first.
     void makeDueCopyBacks();
-    // Counts futures that wait. Without any, the thread is in no hurry.
+    // Counts the incomplete futures. While there are any, a ready work wakes a thread at once.
     void expectFuture(int change) { futures_ += change; }
-    // For ferry_options.on_finish. No thread waits in libferry while it holds the lock taken here.
+    // The on_finish callback. It takes `mutex_`, so no thread may hold that while it is in
+    // libferry.
     static void noteFinish(void *workId);
     static bool isOwnThread();
-    // Before Python shuts down, since freeing a tensor or running a callback can take the GIL.
+    // Stops the threads before Python shuts down, as freeing a tensor or a callback can take the
+    // GIL.
     void stop();
     bool hasStopped() const { return stopping_; }
 
 private:
     struct Entry {
         c10::intrusive_ptr<Work> work;
-        size_t awaited; // calls and earlier works, until the work is ready
+        size_t awaited; // unfinished calls, plus earlier works that are not ready
         bool needsCopyBack;
         std::vector<uint64_t> followers; // the works that count this one in `awaited`
     };
@@ -50,7 +52,7 @@ private:
     std::condition_variable changed_;
     std::unordered_map<uint64_t, Entry> pending_;
     std::set<uint64_t> ready_, dueCopyBacks_;
-    std::atomic<bool> hasDueCopyBacks_ = false; // so that most calls need not take the lock
+    std::atomic<bool> hasDueCopyBacks_ = false; // lets most calls skip the lock
     std::atomic<int> futures_ = 0;
     bool finishNoted_ = false;
     std::atomic<bool> stopping_ = false;

@@ -10,8 +10,8 @@ constexpr int kRelaxedMode = 2;      // CU_STREAM_CAPTURE_MODE_RELAXED
 constexpr unsigned kNonBlocking = 1; // cudaStreamNonBlocking
 constexpr int kHighPriority = -1;
 
-// c10::cuda::CUDAStream::stream(), whose object is just a c10::Stream. Unlike
-// Stream::native_handle(), it is in every supported torch.
+// Finds c10::cuda::CUDAStream::stream(). A CUDAStream has the layout of a c10::Stream. Unlike
+// Stream::native_handle(), this method is in every supported torch.
 auto *cudaStreamGetter() {
     static auto *const getter = findLoaded<void *(const c10::Stream *)>(
         "libc10_cuda.so", "_ZNK3c104cuda10CUDAStream6streamEv");
@@ -21,7 +21,7 @@ auto *cudaStreamGetter() {
 c10::Stream makeCudaStream(c10::Device device) {
     static auto *const create =
         findLoaded<int(void **, unsigned, int)>("libc10_cuda.so", "cudaStreamCreateWithPriority");
-    // c10::cuda::getStreamFromExternal()
+    // This is c10::cuda::getStreamFromExternal().
     static auto *const adopt = findLoaded<c10::Stream(void *, c10::DeviceIndex)>(
         "libc10_cuda.so", "_ZN3c104cuda21getStreamFromExternalEP11CUstream_sta");
     c10::DeviceGuard guard(device);
@@ -41,7 +41,7 @@ void *cudaStreamOf(const c10::Stream &stream) {
     return cudaStreamGetter()(&stream);
 }
 
-// Programs seldom draw from the pool of high-priority streams, so its streams are rarely shared.
+// Other devices take a stream from the high-priority pool, which programs seldom use.
 c10::Stream makeOwnStream(c10::Device device) {
     if (device.is_cuda() && hasCudaStreams())
         return makeCudaStream(device);

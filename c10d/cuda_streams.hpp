@@ -1,5 +1,5 @@
-// What the shim needs of CUDA beyond PyTorch's interface for any accelerator. It is looked up at
-// run time, which keeps CUDA's headers out of the build.
+// The CUDA functions that PyTorch's generic interface lacks. They are looked up at run time, which
+// keeps CUDA's headers out of the build.
 #pragma once
 
 #include <c10/core/Stream.h>
@@ -8,22 +8,22 @@
 
 namespace ferry {
 
-// Searches a library that is loaded already, and those that it depends on.
+// Finds a function in a library that is already loaded, or in its dependencies.
 template <typename Function> Function *findLoaded(const char *library, const char *symbol) {
     void *handle = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
     return reinterpret_cast<Function *>(handle ? dlsym(handle, symbol) : nullptr);
 }
 
-// Whether PyTorch's "cuda" is NVIDIA's, and if so the CUstream of one of its streams.
+// Whether PyTorch's "cuda" is NVIDIA's. Only then may cudaStreamOf be asked for a CUstream.
 bool hasCudaStreams();
 void *cudaStreamOf(const c10::Stream &stream);
 
-// A stream for the shim's own work, which lasts as long as the process. On CUDA, the program could
-// make one from PyTorch's pool wait for a peer, so it is a new one there.
+// Returns a stream for the shim's own work, which is never freed. On CUDA it is a new stream, as
+// the program could make one from PyTorch's pool wait for a peer.
 c10::Stream makeOwnStream(c10::Device device);
 
-// In CUDA's default capture mode, a thread that polls an event or waits for a stream breaks any
-// graph that the program is capturing meanwhile. This relaxes the mode while it lives.
+// Relaxes this thread's CUDA capture mode for a scope. In the default mode, polling an event or
+// waiting for a stream breaks any graph that the program is capturing meanwhile.
 class RelaxedCapture {
 public:
     explicit RelaxedCapture(c10::Device device);

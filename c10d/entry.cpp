@@ -1,4 +1,4 @@
-// What Python calls, through ctypes. The shim needs neither Python's headers nor pybind11.
+// The functions that Python calls, through ctypes. The shim needs no Python headers or pybind11.
 #include "backend.hpp"
 #include "completions.hpp"
 #include "interrupts.hpp"
@@ -11,9 +11,9 @@
 
 extern "C" {
 
-// Makes a back end and sets it as the CPU's in the process group at `address`, from which Python
-// takes it. `globalRanks` is NULL for the default group, and with an empty `groupName` for one
-// that torch.distributed did not make. Gives NULL, or why it failed.
+// Creates a back end, and sets it as the CPU back end of the process group at `address`, from which
+// Python takes it. `globalRanks` is null for the default group. For a back end that a script
+// constructs itself, it is null and `groupName` is empty. Returns null, or the error's text.
 FERRY_API const char *ferry_c10d_create(void *address, const char *name, int64_t timeoutMs,
                                         const char *groupName, const int *globalRanks) {
     return ferry::reasonIfThrown([&] {
@@ -40,7 +40,7 @@ FERRY_API const char *ferry_c10d_create(void *address, const char *name, int64_t
     });
 }
 
-// For a collective on that group that raised `error` in Python.
+// Counts a collective that raised `error` in Python as refused, unless the shim threw that error.
 FERRY_API void ferry_c10d_refuse(void *address, const char *error) {
     if (ferry::Backend::takeOwnError(error))
         return;

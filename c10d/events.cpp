@@ -7,7 +7,8 @@
 
 namespace ferry {
 
-// A guard makes the event's card the earlier one, and starts no context when it goes back.
+// Destroying an event restores the card that was current. Under the guard that is the event's own
+// card, and the guard itself goes back without creating a context.
 void EventDeleter::operator()(c10::Event *event) const noexcept {
     reasonIfThrown([&] {
         c10::DeviceGuard guard(event->device());

@@ -1,5 +1,5 @@
-// Events that any thread may record and destroy. Up to torch 2.13, either step ends on CUDA by
-// setting the thread's earlier card, which starts a context on card 0 if the thread chose none.
+// Events that any thread may record and destroy. Up to torch 2.13 on CUDA, both steps end by
+// restoring the thread's card, which creates a context on card 0 if the thread had chosen none.
 #pragma once
 
 #include <c10/core/Event.h>
@@ -13,7 +13,7 @@ struct EventDeleter {
 };
 
 std::unique_ptr<c10::Event, EventDeleter> recordEvent(const c10::Stream &stream);
-// Whether the event is done, after waiting for that if asked to.
+// Returns whether the event is done. With `waits`, it first waits for the event.
 bool isEventDone(const c10::Event &event, bool waits = false);
 
 } // namespace ferry

@@ -84,7 +84,7 @@ WorkPtr Backend::allgather(std::vector<Tensors> &outputs, Tensors &inputs,
     refuse();
 }
 
-// Here the outer list goes by rank, and the inner by input.
+// The outer list of `outputs` has an entry for each rank, and the inner one for each input.
 WorkPtr Backend::allgather_coalesced(std::vector<Tensors> &outputs, Tensors &inputs,
                                      const c10d::AllgatherOptions &opts) try {
     std::vector<Tensors> lists(inputs.size());

@@ -5,7 +5,7 @@
 namespace ferry {
 namespace {
 
-// Views of one tensor take a few steps for each dimension.
+// The limit of the search for a shared byte. Views of one tensor need a few steps a dimension.
 constexpr int64_t kMostSearchSteps = 1 << 22;
 
 void sortByStride(Footprint::Axes &axes) {
@@ -53,8 +53,9 @@ Footprint::Footprint(const at::Tensor &tensor)
     sortByStride(axes_);
 }
 
-// Counting the other's indices back from its end makes every term positive: a byte is shared if
-// the two offsets add up to the distance from this one's first byte to the other's last.
+// Counting the other footprint's indices back from its end makes every term positive. A byte is
+// then shared if the two offsets add up to the distance from this one's first byte to the other's
+// last.
 bool Footprint::sharesBytes(const Footprint &other) const {
     Axes both = axes_;
     for (Axis axis : other.axes_) {

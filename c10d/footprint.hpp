@@ -10,22 +10,22 @@ public:
     explicit Footprint(const at::Tensor &tensor);
 
     int64_t begin() const { return begin_; }
-    // From the first element's start to the last one's end.
+    // The number of bytes from the first element's start to the last one's end.
     int64_t span() const { return end_ - begin_; }
-    // Exact, so that two columns of a matrix are apart, unless the strides are so irregular that
-    // the search runs too long. The answer is then yes.
+    // Whether the two share a byte. The answer is exact, so two columns of a matrix do not overlap.
+    // If the strides are so irregular that the search runs too long, the answer is true.
     bool overlaps(const Footprint &other) const {
         return std::max(begin_, other.begin_) < std::min(end_, other.end_) && sharesBytes(other);
     }
-    // False only if no two elements share memory.
+    // Returns false only if no two elements share memory.
     bool mayOverlapItself() const;
-    // Modulo `period`, every byte lies in a window of this width that starts at begin().
+    // Returns the width of a window from begin() that holds every byte's address, modulo `period`.
     int64_t widthModulo(int64_t period) const;
-    // The stride of which that window covers the smallest part, if the tensor is strided.
+    // Returns the stride that is largest relative to its widthModulo, if the tensor is strided.
     std::optional<int64_t> sparsestPeriod() const;
     bool operator==(const Footprint &) const = default;
 
-    // A dimension, in bytes.
+    // One dimension of the tensor, with its stride in bytes.
     struct Axis {
         int64_t stride, lastIndex;
         bool operator==(const Axis &) const = default;
@@ -36,8 +36,8 @@ private:
     bool sharesBytes(const Footprint &other) const;
 
     int64_t begin_, end_;
-    int64_t runBytes_; // at each position that the axes lead to
-    Axes axes_;        // by rising stride
+    int64_t runBytes_; // contiguous bytes at each position on the axes
+    Axes axes_;        // sorted by stride
 };
 
 } // namespace ferry

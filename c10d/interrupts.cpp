@@ -25,7 +25,7 @@ struct Sigint {
     std::atomic<Clock::time_point> arrivedAt;
 } sigint;
 
-// Finds a name of Python's C API, so that the build needs none of Python's headers.
+// Looks up a symbol of Python's C API, so that the build needs none of Python's headers.
 template <typename Type> Type *inPython(const char *name) {
     return reinterpret_cast<Type *>(dlsym(RTLD_DEFAULT, name));
 }
@@ -33,7 +33,7 @@ template <typename Type> Type *inPython(const char *name) {
 // The marker's C handler. If it has been replaced, the script has taken that signal for itself.
 void onMarker(int /*signal*/) {}
 
-// Gives the signal's C handler, or SIG_DFL if that takes a siginfo_t.
+// Returns the signal's C handler, or SIG_DFL if that takes a siginfo_t.
 auto handlerOf(int signal) {
     struct sigaction action = {};
     sigaction(signal, nullptr, &action);
@@ -53,7 +53,7 @@ void onSigint(int signal) {
     errno = error;
 }
 
-// Gives true if Python's handler was installed, and this one has now replaced it.
+// Returns true if Python's handler was installed, and this one has now replaced it.
 bool replacePythonsHandler(int signal, void (*handler)(int)) {
     struct sigaction action = {};
     sigaction(signal, nullptr, &action);

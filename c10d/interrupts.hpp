@@ -13,14 +13,14 @@ namespace ferry {
 void watchForInterrupts(int marker, bool (*handlerIsDefault)());
 void noteSignalsHandled();
 
-// For ferry_config.is_interrupted.
+// The callback for ferry_config.is_interrupted.
 bool isInterrupted(void *context);
 
-// Gives an __init__ method for a Python exception class. It raises KeyboardInterrupt, with the same
-// arguments, in place of an exception that is made while a SIGINT is waiting. Needs the GIL.
+// Returns an __init__ method for a Python exception class. It raises KeyboardInterrupt, with the
+// same arguments, in place of an exception that is made while a SIGINT is waiting. Needs the GIL.
 void *makeInterruptibleInit(void *exceptionClass);
 
-// For a long wait in a method that PyTorch calls with the GIL held.
+// Runs `action` with the GIL released, for a long wait in a method that PyTorch calls with it held.
 void withoutGil(c10::function_ref<void()> action);
 
 } // namespace ferry

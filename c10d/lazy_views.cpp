@@ -44,7 +44,7 @@ void passOn(const c10::OperatorHandle &op, c10::DispatchKeySet keys, torch::jit:
 void letLazyViewsThrough() {
     auto &dispatcher = c10::Dispatcher::singleton();
     for (c10::DispatchKey key : {c10::DispatchKey::Conjugate, c10::DispatchKey::Negative}) {
-        // Kernels last as long as their library.
+        // The library is never freed, as that would unregister its kernels.
         auto *library = new torch::Library(torch::Library::IMPL, "c10d", key, __FILE__, __LINE__);
         for (const c10::OperatorName &name : dispatcher.getAllOpNames())
             if (name.getNamespace() == "c10d" &&

@@ -4,7 +4,7 @@
 namespace ferry {
 namespace {
 
-// PyTorch passes no options for these.
+// PyTorch passes no options for a send or receive, so these take their place.
 struct MessageOptions {
     bool asyncOp = true;
     std::chrono::milliseconds timeout = c10d::kUnsetTimeout;
@@ -12,13 +12,13 @@ struct MessageOptions {
 
 } // namespace
 
-// Programs for NCCL and oneCCL may give the two ends different tags, as those ignore them.
+// NCCL and oneCCL ignore tags, so programs for them may give a message's two ends different ones.
 int Backend::tagFor(const at::Tensor &tensor, int tag) const {
     bool ignoresTags = hasGpuName() || name_ == "ccl";
     return ignoresTags && !tensor.is_cpu() ? 0 : tag;
 }
 
-// A collective avoids the race with the allocator by blocking. A message cannot, so it passes
+// Where copies race with the allocator, a collective blocks. A message must not block, so it passes
 // through host memory, and only the program's own threads copy to or from its tensor.
 Staging Backend::stageMessage(const at::Tensor &tensor, Staging::BeforeUse beforeUse) {
     Staging staging(tensor, std::move(beforeUse));
@@ -62,7 +62,8 @@ WorkPtr Backend::send(Tensors &tensors, int peer, int tag) try {
 }
 
 WorkPtr Backend::receive(Tensors &tensors, int peer, int tag, const Label &label) try {
-    // Waiting for earlier receives here could keep this rank from the sends that they depend on.
+    // Only note the overlapping receives. Waiting for them here could keep this rank from making
+    // the sends that they depend on.
     Operations earlier;
     Staging staging =
         stageMessage(onlyOne(tensors), [&](const Footprint &footprint, bool usesCopy) {
@@ -74,7 +75,8 @@ WorkPtr Backend::receive(Tensors &tensors, int peer, int tag, const Label &label
     Launch call(label, MessageOptions(), tensors);
     bool isHeldBack = !earlier.empty();
     call.earlier.receives = std::move(earlier);
-    // A dense receive that waits for an overlapping one holds up its sender's later messages.
+    // In libferry, a receive that waits for an overlapping one holds up its sender's later
+    // messages. Keep that order for receives that only the shim holds back.
     bool keepsSenderOrder = peer != FERRY_ANY_RANK && tagFor(tensors[0], tag) == 0;
     if (keepsSenderOrder) {
         std::lock_guard lock(mutex_);

@@ -47,7 +47,7 @@ void Operation::start(ferry_request *request) {
     if (streamOrdered_ && staging_.needsCopyBack()) {
         communicator_->check(ferry_join(request, options().stream));
         staging_.copyBack();
-        // The request no longer covers the result, and other streams may wait for it.
+        // The request does not cover the copy-back, so other streams wait for this event too.
         copiedBack_ = recordEvent(*stream_);
         earlier_.copyBacks.push_back(copiedBack_);
     }
@@ -126,7 +126,8 @@ bool Operation::finishOwnPartWithin(int64_t timeoutMs) {
     return true;
 }
 
-// Freeing a tensor can take the GIL, whose holder may be waiting for the mutex.
+// The tensors are freed after the mutex is released: freeing one can take the GIL, whose holder may
+// be waiting for the mutex.
 void Operation::releaseTensors() {
     Staging done(at::kCPU);
     std::lock_guard lock(mutex_);
@@ -141,7 +142,8 @@ bool Operation::join() {
         communicator_->check(ferry_join(request.get(), accelerator_->handleOf(current)));
     for (const auto &event : earlierCopyBacks())
         event->block(current);
-    // The allocator hands freed memory to later work in the stream that it came from.
+    // The allocator reuses freed memory in the stream that it came from, so the tensors can be
+    // released only once that stream waits for the call.
     if (current == stream_)
         releaseTensors();
     return current == stream_;

@@ -1,4 +1,4 @@
-// One request of libferry's, with the tensors that it must keep alive.
+// An Operation is one libferry request, with the tensors that it must keep alive.
 #pragma once
 
 #include "accelerator.hpp"
@@ -16,10 +16,10 @@ using Operations = std::vector<std::shared_ptr<Operation>>;
 
 using Events = std::vector<std::shared_ptr<c10::Event>>;
 
-// What must be in place before an operation counts as finished.
+// The earlier work that must be done before an operation counts as finished.
 struct Predecessors {
-    Operations receives; // its own output is copied back after theirs
-    Events copyBacks;    // of stream-ordered collectives
+    Operations receives; // overlapping receives, whose outputs are written first
+    Events copyBacks;    // the copy-backs of earlier stream-ordered collectives
 };
 
 class Operation {
@@ -27,27 +27,27 @@ public:
     Operation(uint64_t workId, std::shared_ptr<Communicator> communicator, Staging staging,
               Predecessors earlier);
 
-    // Options for libferry that name the device, the current stream and where the source goes.
+    // Returns libferry options with the device, the stream and the place for the sender's rank.
     ferry_options options();
-    // Without a request, the operation has finished already.
+    // Takes over the request of the issued call. Null means that the call has finished already.
     void start(ferry_request *request);
 
-    // Whether it has finished, after waiting that long. It is then settled: its outputs are in
-    // place, or it has a failure.
+    // Waits up to `timeoutMs`, and returns whether the operation has finished. If so, its outputs
+    // are in place or it has a failure.
     bool finishWithin(int64_t timeoutMs);
-    // Makes the current stream see the result. Gives whether the tensors have been let go.
+    // Makes the current stream see the result. Returns whether the tensors have been released.
     bool join();
 
     uint64_t workId() const { return workId_; }
     bool isFinished() const { return isFinished_; }
-    // In stream order: the event that follows its copy-back, if it has one.
+    // The event that follows the copy-back. It is null unless there is one in stream order.
     const std::shared_ptr<c10::Event> &copiedBack() const { return copiedBack_; }
     bool copiesBackOnProgramThread() const { return copiesBackOnProgramThread_; }
     bool isStreamOrdered() const { return streamOrdered_; }
     Accelerator *accelerator() const { return accelerator_; }
     int source() const { return source_; }
     std::exception_ptr failure() const;
-    // Throws the failure, if it has settled with one.
+    // Throws the operation's failure, if it has finished with one.
     void raiseFailure() const;
 
 private:
@@ -70,7 +70,7 @@ private:
     mutable std::mutex mutex_;
     Staging staging_;
     Predecessors earlier_;
-    std::shared_ptr<ferry_request> request_; // until it is settled
+    std::shared_ptr<ferry_request> request_; // null once its result has been applied
     std::exception_ptr failure_;
 };
 

@@ -12,7 +12,7 @@ WorkPtr Backend::allreduce(Tensors &tensors, const c10d::AllreduceOptions &opts)
     refuse();
 }
 
-// Staging refuses it by name.
+// Staging refuses a sparse tensor, with a clearer error than PyTorch's default.
 WorkPtr Backend::allreduce_sparse(Tensors &tensors, const c10d::AllreduceOptions &opts) {
     return allreduce(tensors, opts);
 }

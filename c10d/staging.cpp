@@ -65,11 +65,11 @@ void checkStorage(const at::Tensor &tensor) {
                       needed, " bytes of storage, but its storage has ", present);
 }
 
-// A collective writes behind autograd's back, so staging for one must not be seen either.
+// Hides staging copies from autograd, which does not see a collective's own writes either.
 using NoAutograd = at::AutoDispatchBelowADInplaceOrView;
 
-// Where elements of `tensor` share memory, copy_ writes them in no fixed order. This gives them all
-// the value of the one with the highest index.
+// Returns `values` with the same value for all elements of `tensor` that share memory: that of the
+// highest index. This is needed because copy_ writes such elements in no fixed order.
 at::Tensor withLastOfAliases(const at::Tensor &tensor, const at::Tensor &values) {
     auto indices = values.options().dtype(at::kLong);
     at::Tensor last = at::arange(Footprint(tensor).span() / tensor.element_size(), indices);
@@ -86,7 +86,7 @@ at::Tensor withLastOfAliases(const at::Tensor &tensor, const at::Tensor &values)
 void loadCopyKernels(c10::Device device) {
     auto load = [&](at::ScalarType type) {
         at::Tensor flat = at::empty({2, 2}, at::TensorOptions(type).device(device));
-        reasonIfThrown([&] { at::empty_like(flat).t().copy_(flat); }); // not every type has one
+        reasonIfThrown([&] { at::empty_like(flat).t().copy_(flat); }); // some types have no kernel
     };
     for (auto [type, ours] : kTypes)
         load(type);
@@ -112,7 +112,7 @@ Elements Elements::toReduce(const at::Tensor &tensor, const c10d::ReduceOp &op) 
 }
 
 Operator::Operator(const c10d::ReduceOp &reduceOp) {
-    // In the order of c10d::ReduceOp::RedOpType.
+    // The table is in the order of c10d::ReduceOp::RedOpType.
     static constexpr ferry_op ops[] = {FERRY_SUM, FERRY_AVG,  FERRY_PROD,
                                        FERRY_MIN, FERRY_MAX,  FERRY_BAND,
                                        FERRY_BOR, FERRY_BXOR, FERRY_PREMUL_SUM};
@@ -181,7 +181,7 @@ Buffer Staging::write(const at::Tensor &tensor, bool keepValues) {
         return hold(tensor);
     NoAutograd noAutograd;
     held_.push_back(tensor.storage());
-    // The tensor's own view of today, whatever the program does to the tensor.
+    // Keep a view of the tensor as it is now, as the program may reshape it or change its storage.
     copyBacks_.emplace_back(tensor.tensor_data(), contiguousCopyOf(tensor, keepValues));
     return hold(copyBacks_.back().second);
 }
@@ -194,7 +194,8 @@ Buffer Staging::inputAndOutput(const at::Tensor &tensor) {
     return write(tensor, true);
 }
 
-// Contiguous copies are copied back after all inputs have been read.
+// Whether libferry could write an output over the input before it has read that. Outputs with a
+// contiguous copy cannot do so, as they are copied back after all inputs have been read.
 bool Staging::isOverwritten(const Footprint &input, std::optional<size_t> blockBytes) const {
     return std::any_of(writes_.begin(), writes_.end(), [&](const Write &output) {
         if (output.usesCopy || !input.overlaps(output.footprint))

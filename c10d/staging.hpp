@@ -19,7 +19,8 @@ struct Buffer {
     size_t bytes = 0;
 };
 
-// How a tensor's type travels: complex as pairs, and types that libferry lacks as bytes.
+// The element type that libferry is given. Complex numbers travel as pairs of reals, and types that
+// libferry lacks as bytes.
 struct Elements {
     ferry_dtype dtype;
     size_t size;
@@ -34,21 +35,20 @@ struct Operator {
     double factor = 1;
 
     explicit Operator(const c10d::ReduceOp &reduceOp);
-    // For a coalesced call, which libferry would refuse only after it has run the earlier parts.
+    // Checks a part of a coalesced call whose type differs from the first part's. libferry would
+    // refuse that part too, but only after the earlier ones had changed their tensors.
     void checkAppliesTo(const at::Tensor &tensor, const at::Tensor &first) const;
 };
 
-// CUDA loads a kernel at its first launch, which waits for all streams, even one that waits for a
-// peer. This launches the kernels that copy to and from contiguous copies, while no stream does.
+// Launches the staging copies' kernels once, before any stream waits for a peer. CUDA loads a
+// kernel at its first launch, and that waits for all streams.
 void loadCopyKernels(c10::Device device);
 
-// A call reads all its inputs as they were, and then writes its outputs in the order of their
-// staging. A tensor for which libferry cannot do that is replaced by a flat copy, its contiguous
-// copy.
+// Prepares a call's tensors. The call must read all inputs as they were, and then write its outputs
+// in the order of their staging. Where libferry cannot do that, it is given a contiguous copy.
 class Staging {
 public:
-    // Called before a tensor is touched. Gives whether an output must have a contiguous copy in any
-    // case.
+    // Runs before a tensor is touched. Returning true makes an output use a contiguous copy.
     using BeforeUse = std::function<bool(const Footprint &, bool usesCopy)>;
     struct Write {
         Footprint footprint;
@@ -57,18 +57,19 @@ public:
     };
     using Writes = c10::SmallVector<Write, 1>;
 
-    // All tensors must be on the device of this one.
+    // All of the call's tensors must be on the device of `first`.
     explicit Staging(const at::Tensor &first, BeforeUse beforeUse = nullptr);
     explicit Staging(c10::Device device) : device_(device) {}
 
     // Gives every tensor a contiguous copy in host memory, so that libferry never touches the
     // device.
     void passThroughHost() { throughHost_ = true; }
-    // Which of a coalesced call's parts the next tensors belong to. libferry runs them in turn.
+    // Sets the part of a coalesced call that the next tensors belong to. Parts run in turn.
     void setPart(size_t part) { part_ = part; }
 
-    // Outputs come first: an input that overlaps one is then copied, unless it is in place, a whole
-    // number of `blockBytes` (or with 0, no bytes) from the start of an output of its own part.
+    // Stage the outputs first. An input that overlaps one is then copied, unless it is in place: a
+    // multiple of `blockBytes` from the start of an output of its own part, or with 0, at that
+    // start.
     Buffer output(const at::Tensor &tensor);
     Buffer input(const at::Tensor &tensor, std::optional<size_t> blockBytes = 0);
     Buffer inputAndOutput(const at::Tensor &tensor);
@@ -77,7 +78,7 @@ public:
     bool passesThroughHost() const { return throughHost_; }
     const Writes &writes() const { return writes_; }
     bool needsCopyBack() const { return !copyBacks_.empty(); }
-    // On the current stream.
+    // Copies the results from the contiguous copies to their tensors, in the current stream.
     void copyBack();
 
 private:
@@ -91,7 +92,7 @@ private:
     BeforeUse beforeUse_;
     bool throughHost_ = false;
     size_t part_ = 0;
-    // Not the tensors, which the program can point at other memory meanwhile.
+    // The storages are held, since the program can point a tensor at other memory meanwhile.
     std::vector<c10::Storage> held_;
     Writes writes_;
     std::vector<std::pair<at::Tensor, at::Tensor>> copyBacks_; // to, from

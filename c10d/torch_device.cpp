@@ -41,11 +41,11 @@ const char *queueCreate(void *context, void **queue) {
         [&] { *queue = reinterpret_cast<void *>(makeOwnStream(deviceOf(context)).id()); });
 }
 
-// The device lasts as long as the process.
+// Streams are never destroyed, as the device lasts as long as the process.
 void queueDestroy(void * /*context*/, void * /*queue*/) {}
 
-// Only the start-up check allocates here. Real tensors are written and read by kernels, which go
-// through caches and compression that copies may bypass, so its bytes take that way too.
+// Runs a kernel over bytes that belong to the start-up check, the only user of memoryAllocate.
+// Kernels use caches and compression that copies may bypass, and real tensors pass through kernels.
 void passThroughKernel(void *context, const at::Tensor &bytes) {
     if (!bytes.is_xpu() && !bytes.is_cuda())
         return;
@@ -62,7 +62,8 @@ const char *copy(void *context, void *queue, void *to, const void *from, size_t 
     return reasonIfThrown([&] {
         c10::Device host = at::kCPU;
         c10::Device card = deviceOf(context);
-        // Not restored: going back to this thread's default card would start a context there.
+        // The card is not restored, as going back to the thread's default would create a context
+        // there.
         c10::impl::VirtualGuardImpl(card.type()).setDevice(card);
         RelaxedCapture relaxed(card);
         c10::StreamGuard guard(streamOf(context, queue));
@@ -96,7 +97,8 @@ const char *memoryAllocate(void *context, size_t bytes, void **memory) {
         at::Tensor block =
             at::empty({static_cast<int64_t>(bytes)},
                       at::TensorOptions(at::kByte).device(allocationStream.device()));
-        // The allocator hands out blocks that earlier work in the stream may still use.
+        // Wait, because the allocator hands out blocks that earlier work in the stream may still
+        // use.
         allocationStream.synchronize();
         std::lock_guard lock(mutex);
         allocations[ *memory = block.data_ptr()] = block;

@@ -82,7 +82,7 @@ bool Work::wait(std::chrono::milliseconds timeout) {
     bool hasFuture = future_ && !isStreamOrdered();
     lock.unlock();
     if (hasFuture && poll())
-        future_->wait(); // the completion thread may have got there first
+        future_->wait(); // a completion thread may still be completing the future
     else if (hasFuture)
         released = false;
     if (released && isTracked_)
@@ -97,7 +97,7 @@ bool Work::wait(std::chrono::milliseconds timeout) {
 bool Work::isCompleted() {
     if (!finishWithin(0))
         return false;
-    // A program that only polls would otherwise take a failure for a result.
+    // Raise a failure here, or a program that only polls would take it for a result.
     for (const auto &operation : operations_)
         operation->raiseFailure();
     return true;
@@ -116,7 +116,7 @@ int Work::sourceRank() const {
     return operations_[0]->source();
 }
 
-// A future makes its users wait for the stream that it was completed in.
+// A future makes its users wait for the stream that it was completed in, so this picks that stream.
 void Work::completeFuture(c10::ivalue::Future &future) {
     try {
         std::optional<RelaxedCapture> relaxed;
@@ -153,7 +153,8 @@ c10::intrusive_ptr<c10::ivalue::Future> Work::getFuture() {
         completeFuture(*future_);
     } else {
         Completions::instance().expectFuture(1);
-        // No other thread may finish these, and this one might next block on the future.
+        // Wait here if no completion thread may finish the work, as the caller might next block on
+        // the future.
         if (Completions::instance().hasStopped() ||
             std::any_of(operations_.begin(), operations_.end(), [](const auto &operation) {
                 return operation->copiesBackOnProgramThread();

@@ -1,4 +1,4 @@
-// PyTorch's handle on one or more operations.
+// A Work is PyTorch's handle on one or more operations.
 #pragma once
 
 #include "operation.hpp"
@@ -7,7 +7,7 @@
 
 namespace ferry {
 
-// What the profiler shows of a call.
+// The name and inputs under which the profiler shows a call.
 struct Label {
     c10d::OpType type;
     const char *name;
@@ -19,7 +19,7 @@ public:
     Work(uint64_t workId, int rank, const std::string &backendName, const Label &label,
          uint64_t sequence, Operations operations, std::vector<at::Tensor> outputs);
 
-    // Work ids rise through the whole process.
+    // Work ids start at 1, and rise across all groups of the process.
     static uint64_t nextWorkId();
     uint64_t workId() const { return workId_; }
     // Call this once the operations have started. The profiler's range ends here in stream order.
@@ -37,9 +37,9 @@ public:
     c10::intrusive_ptr<c10::ivalue::Future> getFuture() override;
     uint64_t getSequencenumber() const override { return sequence_; }
 
-    // Whether it has ended. If so, its future completes, and the callbacks run on this thread.
+    // Returns whether the work has ended. If so, completes its future, whose callbacks run here.
     bool poll();
-    // Whether this thread is running such callbacks, at a moment that ranks do not agree on.
+    // Whether this thread is running a future's callbacks, at a moment that differs between ranks.
     static bool inCallback();
 
 private:
@@ -52,7 +52,7 @@ private:
     const uint64_t workId_, sequence_;
     const Operations operations_;
     const std::vector<at::Tensor> outputs_;
-    bool isTracked_ = false; // by Completions
+    bool isTracked_ = false; // whether Completions was given the work
     c10::intrusive_ptr<c10::ivalue::Future> future_;
     bool futureIsPending_ = false;
 };

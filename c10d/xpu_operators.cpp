@@ -23,7 +23,7 @@ void callXpuBackend(const c10::OperatorHandle &op, torch::jit::Stack *stack) {
     op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), stack);
 }
 
-// One that has no CUDA kernel, such as the monitored barrier, is for the CPU alone.
+// An operator with no CUDA kernel, such as the monitored barrier, is meant for the CPU alone.
 bool lacksXpuKernel(const c10::OperatorHandle &op) {
     return op.hasKernelForDispatchKey(c10::DispatchKey::CPU) &&
            op.hasKernelForDispatchKey(c10::DispatchKey::CUDA) &&
@@ -34,7 +34,7 @@ bool lacksXpuKernel(const c10::OperatorHandle &op) {
 
 void addMissingXpuKernels() {
     auto &dispatcher = c10::Dispatcher::singleton();
-    // Kernels last as long as their library.
+    // The library is never freed, as that would unregister its kernels.
     static auto *library =
         new torch::Library(torch::Library::IMPL, "c10d", c10::DispatchKey::XPU, __FILE__, __LINE__);
     for (const c10::OperatorName &name : dispatcher.getAllOpNames()) {

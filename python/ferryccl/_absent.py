@@ -18,7 +18,8 @@ _NCCL_TIMEOUT = timedelta(minutes=10)
 
 
 class _Options(Backend.Options):  # type: ignore[misc, name-defined]
-    """The base class is what torch's C++ code accepts, as in `split_group`."""
+    """Derives from Backend.Options, the only type that torch's C++ code accepts in
+    `split_group`."""
 
     def __reduce__(self) -> Any:
         inherited = ("_timeout", "group_name", "global_ranks_in_group")
@@ -97,7 +98,8 @@ def fill_in_on_lookup(module: ModuleType, _: str) -> None:
 
 
 def is_xccl_available(original: Any) -> bool:
-    """Only XPU builds change their answer, as scripts take it as a sign of which GPU there is."""
+    """Says True on an XPU build while xccl is replaced. Other builds keep their answer, as scripts
+    take it as a sign of which GPU there is."""
     if torch.xpu._is_compiled() and "xccl" in _names.replaced():
         fill_in()
         return True

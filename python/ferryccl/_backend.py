@@ -20,8 +20,9 @@ from ferryccl import _build, _groups, _library, _patches, _usage, _warnings
 
 @functools.cache
 def _pause_at_worker_exit(pid: int) -> None:
-    """A forked worker ends in os._exit, which skips libferry's pause for an Intel card to go idle.
-    `pid` keys the cache, since a fork inherits the cache but no finalizer."""
+    """Makes a multiprocessing worker pause at its exit, for an Intel card to go idle. It ends in
+    os._exit, which skips libferry's own pause. `pid` keys the cache, since a fork inherits the
+    cache but no finalizer."""
     if multiprocessing.parent_process():
         multiprocessing.util.Finalize(
             None, lambda: time.sleep(0.1 if torch.xpu.is_initialized() else 0), exitpriority=0
@@ -29,7 +30,8 @@ def _pause_at_worker_exit(pid: int) -> None:
 
 
 def _write_uuid(name: bytes, buffer: int, capacity: int) -> None:
-    """With no UUID, Ferry says that it cannot find the card, and uses PyTorch's own copies."""
+    """Writes a device's UUID for the shim. If it has none, Ferry says that it cannot find the card,
+    and uses PyTorch's own copies."""
     with contextlib.suppress(Exception):
         device = torch.device(name.decode())
         uuid = str(getattr(torch, device.type).get_device_properties(device.index).uuid).encode()
@@ -61,8 +63,9 @@ def _note_signals_handled(*_: Any) -> None:
 
 
 def _watch_for_interrupts(_: Any = None) -> int:
-    """Runs on the main thread. The marker is a spare signal, whose handler tells the shim that
-    Python has run its handlers; see c10d/interrupts.cpp."""
+    """Makes Ctrl-C end stuck waits. Only the main thread may call this. The marker is a spare
+    signal, whose handler tells the shim that Python has run its handlers; see
+    c10d/interrupts.cpp."""
     for marker in range(signal.SIGRTMAX, signal.SIGRTMIN, -1):
         if signal.getsignal(marker) in (signal.SIG_DFL, _note_signals_handled):
             signal.signal(marker, _note_signals_handled)

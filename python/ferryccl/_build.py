@@ -30,7 +30,7 @@ def _cache_directory() -> Path:
 
 
 def _fingerprint() -> str:
-    """A shim that is loaded into any other build of torch may crash it."""
+    """Identifies the sources and the build of torch. A shim may crash any other build."""
     library_size = (TORCH / "lib" / "libtorch_cpu.so").stat().st_size
     digest = hashlib.sha256(f"{torch.version.git_version} {library_size}".encode())
     for source in [*sorted(SOURCES.iterdir()), _library.PACKAGE / "include" / "ferry.h"]:
@@ -39,7 +39,7 @@ def _fingerprint() -> str:
 
 
 def include_directory() -> Path:
-    """Wheels keep the headers inside the package, and conda beside the real libraries."""
+    """Finds torch's headers. Wheels keep them in the package, and conda beside the libraries."""
     libraries = (TORCH / "lib" / "libtorch_cpu.so").resolve().parent
     for directory in (TORCH / "include", libraries.parent / "include"):
         if (directory / "torch/csrc/distributed/c10d/Backend.hpp").exists():
@@ -52,7 +52,7 @@ def _command(output: Path) -> list[str]:
     command += ["-std=c++20", "-O1", "-fPIC", "-shared", "-fvisibility=hidden", "-pthread"]
     command += [f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}"]
     command += ["-I", str(_library.PACKAGE / "include"), "-isystem", str(include_directory())]
-    # As one unit, since torch's headers are nearly all of the time that it takes.
+    # Compile all files as one unit, since parsing torch's headers takes nearly all of the time.
     for source in sorted(SOURCES.glob("*.cpp")):
         command += ["-include", str(source)]
     command += ["-x", "c++", os.devnull, "-o", str(output)]

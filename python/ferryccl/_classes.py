@@ -24,7 +24,7 @@ def _read_arguments(
     timeout: Any = None,
     enable_reconfigure: bool = False,
 ) -> tuple[Any, int, int, timedelta | None]:
-    """Takes what any of the real constructors does. The fourth argument may be a timeout."""
+    """Parses the arguments of any of the real constructors. The fourth may be a timeout."""
     given = getattr(options, "_timeout", options) if timeout is None else timeout
     if isinstance(given, numbers.Real):
         given = timedelta(seconds=float(given))

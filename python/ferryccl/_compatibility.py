@@ -16,7 +16,7 @@ Backend = torch._C._distributed_c10d.Backend
 
 _FIXED_TIMEOUT = "Ferry does not extend timeouts; set a longer one for the group"
 
-# Each gives the attribute's value for one of Ferry's back ends.
+# The attributes that Ferry adds to its back ends. Each function takes one and gives the value.
 ATTRIBUTES: dict[str, Callable[[Any], Any]] = {
     "options": lambda backend: Backend.Options(backend.name()),
     "_set_default_timeout": lambda backend: backend.set_timeout,
@@ -71,7 +71,8 @@ def pipeline_warm_up(original: Any, stage: Any) -> Any:
 
 
 def synchronize_before_saving(check: Any, file: Any) -> None:
-    """torch.save checks its file, truncates it, and only then waits for the GPU."""
+    """Waits for the GPU before torch.save truncates its file. torch itself waits only afterwards,
+    when a stream-ordered failure would end the process with the old checkpoint lost."""
     check(file)
     if isinstance(file, (str, os.PathLike)) and torch.cuda.is_initialized():
         for card in filter(torch._C._cuda_hasPrimaryContext, range(torch.cuda.device_count())):

@@ -13,8 +13,8 @@ Type = c10d.ProcessGroup.BackendType
 
 
 def define(group: Any) -> None:
-    """Up to torch 2.13, any registered plugin leaves a group such as "cpu:gloo" without a default
-    back end, even if it has nothing to do with that plugin."""
+    """Gives a default back end to a group that has none. Up to torch 2.13, any registered plugin
+    leaves a group such as "cpu:gloo" without one, even if the group does not use the plugin."""
     if group._get_backend_name() == "undefined":
         names = _groups.names_by_device(group).values()
         has_plugin = any(c10d.Backend.backend_type_map[name] == Type.CUSTOM for name in names)
@@ -22,8 +22,8 @@ def define(group: Any) -> None:
 
 
 def match_device(group: Any) -> None:
-    """A group's own barrier() allocates on the kind of GPU that the group's type stands for, and
-    a replaced "nccl" or "xccl" may serve another kind of device."""
+    """Makes the group's type match its device. A group's barrier() allocates on the kind of GPU
+    that its type stands for, and a replaced "nccl" or "xccl" may serve another kind."""
     implied = {"nccl": "cuda", "xccl": "xpu"}.get(group._get_backend_name())
     if not implied or len(group._device_types) != 1:
         return
@@ -36,8 +36,9 @@ def match_device(group: Any) -> None:
 
 
 def drop_gloo(group: Any, names_by_device: dict[str, str]) -> None:
-    """DDP's logger casts the back end of a group of gloo's type to gloo's class, unchecked, and
-    crashes if it is Ferry's. The methods are unwrapped, as their patch calls this function."""
+    """Changes a group's type from gloo to custom. DDP's logger would cast Ferry's back end to
+    gloo's class, unchecked, and crash. The methods are unwrapped, as their patch calls this
+    function."""
     if group._get_backend_name() != "gloo":
         return
     register = inspect.unwrap(c10d.ProcessGroup._register_backend)
@@ -49,8 +50,8 @@ def drop_gloo(group: Any, names_by_device: dict[str, str]) -> None:
 
 
 def set_up_manually(method: Any, group: Any, /, *args: Any, **kwargs: Any) -> None:
-    """A script that puts a back end into a ProcessGroup itself, as vLLM does, may set the group's
-    type before or after that."""
+    """Corrects the type of a ProcessGroup that a script fills itself, as vLLM does. The script may
+    set the type before or after the back end, so both methods come here."""
     method(group, *args, **kwargs)
     if _groups.being_made.get():
         return

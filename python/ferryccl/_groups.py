@@ -10,7 +10,7 @@ from torch.distributed import distributed_c10d as c10d
 
 
 class NewGroup(NamedTuple):
-    """What torch does not tell a back end's constructor."""
+    """The facts about a new group that torch does not pass to a back end's constructor."""
 
     name: str
     description: str | None  # the group's label in errors, unless None or "undefined"
@@ -19,13 +19,13 @@ class NewGroup(NamedTuple):
     replaced: Set[str] = frozenset()  # those of its back ends' names that mean Ferry
 
 
-# None while a script constructs a back end itself.
+# The group that torch is making in this thread. None while a script constructs a back end itself.
 being_made: ContextVar[NewGroup | None] = ContextVar("being_made", default=None)
 ferry_names: set[str] = set()
 
 
 def is_ferry(backend: Any) -> bool:
-    """The shim has no Python class of its own, while the back ends that it replaces do."""
+    """Recognises Ferry's back ends, which unlike those they replace have no Python subclass."""
     return type(backend) is torch._C._distributed_c10d.Backend and backend.name() in ferry_names
 
 

@@ -19,7 +19,8 @@ def _expect(holds: object, framework: str) -> None:
 
 
 def _accelerate_state(original: Any, state: Any, /, *args: Any, **kwargs: Any) -> None:
-    """All of accelerate and of transformers' Trainer take the local rank from PartialState."""
+    """Corrects PartialState, from which accelerate and transformers' Trainer take the local
+    rank."""
     original(state, *args, **kwargs)
     _expect({"backend", "local_process_index"} <= vars(state).keys(), "accelerate")
     if state.backend is not None and state.local_process_index == 0:
@@ -32,13 +33,14 @@ def _accelerate(state_class: Any, attribute: str) -> None:
 
 
 def _transformers(module: Any, attribute: str) -> None:
-    """Under FSDP, only local rank 0 reads the model's weights into host RAM."""
+    """Keeps all but the real local rank 0 from reading a model's weights into RAM under FSDP."""
     home = sys.modules[getattr(module, attribute).__module__]
     wrap(lambda original: original() and LOCAL_RANK == 0, home)(module, attribute)
 
 
 def _deepspeed_engine(original: Any, engine: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """The engine's one `local_rank` names the card, and with node-local storage the writer too."""
+    """Refuses the set-ups in which DeepSpeed needs the real local rank. Its one `local_rank` names
+    the card, and with node-local storage also the rank that writes."""
     _expect(hasattr(engine, "use_node_local_storage"), "DeepSpeed")
     if engine.use_node_local_storage():
         raise refusal("DeepSpeed's use_node_local_storage", "all ranks would write one file")
@@ -48,8 +50,8 @@ def _deepspeed_engine(original: Any, engine: Any, /, *args: Any, **kwargs: Any) 
 
 
 def _lightning(original: Any, connector: Any, /, *args: Any, **kwargs: Any) -> None:
-    """Lightning takes its global rank from the local one. A rank that counts one card would also
-    train alone, with no group at all."""
+    """Refuses Lightning on several ranks. It takes its global rank from the local one, and a rank
+    that counts one card would train alone, with no group at all."""
     why = "each of its processes needs its true LOCAL_RANK, and all the cards"
     devices = inspect.signature(original).bind(connector, *args, **kwargs).arguments.get("devices")
     if _HAS_PEERS and devices not in (1, "1", [0]):

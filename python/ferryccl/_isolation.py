@@ -24,7 +24,7 @@ def _real_local_rank() -> int | None:
 STATE = os.environ.get("FERRY_ISOLATE", "")  # as cli/run/isolate_state.c writes it
 LOCAL_RANK = _real_local_rank()  # None in a process that was not isolated
 
-# Patches of modules that were there during `import torch`, and so may have been incomplete.
+# Patches kept for the first group, as their modules may be half loaded during `import torch`.
 postponed: list[Any] = []
 # A late launcher numbers its ranks, and chooses their cards, after the processes have started. This
 # holds those whose patched functions this thread is inside, outermost first. A fork inherits it.
@@ -47,7 +47,8 @@ def run_under(launcher: str, function: Any, /, *args: Any, **kwargs: Any) -> Any
 
 
 def run_spawned(original: Any, function: Any, index: int, args: Any, /, *more: Any) -> Any:
-    """elastic_launch spawns a function of its own, whose first argument is the entry point."""
+    """Records which launcher spawned this process. elastic_launch spawns a function of its own,
+    whose first argument is the entry point."""
     launcher = "torch.multiprocessing.spawn"
     if str(getattr(function, "__module__", "")).startswith("torch.distributed.elastic."):
         runs_path = args and getattr(args[0], "__name__", "") == "run_script_path"
@@ -56,7 +57,7 @@ def run_spawned(original: Any, function: Any, index: int, args: Any, /, *more: A
 
 
 def _late_launcher() -> str | None:
-    """Names the one that the user chose, and not one that it is built on."""
+    """Names the late launcher that the user chose, and not another that it is built on."""
     ray = sys.modules.get("ray._private.worker")
     in_ray = ["Ray"] if ray and ray.global_worker.mode == ray.WORKER_MODE else []
     servers = [name for name in _launchers.get() if name in ("vLLM", "SGLang")]
@@ -83,11 +84,12 @@ def _warn_once() -> None:
 
 
 def check_rank(group_size: int) -> None:
-    """Runs as a group is made, since only that shows a process to be a rank."""
+    """Refuses a rank that is not properly isolated. It runs when a group is made, since only that
+    shows a process to be a rank."""
     if not STATE:
         return
     while postponed:
-        postponed[0]()  # one that raises stays, and refuses the next group too
+        postponed[0]()  # a patch that raises stays, and refuses the next group too
         del postponed[0]
     if LOCAL_RANK is not None:
         if group_size > 1:
@@ -105,7 +107,8 @@ def check_rank(group_size: int) -> None:
 
 
 def refuse_second_rank_0(original: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """At the rendezvous, two ranks 0 would fight over the port or wait for rank 1."""
+    """Refuses a script that takes its rank from LOCAL_RANK. At the rendezvous, two ranks 0 would
+    fight over the port or wait for rank 1."""
     launched_as_rank_0 = STATE.split(",")[4:5] == ["0"]
     if LOCAL_RANK and not launched_as_rank_0:
         given = inspect.signature(original).bind(*args, **kwargs).arguments

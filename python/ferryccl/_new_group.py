@@ -24,7 +24,7 @@ def make(helper: Any, /, *args: Any, **kwargs: Any) -> Any:
 
     with _takeover.making(new_group):
         group, store = helper(*call.args, **call.kwargs)
-        # A rank that is no member gets a number, and a Python back end gives its own subclass.
+        # torch gives a number to a rank that is no member, and a subclass for a Python back end.
         is_plain = type(group) is c10d.ProcessGroup
         if is_plain and not _takeover.BUILTINS_ARE_PLUGINS:
             _group_types.define(group)

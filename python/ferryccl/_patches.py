@@ -125,7 +125,7 @@ def _error(patch: Patch) -> RuntimeError:
 
 
 def check() -> None:
-    """Runs at registration, when neither Ferry nor the script has wrapped any target yet."""
+    """Runs the guards. This happens at registration, before anything has wrapped a target."""
     isolating = (ISOLATE, ACCELERATE) if _isolation.STATE else ()
     for patch in for_this_torch(IMPORT, FIRST_GROUP, MANUAL_GLOO, TAKEOVER, *isolating):
         if not patch.optional and not _patching.holds(patch.target, patch.guard):
@@ -141,7 +141,7 @@ def _apply(patch: Patch) -> None:
 
 
 def apply(moment: str) -> None:
-    """Applies each patch once. One whose module has not been imported waits for that."""
+    """Applies each patch of that moment once. A patch whose module is not imported yet waits."""
     with _lock:
         for patch in for_this_torch(moment):
             if patch.target not in _applied:

@@ -8,8 +8,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-Guard = Callable[[Any], object]  # is given what the target holds, or None if it is missing
-Change = Callable[[Any, str], None]  # is given the target's owner and the attribute's name
+Guard = Callable[[Any], object]  # takes the target's value, or None if it is missing
+Change = Callable[[Any, str], None]  # takes the target's owner and the attribute's name
 _on_import: dict[str, list[Callable[[], None]]] = {}
 
 
@@ -52,7 +52,7 @@ def uses(function: Any, word: str) -> bool:
 
 
 def called_by(*callers: str) -> Guard:
-    """A patch has no effect once these functions stop calling its target by name."""
+    """Makes a guard that these functions call the target by name, as its patch needs them to."""
     return lambda found: all(uses(getattr(*locate(each)), found.__name__) for each in callers)
 
 

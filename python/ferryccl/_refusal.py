@@ -14,7 +14,8 @@ from ferryccl import _names, _patching
 
 
 def _refuse(cause: Exception, name: str, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """With no `name`, the function's argument `backend` says what it makes."""
+    """Calls `function`, unless the group needs Ferry. With no `name`, the back end is taken from
+    the function's argument `backend`."""
     backend = name or inspect.signature(function).bind(*args, **kwargs).arguments.get("backend")
     asked, replaced = _names.in_backend_string(backend or "undefined"), _names.replaced()
     may_be_any = "undefined" in asked or replaced - _names.REPLACEABLE

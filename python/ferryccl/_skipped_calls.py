@@ -32,8 +32,9 @@ def _group_among(arguments: list[Any]) -> Any:
 
 
 def on_error(describe: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
-    """torch describes a call for its log when the call raises. Patching that step reaches a
-    collective however it was imported, and costs a call that succeeds nothing."""
+    """Reports a collective that raised. This patches the step at which torch describes a failed
+    call for its log, which reaches a collective however it was imported and costs nothing on
+    success."""
     error = sys.exc_info()[1]
     if error and name.lstrip("_").startswith(COLLECTIVES):
         with contextlib.suppress(Exception):  # the program must get its own error

@@ -33,7 +33,7 @@ def _log(line: str, rank: int | None) -> None:
 
 
 def _announce(what: str, rank: int | None) -> None:
-    """Only a process's first group is announced, so that a job prints the line once."""
+    """Prints that Ferry is active, for a process's first group only, so a job says it once."""
     global _announced
     if not _announced:
         _log(f"active, in place of {what}", rank)
@@ -71,8 +71,9 @@ def _give_back(names: set[str], rank: int | None) -> None:
 
 
 def replaces_class(name: str, group_rank: int | None) -> bool:
-    """While torch makes a group, that group's own names decide: "nccl2" shares a class with
-    "nccl", and the debug wrapper adds a gloo back end to any group."""
+    """Whether constructing the class of that back end gives Ferry. While torch makes a group, that
+    group's own names decide: "nccl2" shares a class with "nccl", and the debug wrapper adds a gloo
+    back end to any group."""
     if group := _groups.being_made.get():
         return name in group.replaced
     if name in replaced_now():
@@ -83,12 +84,13 @@ def replaces_class(name: str, group_rank: int | None) -> bool:
 
 
 def _device_present() -> str:
-    """This can start a driver, so it must wait until the script makes a group for a GPU."""
+    """Gives the kind of GPU that the machine has, or "cpu". Asking can start a driver, so it must
+    wait until the script makes a group for a GPU."""
     return next((kind for kind in ("xpu", "cuda") if getattr(torch, kind).is_available()), "cpu")
 
 
 def _set_devices(name: str, devices: list[str]) -> None:
-    """The devices outlast the group's making, as `split_group` looks a bare name up again."""
+    """Sets the devices that a name serves. They stay set, as `split_group` looks them up again."""
     _real_devices.setdefault(name, c10d.Backend.backend_capability.get(name, devices))
     c10d.Backend.backend_capability[name] = devices
 
@@ -122,7 +124,7 @@ def prepare(backend: Any, replaced: set[str], group_rank: int | None) -> tuple[A
 
 @contextlib.contextmanager
 def _restoring(table: dict[str, Any], key: str) -> Iterator[None]:
-    """Threads may make groups at once, so the last one to leave restores the entry."""
+    """Restores a table's entry afterwards. If threads overlap here, the last to leave does so."""
     with _lock:
         saved = _saved.setdefault(key, [])
         saved.append(saved[0] if saved else table.get(key))
@@ -163,7 +165,7 @@ def split_source(original: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def verify(group: Any, taken: set[str]) -> None:
-    """No guard can foresee every change in torch, so the finished group is checked too."""
+    """Checks that the finished group is Ferry's, as no guard can foresee every change in torch."""
     for kind, name in _groups.names_by_device(group).items():
         if name in taken:
             backend = group._get_backend(torch.device(kind))

@@ -24,7 +24,7 @@ _watcher_pipe: int | None = None
 
 
 def _address() -> str:
-    """Any user can list abstract socket names, so a guessable token stays out of them."""
+    """Gives the job's socket name. Any user can list such names, so no guessable token goes in."""
     token = os.environ.get("FERRY_JOB_TOKEN", "")
     is_random = re.fullmatch("[0-9a-f]{31}.", token)  # as `ferry run` makes it
     job = hashlib.sha256(token.encode()).hexdigest()[:32] if is_random else os.getpid()
@@ -85,7 +85,7 @@ def _warn_at_exit() -> None:
 
 
 def _forget_in_child() -> None:
-    """A child that kept the pipe would hold the warning back until it ended too."""
+    """Closes a forked child's copies. Its pipe would hold the warning back until it ended too."""
     global _claim, _watcher_pipe
     if _claim:
         _claim.close()
@@ -108,7 +108,8 @@ def note_ferry_group() -> None:
 
 
 def note_other_group(names: set[str], rank: int | None) -> None:
-    """`rank` is this process's in the default group if there is one, and else in the new group."""
+    """Records a group that is not Ferry's. `rank` is this process's rank in the default group if
+    there is one, and else in the new group."""
     if _used_ferry or rank != 0 or os.environ.get("RANK", "0") != "0":
         return
     _other_names.update(names)

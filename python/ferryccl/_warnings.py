@@ -15,7 +15,7 @@ _checked_mirror = False
 
 
 def _run(*arguments: str) -> str:
-    """Gives the program's standard output."""
+    """Runs the checking program, passes on its warnings, and gives its standard output."""
     done = subprocess.run(
         [PROGRAM, *arguments], stdin=subprocess.DEVNULL, capture_output=True, timeout=5
     )
@@ -25,7 +25,8 @@ def _run(*arguments: str) -> str:
 
 
 def check_spelling() -> None:
-    """With FERRY_REPLACE misspelt, no group would ever reach libferry, which warns otherwise."""
+    """Warns of misspelt settings. libferry does so too, but with FERRY_REPLACE misspelt no group
+    would ever reach it."""
     if not os.environ.get("FERRY_REPLACE") and any(
         name.startswith("FERRY_") for name in os.environ
     ):
