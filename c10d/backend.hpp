@@ -70,7 +70,7 @@ public:
     WorkPtr gather(std::vector<Tensors> &outputs, Tensors &inputs,
                    const c10d::GatherOptions &opts) override;
     // gather_single overrides a method only from torch 2.14 on.
-    // NOLINTNEXTLINE(modernize-use-override)
+    // NOLINTNEXTLINE(modernize-use-override,clang-diagnostic-inconsistent-missing-override)
     virtual WorkPtr gather_single(at::Tensor &output, at::Tensor &input,
                                   const c10d::GatherOptions &opts);
     WorkPtr scatter(Tensors &outputs, std::vector<Tensors> &inputs,

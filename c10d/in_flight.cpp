@@ -47,18 +47,19 @@ void WriteIndex::findWriters(const Footprint &footprint, Operations &writers) {
         }
     };
     for (auto &[bin, writes] : bins_) {
+        auto [period, spanBits, widthBits] = bin;
         // A write can overlap the footprint only if it starts from `from` to `to` in the period.
-        int64_t reach = (int64_t{1} << bin.widthBits) - 1;
-        int64_t from = (footprint.begin() - reach % bin.period + bin.period) % bin.period;
-        int64_t to = from + std::min(reach + footprint.widthModulo(bin.period), bin.period);
-        int64_t lastBlock = (footprint.begin() + footprint.span()) >> bin.spanBits;
-        for (int64_t block = (footprint.begin() >> bin.spanBits) - 1;; block++) {
+        int64_t reach = (int64_t{1} << widthBits) - 1;
+        int64_t from = (footprint.begin() - reach % period + period) % period;
+        int64_t to = from + std::min(reach + footprint.widthModulo(period), period);
+        int64_t lastBlock = (footprint.begin() + footprint.span()) >> spanBits;
+        for (int64_t block = (footprint.begin() >> spanBits) - 1;; block++) {
             auto next = writes.lower_bound({block, 0});
             if (next == writes.end() || next->first.first > lastBlock)
                 break;
             block = next->first.first;
             search(writes, block, from, to);
-            search(writes, block, 0, to - bin.period);
+            search(writes, block, 0, to - period);
         }
     }
 }

@@ -20,14 +20,10 @@ private:
         Footprint footprint;
         std::weak_ptr<Operation> writer;
     };
-    // The writes in one bin have the same period, and spans and widths below these powers of two.
-    struct Bin {
-        int64_t period;
-        int spanBits, widthBits;
-        auto operator<=>(const Bin &) const = default;
-    };
-    // A write's first address, shifted right by spanBits and modulo the period. The rows of a
-    // matrix differ in the first number, and its columns in the second.
+    // The writes in one bin share a period, and the bit widths of their spans and of their widths.
+    using Bin = std::tuple<int64_t, int, int>;
+    // A write's first address, shifted right by its span's bit width, and modulo the period. The
+    // rows of a matrix differ in the first number, and its columns in the second.
     using Position = std::pair<int64_t, int64_t>;
     using Writes = std::multimap<Position, Write>;
 
