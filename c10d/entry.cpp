@@ -63,8 +63,8 @@ FERRY_API void ferry_c10d_note_signals_handled() {
     ferry::noteSignalsHandled();
 }
 
-FERRY_API void *ferry_c10d_make_interruptible_init(void *exceptionClass) {
-    return ferry::makeInterruptibleInit(exceptionClass);
+FERRY_API void *ferry_c10d_catching_interrupts(void *function) {
+    return ferry::catchingInterrupts(function);
 }
 
 FERRY_API void ferry_c10d_set_uuid_source(ferry::Accelerator::UuidSource source) {

@@ -68,19 +68,14 @@ void askPythonAboutHandler() {
         sigint.signalsNeeded = sigint.handlerIsDefault.load()() ? 1 : 2;
 }
 
-// Running the signal handlers here makes Python raise one exception, and not this one and then
-// KeyboardInterrupt. It must be C, as a Python function would be interrupted before its first line.
-void *initException(void *exception, void *arguments) {
-    if (sigint.unhandled && inPython<int()>("PyErr_CheckSignals")() != 0) {
-        void *interrupt = *inPython<void *>("PyExc_KeyboardInterrupt");
-        if (inPython<void *()>("PyErr_Occurred")() == interrupt)
-            inPython<void(void *, void *)>("PyErr_SetObject")(interrupt, arguments);
+void *callAfterSignals(void *function, void *arguments, void * /*keywords*/) {
+    int interrupted = sigint.unhandled && inPython<int()>("PyErr_CheckSignals")() != 0;
+    if (interrupted &&
+        inPython<void *()>("PyErr_Occurred")() != *inPython<void *>("PyExc_KeyboardInterrupt"))
         return nullptr;
-    }
-    auto *set = inPython<int(void *, const char *, void *)>("PyObject_SetAttrString");
-    return set(exception, "args", arguments) == 0
-               ? inPython<void *(const char *, ...)>("Py_BuildValue")("") // None
-               : nullptr;
+    inPython<void()>("PyErr_Clear")();
+    auto *call = inPython<void *(void *, const char *, ...)>("PyObject_CallFunction");
+    return call(function, "iO", interrupted, arguments);
 }
 
 } // namespace
@@ -118,14 +113,15 @@ bool isInterrupted(void * /*context*/) {
     return sigint.unhandled >= sigint.signalsNeeded;
 }
 
-void *makeInterruptibleInit(void *exceptionClass) {
-    static struct { // a PyMethodDef
-        const char *name = "__init__";
-        void *(*function)(void *, void *) = initException;
-        int flags = 1; // METH_VARARGS
+void *catchingInterrupts(void *function) {
+    static struct { // a PyMethodDef, which is part of Python's stable ABI
+        const char *name = "catching_interrupts";
+        void *(*call)(void *, void *, void *) = callAfterSignals;
+        int flags = 3; // METH_VARARGS | METH_KEYWORDS
         const char *doc = nullptr;
     } method;
-    return inPython<void *(void *, void *)>("PyDescr_NewMethod")(exceptionClass, &method);
+    return inPython<void *(void *, void *, void *)>("PyCFunction_NewEx")(&method, function,
+                                                                         nullptr);
 }
 
 void withoutGil(c10::function_ref<void()> action) {

@@ -16,9 +16,10 @@ void noteSignalsHandled();
 // The callback for ferry_config.is_interrupted.
 bool isInterrupted(void *context);
 
-// Returns an __init__ method for a Python exception class. It raises KeyboardInterrupt, with the
-// same arguments, in place of an exception that is made while a SIGINT is waiting. Needs the GIL.
-void *makeInterruptibleInit(void *exceptionClass);
+// Returns a Python callable that takes any waiting KeyboardInterrupt, and then calls
+// `function(was_interrupted, positional_arguments)`. Python code cannot do that, as it would be
+// interrupted before its first line. Needs the GIL.
+void *catchingInterrupts(void *function);
 
 // Runs `action` with the GIL released, for a long wait in a method that PyTorch calls with it held.
 void withoutGil(c10::function_ref<void()> action);

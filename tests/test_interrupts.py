@@ -1,6 +1,7 @@
 """Ctrl-C ends a wait that is stuck, and harms nothing otherwise."""
 
 import signal
+import sys
 import time
 
 import pytest
@@ -87,6 +88,40 @@ def test_an_interrupt_that_was_caught_leaves_the_group_working():
         hear(first)
         press_ctrl_c(first)
         assert hear(first) == hear(second) == "[3.0, 3.0, 3.0]"
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="pybind11 makes it a RuntimeError there")
+def test_a_wait_below_pybind11_raises_keyboard_interrupt():
+    source = """
+        from torch.distributed._functional_collectives import all_reduce
+
+        def hook(group, bucket):
+            dist.all_reduce(bucket.buffer(), group=group, async_op=True).get_future().wait()
+
+        waits = [
+            lambda: all_reduce(torch.ones(4), "sum", group) + 1,
+            lambda: model(torch.ones(4)).sum().backward(),
+        ]
+        for wait in waits:
+            group = dist.new_group()
+            model = torch.nn.Linear(4, 4)
+            model = torch.nn.parallel.DistributedDataParallel(model, process_group=group)
+            model.register_comm_hook(group, hook)
+            if rank == 0:
+                try:
+                    say("waiting")
+                    wait()
+                except KeyboardInterrupt as interrupt:
+                    time.sleep(0.2)
+                    say(interrupt)
+            dist.barrier()
+    """
+    with job(source) as (first, _):
+        for _ in range(2):
+            assert hear(first) == "waiting"
+            time.sleep(1)
+            press_ctrl_c(first)
+            assert "rank 0 was interrupted in all_reduce #" in hear(first)
 
 
 def test_a_wait_raises_once_and_says_what_it_waited_for():

@@ -77,9 +77,9 @@ def _watch_for_interrupts(_: Any = None) -> int:
 _watch_later = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(_watch_for_interrupts)
 
 
-def make_interruptible_init(exception_class: type) -> Any:
+def catching_interrupts(function: Any) -> Any:
     prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)
-    return prototype(("ferry_c10d_make_interruptible_init", _shim()))(exception_class)
+    return prototype(("ferry_c10d_catching_interrupts", _shim()))(function)
 
 
 def refuse(group: Any, reason: str) -> None:

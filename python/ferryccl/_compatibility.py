@@ -2,6 +2,7 @@
 
 import copyreg
 import os
+import sys
 import warnings
 from collections.abc import Callable
 from datetime import timedelta
@@ -41,11 +42,27 @@ def allow_copying(*_: Any) -> None:
     copyreg.pickle(Backend.Options, lambda given: (type(given), (given.backend, given._timeout)))
 
 
+def _new_error(was_interrupted: int, arguments: tuple[Any, ...]) -> Any:
+    """Gives KeyboardInterrupt in place of an error that is made while Ctrl-C is waiting.
+
+    Before 3.12, Python constructs an error from C++ only when it is looked at. If the constructor
+    then raises, pybind11 reports a mismatch, so it returns the interrupt, which may come back here
+    as its own argument. Python 3.10 would still match that by the error's class, so it must raise.
+    """
+    error_class, *args = arguments
+    if args and isinstance(args[0], KeyboardInterrupt):
+        return args[0]
+    if not was_interrupted:
+        return RuntimeError.__new__(error_class, *args)
+    if sys.version_info < (3, 11):
+        raise KeyboardInterrupt(*args)
+    return KeyboardInterrupt(*args)
+
+
 def raise_interrupts(owner: Any, attribute: str) -> None:
     from ferryccl import _backend
 
-    error_class = getattr(owner, attribute)
-    error_class.__init__ = _backend.make_interruptible_init(error_class)
+    getattr(owner, attribute).__new__ = _backend.catching_interrupts(_new_error)
 
 
 def monitored_barrier(

@@ -69,7 +69,7 @@ PATCHES = [
           called_by("torch.serialization:save"), wrap(_compatibility.synchronize_before_saving),
           "a stream-ordered failure could end the process after torch.save has truncated its file"),
     Patch("torch.distributed:DistBackendError", ALL, FIRST_GROUP,
-          lambda found: found.__init__ is RuntimeError.__init__, _compatibility.raise_interrupts,
+          lambda found: found.__new__ is RuntimeError.__new__, _compatibility.raise_interrupts,
           "a wait that Ctrl-C ends would raise this error, and KeyboardInterrupt only afterwards"),
     *(Patch(BACKEND + name, ALL, FIRST_GROUP, lambda found: not found, _compatibility.add_attribute,
             "torch expects it of NCCL, and the shim has no Python class to hold it", optional=True)
