@@ -11,16 +11,16 @@
 namespace ferry {
 namespace {
 
-// Whether the exception that is leaving this thread's collective arose after libferry had the call.
+// True if the exception that is leaving this thread's collective arose after libferry got the call.
 thread_local bool thrownAfterIssue = false;
 thread_local std::string lastThrown;
 
 } // namespace
 
 Backend::Backend(std::string name, c10d::Store &store, int rank, int size,
-                 std::chrono::milliseconds timeout, const Membership &membership)
+                 std::chrono::milliseconds timeout, const GroupInfo &groupInfo)
     : c10d::Backend(rank, size), name_(std::move(name)),
-      communicator_(std::make_shared<Communicator>(store, rank, size, timeout, membership)),
+      communicator_(std::make_shared<Communicator>(store, rank, size, timeout, groupInfo)),
       alwaysBlocks_(settingIs("FERRY_BLOCKING", "1")),
       avoidsRaces_(!settingIs("FERRY_BLOCKING", "0")), timeoutMs_(timeout.count()) {
     init();
@@ -40,15 +40,15 @@ c10d::ErrorType Backend::getError() {
 
 void Backend::abort() {
     communicator_->abort();
-    Completions::instance().copyBacks.makeThoseDue();
+    Completions::instance().makeDueCopyBacks();
 }
 
 void Backend::shutdown() {
-    auto atEnd = c10::make_scope_exit([] { Completions::instance().copyBacks.makeThoseDue(); });
+    auto atEnd = c10::make_scope_exit([] { Completions::instance().makeDueCopyBacks(); });
     communicator_->destroy();
 }
 
-// Only the members need to take part.
+// Only the new group's members need to take part in a split.
 c10::intrusive_ptr<c10d::Backend> Backend::split(const c10::intrusive_ptr<c10d::Store> &store,
                                                  const std::vector<int> &ranks,
                                                  const c10::intrusive_ptr<Options> &opts) {
@@ -58,20 +58,22 @@ c10::intrusive_ptr<c10d::Backend> Backend::split(const c10::intrusive_ptr<c10d::
     c10::intrusive_ptr<c10d::Backend> child = lastSplit_.lock();
     if (child && store == lastSplitStore_)
         return child;
-    // The parts of one split may all be given the same keys.
+    // PyTorch may give all parts of one split the same store, so each part adds its own prefix.
     c10d::PrefixStore ownKeys(c10::Join(",", ranks), store);
-    Membership membership = {opts ? opts->group_name : "", {}, communicator_};
+    GroupInfo groupInfo = {opts ? opts->group_name : "", {}, communicator_};
     for (int rank : ranks)
-        membership.jobRanks.push_back(communicator_->jobRank(rank));
+        groupInfo.globalRanks.push_back(communicator_->globalRank(rank));
     child = c10::make_intrusive<Backend>(name_, ownKeys, place - ranks.begin(), ranks.size(),
                                          opts ? opts->timeout : getBackendOptions()->timeout,
-                                         membership);
+                                         groupInfo);
     lastSplitStore_ = store;
     lastSplit_ = c10::weak_intrusive_ptr<c10d::Backend>(child);
     return child;
 }
 
-// Calls start at once and advance together in any case, so a region only collects them.
+// A coalescing region only collects its calls' works, and each call starts at once. A libferry
+// group has one request for all its calls, while copy-backs and overlapping receives need one for
+// each.
 void Backend::startCoalescing() {
     takeRegion();
     std::lock_guard lock(mutex_);
@@ -88,9 +90,11 @@ WorkPtr Backend::endCoalescing() {
         for (at::Tensor &output : work->result())
             outputs.push_back(std::move(output));
     }
-    auto whole = c10::make_intrusive<Work>(
-        rank_, name_, Label{c10d::OpType::COALESCED, "coalesced", {}}, sequence_, outputs);
-    whole->track(std::move(operations), false);
+    auto whole = c10::make_intrusive<Work>(Work::nextWorkId(), rank_, name_,
+                                           Label{c10d::OpType::COALESCED, "coalesced", {}},
+                                           sequence_, operations, outputs);
+    Completions::instance().add(whole, 0, operations, false);
+    whole->noteIssued(true);
     return whole;
 }
 
@@ -113,28 +117,48 @@ void Backend::refuse() {
     throw;
 }
 
-// PyTorch may add to a message on its way to Python, but keeps its start.
+// Only the start of the text is compared, as PyTorch may append to it on its way to Python.
 bool Backend::takeOwnError(std::string_view text) {
     std::string start = std::exchange(lastThrown, {}).substr(0, 32);
     return !start.empty() && text.starts_with(start);
 }
 
 Staging Backend::stageCollective(const at::Tensor &first) {
-    return Staging(first, [this](const Footprint &footprint, bool hasTwin) {
-        for (const auto &writer : collectives_.writersOf(footprint, hasTwin))
+    return Staging(first, [this](const Footprint &footprint, bool usesCopy) {
+        for (const auto &writer : collectives_.writersOf(footprint, usesCopy))
             writer->join();
         return false;
     });
 }
 
-// A collective's end vouches for all earlier ones, so it must cover their copy-backs too.
+// A collective's end implies that of all earlier ones, so it must wait for their copy-backs too.
 Events Backend::unfinishedCopyBacks() {
     Events events;
     std::lock_guard lock(mutex_);
-    std::erase_if(queuedCopyBacks_, [](const auto &entry) { return hasPassed(*entry.second); });
+    std::erase_if(queuedCopyBacks_, [](const auto &entry) { return isEventDone(*entry.second); });
     for (const auto &[stream, event] : queuedCopyBacks_)
         events.push_back(event);
     return events;
+}
+
+// Keeps a stream-ordered collective behind the copy-backs of earlier ones, in either ordering.
+void Backend::orderCopyBacks(const std::shared_ptr<Operation> &operation) {
+    std::unique_lock lock(mutex_);
+    if (!operation->isStreamOrdered()) {
+        lastHostCopyBack_ = operation;
+        return;
+    }
+    if (operation->copiedBack())
+        queuedCopyBacks_[currentStreamOf(operation->accelerator()->card())] =
+            operation->copiedBack();
+    std::shared_ptr<Operation> earlier = lastHostCopyBack_.lock();
+    lock.unlock();
+    // libferry gives stream order only after all host-ordered calls, but may not have reported
+    // their end yet. Collectives end in order, so all of them are due after the last one.
+    if (earlier) {
+        earlier->finishWithin(FERRY_FOREVER);
+        Completions::instance().makeDueCopyBacks();
+    }
 }
 
 ferry_request *Backend::issueAll(size_t calls, ferry_options options, bool blocking, Issue issue) {
@@ -149,10 +173,12 @@ ferry_request *Backend::issueAll(size_t calls, ferry_options options, bool block
             return result;
         for (size_t call = 0; call < calls && result == FERRY_OK; call++)
             result = issue(call, comm, options);
-        ferry_group_end(&request);
-        // The calls before the one that failed are using tensors that are about to be let go.
-        if (result != FERRY_OK) {
-            ferry_wait(request, FERRY_FOREVER);
+        if (ferry_result ended = ferry_group_end(&request); ended != FERRY_OK)
+            result = ended;
+        // The calls that did start are using tensors that the caller is about to release.
+        if (result != FERRY_OK && request) {
+            if (ferry_result waited = ferry_wait(request, FERRY_FOREVER); waited != FERRY_OK)
+                result = waited;
             ferry_request_free(request);
         }
         return result;
@@ -163,7 +189,8 @@ ferry_request *Backend::issueAll(size_t calls, ferry_options options, bool block
 WorkPtr Backend::launch(Launch launch, Staging staging, Issue issue) {
     bool collective = !c10d::isP2POp(launch.label.type);
     if (collective && Work::inCallback()) {
-        // On a rank whose future was done already, the callback ran at once and its call went out.
+        // Abort, because on a rank whose future was already done, the callback ran at once and
+        // issued its collective.
         abort();
         TORCH_CHECK(false, "Ferry: a future's callback started a collective (", launch.label.name,
                     "), and ranks would not agree on its place among the others. "
@@ -173,25 +200,28 @@ WorkPtr Backend::launch(Launch launch, Staging staging, Issue issue) {
     bool waits = !launch.async || (collective && blocks);
     Staging::Writes writes = waits ? Staging::Writes() : staging.writes();
     bool copiesBackLater = !waits && staging.needsCopyBack();
-    // A check of the card runs on this thread, and leaves that card current.
+    // Restore the current card afterwards: a start-up check runs on this thread and changes it.
     c10::OptionalDeviceGuard guard;
     if (!staging.device().is_cpu())
         guard.reset_device(staging.device());
     RelaxedCapture relaxed(staging.device());
     if (collective)
         launch.earlier.copyBacks = unfinishedCopyBacks();
+    uint64_t workId = Work::nextWorkId();
     auto operation =
-        std::make_shared<Operation>(communicator_, std::move(staging), std::move(launch.earlier));
-    auto work = c10::make_intrusive<Work>(rank_, name_, launch.label, sequence_ += collective,
-                                          std::move(launch.outputs));
+        std::make_shared<Operation>(workId, communicator_, std::move(staging), launch.earlier);
+    auto work =
+        c10::make_intrusive<Work>(workId, rank_, name_, launch.label, sequence_ += collective,
+                                  Operations{operation}, std::move(launch.outputs));
     ferry_options options = operation->options();
     options.timeout_ms = launch.timeout.count() > 0 ? launch.timeout.count() : timeoutMs_.load();
-    options.on_finish = Completions::noteFinish;
-    options.on_finish_context = operation.get();
     if (operation->accelerator())
         lastAccelerator_ = operation->accelerator();
-    if (copiesBackLater)
-        Completions::instance().copyBacks.expect(operation);
+    if (!waits) {
+        options.on_finish = Completions::noteFinish;
+        options.on_finish_context = reinterpret_cast<void *>(workId);
+        Completions::instance().add(work, launch.calls, launch.earlier.receives, copiesBackLater);
+    }
 
     bool isIssued = false;
     auto issueAndNote = [&](size_t call, ferry_comm *comm, ferry_options &given) {
@@ -200,25 +230,17 @@ WorkPtr Backend::launch(Launch launch, Staging staging, Issue issue) {
     };
     try {
         operation->start(issueAll(launch.calls, options, waits && !options.device, issueAndNote));
-        // libferry gives stream order only after all host-ordered calls, but may not have told of
-        // their end yet.
-        if (operation->isStreamOrdered())
-            for (const auto &earlier : collectives_.withTwins())
-                if (!earlier->isStreamOrdered())
-                    earlier->settle(FERRY_FOREVER);
-        if (operation->copiedBack()) {
-            std::lock_guard lock(mutex_);
-            queuedCopyBacks_[currentStreamOf(operation->accelerator()->card())] =
-                operation->copiedBack();
-        }
+        if (collective && (operation->isStreamOrdered() || copiesBackLater))
+            orderCopyBacks(operation);
         (collective ? collectives_ : receives_).add(operation, writes);
-        work->track({std::move(operation)}, waits);
+        work->noteIssued(!waits);
         if (waits)
             work->wait();
         addToRegion(work);
     } catch (...) {
         takeRegion(); // PyTorch does not end a region that an exception leaves
-        Completions::instance().copyBacks.makeThoseDue();
+        Completions::instance().remove(workId);
+        Completions::instance().makeDueCopyBacks();
         thrownAfterIssue = collective && isIssued;
         throw;
     }

@@ -33,7 +33,8 @@ const char *hostOf(c10d::Store *store) {
     return tcp ? tcp->getHost().c_str() : nullptr;
 }
 
-// The GPU's stream is about to go on with undefined results, and no exception can reach it.
+// Ends the process after a failure in stream order. The GPU's stream is about to go on with
+// undefined results, and no exception can stop it.
 void endProcess(void * /*context*/, ferry_result /*result*/, const char *message) {
     std::fprintf(stderr,
                  "ferry: %s\nferry: ending this process, so that no wrong result is used "
@@ -46,8 +47,6 @@ void endProcess(void * /*context*/, ferry_result /*result*/, const char *message
 
 void throwError(ferry_result result) {
     std::string message = ferry_last_error();
-    if (result == FERRY_INTERRUPTED || result == FERRY_PEER_LOST)
-        throwIfInterrupted("Ferry: " + message);
     if (result == FERRY_INVALID_ARGUMENT)
         C10_THROW_ERROR(ValueError, "Ferry: " + message);
     if (result == FERRY_UNSUPPORTED)
@@ -63,22 +62,22 @@ bool settingIs(const char *name, std::string_view value) {
 }
 
 Communicator::Communicator(c10d::Store &store, int rank, int size,
-                           std::chrono::milliseconds timeout, const Membership &membership)
-    : jobRanks_(membership.jobRanks) {
+                           std::chrono::milliseconds timeout, const GroupInfo &groupInfo)
+    : globalRanks_(groupInfo.globalRanks) {
     ferry_store adapter = {&store, storeSet, storeGet};
     ferry_config config = {};
     config.size = sizeof config;
     config.timeout_ms = std::max<int64_t>(timeout.count(), 0);
     config.is_interrupted = isInterrupted;
     config.store_host = hostOf(&store);
-    config.name = membership.name.c_str();
-    config.job_ranks = jobRanks_.empty() ? nullptr : jobRanks_.data();
-    std::shared_lock<std::shared_mutex> parentStays;
-    if (membership.parent) {
-        parentStays = std::shared_lock(membership.parent->mutex_);
-        config.parent = membership.parent->comm_;
+    config.name = groupInfo.name.c_str();
+    config.job_ranks = globalRanks_.empty() ? nullptr : globalRanks_.data();
+    std::shared_lock<std::shared_mutex> parentLock;
+    if (groupInfo.parent) {
+        parentLock = std::shared_lock(groupInfo.parent->mutex_);
+        config.parent = groupInfo.parent->comm_;
     }
-    // A bad value is left to ferry_comm_create, which tells the other ranks too.
+    // A bad FERRY_ON_ERROR is left for ferry_comm_create to report, as that tells the other ranks.
     const char *onError = nullptr;
     if (ferry_setting("FERRY_ON_ERROR", &onError) == FERRY_OK && onError == std::string("exit"))
         config.on_error = endProcess;
@@ -123,7 +122,8 @@ void Communicator::destroy() {
     ferry_result result = ferry_comm_destroy(comm);
     if (result == FERRY_OK || result == FERRY_ABORTED || failureWasRaised_)
         return;
-    // A send can finish before its receiver finds that it does not fit.
+    // Raise these failures here, as a send can finish before its receiver finds that it does not
+    // fit.
     if (result == FERRY_MISMATCH || result == FERRY_CORRUPTED)
         throwError(result);
     std::fprintf(stderr, "ferry: a process group had failed: %s\n", ferry_last_error());

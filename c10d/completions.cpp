@@ -9,15 +9,16 @@ namespace {
 // How long the tensors of a Work that nobody waits for may outlive its end.
 constexpr std::chrono::milliseconds kReapInterval(10);
 
-// A callback that takes longer is taken to be blocked.
-constexpr std::chrono::milliseconds kCallbackPatience(250);
+// A future's callback that runs longer than this is assumed to be blocked.
+constexpr std::chrono::milliseconds kCallbackTimeLimit(250);
 
 Completions *processCompletions = nullptr;
 thread_local bool onOwnThread = false;
 
 } // namespace
 
-// Never destroyed: libferry may still be using its tensors at exit. A forked child starts afresh.
+// The instance is never destroyed, as libferry may still be using its tensors at exit. A forked
+// child gets a new one.
 Completions &Completions::instance() {
     static std::once_flag once;
     std::call_once(once, [] {
@@ -28,35 +29,84 @@ Completions &Completions::instance() {
     return *processCompletions;
 }
 
-uint64_t Completions::add(c10::intrusive_ptr<Work> work) {
+void Completions::add(c10::intrusive_ptr<Work> work, size_t calls, const Operations &earlier,
+                      bool needsCopyBack) {
+    uint64_t workId = work->workId();
     std::lock_guard lock(mutex_);
-    pending_.emplace(++lastTicket_, std::move(work));
     while (threads_ < 2 && !stopping_)
         startThread();
+    size_t awaited = calls;
+    for (const auto &operation : earlier)
+        if (auto found = pending_.find(operation->workId());
+            found != pending_.end() && found->second.awaited) {
+            found->second.followers.push_back(workId);
+            awaited++;
+        }
+    pending_.emplace(workId, Entry{std::move(work), awaited, needsCopyBack, {}});
+    if (!awaited)
+        ready_.insert(workId);
     if (idle_)
         changed_.notify_all();
-    return lastTicket_;
 }
 
-void Completions::remove(uint64_t ticket) {
+// The work is destroyed after the lock is released, because freeing a tensor can take the GIL.
+void Completions::remove(uint64_t workId) {
     std::unique_lock lock(mutex_);
-    auto removed = pending_.extract(ticket);
+    auto removed = pending_.extract(workId);
+    ready_.erase(workId);
+    dueCopyBacks_.erase(workId);
+    if (removed)
+        countDown(std::move(removed.mapped().followers));
     lock.unlock();
+}
+
+// Lowers `awaited` for each of these works, and for the followers of any that becomes ready. The
+// caller holds the lock.
+void Completions::countDown(std::vector<uint64_t> workIds) {
+    for (size_t next = 0; next < workIds.size(); next++) {
+        auto found = pending_.find(workIds[next]);
+        if (found == pending_.end() || --found->second.awaited)
+            continue;
+        ready_.insert(found->first);
+        if (found->second.needsCopyBack) {
+            dueCopyBacks_.insert(found->first);
+            hasDueCopyBacks_ = true;
+        }
+        for (uint64_t follower : std::exchange(found->second.followers, {}))
+            workIds.push_back(follower);
+        if (futures_ && !std::exchange(finishNoted_, true))
+            changed_.notify_one();
+    }
+}
+
+// A copy-back stays due while another thread makes it, so that this thread waits for that one.
+void Completions::makeDueCopyBacks() {
+    if (!hasDueCopyBacks_)
+        return;
+    std::unique_lock lock(mutex_);
+    for (auto next = dueCopyBacks_.begin(); next != dueCopyBacks_.end();) {
+        uint64_t workId = *next;
+        std::shared_ptr<Operation> operation = pending_.at(workId).work->operations()[0];
+        lock.unlock();
+        bool isMade = true; // a failure counts too: the operation's own wait raises it again
+        reasonIfThrown(
+            [&] { isMade = operation->isStreamOrdered() || operation->finishWithin(0); });
+        operation.reset();
+        lock.lock();
+        if (isMade)
+            dueCopyBacks_.erase(workId);
+        next = dueCopyBacks_.upper_bound(workId);
+    }
+    hasDueCopyBacks_ = !dueCopyBacks_.empty();
 }
 
 bool Completions::isOwnThread() {
     return onOwnThread;
 }
 
-void Completions::noteFinish(void *operation) {
-    Completions *self = &instance();
-    self->copyBacks.noteFinish(operation);
-    std::atomic_thread_fence(std::memory_order_seq_cst); // against getFuture's count and look
-    if (self->futures_ == 0)
-        return;
-    std::lock_guard lock(self->mutex_);
-    self->finishNoted_ = true;
-    self->changed_.notify_one();
+void Completions::noteFinish(void *workId) {
+    std::lock_guard lock(instance().mutex_);
+    instance().countDown({reinterpret_cast<uintptr_t>(workId)});
 }
 
 void Completions::startThread() {
@@ -65,19 +115,19 @@ void Completions::startThread() {
 }
 
 void Completions::sweep(std::unique_lock<std::mutex> &lock) {
-    for (auto next = pending_.begin(); next != pending_.end() && !stopping_;) {
-        uint64_t ticket = next->first;
-        c10::intrusive_ptr<Work> work = next->second;
+    for (auto next = ready_.begin(); next != ready_.end() && !stopping_;) {
+        uint64_t workId = *next;
+        c10::intrusive_ptr<Work> work = pending_.at(workId).work;
         lastPoll_ = std::chrono::steady_clock::now();
         lock.unlock();
-        // A device that has failed would throw again each time.
+        // A work whose poll throws counts as ended, as a failed device would throw every time.
         bool ended = true;
         reasonIfThrown([&] { ended = work->poll(); });
         if (ended)
-            remove(ticket);
+            remove(workId);
         work.reset();
         lock.lock();
-        next = pending_.upper_bound(ticket);
+        next = ready_.upper_bound(workId);
     }
 }
 
@@ -88,7 +138,7 @@ void Completions::run() {
     while (!stopping_) {
         changed_.wait_for(lock, kReapInterval,
                           [&] { return (finishNoted_ && !sweeping_) || stopping_; });
-        if (!sweeping_ || std::chrono::steady_clock::now() - lastPoll_ > kCallbackPatience) {
+        if (!sweeping_ || std::chrono::steady_clock::now() - lastPoll_ > kCallbackTimeLimit) {
             finishNoted_ = false;
             if (++sweeping_ == threads_ && !stopping_)
                 reasonIfThrown([&] { startThread(); });
@@ -106,7 +156,7 @@ void Completions::stop() {
     std::unique_lock lock(mutex_);
     stopping_ = true;
     changed_.notify_all();
-    changed_.wait_for(lock, 8 * kCallbackPatience, [&] { return !sweeping_; });
+    changed_.wait_for(lock, 8 * kCallbackTimeLimit, [&] { return !sweeping_; });
 }
 
 } // namespace ferry

@@ -1,4 +1,4 @@
-// What Python calls, through ctypes. The shim needs neither Python's headers nor pybind11.
+// The functions that Python calls, through ctypes. The shim needs no Python headers or pybind11.
 #include "backend.hpp"
 #include "completions.hpp"
 #include "interrupts.hpp"
@@ -11,11 +11,11 @@
 
 extern "C" {
 
-// Makes a back end and sets it as the CPU's in the process group at `address`, from which Python
-// takes it. `jobRanks` is NULL for the default group, and with an empty `groupName` for one
-// that torch.distributed did not make. Gives NULL, or why it failed.
+// Creates a back end, and sets it as the CPU back end of the process group at `address`, from which
+// Python takes it. `globalRanks` is null for the default group. For a back end that a script
+// constructs itself, it is null and `groupName` is empty. Returns null, or the error's text.
 FERRY_API const char *ferry_c10d_create(void *address, const char *name, int64_t timeoutMs,
-                                        const char *groupName, const int *jobRanks) {
+                                        const char *groupName, const int *globalRanks) {
     return ferry::reasonIfThrown([&] {
         static std::once_flag once;
         static std::weak_ptr<ferry::Communicator> world;
@@ -25,22 +25,22 @@ FERRY_API const char *ferry_c10d_create(void *address, const char *name, int64_t
             ferry::addMissingXpuKernels();
         });
         auto *group = static_cast<c10d::ProcessGroup *>(address);
-        ferry::Membership membership;
-        if (jobRanks) {
+        ferry::GroupInfo groupInfo;
+        if (globalRanks) {
             std::lock_guard lock(worldMutex);
-            membership = {groupName, {jobRanks, jobRanks + group->getSize()}, world.lock()};
+            groupInfo = {groupName, {globalRanks, globalRanks + group->getSize()}, world.lock()};
         }
         auto backend = c10::make_intrusive<ferry::Backend>(
             name, *group->getStore(), group->getRank(), group->getSize(),
-            std::chrono::milliseconds(timeoutMs), membership);
+            std::chrono::milliseconds(timeoutMs), groupInfo);
         group->setBackend(at::kCPU, c10d::ProcessGroup::BackendType::CUSTOM, backend);
         std::lock_guard lock(worldMutex);
-        if (!jobRanks && *groupName)
+        if (!globalRanks && *groupName)
             world = backend->communicator();
     });
 }
 
-// For a collective on that group that raised `error` in Python.
+// Counts a collective that raised `error` in Python as refused, unless the shim threw that error.
 FERRY_API void ferry_c10d_refuse(void *address, const char *error) {
     if (ferry::Backend::takeOwnError(error))
         return;
@@ -55,8 +55,16 @@ FERRY_API void ferry_c10d_refuse(void *address, const char *error) {
     });
 }
 
-FERRY_API const char *ferry_c10d_watch_for_interrupts(bool (*handlerIsDefault)()) {
-    return ferry::reasonIfThrown([&] { ferry::watchForInterrupts(handlerIsDefault); });
+FERRY_API void ferry_c10d_watch_for_interrupts(int marker, bool (*handlerIsDefault)()) {
+    ferry::watchForInterrupts(marker, handlerIsDefault);
+}
+
+FERRY_API void ferry_c10d_note_signals_handled() {
+    ferry::noteSignalsHandled();
+}
+
+FERRY_API void *ferry_c10d_catching_interrupts(void *function) {
+    return ferry::catchingInterrupts(function);
 }
 
 FERRY_API void ferry_c10d_set_uuid_source(ferry::Accelerator::UuidSource source) {

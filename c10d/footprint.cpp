@@ -5,7 +5,7 @@
 namespace ferry {
 namespace {
 
-// Views of one tensor take a few steps for each dimension.
+// The limit of the search for a shared byte. Views of one tensor need a few steps a dimension.
 constexpr int64_t kMostSearchSteps = 1 << 22;
 
 void sortByStride(Footprint::Axes &axes) {
@@ -53,8 +53,9 @@ Footprint::Footprint(const at::Tensor &tensor)
     sortByStride(axes_);
 }
 
-// Counting the other's indices back from its end makes every term positive: a byte is shared if
-// the two offsets add up to the distance from this one's first byte to the other's last.
+// Counting the other footprint's indices back from its end makes every term positive. A byte is
+// then shared if the two offsets add up to the distance from this one's first byte to the other's
+// last.
 bool Footprint::sharesBytes(const Footprint &other) const {
     Axes both = axes_;
     for (Axis axis : other.axes_) {
@@ -69,6 +70,20 @@ bool Footprint::sharesBytes(const Footprint &other) const {
     int64_t distance = other.end_ - 1 - begin_;
     int64_t stepsLeft = kMostSearchSteps;
     return canReach(both, distance - (runBytes_ - 1) - (other.runBytes_ - 1), distance, stepsLeft);
+}
+
+int64_t Footprint::widthModulo(int64_t period) const {
+    int64_t width = runBytes_;
+    for (auto [stride, lastIndex] : axes_)
+        width += stride % period * lastIndex;
+    return width;
+}
+
+std::optional<int64_t> Footprint::sparsestPeriod() const {
+    auto sparsity = [&](Axis axis) { return axis.stride / widthModulo(axis.stride); };
+    const Axis *best = std::max_element(axes_.begin(), axes_.end(),
+                                        [&](Axis a, Axis b) { return sparsity(a) < sparsity(b); });
+    return axes_.empty() ? std::nullopt : std::optional(best->stride);
 }
 
 bool Footprint::mayOverlapItself() const {

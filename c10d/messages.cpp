@@ -4,7 +4,7 @@
 namespace ferry {
 namespace {
 
-// PyTorch passes no options for these.
+// PyTorch passes no options for a send or receive, so these take their place.
 struct MessageOptions {
     bool asyncOp = true;
     std::chrono::milliseconds timeout = c10d::kUnsetTimeout;
@@ -12,13 +12,13 @@ struct MessageOptions {
 
 } // namespace
 
-// Programs for NCCL and oneCCL may give the two ends different tags, as those ignore them.
+// NCCL and oneCCL ignore tags, so programs for them may give a message's two ends different ones.
 int Backend::tagFor(const at::Tensor &tensor, int tag) const {
-    bool ignoresTags = name_ == "nccl" || name_ == "xccl" || name_ == "ccl";
+    bool ignoresTags = hasGpuName() || name_ == "ccl";
     return ignoresTags && !tensor.is_cpu() ? 0 : tag;
 }
 
-// A collective avoids the race with the allocator by blocking. A message cannot, so it passes
+// Where copies race with the allocator, a collective blocks. A message must not block, so it passes
 // through host memory, and only the program's own threads copy to or from its tensor.
 Staging Backend::stageMessage(const at::Tensor &tensor, Staging::BeforeUse beforeUse) {
     Staging staging(tensor, std::move(beforeUse));
@@ -31,7 +31,23 @@ Staging Backend::stageMessage(const at::Tensor &tensor, Staging::BeforeUse befor
     return staging;
 }
 
-WorkPtr Backend::send(Tensors &tensors, int peer, int tag) {
+// If the program went on after running out of memory here, its next message would take this one's
+// place at the peer. The peer cannot detect that, so only a refused argument spares the group.
+void Backend::failMessage() {
+    try {
+        throw;
+    } catch (const c10::ValueError &) {
+        throw;
+    } catch (const c10::NotImplementedError &) {
+        throw;
+    } catch (...) {
+        if (communicator_->error() == FERRY_OK)
+            abort();
+        throw;
+    }
+}
+
+WorkPtr Backend::send(Tensors &tensors, int peer, int tag) try {
     Staging staging = stageMessage(onlyOne(tensors));
     Elements elements = Elements::toMove(tensors[0]);
     Buffer buffer = staging.input(tensors[0]);
@@ -41,44 +57,45 @@ WorkPtr Backend::send(Tensors &tensors, int peer, int tag) {
                       return ferry_send(buffer.data, elements.in(buffer.bytes), elements.dtype,
                                         peer, comm, &options);
                   });
+} catch (...) {
+    failMessage();
 }
 
-void Backend::addHeldBackReceives(int peer, Operations &receives) {
-    std::lock_guard lock(mutex_);
-    std::erase_if(heldBack_, [](const auto &entry) { return entry.second.expired(); });
-    for (const auto &[sender, held] : heldBack_)
-        if (auto operation = sender == peer ? held.lock() : nullptr)
-            receives.push_back(std::move(operation));
-}
-
-WorkPtr Backend::receive(Tensors &tensors, int peer, int tag, const Label &label) {
-    // Waiting for earlier receives here could keep this rank from the sends that they depend on.
+WorkPtr Backend::receive(Tensors &tensors, int peer, int tag, const Label &label) try {
+    // Only note the overlapping receives. Waiting for them here could keep this rank from making
+    // the sends that they depend on.
     Operations earlier;
-    Staging staging = stageMessage(onlyOne(tensors), [&](const Footprint &footprint, bool hasTwin) {
-        earlier = receives_.writersOf(footprint, hasTwin);
-        return !earlier.empty();
-    });
+    Staging staging =
+        stageMessage(onlyOne(tensors), [&](const Footprint &footprint, bool usesCopy) {
+            earlier = receives_.writersOf(footprint, usesCopy);
+            return !earlier.empty();
+        });
     Elements elements = Elements::toMove(tensors[0]);
     Buffer buffer = staging.output(tensors[0]);
-    Launch receipt(label, MessageOptions(), tensors);
+    Launch call(label, MessageOptions(), tensors);
     bool isHeldBack = !earlier.empty();
-    receipt.earlier.receives = std::move(earlier);
-    // A dense receive that waits for an overlapping one holds up its sender's later messages.
-    bool isInLine = peer != FERRY_ANY_RANK && tagFor(tensors[0], tag) == 0;
-    if (isInLine)
-        addHeldBackReceives(peer, receipt.earlier.receives);
-    auto work = c10::static_intrusive_pointer_cast<Work>(
-        launch(std::move(receipt), std::move(staging),
-               [&](size_t, ferry_comm *comm, ferry_options &options) {
-                   options.tag = tagFor(tensors[0], tag);
-                   return ferry_recv(buffer.data, elements.in(buffer.bytes), elements.dtype, peer,
-                                     comm, &options);
-               }));
-    if (isInLine && isHeldBack) {
+    call.earlier.receives = std::move(earlier);
+    // In libferry, a receive that waits for an overlapping one holds up its sender's later
+    // messages. Keep that order for receives that only the shim holds back.
+    bool keepsSenderOrder = peer != FERRY_ANY_RANK && tagFor(tensors[0], tag) == 0;
+    if (keepsSenderOrder) {
         std::lock_guard lock(mutex_);
-        heldBack_.emplace_back(peer, work->operations()[0]);
+        if (std::shared_ptr<Operation> held = heldBack_[peer].lock())
+            call.earlier.receives.push_back(std::move(held));
+    }
+    auto work = c10::static_intrusive_pointer_cast<Work>(launch(
+        std::move(call), std::move(staging), [&](size_t, ferry_comm *comm, ferry_options &options) {
+            options.tag = tagFor(tensors[0], tag);
+            return ferry_recv(buffer.data, elements.in(buffer.bytes), elements.dtype, peer, comm,
+                              &options);
+        }));
+    if (keepsSenderOrder && isHeldBack) {
+        std::lock_guard lock(mutex_);
+        heldBack_[peer] = work->operations()[0];
     }
     return work;
+} catch (...) {
+    failMessage();
 }
 
 WorkPtr Backend::recv(Tensors &tensors, int peer, int tag) {

@@ -8,9 +8,9 @@
 
 namespace ferry {
 
-Operation::Operation(std::shared_ptr<Communicator> communicator, Staging staging,
+Operation::Operation(uint64_t workId, std::shared_ptr<Communicator> communicator, Staging staging,
                      Predecessors earlier)
-    : communicator_(std::move(communicator)),
+    : workId_(workId), communicator_(std::move(communicator)),
       copiesBackOnProgramThread_(staging.passesThroughHost() && staging.needsCopyBack()),
       staging_(std::move(staging)), earlier_(std::move(earlier)) {
     if (staging_.device().is_cpu())
@@ -23,10 +23,6 @@ Operation::Operation(std::shared_ptr<Communicator> communicator, Staging staging
     }
     if (!staging_.passesThroughHost())
         stream_ = currentStreamOf(accelerator_->card());
-}
-
-Operation::~Operation() {
-    Completions::instance().copyBacks.forget(this);
 }
 
 ferry_options Operation::options() {
@@ -44,24 +40,31 @@ void Operation::start(ferry_request *request) {
     if (request)
         request_.reset(request, ferry_request_free);
     else
-        conclude(FERRY_OK);
+        applyResult(FERRY_OK);
     streamOrdered_ = ferry_request_is_stream_ordered(request);
     // The caller might never call wait(), so queue the copy-back now, although the stream then
     // waits for the collective.
     if (streamOrdered_ && staging_.needsCopyBack()) {
-        Completions::instance().copyBacks.forget(this);
         communicator_->check(ferry_join(request, options().stream));
         staging_.copyBack();
-        // The request no longer covers the result, and other streams may wait for it.
+        // The request does not cover the copy-back, so other streams wait for this event too.
         copiedBack_ = recordEvent(*stream_);
         earlier_.copyBacks.push_back(copiedBack_);
     }
     hasStarted_ = true;
 }
 
-Predecessors Operation::predecessors() const {
+Events Operation::earlierCopyBacks() const {
     std::lock_guard lock(mutex_);
-    return earlier_;
+    return earlier_.copyBacks;
+}
+
+std::shared_ptr<Operation> Operation::unfinishedPredecessor() {
+    std::lock_guard lock(mutex_);
+    Operations &receives = earlier_.receives;
+    while (!receives.empty() && receives.back()->isFinished())
+        receives.pop_back();
+    return receives.empty() ? nullptr : receives.back();
 }
 
 std::shared_ptr<ferry_request> Operation::currentRequest() const {
@@ -69,7 +72,7 @@ std::shared_ptr<ferry_request> Operation::currentRequest() const {
     return request_;
 }
 
-void Operation::conclude(ferry_result result) {
+void Operation::applyResult(ferry_result result) {
     try {
         check(result);
         if (accelerator_ && staging_.needsCopyBack()) {
@@ -83,37 +86,49 @@ void Operation::conclude(ferry_result result) {
     }
 }
 
-bool Operation::settle(int64_t timeoutMs) {
+// A chain of overlapping receives can be of any length, so this does not recurse.
+bool Operation::finishWithin(int64_t timeoutMs) {
+    Operations chain;
+    while (!isFinished_) {
+        Operation *next = chain.empty() ? this : chain.back().get();
+        if (std::shared_ptr<Operation> earlier = next->unfinishedPredecessor())
+            chain.push_back(std::move(earlier));
+        else if (!next->finishOwnPartWithin(timeoutMs))
+            return false;
+        else if (!chain.empty())
+            chain.pop_back();
+    }
+    return true;
+}
+
+bool Operation::finishOwnPartWithin(int64_t timeoutMs) {
     if (!hasStarted_ || (copiesBackOnProgramThread_ && !timeoutMs && Completions::isOwnThread() &&
                          currentRequest()))
         return false;
     RelaxedCapture relaxed(accelerator_ ? accelerator_->card() : at::kCPU);
-    Predecessors earlier = predecessors();
-    for (const auto &operation : earlier.receives)
-        if (!operation->settle(timeoutMs))
-            return false;
     if (std::shared_ptr<ferry_request> request = currentRequest()) {
         ferry_result result = ferry_wait(request.get(), timeoutMs);
         if (result == FERRY_PENDING)
             return false;
         std::lock_guard lock(mutex_);
         if (request_)
-            conclude(result);
+            applyResult(result);
         request_.reset();
     }
-    for (const auto &event : earlier.copyBacks) {
-        if (!hasPassed(*event, timeoutMs != 0))
+    for (const auto &event : earlierCopyBacks()) {
+        if (!isEventDone(*event, timeoutMs != 0))
             return false;
     }
-    Completions::instance().copyBacks.forget(this);
-    letGo();
+    releaseTensors();
     std::lock_guard lock(mutex_);
     earlier_ = {};
+    isFinished_ = true;
     return true;
 }
 
-// Freeing a tensor can take the GIL, whose holder may be waiting for the mutex.
-void Operation::letGo() {
+// The tensors are freed after the mutex is released: freeing one can take the GIL, whose holder may
+// be waiting for the mutex.
+void Operation::releaseTensors() {
     Staging done(at::kCPU);
     std::lock_guard lock(mutex_);
     std::swap(done, staging_);
@@ -121,15 +136,16 @@ void Operation::letGo() {
 
 bool Operation::join() {
     if (!streamOrdered_)
-        return settle(FERRY_FOREVER);
+        return finishWithin(FERRY_FOREVER);
     c10::Stream current = currentStreamOf(accelerator_->card());
     if (std::shared_ptr<ferry_request> request = currentRequest())
         communicator_->check(ferry_join(request.get(), accelerator_->handleOf(current)));
-    for (const auto &event : predecessors().copyBacks)
+    for (const auto &event : earlierCopyBacks())
         event->block(current);
-    // The allocator hands freed memory to later work in the stream that it came from.
+    // The allocator reuses freed memory in the stream that it came from, so the tensors can be
+    // released only once that stream waits for the call.
     if (current == stream_)
-        letGo();
+        releaseTensors();
     return current == stream_;
 }
 

@@ -44,6 +44,15 @@ bool isFlat(const at::Tensor &tensor) {
            address % Elements::toMove(tensor).size == 0;
 }
 
+void checkLayout(const at::Tensor &tensor) {
+    TORCH_CHECK_NOT_IMPLEMENTED(tensor.layout() == at::kStrided,
+                                "Ferry does not support sparse tensors, or any layout but strided; "
+                                "this one is ",
+                                tensor.layout(), ". Use to_dense()");
+    TORCH_CHECK_NOT_IMPLEMENTED(!tensor.is_nested() && !tensor.is_quantized(),
+                                "Ferry does not support nested or quantized tensors");
+}
+
 // Resizing a storage, as FSDP does to free a parameter, leaves its tensors' sizes as they were.
 void checkStorage(const at::Tensor &tensor) {
     if (tensor.numel() == 0)
@@ -56,11 +65,11 @@ void checkStorage(const at::Tensor &tensor) {
                       needed, " bytes of storage, but its storage has ", present);
 }
 
-// A collective writes behind autograd's back, so staging for one must not be seen either.
-using Unseen = at::AutoDispatchBelowADInplaceOrView;
+// Hides staging copies from autograd, which does not see a collective's own writes either.
+using NoAutograd = at::AutoDispatchBelowADInplaceOrView;
 
-// Where elements of `tensor` share memory, copy_ writes them in no fixed order. This gives them all
-// the value of the one with the highest index.
+// Returns `values` with the same value for all elements of `tensor` that share memory: that of the
+// highest index. This is needed because copy_ writes such elements in no fixed order.
 at::Tensor withLastOfAliases(const at::Tensor &tensor, const at::Tensor &values) {
     auto indices = values.options().dtype(at::kLong);
     at::Tensor last = at::arange(Footprint(tensor).span() / tensor.element_size(), indices);
@@ -77,7 +86,7 @@ at::Tensor withLastOfAliases(const at::Tensor &tensor, const at::Tensor &values)
 void loadCopyKernels(c10::Device device) {
     auto load = [&](at::ScalarType type) {
         at::Tensor flat = at::empty({2, 2}, at::TensorOptions(type).device(device));
-        reasonIfThrown([&] { at::empty_like(flat).t().copy_(flat); }); // not every type has one
+        reasonIfThrown([&] { at::empty_like(flat).t().copy_(flat); }); // some types have no kernel
     };
     for (auto [type, ours] : kTypes)
         load(type);
@@ -103,7 +112,7 @@ Elements Elements::toReduce(const at::Tensor &tensor, const c10d::ReduceOp &op) 
 }
 
 Operator::Operator(const c10d::ReduceOp &reduceOp) {
-    // In the order of c10d::ReduceOp::RedOpType.
+    // The table is in the order of c10d::ReduceOp::RedOpType.
     static constexpr ferry_op ops[] = {FERRY_SUM, FERRY_AVG,  FERRY_PROD,
                                        FERRY_MIN, FERRY_MAX,  FERRY_BAND,
                                        FERRY_BOR, FERRY_BXOR, FERRY_PREMUL_SUM};
@@ -118,7 +127,7 @@ Operator::Operator(const c10d::ReduceOp &reduceOp) {
         given->tensor_factor.defined() ? given->tensor_factor.item<double>() : given->double_factor;
 }
 
-void Operator::checkSuits(const at::Tensor &tensor, const at::Tensor &first) const {
+void Operator::checkAppliesTo(const at::Tensor &tensor, const at::Tensor &first) const {
     if (tensor.scalar_type() == first.scalar_type())
         return;
     bool isFloat = tensor.is_floating_point() || tensor.is_complex();
@@ -127,32 +136,27 @@ void Operator::checkSuits(const at::Tensor &tensor, const at::Tensor &first) con
     bool suits = isFloat                             ? !isBitwise
                  : tensor.scalar_type() == at::kBool ? !scales
                                                      : factor == std::trunc(factor);
-    TORCH_CHECK_VALUE(suits, "Ferry: the operator does not suit the tensor of ",
+    TORCH_CHECK_VALUE(suits, "Ferry: the operator does not apply to the tensor of ",
                       tensor.scalar_type(), " in this coalesced call");
 }
 
 Staging::Staging(const at::Tensor &first, BeforeUse beforeUse)
     : device_(first.device()), beforeUse_(std::move(beforeUse)) {
-    checkUsable(first);
+    checkLayout(first);
 }
 
 void Staging::checkUsable(const at::Tensor &tensor) const {
-    TORCH_CHECK_NOT_IMPLEMENTED(tensor.layout() == at::kStrided,
-                                "Ferry does not support sparse tensors, or any layout but strided; "
-                                "this one is ",
-                                tensor.layout(), ". Use to_dense()");
-    TORCH_CHECK_NOT_IMPLEMENTED(!tensor.is_nested() && !tensor.is_quantized(),
-                                "Ferry does not support nested or quantized tensors");
+    checkLayout(tensor);
     TORCH_CHECK_VALUE(tensor.device() == device_, "Ferry: one call has tensors on ", device_,
                       " and on ", tensor.device());
     checkStorage(tensor);
 }
 
-at::Tensor Staging::twinOf(const at::Tensor &tensor, bool withValues) const {
-    Unseen unseen;
-    at::Tensor twin =
+at::Tensor Staging::contiguousCopyOf(const at::Tensor &tensor, bool withValues) const {
+    NoAutograd noAutograd;
+    at::Tensor copy =
         at::empty(tensor.sizes(), tensor.options().device(throughHost_ ? at::kCPU : device_));
-    return withValues ? twin.copy_(tensor) : twin;
+    return withValues ? copy.copy_(tensor) : copy;
 }
 
 Buffer Staging::hold(const at::Tensor &flat) {
@@ -167,18 +171,18 @@ Buffer Staging::write(const at::Tensor &tensor, bool keepValues) {
                       "Ferry cannot write to an expanded tensor, whose elements share memory");
     tensor.mutable_data_ptr(); // ends any copy-on-write sharing
     Footprint footprint(tensor);
-    bool hasTwin = throughHost_ || !isFlat(tensor) ||
-                   std::any_of(writes_.begin(), writes_.end(), [&](const Write &earlier) {
-                       return footprint.overlaps(earlier.footprint);
-                   });
-    hasTwin |= beforeUse_ && beforeUse_(footprint, hasTwin);
-    writes_.push_back({footprint, hasTwin, part_});
-    if (!hasTwin)
+    bool usesCopy = throughHost_ || !isFlat(tensor) ||
+                    std::any_of(writes_.begin(), writes_.end(), [&](const Write &earlier) {
+                        return footprint.overlaps(earlier.footprint);
+                    });
+    usesCopy |= beforeUse_ && beforeUse_(footprint, usesCopy);
+    writes_.push_back({footprint, usesCopy, part_});
+    if (!usesCopy)
         return hold(tensor);
-    Unseen unseen;
+    NoAutograd noAutograd;
     held_.push_back(tensor.storage());
-    // The tensor's own view of today, whatever the program does to the tensor.
-    copyBacks_.emplace_back(tensor.tensor_data(), twinOf(tensor, keepValues));
+    // Keep a view of the tensor as it is now, as the program may reshape it or change its storage.
+    copyBacks_.emplace_back(tensor.tensor_data(), contiguousCopyOf(tensor, keepValues));
     return hold(copyBacks_.back().second);
 }
 
@@ -190,10 +194,11 @@ Buffer Staging::inputAndOutput(const at::Tensor &tensor) {
     return write(tensor, true);
 }
 
-// Twins are copied back after all inputs have been read.
+// Whether libferry could write an output over the input before it has read that. Outputs with a
+// contiguous copy cannot do so, as they are copied back after all inputs have been read.
 bool Staging::isOverwritten(const Footprint &input, std::optional<size_t> blockBytes) const {
     return std::any_of(writes_.begin(), writes_.end(), [&](const Write &output) {
-        if (output.hasTwin || !input.overlaps(output.footprint))
+        if (output.usesCopy || !input.overlaps(output.footprint))
             return false;
         auto apart = static_cast<size_t>(std::abs(input.begin() - output.footprint.begin()));
         return output.part != part_ || !blockBytes || (*blockBytes ? apart % *blockBytes : apart);
@@ -203,14 +208,14 @@ bool Staging::isOverwritten(const Footprint &input, std::optional<size_t> blockB
 Buffer Staging::input(const at::Tensor &tensor, std::optional<size_t> blockBytes) {
     checkUsable(tensor);
     Footprint footprint(tensor);
-    bool hasTwin = throughHost_ || !isFlat(tensor) || isOverwritten(footprint, blockBytes);
+    bool usesCopy = throughHost_ || !isFlat(tensor) || isOverwritten(footprint, blockBytes);
     if (beforeUse_)
-        beforeUse_(footprint, hasTwin);
-    return hold(hasTwin ? twinOf(tensor, true) : tensor);
+        beforeUse_(footprint, usesCopy);
+    return hold(usesCopy ? contiguousCopyOf(tensor, true) : tensor);
 }
 
 void Staging::copyBack() {
-    Unseen unseen;
+    NoAutograd noAutograd;
     for (auto &[to, from] : std::exchange(copyBacks_, {})) {
         checkStorage(to);
         to.copy_(Footprint(to).mayOverlapItself() ? withLastOfAliases(to, from) : from);

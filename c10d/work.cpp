@@ -15,27 +15,30 @@ namespace ferry {
 namespace {
 
 thread_local bool runningCallbacks = false;
-std::atomic<uint64_t> worksMade = 0;
 
 } // namespace
 
-Work::Work(int rank, const std::string &backendName, const Label &label, uint64_t sequence,
-           std::vector<at::Tensor> outputs)
+Work::Work(uint64_t workId, int rank, const std::string &backendName, const Label &label,
+           uint64_t sequence, Operations operations, std::vector<at::Tensor> outputs)
     : c10d::Work(rank, label.type,
                  at::hasCallbacks() ? (backendName + ":" + label.name).c_str() : nullptr,
                  at::hasCallbacks() ? std::optional(label.inputs.vec()) : std::nullopt),
-      sequence_(sequence), number_(++worksMade), outputs_(std::move(outputs)) {}
+      workId_(workId), sequence_(sequence), operations_(std::move(operations)),
+      outputs_(std::move(outputs)) {}
+
+uint64_t Work::nextWorkId() {
+    static std::atomic<uint64_t> last = 0;
+    return ++last;
+}
 
 c10::intrusive_ptr<Work> Work::self() {
     return c10::intrusive_ptr<Work>::unsafe_reclaim_from_nonowning(this);
 }
 
-void Work::track(Operations operations, bool waitFollows) {
-    operations_ = std::move(operations);
+void Work::noteIssued(bool isTracked) {
+    isTracked_ = isTracked;
     if (isStreamOrdered())
         endProfiling();
-    if (!waitFollows)
-        ticket_ = Completions::instance().add(self());
 }
 
 bool Work::isStreamOrdered() const {
@@ -51,38 +54,39 @@ void Work::endProfiling() {
         end();
 }
 
-bool Work::settle(int64_t timeoutMs) {
+bool Work::finishWithin(int64_t timeoutMs) {
     using std::chrono::steady_clock;
     auto deadline = steady_clock::now() + std::chrono::milliseconds(timeoutMs);
     for (const auto &operation : operations_) {
         auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - steady_clock::now());
-        if (!operation->settle(timeoutMs > 0 ? std::max<int64_t>(left.count(), 0) : timeoutMs))
+        if (!operation->finishWithin(timeoutMs > 0 ? std::max<int64_t>(left.count(), 0)
+                                                   : timeoutMs))
             return false;
     }
-    Completions::instance().copyBacks.makeThoseDue();
+    Completions::instance().makeDueCopyBacks();
     endProfiling();
     return true;
 }
 
 bool Work::wait(std::chrono::milliseconds timeout) {
-    if (timeout > kNoTimeout && !settle(timeout.count()))
+    if (timeout > kNoTimeout && !finishWithin(timeout.count()))
         C10_THROW_ERROR(DistBackendError, c10::str("Ferry timeout error: the call has not finished "
                                                    "after a wait of ",
                                                    timeout.count(), " ms"));
     bool released = true;
     for (const auto &operation : operations_)
         released &= operation->join();
-    Completions::instance().copyBacks.makeThoseDue();
+    Completions::instance().makeDueCopyBacks();
     endProfiling();
     std::unique_lock lock(mutex_);
     bool hasFuture = future_ && !isStreamOrdered();
     lock.unlock();
     if (hasFuture && poll())
-        future_->wait(); // the completion thread may have got there first
+        future_->wait(); // a completion thread may still be completing the future
     else if (hasFuture)
         released = false;
-    if (released && ticket_)
-        Completions::instance().remove(ticket_);
+    if (released && isTracked_)
+        Completions::instance().remove(workId_);
     if (c10d::allow_inflight_collective_as_graph_input())
         c10d::unregister_work(self());
     for (const auto &operation : operations_)
@@ -91,9 +95,9 @@ bool Work::wait(std::chrono::milliseconds timeout) {
 }
 
 bool Work::isCompleted() {
-    if (!settle(0))
+    if (!finishWithin(0))
         return false;
-    // A program that only polls would otherwise take a failure for a result.
+    // Raise a failure here, or a program that only polls would take it for a result.
     for (const auto &operation : operations_)
         operation->raiseFailure();
     return true;
@@ -112,7 +116,7 @@ int Work::sourceRank() const {
     return operations_[0]->source();
 }
 
-// A future makes its users wait for the stream that it was completed in.
+// A future makes its users wait for the stream that it was completed in, so this picks that stream.
 void Work::completeFuture(c10::ivalue::Future &future) {
     try {
         std::optional<RelaxedCapture> relaxed;
@@ -121,7 +125,7 @@ void Work::completeFuture(c10::ivalue::Future &future) {
             if (Accelerator *next = operation->accelerator(); next && next != current) {
                 current = next;
                 relaxed.emplace(next->card());
-                guard.reset_stream(isStreamOrdered() ? next->futureStream(number_)
+                guard.reset_stream(isStreamOrdered() ? next->futureStream(workId_)
                                                      : next->copyStream());
             }
             operation->join();
@@ -145,23 +149,24 @@ c10::intrusive_ptr<c10::ivalue::Future> Work::getFuture() {
     futureIsPending_ = !isStreamOrdered();
     lock.unlock();
     if (isStreamOrdered()) {
-        Completions::instance().copyBacks.makeThoseDue();
+        Completions::instance().makeDueCopyBacks();
         completeFuture(*future_);
     } else {
         Completions::instance().expectFuture(1);
-        // No other thread may finish these, and this one might next block on the future.
+        // Wait here if no completion thread may finish the work, as the caller might next block on
+        // the future.
         if (Completions::instance().hasStopped() ||
             std::any_of(operations_.begin(), operations_.end(), [](const auto &operation) {
                 return operation->copiesBackOnProgramThread();
             }))
-            withoutGil([&] { settle(FERRY_FOREVER); });
+            withoutGil([&] { finishWithin(FERRY_FOREVER); });
         poll();
     }
     return future_;
 }
 
 bool Work::poll() {
-    if (!settle(0))
+    if (!finishWithin(0))
         return false;
     std::unique_lock lock(mutex_);
     bool mine = std::exchange(futureIsPending_, false);

@@ -2,6 +2,7 @@
 
 import copyreg
 import os
+import sys
 import warnings
 from collections.abc import Callable
 from datetime import timedelta
@@ -16,7 +17,7 @@ Backend = torch._C._distributed_c10d.Backend
 
 _FIXED_TIMEOUT = "Ferry does not extend timeouts; set a longer one for the group"
 
-# Each gives the attribute's value for one of Ferry's back ends.
+# The attributes that Ferry adds to its back ends. Each function takes one and gives the value.
 ATTRIBUTES: dict[str, Callable[[Any], Any]] = {
     "options": lambda backend: Backend.Options(backend.name()),
     "_set_default_timeout": lambda backend: backend.set_timeout,
@@ -39,6 +40,29 @@ def add_attribute(owner: Any, attribute: str) -> None:
 
 def allow_copying(*_: Any) -> None:
     copyreg.pickle(Backend.Options, lambda given: (type(given), (given.backend, given._timeout)))
+
+
+def _new_error(was_interrupted: int, arguments: tuple[Any, ...]) -> Any:
+    """Gives KeyboardInterrupt in place of an error that is made while Ctrl-C is waiting.
+
+    Before 3.12, Python constructs an error from C++ only when it is looked at. If the constructor
+    then raises, pybind11 reports a mismatch, so it returns the interrupt, which may come back here
+    as its own argument. Python 3.10 would still match that by the error's class, so it must raise.
+    """
+    error_class, *args = arguments
+    if args and isinstance(args[0], KeyboardInterrupt):
+        return args[0]
+    if not was_interrupted:
+        return RuntimeError.__new__(error_class, *args)
+    if sys.version_info < (3, 11):
+        raise KeyboardInterrupt(*args)
+    return KeyboardInterrupt(*args)
+
+
+def raise_interrupts(owner: Any, attribute: str) -> None:
+    from ferryccl import _backend
+
+    getattr(owner, attribute).__new__ = _backend.catching_interrupts(_new_error)
 
 
 def monitored_barrier(
@@ -64,7 +88,8 @@ def pipeline_warm_up(original: Any, stage: Any) -> Any:
 
 
 def synchronize_before_saving(check: Any, file: Any) -> None:
-    """torch.save checks its file, truncates it, and only then waits for the GPU."""
+    """Waits for the GPU before torch.save truncates its file. torch itself waits only afterwards,
+    when a stream-ordered failure would end the process with the old checkpoint lost."""
     check(file)
     if isinstance(file, (str, os.PathLike)) and torch.cuda.is_initialized():
         for card in filter(torch._C._cuda_hasPrimaryContext, range(torch.cuda.device_count())):

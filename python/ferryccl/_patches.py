@@ -68,6 +68,9 @@ PATCHES = [
     Patch("torch.serialization:_check_save_filelike", ALL, FIRST_GROUP,
           called_by("torch.serialization:save"), wrap(_compatibility.synchronize_before_saving),
           "a stream-ordered failure could end the process after torch.save has truncated its file"),
+    Patch("torch.distributed:DistBackendError", ALL, FIRST_GROUP,
+          lambda found: found.__new__ is RuntimeError.__new__, _compatibility.raise_interrupts,
+          "a wait that Ctrl-C ends would raise this error, and KeyboardInterrupt only afterwards"),
     *(Patch(BACKEND + name, ALL, FIRST_GROUP, lambda found: not found, _compatibility.add_attribute,
             "torch expects it of NCCL, and the shim has no Python class to hold it", optional=True)
       for name in _compatibility.ATTRIBUTES),
@@ -122,7 +125,7 @@ def _error(patch: Patch) -> RuntimeError:
 
 
 def check() -> None:
-    """Runs at registration, when neither Ferry nor the script has wrapped any target yet."""
+    """Runs the guards. This happens at registration, before anything has wrapped a target."""
     isolating = (ISOLATE, ACCELERATE) if _isolation.STATE else ()
     for patch in for_this_torch(IMPORT, FIRST_GROUP, MANUAL_GLOO, TAKEOVER, *isolating):
         if not patch.optional and not _patching.holds(patch.target, patch.guard):
@@ -138,7 +141,7 @@ def _apply(patch: Patch) -> None:
 
 
 def apply(moment: str) -> None:
-    """Applies each patch once. One whose module has not been imported waits for that."""
+    """Applies each patch of that moment once. A patch whose module is not imported yet waits."""
     with _lock:
         for patch in for_this_torch(moment):
             if patch.target not in _applied:
