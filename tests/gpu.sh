@@ -33,7 +33,7 @@ step_build() {
 
 step_core() {
     limited 320 "${pytest[@]}" -n 8 tests/test_{core,command}.py
-    limited 60 "${pytest[@]}" tests/test_trace.py -k "pieces and sim"
+    limited 60 "${pytest[@]}" tests/test_trace.py -k "chunks and sim"
     limited 150 "${pytest[@]}" -rP -m gpu tests/test_{selftest,doctor*,launcher*}.py
 }
 

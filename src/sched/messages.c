@@ -46,6 +46,7 @@ static void enter_channel(struct messages *messages, struct message *message) {
     plan->sender_is_on_device = plan->descriptor.on_device;
     plan_cut(plan, plan->descriptor.bytes);
     pipeline_add(&end->pipeline, run);
+    pipeline_start_early(&end->pipeline, run);
     messages->watchdog->poll.moved = true;
     if (end->is_active)
         return;

@@ -254,6 +254,12 @@ void pipeline_advance(struct pipeline *pipeline, struct run_list *done) {
         take_first(pipeline, done);
 }
 
+void pipeline_start_early(struct pipeline *pipeline, const struct run *run) {
+    if (run == pipeline->runs.first && !(run->stages_left & STAGE_BIT(STAGE_DOWN)) &&
+        run->bytes_sent <= 8 * KIB && !run->op.device && !pipeline->watchdog->recorder->trace)
+        advance_stage(pipeline, &pipeline->cursors[STAGE_UP]);
+}
+
 void pipeline_cancel_first(struct pipeline *pipeline, struct run_list *done) {
     struct run *run = pipeline->runs.first;
     for (int stage = 0; stage < STAGE_COUNT; stage++)

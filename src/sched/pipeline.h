@@ -34,5 +34,9 @@ void pipeline_add(struct pipeline *pipeline, struct run *run);
  * chunk on the CPU, so that stages and channels take turns, and a chunk moves on while in cache. */
 void pipeline_advance(struct pipeline *pipeline, struct run_list *done);
 
+/* Sends a small run's data at once if nothing is ahead of it, so that the rest of the scheduler's
+ * bookkeeping overlaps its flight. It completes nothing, so it calls no callback. */
+void pipeline_start_early(struct pipeline *pipeline, const struct run *run);
+
 /* Moves the oldest run to `done`. It must not have moved any chunk. */
 void pipeline_cancel_first(struct pipeline *pipeline, struct run_list *done);

@@ -67,13 +67,14 @@ static void count_runs(struct sched *sched, int change, memory_order order) {
 static void begin(struct sched *sched, struct run *run) {
     count_runs(sched, 1, memory_order_relaxed);
     TAILQ_INSERT_TAIL(&sched->runs, run, in_flight);
-    run->record_index = recorder_begin(&sched->recorder, &run->record);
-    if (arena_has_failed(sched->exec.arena))
-        return;
-    if (is_collective(&run->record))
+    bool is_healthy = !arena_has_failed(sched->exec.arena);
+    if (is_healthy && is_collective(&run->record)) {
         pipeline_add(&sched->collectives, run);
-    else
+        pipeline_start_early(&sched->collectives, run);
+    } else if (is_healthy) {
         messages_add(&sched->messages, (struct message *)run);
+    }
+    run->record_index = recorder_begin(&sched->recorder, &run->record);
 }
 
 /* The run may be gone afterwards. */
@@ -269,6 +270,7 @@ bool sched_accept(struct sched *sched, struct run *run) {
     if (!run_is_on_stack(run)) {
         run_retain(run);
     } else if (try_lock(sched)) {
+        watchdog_begin_poll(&sched->watchdog, 0);
         empty_inbox(sched);
         begin(sched, run);
         return true;

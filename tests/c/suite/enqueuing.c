@@ -132,6 +132,28 @@ CASE(one_thread_drives_several_ranks_with_one_a_call_ahead, SIM_ONLY | ONE_HOST)
     drive(post_with_a_rank_ahead, 100, LONG_CHUNKS * chunk_words());
 }
 
+/* ---- A call that waits for its turn ---- */
+
+/* Enqueuing the long call blocks until the late rank comes. That must not use up the short call's
+ * timeout. */
+CASE(a_calls_deadline_runs_from_its_turn_in_the_group, SIM_ONLY | NEEDS_PEERS) {
+    ferry_comm *alone;
+    OK(ferry_comm_split(comm, rank, 0, &alone, NULL));
+    struct buffer sum = buffer_with_pattern(2 * LONG_CHUNKS * chunk_words(), 0);
+    struct buffer in = buffer_with_pattern(100, 1), out = buffer_poisoned(100);
+    finish_stream();
+    OK(ferry_barrier(comm, NULL));
+    sleep_for(rank == 1 ? 2500 * MILLISECOND : 0);
+    OK(ferry_group_start());
+    OK(ferry_all_reduce(sum.at, sum.at, sum.count, U32, FERRY_SUM, comm, BLOCKING));
+    OK(ferry_all_gather(in.at, out.at, 100, U32, alone, OPTIONS(.timeout_ms = 2000)));
+    OK(ferry_group_end(NULL));
+    expect_sum(sum, 0);
+    expect_pattern(out, rank, 1);
+    OK(ferry_comm_destroy(alone));
+    buffer_free(in);
+}
+
 /* ---- Two threads drive one rank ---- */
 
 enum { ROUNDS = 3 };

@@ -193,6 +193,39 @@ CASE(tags_pick_their_message, ANYWHERE) {
         buffer_free(out[i]);
 }
 
+/* Rank 1's stream waits for the all-reduce, which rank 0 makes only after its send has finished. */
+CASE(a_tagged_send_finishes_while_the_receivers_stream_is_busy, SIM_ONLY | NEEDS_PEERS) {
+    struct buffer sum = buffer_with_pattern(100, 0), got = buffer_poisoned(4);
+    uint32_t words[4];
+    fill_pattern(words, 4, 0, 1);
+    if (rank == 0 && in_stream_order())
+        OK(ferry_send(words, 4, U32, 1, comm, FERRY_OPTIONS(.tag = 7)));
+    OK(ferry_all_reduce(sum.at, sum.at, 100, U32, FERRY_SUM, comm, BLOCKING));
+    if (rank == 0 && !in_stream_order())
+        OK(ferry_send(words, 4, U32, 1, comm, FERRY_OPTIONS(.tag = 7)));
+    if (rank == 1) {
+        OK(ferry_recv(got.at, 4, U32, 0, comm, OPTIONS(.tag = 7)));
+        expect_pattern(got, 0, 1);
+    } else {
+        buffer_free(got);
+    }
+    expect_sum(sum, 0);
+}
+
+CASE(a_receive_behind_an_overlapping_one_keeps_its_own_timeout,
+     HOST_ONLY | NEEDS_PEERS | ENDS_IN_ERROR) {
+    uint32_t word;
+    ferry_request *earlier;
+    if (rank == 0) {
+        OK(ferry_recv(&word, 1, U32, 1, comm, FERRY_OPTIONS(.tag = 1, .request = &earlier)));
+        FAILS(ferry_recv(&word, 1, U32, 1, comm, FERRY_OPTIONS(.timeout_ms = 200)), FERRY_TIMEOUT,
+              "after 0.2 s");
+        CHECK(ferry_wait(earlier, FERRY_FOREVER) == FERRY_TIMEOUT);
+        ferry_request_free(earlier);
+    }
+    await_failure(comm);
+}
+
 CASE(receive_from_any_rank, HOST_ONLY) {
     for (int tag = 0; tag < 2; tag++) {
         int seen[FERRY_MAX_RANKS] = {0};

@@ -95,7 +95,7 @@ CASE(on_finish_runs_before_a_blocking_call_returns, HOST_ONLY) {
     ferry_request_free(request);
 }
 
-/* Ferry waits 100 ms for a running callback, and a busy machine can stop one for longer. */
+/* Ferry waits a second for a running callback, and a busy machine can stop one for longer. */
 CASE(a_thread_that_on_finish_wakes_gets_the_result, ANYWHERE) {
     for (int salt = 0; salt < 5; salt++) {
         struct callback callback = {0};
@@ -103,25 +103,55 @@ CASE(a_thread_that_on_finish_wakes_gets_the_result, ANYWHERE) {
         ferry_request *request = start_sum(buffer, comm, &callback);
         await_finishes(&callback.entries, 1);
         int64_t woken_at = clock_now();
-        ferry_result result = ferry_wait(request, 0);
-        CHECK(result == FERRY_OK ? callback.returns == 1
-                                 : clock_now() - woken_at >= 100 * MILLISECOND);
+        OK(ferry_wait(request, 0));
+        CHECK(callback.returns == 1 || clock_now() - woken_at >= SECOND);
         OK(wait_during(request, &callback));
         expect_sum(buffer, salt);
     }
 }
 
-CASE(a_thread_that_holds_a_lock_of_on_finish_can_still_poll, ANYWHERE) {
+CASE(a_thread_that_holds_a_lock_of_on_finish_can_still_wait, ANYWHERE) {
     pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     struct callback callback = {.lock = &lock};
     struct buffer buffer = buffer_with_pattern(100, 0);
     pthread_mutex_lock(&lock);
     ferry_request *request = start_sum(buffer, comm, &callback);
     await_finishes(&callback.entries, 1);
-    CHECK(ferry_wait(request, 0) == FERRY_PENDING);
+    OK(ferry_wait(request, FERRY_FOREVER));
+    CHECK(callback.returns == 0);
     pthread_mutex_unlock(&lock);
     OK(wait_during(request, &callback));
     expect_sum(buffer, 0);
+}
+
+static void take_lock(void *lock) {
+    pthread_mutex_lock(lock);
+    pthread_mutex_unlock(lock);
+}
+
+static void *make_barriers(void *of_comm) {
+    for (int i = 0; i < 20000; i++)
+        OK(ferry_barrier(of_comm, NULL));
+    return NULL;
+}
+
+/* The other thread's blocking calls run the callbacks, and must not keep this one from submitting.
+ */
+CASE(a_thread_that_holds_a_lock_of_on_finish_can_still_submit, HOST_ONLY) {
+    pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    ferry_comm *alone;
+    pthread_t other;
+    OK(ferry_comm_split(comm, rank, 0, &alone, NULL));
+    CHECK(pthread_create(&other, NULL, make_barriers, alone) == 0);
+    do {
+        ferry_request *request;
+        pthread_mutex_lock(&lock);
+        OK(ferry_barrier(alone, FERRY_OPTIONS(.request = &request, .on_finish = take_lock,
+                                              .on_finish_context = &lock)));
+        pthread_mutex_unlock(&lock);
+        ferry_request_free(request);
+    } while (pthread_tryjoin_np(other, NULL) != 0);
+    OK(ferry_comm_destroy(alone));
 }
 
 CASE(on_finish_runs_once_after_a_failure, NEEDS_PEERS | MEETS_AN_ERROR) {
