@@ -138,7 +138,11 @@ static bool check_collective(struct run *run, struct header_set *set, struct wat
 /* ---- Messages ---- */
 
 static struct message_header *message_header_of(const struct run *run, int64_t chunk) {
-    return &run->channel->pair->headers[chunk % PAIR_SLOT_COUNT];
+    return &run->channel->pair->headers[chunk % PAIR_SLOT_COUNT].header;
+}
+
+static const char *slot_of(const struct run *run, int64_t chunk) {
+    return run->channel->slots + chunk % PAIR_SLOT_COUNT * run->context->arena->pair_slot_bytes;
 }
 
 static void publish_send(const struct run *run, int64_t chunk) {
@@ -146,6 +150,11 @@ static void publish_send(const struct run *run, int64_t chunk) {
     struct message_header *header = message_header_of(run, chunk);
     *header = (struct message_header){plan->descriptor.bytes, plan->descriptor.dtype,
                                       plan->sender_is_on_device};
+    /* Take the next message's lines back from the receiver now, off that message's path. */
+    prefetch_to_write(message_header_of(run, chunk + 1));
+    if (!plan->descriptor.on_device && plan->descriptor.bytes <= KIB)
+        for (size_t at = 0; at < plan->descriptor.bytes; at += CACHE_LINE)
+            prefetch_to_write(slot_of(run, chunk + 1) + at);
     if (!topology_is_here(plan->topology, plan->peer))
         net_put(run->context->net, plan->peer, header, header, sizeof *header);
 }
@@ -163,10 +172,9 @@ static bool check_message(struct run *run, int64_t chunk) {
     struct plan *plan = &run->op.plan;
     struct arena *arena = run->context->arena;
     /* A short message's data then travels together with its header. */
-    const char *slot = run->channel->slots + chunk % PAIR_SLOT_COUNT * arena->pair_slot_bytes;
     if (!plan->descriptor.on_device && plan->descriptor.bytes <= 4 * KIB)
         for (size_t at = 0; at < plan->descriptor.bytes; at += CACHE_LINE)
-            __builtin_prefetch(slot + at);
+            __builtin_prefetch(slot_of(run, chunk) + at);
     struct message_header header = *message_header_of(run, chunk);
     int sender = global_rank(arena->rank_map, plan->peer);
     ferry_dtype dtype = plan->descriptor.dtype;

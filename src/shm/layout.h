@@ -99,7 +99,9 @@ struct message_header {
 struct pair {
     OWN_LINE counter sent; /* chunks */
     /* A message's header is at the slot of its first chunk. */
-    OWN_LINE struct message_header headers[PAIR_SLOT_COUNT];
+    struct {
+        OWN_LINE struct message_header header;
+    } headers[PAIR_SLOT_COUNT];
     OWN_LINE counter received;
     /* The sender announces a tagged message with a ready-to-send (RTS). The message enters the
      * channel when the receiver answers with a clear-to-send (CTS). */
