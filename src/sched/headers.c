@@ -138,7 +138,7 @@ static bool check_collective(struct run *run, struct header_set *set, struct wat
 /* ---- Messages ---- */
 
 static struct message_header *message_header_of(const struct run *run, int64_t chunk) {
-    return &run->channel->pair->headers[chunk % PAIR_SLOT_COUNT].header;
+    return &run->channel->pair->headers[chunk % PAIR_SLOT_COUNT];
 }
 
 static const char *slot_of(const struct run *run, int64_t chunk) {
@@ -151,7 +151,6 @@ static void publish_send(const struct run *run, int64_t chunk) {
     *header = (struct message_header){plan->descriptor.bytes, plan->descriptor.dtype,
                                       plan->sender_is_on_device};
     /* Take the next message's lines back from the receiver now, off that message's path. */
-    prefetch_to_write(message_header_of(run, chunk + 1));
     if (!plan->descriptor.on_device && plan->descriptor.bytes <= KIB)
         for (size_t at = 0; at < plan->descriptor.bytes; at += CACHE_LINE)
             prefetch_to_write(slot_of(run, chunk + 1) + at);

@@ -9,7 +9,7 @@ static void report_pair(const struct arena *arena, int sender, int receiver) {
     uint32_t received = atomic_load(&pair->received);
     if (atomic_load(&pair->sent) == received)
         return;
-    struct message_header header = pair->headers[received % PAIR_SLOT_COUNT].header;
+    struct message_header header = pair->headers[received % PAIR_SLOT_COUNT];
     struct text text = {0};
     text_add(&text, "rank %d left without receiving all that rank %d sent",
              global_rank(arena->rank_map, receiver), global_rank(arena->rank_map, sender));

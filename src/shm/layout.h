@@ -98,10 +98,9 @@ struct message_header {
 /* The control words of one channel from one rank to another. */
 struct pair {
     OWN_LINE counter sent; /* chunks */
-    /* A message's header is at the slot of its first chunk. */
-    struct {
-        OWN_LINE struct message_header header;
-    } headers[PAIR_SLOT_COUNT];
+    /* A message's header is at the slot of its first chunk. Headers lie beside `sent`, so that
+     * fetching that word fetches them too. */
+    struct message_header headers[PAIR_SLOT_COUNT];
     OWN_LINE counter received;
     /* The sender announces a tagged message with a ready-to-send (RTS). The message enters the
      * channel when the receiver answers with a clear-to-send (CTS). */
