@@ -26,7 +26,7 @@ def test_no_frame_is_large():
 
 
 def test_the_check_on_a_made_up_object(tmp_path):
-    sizes = {"small": MAX_BYTES - 512, "large": MOST_BYTES + 1, "unbounded": "n"}
+    sizes = {"small": MAX_BYTES - 512, "large": MAX_BYTES + 1, "unbounded": "n"}
     functions = [f"void {f}(int n) {{ char a[{size}]; use(a); }}" for f, size in sizes.items()]
     (source := tmp_path / "a.c").write_text("\n".join(["void use(char *);", *functions]))
     run("cc", "-O2", "-fstack-usage", "-c", source, "-o", tmp_path / "a.o")

@@ -2,7 +2,7 @@
  * Memory is taken in steps, and most must agree, so that another process's bursts do not count. It
  * is kept until the end, so that no step is served from pages that an earlier one gave back to the
  * kernel's pools. */
-#include "base/cure.h"
+#include "apply_cure.h"
 #include "base/thread.h"
 #include "child.h"
 #include "doctor/probes.h"

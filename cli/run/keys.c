@@ -1,6 +1,6 @@
 #include "run/keys.h"
 
-#include "base/cure.h"
+#include "apply_cure.h"
 #include "base/settings.h"
 #include "base/text.h"
 #include "machine/masks.h"

@@ -15,22 +15,22 @@ const struct cure_variable cure_variables[CURE_VARIABLE_COUNT] = {
 
 /* The prefixes that a key's name may have, in the driver's order of precedence. NEOReadDebugKeys
  * takes none. */
-static const char *const prefixes[] = {"NEO_L0_", "NEO_", ""};
-enum { NAME_BYTES = 64 };
+static const char *const prefixes[CURE_SPELLINGS] = {"NEO_L0_", "NEO_", ""};
 
-static const char *spell(size_t prefix, int variable, char name[NAME_BYTES]) {
+const char *cure_spell(size_t prefix, int variable, char name[CURE_NAME_BYTES]) {
     const char *key = cure_variables[variable].name;
     if (strncmp(key, "NEO_", strlen("NEO_")) == 0)
         key += strlen("NEO_");
-    snprintf(name, NAME_BYTES, "%s%s", variable == CURE_READ_KEYS ? "" : prefixes[prefix], key);
+    snprintf(name, CURE_NAME_BYTES, "%s%s", variable == CURE_READ_KEYS ? "" : prefixes[prefix],
+             key);
     return name;
 }
 
 const char *cure_current_value(int variable) {
-    char name[NAME_BYTES];
+    char name[CURE_NAME_BYTES];
     const char *value = NULL;
     for (size_t i = 0; i < COUNT_OF(prefixes) && !value; i++)
-        value = getenv(spell(i, variable, name));
+        value = getenv(cure_spell(i, variable, name));
     return value;
 }
 
@@ -39,22 +39,10 @@ bool cure_has(int variable) {
     return value && (strtoll(value, NULL, 10) != 0) == (variable == CURE_READ_KEYS);
 }
 
-bool cure_set(int variable) {
-    const struct cure_variable *key = &cure_variables[variable];
-    return !cure_current_value(variable) && setenv(key->name, key->value, false) == 0;
-}
-
 bool cure_is_active(void) {
     return cure_has(CURE_READ_KEYS) && (cure_has(CURE_DEFER_BACKING) || cure_has(CURE_PEER_ACCESS));
 }
 
 bool cure_denies_peer_access(void) {
     return cure_has(CURE_READ_KEYS) && cure_has(CURE_PEER_ACCESS);
-}
-
-void cure_unset(void) {
-    char name[NAME_BYTES];
-    for (int variable = CURE_DEFER_BACKING; variable <= CURE_PEER_ACCESS; variable++)
-        for (size_t i = 0; i < COUNT_OF(prefixes); i++)
-            unsetenv(spell(i, variable, name));
 }

@@ -17,16 +17,15 @@ struct cure_variable {
 
 extern const struct cure_variable cure_variables[CURE_VARIABLE_COUNT];
 
+enum { CURE_SPELLINGS = 3, CURE_NAME_BYTES = 64 };
+/* Writes one of the names under which the driver reads the variable, and returns it. */
+const char *cure_spell(size_t prefix, int variable, char name[CURE_NAME_BYTES]);
 /* The value that the driver would read, which may come from a name with NEO_ in front; or NULL. */
 const char *cure_current_value(int variable);
 /* Whether the variable's current value has the effect that the cure wants. */
 bool cure_has(int variable);
-/* Sets the variable unless it has a value under some spelling, and gives whether it did. */
-bool cure_set(int variable);
 /* Whether the driver reads the keys, and at least one of them stops the mirror. */
 bool cure_is_active(void);
 /* Whether the keys make the cards report no peer access. PyTorch then copies between cards through
  * a CPU tensor, which a non-blocking copy reads and frees before it has been filled. */
 bool cure_denies_peer_access(void);
-/* Removes every spelling of the two keys against the mirror. */
-void cure_unset(void);

@@ -52,7 +52,7 @@ static ferry_result wait_for_all_gather(const struct creation *creation, struct 
             comm_abort_open(parent);
         else if (result != FERRY_OK)
             arena_fail_here(&parent->arena, result);
-        progress_wait(&parent->progress, &all_gather->op, clock_now() + WATCHDOG_INTERVAL);
+        progress_poll(&parent->progress, &all_gather->op);
     }
     return comm_op_result(parent, all_gather);
 }

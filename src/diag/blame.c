@@ -94,20 +94,20 @@ static void add_activity(struct text *text, const struct waits *waits, int rank)
 /* When all ranks wait for each other, a GPU's other work may be stuck behind a gate. */
 static void suggest_host_order(struct text *text, const struct waits *waits) {
     const struct arena *arena = waits->arena;
-    int gated = -1;
-    bool awaits_message = false;
+    struct ranks gated = {0}, owe_messages = {0};
     for (int rank = 0; rank < arena->size; rank++) {
         struct flight_record record;
         flight_record_read(&arena->blocks[rank].flight_record, &record);
         if (any_rank(waits->awaited[rank]) && record.stall.call.is_stream_ordered)
-            gated = rank;
-        awaits_message |= any_rank(waits->awaited[rank]) && !is_collective(&record.stall.call);
+            add_rank(&gated, rank);
+        if (!is_collective(&record.stall.call))
+            owe_messages = ranks_or(owe_messages, waits->awaited[rank]);
     }
-    if (gated >= 0 && awaits_message)
+    if (any_rank(gated) && any_rank(owe_messages))
         text_add(text,
                  "; rank %d's GPU waits at a gate in its collective, which can hold up its other "
                  "work, such as a kernel's first launch (FERRY_ORDER=host has no gates)",
-                 global_rank(arena->rank_map, gated));
+                 global_rank(arena->rank_map, lowest_rank(preferring(gated, owe_messages))));
 }
 
 void blame_wait(struct text *text, const struct arena *arena, struct ranks missing) {

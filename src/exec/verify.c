@@ -114,7 +114,8 @@ void verify_reduce(const struct run *run, int64_t chunk, const struct reduction 
 
 /* ---- Reading back ---- */
 
-/* There is room for one upload, and for both ends of one download or copy within the device. */
+/* There is room for one upload, and for both ends of one download or copy within the device. The
+ * bounce route has queues of its own, which work at the same time, and so a second set. */
 enum { AREA_UP, AREA_SOURCE, AREA_TARGET, AREA_COUNT };
 
 static size_t area_bytes(const struct arena *arena) {
@@ -122,11 +123,12 @@ static size_t area_bytes(const struct arena *arena) {
 }
 
 size_t read_back_bytes(const struct arena *arena) {
-    return AREA_COUNT * area_bytes(arena);
+    return area_bytes(arena) * AREA_COUNT * 2;
 }
 
 static char *area(const struct run *run, size_t which) {
-    return run->device.read_back + which * area_bytes(run->context->arena);
+    size_t set = run->device.via != run->op.device;
+    return run->device.read_back + (set * AREA_COUNT + which) * area_bytes(run->context->arena);
 }
 
 static char *source_area(const struct run *run, struct copy copy) {

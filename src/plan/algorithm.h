@@ -28,6 +28,12 @@ struct algorithm {
     void (*steps)(const struct chunk *chunk);
 };
 
+static inline bool algorithm_supports(const struct algorithm *algorithm, const struct plan *plan,
+                                      uint64_t longest) {
+    return algorithm->kinds & KIND_BIT(plan->descriptor.kind) &&
+           (!algorithm->supports || algorithm->supports(plan, longest));
+}
+
 extern const struct algorithm send_algorithm, recv_algorithm;
 extern const struct algorithm inline_algorithm, direct_algorithm, sharded_algorithm;
 extern const struct algorithm multi_host_reduce, multi_host_broadcast, multi_host_exchange;

@@ -38,14 +38,9 @@ void plan_leave_open(struct plan *plan) {
         call->bytes = MAX(call->bytes, MAX(plan->blocks.to[peer], plan->blocks.from[peer]));
 }
 
-static bool supports(const struct algorithm *algorithm, const struct plan *plan, uint64_t longest) {
-    return algorithm->kinds & KIND_BIT(plan->descriptor.kind) &&
-           (!algorithm->supports || algorithm->supports(plan, longest));
-}
-
 void plan_cut(struct plan *plan, uint64_t longest) {
     const struct algorithm *const *algorithm = algorithms;
-    while (!supports(*algorithm, plan, longest))
+    while (!algorithm_supports(*algorithm, plan, longest))
         algorithm++;
     plan->algorithm = *algorithm;
     plan->slice_bytes = longest;

@@ -18,6 +18,9 @@ struct progress {
 
 /* Polls until the op has completed, or with NULL all ops, or until the deadline. */
 void progress_wait(struct progress *progress, const struct op *op, int64_t deadline);
+/* Polls until the op has completed, or for one tick of the watchdog. Unlike a wait, it never asks a
+ * driver whether its device is well, so Ferry's own threads may call it. */
+void progress_poll(struct progress *progress, const struct op *op);
 
 ferry_result progress_thread_start(void);
 /* Has the progress thread poll the communicator until it has no ops left. */

@@ -33,6 +33,10 @@ static void poll_for_a_while(struct progress *progress, const struct op *op,
         progress_thread_enlist(progress);
 }
 
+void progress_poll(struct progress *progress, const struct op *op) {
+    poll_for_a_while(progress, op, &(struct backoff){0}, clock_now() + WATCHDOG_INTERVAL);
+}
+
 void progress_wait(struct progress *progress, const struct op *op, int64_t deadline) {
     if (is_over(progress, op))
         return;

@@ -40,7 +40,7 @@ void selection_cut(struct plan *plan, uint64_t longest) {
     /* plan_cut would read past the end of its table if no algorithm supported the op. */
     bool is_supported = false;
     for (size_t i = 0; i < COUNT_OF(known); i++)
-        is_supported |= known[i].algorithm->supports(plan, longest);
+        is_supported |= algorithm_supports(known[i].algorithm, plan, longest);
     REQUIRE(is_supported);
     if (undo.is_on)
         undo_note(&plan->algorithm, sizeof(const struct algorithm *));
