@@ -45,6 +45,9 @@ file(GLOB sources CONFIGURE_DEPENDS src/*/*.c)
 list(FILTER sources EXCLUDE REGEX "reduce/vector.c$")
 include(cmake/build_id.cmake)
 add_library(ferry_objects OBJECT ${sources} ${build_id_source})
+set(ptx ${PROJECT_SOURCE_DIR}/src/device/kernels/kernels.ptx)
+set_source_files_properties(src/device/cuda_kernels.c PROPERTIES
+  COMPILE_DEFINITIONS KERNELS_PTX="${ptx}" OBJECT_DEPENDS ${ptx})
 set(objects $<TARGET_OBJECTS:ferry_objects>)
 
 macro(add_vector_kernels isa)

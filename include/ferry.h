@@ -268,7 +268,12 @@ typedef struct ferry_options {
      * call Ferry. A wait for the call returns after it, or after a second if it is blocked. */
     void (*on_finish)(void *context);
     void *on_finish_context;
+    uint64_t flags;
 } ferry_options;
+
+/* The caller takes a request or uses a group, but joins the call to its own stream at once. A small
+ * collective then runs in that stream itself, which is faster. */
+#define FERRY_JOINS_STREAM UINT64_C(1)
 
 /* For C: ferry_barrier(comm, FERRY_OPTIONS(.request = &request)) */
 #define FERRY_OPTIONS(...) (&(ferry_options){.size = sizeof(ferry_options), __VA_ARGS__})

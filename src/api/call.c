@@ -49,6 +49,9 @@ static ferry_result check_options(struct call *call, ferry_options *converted) {
         *options->request = NULL;
     if (options->timeout_ms < 0)
         return refuse(call, "%s is negative", "options->timeout_ms");
+    if (options->flags & ~FERRY_JOINS_STREAM)
+        return refuse(call, "%s has a flag that Ferry " FERRY_VERSION " does not know",
+                      "options->flags");
     if (options->request && call->is_in_group)
         return refuse(call, "%s must be NULL inside a group", "options->request");
     if (options->stream && !options->device)
@@ -56,16 +59,20 @@ static ferry_result check_options(struct call *call, ferry_options *converted) {
     return FERRY_OK;
 }
 
-static ferry_result check_not_capturing(const struct call *call) {
+static ferry_result check_capture(struct call *call) {
     ferry_device *device = call->options->device;
-    bool capturing = false;
     if (device && device->ops.is_capturing &&
-        DEVICE_CALL(device, is_capturing, call->options->stream, &capturing) != FERRY_OK)
+        DEVICE_CALL(device, is_capturing, call->options->stream, &call->is_captured) != FERRY_OK)
         return arena_fail_here(&call->comm->arena, FERRY_DEVICE_ERROR);
-    if (capturing)
-        return fail(FERRY_UNSUPPORTED,
-                    "ferry_%s: graph capture is not supported, as a replay would read stale data",
-                    call->name);
+    if (!call->is_captured)
+        return FERRY_OK;
+    if (submit_check_capture(&call->comm->submitter, device) != FERRY_OK)
+        return fail(FERRY_UNSUPPORTED, "ferry_%s: %s", call->name, ferry_last_error());
+    if (call->options->on_finish)
+        return fail(
+            FERRY_UNSUPPORTED,
+            "ferry_%s: options->on_finish cannot be captured, as a replay never calls Ferry",
+            call->name);
     return FERRY_OK;
 }
 
@@ -84,7 +91,7 @@ ferry_result call_begin(struct call *call, const char *name, ferry_comm *comm, f
     call->element_bytes = dtype_size(dtype);
     if (arena_has_failed(&call->comm->arena))
         return notes_tell_failure(&comm->sched.notes);
-    return check_not_capturing(call);
+    return check_capture(call);
 }
 
 ferry_result call_check_rank(const struct call *call, const char *argument, int rank) {
@@ -124,6 +131,9 @@ static void init_op(const struct call *call, struct user_op *op, bool is_on_heap
     run_init(run, is_on_heap, options->device != NULL);
     run->op.device = options->device ? device_retain(options->device) : NULL;
     run->op.stream = options->stream;
+    run->op.joins_stream =
+        options->flags & FERRY_JOINS_STREAM || !(options->request || call->is_in_group);
+    run->record.is_replay = call->is_captured;
     run->op.timeout = options->timeout_ms ? from_milliseconds(options->timeout_ms) : comm->timeout;
     run->op.on_finish = options->on_finish;
     run->op.on_finish_context = options->on_finish_context;

@@ -9,7 +9,7 @@ struct call {
     ferry_comm *comm;
     const ferry_options *options; /* never NULL, and of this version's size */
     size_t element_bytes;
-    bool is_in_group;
+    bool is_in_group, is_captured;
 };
 
 /* An error that names the call. */

@@ -44,6 +44,9 @@ static ferry_result describe(const struct call *call, const struct arguments *gi
                              struct descriptor *descriptor) {
     if (kind_starts_at_root(given->kind) || kind_ends_at_root(given->kind))
         TRY(call_check_rank(call, "root", given->root));
+    if (given->kind == KIND_BARRIER && call->is_captured)
+        return fail(FERRY_UNSUPPORTED, "ferry_barrier: a barrier cannot be captured in a graph, as "
+                                       "it is the host that waits; move it out of the graph");
     if ((unsigned)given->op >= OP_COUNT)
         return refuse(call, "op is %d, which is no ferry_op", (int)given->op);
     if (kind_reduces(given->kind) && !dtype_has_op(given->dtype, given->op))

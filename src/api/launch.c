@@ -37,7 +37,29 @@ static void enqueue(const struct user_op *op, const struct user_op *ranks) {
     }
 }
 
+static bool is_message(const struct user_op *op) {
+    return !kind_is_collective(op->run.op.plan.descriptor.kind);
+}
+
+static bool is_captured(const struct user_op *op) {
+    return op->run.record.is_replay;
+}
+
+/* A captured op is complete once it is in the graph. From then on the watchdog covers replays. */
+static void complete_captured(struct user_op *op, ferry_result result) {
+    op->run.record.is_stream_ordered = result == FERRY_OK;
+    op_complete(&op->run.op, result);
+    process_renew_exit_handler();
+    progress_thread_enlist(&op->comm->progress);
+}
+
 ferry_result launch_now(struct user_op *op) {
+    if (is_captured(op)) {
+        op->run.next = NULL;
+        ferry_result result = submit_captured(&op->comm->submitter, &op->run);
+        complete_captured(op, result);
+        return result;
+    }
     TRY(start(op, true));
     /* This comes first, since enqueuing may block until a poll has opened a gate. */
     if (!run_is_on_stack(&op->run))
@@ -58,10 +80,6 @@ void launch_later(struct user_op *op) {
     last_collected = op;
 }
 
-static bool is_message(const struct user_op *op) {
-    return !kind_is_collective(op->run.op.plan.descriptor.kind);
-}
-
 /* The collected ops while they are being started. */
 struct launch {
     struct user_op *ranks; /* the first op of each communicator */
@@ -71,7 +89,7 @@ struct launch {
 
 static void add_to_launch(struct launch *launch, struct user_op *op) {
     /* A message's copies are host-ordered, and could be stuck behind a collective's gates. */
-    launch->allows_stream_order &= !(is_message(op) && op->run.op.device);
+    launch->allows_stream_order &= !(is_message(op) && op->run.op.device && !is_captured(op));
     struct user_op **rank = &launch->ranks;
     for (; *rank && (*rank)->comm != op->comm; rank = &(*rank)->next_rank)
         launch->drives_several_ranks |= (*rank)->comm->id == op->comm->id;
@@ -82,14 +100,39 @@ static void add_to_launch(struct launch *launch, struct user_op *op) {
     comm_hold(op->comm);
 }
 
+static bool share_launches(const struct user_op *a, const struct user_op *b) {
+    return a == b || (is_message(a) && is_message(b) && is_captured(b) && a->comm == b->comm &&
+                      a->run.op.device == b->run.op.device && a->run.op.stream == b->run.op.stream);
+}
+
+/* Captures the op, and with a message all later ones that can share its launches. */
+static void capture_collected(struct user_op *first) {
+    struct run_list runs = {0};
+    for (struct user_op *op = first; op; op = op->next_collected)
+        if (share_launches(first, op))
+            run_list_add(&runs, &op->run);
+    ferry_result result = submit_captured(&first->comm->submitter, runs.first);
+    for (struct user_op *op = first; op; op = op->next_collected)
+        if (share_launches(first, op)) {
+            op->is_started = true;
+            complete_captured(op, result);
+        }
+}
+
 /* Another thread may have begun to destroy the communicator since the op was collected. */
 static void start_collected(const struct launch *launch, struct user_op *op) {
     op->is_started = true;
     if (comm_is_inherited(op->comm))
         return;
-    ferry_result result = atomic_load(&op->comm->is_being_destroyed)
-                              ? FERRY_ABORTED
-                              : start(op, launch->allows_stream_order);
+    /* Ranks that one thread drives may have one stream, in which their kernels could not meet. */
+    op->run.op.joins_stream &= !launch->drives_several_ranks;
+    ferry_result result = FERRY_OK;
+    if (atomic_load(&op->comm->is_being_destroyed))
+        result = FERRY_ABORTED;
+    else if (is_captured(op))
+        capture_collected(op);
+    else
+        result = start(op, launch->allows_stream_order);
     if (result != FERRY_OK)
         op_complete(&op->run.op, result);
 }
@@ -97,7 +140,7 @@ static void start_collected(const struct launch *launch, struct user_op *op) {
 /* Starts the same collective, and those before it, on the other ranks that this thread drives. */
 static void start_other_ranks(const struct launch *launch, const struct user_op *op) {
     for (struct user_op *later = op->next_collected; later; later = later->next_collected)
-        if (!later->is_started && later->comm->id == op->comm->id &&
+        if (!later->is_started && !is_captured(later) && later->comm->id == op->comm->id &&
             submit_count(&later->comm->submitter) < op->run.op.plan.sequence)
             start_collected(launch, later);
 }
@@ -119,13 +162,13 @@ void launch_collected(void) {
     for (struct user_op *op = first; op; op = op->next_collected)
         add_to_launch(&launch, op);
     for (struct user_op *op = first; op; op = op->next_collected)
-        if (is_message(op))
+        if (is_message(op) && !op->is_started)
             start_collected(&launch, op);
     for (struct user_op *op = first; op; op = op->next_collected) {
         if (op->is_started)
             continue;
         start_collected(&launch, op);
-        if (!op->run.record.is_stream_ordered)
+        if (!op->run.record.is_stream_ordered || is_captured(op))
             continue;
         if (launch.drives_several_ranks)
             start_other_ranks(&launch, op);

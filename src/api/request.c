@@ -1,6 +1,7 @@
 #include "api/request.h"
 
 #include "device/device.h"
+#include "exec/executor.h"
 
 #include <stdlib.h>
 
@@ -22,6 +23,8 @@ void user_op_free(struct user_op *op) {
     ferry_device *device = op->run.op.device;
     if (comm_is_inherited(comm))
         return;
+    if (op->run.record.is_replay)
+        submit_forget_captured(&comm->submitter, &op->run);
     if (device && op->run.device.done_event)
         device->ops.event_release(device->context, op->run.device.done_event);
     if (device)
@@ -34,23 +37,29 @@ void user_op_free(struct user_op *op) {
 static ferry_result wait_until(struct user_op *op, int64_t deadline) {
     if (comm_is_inherited(op->comm))
         return fail_inherited("wait");
+    if (op->run.record.is_replay && op->run.record.is_stream_ordered)
+        return fail(FERRY_UNSUPPORTED,
+                    "ferry_wait: the host cannot wait for a captured call, which "
+                    "runs only when its graph is replayed; use ferry_join");
     if (deadline)
         progress_wait(&op->comm->progress, &op->run.op, deadline);
     return comm_op_result(op->comm, &op->run);
 }
 
-/* An op that could not be enqueued to its end has no event. */
 ferry_result user_op_join(struct user_op *op, void *stream) {
     struct run *run = &op->run;
-    if (run->record.is_stream_ordered && run->device.done_event && !op_has_completed(&run->op) &&
-        !comm_is_inherited(op->comm)) {
-        if (DEVICE_CALL(run->op.device, wait_event, stream, run->device.done_event) == FERRY_OK)
-            return FERRY_OK;
-        arena_fail_here(&op->comm->arena, FERRY_DEVICE_ERROR);
-        wait_until(op, ETERNITY);
-        return arena_failure(&op->comm->arena);
-    }
-    return wait_until(op, ETERNITY);
+    if (!run->record.is_stream_ordered || comm_is_inherited(op->comm))
+        return wait_until(op, ETERNITY);
+    ferry_result result = run->executor->join(run, stream);
+    if (run->record.is_replay)
+        submit_forget_captured(&op->comm->submitter, run);
+    if (result == FERRY_OK)
+        return FERRY_OK;
+    if (result == FERRY_PENDING)
+        return wait_until(op, ETERNITY);
+    arena_fail_here(&op->comm->arena, result);
+    wait_until(op, ETERNITY);
+    return arena_failure(&op->comm->arena);
 }
 
 /* ---- Requests ---- */
@@ -94,8 +103,9 @@ ferry_result ferry_wait(ferry_request *request, int64_t timeout_ms) {
 static ferry_result join_all(ferry_request *request, void *const *stream) {
     for (struct user_op *op = request->first; op; op = op->next_in_request)
         if (user_op_join(op, stream ? *stream : op->run.op.stream) != FERRY_OK) {
-            TRY(ferry_wait(request, FERRY_FOREVER));
-            return arena_failure(&op->comm->arena);
+            ferry_result waited = ferry_wait(request, FERRY_FOREVER);
+            TRY(arena_failure(&op->comm->arena));
+            return waited;
         }
     return FERRY_OK;
 }

@@ -11,6 +11,7 @@ enum { MAX_THREADS = 16 };
 enum setting {
     SETTING_TIMEOUT,
     SETTING_ORDER,
+    SETTING_PATH,
     SETTING_THREADS,
     SETTING_SLOT_BYTES,
     SETTING_ISA,
@@ -34,6 +35,7 @@ enum setting {
 
 /* Choices are numbered in the order of their row in the table. */
 enum order_choice { ORDER_STREAM, ORDER_HOST };
+enum path { PATH_AUTO, PATH_COPY, PATH_KERNEL, PATH_CHECKED, PATH_FENCED };
 enum route { ROUTE_AUTO, ROUTE_IMPORT, ROUTE_BOUNCE, ROUTE_CALLER };
 enum cure_choice { CURE_ON, CURE_OFF };
 enum isa { ISA_AUTO, ISA_SCALAR, ISA_PORTABLE, ISA_AVX2, ISA_AVX512 };

@@ -53,7 +53,7 @@ struct peer_info {
     uint64_t host_id;
     uint64_t nonce; /* random, for socket names that other users cannot foresee */
     uint64_t slot_bytes;
-    uint32_t verifies;
+    uint16_t verifies, path;
     int32_t pid;
     union ip source; /* of its connection to the root; none for a Unix socket */
 };

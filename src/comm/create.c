@@ -119,8 +119,8 @@ static ferry_result create_local_parts(struct creation *creation) {
         return fail_system("cannot allocate the list of ranks");
     struct agreed_config local_config = creation->comm->local_config;
     bootstrap->peers[bootstrap->rank] =
-        (struct peer_info){own_host_id(), fingerprint(0, nonce), local_config.slot_bytes,
-                           local_config.verifies, .pid = getpid()};
+        (struct peer_info){own_host_id(),         fingerprint(0, nonce), local_config.slot_bytes,
+                           local_config.verifies, local_config.path,     .pid = getpid()};
     return FERRY_OK;
 }
 

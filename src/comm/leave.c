@@ -2,7 +2,9 @@
 
 #include "base/thread.h"
 #include "base/trace_file.h"
+#include "device/device.h"
 #include "diag/blame.h"
+#include "exec/capture.h"
 #include "net/net.h"
 
 void comm_abort_open(ferry_comm *comm) {
@@ -11,6 +13,16 @@ void comm_abort_open(ferry_comm *comm) {
     atomic_store(&comm->sched.was_aborted_here, true);
     arena_fail(&comm->arena, FERRY_ABORTED);
     refcount_release(&comm->references);
+}
+
+/* Each wait in a replay has its own deadline, so this one is only for a device that hangs. */
+void comm_drain_replays(ferry_comm *comm) {
+    struct sched *sched = &comm->sched;
+    if (!sched_is_watched(sched))
+        return;
+    if (capture_drain(&sched->exec, comm->timeout + DEVICE_GRACE) == FERRY_TIMEOUT)
+        arena_fail_here(&comm->arena, FERRY_TIMEOUT);
+    sched_read_logs(sched);
 }
 
 void comm_drain(ferry_comm *comm) {

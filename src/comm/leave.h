@@ -10,3 +10,6 @@ void comm_drain(ferry_comm *comm);
 /* Tells the other ranks that this one is exiting, or has left. Returns whether nothing had failed
  * by then. */
 bool comm_depart(ferry_comm *comm, enum rank_state state);
+
+/* Waits for the graphs that have been launched, up to their last op on this communicator. */
+void comm_drain_replays(ferry_comm *comm);

@@ -22,7 +22,7 @@ static ferry_result configure(ferry_comm *comm, const ferry_config *config,
                                        : (int64_t)settings->number[SETTING_TIMEOUT] * SECOND;
     comm->local_config =
         (struct agreed_config){round_up(settings->number[SETTING_SLOT_BYTES], MIN_SLOT_BYTES),
-                               settings->number[SETTING_VERIFY]};
+                               settings->number[SETTING_VERIFY], settings->number[SETTING_PATH]};
     comm->sched.exec.threads = (int)settings->number[SETTING_THREADS];
     comm->submitter.may_use_streams = settings->number[SETTING_ORDER] == ORDER_STREAM;
     return reduce_choose_isa(settings->number[SETTING_ISA], &comm->sched.exec.isa);
@@ -79,6 +79,7 @@ ferry_result comm_close_parts(ferry_comm *comm) {
     process_remove(comm);
     notes_close(&comm->sched.notes);
     atomic_store(&comm->sched.is_destroyed, true);
+    comm_drain_replays(comm);
     comm_drain(comm);
     bool is_orderly = comm_depart(comm, RANK_LEFT);
     report_unreceived(&comm->arena);
@@ -87,6 +88,8 @@ ferry_result comm_close_parts(ferry_comm *comm) {
         net_stop(comm->net);
     if (!device_contexts_close(&comm->sched.exec))
         refcount_retain(&comm->references);
+    else if (sched_is_watched(&comm->sched))
+        progress_thread_discharge(&comm->progress);
     ferry_result result = arena_failure(&comm->arena);
     /* A rank that has done its part does not fail because others miss it afterwards. */
     return is_orderly && result == FERRY_PEER_LOST ? FERRY_OK : result;

@@ -5,8 +5,8 @@
 #include "comm/leave.h"
 #include "device/idle.h"
 #include "diag/status_page.h"
-#include "exec/executor.h"
 #include "exec/pool.h"
+#include "exec/proxy.h"
 #include "net/control.h"
 #include "sched/unreceived.h"
 #include "shm/liveness.h"
@@ -47,7 +47,8 @@ static void finish_at_exit(int status, void *unused) {
         return;
     pthread_mutex_lock(&lock);
     for (ferry_comm *comm = open_comms; comm; comm = comm->next_open) {
-        if (status == 0 || !sched_is_busy(&comm->sched))
+        if (status == 0 ||
+            !(sched_is_busy(&comm->sched) || kernel_watch_is_replaying(&comm->sched.kernel_watch)))
             continue;
         set_error_message("rank %d (pid %d) exited with status %d and calls in flight",
                           arena_global_rank(&comm->arena), getpid(), status);
@@ -55,6 +56,8 @@ static void finish_at_exit(int status, void *unused) {
     }
     for (ferry_comm *comm = open_comms; comm; comm = comm->next_open) {
         bool busy = sched_is_busy(&comm->sched);
+        if (status == 0)
+            comm_drain_replays(comm);
         comm_drain(comm);
         /* The state is not RANK_LEFT, as an exit handler that runs later may still make calls. */
         if (status == 0)

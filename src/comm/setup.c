@@ -48,6 +48,7 @@ static ferry_result read_peer_info(struct setup *setup, bool *any_used_tcp) {
     const struct peer_info *peers = bootstrap->peers;
     uint64_t host_ids[FERRY_MAX_RANKS];
     setup->agreed_config.slot_bytes = peers[0].slot_bytes;
+    setup->agreed_config.path = peers[0].path;
     for (int rank = 0; rank < bootstrap->size; rank++) {
         bool used_tcp = ip_is_set(&peers[rank].source);
         *any_used_tcp |= used_tcp;

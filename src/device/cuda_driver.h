@@ -9,6 +9,10 @@ typedef unsigned long long cu_block;
 typedef struct CUctx_st *cu_context;
 typedef struct CUstream_st *cu_stream;
 typedef struct CUevent_st *cu_event;
+typedef struct CUmod_st *cu_module;
+typedef struct CUfunc_st *cu_function;
+typedef struct CUgraph_st *cu_graph;
+typedef struct CUgraphNode_st *cu_node;
 
 enum {
     CU_SUCCESS = 0,
@@ -22,6 +26,9 @@ enum {
     CU_WRITE_AFTER_FENCE = 0,
     CU_NOT_CAPTURING = 0,
     CU_CAPTURE_RELAXED = 2,
+    CU_ADD_DEPENDENCIES = 0,
+    CU_SET_DEPENDENCIES = 1,
+    CU_JIT_MOST_REGISTERS = 0,
     CU_ATTRIBUTE_INTEGRATED = 18,
     CU_ATTRIBUTE_PCI_BUS = 33,
     CU_ATTRIBUTE_PCI_DEVICE = 34,
@@ -89,6 +96,22 @@ struct cu_access {
     X(memory_free, cuMemFree_v2, cu_pointer)                                                       \
     X(host_allocate, cuMemHostAlloc, void **, size_t, unsigned)                                    \
     X(host_free, cuMemFreeHost, void *)                                                            \
+    X(module_load, cuModuleLoadDataEx, cu_module *, const void *, unsigned, int *, void **)        \
+    X(module_unload, cuModuleUnload, cu_module)                                                    \
+    X(module_function, cuModuleGetFunction, cu_function *, cu_module, const char *)                \
+    X(launch, cuLaunchKernel, cu_function, unsigned, unsigned, unsigned, unsigned, unsigned,       \
+      unsigned, unsigned, cu_stream, void **, void **)                                             \
+    X(capture_info, cuStreamGetCaptureInfo_v2, cu_stream, int *, uint64_t *, cu_graph *,           \
+      const cu_node **, size_t *)                                                                  \
+    X(capture_dependencies, cuStreamUpdateCaptureDependencies, cu_stream, cu_node *, size_t,       \
+      unsigned)                                                                                    \
+    X(graph_add_wait, cuGraphAddEventWaitNode, cu_node *, cu_graph, const cu_node *, size_t,       \
+      cu_event)                                                                                    \
+    X(graph_add_record, cuGraphAddEventRecordNode, cu_node *, cu_graph, const cu_node *, size_t,   \
+      cu_event)                                                                                    \
+    X(graph_add_edges, cuGraphAddDependencies, cu_graph, const cu_node *, const cu_node *, size_t) \
+    X(graph_remove_edges, cuGraphRemoveDependencies, cu_graph, const cu_node *, const cu_node *,   \
+      size_t)                                                                                      \
     X(range_reserve, cuMemAddressReserve, cu_pointer *, size_t, size_t, cu_pointer,                \
       unsigned long long)                                                                          \
     X(range_free, cuMemAddressFree, cu_pointer, size_t)                                            \

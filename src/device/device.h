@@ -6,6 +6,7 @@
 #include "base/numa.h"
 #include "base/numbers.h"
 #include "base/settings.h"
+#include "device/kernel_ops.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -16,9 +17,10 @@
 /* One queue for each direction of the link, so that both run at once. */
 enum queue { QUEUE_UP, QUEUE_DOWN, QUEUE_COUNT };
 
-/* What a device has passed a check for. At most 6 bits are available. */
+/* What a device has passed a check for. At most 5 bits are available. */
 enum capability {
     CAPABILITY_STREAM_ORDER = 1, /* wait_word, write_word and wait_event work */
+    CAPABILITY_KERNELS = 2,      /* Ferry's kernels run, and give the CPU's bits */
 };
 
 /* What device_pin needs to open the card again, on the bounce route. */
@@ -35,9 +37,11 @@ struct ferry_device {
     void *context;
     atomic_int references;
     void *queues[QUEUE_COUNT];
-    enum route route;          /* set once the route has passed the start-up check */
-    const ferry_device *inner; /* for a staging layer, the device that makes its copies */
-    unsigned capabilities;     /* fixed before the device is handed out */
+    enum route route;                 /* set once the route has passed the start-up check */
+    const ferry_device *inner;        /* for a staging layer, the device that makes its copies */
+    unsigned capabilities;            /* fixed before the device is handed out */
+    const struct kernel_ops *kernels; /* NULL unless it is a driver device that has them */
+    uint64_t card_id;                 /* the same in all processes */
     struct numa_home home;
     atomic_bool is_stuck;
     struct bounce_fallback fallback;
@@ -54,6 +58,9 @@ struct copy {
 #define DEVICE_OP(device, function, ...) (device)->ops.function((device)->context, __VA_ARGS__)
 #define DEVICE_CALL(device, function, ...)                                                         \
     device_result(#function, DEVICE_OP(device, function, __VA_ARGS__))
+
+#define KERNEL_CALL(device, function, ...)                                                         \
+    device_result(#function, (device)->kernels->function((device)->context, __VA_ARGS__))
 
 static inline ferry_result device_result(const char *function, const char *reason) {
     return reason ? fail(FERRY_DEVICE_ERROR, "the device failed in %s: %s", function, reason)

@@ -1,8 +1,10 @@
 #include "device/route.h"
 
 #include "base/numbers.h"
+#include "base/random.h"
 #include "base/text.h"
 #include "device/copy_check.h"
+#include "device/kernel_check.h"
 #include "device/order_check.h"
 #include "device/staging.h"
 
@@ -124,6 +126,8 @@ static ferry_result choose_route(struct opening *opening, ferry_device **device)
                  ferry_device_route(*device));
     check_stream_order(*device, opening->framework ? opening->framework : *device,
                        opening->label.string);
+    (*device)->card_id = fingerprint(0, opening->card.uuid);
+    check_kernels(*device, opening->label.string);
     return FERRY_OK;
 }
 

@@ -98,15 +98,17 @@ static void suggest_host_order(struct text *text, const struct waits *waits) {
     for (int rank = 0; rank < arena->size; rank++) {
         struct flight_record record;
         flight_record_read(&arena->blocks[rank].flight_record, &record);
-        if (any_rank(waits->awaited[rank]) && record.stall.call.is_stream_ordered)
+        if (any_rank(waits->awaited[rank]) && record.stall.call.is_stream_ordered &&
+            !record.stall.call.is_replay)
             add_rank(&gated, rank);
         if (!is_collective(&record.stall.call))
             owe_messages = ranks_or(owe_messages, waits->awaited[rank]);
     }
     if (any_rank(gated) && any_rank(owe_messages))
         text_add(text,
-                 "; rank %d's GPU waits at a gate in its collective, which can hold up its other "
-                 "work, such as a kernel's first launch (FERRY_ORDER=host has no gates)",
+                 "; rank %d's GPU waits at a gate, or in a kernel, for its collective, which can "
+                 "hold up its other "
+                 "work, such as a kernel's first launch (FERRY_ORDER=host never makes it wait)",
                  global_rank(arena->rank_map, lowest_rank(preferring(gated, owe_messages))));
 }
 

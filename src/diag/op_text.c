@@ -12,6 +12,8 @@ void text_add_op(struct text *text, const struct rank_map *rank_map, const struc
     else if (kind == KIND_SEND || kind == KIND_RECV)
         text_add(text, " %s rank %d", kind == KIND_SEND ? "to" : "from",
                  global_rank(rank_map, call->peer));
+    if (call->is_replay)
+        text_add(text, " in a graph");
 }
 
 void text_add_whole_op(struct text *text, const struct rank_map *rank_map,

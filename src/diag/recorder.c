@@ -29,8 +29,8 @@ uint64_t recorder_begin(struct recorder *recorder, struct op_record *call) {
     call->outcome = OUTCOME_UNFINISHED;
     put_call(recorder, index, call);
     PUT(recorder, totals.begun, &recorder->totals.begun);
-    if (recorder->trace)
-        trace_op_begins(recorder->trace, call, index);
+    if (recorder->trace && !call->is_replay)
+        trace_op_begins(recorder->trace, call, index, clock_now());
     return index;
 }
 
@@ -53,13 +53,20 @@ void recorder_end(struct recorder *recorder, struct op_record *call, uint64_t in
         totals->bytes_received += bytes_received;
         totals->ended_at = coarse_now();
     }
-    if (recorder->trace)
-        trace_op_ends(recorder->trace, call, index, succeeded);
+    if (recorder->trace && !call->is_replay)
+        trace_op_ends(recorder->trace, call, index, clock_now(), succeeded);
     totals->ended++;
     PUT(recorder, totals, totals);
     /* With no op in flight, no tick of the watchdog will clear the stall. */
     if (totals->ended == totals->begun && recorder->shows_stall)
         recorder_note_stall(recorder, &(struct stall){0});
+}
+
+void recorder_skip(struct recorder *recorder, uint64_t count) {
+    recorder->totals.begun += count;
+    recorder->totals.ended += count;
+    for (uint64_t back = 1; back <= MIN(count, RECORDED_OPS); back++)
+        put_call(recorder, recorder->totals.begun - back, &(struct op_record){0});
 }
 
 void recorder_note_stall(struct recorder *recorder, const struct stall *stall) {

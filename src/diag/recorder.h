@@ -16,6 +16,8 @@ struct recorder {
 uint64_t recorder_begin(struct recorder *recorder, struct op_record *call);
 void recorder_end(struct recorder *recorder, struct op_record *call, uint64_t index, bool succeeded,
                   uint64_t bytes_sent, uint64_t bytes_received);
+/* Counts ops that have finished unseen, as replays do when they outrun their log. */
+void recorder_skip(struct recorder *recorder, uint64_t count);
 void recorder_note_stall(struct recorder *recorder, const struct stall *stall);
 
 /* The copy may hold any values, as the writer does not pause for readers. */

@@ -71,7 +71,7 @@ static void add_time(struct text *event, const char *key, int64_t time) {
 
 /* Ops overlap in time, so they are asynchronous events. */
 static void add_op_event(const struct trace *trace, const struct op_record *call, uint64_t index,
-                         char phase, const char *key, const char *value) {
+                         char phase, int64_t time, const char *key, const char *value) {
     int track = trace->first_track + TRACK_OF_OPS;
     struct text event = {0};
     text_add(
@@ -79,20 +79,21 @@ static void add_op_event(const struct trace *trace, const struct op_record *call
         "\"tid\":%d,\"ph\":\"%c\",\"cat\":\"call\",\"name\":\"%s\",\"id2\":{\"local\":\"%d-%" PRIu64
         "\"}",
         track, phase, kind_name(call->what.kind), track, index);
-    add_time(&event, "ts", clock_now());
+    add_time(&event, "ts", time);
     text_add(&event, ",\"args\":{\"%s\":\"%s\"}", key, value);
     trace_file_add(&event);
 }
 
-void trace_op_begins(const struct trace *trace, const struct op_record *call, uint64_t index) {
+void trace_op_begins(const struct trace *trace, const struct op_record *call, uint64_t index,
+                     int64_t time) {
     struct text words = {0};
     text_add_whole_op(&words, trace->rank_map, call);
-    add_op_event(trace, call, index, 'b', "call", words.string);
+    add_op_event(trace, call, index, 'b', time, "call", words.string);
 }
 
 void trace_op_ends(const struct trace *trace, const struct op_record *call, uint64_t index,
-                   bool succeeded) {
-    add_op_event(trace, call, index, 'e', "outcome", succeeded ? "finished" : "failed");
+                   int64_t time, bool succeeded) {
+    add_op_event(trace, call, index, 'e', time, "outcome", succeeded ? "finished" : "failed");
     if (!succeeded)
         trace_file_flush();
 }

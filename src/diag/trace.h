@@ -12,9 +12,10 @@ ferry_result trace_create(const char *directory, const struct rank_map *rank_map
 void trace_show_network(const struct trace *trace);
 
 /* `index` is the op's in the flight record. */
-void trace_op_begins(const struct trace *trace, const struct op_record *call, uint64_t index);
+void trace_op_begins(const struct trace *trace, const struct op_record *call, uint64_t index,
+                     int64_t time);
 void trace_op_ends(const struct trace *trace, const struct op_record *call, uint64_t index,
-                   bool succeeded);
+                   int64_t time, bool succeeded);
 
 /* Adds a chunk that the CPU has just finished, or that a device may start now. */
 void trace_chunk(struct trace *trace, const struct op_record *call, const struct steps *steps,

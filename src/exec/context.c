@@ -5,6 +5,7 @@
 ferry_result exec_context_init(struct exec_context *context, struct arena *arena, int size) {
     size_t ranks = (size_t)size;
     context->arena = arena;
+    TAILQ_INIT(&context->kernels.unjoined_receives);
     pthread_mutex_init(&context->devices_lock, NULL);
     context->listed = malloc(ranks * sizeof *context->listed);
     context->inputs = malloc(ranks * sizeof *context->inputs);

@@ -2,9 +2,25 @@
 #pragma once
 
 #include "base/settings.h"
+#include "shm/kernel_channel.h"
 #include "wait/failure.h"
 
 #include <pthread.h>
+#include <sys/queue.h>
+
+/* The kernel path's. */
+struct kernel_context {
+    _Atomic uint32_t channels;        /* a bit for each that has been used, for the watchdog */
+    _Atomic uint64_t latest_launched; /* the round of the latest eager launch, or 0 */
+
+    /* The scheduler's lock for submitting guards the rest. */
+    uint64_t eager_rounds;
+    void *latest_stream; /* of the latest eager launch in stream order */
+    pthread_t latest_thread;
+    struct device_context *captured_on;
+    void *chains[KERNEL_CHANNELS];
+    TAILQ_HEAD(, run) unjoined_receives; /* captured ones */
+};
 
 struct exec_context {
     struct arena *arena;
@@ -21,6 +37,8 @@ struct exec_context {
     /* The stream executor's, under the scheduler's lock for submitting. */
     struct step *steps;
     int64_t gates_enqueued;
+
+    struct kernel_context kernels;
 
     pthread_mutex_t devices_lock;
     struct device_context *devices;

@@ -65,6 +65,7 @@ static ferry_result use_region(struct run *run, struct region region) {
 static ferry_result attach(struct run *run, struct region region) {
     const struct arena *arena = run->context->arena;
     run->device.via = run->op.device;
+    run->device.submitter = pthread_self();
     TRY(find_or_add(run->context, run->op.device, &run->device.context));
     if (region.bytes)
         TRY(use_region(run, region));
@@ -93,6 +94,41 @@ ferry_result device_context_create_queues(struct run *run) {
     context->has_queues = result == FERRY_OK;
     pthread_mutex_unlock(&run->context->devices_lock);
     return result;
+}
+
+/* The copy is only queued, as a queue may stand behind work that waits for a peer. */
+static ferry_result create_kernel_state(struct device_context *context,
+                                        struct kernel_state *first) {
+    ferry_device *device = context->device;
+    void *state, *queue = device->queues[QUEUE_DOWN];
+    TRY(DEVICE_CALL(device, memory_allocate, sizeof *first, &state));
+    context->kernel_state = state;
+    /* Another device's copy of the same first state may still be on its way. */
+    if (!first->owner)
+        first->owner = kernel_mix((uint64_t)clock_now());
+    context->kernel_owner = first->owner;
+    TRY(DEVICE_CALL(device, copy, queue, state, first, sizeof *first, FERRY_TO_DEVICE));
+    return device_record(device, queue, &context->state_is_ready);
+}
+
+ferry_result device_context_attach_kernels(struct run *run, int channel) {
+    struct exec_context *exec = run->context;
+    struct region region = kernel_region(exec->arena, channel);
+    TRY(device_context_attach(run, region));
+    struct device_context *context = run->device.context;
+    uint64_t *address = &context->channel_addresses[channel];
+    if (run->device.via != context->device)
+        return fail(FERRY_DEVICE_ERROR, "the device cannot pin the memory that kernels need");
+    if (!*address) {
+        TRY(device_context_create_queues(run));
+        if (!context->kernel_state)
+            TRY(create_kernel_state(context,
+                                    &kernel_own_report(exec->arena, channel)->first_state));
+        TRY(KERNEL_CALL(context->device, address_of, region.base, address));
+        atomic_fetch_or(&exec->kernels.channels, 1U << channel);
+    }
+    run->device.channel_address = *address;
+    return FERRY_OK;
 }
 
 /* ---- Checking ---- */
@@ -134,12 +170,36 @@ static bool has_stopped(const struct device_context *context) {
     for (int queue = 0; context->has_queues && queue < QUEUE_COUNT; queue++)
         if (device_drain(context->device, context->queues[queue], DEVICE_GRACE) == FERRY_TIMEOUT)
             return false;
+    if (context->state_is_ready &&
+        device_drain(context->device, context->device->queues[QUEUE_DOWN], DEVICE_GRACE) ==
+            FERRY_TIMEOUT)
+        return false;
     return !device_is_stuck(context->device);
+}
+
+/* An eager kernel may stand in the caller's own stream, which Ferry cannot drain. */
+static bool eager_kernels_have_ended(struct exec_context *exec) {
+    uint64_t latest = atomic_load(&exec->kernels.latest_launched);
+    return !latest || atomic_load(&exec->device_is_broken) ||
+           kernel_load(&kernel_own_report(exec->arena, KERNEL_EAGER)->ended.word) == latest;
+}
+
+static void destroy_chains(struct kernel_context *kernels) {
+    for (int channel = 0; kernels->captured_on && channel < KERNEL_CHANNELS; channel++) {
+        const ferry_device *device = kernels->captured_on->device;
+        if (kernels->chains[channel])
+            device->kernels->chain_destroy(device->context, kernels->chains[channel]);
+    }
+    kernels->captured_on = NULL;
 }
 
 static void detach(const struct arena *arena, struct device_context *context) {
     if (context->has_queues)
         device_destroy_queues(context->device, context->queues);
+    if (context->state_is_ready)
+        DEVICE_OP(context->device, event_release, context->state_is_ready);
+    if (context->kernel_state)
+        DEVICE_OP(context->device, memory_free, context->kernel_state);
     for (struct pinned_region *pinned; (pinned = context->pinned); free(pinned)) {
         context->pinned = pinned->next;
         device_unpin(pinned->via, pinned->base);
@@ -152,9 +212,11 @@ static void detach(const struct arena *arena, struct device_context *context) {
 
 bool device_contexts_close(struct exec_context *exec) {
     pthread_mutex_lock(&exec->devices_lock);
-    bool done = wait_for_proxy(exec);
+    bool done = wait_for_proxy(exec) && eager_kernels_have_ended(exec);
     for (const struct device_context *each = exec->devices; each; each = each->next)
         done = done && has_stopped(each);
+    if (done)
+        destroy_chains(&exec->kernels);
     for (struct device_context *first; done && (first = exec->devices);) {
         exec->devices = first->next;
         detach(exec->arena, first);

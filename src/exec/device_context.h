@@ -12,6 +12,12 @@ struct device_context {
     void *queues[QUEUE_COUNT]; /* for stream order, in which they may stand at a gate */
     char *read_back;           /* under FERRY_VERIFY */
     struct pinned_region *pinned;
+    /* These are for the kernel path. */
+    void *kernel_state;
+    uint64_t kernel_owner;
+    void *state_is_ready; /* an event */
+    bool has_launched;    /* an eager kernel */
+    uint64_t channel_addresses[KERNEL_CHANNELS];
 };
 
 /* Prepares the run's device to copy to and from the region, which may be empty. Sets the run's
@@ -19,6 +25,10 @@ struct device_context {
 ferry_result device_context_attach(struct run *run, struct region region);
 /* Makes the queues of the run's device context, unless it has them. */
 ferry_result device_context_create_queues(struct run *run);
+
+/* Prepares the run's device to launch kernels on that channel, and sets the run's device context
+ * and `channel_address`. The caller holds the scheduler's lock for submitting. */
+ferry_result device_context_attach_kernels(struct run *run, int channel);
 
 /* Fails the communicator if a device with stream-ordered work reports an error. */
 void device_contexts_check(struct exec_context *context);

@@ -1,20 +1,23 @@
 /* An executor moves and reduces a run's data. The scheduler does all waiting for other ranks, and
  * calls the executor when a chunk's waits are over. An executor never calls the scheduler.
  *
- * All executors run the same steps, so each rank chooses one by itself. */
+ * On the copy path all executors run the same steps, so each rank chooses one by itself. A kernel
+ * runs no steps, and does its own waiting, so the ranks choose that path together. */
 #pragma once
 
 #include "exec/context.h"
 #include "op/run.h"
 
-/* Only `start` is required. */
+/* A function that an executor has no use for is NULL. */
 struct executor {
-    /* The submitting thread calls these two, and they may block in the driver. */
+    /* The submitting thread calls these three, and they may block in the driver. */
 
     /* Does all that can fail, before other ranks can see the op. */
     ferry_result (*prepare)(struct run *run);
     /* Queues one chunk ahead of its waits. Returns FERRY_PENDING while more remain. */
     ferry_result (*enqueue)(struct run *run);
+    /* Makes a stream wait for the run. Returns FERRY_PENDING if only the host can wait for it. */
+    ferry_result (*join)(struct run *run, void *stream);
 
     /* The polling thread calls the rest. They never block, and never call a driver. */
 
@@ -35,7 +38,5 @@ void cpu_start(struct run *run, const struct steps *steps);
 extern const struct executor proxy_executor;
 /* Stream order: all copies are queued at once, behind gates. */
 extern const struct executor stream_executor;
-
-/* Returns whether this process has host-ordered work on a device in flight. */
-bool proxy_has_work(void);
-void proxy_forget_after_fork(void);
+/* The kernel path: one launch, in stream order or by the proxy. */
+extern const struct executor kernel_executor, proxy_kernel_executor;

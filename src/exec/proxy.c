@@ -1,19 +1,23 @@
 /* The proxy executor, for host order. The proxy is the one thread of Ferry's that calls drivers. It
  * is given only copies that can run at once, and signals a counter when they have completed. So the
  * device never waits for another rank, and a driver that blocks holds up no reduction. */
+#include "exec/proxy.h"
+
 #include "base/thread.h"
 #include "exec/resolve.h"
 #include "exec/verify.h"
 #include "shm/doorbell.h"
 #include "wait/backoff.h"
 
-/* One chunk's copies and their signal, or else a watch for the caller's stream to reach the op. */
+/* One chunk's copies and their signal, a call, or a watch for the caller's stream to reach the op.
+ */
 struct job {
     struct job *next;
     struct run *run;
+    void (*call)(struct run *run);
     void *stream;
     void *event;
-    counter *word; /* NULL for a watch */
+    counter *word; /* NULL unless it has copies */
     uint32_t value;
     int64_t chunk;
     int copy_count, copies_queued;
@@ -26,7 +30,9 @@ static struct proxy {
     atomic_int runs;
     struct job *first_new, *last_new;
     struct doorbell doorbell;
-} proxy = {.lock = PTHREAD_MUTEX_INITIALIZER};
+    TAILQ_HEAD(, run) collectives; /* in flight, oldest first */
+} proxy = {.lock = PTHREAD_MUTEX_INITIALIZER,
+           .collectives = TAILQ_HEAD_INITIALIZER(proxy.collectives)};
 
 /* ---- The thread ---- */
 
@@ -53,7 +59,12 @@ static bool queue_copies(struct job *job, int count) {
     return result == FERRY_OK;
 }
 
+/* Returns whether the job has an event to wait for. */
 static bool begin(struct job *job) {
+    if (job->call) {
+        job->call(job->run);
+        return false;
+    }
     return !job->word || queue_copies(job, job->run->device.read_back ? 0 : job->copy_count);
 }
 
@@ -193,6 +204,7 @@ static ferry_result start_thread(void) {
 
 void proxy_forget_after_fork(void) {
     proxy = (struct proxy){.lock = PTHREAD_MUTEX_INITIALIZER};
+    TAILQ_INIT(&proxy.collectives);
 }
 
 /* ---- The executor ---- */
@@ -208,7 +220,7 @@ static void hand_over(struct job *job) {
     doorbell_ring(&proxy.doorbell);
 }
 
-static ferry_result proxy_prepare(struct run *run) {
+ferry_result proxy_prepare(struct run *run) {
     TRY(start_thread());
     struct job *job = malloc(sizeof *job);
     if (!job)
@@ -221,6 +233,11 @@ static ferry_result proxy_prepare(struct run *run) {
     }
     atomic_store(&run->awaits_stream, true);
     atomic_fetch_add(&proxy.runs, 1);
+    if (kind_is_collective(run->op.plan.descriptor.kind)) {
+        pthread_mutex_lock(&proxy.lock);
+        TAILQ_INSERT_TAIL(&proxy.collectives, run, device.listed);
+        pthread_mutex_unlock(&proxy.lock);
+    }
     hand_over(job);
     return FERRY_OK;
 }
@@ -245,12 +262,16 @@ static void proxy_start(struct run *run, const struct steps *steps) {
     hand_over(job);
 }
 
-static bool proxy_test(struct run *run) {
+bool proxy_test(struct run *run) {
     return !atomic_load(&run->device.proxy_jobs);
 }
 
-static void proxy_finish(struct run *run) {
-    (void)run;
+void proxy_finish(struct run *run) {
+    if (is_collective(&run->record)) {
+        pthread_mutex_lock(&proxy.lock);
+        TAILQ_REMOVE(&proxy.collectives, run, device.listed);
+        pthread_mutex_unlock(&proxy.lock);
+    }
     atomic_fetch_sub(&proxy.runs, 1);
 }
 
@@ -259,4 +280,25 @@ const struct executor proxy_executor = {proxy_prepare, .start = proxy_start, .te
 
 bool proxy_has_work(void) {
     return atomic_load(&proxy.runs) > 0;
+}
+
+void proxy_call(struct run *run, void (*function)(struct run *run)) {
+    struct job *job = malloc(sizeof *job);
+    if (!job) {
+        arena_fail_here(run->context->arena, fail_system("cannot allocate a launch"));
+        return;
+    }
+    *job = (struct job){.run = run, .call = function};
+    hand_over(job);
+}
+
+bool proxy_has_earlier_collective(const struct run *run) {
+    pthread_mutex_lock(&proxy.lock);
+    const struct run *earlier = TAILQ_FIRST(&proxy.collectives);
+    while (earlier != run &&
+           !(pthread_equal(earlier->device.submitter, run->device.submitter) &&
+             arena_global_rank(earlier->context->arena) == arena_global_rank(run->context->arena)))
+        earlier = TAILQ_NEXT(earlier, device.listed);
+    pthread_mutex_unlock(&proxy.lock);
+    return earlier != run;
 }

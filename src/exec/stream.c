@@ -104,6 +104,13 @@ static ferry_result stream_enqueue(struct run *run) {
     return result;
 }
 
+/* A run that could not be enqueued to its end has no event. */
+static ferry_result stream_join(struct run *run, void *stream) {
+    if (!run->device.done_event || op_has_completed(&run->op))
+        return FERRY_PENDING;
+    return DEVICE_CALL(run->op.device, wait_event, stream, run->device.done_event);
+}
+
 /* ---- Polling ---- */
 
 static void open_gate(const struct run *run, enum gate gate, int64_t chunks) {
@@ -133,5 +140,5 @@ static void stream_finish(struct run *run) {
     open_gate(run, GATE_DONE, run->op.plan.chunks);
 }
 
-const struct executor stream_executor = {stream_prepare, stream_enqueue, stream_start,
+const struct executor stream_executor = {stream_prepare, stream_enqueue, stream_join,  stream_start,
                                          stream_test,    stream_cancel,  stream_finish};

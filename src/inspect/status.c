@@ -135,5 +135,7 @@ struct ranks inspect_ranks_at_fault(const struct ranks awaited[], struct ranks r
 }
 
 const char *inspect_capability_name(unsigned capability) {
-    return capability == CAPABILITY_STREAM_ORDER ? "stream_order" : NULL;
+    return capability == CAPABILITY_STREAM_ORDER ? "stream_order"
+           : capability == CAPABILITY_KERNELS    ? "kernels"
+                                                 : NULL;
 }

@@ -15,6 +15,7 @@ struct op {
 
     ferry_device *device; /* NULL for host memory */
     void *stream;
+    bool joins_stream; /* the caller makes its stream wait for the op at once */
     int64_t timeout;
     int *source;
     void (*on_finish)(void *context);

@@ -4,6 +4,7 @@
 #include "op/op.h"
 #include "shm/channel.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 #include <sys/queue.h>
 
@@ -34,6 +35,13 @@ struct run {
         ferry_device *via; /* makes the copies: the op's device, or its bounce route */
         char *read_back;   /* under FERRY_VERIFY */
         atomic_int proxy_jobs;
+        pthread_t submitter;
+        TAILQ_ENTRY(run) listed; /* among host-ordered collectives, or captured receives */
+        bool is_listed;
+        /* These are for the kernel path. */
+        uint64_t round, channel_address;
+        bool is_handed_over; /* to the proxy */
+        atomic_bool is_launched;
         /* The rest is for stream order. */
         struct run *next_to_enqueue;
         int64_t first_chunk, first_gate, turns_enqueued;

@@ -22,7 +22,7 @@ struct algorithm {
     unsigned kinds; /* as KIND_BITs */
     /* Narrows down the ops of those kinds. May be NULL. */
     bool (*supports)(const struct plan *plan, uint64_t longest);
-    /* Returns the plan's `slice_bytes`. NULL if the data travels in the headers. */
+    /* Returns the plan's `slice_bytes`. NULL if the data takes no slots. */
     size_t (*cut)(const struct plan *plan, uint64_t longest);
     void (*open)(const struct chunk *chunk);
     void (*steps)(const struct chunk *chunk);
@@ -35,5 +35,6 @@ static inline bool algorithm_supports(const struct algorithm *algorithm, const s
 }
 
 extern const struct algorithm send_algorithm, recv_algorithm;
-extern const struct algorithm inline_algorithm, direct_algorithm, sharded_algorithm;
+extern const struct algorithm inline_algorithm, kernel_algorithm, direct_algorithm,
+    sharded_algorithm;
 extern const struct algorithm multi_host_reduce, multi_host_broadcast, multi_host_exchange;

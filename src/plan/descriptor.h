@@ -26,7 +26,8 @@ struct descriptor {
     double factor;     /* this rank's own, for FERRY_PREMUL_SUM */
     uint32_t refusals; /* how many collectives this rank had refused before */
     uint16_t root : 10;
-    uint16_t capabilities : 6; /* of this rank's device */
+    uint16_t capabilities : 5; /* of this rank's device */
+    uint16_t by_kernel : 1;
     uint16_t kind : 4, dtype : 5, op : 4;
     uint16_t on_device : 1;
     uint16_t has_blocks : 1; /* the lengths of the blocks come with it, to be compared pairwise */

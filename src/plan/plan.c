@@ -4,8 +4,9 @@
 
 /* An op takes the first algorithm that supports it. */
 static const struct algorithm *const algorithms[] = {
-    &send_algorithm,    &recv_algorithm,    &inline_algorithm,     &direct_algorithm,
-    &sharded_algorithm, &multi_host_reduce, &multi_host_broadcast, &multi_host_exchange,
+    &send_algorithm,    &recv_algorithm,       &inline_algorithm,
+    &kernel_algorithm,  &direct_algorithm,     &sharded_algorithm,
+    &multi_host_reduce, &multi_host_broadcast, &multi_host_exchange,
 };
 
 void plan_set_lengths(struct plan *plan, const uint64_t *lengths) {

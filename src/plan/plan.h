@@ -14,6 +14,7 @@
  * chunk only when it has stopped reading that chunk's slots, so `down` alone frees a slot. */
 #pragma once
 
+#include "base/settings.h"
 #include "base/topology.h"
 #include "base/types.h"
 #include "plan/descriptor.h"
@@ -49,6 +50,10 @@ struct limits {
     size_t pair_slot_bytes;
     size_t pair_slot_count;
     size_t pair_host_chunk_bytes;
+
+    int kernel_blocks; /* 0 if the communicator has no channels for kernels */
+    enum path path;
+    bool verifies;
 
     size_t max_block_bytes; /* from plan_max_block_bytes */
 };

@@ -14,6 +14,9 @@ struct progress {
     /* The progress thread's lock guards these two. */
     bool is_enlisted;
     struct progress *next_enlisted;
+    /* Only the progress thread uses these. */
+    bool is_busy;
+    int64_t next_watch;
 };
 
 /* Polls until the op has completed, or with NULL all ops, or until the deadline. */
@@ -23,6 +26,8 @@ void progress_wait(struct progress *progress, const struct op *op, int64_t deadl
 void progress_poll(struct progress *progress, const struct op *op);
 
 ferry_result progress_thread_start(void);
-/* Has the progress thread poll the communicator until it has no ops left. */
+/* Has the progress thread poll the communicator until it has no ops left, and no graphs. */
 void progress_thread_enlist(struct progress *progress);
+/* Ends the watch over a communicator whose graphs can no longer run. */
+void progress_thread_discharge(struct progress *progress);
 void progress_thread_forget_after_fork(void);

@@ -8,7 +8,7 @@ static struct progress_thread {
     bool started;
     /* Other threads only add at the front, so this thread can walk the rest without the lock. */
     struct progress *enlisted;
-    struct arena *sleeps_on; /* that of the communicator which was first when it last looked */
+    struct arena *sleeps_on; /* that of the first busy communicator, when it last looked */
     struct doorbell doorbell;
 } thread = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
@@ -26,11 +26,21 @@ void progress_thread_enlist(struct progress *progress) {
     doorbell_ring(&thread.doorbell);
 }
 
-/* Drops the communicators that do not need the thread, and returns the first of the others. */
-static struct progress *review_list(void) {
+void progress_thread_discharge(struct progress *progress) {
+    atomic_store(&progress->sched->is_closed, true);
+    progress_thread_enlist(progress);
+}
+
+/* Drops the communicators that do not need the thread, and returns the first of the others. `busy`
+ * gets the first that has ops in flight, or NULL. */
+static struct progress *review_list(struct progress **busy) {
+    *busy = NULL;
     pthread_mutex_lock(&thread.lock);
     for (struct progress **link = &thread.enlisted, *progress; (progress = *link);) {
-        if (sched_is_busy(progress->sched) && !atomic_load(&progress->pollers)) {
+        progress->is_busy = sched_is_busy(progress->sched) && !atomic_load(&progress->pollers);
+        if (progress->is_busy && !*busy)
+            *busy = progress;
+        if (progress->is_busy || sched_is_watched(progress->sched)) {
             link = &progress->next_enlisted;
             continue;
         }
@@ -39,7 +49,7 @@ static struct progress *review_list(void) {
         refcount_release(progress->owner);
     }
     struct progress *first = thread.enlisted;
-    thread.sleeps_on = first ? first->sched->exec.arena : NULL;
+    thread.sleeps_on = *busy ? (*busy)->sched->exec.arena : NULL;
     pthread_mutex_unlock(&thread.lock);
     return first;
 }
@@ -49,33 +59,48 @@ static struct poll_result poll_once(struct progress *progress, int64_t now) {
                       atomic_load(&progress->pollers) || atomic_load(&progress->long_waiters));
 }
 
+/* Polls a communicator that has only graphs if its turn has come, and returns its next turn. A
+ * caller's thread that is polling it does the watchdog's work too. */
+static int64_t watch(struct progress *progress, int64_t now) {
+    if (now >= progress->next_watch) {
+        if (!atomic_load(&progress->pollers))
+            poll_once(progress, now);
+        progress->next_watch =
+            now + (progress->sched->recorder.trace ? MILLISECOND : WATCHDOG_INTERVAL + 1);
+    }
+    return progress->next_watch;
+}
+
 static void run_thread(void) {
     struct backoff backoff = {0};
     int64_t idle_spin = 0; /* only work that has moved suggests that more will come soon */
     const struct progress *previous = NULL;
     for (;;) {
         uint32_t epoch = doorbell_epoch(&thread.doorbell);
-        struct progress *first = review_list();
-        if (first != previous)
+        struct progress *busy, *first = review_list(&busy);
+        if (busy != previous)
             backoff = (struct backoff){0};
-        previous = first;
-        if (!first) {
-            doorbell_wait(&thread.doorbell, epoch, idle_spin, ETERNITY);
-            idle_spin = 0;
-            continue;
-        }
-        int64_t now = clock_now();
-        struct poll_result poll = poll_once(first, now);
-        for (struct progress *other = first->next_enlisted; other; other = other->next_enlisted) {
-            poll.moved |= poll_once(other, now).moved;
-            poll.must_poll = true; /* a thread can sleep on only one arena's doorbell */
+        previous = busy;
+        int64_t now = first ? clock_now() : 0, next_watch = ETERNITY;
+        struct poll_result poll = busy ? poll_once(busy, now) : (struct poll_result){0};
+        for (struct progress *other = first; other; other = other->next_enlisted) {
+            if (!other->is_busy) {
+                int64_t next = watch(other, now);
+                next_watch = MIN(next_watch, next);
+            } else if (other != busy) {
+                poll.moved |= poll_once(other, now).moved;
+                poll.must_poll = true; /* a thread can sleep on only one arena's doorbell */
+            }
         }
         int64_t spin = backoff_spin(poll, 2);
-        if (poll.moved) {
+        if (!busy) {
+            doorbell_wait(&thread.doorbell, epoch, idle_spin, next_watch);
+            idle_spin = 0;
+        } else if (poll.moved) {
             backoff = (struct backoff){0};
             idle_spin = spin;
         } else {
-            backoff_pause(&backoff, first->sched->exec.arena, poll, spin, ETERNITY);
+            backoff_pause(&backoff, busy->sched->exec.arena, poll, spin, next_watch);
         }
     }
 }

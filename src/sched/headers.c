@@ -167,6 +167,22 @@ static void publish_cts(const struct run *run) {
                 &pair->cts_sent, (uint32_t)run->op.plan.sequence);
 }
 
+ferry_result header_compare_message(const struct arena *arena, int sender,
+                                    struct message_header header,
+                                    const struct descriptor *receive) {
+    int from = global_rank(arena->rank_map, sender), to = arena_global_rank(arena);
+    if (header.bytes != receive->bytes)
+        return fail(FERRY_MISMATCH,
+                    "rank %d sent %" PRIu64 " bytes to rank %d, whose recv takes %" PRIu64, from,
+                    header.bytes, to, receive->bytes);
+    if (header.sender_is_on_device > 1 || header.dtype >= DTYPE_COUNT)
+        return fail(FERRY_CORRUPTED, "on rank %d, rank %d's message is unreadable", to, from);
+    if (header.bytes && !dtypes_match(header.dtype, receive->dtype))
+        return fail(FERRY_MISMATCH, "rank %d sent %s to rank %d, whose recv takes %s", from,
+                    dtype_name(header.dtype), to, dtype_name(receive->dtype));
+    return FERRY_OK;
+}
+
 static bool check_message(struct run *run, int64_t chunk) {
     struct plan *plan = &run->op.plan;
     struct arena *arena = run->context->arena;
@@ -175,27 +191,16 @@ static bool check_message(struct run *run, int64_t chunk) {
         for (size_t at = 0; at < plan->descriptor.bytes; at += CACHE_LINE)
             __builtin_prefetch(slot_of(run, chunk) + at);
     struct message_header header = *message_header_of(run, chunk);
-    int sender = global_rank(arena->rank_map, plan->peer);
-    ferry_dtype dtype = plan->descriptor.dtype;
-    if (header.bytes != plan->descriptor.bytes) {
-        arena_fail(arena,
-                   fail(FERRY_MISMATCH,
-                        "rank %d sent %" PRIu64 " bytes to rank %d, whose recv takes %" PRIu64,
-                        sender, header.bytes, arena_global_rank(arena), plan->descriptor.bytes));
-    } else if (header.sender_is_on_device > 1 || header.dtype >= DTYPE_COUNT) {
-        arena_fail_here(arena, fail(FERRY_CORRUPTED, "rank %d's message is unreadable", sender));
-    } else if (header.bytes && !dtypes_match(header.dtype, dtype)) {
-        arena_fail(arena,
-                   fail(FERRY_MISMATCH, "rank %d sent %s to rank %d, whose recv takes %s", sender,
-                        dtype_name(header.dtype), arena_global_rank(arena), dtype_name(dtype)));
-    } else {
-        if (plan->sender_is_on_device != header.sender_is_on_device) {
-            plan->sender_is_on_device = header.sender_is_on_device;
-            plan_cut(plan, header.bytes);
-        }
-        return true;
+    ferry_result result = header_compare_message(arena, plan->peer, header, &plan->descriptor);
+    if (result != FERRY_OK) {
+        arena_fail(arena, result);
+        return false;
     }
-    return false;
+    if (plan->sender_is_on_device != header.sender_is_on_device) {
+        plan->sender_is_on_device = header.sender_is_on_device;
+        plan_cut(plan, header.bytes);
+    }
+    return true;
 }
 
 /* ---- Both ---- */

@@ -20,3 +20,7 @@ uint64_t notify_hosts(const struct exec_context *context, void *data, size_t byt
 /* Sets a word of a pair, after `bytes` at `data`, for the peer on whichever host. */
 void notify_peer(const struct exec_context *context, int peer, void *data, size_t bytes,
                  counter *word, uint32_t value);
+
+/* Fails with the difference, if a message from `sender` does not fit this rank's receive. */
+ferry_result header_compare_message(const struct arena *arena, int sender,
+                                    struct message_header header, const struct descriptor *receive);

@@ -4,7 +4,7 @@
 #include "base/trace_file.h"
 #include "device/device.h"
 #include "diag/trace.h"
-#include "exec/executor.h"
+#include "exec/kernel.h"
 #include "net/net.h"
 #include "sched/headers.h"
 #include "shm/doorbell.h"
@@ -25,6 +25,9 @@ ferry_result sched_init(struct sched *sched, struct arena *arena, const struct r
         (struct watchdog){.arena = arena, .config = config, .recorder = &sched->recorder};
     sched->collectives.watchdog = &sched->watchdog;
     sched->collectives.headers = &sched->headers;
+    sched->kernel_watch.context = &sched->exec;
+    sched->kernel_watch.watchdog = &sched->watchdog;
+    sched->kernel_watch.scratch = &sched->headers;
     TRY(exec_context_init(&sched->exec, arena, size));
     TRY(messages_init(&sched->messages, &sched->exec, &sched->watchdog, size));
     sched->headers = (struct header_set){0, rank_map, size,
@@ -144,6 +147,11 @@ static void fail_runs(struct sched *sched) {
     if (!sched->failed_at)
         sched->failed_at = clock_now();
     notes_tell_failure(&sched->notes);
+    kernel_announce_failure(&sched->exec);
+    if (kernel_watch_has_stalled_replay(&sched->kernel_watch)) {
+        report_failure_once(sched);
+        kernel_watch_abort_replays(&sched->kernel_watch);
+    }
     bool gives_up =
         atomic_load(&sched->exec.device_is_broken) || clock_now() - sched->failed_at > DEVICE_GRACE;
     for (struct run *run = TAILQ_FIRST(&sched->runs), *next; run; run = next) {
@@ -208,6 +216,8 @@ static void advance_messages(struct sched *sched) {
 }
 
 static void end_tick(struct sched *sched, bool is_attended) {
+    if (atomic_load(&sched->exec.kernels.channels))
+        kernel_watch_tick(&sched->kernel_watch, sched->collectives.runs.first);
     watchdog_end_tick(&sched->watchdog, is_attended);
     notes_tell_stall(&sched->notes, watchdog_stall(&sched->watchdog));
     /* A job that is stuck is likely to be killed, which would lose the buffered events. */
@@ -224,6 +234,9 @@ static void poll_locked(struct sched *sched, int64_t now, bool is_attended) {
             advance_collectives(sched);
         if (sched->messages.sends || sched->messages.receives)
             advance_messages(sched);
+        /* A trace wants every replay, and so must read the logs before they wrap. */
+        if (sched->recorder.trace)
+            kernel_watch_read_logs(&sched->kernel_watch);
         if (sched->watchdog.is_tick)
             end_tick(sched, is_attended);
     }
@@ -251,6 +264,14 @@ struct poll_result sched_poll(struct sched *sched, int64_t now, bool is_attended
     struct poll_result poll = sched->watchdog.poll;
     unlock(sched);
     return poll;
+}
+
+void sched_read_logs(struct sched *sched) {
+    while (!try_lock(sched))
+        sched_yield();
+    if (!arena_has_failed(sched->exec.arena))
+        kernel_watch_read_logs(&sched->kernel_watch);
+    unlock(sched);
 }
 
 bool sched_is_polling_here(void) {

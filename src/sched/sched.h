@@ -3,6 +3,7 @@
  * poll never blocks and never calls a driver, so no driver can hold up work that peers need. */
 #pragma once
 
+#include "sched/kernel_watch.h"
 #include "sched/messages.h"
 #include "sched/notes.h"
 
@@ -16,6 +17,7 @@ struct sched {
     atomic_bool is_draining;     /* in destroy, or at exit */
     atomic_bool is_destroyed;
     atomic_bool was_aborted_here;
+    atomic_bool is_closed; /* no replay can be running any more */
 
     atomic_bool is_polling;       /* a lock for the rest */
     TAILQ_HEAD(, run) runs;       /* all that are in flight, oldest first */
@@ -25,6 +27,7 @@ struct sched {
     struct pipeline collectives;
     struct header_set headers;
     struct messages messages;
+    struct kernel_watch kernel_watch;
     uint32_t notified[COUNTER_COUNT]; /* the counts that other hosts have been told */
     int64_t failed_at;
     bool failure_is_reported;
@@ -48,8 +51,16 @@ void sched_run_inline(struct sched *sched, const struct run *run);
  * a thread is blocked on the communicator. */
 struct poll_result sched_poll(struct sched *sched, int64_t now, bool is_attended);
 
+/* Brings the flight record and the trace up to date with the replays so far. */
+void sched_read_logs(struct sched *sched);
+
 static inline bool sched_is_busy(struct sched *sched) {
     return atomic_load(&sched->inbox) || atomic_load(&sched->run_count);
+}
+
+/* Returns whether the watchdog must tick even when no op is in flight. */
+static inline bool sched_is_watched(struct sched *sched) {
+    return kernel_watch_has_graphs(&sched->kernel_watch) && !atomic_load(&sched->is_closed);
 }
 
 /* Returns whether this thread is inside a poll, as it is in an error handler or a signal handler.

@@ -1,16 +1,23 @@
 #include "sched/submit.h"
 
+#include "exec/capture.h"
 #include "exec/device_context.h"
+#include "exec/proxy.h"
 #include "sched/refusal.h"
 
 /* ---- Messages ---- */
+
+static inline void count_message_bytes(struct run *run) {
+    const struct descriptor *descriptor = &run->op.plan.descriptor;
+    *(descriptor->kind == KIND_SEND ? &run->bytes_sent : &run->bytes_received) = descriptor->bytes;
+}
 
 static ferry_result prepare_message(struct sched *sched, struct run *run) {
     const struct plan *plan = &run->op.plan;
     bool sends = plan->descriptor.kind == KIND_SEND;
     run->record =
         (struct op_record){plan->descriptor, .tag = plan->tag, .peer = (int16_t)plan->peer};
-    *(sends ? &run->bytes_sent : &run->bytes_received) = plan->descriptor.bytes;
+    count_message_bytes(run);
     if (run->op.device) {
         struct channel channel = channel_of_pair(sched->exec.arena, sends ? plan->rank : plan->peer,
                                                  sends ? plan->peer : plan->rank,
@@ -31,22 +38,29 @@ static void widen(struct span *span, const void *start, size_t bytes) {
     span->end = MAX(span->end, (uintptr_t)start + bytes);
 }
 
-/* Collectives overlap in time, yet must act as if they ran one after another. So a run follows the
- * latest earlier one with which it shares memory. This also counts the run's bytes. */
-static void find_predecessor(struct submitter *submitter, struct run *run, int64_t finished) {
+/* Finds the memory that a collective touches, and counts its bytes. */
+static inline void measure(struct run *run, struct span *reads, struct span *writes) {
     const struct plan *plan = &run->op.plan;
     bool splits = kind_splits(plan->descriptor.kind), reduces = kind_reduces(plan->descriptor.kind);
-    struct span reads = {UINTPTR_MAX, 0}, writes = reads;
     uint64_t sent = 0, received = 0;
+    *reads = *writes = (struct span){UINTPTR_MAX, 0};
     for (int rank = 0; rank < plan->size; rank++) {
         uint64_t to = plan->blocks.to[rank], from = plan->blocks.from[rank];
-        widen(&reads, run->op.send[rank], to);
-        widen(&writes, run->op.recv[rank], from);
+        widen(reads, run->op.send[rank], to);
+        widen(writes, run->op.recv[rank], from);
         sent = splits ? sent + to : MAX(sent, to);
         received = reduces ? MAX(received, from) : received + from;
     }
     run->bytes_sent = sent;
     run->bytes_received = received;
+}
+
+/* Collectives overlap in time, yet must act as if they ran one after another. So a run follows the
+ * latest earlier one with which it shares memory. */
+static void find_predecessor(struct submitter *submitter, struct run *run, int64_t finished) {
+    const struct plan *plan = &run->op.plan;
+    struct span reads, writes;
+    measure(run, &reads, &writes);
     int64_t earlier = plan->sequence - 1;
     for (; earlier > MAX(finished, plan->sequence - OVERLAP_WINDOW); earlier--) {
         struct span its_reads = submitter->recent[earlier % OVERLAP_WINDOW].reads;
@@ -60,25 +74,35 @@ static void find_predecessor(struct submitter *submitter, struct run *run, int64
     submitter->recent[plan->sequence % OVERLAP_WINDOW].writes = writes;
 }
 
-/* A gate must never be queued ahead of host-ordered copies, as a GPU may run all its queues through
- * one ring. Signals stay in order only if all runs in flight use the same two queues. Only the CPU
- * can verify a chunk before it is signalled. */
-static bool can_stream(const struct submitter *submitter, const struct run *run, int64_t finished) {
-    const struct descriptor *descriptor = &run->op.plan.descriptor;
-    return descriptor->on_device && !descriptor->open_ended && submitter->may_use_streams &&
-           !run->context->arena->checksums && device_has_stream_order(run->device.via) &&
-           !proxy_has_work() &&
+/* Nothing that waits for a peer may be queued ahead of host-ordered copies, as a GPU may run all
+ * its queues through one ring. Signals stay in order only if all runs in flight use the same
+ * queues. */
+static bool may_queue_ahead(const struct submitter *submitter, const struct run *run,
+                            int64_t finished) {
+    return submitter->may_use_streams && !proxy_has_work() &&
            (finished == submitter->collectives || submitter->streaming_on == run->op.device);
+}
+
+/* Only the CPU can verify a chunk before it is signalled. */
+static bool can_stream(const struct run *run) {
+    const struct descriptor *descriptor = &run->op.plan.descriptor;
+    return descriptor->on_device && !descriptor->open_ended && !run->context->arena->checksums &&
+           device_has_stream_order(run->device.via);
 }
 
 static ferry_result choose_executor(struct submitter *submitter, struct run *run,
                                     bool allows_stream_order, int64_t finished) {
     struct descriptor *descriptor = &run->op.plan.descriptor;
+    bool streams = allows_stream_order && may_queue_ahead(submitter, run, finished);
+    if (descriptor->by_kernel) {
+        descriptor->capabilities = run->op.device->capabilities;
+        run->executor = streams ? &kernel_executor : &proxy_kernel_executor;
+        return run->executor->prepare(run);
+    }
     TRY(device_context_attach(run,
                               descriptor->on_device ? run->channel->region : (struct region){0}));
     descriptor->capabilities = run->device.via->capabilities;
-    bool streams = allows_stream_order && can_stream(submitter, run, finished);
-    run->executor = streams ? &stream_executor : &proxy_executor;
+    run->executor = streams && can_stream(run) ? &stream_executor : &proxy_executor;
     return run->executor->prepare(run);
 }
 
@@ -100,7 +124,10 @@ static ferry_result prepare_collective(struct submitter *submitter, struct run *
     int64_t finished = atomic_load(&sched->collectives.finished);
     run->channel = &sched->collectives.channel;
     plan->descriptor.refusals = submitter->refusals;
-    if (!plan->descriptor.open_ended)
+    if (run->op.device)
+        TRY(path_choose(&submitter->path, run, submitter->collectives + 1,
+                        submitter->may_use_streams));
+    if (!plan->descriptor.open_ended || plan->descriptor.by_kernel)
         plan_cut(plan, plan->descriptor.bytes);
     if (run->op.device)
         TRY(choose_executor(submitter, run, allows_stream_order, finished));
@@ -133,6 +160,42 @@ ferry_result submit(struct submitter *submitter, struct run *run, bool allows_st
     if (is_inline)
         sched_run_inline(sched, run);
     return result == FERRY_OK ? FERRY_OK : arena_fail_here(sched->exec.arena, result);
+}
+
+ferry_result submit_check_capture(struct submitter *submitter, const ferry_device *device) {
+    pthread_mutex_lock(&submitter->lock);
+    ferry_result result = capture_check(&submitter->sched->exec, device);
+    pthread_mutex_unlock(&submitter->lock);
+    return result;
+}
+
+ferry_result submit_captured(struct submitter *submitter, struct run *first) {
+    struct exec_context *exec = &submitter->sched->exec;
+    bool is_collective = kind_is_collective(first->op.plan.descriptor.kind);
+    pthread_mutex_lock(&submitter->lock);
+    for (struct run *run = first; run; run = run->next) {
+        struct span reads, writes;
+        run->context = exec;
+        run->op.plan.sequence = 0;
+        run->op.plan.descriptor.refusals = submitter->refusals;
+        run->op.plan.descriptor.by_kernel = true;
+        if (is_collective)
+            measure(run, &reads, &writes);
+        else
+            count_message_bytes(run);
+    }
+    ferry_result result = is_collective ? capture_collective(first) : capture_messages(first);
+    /* A channel that came into use after the failure has not been told of it. */
+    if (result == FERRY_OK)
+        result = arena_failure(exec->arena);
+    pthread_mutex_unlock(&submitter->lock);
+    return result == FERRY_OK ? FERRY_OK : arena_fail_here(exec->arena, result);
+}
+
+void submit_forget_captured(struct submitter *submitter, struct run *run) {
+    pthread_mutex_lock(&submitter->lock);
+    capture_forget(run);
+    pthread_mutex_unlock(&submitter->lock);
 }
 
 void submit_refusal(struct submitter *submitter, const char *reason) {

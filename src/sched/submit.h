@@ -1,6 +1,7 @@
 /* The callers' side of the scheduler: it gives an op its number, its algorithm and its executor. */
 #pragma once
 
+#include "sched/path.h"
 #include "sched/sched.h"
 
 /* How many collectives may overlap in time. */
@@ -13,6 +14,7 @@ struct submitter {
     pthread_mutex_t lock; /* no poll needs it, so it may be held while a driver blocks */
     int64_t collectives;
     uint32_t refusals;
+    struct path_choice path;
     const ferry_device *streaming_on; /* if the latest collective was stream-ordered */
     int64_t streamed_chunks;          /* then, the number of the chunk after its last */
     struct run *first_to_enqueue, *last_to_enqueue;
@@ -24,6 +26,14 @@ struct submitter {
 /* Starts the run of an op that the caller has filled in. A failure fails the communicator, and the
  * op is then not started. A stream-ordered run must still be enqueued. */
 ferry_result submit(struct submitter *submitter, struct run *run, bool allows_stream_order);
+
+/* Refuses, with the reason and the way out, if ops on that device cannot be captured. */
+ferry_result submit_check_capture(struct submitter *submitter, const ferry_device *device);
+/* Captures a collective, or messages on one device and stream that are linked by `next`. A failure
+ * fails the communicator. */
+ferry_result submit_captured(struct submitter *submitter, struct run *first);
+/* Comes when a captured run has been joined, and before it is freed. */
+void submit_forget_captured(struct submitter *submitter, struct run *run);
 
 /* Returns the sequence number of the latest collective. */
 int64_t submit_count(struct submitter *submitter);

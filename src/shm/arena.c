@@ -1,6 +1,7 @@
 #include "shm/arena.h"
 
 #include "base/shared_file.h"
+#include "plan/kernel.h"
 #include "shm/doorbell.h"
 #include "shm/liveness.h"
 
@@ -13,7 +14,9 @@
 
 struct offsets {
     size_t slot_bytes, recv_buffer_bytes, pair_slot_bytes;
-    size_t blocks, slots, recv_buffers, headers, pairs, pair_slots, checksums, end;
+    size_t blocks, slots, recv_buffers, headers, pairs, pair_slots, checksums;
+    int kernel_blocks;
+    size_t kernel_mailbox_bytes, kernel_pair_bytes, kernel_mailboxes, kernel_pairs, end;
 };
 
 static struct offsets lay_out(const struct topology *topology, struct agreed_config config) {
@@ -35,6 +38,15 @@ static struct offsets lay_out(const struct topology *topology, struct agreed_con
     at.checksums = at.pair_slots + pairs * PAIR_SLOT_COUNT * at.pair_slot_bytes;
     at.end =
         at.checksums + (config.verifies ? at.checksums / CACHE_LINE * sizeof(struct checksum) : 0);
+    at.kernel_blocks = config.path == PATH_COPY ? 0 : kernel_blocks_for(topology, slot_bytes);
+    if (!at.kernel_blocks)
+        return at;
+    at.kernel_mailbox_bytes = round_up(kernel_mailbox_bytes(at.kernel_blocks), PART_ALIGNMENT);
+    at.kernel_pair_bytes =
+        round_up(kernel_pair_bytes(at.kernel_blocks, topology->size), PART_ALIGNMENT);
+    at.kernel_mailboxes = round_up(at.end, PART_ALIGNMENT);
+    at.kernel_pairs = at.kernel_mailboxes + 2 * ranks * at.kernel_mailbox_bytes;
+    at.end = at.kernel_pairs + ranks * ranks * at.kernel_pair_bytes;
     return at;
 }
 
@@ -67,6 +79,10 @@ ferry_result arena_open(struct arena *arena, int fd, int rank, const struct topo
                             .slot_bytes = at.slot_bytes,
                             .recv_buffer_bytes = at.recv_buffer_bytes,
                             .pair_slot_bytes = at.pair_slot_bytes,
+                            .kernel_mailbox_bytes = at.kernel_mailbox_bytes,
+                            .kernel_pair_bytes = at.kernel_pair_bytes,
+                            .kernel_blocks = at.kernel_blocks,
+                            .path = config.path,
                             .topology = *topology};
     TRY(liveness_lock(fd, rank));
     ferry_result result = map(arena);
@@ -82,6 +98,8 @@ ferry_result arena_open(struct arena *arena, int fd, int rank, const struct topo
     arena->pairs = (struct pair *)(arena->base + at.pairs);
     arena->pair_slots = arena->base + at.pair_slots;
     arena->checksums = config.verifies ? (struct checksum *)(arena->base + at.checksums) : NULL;
+    arena->kernel_mailboxes = arena->base + at.kernel_mailboxes;
+    arena->kernel_pairs = arena->base + at.kernel_pairs;
 
     for (int each = 0; each < topology->size; each++)
         if (topology_relay(topology, topology->host, each) == rank)

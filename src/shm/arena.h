@@ -10,6 +10,7 @@
 struct agreed_config {
     size_t slot_bytes; /* rank 0's */
     bool verifies;     /* if any rank asks for it */
+    enum path path;    /* rank 0's */
 };
 
 enum connection_state { CONNECTION_OPEN, CONNECTION_CLOSED, CONNECTION_LOST };
@@ -34,6 +35,10 @@ struct arena {
     struct pair *pairs;
     char *pair_slots;
     struct checksum *checksums; /* NULL without FERRY_VERIFY */
+    char *kernel_mailboxes, *kernel_pairs;
+    size_t kernel_mailbox_bytes, kernel_pair_bytes;
+    int kernel_blocks; /* 0 if there are no channels for kernels */
+    enum path path;
 
     /* The communicator sets these once the arena is open. */
     const struct rank_map *rank_map;

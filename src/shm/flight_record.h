@@ -14,7 +14,8 @@ struct op_record {
     int32_t tag;
     int16_t peer;
     uint8_t outcome;
-    uint8_t is_stream_ordered;
+    uint8_t is_stream_ordered : 1;
+    uint8_t is_replay : 1; /* or, on the host, captured; replays have numbers of their own */
 };
 
 static inline bool is_collective(const struct op_record *call) {

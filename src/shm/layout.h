@@ -45,6 +45,9 @@ struct arena_globals {
     OWN_LINE _Atomic uint32_t first_to_fail; /* its rank + 1 */
     OWN_LINE _Atomic uint32_t doorbell;
     _Atomic uint64_t slept_on; /* the ranks whose next signal must ring the doorbell */
+    /* Eager collectives from number -n on may take the kernel path. While this is n >= 0, those up
+     * to n take the copy path. sched/path.c has the rules. */
+    OWN_LINE _Atomic int64_t path_switch;
 };
 
 /* In stream order a GPU waits only on gates, which are words that its own process writes. */
@@ -60,6 +63,12 @@ struct cross_comm_note {
     char words[504];
 };
 
+/* Whether a rank can take the kernel path for eager calls. The state is written last. */
+struct kernel_offer {
+    _Atomic uint32_t state;
+    uint64_t process, card;
+};
+
 enum { HOST_NAME_BYTES = 112 };
 
 struct rank_block {
@@ -73,6 +82,7 @@ struct rank_block {
     _Atomic int32_t failure;
     char failure_message[MESSAGE_BYTES];
     struct cross_comm_note note;
+    struct kernel_offer kernel_offer;
     OWN_LINE struct flight_record flight_record;
 };
 

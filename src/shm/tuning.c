@@ -60,6 +60,9 @@ struct limits tuning_limits(const struct arena *arena) {
         .pair_slot_bytes = arena->pair_slot_bytes,
         .pair_slot_count = PAIR_SLOT_COUNT,
         .pair_host_chunk_bytes = MIN(message_chunk, arena->pair_slot_bytes),
+        .kernel_blocks = arena->kernel_blocks,
+        .path = arena->path,
+        .verifies = arena->checksums != NULL,
     };
     limits.max_block_bytes = plan_max_block_bytes(&limits, &arena->topology);
     return limits;

@@ -105,8 +105,9 @@ static bool is_interrupted(const struct watchdog *watchdog, const struct stall *
 
 void watchdog_end_tick(struct watchdog *watchdog, bool is_attended) {
     struct findings *found = &watchdog->findings;
-    /* A receive may be posted long before it is needed, so it counts only while a thread waits. */
-    if (!is_attended)
+    /* A receive may be posted long before it is needed, so it counts only while a thread or a graph
+     * waits. */
+    if (!is_attended && !found->message.call.is_replay)
         found->message.ranks = (struct ranks){0};
     struct ranks stages_await =
         any_rank(found->stages_await) ? found->stages_await : only_rank(watchdog->arena->rank);
@@ -176,6 +177,13 @@ void wait_for_any(struct watchdog *watchdog, struct wait *wait, struct ranks ran
         lost = those_that_died(watchdog->arena, lost);
     fail_departed(watchdog->arena, wait->call, lost);
     check_stalled(watchdog, wait, ranks);
+}
+
+void wait_of_kernel(struct watchdog *watchdog, struct wait *wait, struct ranks missing,
+                    struct ranks confirmed) {
+    fail_departed(watchdog->arena, wait->call,
+                  ranks_and(suspect(watchdog, wait, missing), confirmed));
+    check_stalled(watchdog, wait, missing);
 }
 
 void wait_with_deadline(struct watchdog *watchdog, struct wait *wait, int rank) {

@@ -75,6 +75,11 @@ void wait_foresee(struct watchdog *watchdog, const struct wait *wait, struct con
 /* Reports a wait that the caller has found unmet, and that any one of `ranks` could end. */
 void wait_for_any(struct watchdog *watchdog, struct wait *wait, struct ranks ranks);
 
+/* In a tick, reports a kernel's wait for `missing`. A rank that is gone fails the communicator only
+ * if it is `confirmed`: the kernel has missed it since the watchdog found it gone. */
+void wait_of_kernel(struct watchdog *watchdog, struct wait *wait, struct ranks missing,
+                    struct ranks confirmed);
+
 /* Reports an unmet wait that needs only its deadline checked: for the network to reach that rank,
  * or for this rank's own device. */
 void wait_with_deadline(struct watchdog *watchdog, struct wait *wait, int rank);

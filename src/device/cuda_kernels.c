@@ -1,0 +1,184 @@
+/* Loads, launches and captures Ferry's kernels on CUDA. */
+#include "base/numbers.h"
+#include "device/cuda_card.h"
+#include "plan/kernel_protocol.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* The driver compiles this text for the card, and keeps the result in its cache. */
+__asm__(".pushsection .rodata\n"
+        "kernels_ptx: .incbin \"" KERNELS_PTX "\"\n"
+        ".byte 0\n"
+        ".popsection");
+extern const char kernels_ptx[] __attribute__((visibility("hidden")));
+
+/* Two blocks then fit a multiprocessor, so that ranks on one card can all be resident. */
+enum { MAX_REGISTERS = 64 };
+
+#define CUDA_TRY(call)                                                                             \
+    do {                                                                                           \
+        cu_result failure = (call);                                                                \
+        if (failure != CU_SUCCESS)                                                                 \
+            return failure;                                                                        \
+    } while (0)
+
+/* ---- Launching ---- */
+
+static cu_result load_module(struct cuda_card *card) {
+    static const char *const names[KERNEL_NAMES] = {"ferry_collective", "ferry_messages"};
+    int option = CU_JIT_MOST_REGISTERS;
+    void *value = (void *)MAX_REGISTERS;
+    CUDA_TRY(cu.module_load(&card->module, kernels_ptx, 1, &option, &value));
+    for (int name = 0; name < KERNEL_NAMES; name++)
+        CUDA_TRY(cu.module_function(&card->functions[name], card->module, names[name]));
+    return CU_SUCCESS;
+}
+
+static const char *load(void *card) {
+    struct cuda_entry entry = cuda_enter(card);
+    return cuda_leave(entry, load_module(card));
+}
+
+static const char *address_of(void *card, void *host, uint64_t *address) {
+    struct cuda_entry entry = cuda_enter(card);
+    cu_pointer pointer = 0;
+    cu_result result = cu.host_device_pointer(&pointer, host, 0);
+    *address = pointer;
+    return cuda_leave(entry, result);
+}
+
+static cu_result launch_kernel(const struct cuda_card *card, cu_stream stream,
+                               const struct kernel_launch *launch) {
+    return cu.launch(card->functions[launch->name], (unsigned)launch->blocks, 1, 1, KERNEL_LANES, 1,
+                     1, 0, stream, (void *[]){launch->parameters}, NULL);
+}
+
+static const char *launch(void *card, void *stream, const struct kernel_launch *launch) {
+    struct cuda_entry entry = cuda_enter(card);
+    return cuda_leave(entry, launch_kernel(card, stream, launch));
+}
+
+/* ---- Chains ---- */
+
+/* How many captures may use a chain at the same time. */
+enum { OPEN_CAPTURES = 8 };
+
+/* In each graph, the chain's first launch waits for the event, and its last one records it. */
+struct chain {
+    cu_event event;
+    unsigned captures;
+    struct chain_end {
+        uint64_t capture;
+        cu_node last_launch, record;
+    } ends[OPEN_CAPTURES];
+};
+
+static const char *chain_create(void *card, void **created) {
+    struct chain *chain = calloc(1, sizeof *chain);
+    if (!chain)
+        return "out of memory";
+    struct cuda_entry entry = cuda_enter(card);
+    cu_result result = cu.event_create(&chain->event, CU_EVENT_WITHOUT_TIMING);
+    if (result == CU_SUCCESS)
+        *created = chain;
+    else
+        free(chain);
+    return cuda_leave(entry, result);
+}
+
+static void chain_destroy(void *card, void *chain) {
+    struct cuda_entry entry = cuda_enter(card);
+    cuda_leave(entry, cu.event_destroy(((struct chain *)chain)->event));
+    free(chain);
+}
+
+static const char *chain_wait(void *card, void *queue, void *chain) {
+    struct cuda_entry entry = cuda_enter(card);
+    return cuda_leave(entry, cu.stream_wait_event(queue, ((struct chain *)chain)->event, 0));
+}
+
+/* ---- Capturing ---- */
+
+/* The nodes that a capturing stream's next work would follow. */
+struct frontier {
+    uint64_t capture;
+    cu_graph graph;
+    const cu_node *nodes; /* valid until the next call on the stream */
+    size_t count;
+};
+
+static cu_result find_frontier(cu_stream stream, struct frontier *frontier) {
+    int status;
+    return cu.capture_info(stream, &status, &frontier->capture, &frontier->graph, &frontier->nodes,
+                           &frontier->count);
+}
+
+static struct chain_end *end_in(struct chain *chain, uint64_t capture) {
+    for (unsigned at = 0; at < MIN(chain->captures, OPEN_CAPTURES); at++)
+        if (chain->ends[at].capture == capture)
+            return &chain->ends[at];
+    struct chain_end *end = &chain->ends[chain->captures++ % OPEN_CAPTURES];
+    *end = (struct chain_end){.capture = capture};
+    return end;
+}
+
+static cu_result follow_chain(cu_stream stream, struct chain *chain) {
+    struct frontier now;
+    CUDA_TRY(find_frontier(stream, &now));
+    cu_node before = end_in(chain, now.capture)->last_launch;
+    if (before)
+        return cu.capture_dependencies(stream, &before, 1, CU_ADD_DEPENDENCIES);
+    CUDA_TRY(cu.graph_add_wait(&before, now.graph, now.nodes, now.count, chain->event));
+    return cu.capture_dependencies(stream, &before, 1, CU_SET_DEPENDENCIES);
+}
+
+/* The one node that records the event moves along. One for each launch would slow replays down. */
+static cu_result extend_chain(const struct frontier *launched, struct chain *chain) {
+    struct chain_end *end = end_in(chain, launched->capture);
+    cu_node before = end->last_launch;
+    end->last_launch = launched->nodes[0];
+    if (!before)
+        return cu.graph_add_record(&end->record, launched->graph, launched->nodes, 1, chain->event);
+    CUDA_TRY(cu.graph_remove_edges(launched->graph, &before, &end->record, 1));
+    return cu.graph_add_edges(launched->graph, launched->nodes, &end->record, 1);
+}
+
+static cu_result capture_in_chains(const struct cuda_card *card, cu_stream stream,
+                                   const struct kernel_launch *launch, void *const *chains,
+                                   int chain_count) {
+    struct frontier launched;
+    for (int i = 0; i < chain_count; i++)
+        CUDA_TRY(follow_chain(stream, chains[i]));
+    CUDA_TRY(launch_kernel(card, stream, launch));
+    CUDA_TRY(find_frontier(stream, &launched));
+    for (int i = 0; i < chain_count; i++)
+        CUDA_TRY(extend_chain(&launched, chains[i]));
+    return CU_SUCCESS;
+}
+
+/* Putting the stream's frontier back leaves the launch on a branch of its own. */
+static const char *capture(void *card, void *stream, const struct kernel_launch *launch,
+                           void *const *chains, int chain_count, void **events, int event_count) {
+    struct cuda_entry entry = cuda_enter(card);
+    struct frontier before;
+    const char *reason = cuda_reason(find_frontier(stream, &before));
+    cu_node *nodes = reason ? NULL : calloc(before.count + 1, sizeof(cu_node));
+    if (!reason && !nodes)
+        reason = "out of memory";
+    if (!reason && before.count)
+        memcpy(nodes, before.nodes, before.count * sizeof(cu_node));
+    if (!reason)
+        reason = cuda_reason(capture_in_chains(card, stream, launch, chains, chain_count));
+    for (int i = 0; i < event_count && !reason; i++)
+        reason = cuda_event_record(card, stream, &events[i]);
+    if (!reason)
+        reason = cuda_reason(cu.capture_dependencies(stream, before.count ? nodes : NULL,
+                                                     before.count, CU_SET_DEPENDENCIES));
+    free(nodes);
+    cuda_leave(entry, CU_SUCCESS);
+    return reason;
+}
+
+const struct kernel_ops cuda_kernel_ops = {load,          address_of, launch, chain_create,
+                                           chain_destroy, chain_wait, capture};

@@ -1,0 +1,342 @@
+/* The kernel for collectives. A block works only with the same block of the other ranks, in steps:
+ *
+ *   1. It stores its next tile in a slot.
+ *   2. It waits until the other ranks have posted the step before.
+ *   3. It fetches their previous tiles, and copies or reduces them. If the op is sharded, it stores
+ *      the result too, and fetches the others' results of the tile before that.
+ *   4. It posts the step.
+ *
+ * A posted step thus also says which slots the block has finished reading. Rounds alternate between
+ * two sets of slots, and no round ends before all ranks have begun it. */
+#pragma once
+
+#include "arithmetic.h"
+#include "slices.h"
+
+struct block {
+    const struct kernel_collective *launch;
+    LOCAL struct kernel_scratch *scratch;
+    uint64_t round;
+    uint32_t step;
+    uint64_t tile; /* the one that this step stores */
+};
+
+INLINE bool has_flag(const struct block *block, enum kernel_flag flag) {
+    return block->launch->flags & flag;
+}
+
+INLINE uint64_t mailbox_of(const struct block *block, uint32_t rank) {
+    return block->launch->mailboxes + (uint64_t)rank * block->launch->mailbox_stride;
+}
+
+INLINE uint64_t header_of(const struct block *block, uint32_t rank) {
+    return FIELD(mailbox_of(block, rank), kernel_mailbox, headers) +
+           block->round % 2 * sizeof(struct kernel_header);
+}
+
+INLINE uint64_t flag_of(const struct block *block, uint32_t rank) {
+    return FIELD(mailbox_of(block, rank), kernel_mailbox, flags) +
+           (block->round % 2 * KERNEL_MAX_BLOCKS + block_index()) * sizeof(struct kernel_line);
+}
+
+INLINE struct spin block_spin(const struct block *block) {
+    return spin_begin(mailbox_of(block, block->launch->rank), block_index(), block->round,
+                      block->step);
+}
+
+/* ---- Tiles, by how many steps ago they were stored ---- */
+
+INLINE bool has_tile(const struct block *block, uint32_t age) {
+    return block->step >= age && block->tile - age * block->launch->blocks < block->launch->tiles;
+}
+
+INLINE uint64_t tile_offset(const struct block *block, uint32_t age) {
+    return (block->tile - age * block->launch->blocks) * block->launch->tile_stride;
+}
+
+/* Returns where `writer` has stored that tile's slice for `reader`. A sharded op's result has the
+ * place that the writer's own slice would have. */
+INLINE struct place place_of(const struct block *block, uint32_t age, uint32_t writer,
+                             uint32_t reader) {
+    const struct kernel_collective *launch = block->launch;
+    uint32_t step = block->step - age;
+    uint32_t slot =
+        (step % KERNEL_DEPTH * 2 + (uint32_t)block->round % 2) * launch->blocks + block_index();
+    return (struct place){mailbox_of(block, writer) + sizeof(struct kernel_mailbox) +
+                              slot * sizeof(struct kernel_slot),
+                          has_flag(block, KERNEL_SPLITS) ? reader << launch->slice_shift : 0,
+                          !has_flag(block, KERNEL_IS_FENCED),
+                          kernel_mix(block->round << KERNEL_STEP_BITS | (step + 1))};
+}
+
+INLINE bool begin_strand(const struct block *block, struct strand *strand, uint32_t index,
+                         uint64_t total, uint64_t offset) {
+    uint32_t shift = block->launch->slice_shift;
+    return strand_begin(strand, index, shift, slice_bytes_at(total, offset, shift));
+}
+
+/* The lanes take the strands of several slices side by side. */
+#define FOR_STRANDS(index, slices, block)                                                          \
+    FOR_LANES(index, (uint32_t)(slices) << strand_shift_of((block)->launch->slice_shift))
+
+INLINE uint32_t slice_of(const struct block *block, uint32_t index) {
+    return index >> strand_shift_of(block->launch->slice_shift);
+}
+
+/* Counts from the next rank on, so that this rank comes last. */
+INLINE uint32_t peer_of(const struct block *block, uint32_t index) {
+    uint32_t peer = block->launch->rank + 1 + slice_of(block, index);
+    return peer < block->launch->size ? peer : peer - block->launch->size;
+}
+
+INLINE struct covers covers_of(const struct block *block, uint32_t sender) {
+    return (struct covers){block->launch->peers, sender + 1,
+                           has_flag(block, KERNEL_OVERLAPS) ? block->launch->size : 0};
+}
+
+/* ---- The parts of a step ---- */
+
+INLINE void store_tile(const struct block *block) {
+    const struct kernel_collective *launch = block->launch;
+    bool splits = has_flag(block, KERNEL_SPLITS);
+    uint64_t offset = tile_offset(block, 0);
+    FOR_STRANDS(index, splits ? launch->size - 1 : launch->size > 1, block) {
+        uint32_t reader = splits ? peer_of(block, index) : (uint32_t)launch->common_peer;
+        struct strand strand;
+        if (!begin_strand(block, &strand, index, launch->peers[reader].send_bytes, offset))
+            continue;
+        read_user(&strand, launch->peers[reader].send + offset);
+        write_slot(&strand, place_of(block, 0, launch->rank, reader));
+    }
+}
+
+/* Returns why this block must still wait for the rank, or 0. All loads come before any branch on
+ * them, so that they travel together. */
+INLINE uint32_t poll_rank(const struct block *block, uint32_t rank) {
+    const struct kernel_collective *launch = block->launch;
+    uint64_t header = header_of(block, rank), wanted = block->round << KERNEL_STEP_BITS;
+    uint64_t key = key_in_round(launch->peers[rank].key, block->round), seen = key, flag = 0;
+    bool is_first = block->step == 1;
+    bool posts = block->tile - launch->blocks < launch->peers[rank].tiles;
+    if (is_first)
+        seen = load_word(header + launch->rank * sizeof key);
+    if (posts)
+        flag = load_word(flag_of(block, rank));
+    uint32_t reason = compare_keys(seen, key);
+    if (!reason && posts && ((flag ^ wanted) >> KERNEL_STEP_BITS || flag - wanted < block->step))
+        return KERNEL_AWAITS_PEER;
+    if (reason || !is_first || launch->op != KERNEL_PREMUL_SUM)
+        return reason;
+    uint64_t low = load_word(FIELD(header, kernel_header, factor[0])) ^ block->round << 32;
+    uint64_t high = load_word(FIELD(header, kernel_header, factor[1])) ^ block->round << 32;
+    block->scratch->factors[rank] = high << 32 | low;
+    return (low | high) >> 32 ? KERNEL_AWAITS_PEER : 0;
+}
+
+/* One lane polls for each rank. Returns false if the wait was aborted. */
+INLINE bool await_ranks(const struct block *block) {
+    struct spin spin = block_spin(block);
+    bool goes_on = true;
+    FOR_LAST_LANES(rank, block->launch->size) {
+        uint32_t reason;
+        while (goes_on && rank != block->launch->rank && (reason = poll_rank(block, rank)))
+            goes_on = spin_again(&spin, rank, (enum kernel_stall)reason);
+        if (goes_on)
+            spin_end(&spin);
+        spin.published = 0;
+    }
+    return !any_lane(!goes_on);
+}
+
+/* In place, another rank's block may overwrite this one's input, hence the barrier. */
+INLINE void keep_own_slice(const struct block *block) {
+    const struct kernel_peer *own = &block->launch->peers[block->launch->rank];
+    uint64_t offset = tile_offset(block, 1);
+    FOR_STRANDS(index, 1, block) {
+        struct strand strand;
+        if (!begin_strand(block, &strand, index, own->recv_bytes, offset))
+            continue;
+        read_user(&strand, own->send + offset);
+        write_user(&strand, own->recv + offset, covers_of(block, block->launch->rank));
+    }
+    barrier_of_block();
+}
+
+INLINE void fetch_operands(const struct block *block, struct miss *miss) {
+    const struct kernel_collective *launch = block->launch;
+    uint64_t offset = tile_offset(block, 1);
+    FOR_STRANDS(index, launch->size, block) {
+        uint32_t writer = peer_of(block, index);
+        struct strand strand;
+        if (!begin_strand(block, &strand, index, launch->reduced_bytes, offset))
+            continue;
+        if (writer == launch->rank)
+            read_user(&strand, launch->peers[writer].send + offset);
+        else if (!read_slot(&strand, place_of(block, 1, writer, launch->rank)))
+            *miss = (struct miss){KERNEL_TAG_DIFFERS, writer};
+        write_scratch(&strand, block->scratch->slices + (writer << launch->slice_shift));
+    }
+}
+
+/* Fetches what needs no arithmetic: the other ranks' blocks, or their results. */
+INLINE void fetch_outputs(const struct block *block, uint32_t age, struct miss *miss) {
+    const struct kernel_collective *launch = block->launch;
+    uint64_t offset = tile_offset(block, age);
+    FOR_STRANDS(index, launch->size - 1, block) {
+        uint32_t writer = peer_of(block, index);
+        uint32_t reader = has_flag(block, KERNEL_IS_SHARDED) ? writer : launch->rank;
+        struct strand strand;
+        if (!begin_strand(block, &strand, index, launch->peers[writer].recv_bytes, offset))
+            continue;
+        if (read_slot(&strand, place_of(block, age, writer, reader)))
+            write_user(&strand, launch->peers[writer].recv + offset, covers_of(block, writer));
+        else
+            *miss = (struct miss){KERNEL_TAG_DIFFERS, writer};
+    }
+}
+
+INLINE void reduce_tile(const struct block *block) {
+    const struct kernel_collective *launch = block->launch;
+    const struct kernel_peer *own = &launch->peers[launch->rank];
+    uint64_t offset = tile_offset(block, 1);
+    uint32_t bytes = slice_bytes_at(launch->reduced_bytes, offset, launch->slice_shift);
+    reduce_scratch((struct operands){block->scratch, launch->size, launch->slice_shift, bytes},
+                   (enum kernel_type)launch->type, launch->element_shift,
+                   (enum kernel_op)launch->op);
+    barrier_of_block();
+    FOR_STRANDS(index, 1, block) {
+        struct strand strand;
+        if (!strand_begin(&strand, index, launch->slice_shift, bytes))
+            continue;
+        read_scratch(&strand, block->scratch->slices);
+        if (has_flag(block, KERNEL_IS_SHARDED))
+            write_slot(&strand, place_of(block, 1, launch->rank, launch->rank));
+        if (own->recv_bytes)
+            write_user(&strand, own->recv + offset, (struct covers){launch->peers, 0, 0});
+    }
+}
+
+/* Returns false if a wait was aborted. */
+INLINE bool fetch_tiles(const struct block *block, uint32_t last_age) {
+    bool reduces = has_flag(block, KERNEL_REDUCES) && has_tile(block, 1);
+    bool copies = (!has_flag(block, KERNEL_REDUCES) || last_age > 1) && has_tile(block, last_age);
+    if (!await_ranks(block))
+        return false;
+    if (has_flag(block, KERNEL_KEEPS_OWN))
+        keep_own_slice(block);
+    struct spin spin = block_spin(block);
+    enum verdict verdict;
+    do {
+        struct miss miss = look_for_failure(block->launch->mailboxes, block->launch->rank);
+        if (reduces)
+            fetch_operands(block, &miss);
+        if (copies)
+            fetch_outputs(block, last_age, &miss);
+        verdict = judge_reads(&spin, miss);
+    } while (verdict == READ_AGAIN);
+    if (verdict == HAS_ARRIVED && reduces)
+        reduce_tile(block);
+    return verdict == HAS_ARRIVED;
+}
+
+/* Without the fence, a flag only hints that the data is worth reading. */
+INLINE void post_step(const struct block *block) {
+    barrier_of_block();
+    if (lane_index() != lane_count() - 1)
+        return;
+    if (has_flag(block, KERNEL_IS_FENCED))
+        fence_host();
+    store_word(flag_of(block, block->launch->rank),
+               block->round << KERNEL_STEP_BITS | (block->step + 1));
+}
+
+/* Returns false if a wait was aborted. */
+INLINE bool run_steps(struct block *block) {
+    uint32_t last_age = has_flag(block, KERNEL_IS_SHARDED) ? 2 : 1;
+    for (;;) {
+        if (has_tile(block, 0))
+            store_tile(block);
+        if (block->step && !fetch_tiles(block, last_age))
+            return false;
+        if (block->step >= last_age && !has_tile(block, last_age - 1))
+            return true;
+        post_step(block);
+        block->step++;
+        block->tile += block->launch->blocks;
+    }
+}
+
+/* ---- A round's beginning and end ---- */
+
+INLINE void begin_round(const struct block *block) {
+    const struct kernel_collective *launch = block->launch;
+    uint64_t header = header_of(block, launch->rank), report = mailbox_of(block, launch->rank);
+    FOR_LAST_LANES(word, KERNEL_MAX_RANKS + 2) {
+        if (word >= launch->size && word < KERNEL_MAX_RANKS)
+            continue;
+        uint32_t half_factor = (uint32_t)(launch->factor >> word % 2 * 32);
+        store_word(header + word * sizeof(uint64_t),
+                   word < KERNEL_MAX_RANKS ? key_in_round(launch->peers[word].key, block->round)
+                                           : block->round << 32 | half_factor);
+    }
+    if (lane_index() == lane_count() - 1)
+        store_word(FIELD(report, kernel_report, begun), block->round);
+    if (!has_flag(block, KERNEL_IS_REPLAY))
+        return;
+    log_begin(report, block->round, launch->record);
+    FOR_LAST_LANES(rank, has_flag(block, KERNEL_HAS_BLOCKS) ? launch->size : 0U) {
+        store_word(FIELD(header, kernel_header, lengths[0]) + rank * sizeof(uint64_t),
+                   launch->peers[rank].send_bytes);
+        store_word(FIELD(header, kernel_header, lengths[1]) + rank * sizeof(uint64_t),
+                   launch->peers[rank].recv_bytes);
+    }
+}
+
+/* The first block also counts for the blocks that this launch lacks. */
+INLINE void end_replay(const struct block *block) {
+    uint64_t counts = FIELD(block->launch->state, kernel_state, replays);
+    FOR_LANES(other, KERNEL_MAX_BLOCKS)
+        if (other == block_index() || (!block_index() && other >= block_count()))
+            DEVICE(uint64_t, counts)[other] = block->round + 1 - KERNEL_FIRST_ROUND;
+    if (!block_index() && lane_index() == lane_count() - 1)
+        log_end(mailbox_of(block, block->launch->rank), block->round);
+}
+
+/* Other streams and the host take `ended` to mean that the output is in place. */
+INLINE void end_eager_launch(const struct block *block) {
+    uint64_t count = FIELD(block->launch->state, kernel_state, blocks_ended);
+    if (lane_index() != lane_count() - 1)
+        return;
+    fence_device();
+    if (increment(count) < block_count())
+        return;
+    *DEVICE(uint64_t, count) = 0;
+    fence_device();
+    store_word(FIELD(mailbox_of(block, block->launch->rank), kernel_report, ended), block->round);
+}
+
+/* After an abort, later launches stay out of the slots, which a peer may still be reading. */
+INLINE void run_collective(const struct kernel_collective *launch,
+                           LOCAL struct kernel_scratch *scratch) {
+    bool is_replay = launch->flags & KERNEL_IS_REPLAY;
+    uint64_t gave_up_in =
+        FIELD(launch->state, kernel_state, gave_up_in) + is_replay * sizeof(uint64_t);
+    uint64_t counts = FIELD(launch->state, kernel_state, replays);
+    uint64_t replays = is_replay ? DEVICE(uint64_t, counts)[block_index()] : 0;
+    uint64_t aborted_round = load_word(gave_up_in);
+    struct block block = {launch, scratch, launch->round + replays, 0, block_index()};
+    check_owner(launch->state, launch->owner);
+    if (!lane_index())
+        scratch->factors[launch->rank] = launch->factor;
+    if (!aborted_round || aborted_round == block.round) {
+        if (!block_index())
+            begin_round(&block);
+        if (!run_steps(&block) && !lane_index())
+            store_word(gave_up_in, block.round);
+    }
+    barrier_of_block();
+    if (is_replay)
+        end_replay(&block);
+    else
+        end_eager_launch(&block);
+}

@@ -1,0 +1,6 @@
+/* The kernels' one source, in the common part of C and OpenCL C. A target such as ptx.h comes
+ * first. It offers run_collective and run_messages. */
+#pragma once
+
+#include "collective.h"
+#include "messages.h"

@@ -1,0 +1,176 @@
+/* Moves slices between the user's buffers, a block's scratch and the slots.
+ *
+ * A slice is cut into strands. A strand is the four units that one lane moves, and one tag covers.
+ * Its units lie a quarter of the slice apart, so that neighbouring lanes touch neighbouring bytes.
+ */
+#pragma once
+
+#include "spin.h"
+
+#define UNROLLED _Pragma("GCC unroll 4")
+#define ROLLED _Pragma("GCC unroll 1")
+
+struct strand {
+    unit units[KERNEL_UNITS_A_TAG];
+    uint32_t index, spacing;
+    uint32_t bytes; /* of the whole slice, which may be cut short */
+};
+
+#define FOR_UNITS(which, strand)                                                                   \
+    UNROLLED for (uint32_t which = 0; which < KERNEL_UNITS_A_TAG; which++)                         \
+        if (unit_offset(strand, which) < (strand)->bytes)
+
+INLINE uint32_t strand_shift_of(uint32_t slice_shift) {
+    return slice_shift - 6;
+}
+
+INLINE uint32_t unit_offset(const struct strand *strand, uint32_t which) {
+    return which * strand->spacing + strand->index * KERNEL_UNIT_BYTES;
+}
+
+/* Returns how many of a block's `total` bytes lie in the slice at `offset`. */
+INLINE uint32_t slice_bytes_at(uint64_t total, uint64_t offset, uint32_t slice_shift) {
+    uint64_t left = total > offset ? total - offset : 0;
+    return left >> slice_shift ? 1U << slice_shift : (uint32_t)left;
+}
+
+/* Returns false if the strand lies beyond the slice's end. */
+INLINE bool strand_begin(struct strand *strand, uint32_t index, uint32_t slice_shift,
+                         uint32_t bytes) {
+    strand->index = index & ((1U << strand_shift_of(slice_shift)) - 1);
+    strand->spacing = (1U << slice_shift) / KERNEL_UNITS_A_TAG;
+    strand->bytes = bytes;
+    UNROLLED for (uint32_t which = 0; which < KERNEL_UNITS_A_TAG; which++)
+        strand->units[which] = (unit){0, 0};
+    return unit_offset(strand, 0) < bytes;
+}
+
+/* ---- The user's buffers, which may have any alignment and length ---- */
+
+INLINE bool is_whole_units(const struct strand *strand, uint64_t slice) {
+    return (slice | strand->bytes) % KERNEL_UNIT_BYTES == 0;
+}
+
+INLINE uint64_t gather_bytes(uint64_t slice, uint32_t offset, uint32_t bytes) {
+    uint64_t word = 0;
+    ROLLED for (uint32_t at = 0; at < sizeof word && offset + at < bytes; at++)
+        word |= (uint64_t)*DEVICE(uint8_t, slice + offset + at) << 8 * at;
+    return word;
+}
+
+INLINE void read_user(struct strand *strand, uint64_t slice) {
+    if (is_whole_units(strand, slice)) {
+        FOR_UNITS(which, strand)
+            strand->units[which] = *DEVICE(unit, slice + unit_offset(strand, which));
+        return;
+    }
+    FOR_UNITS(which, strand)
+        strand->units[which] =
+            (unit){gather_bytes(slice, unit_offset(strand, which), strand->bytes),
+                   gather_bytes(slice, unit_offset(strand, which) + 8, strand->bytes)};
+}
+
+/* The outputs that take precedence over the one that is being written. */
+struct covers {
+    const struct kernel_peer *peers;
+    uint32_t first, end;
+};
+
+INLINE bool is_covered(struct covers covers, uint64_t address) {
+    ROLLED for (uint32_t rank = covers.first; rank < covers.end; rank++)
+        if (address - covers.peers[rank].recv < covers.peers[rank].recv_bytes)
+            return true;
+    return false;
+}
+
+INLINE void write_user(const struct strand *strand, uint64_t slice, struct covers covers) {
+    if (is_whole_units(strand, slice) && covers.first >= covers.end) {
+        FOR_UNITS(which, strand)
+            *DEVICE(unit, slice + unit_offset(strand, which)) = strand->units[which];
+        return;
+    }
+    FOR_UNITS(which, strand) {
+        uint32_t offset = unit_offset(strand, which);
+        uint64_t low = strand->units[which][0], high = strand->units[which][1];
+        ROLLED for (uint32_t at = 0; at < KERNEL_UNIT_BYTES && offset + at < strand->bytes; at++)
+            if (!is_covered(covers, slice + offset + at))
+                *DEVICE(uint8_t, slice + offset + at) =
+                    (uint8_t)((at < 8 ? low : high) >> at % 8 * 8);
+    }
+}
+
+/* ---- Scratch ---- */
+
+INLINE void read_scratch(struct strand *strand, LOCAL uint8_t *slice) {
+    FOR_UNITS(which, strand)
+        strand->units[which] = *(LOCAL unit *)(slice + unit_offset(strand, which));
+}
+
+INLINE void write_scratch(const struct strand *strand, LOCAL uint8_t *slice) {
+    FOR_UNITS(which, strand)
+        *(LOCAL unit *)(slice + unit_offset(strand, which)) = strand->units[which];
+}
+
+/* ---- Slots ---- */
+
+/* A slice's place in a slot, and what its tags must vouch for. */
+struct place {
+    uint64_t slot;
+    uint32_t offset;
+    bool has_tags;
+    uint64_t seed; /* differs each time that the place is written */
+};
+
+/* A strand that is stale or torn matches its tag with a chance of 1 in 2^64. */
+INLINE uint64_t tag_of(const struct strand *strand, uint64_t seed) {
+    uint64_t tag = 0;
+    UNROLLED for (uint32_t which = 0; which < KERNEL_UNITS_A_TAG; which++)
+        tag += kernel_mix(strand->units[which][0] + seed * (4 * which + 1)) +
+               kernel_mix(strand->units[which][1] + seed * (4 * which + 3));
+    return tag;
+}
+
+INLINE uint64_t tag_address(const struct strand *strand, struct place place) {
+    return FIELD(place.slot, kernel_slot, tags) +
+           (place.offset / KERNEL_TAGGED_BYTES + strand->index) * sizeof(uint64_t);
+}
+
+INLINE void write_slot(const struct strand *strand, struct place place) {
+    FOR_UNITS(which, strand)
+        store_unit(place.slot + place.offset + unit_offset(strand, which), strand->units[which]);
+    if (place.has_tags)
+        store_word(tag_address(strand, place), tag_of(strand, place.seed));
+}
+
+/* Returns whether the strand has arrived whole. */
+INLINE bool read_slot(struct strand *strand, struct place place) {
+    FOR_UNITS(which, strand)
+        strand->units[which] = load_unit(place.slot + place.offset + unit_offset(strand, which));
+    return !place.has_tags || load_word(tag_address(strand, place)) == tag_of(strand, place.seed);
+}
+
+/* ---- Reading again ---- */
+
+/* What kept one lane from finishing a step's reads. */
+struct miss {
+    uint32_t reason, rank;
+};
+
+/* Data that was posted after a failure may be undefined, so every step looks for one. */
+INLINE struct miss look_for_failure(uint64_t first_report, uint32_t rank) {
+    bool looks = lane_index() == lane_count() - 1;
+    bool has_failed = looks && load_word(FIELD(first_report, kernel_report, has_failed));
+    return (struct miss){has_failed ? KERNEL_SEES_FAILURE : 0, rank};
+}
+
+enum verdict { HAS_ARRIVED, READ_AGAIN, IS_ABORTED };
+
+/* All lanes of the block call this after their reads, and get the same answer. */
+INLINE enum verdict judge_reads(struct spin *spin, struct miss miss) {
+    if (!any_lane(miss.reason)) {
+        spin_end(spin);
+        return HAS_ARRIVED;
+    }
+    bool is_aborted = miss.reason && !spin_again(spin, miss.rank, (enum kernel_stall)miss.reason);
+    return any_lane(is_aborted) ? IS_ABORTED : READ_AGAIN;
+}

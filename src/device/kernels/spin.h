@@ -1,0 +1,99 @@
+/* How a kernel waits, and what it tells its own host. A kernel never gives up by itself: it
+ * publishes whom it waits for, and spins until the host sets the abort bit. */
+#pragma once
+
+#include "plan/kernel_protocol.h"
+
+#define FIELD(address, type, field) ((address) + offsetof(struct type, field))
+#define FOR_LANES(index, count)                                                                    \
+    for (uint32_t index = lane_index(); index < (count); index += lane_count())
+/* Gives the work to the block's last lanes, which are the least likely to have data to move. */
+#define FOR_LAST_LANES(index, count)                                                               \
+    for (uint32_t index = lane_count() - 1 - lane_index(); index < (count); index += lane_count())
+
+INLINE void barrier_of_block(void) {
+    any_lane(false);
+}
+
+/* One lane's wait. */
+struct spin {
+    uint64_t report;
+    uint32_t block; /* within its end of the channel */
+    uint32_t stamp;
+    uint32_t polls, tick;
+    uint32_t published; /* a bit for each rank */
+};
+
+INLINE struct spin spin_begin(uint64_t report, uint32_t block, uint64_t round, uint32_t step) {
+    return (struct spin){report, block, (uint32_t)round << 16 ^ step, 0, 0, 0};
+}
+
+INLINE uint64_t stall_word_of(const struct spin *spin, uint32_t rank) {
+    return FIELD(spin->report, kernel_report, stalls) +
+           (spin->block * KERNEL_MAX_RANKS + rank) * sizeof(uint64_t);
+}
+
+/* Comes after a poll that has failed, and returns false if the wait is aborted. The tick that it
+ * publishes was read before that poll. So the host can tell a rank that left without its last
+ * signal from one whose last signal this block has merely not seen yet. */
+INLINE bool spin_again(struct spin *spin, uint32_t rank, enum kernel_stall reason) {
+    if (!back_off(++spin->polls))
+        return true;
+    store_word(stall_word_of(spin, rank), (uint64_t)spin->tick << KERNEL_STALL_TICK_SHIFT |
+                                              (uint64_t)reason << KERNEL_STALL_REASON_SHIFT |
+                                              spin->stamp);
+    spin->published |= 1U << rank;
+    uint64_t control = load_word(FIELD(spin->report, kernel_report, control));
+    spin->tick = (uint32_t)(control >> 1);
+    return !(control & KERNEL_ABORT);
+}
+
+INLINE void spin_end(const struct spin *spin) {
+    for (uint32_t rank = 0; spin->published >> rank; rank++)
+        if (spin->published >> rank & 1)
+            store_word(stall_word_of(spin, rank), 0);
+}
+
+/* ---- Keys ---- */
+
+INLINE uint64_t key_in_round(uint64_t key, uint64_t round) {
+    return key | round << KERNEL_KEY_ROUND_SHIFT;
+}
+
+/* Returns why a wait for that key must go on, or 0. */
+INLINE uint32_t compare_keys(uint64_t seen, uint64_t wanted) {
+    uint8_t seen_type = (uint8_t)(seen >> KERNEL_KEY_TYPE_SHIFT);
+    uint8_t wanted_type = (uint8_t)(wanted >> KERNEL_KEY_TYPE_SHIFT);
+    if ((seen ^ wanted) >> KERNEL_KEY_ROUND_SHIFT)
+        return KERNEL_AWAITS_PEER;
+    if ((seen ^ wanted) & KERNEL_DIGEST_MASK ||
+        (seen_type && wanted_type && seen_type != wanted_type))
+        return KERNEL_KEY_DIFFERS;
+    return 0;
+}
+
+/* ---- The log ---- */
+
+INLINE uint64_t log_entry_of(uint64_t report, uint64_t round) {
+    return FIELD(report, kernel_report, log) +
+           round % KERNEL_LOG_ENTRIES * sizeof(struct kernel_log_entry);
+}
+
+/* All lanes of a channel's first block call this, and write one word each. */
+INLINE void log_begin(uint64_t report, uint64_t round, const uint64_t *record) {
+    FOR_LAST_LANES(word, KERNEL_RECORD_WORDS + 2)
+        store_word(log_entry_of(report, round) + word * sizeof(uint64_t),
+                   !word                         ? round
+                   : word <= KERNEL_RECORD_WORDS ? record[word - 1]
+                                                 : device_clock());
+}
+
+INLINE void log_end(uint64_t report, uint64_t round) {
+    store_word(FIELD(log_entry_of(report, round), kernel_log_entry, ended), device_clock());
+    store_word(FIELD(report, kernel_report, ended), round);
+}
+
+INLINE void check_owner(uint64_t state, uint64_t owner) {
+    if (*DEVICE(uint64_t, FIELD(state, kernel_state, owner)) != owner)
+        trap();
+}

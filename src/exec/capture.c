@@ -1,0 +1,215 @@
+#include "exec/capture.h"
+
+#include "exec/kernel.h"
+
+#include <string.h>
+
+#define WAY_OUT "; make the call outside the graph (in vLLM, use --enforce-eager)"
+
+ferry_result capture_check(const struct exec_context *context, const ferry_device *device) {
+    const struct arena *arena = context->arena;
+    const struct device_context *earlier = context->kernels.captured_on;
+    const char *reason =
+        arena->topology.hosts > 1        ? "the group has ranks on several hosts"
+        : arena->size > KERNEL_MAX_RANKS ? "the group has more than 8 ranks"
+        : arena->path == PATH_COPY       ? "FERRY_PATH is \"copy\""
+        : !device->kernels ? "Ferry has kernels only for CUDA cards on the import route"
+        : !(device->capabilities & CAPABILITY_KERNELS)
+            ? "Ferry's kernels have not passed their check on this card"
+        : earlier && earlier->device != device ? "the group has graphs on another device"
+                                               : NULL;
+    if (reason)
+        return fail(FERRY_UNSUPPORTED, "graph capture is not supported, as %s" WAY_OUT, reason);
+    return FERRY_OK;
+}
+
+/* ---- What all captured ops need ---- */
+
+/* After its capture has ended, an op needs no join: it ends when its graph does. */
+static ferry_result captured_join(struct run *run, void *stream) {
+    ferry_device *device = run->op.device;
+    bool is_open = false;
+    TRY(DEVICE_CALL(device, is_capturing, stream, &is_open));
+    if (!is_open)
+        TRY(DEVICE_CALL(device, is_capturing, run->op.stream, &is_open));
+    return is_open ? DEVICE_CALL(device, wait_event, stream, run->device.done_event) : FERRY_OK;
+}
+
+static const struct executor captured_executor = {.join = captured_join};
+
+static ferry_result attach(struct run *run, int channel) {
+    struct kernel_context *kernels = &run->context->kernels;
+    ferry_device *device = run->op.device;
+    run->executor = &captured_executor;
+    TRY(capture_check(run->context, device));
+    TRY(device_context_attach_kernels(run, channel));
+    if (!kernels->captured_on)
+        TRY(device_drain(device, device->queues[QUEUE_DOWN], run->op.timeout));
+    kernels->captured_on = run->device.context;
+    if (!kernels->chains[channel])
+        TRY(KERNEL_CALL(device, chain_create, &kernels->chains[channel]));
+    return FERRY_OK;
+}
+
+static void write_record(const struct run *run, int tag, uint64_t words[KERNEL_RECORD_WORDS]) {
+    struct kernel_record record = {run->op.plan.descriptor, run->bytes_sent, run->bytes_received,
+                                   (uint32_t)MIN(run->op.timeout / MILLISECOND, UINT32_MAX), tag};
+    memcpy(words, &record, sizeof record);
+}
+
+ferry_result capture_collective(struct run *run) {
+    struct kernel_collective parameters;
+    TRY(kernel_check_op(run));
+    TRY(attach(run, KERNEL_REPLAYS));
+    run->device.round = KERNEL_FIRST_ROUND;
+    struct kernel_launch launch = kernel_launch_of(run, &parameters);
+    write_record(run, 0, parameters.record);
+    return KERNEL_CALL(run->op.device, capture, run->op.stream, &launch,
+                       &run->context->kernels.chains[KERNEL_REPLAYS], 1, &run->device.done_event,
+                       1);
+}
+
+/* ---- Messages ---- */
+
+static bool is_send(const struct run *run) {
+    return run->op.plan.descriptor.kind == KIND_SEND;
+}
+
+static int channel_of(const struct run *run) {
+    return kernel_end_channel(run->op.plan.peer, is_send(run));
+}
+
+static bool receives_overlap(const struct run *a, const struct run *b) {
+    return !is_send(a) && !is_send(b) &&
+           spans_overlap(span_at(a->op.recv[0], a->op.plan.descriptor.bytes),
+                         span_at(b->op.recv[0], b->op.plan.descriptor.bytes));
+}
+
+/* The messages of one launch. */
+struct batch {
+    int count;
+    struct run *runs[KERNEL_MAX_MESSAGES];
+};
+
+/* Overlapping receives land in the order of their posting, so each needs a later launch. */
+static bool must_wait(const struct run *run, const struct run *first, const struct batch *batch) {
+    for (; first != run; first = first->next)
+        if (receives_overlap(first, run))
+            return true;
+    for (int i = 0; i < batch->count; i++)
+        if (receives_overlap(batch->runs[i], run))
+            return true;
+    return false;
+}
+
+/* Takes one message of each channel in turn, so that a long list on one starves no other. */
+static void fill_batch(struct run **first, struct batch *batch) {
+    for (int before = -1; batch->count > before;) {
+        uint32_t seen = 0;
+        before = batch->count;
+        for (struct run **link = first, *run;
+             (run = *link) && batch->count < KERNEL_MAX_MESSAGES;) {
+            bool is_taken = !(seen >> channel_of(run) & 1) && !must_wait(run, *first, batch);
+            seen |= 1U << channel_of(run);
+            if (is_taken) {
+                batch->runs[batch->count++] = run;
+                *link = run->next;
+            } else {
+                link = &run->next;
+            }
+        }
+    }
+}
+
+static void add_end(const struct batch *batch, int channel, struct kernel_messages *parameters,
+                    uint16_t *planned) {
+    struct kernel_end *end = &parameters->ends[parameters->end_count];
+    *end = (struct kernel_end){0, (uint16_t)kernel_end_peer(channel), kernel_end_sends(channel),
+                               *planned, 0};
+    for (int i = 0; i < batch->count; i++) {
+        const struct run *run = batch->runs[i];
+        if (channel_of(run) != channel)
+            continue;
+        struct kernel_message *message = &parameters->messages[(*planned)++];
+        kernel_plan_message(&run->op.plan, run->op.recv[0], message);
+        write_record(run, run->op.plan.tag, message->record);
+        end->pair = run->device.channel_address;
+        end->count++;
+    }
+    parameters->end_count++;
+}
+
+/* Returns the channels of earlier receives that the batch overlaps, and that nothing has joined. */
+static uint32_t channels_to_follow(struct kernel_context *kernels, const struct batch *batch) {
+    uint32_t channels = 0;
+    const struct run *earlier;
+    TAILQ_FOREACH(earlier, &kernels->unjoined_receives, device.listed)
+    for (int i = 0; i < batch->count; i++)
+        if (receives_overlap(earlier, batch->runs[i]))
+            channels |= 1U << channel_of(earlier);
+    return channels;
+}
+
+static ferry_result capture_batch(const struct batch *batch) {
+    const struct run *any = batch->runs[0];
+    struct kernel_context *kernels = &any->context->kernels;
+    struct kernel_messages parameters = {
+        (uintptr_t)any->device.context->kernel_state, any->device.context->kernel_owner,
+        .blocks =
+            (uint32_t)kernel_pair_blocks(any->op.plan.limits->kernel_blocks, any->op.plan.size)};
+    uint32_t used = 0, followed = channels_to_follow(kernels, batch);
+    for (int i = 0; i < batch->count; i++)
+        used |= 1U << channel_of(batch->runs[i]);
+    void *chains[KERNEL_ENDS], *events[KERNEL_MAX_MESSAGES] = {0};
+    int chain_count = 0;
+    uint16_t planned = 0;
+    for (int channel = KERNEL_FIRST_END; channel < KERNEL_CHANNELS; channel++) {
+        if (used >> channel & 1)
+            add_end(batch, channel, &parameters, &planned);
+        if ((used | followed) >> channel & 1)
+            chains[chain_count++] = kernels->chains[channel];
+    }
+    struct kernel_launch launch = {KERNEL_FOR_MESSAGES,
+                                   (int)(parameters.end_count * parameters.blocks), &parameters};
+    ferry_result result = KERNEL_CALL(any->op.device, capture, any->op.stream, &launch, chains,
+                                      chain_count, events, batch->count);
+    for (int i = 0; i < batch->count; i++) {
+        struct run *run = batch->runs[i];
+        run->device.done_event = events[i];
+        run->device.is_listed = !is_send(run);
+        if (run->device.is_listed)
+            TAILQ_INSERT_TAIL(&kernels->unjoined_receives, run, device.listed);
+    }
+    return result;
+}
+
+ferry_result capture_messages(struct run *first) {
+    for (struct run *run = first; run; run = run->next)
+        TRY(attach(run, channel_of(run)));
+    while (first) {
+        struct batch batch = {0};
+        fill_batch(&first, &batch);
+        TRY(capture_batch(&batch));
+    }
+    return FERRY_OK;
+}
+
+void capture_forget(struct run *run) {
+    if (run->device.is_listed)
+        TAILQ_REMOVE(&run->context->kernels.unjoined_receives, run, device.listed);
+    run->device.is_listed = false;
+}
+
+/* ---- Leaving ---- */
+
+ferry_result capture_drain(struct exec_context *context, int64_t timeout) {
+    const struct kernel_context *kernels = &context->kernels;
+    if (!kernels->captured_on)
+        return FERRY_OK;
+    ferry_device *device = kernels->captured_on->device;
+    void *queue = kernels->captured_on->queues[QUEUE_DOWN];
+    for (int channel = 0; channel < KERNEL_CHANNELS; channel++)
+        if (kernels->chains[channel])
+            TRY(KERNEL_CALL(device, chain_wait, queue, kernels->chains[channel]));
+    return device_drain(device, queue, timeout);
+}

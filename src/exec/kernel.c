@@ -1,0 +1,203 @@
+/* The executors of eager collectives on the kernel path. */
+#include "exec/kernel.h"
+
+#include "exec/proxy.h"
+
+#include <inttypes.h>
+
+/* ---- Launches ---- */
+
+/* No key covers a rank's exchange with itself. */
+ferry_result kernel_check_op(const struct run *run) {
+    const struct plan *plan = &run->op.plan;
+    uint64_t sent = plan->blocks.to[plan->rank], expected = plan->blocks.from[plan->rank];
+    int rank = arena_global_rank(run->context->arena);
+    if (plan->descriptor.open_ended && sent != expected)
+        return fail(FERRY_MISMATCH,
+                    "in all_to_all, rank %d sends %" PRIu64
+                    " bytes to rank %d, which expects %" PRIu64,
+                    rank, sent, rank, expected);
+    if (plan->descriptor.bytes > kernel_max_block_bytes(plan->limits))
+        return fail(FERRY_SYSTEM_ERROR, "a kernel takes blocks of up to %" PRIu64 " bytes",
+                    kernel_max_block_bytes(plan->limits));
+    return FERRY_OK;
+}
+
+struct kernel_launch kernel_launch_of(const struct run *run, struct kernel_collective *parameters) {
+    int blocks = kernel_plan_collective(&run->op.plan, run->op.send, run->op.recv, parameters);
+    parameters->mailboxes = run->device.channel_address;
+    parameters->mailbox_stride = (uint32_t)run->context->arena->kernel_mailbox_bytes;
+    parameters->state = (uintptr_t)run->device.context->kernel_state;
+    parameters->owner = run->device.context->kernel_owner;
+    parameters->round = run->device.round;
+    return (struct kernel_launch){KERNEL_FOR_COLLECTIVES, blocks, parameters};
+}
+
+static struct kernel_report *report_of(const struct run *run) {
+    return kernel_own_report(run->context->arena, KERNEL_EAGER);
+}
+
+static bool has_ended(const struct run *run, uint64_t round) {
+    return kernel_load(&report_of(run)->ended.word) >= round;
+}
+
+static ferry_result attach(struct run *run) {
+    TRY(kernel_check_op(run));
+    TRY(device_context_attach_kernels(run, KERNEL_EAGER));
+    run->device.round = KERNEL_FIRST_ROUND + run->context->kernels.eager_rounds++;
+    return FERRY_OK;
+}
+
+/* Later launches on the device follow its first one, so only that waits for the state. */
+static ferry_result launch(struct run *run, void *stream) {
+    struct exec_context *exec = run->context;
+    struct kernel_collective parameters;
+    struct kernel_launch launch = kernel_launch_of(run, &parameters);
+    if (!run->device.context->has_launched)
+        TRY(DEVICE_CALL(run->op.device, wait_event, stream, run->device.context->state_is_ready));
+    run->device.context->has_launched = true;
+    TRY(arena_failure(exec->arena));
+    TRY(KERNEL_CALL(run->op.device, launch, stream, &launch));
+    atomic_store(&exec->kernels.latest_launched, run->device.round);
+    atomic_store(&run->device.is_launched, true);
+    return FERRY_OK;
+}
+
+static ferry_result abandon_if_failed(struct run *run, ferry_result result) {
+    if (result != FERRY_OK) {
+        arena_fail_here(run->context->arena, result);
+        atomic_store(&run->device.is_abandoned, true);
+    }
+    return result;
+}
+
+static void cancel(struct run *run) {
+    kernel_abort(run->context->arena, KERNEL_EAGER);
+}
+
+/* ---- In stream order ---- */
+
+/* An op that the caller's stream must not wait for runs on Ferry's own queue. */
+static void *stream_of(const struct run *run) {
+    return run->op.joins_stream ? run->op.stream : run->device.context->queues[QUEUE_UP];
+}
+
+/* One handle may name a different stream on each thread. */
+static bool is_same_stream(void *stream, void *other, pthread_t other_thread) {
+    return stream == other && pthread_equal(pthread_self(), other_thread);
+}
+
+static ferry_result wait_for_round(const struct run *run, void *stream, uint64_t round) {
+    if (has_ended(run, round))
+        return FERRY_OK;
+    return DEVICE_CALL(run->op.device, wait_word, stream,
+                       (void *)kernel_counter(&report_of(run)->ended), (uint32_t)round);
+}
+
+static ferry_result kernel_prepare(struct run *run) {
+    TRY(attach(run));
+    run->device.first_gate = run->context->gates_enqueued;
+    if (run->op.joins_stream)
+        return FERRY_OK;
+    return DEVICE_CALL(run->op.device, event_record, run->op.stream, &run->device.start_event);
+}
+
+/* Collectives end in order, so the kernel follows the latest one on each path. */
+static ferry_result follow_earlier_work(struct run *run, void *stream) {
+    struct kernel_context *kernels = &run->context->kernels;
+    ferry_device *device = run->op.device;
+    if (!run->op.joins_stream) {
+        ferry_result result = DEVICE_CALL(device, wait_event, stream, run->device.start_event);
+        DEVICE_OP(device, event_release, run->device.start_event);
+        TRY(result);
+    }
+    counter *gate = &arena_own_block(run->context->arena)->gates[GATE_DONE].word;
+    uint32_t open = counter_word(run->device.first_gate);
+    if (!counter_reached(atomic_load(gate), open))
+        TRY(DEVICE_CALL(device, wait_word, stream, (void *)gate, open));
+    if (!is_same_stream(stream, kernels->latest_stream, kernels->latest_thread))
+        TRY(wait_for_round(run, stream, atomic_load(&kernels->latest_launched)));
+    kernels->latest_stream = stream;
+    kernels->latest_thread = run->device.submitter = pthread_self();
+    return FERRY_OK;
+}
+
+static ferry_result kernel_enqueue(struct run *run) {
+    ferry_result result = follow_earlier_work(run, stream_of(run));
+    return abandon_if_failed(run, result == FERRY_OK ? launch(run, stream_of(run)) : result);
+}
+
+static ferry_result kernel_join(struct run *run, void *stream) {
+    if (!atomic_load(&run->device.is_launched) || op_has_completed(&run->op))
+        return FERRY_PENDING;
+    if (is_same_stream(stream, stream_of(run), run->device.submitter))
+        return FERRY_OK;
+    return wait_for_round(run, stream, run->device.round);
+}
+
+static bool kernel_test(struct run *run) {
+    return atomic_load(&run->device.is_abandoned) || has_ended(run, run->device.round);
+}
+
+const struct executor kernel_executor = {kernel_prepare, kernel_enqueue, kernel_join,
+                                         .test = kernel_test, .cancel = cancel};
+
+/* ---- By the proxy ----
+ *
+ * The ranks have agreed on a kernel, but this one has host-ordered work in flight, which must not
+ * get stuck behind a kernel that waits for a peer. So the proxy launches it only when every rank's
+ * kernel has begun, or is about to be launched in this same way. */
+
+static ferry_result proxy_kernel_prepare(struct run *run) {
+    TRY(attach(run));
+    return proxy_prepare(run);
+}
+
+static void launch_on_proxy(struct run *run) {
+    abandon_if_failed(run, launch(run, run->device.context->queues[QUEUE_UP]));
+}
+
+static bool has_begun(const struct run *run, int rank) {
+    struct kernel_mailbox *mailbox = kernel_mailbox(run->context->arena, KERNEL_EAGER, rank);
+    return kernel_load(&mailbox->report.begun.word) >= run->device.round;
+}
+
+bool kernel_awaits_peers(const struct run *run) {
+    return run->executor == &proxy_kernel_executor && !run->device.is_handed_over &&
+           has_begun(run, run->op.plan.rank);
+}
+
+/* Unless the communicator has failed, this is called only once earlier runs have finished and the
+ * caller's stream has reached this one. */
+static bool proxy_kernel_test(struct run *run) {
+    if (run->device.is_handed_over || arena_has_failed(run->context->arena))
+        return proxy_test(run) &&
+               (!atomic_load(&run->device.is_launched) || has_ended(run, run->device.round));
+    if (!kernel_awaits_peers(run) && proxy_has_earlier_collective(run))
+        return false;
+    kernel_store(&report_of(run)->begun.word, run->device.round);
+    for (int rank = 0; rank < run->op.plan.size; rank++)
+        if (!has_begun(run, rank))
+            return false;
+    run->device.is_handed_over = true;
+    proxy_call(run, launch_on_proxy);
+    return false;
+}
+
+const struct executor proxy_kernel_executor = {proxy_kernel_prepare, .test = proxy_kernel_test,
+                                               .cancel = cancel, .finish = proxy_finish};
+
+/* ---- Failure ---- */
+
+void kernel_announce_failure(struct exec_context *context) {
+    uint32_t channels = atomic_load(&context->kernels.channels);
+    for (int channel = 0; channels >> channel; channel++) {
+        struct kernel_report *first = (void *)kernel_region(context->arena, channel).base;
+        if (channels >> channel & 1)
+            kernel_store(&first->has_failed.word, 1);
+    }
+}
+
+void kernel_abort(const struct arena *arena, int channel) {
+    kernel_store(&kernel_own_report(arena, channel)->control.word, KERNEL_ABORT);
+}

@@ -1,0 +1,19 @@
+/* What eager and captured launches share. */
+#pragma once
+
+#include "exec/device_context.h"
+#include "plan/kernel.h"
+
+/* Fails if a collective cannot be launched as it stands. */
+ferry_result kernel_check_op(const struct run *run);
+/* Fills in the parameters of an attached run's launch, but for the record. */
+struct kernel_launch kernel_launch_of(const struct run *run, struct kernel_collective *parameters);
+
+/* Returns whether a run of proxy_kernel_executor waits for the other ranks' kernels to begin. */
+bool kernel_awaits_peers(const struct run *run);
+
+/* After a failure, keeps every rank's kernels from accepting data on the channels that this rank
+ * has used. It must come before any stream goes on with undefined results. */
+void kernel_announce_failure(struct exec_context *context);
+/* Ends every wait of this rank's kernels on that channel, now and later. */
+void kernel_abort(const struct arena *arena, int channel);

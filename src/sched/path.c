@@ -1,0 +1,90 @@
+#include "sched/path.h"
+
+#include "exec/kernel.h"
+
+#include <unistd.h>
+
+enum offer_state { NO_OFFER, DECLINED, OFFERED, READY };
+
+static bool has_kernels(const struct run *run) {
+    return run->op.device->capabilities & CAPABILITY_KERNELS;
+}
+
+/* Processes in different containers may have the same number. */
+static uint64_t process_id(void) {
+    static _Atomic uint64_t first_call;
+    uint64_t never = 0;
+    atomic_compare_exchange_strong(&first_call, &never, (uint64_t)clock_now());
+    return kernel_mix(atomic_load(&first_call)) + (uint64_t)getpid();
+}
+
+/* Returns the state that all ranks have reached. A kernel that waits for another process on its own
+ * card would use up its turn there, so that counts as a refusal. */
+static enum offer_state common_state(const struct arena *arena) {
+    enum offer_state common = READY;
+    for (int rank = 0; rank < arena->size; rank++) {
+        uint32_t state = atomic_load(&arena->blocks[rank].kernel_offer.state);
+        if (state == DECLINED)
+            return DECLINED;
+        common = MIN(common, state);
+    }
+    for (int rank = 0; common != NO_OFFER && rank < arena->size; rank++)
+        for (int other = 0; other < rank; other++) {
+            const struct kernel_offer *a = &arena->blocks[rank].kernel_offer;
+            const struct kernel_offer *b = &arena->blocks[other].kernel_offer;
+            if (a->card == b->card && a->process != b->process)
+                return DECLINED;
+        }
+    return common;
+}
+
+static enum offer_state negotiate(struct run *run, bool may_offer) {
+    const struct arena *arena = run->context->arena;
+    struct kernel_offer *own = &arena_own_block(arena)->kernel_offer;
+    if (atomic_load(&own->state) == NO_OFFER) {
+        own->process = process_id();
+        own->card = run->op.device->card_id;
+        atomic_store(&own->state, may_offer ? OFFERED : DECLINED);
+    }
+    if (atomic_load(&own->state) != OFFERED)
+        return common_state(arena);
+    if (!has_kernels(run))
+        atomic_store(&own->state, DECLINED);
+    else if (common_state(arena) == OFFERED && kernel_is_faster(&run->op.plan))
+        atomic_store(&own->state, device_context_attach_kernels(run, KERNEL_EAGER) == FERRY_OK
+                                      ? READY
+                                      : DECLINED);
+    return common_state(arena);
+}
+
+/* Returns the first collective that takes the kernel path, or INT64_MAX while there is none. */
+static int64_t decide(const struct arena *arena, int64_t sequence, bool all_are_ready) {
+    _Atomic int64_t *word = &arena->globals->path_switch;
+    int64_t seen = atomic_load(word);
+    while (seen >= 0 && seen < sequence &&
+           !atomic_compare_exchange_weak(word, &seen, all_are_ready ? -sequence : sequence))
+        continue;
+    seen = atomic_load(word);
+    return seen < 0 ? -seen : INT64_MAX;
+}
+
+ferry_result path_choose(struct path_choice *choice, struct run *run, int64_t sequence,
+                         bool may_offer) {
+    struct plan *plan = &run->op.plan;
+    const struct arena *arena = run->context->arena;
+    if (!arena->kernel_blocks || !plan->descriptor.on_device)
+        return FERRY_OK;
+    bool is_forced = arena->path != PATH_AUTO;
+    if (!is_forced && !choice->is_settled) {
+        enum offer_state state = negotiate(run, may_offer);
+        choice->first_kernel = decide(arena, sequence, state == READY);
+        choice->is_settled = state == DECLINED || choice->first_kernel != INT64_MAX;
+    }
+    plan->descriptor.by_kernel =
+        is_forced || (sequence >= choice->first_kernel && kernel_is_faster(plan));
+    if (plan->descriptor.by_kernel && !has_kernels(run))
+        return fail(FERRY_DEVICE_ERROR,
+                    "the group takes the kernel path, but this call's device has no kernels that "
+                    "have passed their check; set FERRY_PATH=copy");
+    return FERRY_OK;
+}
