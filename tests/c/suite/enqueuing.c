@@ -139,7 +139,7 @@ CASE(one_thread_drives_several_ranks_with_one_a_call_ahead, SIM_ONLY | ONE_HOST)
 CASE(a_calls_deadline_runs_from_its_turn_in_the_group, SIM_ONLY | NEEDS_PEERS) {
     ferry_comm *alone;
     OK(ferry_comm_split(comm, rank, 0, &alone, NULL));
-    struct buffer sum = buffer_with_pattern(2 * LONG_CHUNKS * chunk_words(), 0);
+    struct buffer sum = buffer_with_pattern(chunk_words() * LONG_CHUNKS * 2, 0);
     struct buffer in = buffer_with_pattern(100, 1), out = buffer_poisoned(100);
     finish_stream();
     OK(ferry_barrier(comm, NULL));

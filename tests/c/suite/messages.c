@@ -65,7 +65,7 @@ static size_t count_local_ranks(void) {
 /* Returns the words in one chunk of a message, by the manual's formula. */
 static size_t documented_chunk_words(void) {
     size_t pair_slot = comm->arena.slot_bytes / 2 / (size_t)MAX(size, 2);
-    size_t from_host = MIN(128 * KIB, MIB / count_local_ranks() / (4 * KIB) * (4 * KIB));
+    size_t from_host = MIN(128 * KIB, MIB / MAX(count_local_ranks(), 1) / (4 * KIB) * (4 * KIB));
     return (device ? pair_slot : MIN(pair_slot, from_host)) / sizeof(uint32_t);
 }
 
