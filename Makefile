@@ -21,7 +21,7 @@ SANITIZED := -DFERRY_BUILD_TESTS=ON --log-level=WARNING
 export PATH := $(PATH):$(BIN)
 MAKEFLAGS += --no-print-directory
 
-.PHONY: demo test lint format c-tests sanitized clean
+.PHONY: kernels demo test lint format c-tests sanitized clean
 
 demo: $(VENV)/has-ferry
 	$(BIN)/ferry run -n $(RANKS) $(BIN)/python examples/train_gpt.py $(TEXT)
@@ -89,3 +89,10 @@ $(VENV)/has-test-tools: $(VENV)/has-torch
 $(VENV)/has-lint-tools: $(VENV)/has-torch
 	$(PIP) 'ruff==0.17.*' mypy
 	touch $@
+
+# The result is committed, so that installing needs no GPU toolkit.
+PTX ?= src/device/kernels/kernels.ptx
+kernels:
+	clang-15 -S -target nvptx64-nvidia-cuda -march=sm_70 -Xclang -target-feature -Xclang +ptx63 \
+	    -nogpulib -cl-std=CL1.2 -cl-no-stdinc -O2 -ffp-contract=off -fno-strict-aliasing \
+	    -Wall -Wextra -Werror -Isrc src/device/kernels/ptx.cl -o $(PTX)

@@ -302,6 +302,15 @@ FERRY_API void ferry_request_free(ferry_request *request);
 FERRY_API ferry_result ferry_group_start(void);
 FERRY_API ferry_result ferry_group_end(ferry_request **request);
 
+/* ---- Graphs ----
+ *
+ * A call whose stream is capturing a CUDA graph is captured, on one host with up to 8 ranks. All
+ * ranks capture a call, or none does, and replays pair up in the order in which they are launched.
+ * A captured call is joined with ferry_join; it has no ferry_wait and no `on_finish`, and a barrier
+ * cannot be captured. Captured messages are stream-ordered, match only captured ones, and match in
+ * order whatever their tags, which must be equal. A failure in a replay goes to `on_error`. A graph
+ * may outlive its communicator, but must not be replayed then. */
+
 /* ---- Collectives ----
  *
  * All ranks make the same calls in the same order, also across communicators. Buffers are aligned
@@ -362,7 +371,7 @@ FERRY_API ferry_result ferry_all_to_all_v(const void *const send[], const size_t
  * receives never wait for each other, nor one peer for another; only receives that overlap in
  * memory do, in posting order. A send that is tagged or larger than its slots finishes once its
  * receive is posted. Once a send has finished, its process may end. A message that nobody has
- * received is reported on stderr at destroy or exit. Always host-ordered. */
+ * received is reported on stderr at destroy or exit. Host-ordered, unless captured. */
 
 #define FERRY_ANY_RANK (-1) /* a receive's peer, for host memory */
 

@@ -91,7 +91,7 @@ INLINE uint32_t narrow(struct format format, float value) {
 
 /* A NaN wins, and -0 is below 0. */
 #define COMBINE_FLOATS(op, a, b, a_is_negative)                                                    \
-    ((op) == KERNEL_PROD                                                    ? (a) * (b)            \
+    ((op) == KERNEL_PROD                                                      ? (a) * (b)          \
      : ((op) != KERNEL_MIN && (op) != KERNEL_MAX) || (a) != (a) || (b) != (b) ? (a) + (b)          \
      : ((a) < (b) || ((a) == (b) && (a_is_negative))) == ((op) == KERNEL_MIN) ? (a)                \
                                                                               : (b))

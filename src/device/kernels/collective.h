@@ -296,8 +296,8 @@ INLINE void begin_round(const struct block *block) {
 INLINE void end_replay(const struct block *block) {
     uint64_t counts = FIELD(block->launch->state, kernel_state, replays);
     FOR_LANES(other, KERNEL_MAX_BLOCKS)
-        if (other == block_index() || (!block_index() && other >= block_count()))
-            DEVICE(uint64_t, counts)[other] = block->round + 1 - KERNEL_FIRST_ROUND;
+    if (other == block_index() || (!block_index() && other >= block_count()))
+        DEVICE(uint64_t, counts)[other] = block->round + 1 - KERNEL_FIRST_ROUND;
     if (!block_index() && lane_index() == lane_count() - 1)
         log_end(mailbox_of(block, block->launch->rank), block->round);
 }

@@ -2,7 +2,8 @@
  *
  * A kernel runs as blocks of lanes. Host memory is reached only through the four functions here,
  * which bypass the caches. Stores to different addresses may land in any order, unless a fence lies
- * between them. A load that follows a branch on an earlier load is not satisfied before that one. */
+ * between them. A load that follows a branch on an earlier load is not satisfied before that one.
+ */
 #pragma once
 
 #include "plan/kernel_protocol.h"

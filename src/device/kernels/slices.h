@@ -17,8 +17,8 @@ struct strand {
 };
 
 #define FOR_UNITS(which, strand)                                                                   \
-    UNROLLED for (uint32_t which = 0; which < KERNEL_UNITS_A_TAG; which++)                         \
-        if (unit_offset(strand, which) < (strand)->bytes)
+    UNROLLED for (uint32_t which = 0; which < KERNEL_UNITS_A_TAG;                                  \
+                  which++) if (unit_offset(strand, which) < (strand)->bytes)
 
 INLINE uint32_t strand_shift_of(uint32_t slice_shift) {
     return slice_shift - 6;
@@ -40,8 +40,8 @@ INLINE bool strand_begin(struct strand *strand, uint32_t index, uint32_t slice_s
     strand->index = index & ((1U << strand_shift_of(slice_shift)) - 1);
     strand->spacing = (1U << slice_shift) / KERNEL_UNITS_A_TAG;
     strand->bytes = bytes;
-    UNROLLED for (uint32_t which = 0; which < KERNEL_UNITS_A_TAG; which++)
-        strand->units[which] = (unit){0, 0};
+    UNROLLED for (uint32_t which = 0; which < KERNEL_UNITS_A_TAG; which++) strand->units[which] =
+        (unit){0, 0};
     return unit_offset(strand, 0) < bytes;
 }
 
@@ -53,21 +53,21 @@ INLINE bool is_whole_units(const struct strand *strand, uint64_t slice) {
 
 INLINE uint64_t gather_bytes(uint64_t slice, uint32_t offset, uint32_t bytes) {
     uint64_t word = 0;
-    ROLLED for (uint32_t at = 0; at < sizeof word && offset + at < bytes; at++)
-        word |= (uint64_t)*DEVICE(uint8_t, slice + offset + at) << 8 * at;
+    ROLLED for (uint32_t at = 0; at < sizeof word && offset + at < bytes; at++) word |=
+        (uint64_t)*DEVICE(uint8_t, slice + offset + at) << 8 * at;
     return word;
 }
 
 INLINE void read_user(struct strand *strand, uint64_t slice) {
     if (is_whole_units(strand, slice)) {
         FOR_UNITS(which, strand)
-            strand->units[which] = *DEVICE(unit, slice + unit_offset(strand, which));
+        strand->units[which] = *DEVICE(unit, slice + unit_offset(strand, which));
         return;
     }
     FOR_UNITS(which, strand)
-        strand->units[which] =
-            (unit){gather_bytes(slice, unit_offset(strand, which), strand->bytes),
-                   gather_bytes(slice, unit_offset(strand, which) + 8, strand->bytes)};
+    strand->units[which] =
+        (unit){gather_bytes(slice, unit_offset(strand, which), strand->bytes),
+               gather_bytes(slice, unit_offset(strand, which) + 8, strand->bytes)};
 }
 
 /* The outputs that take precedence over the one that is being written. */
@@ -77,25 +77,24 @@ struct covers {
 };
 
 INLINE bool is_covered(struct covers covers, uint64_t address) {
-    ROLLED for (uint32_t rank = covers.first; rank < covers.end; rank++)
-        if (address - covers.peers[rank].recv < covers.peers[rank].recv_bytes)
-            return true;
+    ROLLED for (uint32_t rank = covers.first; rank < covers.end;
+                rank++) if (address - covers.peers[rank].recv <
+                            covers.peers[rank].recv_bytes) return true;
     return false;
 }
 
 INLINE void write_user(const struct strand *strand, uint64_t slice, struct covers covers) {
     if (is_whole_units(strand, slice) && covers.first >= covers.end) {
         FOR_UNITS(which, strand)
-            *DEVICE(unit, slice + unit_offset(strand, which)) = strand->units[which];
+        *DEVICE(unit, slice + unit_offset(strand, which)) = strand->units[which];
         return;
     }
     FOR_UNITS(which, strand) {
         uint32_t offset = unit_offset(strand, which);
         uint64_t low = strand->units[which][0], high = strand->units[which][1];
-        ROLLED for (uint32_t at = 0; at < KERNEL_UNIT_BYTES && offset + at < strand->bytes; at++)
-            if (!is_covered(covers, slice + offset + at))
-                *DEVICE(uint8_t, slice + offset + at) =
-                    (uint8_t)((at < 8 ? low : high) >> at % 8 * 8);
+        ROLLED for (uint32_t at = 0; at < KERNEL_UNIT_BYTES && offset + at < strand->bytes;
+                    at++) if (!is_covered(covers, slice + offset + at)) *
+            DEVICE(uint8_t, slice + offset + at) = (uint8_t)((at < 8 ? low : high) >> at % 8 * 8);
     }
 }
 
@@ -103,12 +102,12 @@ INLINE void write_user(const struct strand *strand, uint64_t slice, struct cover
 
 INLINE void read_scratch(struct strand *strand, LOCAL uint8_t *slice) {
     FOR_UNITS(which, strand)
-        strand->units[which] = *(LOCAL unit *)(slice + unit_offset(strand, which));
+    strand->units[which] = *(LOCAL unit *)(slice + unit_offset(strand, which));
 }
 
 INLINE void write_scratch(const struct strand *strand, LOCAL uint8_t *slice) {
     FOR_UNITS(which, strand)
-        *(LOCAL unit *)(slice + unit_offset(strand, which)) = strand->units[which];
+    *(LOCAL unit *)(slice + unit_offset(strand, which)) = strand->units[which];
 }
 
 /* ---- Slots ---- */
@@ -124,9 +123,9 @@ struct place {
 /* A strand that is stale or torn matches its tag with a chance of 1 in 2^64. */
 INLINE uint64_t tag_of(const struct strand *strand, uint64_t seed) {
     uint64_t tag = 0;
-    UNROLLED for (uint32_t which = 0; which < KERNEL_UNITS_A_TAG; which++)
-        tag += kernel_mix(strand->units[which][0] + seed * (4 * which + 1)) +
-               kernel_mix(strand->units[which][1] + seed * (4 * which + 3));
+    UNROLLED for (uint32_t which = 0; which < KERNEL_UNITS_A_TAG; which++) tag +=
+        kernel_mix(strand->units[which][0] + seed * (4 * which + 1)) +
+        kernel_mix(strand->units[which][1] + seed * (4 * which + 3));
     return tag;
 }
 
@@ -137,7 +136,7 @@ INLINE uint64_t tag_address(const struct strand *strand, struct place place) {
 
 INLINE void write_slot(const struct strand *strand, struct place place) {
     FOR_UNITS(which, strand)
-        store_unit(place.slot + place.offset + unit_offset(strand, which), strand->units[which]);
+    store_unit(place.slot + place.offset + unit_offset(strand, which), strand->units[which]);
     if (place.has_tags)
         store_word(tag_address(strand, place), tag_of(strand, place.seed));
 }
@@ -145,7 +144,7 @@ INLINE void write_slot(const struct strand *strand, struct place place) {
 /* Returns whether the strand has arrived whole. */
 INLINE bool read_slot(struct strand *strand, struct place place) {
     FOR_UNITS(which, strand)
-        strand->units[which] = load_unit(place.slot + place.offset + unit_offset(strand, which));
+    strand->units[which] = load_unit(place.slot + place.offset + unit_offset(strand, which));
     return !place.has_tags || load_word(tag_address(strand, place)) == tag_of(strand, place.seed);
 }
 
