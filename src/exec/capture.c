@@ -143,10 +143,10 @@ static void add_end(const struct batch *batch, int channel, struct kernel_messag
 static uint32_t channels_to_follow(struct kernel_context *kernels, const struct batch *batch) {
     uint32_t channels = 0;
     const struct run *earlier;
-    TAILQ_FOREACH(earlier, &kernels->unjoined_receives, device.listed)
-    for (int i = 0; i < batch->count; i++)
-        if (receives_overlap(earlier, batch->runs[i]))
-            channels |= 1U << channel_of(earlier);
+    TAILQ_FOREACH (earlier, &kernels->unjoined_receives, device.listed)
+        for (int i = 0; i < batch->count; i++)
+            if (receives_overlap(earlier, batch->runs[i]))
+                channels |= 1U << channel_of(earlier);
     return channels;
 }
 

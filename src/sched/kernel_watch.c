@@ -96,8 +96,8 @@ static void watch_eager(struct kernel_watch *watch, const struct run *run) {
 }
 
 void kernel_watch_read_logs(struct kernel_watch *watch) {
-    FOR_EACH_CHANNEL(channel, watch, KERNEL_REPLAYS)
-    replays_read_log(&watch->channels[channel].replays, watch->watchdog, channel);
+    FOR_EACH_CHANNEL (channel, watch, KERNEL_REPLAYS)
+        replays_read_log(&watch->channels[channel].replays, watch->watchdog, channel);
 }
 
 void kernel_watch_tick(struct kernel_watch *watch, const struct run *oldest) {
@@ -107,14 +107,14 @@ void kernel_watch_tick(struct kernel_watch *watch, const struct run *oldest) {
         watch->gone = gone;
         watch->gone_at_tick = watch->tick;
     }
-    FOR_EACH_CHANNEL(channel, watch, KERNEL_EAGER)
-    kernel_store(&kernel_own_report(watch->context->arena, channel)->control.word,
-                 (uint64_t)(watch->tick & KERNEL_TICK_MASK) << 1);
+    FOR_EACH_CHANNEL (channel, watch, KERNEL_EAGER)
+        kernel_store(&kernel_own_report(watch->context->arena, channel)->control.word,
+                     (uint64_t)(watch->tick & KERNEL_TICK_MASK) << 1);
     /* Until the headers have been compared, the hosts' own wait is the one to report. */
     if (oldest && oldest->record.what.by_kernel && oldest->is_checked)
         watch_eager(watch, oldest);
     kernel_watch_read_logs(watch);
-    FOR_EACH_CHANNEL(channel, watch, KERNEL_REPLAYS) {
+    FOR_EACH_CHANNEL (channel, watch, KERNEL_REPLAYS) {
         const struct replays *replays = &watch->channels[channel].replays;
         if (replays->rounds_seen)
             watch_channel(watch, channel, &replays->latest,
@@ -123,7 +123,7 @@ void kernel_watch_tick(struct kernel_watch *watch, const struct run *oldest) {
 }
 
 bool kernel_watch_is_replaying(const struct kernel_watch *watch) {
-    FOR_EACH_CHANNEL(channel, watch, KERNEL_REPLAYS) {
+    FOR_EACH_CHANNEL (channel, watch, KERNEL_REPLAYS) {
         const struct kernel_report *report = kernel_own_report(watch->context->arena, channel);
         if (kernel_load(&report->begun.word) > kernel_load(&report->ended.word))
             return true;
@@ -132,14 +132,14 @@ bool kernel_watch_is_replaying(const struct kernel_watch *watch) {
 }
 
 bool kernel_watch_has_stalled_replay(const struct kernel_watch *watch) {
-    FOR_EACH_CHANNEL(channel, watch, KERNEL_REPLAYS)
-    if (read_stalls(watch, channel).stamp)
-        return true;
+    FOR_EACH_CHANNEL (channel, watch, KERNEL_REPLAYS)
+        if (read_stalls(watch, channel).stamp)
+            return true;
     return false;
 }
 
 void kernel_watch_abort_replays(struct kernel_watch *watch) {
-    FOR_EACH_CHANNEL(channel, watch, KERNEL_REPLAYS) {
+    FOR_EACH_CHANNEL (channel, watch, KERNEL_REPLAYS) {
         kernel_abort(watch->context->arena, channel);
         replays_fail(&watch->channels[channel].replays, watch->watchdog->recorder);
     }

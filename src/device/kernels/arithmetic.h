@@ -97,7 +97,7 @@ INLINE uint32_t narrow(struct format format, float value) {
                                                                               : (b))
 
 INLINE void reduce_floats(struct operands in, struct format format, enum kernel_op op) {
-    FOR_LANES(at, in.bytes >> format.shift) {
+    FOR_LANES (at, in.bytes >> format.shift) {
         float total = 0;
         for (uint32_t rank = 0; rank < in.ranks; rank++) {
             float value = widen(format, (uint32_t)load_element(in, rank, at, format.shift));
@@ -120,7 +120,7 @@ union double_bits {
 };
 
 INLINE void reduce_doubles(struct operands in, enum kernel_op op) {
-    FOR_LANES(at, in.bytes / sizeof(double)) {
+    FOR_LANES (at, in.bytes / sizeof(double)) {
         union double_bits total = {0};
         for (uint32_t rank = 0; rank < in.ranks; rank++) {
             double value = (union double_bits){load_element(in, rank, at, 3)}.value;
@@ -169,7 +169,7 @@ INLINE uint64_t divide_wide(int64_t high, uint64_t low, uint32_t divisor) {
 INLINE void reduce_integers(struct operands in, enum kernel_type type, uint32_t shift,
                             enum kernel_op op) {
     bool is_signed = type == KERNEL_SIGNED;
-    FOR_LANES(at, in.bytes >> shift) {
+    FOR_LANES (at, in.bytes >> shift) {
         uint64_t total = 0;
         int64_t high = 0;
         for (uint32_t rank = 0; rank < in.ranks; rank++) {

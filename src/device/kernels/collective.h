@@ -77,7 +77,7 @@ INLINE bool begin_strand(const struct block *block, struct strand *strand, uint3
 
 /* The lanes take the strands of several slices side by side. */
 #define FOR_STRANDS(index, slices, block)                                                          \
-    FOR_LANES(index, (uint32_t)(slices) << strand_shift_of((block)->launch->slice_shift))
+    FOR_LANES (index, (uint32_t)(slices) << strand_shift_of((block)->launch->slice_shift))
 
 INLINE uint32_t slice_of(const struct block *block, uint32_t index) {
     return index >> strand_shift_of(block->launch->slice_shift);
@@ -100,7 +100,7 @@ INLINE void store_tile(const struct block *block) {
     const struct kernel_collective *launch = block->launch;
     bool splits = has_flag(block, KERNEL_SPLITS);
     uint64_t offset = tile_offset(block, 0);
-    FOR_STRANDS(index, splits ? launch->size - 1 : launch->size > 1, block) {
+    FOR_STRANDS (index, splits ? launch->size - 1 : launch->size > 1, block) {
         uint32_t reader = splits ? peer_of(block, index) : (uint32_t)launch->common_peer;
         struct strand strand;
         if (!begin_strand(block, &strand, index, launch->peers[reader].send_bytes, offset))
@@ -137,7 +137,7 @@ INLINE uint32_t poll_rank(const struct block *block, uint32_t rank) {
 INLINE bool await_ranks(const struct block *block) {
     struct spin spin = block_spin(block);
     bool goes_on = true;
-    FOR_LAST_LANES(rank, block->launch->size) {
+    FOR_LAST_LANES (rank, block->launch->size) {
         uint32_t reason;
         while (goes_on && rank != block->launch->rank && (reason = poll_rank(block, rank)))
             goes_on = spin_again(&spin, rank, (enum kernel_stall)reason);
@@ -152,7 +152,7 @@ INLINE bool await_ranks(const struct block *block) {
 INLINE void keep_own_slice(const struct block *block) {
     const struct kernel_peer *own = &block->launch->peers[block->launch->rank];
     uint64_t offset = tile_offset(block, 1);
-    FOR_STRANDS(index, 1, block) {
+    FOR_STRANDS (index, 1, block) {
         struct strand strand;
         if (!begin_strand(block, &strand, index, own->recv_bytes, offset))
             continue;
@@ -165,7 +165,7 @@ INLINE void keep_own_slice(const struct block *block) {
 INLINE void fetch_operands(const struct block *block, struct miss *miss) {
     const struct kernel_collective *launch = block->launch;
     uint64_t offset = tile_offset(block, 1);
-    FOR_STRANDS(index, launch->size, block) {
+    FOR_STRANDS (index, launch->size, block) {
         uint32_t writer = peer_of(block, index);
         struct strand strand;
         if (!begin_strand(block, &strand, index, launch->reduced_bytes, offset))
@@ -173,7 +173,7 @@ INLINE void fetch_operands(const struct block *block, struct miss *miss) {
         if (writer == launch->rank)
             read_user(&strand, launch->peers[writer].send + offset);
         else if (!read_slot(&strand, place_of(block, 1, writer, launch->rank)))
-            *miss = (struct miss){KERNEL_TAG_DIFFERS, writer};
+            note_miss(miss, writer);
         write_scratch(&strand, block->scratch->slices + (writer << launch->slice_shift));
     }
 }
@@ -182,7 +182,7 @@ INLINE void fetch_operands(const struct block *block, struct miss *miss) {
 INLINE void fetch_outputs(const struct block *block, uint32_t age, struct miss *miss) {
     const struct kernel_collective *launch = block->launch;
     uint64_t offset = tile_offset(block, age);
-    FOR_STRANDS(index, launch->size - 1, block) {
+    FOR_STRANDS (index, launch->size - 1, block) {
         uint32_t writer = peer_of(block, index);
         uint32_t reader = has_flag(block, KERNEL_IS_SHARDED) ? writer : launch->rank;
         struct strand strand;
@@ -191,7 +191,7 @@ INLINE void fetch_outputs(const struct block *block, uint32_t age, struct miss *
         if (read_slot(&strand, place_of(block, age, writer, reader)))
             write_user(&strand, launch->peers[writer].recv + offset, covers_of(block, writer));
         else
-            *miss = (struct miss){KERNEL_TAG_DIFFERS, writer};
+            note_miss(miss, writer);
     }
 }
 
@@ -204,7 +204,7 @@ INLINE void reduce_tile(const struct block *block) {
                    (enum kernel_type)launch->type, launch->element_shift,
                    (enum kernel_op)launch->op);
     barrier_of_block();
-    FOR_STRANDS(index, 1, block) {
+    FOR_STRANDS (index, 1, block) {
         struct strand strand;
         if (!strand_begin(&strand, index, launch->slice_shift, bytes))
             continue;
@@ -271,7 +271,7 @@ INLINE bool run_steps(struct block *block) {
 INLINE void begin_round(const struct block *block) {
     const struct kernel_collective *launch = block->launch;
     uint64_t header = header_of(block, launch->rank), report = mailbox_of(block, launch->rank);
-    FOR_LAST_LANES(word, KERNEL_MAX_RANKS + 2) {
+    FOR_LAST_LANES (word, KERNEL_MAX_RANKS + 2) {
         if (word >= launch->size && word < KERNEL_MAX_RANKS)
             continue;
         uint32_t half_factor = (uint32_t)(launch->factor >> word % 2 * 32);
@@ -284,7 +284,7 @@ INLINE void begin_round(const struct block *block) {
     if (!has_flag(block, KERNEL_IS_REPLAY))
         return;
     log_begin(report, block->round, launch->record);
-    FOR_LAST_LANES(rank, has_flag(block, KERNEL_HAS_BLOCKS) ? launch->size : 0U) {
+    FOR_LAST_LANES (rank, has_flag(block, KERNEL_HAS_BLOCKS) ? launch->size : 0U) {
         store_word(FIELD(header, kernel_header, lengths[0]) + rank * sizeof(uint64_t),
                    launch->peers[rank].send_bytes);
         store_word(FIELD(header, kernel_header, lengths[1]) + rank * sizeof(uint64_t),
@@ -295,9 +295,9 @@ INLINE void begin_round(const struct block *block) {
 /* The first block also counts for the blocks that this launch lacks. */
 INLINE void end_replay(const struct block *block) {
     uint64_t counts = FIELD(block->launch->state, kernel_state, replays);
-    FOR_LANES(other, KERNEL_MAX_BLOCKS)
-    if (other == block_index() || (!block_index() && other >= block_count()))
-        DEVICE(uint64_t, counts)[other] = block->round + 1 - KERNEL_FIRST_ROUND;
+    FOR_LANES (other, KERNEL_MAX_BLOCKS)
+        if (other == block_index() || (!block_index() && other >= block_count()))
+            DEVICE(uint64_t, counts)[other] = block->round + 1 - KERNEL_FIRST_ROUND;
     if (!block_index() && lane_index() == lane_count() - 1)
         log_end(mailbox_of(block, block->launch->rank), block->round);
 }
@@ -308,10 +308,12 @@ INLINE void end_eager_launch(const struct block *block) {
     if (lane_index() != lane_count() - 1)
         return;
     fence_device();
-    if (increment(count) < block_count())
-        return;
-    *DEVICE(uint64_t, count) = 0;
-    fence_device();
+    if (block_count() > 1) {
+        if (increment(count) < block_count())
+            return;
+        *DEVICE(uint64_t, count) = 0;
+        fence_device();
+    }
     store_word(FIELD(mailbox_of(block, block->launch->rank), kernel_report, ended), block->round);
 }
 

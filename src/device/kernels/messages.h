@@ -67,7 +67,7 @@ INLINE bool await_peer(const struct end_block *block) {
 
 INLINE void send_slice(const struct end_block *block, uint64_t offset, uint32_t bytes) {
     uint32_t shift = (uint32_t)block->message->slice_shift;
-    FOR_LANES(index, 1U << strand_shift_of(shift)) {
+    FOR_LANES (index, 1U << strand_shift_of(shift)) {
         struct strand strand;
         if (!strand_begin(&strand, index, shift, bytes))
             continue;
@@ -86,14 +86,14 @@ INLINE bool receive_slice(const struct end_block *block, uint64_t offset, uint32
     enum verdict verdict;
     do {
         struct miss miss = look_for_failure(block->end->pair, block->end->peer);
-        FOR_LANES(index, 1U << strand_shift_of(shift)) {
+        FOR_LANES (index, 1U << strand_shift_of(shift)) {
             struct strand strand;
             if (!strand_begin(&strand, index, shift, bytes))
                 continue;
             if (read_slot(&strand, message_place(block)))
                 write_user(&strand, block->message->buffer + offset, (struct covers){0, 0, 0});
             else
-                miss = (struct miss){KERNEL_TAG_DIFFERS, block->end->peer};
+                note_miss(&miss, block->end->peer);
         }
         verdict = judge_reads(&spin, miss);
     } while (verdict == READ_AGAIN);

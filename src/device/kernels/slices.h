@@ -17,8 +17,9 @@ struct strand {
 };
 
 #define FOR_UNITS(which, strand)                                                                   \
-    UNROLLED for (uint32_t which = 0; which < KERNEL_UNITS_A_TAG;                                  \
-                  which++) if (unit_offset(strand, which) < (strand)->bytes)
+    UNROLLED                                                                                       \
+    for (uint32_t which = 0; which < KERNEL_UNITS_A_TAG; which++)                                  \
+        if (unit_offset(strand, which) < (strand)->bytes)
 
 INLINE uint32_t strand_shift_of(uint32_t slice_shift) {
     return slice_shift - 6;
@@ -40,8 +41,9 @@ INLINE bool strand_begin(struct strand *strand, uint32_t index, uint32_t slice_s
     strand->index = index & ((1U << strand_shift_of(slice_shift)) - 1);
     strand->spacing = (1U << slice_shift) / KERNEL_UNITS_A_TAG;
     strand->bytes = bytes;
-    UNROLLED for (uint32_t which = 0; which < KERNEL_UNITS_A_TAG; which++) strand->units[which] =
-        (unit){0, 0};
+    UNROLLED
+    for (uint32_t which = 0; which < KERNEL_UNITS_A_TAG; which++)
+        strand->units[which] = (unit){0, 0};
     return unit_offset(strand, 0) < bytes;
 }
 
@@ -53,21 +55,22 @@ INLINE bool is_whole_units(const struct strand *strand, uint64_t slice) {
 
 INLINE uint64_t gather_bytes(uint64_t slice, uint32_t offset, uint32_t bytes) {
     uint64_t word = 0;
-    ROLLED for (uint32_t at = 0; at < sizeof word && offset + at < bytes; at++) word |=
-        (uint64_t)*DEVICE(uint8_t, slice + offset + at) << 8 * at;
+    ROLLED
+    for (uint32_t at = 0; at < sizeof word && offset + at < bytes; at++)
+        word |= (uint64_t)*DEVICE(uint8_t, slice + offset + at) << 8 * at;
     return word;
 }
 
 INLINE void read_user(struct strand *strand, uint64_t slice) {
     if (is_whole_units(strand, slice)) {
-        FOR_UNITS(which, strand)
-        strand->units[which] = *DEVICE(unit, slice + unit_offset(strand, which));
+        FOR_UNITS (which, strand)
+            strand->units[which] = *DEVICE(unit, slice + unit_offset(strand, which));
         return;
     }
-    FOR_UNITS(which, strand)
-    strand->units[which] =
-        (unit){gather_bytes(slice, unit_offset(strand, which), strand->bytes),
-               gather_bytes(slice, unit_offset(strand, which) + 8, strand->bytes)};
+    FOR_UNITS (which, strand)
+        strand->units[which] =
+            (unit){gather_bytes(slice, unit_offset(strand, which), strand->bytes),
+                   gather_bytes(slice, unit_offset(strand, which) + 8, strand->bytes)};
 }
 
 /* The outputs that take precedence over the one that is being written. */
@@ -77,37 +80,40 @@ struct covers {
 };
 
 INLINE bool is_covered(struct covers covers, uint64_t address) {
-    ROLLED for (uint32_t rank = covers.first; rank < covers.end;
-                rank++) if (address - covers.peers[rank].recv <
-                            covers.peers[rank].recv_bytes) return true;
+    ROLLED
+    for (uint32_t rank = covers.first; rank < covers.end; rank++)
+        if (address - covers.peers[rank].recv < covers.peers[rank].recv_bytes)
+            return true;
     return false;
 }
 
 INLINE void write_user(const struct strand *strand, uint64_t slice, struct covers covers) {
     if (is_whole_units(strand, slice) && covers.first >= covers.end) {
-        FOR_UNITS(which, strand)
-        *DEVICE(unit, slice + unit_offset(strand, which)) = strand->units[which];
+        FOR_UNITS (which, strand)
+            *DEVICE(unit, slice + unit_offset(strand, which)) = strand->units[which];
         return;
     }
-    FOR_UNITS(which, strand) {
+    FOR_UNITS (which, strand) {
         uint32_t offset = unit_offset(strand, which);
         uint64_t low = strand->units[which][0], high = strand->units[which][1];
-        ROLLED for (uint32_t at = 0; at < KERNEL_UNIT_BYTES && offset + at < strand->bytes;
-                    at++) if (!is_covered(covers, slice + offset + at)) *
-            DEVICE(uint8_t, slice + offset + at) = (uint8_t)((at < 8 ? low : high) >> at % 8 * 8);
+        ROLLED
+        for (uint32_t at = 0; at < KERNEL_UNIT_BYTES && offset + at < strand->bytes; at++)
+            if (!is_covered(covers, slice + offset + at))
+                *DEVICE(uint8_t, slice + offset + at) =
+                    (uint8_t)((at < 8 ? low : high) >> at % 8 * 8);
     }
 }
 
 /* ---- Scratch ---- */
 
 INLINE void read_scratch(struct strand *strand, LOCAL uint8_t *slice) {
-    FOR_UNITS(which, strand)
-    strand->units[which] = *(LOCAL unit *)(slice + unit_offset(strand, which));
+    FOR_UNITS (which, strand)
+        strand->units[which] = *(LOCAL unit *)(slice + unit_offset(strand, which));
 }
 
 INLINE void write_scratch(const struct strand *strand, LOCAL uint8_t *slice) {
-    FOR_UNITS(which, strand)
-    *(LOCAL unit *)(slice + unit_offset(strand, which)) = strand->units[which];
+    FOR_UNITS (which, strand)
+        *(LOCAL unit *)(slice + unit_offset(strand, which)) = strand->units[which];
 }
 
 /* ---- Slots ---- */
@@ -123,9 +129,10 @@ struct place {
 /* A strand that is stale or torn matches its tag with a chance of 1 in 2^64. */
 INLINE uint64_t tag_of(const struct strand *strand, uint64_t seed) {
     uint64_t tag = 0;
-    UNROLLED for (uint32_t which = 0; which < KERNEL_UNITS_A_TAG; which++) tag +=
-        kernel_mix(strand->units[which][0] + seed * (4 * which + 1)) +
-        kernel_mix(strand->units[which][1] + seed * (4 * which + 3));
+    UNROLLED
+    for (uint32_t which = 0; which < KERNEL_UNITS_A_TAG; which++)
+        tag += kernel_mix(strand->units[which][0] + seed * (4 * which + 1)) +
+               kernel_mix(strand->units[which][1] + seed * (4 * which + 3));
     return tag;
 }
 
@@ -135,41 +142,53 @@ INLINE uint64_t tag_address(const struct strand *strand, struct place place) {
 }
 
 INLINE void write_slot(const struct strand *strand, struct place place) {
-    FOR_UNITS(which, strand)
-    store_unit(place.slot + place.offset + unit_offset(strand, which), strand->units[which]);
+    FOR_UNITS (which, strand)
+        store_unit(place.slot + place.offset + unit_offset(strand, which), strand->units[which]);
     if (place.has_tags)
         store_word(tag_address(strand, place), tag_of(strand, place.seed));
 }
 
-/* Returns whether the strand has arrived whole. */
+/* Returns whether the strand has arrived whole. The tag is loaded first, or the compiler would wait
+ * for the data before it asks for the tag. */
 INLINE bool read_slot(struct strand *strand, struct place place) {
-    FOR_UNITS(which, strand)
-    strand->units[which] = load_unit(place.slot + place.offset + unit_offset(strand, which));
-    return !place.has_tags || load_word(tag_address(strand, place)) == tag_of(strand, place.seed);
+    uint64_t tag = place.has_tags ? load_word(tag_address(strand, place)) : 0;
+    FOR_UNITS (which, strand)
+        strand->units[which] = load_unit(place.slot + place.offset + unit_offset(strand, which));
+    return !place.has_tags || tag == tag_of(strand, place.seed);
 }
 
 /* ---- Reading again ---- */
 
 /* What kept one lane from finishing a step's reads. */
 struct miss {
-    uint32_t reason, rank;
+    uint64_t has_failed; /* it is looked at only after the reads, so that they do not wait for it */
+    uint32_t rank;
+    bool tag_differs;
 };
 
 /* Data that was posted after a failure may be undefined, so every step looks for one. */
 INLINE struct miss look_for_failure(uint64_t first_report, uint32_t rank) {
     bool looks = lane_index() == lane_count() - 1;
-    bool has_failed = looks && load_word(FIELD(first_report, kernel_report, has_failed));
-    return (struct miss){has_failed ? KERNEL_SEES_FAILURE : 0, rank};
+    return (struct miss){looks ? load_word(FIELD(first_report, kernel_report, has_failed)) : 0,
+                         rank, false};
+}
+
+INLINE void note_miss(struct miss *miss, uint32_t rank) {
+    miss->rank = rank;
+    miss->tag_differs = true;
 }
 
 enum verdict { HAS_ARRIVED, READ_AGAIN, IS_ABORTED };
 
 /* All lanes of the block call this after their reads, and get the same answer. */
 INLINE enum verdict judge_reads(struct spin *spin, struct miss miss) {
-    if (!any_lane(miss.reason)) {
+    bool has_missed = miss.has_failed || miss.tag_differs;
+    if (!any_lane(has_missed)) {
         spin_end(spin);
         return HAS_ARRIVED;
     }
-    bool is_aborted = miss.reason && !spin_again(spin, miss.rank, (enum kernel_stall)miss.reason);
+    bool is_aborted =
+        has_missed &&
+        !spin_again(spin, miss.rank, miss.has_failed ? KERNEL_SEES_FAILURE : KERNEL_TAG_DIFFERS);
     return any_lane(is_aborted) ? IS_ABORTED : READ_AGAIN;
 }

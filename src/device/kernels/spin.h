@@ -81,11 +81,11 @@ INLINE uint64_t log_entry_of(uint64_t report, uint64_t round) {
 
 /* All lanes of a channel's first block call this, and write one word each. */
 INLINE void log_begin(uint64_t report, uint64_t round, const uint64_t *record) {
-    FOR_LAST_LANES(word, KERNEL_RECORD_WORDS + 2)
-    store_word(log_entry_of(report, round) + word * sizeof(uint64_t), !word ? round
-                                                                      : word <= KERNEL_RECORD_WORDS
-                                                                          ? record[word - 1]
-                                                                          : device_clock());
+    FOR_LAST_LANES (word, KERNEL_RECORD_WORDS + 2)
+        store_word(log_entry_of(report, round) + word * sizeof(uint64_t),
+                   !word                         ? round
+                   : word <= KERNEL_RECORD_WORDS ? record[word - 1]
+                                                 : device_clock());
 }
 
 INLINE void log_end(uint64_t report, uint64_t round) {
