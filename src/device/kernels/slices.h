@@ -7,8 +7,10 @@
 
 #include "spin.h"
 
+#ifndef UNROLLED
 #define UNROLLED _Pragma("GCC unroll 4")
 #define ROLLED _Pragma("GCC unroll 1")
+#endif
 
 struct strand {
     unit units[KERNEL_UNITS_A_TAG];
