@@ -1,5 +1,5 @@
 /* Bad input is refused by name, changes no buffer, and leaves the communicator usable. */
-#include "sim_device.h"
+#include "sim/device.h"
 #include "suite.h"
 
 #define U32 FERRY_UINT32
@@ -133,11 +133,11 @@ CASE(a_collective_refused_on_all_ranks_at_different_times_is_harmless, NEEDS_PEE
 
 CASE(capture_is_refused, SIM_ONLY | OWN_PROCESS) {
     struct buffer buffer = buffer_with_pattern(4, 0);
-    sim_device_set_capturing(true);
+    sim_capture_begin(stream);
     FAILS(ferry_all_reduce(buffer.at, buffer.at, 4, U32, FERRY_SUM, comm, BLOCKING),
           FERRY_UNSUPPORTED, "graph capture");
     FAILS(ferry_send(buffer.at, 4, U32, 0, comm, BLOCKING), FERRY_UNSUPPORTED, "graph capture");
-    sim_device_set_capturing(false);
+    sim_graph_destroy(sim_capture_end(stream));
     OK(ferry_all_reduce(buffer.at, buffer.at, 4, U32, FERRY_SUM, comm, BLOCKING));
     expect_sum(buffer, 0);
 }

@@ -2,7 +2,7 @@
 #include "comm/comm.h"
 #include "device/route.h"
 #include "diag/status_page.h"
-#include "sim_device.h"
+#include "sim/device.h"
 #include "suite.h"
 
 #include <sys/mman.h>

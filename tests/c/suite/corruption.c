@@ -2,7 +2,7 @@
  * a rank crash or hang. */
 #include "comm/comm.h"
 #include "devices.h"
-#include "sim_device.h"
+#include "sim/device.h"
 
 #include <pthread.h>
 

@@ -1,7 +1,7 @@
 #include "devices.h"
 
 #include "device/card_kind.h"
-#include "sim_device.h"
+#include "sim/device.h"
 
 #include <dlfcn.h>
 
@@ -12,6 +12,14 @@ static _Thread_local const char *suite_kind;
 
 static bool is_on_ze(int of_rank) {
     return strcmp(suite_kind, "ze") == 0 || (strcmp(suite_kind, "mixed") == 0 && of_rank % 2 == 0);
+}
+
+bool is_on_cuda(void) {
+    return suite_kind && strcmp(suite_kind, "cuda") == 0;
+}
+
+bool frees_must_wait(void) {
+    return ranks_are_threads && is_on_cuda();
 }
 
 static void *software_driver(const char *function) {
@@ -44,7 +52,7 @@ void devices_open(const char *kind) {
     suite_kind = kind;
     if (strcmp(kind, "cpu") == 0)
         return;
-    if (is_on_ze(rank) || strcmp(kind, "cuda") == 0) {
+    if (is_on_ze(rank) || is_on_cuda()) {
         open_card(is_on_ze(rank) ? &ze_kind : &cuda_kind);
     } else {
         owner = sim_device_create(strcmp(kind, "sim-ring") == 0, (uint64_t)rank);

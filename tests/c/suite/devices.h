@@ -18,6 +18,11 @@ void devices_stay_open(void);
 /* Replaces this rank's device, which no communicator may have used yet. */
 void devices_reopen(const char *kind);
 
+bool is_on_cuda(void);
+/* On CUDA, freeing waits for every kernel of the process. So ranks that are threads must put it off
+ * until the case has ended, or it could wait for a kernel that waits for this rank. */
+bool frees_must_wait(void);
+
 /* From now on the card's work is dropped and its calls fail. */
 void device_break(void);
 /* Returns words that the errors of that rank's broken device contain. */

@@ -1,6 +1,6 @@
 /* Enqueuing blocks while a device's ring is full. These cases would hang, or mix chunks up, if
  * chunks were enqueued in a wrong order. */
-#include "sim_device.h"
+#include "sim/device.h"
 #include "suite.h"
 
 #define U32 FERRY_UINT32

@@ -5,7 +5,7 @@
  * on purpose. SUITE_HOSTS has the file of a network namespace for each rank, with spaces between.
  */
 #include "devices.h"
-#include "sim_device.h"
+#include "sim/device.h"
 
 #include <pthread.h>
 #include <signal.h>

@@ -1,6 +1,6 @@
 /* Calls take the bounce route for those regions of the arena that cannot be pinned. The software
  * device ends the test if a copy touches memory that is not pinned. */
-#include "sim_device.h"
+#include "sim/device.h"
 #include "stress/random_calls.h"
 
 enum { IN_FLIGHT = 3 };

@@ -1,0 +1,14 @@
+/* The target for the software device. It comes before the kernels' source, as ptx.h does. */
+#pragma once
+
+#include "check.h"
+#include "lanes.h"
+#include "memory.h"
+
+#define INLINE static inline
+#define LOCAL
+/* GCC warns of each hint that it cannot follow. */
+#define UNROLLED
+#define ROLLED
+/* The CPU faults on a pointer that was not the device's, as that gets the bit. */
+#define DEVICE(type, address) ((type *)((address) ^ DEVICE_BIT))
