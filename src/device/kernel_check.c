@@ -46,7 +46,7 @@ struct mailbox {
 };
 
 /* A trial's one step uses the first slot of its round's parity. */
-#define POSTED_FROM offsetof(struct mailbox, start.headers)
+#define POSTED_FROM offsetof(struct mailbox, start.signals)
 #define POSTED_BYTES (offsetof(struct mailbox, slots[2]) - POSTED_FROM)
 
 struct area {
@@ -83,13 +83,13 @@ static ferry_result await(const struct check *check, const uint64_t *word, const
     return FERRY_OK;
 }
 
-/* The headers and flags come last, as the fenced protocol needs. */
+/* The signals come last, as the fenced protocol needs. */
 static void restore_mailbox(struct area *area) {
     size_t signals = sizeof(struct kernel_mailbox) - POSTED_FROM;
     struct mailbox *mailbox = &area->mailboxes[1];
     store_words(mailbox->slots, area->hidden + signals, POSTED_BYTES - signals);
     atomic_thread_fence(memory_order_release);
-    store_words(mailbox->start.headers, area->hidden, signals);
+    store_words(mailbox->start.signals, area->hidden, signals);
 }
 
 static ferry_result play_host(const struct check *check) {
@@ -160,8 +160,8 @@ static ferry_result run_trial(struct check *check, size_t number) {
     TRY(DEVICE_CALL(check->device, copy, check->queue, check->on_card, &area->staged,
                     sizeof area->staged, FERRY_TO_DEVICE));
     TRY(run_rank(check, number, 1));
-    load_words(area->hidden, area->mailboxes[1].start.headers, POSTED_BYTES);
-    store_words(area->mailboxes[1].start.headers, area->zeros, POSTED_BYTES);
+    load_words(area->hidden, area->mailboxes[1].start.signals, POSTED_BYTES);
+    store_words(area->mailboxes[1].start.signals, area->zeros, POSTED_BYTES);
     TRY(run_rank(check, number, 0));
     TRY(DEVICE_CALL(check->device, copy, check->queue, area->staged.output, check->on_card->output,
                     DATA_BYTES, FERRY_TO_HOST));

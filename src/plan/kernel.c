@@ -144,8 +144,12 @@ static void set_arithmetic(const struct descriptor *call, struct kernel_collecti
         launch->factor = (uint64_t)(int64_t)call->factor;
 }
 
-static uint64_t tiles_for(const struct kernel_collective *launch, uint64_t bytes) {
-    return MAX(divide_up(bytes, launch->tile_stride), 1);
+/* Every block needs a partner on each rank. The ranks of an all-to-all do not know how many blocks
+ * the others need, so they launch all. */
+static uint64_t tiles_for(const struct plan *plan, const struct kernel_collective *launch,
+                          uint64_t bytes) {
+    uint64_t least = plan->descriptor.kind == KIND_ALL_TO_ALL ? launch->blocks : 1;
+    return MAX(divide_up(bytes, launch->tile_stride), least);
 }
 
 /* A sharded op's tile has a slice for each rank, so it runs as a reduce-scatter and a gather. */
@@ -170,7 +174,7 @@ static void set_blocks(const struct plan *plan, const char *const *send, char *c
     for (int peer = 0; peer < plan->size; peer++) {
         uint64_t to = plan->blocks.to[peer], from = plan->blocks.from[peer];
         uint64_t tiles =
-            call->kind == KIND_ALL_TO_ALL ? tiles_for(launch, MAX(to, from)) : UINT64_MAX;
+            call->kind == KIND_ALL_TO_ALL ? tiles_for(plan, launch, MAX(to, from)) : UINT64_MAX;
         launch->peers[peer] = (struct kernel_peer){
             (uintptr_t)send[peer], to, (uintptr_t)recv[peer], from, launch->peers[peer].key, tiles};
         if (to && peer != rank)
@@ -202,7 +206,7 @@ int kernel_plan_collective(const struct plan *plan, const char *const *send, cha
                                slices * blocks * WANTED_STEPS,
                                protocol & (KERNEL_SPLITS | KERNEL_REDUCES) ? plan->size : 1)};
     launch->tile_stride = (uint32_t)slices << launch->slice_shift;
-    launch->tiles = tiles_for(launch, call->bytes);
+    launch->tiles = tiles_for(plan, launch, call->bytes);
     set_keys(plan, launch);
     set_blocks(plan, send, recv, launch);
     if (kind_reduces(call->kind))

@@ -66,8 +66,10 @@ struct kernel_state {
 
 /* ---- In the arena. Each word has one writer, and is only ever loaded or stored whole. ---- */
 
+/* A GPU reads one cache line of host memory only once at a time, and each read takes over a
+ * microsecond. So no two blocks poll the same line. */
 struct kernel_line {
-    uint64_t word, unused[7];
+    uint64_t word, unused[15];
 };
 
 struct kernel_slot {
@@ -101,26 +103,27 @@ struct kernel_report {
     struct kernel_line control __attribute__((aligned(256))); /* so that slots are aligned too */
     /* The latest round that has begun, and that has ended; 0 before the first. */
     struct kernel_line begun, ended;
-    /* Any rank's host sets this in a channel's first report, before it lets a stream go on with
-     * undefined results. No kernel accepts data after that. */
-    struct kernel_line has_failed;
+    /* Any rank's host sets these at all ends of a channel, before it lets a stream go on with
+     * undefined results. No kernel accepts a new op's data after that. */
+    struct kernel_line has_failed[KERNEL_MAX_BLOCKS];
     uint64_t stalls[KERNEL_MAX_BLOCKS][KERNEL_MAX_RANKS];
     struct kernel_log_entry log[KERNEL_LOG_ENTRIES]; /* of replays, by round */
     struct kernel_state first_state;                 /* the host copies this to the device */
 };
 
-struct kernel_header {
-    uint64_t keys[KERNEL_MAX_RANKS]; /* by the reader */
-    uint64_t factor[2];              /* each has the round's low half above a half of the factor */
-    uint64_t unused[6];
-    uint64_t lengths[2][KERNEL_MAX_RANKS]; /* to and from each rank; only for error messages */
+/* What a block posts for the same block of one other rank. Each word shows its round. */
+struct kernel_signal {
+    uint64_t flag, key;
+    uint64_t factor[2]; /* the round's low half, above a half of the factor */
+    uint64_t unused[12];
 };
 
 /* One rank's part of a channel for collectives. Its slots follow it, by parity, step and block. */
 struct kernel_mailbox {
     struct kernel_report report;
-    struct kernel_header headers[2];
-    struct kernel_line flags[2][KERNEL_MAX_BLOCKS];
+    /* By parity, to and from each rank. They serve only error messages. */
+    uint64_t lengths[2][2][KERNEL_MAX_RANKS];
+    struct kernel_signal signals[2][KERNEL_MAX_BLOCKS][KERNEL_MAX_RANKS];
 };
 
 /* A channel for messages from one rank to another. Its slots follow it, by step and block. */
@@ -165,7 +168,7 @@ enum kernel_flag {
     KERNEL_IS_SHARDED = 16,  /* and the other ranks fetch that output a step later */
     KERNEL_KEEPS_OWN = 32,   /* the rank copies its own block from its input to its output */
     KERNEL_OVERLAPS = 64,    /* outputs overlap, and the highest rank's data must stay */
-    KERNEL_HAS_BLOCKS = 128, /* the header needs the lengths */
+    KERNEL_HAS_BLOCKS = 128, /* a replay logs the lengths */
 };
 
 /* Tile t of a block is `slice` bytes at t * `tile_stride`, cut off at the block's end. */

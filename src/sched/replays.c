@@ -112,7 +112,7 @@ static ferry_result compare_collectives(const struct replays *replays, struct ar
         set->descriptors[rank] = record.descriptor;
         set->lengths[rank] = lengths[rank];
         for (size_t side = 0, size = (size_t)arena->size; side < 2; side++)
-            load_words(&lengths[rank][side * size], mailbox->headers[round % 2].lengths[side],
+            load_words(&lengths[rank][side * size], mailbox->lengths[round % 2][side],
                        size * sizeof(uint64_t));
     }
     return refusals_agree(arena, set) ? headers_compare(set, &longest) : FERRY_PENDING;

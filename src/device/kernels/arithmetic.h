@@ -112,6 +112,33 @@ INLINE void reduce_floats(struct operands in, struct format format, enum kernel_
     }
 }
 
+/* Sums a whole unit at a time, which may go past the data's end. */
+INLINE void sum_floats(struct operands in, struct format format) {
+    enum { MOST = KERNEL_UNIT_BYTES / 2 };
+    uint32_t width = 8U << format.shift, count = KERNEL_UNIT_BYTES >> format.shift;
+    FOR_LANES (at, (in.bytes + KERNEL_UNIT_BYTES - 1) / KERNEL_UNIT_BYTES) {
+        LOCAL unit *first = (LOCAL unit *)in.scratch->slices + at;
+        float totals[MOST];
+        unit result = {0, 0};
+        /* Adding to -0 changes no value. */
+        UNROLLED
+        for (uint32_t i = 0; i < count; i++)
+            totals[i] = -0.0F;
+        ROLLED
+        for (uint32_t rank = 0; rank < in.ranks; rank++) {
+            unit bits = first[(rank << in.slice_shift) / KERNEL_UNIT_BYTES];
+            UNROLLED
+            for (uint32_t i = 0; i < count; i++)
+                totals[i] += widen(format, (uint32_t)(bits[i * width / 64] >> i * width % 64) &
+                                               ~0U >> (32 - width));
+        }
+        UNROLLED
+        for (uint32_t i = 0; i < count; i++)
+            result[i * width / 64] |= (uint64_t)narrow(format, totals[i]) << i * width % 64;
+        *first = result;
+    }
+}
+
 /* ---- Doubles ---- */
 
 union double_bits {
@@ -191,11 +218,11 @@ INLINE void reduce_integers(struct operands in, enum kernel_type type, uint32_t 
 INLINE void reduce_scratch(struct operands in, enum kernel_type type, uint32_t shift,
                            enum kernel_op op) {
     if (op == KERNEL_SUM && type == KERNEL_BFLOAT16)
-        reduce_floats(in, format_of(KERNEL_BFLOAT16), KERNEL_SUM);
+        sum_floats(in, format_of(KERNEL_BFLOAT16));
     else if (op == KERNEL_SUM && type == KERNEL_FLOAT16)
-        reduce_floats(in, format_of(KERNEL_FLOAT16), KERNEL_SUM);
+        sum_floats(in, format_of(KERNEL_FLOAT16));
     else if (op == KERNEL_SUM && type == KERNEL_FLOAT32)
-        reduce_floats(in, format_of(KERNEL_FLOAT32), KERNEL_SUM);
+        sum_floats(in, format_of(KERNEL_FLOAT32));
     else if (type == KERNEL_FLOAT64)
         reduce_doubles(in, op);
     else if (type >= KERNEL_E4M3FN)

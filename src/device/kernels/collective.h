@@ -29,14 +29,10 @@ INLINE uint64_t mailbox_of(const struct block *block, uint32_t rank) {
     return block->launch->mailboxes + (uint64_t)rank * block->launch->mailbox_stride;
 }
 
-INLINE uint64_t header_of(const struct block *block, uint32_t rank) {
-    return FIELD(mailbox_of(block, rank), kernel_mailbox, headers) +
-           block->round % 2 * sizeof(struct kernel_header);
-}
-
-INLINE uint64_t flag_of(const struct block *block, uint32_t rank) {
-    return FIELD(mailbox_of(block, rank), kernel_mailbox, flags) +
-           (block->round % 2 * KERNEL_MAX_BLOCKS + block_index()) * sizeof(struct kernel_line);
+INLINE uint64_t signal_of(const struct block *block, uint32_t writer, uint32_t reader) {
+    uint32_t line = (uint32_t)block->round % 2 * KERNEL_MAX_BLOCKS + block_index();
+    return FIELD(mailbox_of(block, writer), kernel_mailbox, signals) +
+           (line * KERNEL_MAX_RANKS + reader) * sizeof(struct kernel_signal);
 }
 
 INLINE struct spin block_spin(const struct block *block) {
@@ -110,25 +106,21 @@ INLINE void store_tile(const struct block *block) {
     }
 }
 
-/* Returns why this block must still wait for the rank, or 0. All loads come before any branch on
- * them, so that they travel together. */
+/* Returns why this block must still wait for the rank, or 0. */
 INLINE uint32_t poll_rank(const struct block *block, uint32_t rank) {
     const struct kernel_collective *launch = block->launch;
-    uint64_t header = header_of(block, rank), wanted = block->round << KERNEL_STEP_BITS;
-    uint64_t key = key_in_round(launch->peers[rank].key, block->round), seen = key, flag = 0;
-    bool is_first = block->step == 1;
-    bool posts = block->tile - launch->blocks < launch->peers[rank].tiles;
-    if (is_first)
-        seen = load_word(header + launch->rank * sizeof key);
-    if (posts)
-        flag = load_word(flag_of(block, rank));
-    uint32_t reason = compare_keys(seen, key);
-    if (!reason && posts && ((flag ^ wanted) >> KERNEL_STEP_BITS || flag - wanted < block->step))
+    uint64_t signal = signal_of(block, rank, launch->rank);
+    if (block->tile - launch->blocks >= launch->peers[rank].tiles)
+        return 0;
+    unit seen = load_unit(signal);
+    uint64_t steps = seen[0] - (block->round << KERNEL_STEP_BITS);
+    if (steps >> KERNEL_STEP_BITS || steps < block->step)
         return KERNEL_AWAITS_PEER;
-    if (reason || !is_first || launch->op != KERNEL_PREMUL_SUM)
+    uint32_t reason = compare_keys(seen[1], key_in_round(launch->peers[rank].key, block->round));
+    if (reason || block->step > 1 || launch->op != KERNEL_PREMUL_SUM)
         return reason;
-    uint64_t low = load_word(FIELD(header, kernel_header, factor[0])) ^ block->round << 32;
-    uint64_t high = load_word(FIELD(header, kernel_header, factor[1])) ^ block->round << 32;
+    unit halves = load_unit(FIELD(signal, kernel_signal, factor));
+    uint64_t low = halves[0] ^ block->round << 32, high = halves[1] ^ block->round << 32;
     block->scratch->factors[rank] = high << 32 | low;
     return (low | high) >> 32 ? KERNEL_AWAITS_PEER : 0;
 }
@@ -227,7 +219,7 @@ INLINE bool fetch_tiles(const struct block *block, uint32_t last_age) {
     struct spin spin = block_spin(block);
     enum verdict verdict;
     do {
-        struct miss miss = look_for_failure(block->launch->mailboxes, block->launch->rank);
+        struct miss miss = look_for_failure(&spin, block->step == 1, block->launch->rank);
         if (reduces)
             fetch_operands(block, &miss);
         if (copies)
@@ -241,13 +233,21 @@ INLINE bool fetch_tiles(const struct block *block, uint32_t last_age) {
 
 /* Without the fence, a flag only hints that the data is worth reading. */
 INLINE void post_step(const struct block *block) {
+    const struct kernel_collective *launch = block->launch;
+    uint64_t flag = block->round << KERNEL_STEP_BITS | (block->step + 1);
     barrier_of_block();
-    if (lane_index() != lane_count() - 1)
-        return;
-    if (has_flag(block, KERNEL_IS_FENCED))
-        fence_host();
-    store_word(flag_of(block, block->launch->rank),
-               block->round << KERNEL_STEP_BITS | (block->step + 1));
+    FOR_LAST_LANES (reader, launch->size) {
+        uint64_t signal = signal_of(block, launch->rank, reader);
+        if (reader == launch->rank)
+            continue;
+        if (has_flag(block, KERNEL_IS_FENCED))
+            fence_host();
+        if (launch->op == KERNEL_PREMUL_SUM && !block->step)
+            store_unit(FIELD(signal, kernel_signal, factor),
+                       (unit){block->round << 32 | (uint32_t)launch->factor,
+                              block->round << 32 | launch->factor >> 32});
+        store_unit(signal, (unit){flag, key_in_round(launch->peers[reader].key, block->round)});
+    }
 }
 
 /* Returns false if a wait was aborted. */
@@ -270,25 +270,16 @@ INLINE bool run_steps(struct block *block) {
 
 INLINE void begin_round(const struct block *block) {
     const struct kernel_collective *launch = block->launch;
-    uint64_t header = header_of(block, launch->rank), report = mailbox_of(block, launch->rank);
-    FOR_LAST_LANES (word, KERNEL_MAX_RANKS + 2) {
-        if (word >= launch->size && word < KERNEL_MAX_RANKS)
-            continue;
-        uint32_t half_factor = (uint32_t)(launch->factor >> word % 2 * 32);
-        store_word(header + word * sizeof(uint64_t),
-                   word < KERNEL_MAX_RANKS ? key_in_round(launch->peers[word].key, block->round)
-                                           : block->round << 32 | half_factor);
-    }
+    uint64_t report = mailbox_of(block, launch->rank), row = KERNEL_MAX_RANKS * sizeof(uint64_t);
+    uint64_t lengths = FIELD(report, kernel_mailbox, lengths) + block->round % 2 * 2 * row;
     if (lane_index() == lane_count() - 1)
         store_word(FIELD(report, kernel_report, begun), block->round);
     if (!has_flag(block, KERNEL_IS_REPLAY))
         return;
     log_begin(report, block->round, launch->record);
     FOR_LAST_LANES (rank, has_flag(block, KERNEL_HAS_BLOCKS) ? launch->size : 0U) {
-        store_word(FIELD(header, kernel_header, lengths[0]) + rank * sizeof(uint64_t),
-                   launch->peers[rank].send_bytes);
-        store_word(FIELD(header, kernel_header, lengths[1]) + rank * sizeof(uint64_t),
-                   launch->peers[rank].recv_bytes);
+        store_word(lengths + rank * sizeof(uint64_t), launch->peers[rank].send_bytes);
+        store_word(lengths + row + rank * sizeof(uint64_t), launch->peers[rank].recv_bytes);
     }
 }
 

@@ -85,7 +85,8 @@ INLINE bool receive_slice(const struct end_block *block, uint64_t offset, uint32
     struct spin spin = end_spin(block);
     enum verdict verdict;
     do {
-        struct miss miss = look_for_failure(block->end->pair, block->end->peer);
+        struct miss miss =
+            look_for_failure(&spin, offset >> shift < block->blocks, block->end->peer);
         FOR_LANES (index, 1U << strand_shift_of(shift)) {
             struct strand strand;
             if (!strand_begin(&strand, index, shift, bytes))

@@ -7,9 +7,6 @@
 
 #include "spin.h"
 
-#define UNROLLED _Pragma("GCC unroll 4")
-#define ROLLED _Pragma("GCC unroll 1")
-
 struct strand {
     unit units[KERNEL_UNITS_A_TAG];
     uint32_t index, spacing;
@@ -166,11 +163,13 @@ struct miss {
     bool tag_differs;
 };
 
-/* Data that was posted after a failure may be undefined, so every step looks for one. */
-INLINE struct miss look_for_failure(uint64_t first_report, uint32_t rank) {
-    bool looks = lane_index() == lane_count() - 1;
-    return (struct miss){looks ? load_word(FIELD(first_report, kernel_report, has_failed)) : 0,
-                         rank, false};
+/* The input of an op that began after a failure may be undefined. So once a block has seen the op's
+ * first flags, it looks for a failure. */
+INLINE struct miss look_for_failure(const struct spin *spin, bool is_first_step, uint32_t rank) {
+    uint64_t word =
+        FIELD(spin->report, kernel_report, has_failed) + spin->block * sizeof(struct kernel_line);
+    bool looks = is_first_step && lane_index() == lane_count() - 1;
+    return (struct miss){looks ? load_word(word) : 0, rank, false};
 }
 
 INLINE void note_miss(struct miss *miss, uint32_t rank) {

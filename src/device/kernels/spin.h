@@ -4,6 +4,8 @@
 
 #include "plan/kernel_protocol.h"
 
+#define UNROLLED _Pragma("GCC unroll 8")
+#define ROLLED _Pragma("GCC unroll 1")
 #define FIELD(address, type, field) ((address) + offsetof(struct type, field))
 #define FOR_LANES(index, count)                                                                    \
     for (uint32_t index = lane_index(); index < (count); index += lane_count())
