@@ -10,6 +10,8 @@
 
 #define INLINE static inline __attribute__((always_inline))
 #define LOCAL __local
+#define UNROLLED _Pragma("unroll")
+#define ROLLED _Pragma("nounroll")
 /* A pointer to the user's buffers or to the kernel's state. */
 #define DEVICE(type, address) ((__global type *)(address))
 

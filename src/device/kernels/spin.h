@@ -4,8 +4,12 @@
 
 #include "plan/kernel_protocol.h"
 
-#define UNROLLED _Pragma("GCC unroll 8")
-#define ROLLED _Pragma("GCC unroll 1")
+/* A target may give hints, which keep arrays in registers and rare paths short. */
+#ifndef UNROLLED
+#define UNROLLED
+#define ROLLED
+#endif
+
 #define FIELD(address, type, field) ((address) + offsetof(struct type, field))
 #define FOR_LANES(index, count)                                                                    \
     for (uint32_t index = lane_index(); index < (count); index += lane_count())
