@@ -112,30 +112,29 @@ INLINE void reduce_floats(struct operands in, struct format format, enum kernel_
     }
 }
 
-/* Sums a whole unit at a time, which may go past the data's end. */
+/* Sums a whole unit at a time, which may go past the data's end. A unit has up to 8 elements. */
 INLINE void sum_floats(struct operands in, struct format format) {
-    enum { MOST = KERNEL_UNIT_BYTES / 2 };
     uint32_t width = 8U << format.shift, count = KERNEL_UNIT_BYTES >> format.shift;
     FOR_LANES (at, (in.bytes + KERNEL_UNIT_BYTES - 1) / KERNEL_UNIT_BYTES) {
         LOCAL unit *first = (LOCAL unit *)in.scratch->slices + at;
-        float totals[MOST];
-        unit result = {0, 0};
         /* Adding to -0 changes no value. */
-        UNROLLED
-        for (uint32_t i = 0; i < count; i++)
-            totals[i] = -0.0F;
+        float totals[8] = {-0.0F, -0.0F, -0.0F, -0.0F, -0.0F, -0.0F, -0.0F, -0.0F};
+        uint64_t halves[2] = {0, 0};
         ROLLED
         for (uint32_t rank = 0; rank < in.ranks; rank++) {
             unit bits = first[(rank << in.slice_shift) / KERNEL_UNIT_BYTES];
             UNROLLED
-            for (uint32_t i = 0; i < count; i++)
-                totals[i] += widen(format, (uint32_t)(bits[i * width / 64] >> i * width % 64) &
-                                               ~0U >> (32 - width));
+            for (uint32_t i = 0; i < 8; i++) {
+                uint64_t element = (i < count / 2 ? bits[0] : bits[1]) >> i * width % 64;
+                if (i < count)
+                    totals[i] += widen(format, (uint32_t)element & ~0U >> (32 - width));
+            }
         }
         UNROLLED
-        for (uint32_t i = 0; i < count; i++)
-            result[i * width / 64] |= (uint64_t)narrow(format, totals[i]) << i * width % 64;
-        *first = result;
+        for (uint32_t i = 0; i < 8; i++)
+            if (i < count)
+                halves[i >= count / 2] |= (uint64_t)narrow(format, totals[i]) << i * width % 64;
+        *first = (unit){halves[0], halves[1]};
     }
 }
 
