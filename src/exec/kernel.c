@@ -41,9 +41,17 @@ static bool has_ended(const struct run *run, uint64_t round) {
     return kernel_load(&report_of(run)->ended.word) >= round;
 }
 
+/* Queues wait on these words' low halves, and compare cyclically, so 0 could count as any round. */
+static void start_counting(struct kernel_report *report) {
+    kernel_store(&report->begun.word, KERNEL_FIRST_ROUND - 1);
+    kernel_store(&report->ended.word, KERNEL_FIRST_ROUND - 1);
+}
+
 static ferry_result attach(struct run *run) {
     TRY(kernel_check_op(run));
     TRY(device_context_attach_kernels(run, KERNEL_EAGER));
+    if (!run->context->kernels.eager_rounds)
+        start_counting(report_of(run));
     run->device.round = KERNEL_FIRST_ROUND + run->context->kernels.eager_rounds++;
     return FERRY_OK;
 }
