@@ -78,6 +78,17 @@ static void watch_channel(struct kernel_watch *watch, int channel, const struct 
     wait_of_kernel(watch->watchdog, &watched->wait, stalls.missing, stalls.confirmed);
 }
 
+/* While a kernel waits for a late rank, it may wait for no other, and so would not see one die. */
+static void foresee_deaths(struct kernel_watch *watch, int channel, const struct op_record *call,
+                           uint64_t round) {
+    const struct arena *arena = watch->context->arena;
+    struct ranks unfinished = {0};
+    for (int rank = 0; rank < arena->size; rank++)
+        if (kernel_load(&kernel_mailbox(arena, channel, rank)->report.ended.word) < round)
+            add_rank(&unfinished, rank);
+    wait_foresee_ranks(watch->watchdog, &(struct wait){.call = call}, unfinished);
+}
+
 static void watch_eager(struct kernel_watch *watch, const struct run *run) {
     const struct arena *arena = watch->context->arena;
     struct watched_channel *watched = &watch->channels[KERNEL_EAGER];
@@ -113,12 +124,16 @@ void kernel_watch_tick(struct kernel_watch *watch, const struct run *oldest) {
     /* Until the headers have been compared, the hosts' own wait is the one to report. */
     if (oldest && oldest->record.what.by_kernel && oldest->is_checked)
         watch_eager(watch, oldest);
+    if (oldest && oldest->record.what.by_kernel)
+        foresee_deaths(watch, KERNEL_EAGER, &oldest->record, oldest->device.round);
     kernel_watch_read_logs(watch);
     FOR_EACH_CHANNEL (channel, watch, KERNEL_REPLAYS) {
         const struct replays *replays = &watch->channels[channel].replays;
         if (replays->rounds_seen)
             watch_channel(watch, channel, &replays->latest,
                           from_milliseconds(replays->record.timeout_ms));
+        if (channel == KERNEL_REPLAYS && replays->is_unfinished)
+            foresee_deaths(watch, channel, &replays->latest, replays_latest_round(replays));
     }
 }
 

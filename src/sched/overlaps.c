@@ -24,8 +24,8 @@ static struct span hull(struct span a, struct span b) {
 static struct cluster *merge(struct cluster *a, struct cluster *b) {
     struct cluster *larger = a->count >= b->count ? a : b, *smaller = larger == a ? b : a;
     struct overlap *member;
-    TAILQ_FOREACH(member, &smaller->members, in_cluster)
-    member->cluster = larger;
+    TAILQ_FOREACH (member, &smaller->members, in_cluster)
+        member->cluster = larger;
     TAILQ_CONCAT(&larger->members, &smaller->members, in_cluster);
     larger->count += smaller->count;
     larger->span = hull(a->span, b->span);

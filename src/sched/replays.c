@@ -16,10 +16,6 @@ static bool read_entry(const struct kernel_report *report, uint64_t round,
     return entry->round == round && kernel_load(&shared->round) == round;
 }
 
-static uint64_t latest_round(const struct replays *replays) {
-    return KERNEL_FIRST_ROUND + replays->rounds_seen - 1;
-}
-
 /* The host sees each time a little late, so the least difference is the best. */
 static void set_clock(struct replays *replays, const struct kernel_report *report, uint64_t round) {
     struct kernel_log_entry entry;
@@ -62,7 +58,8 @@ static void end_as_logged(struct replays *replays, struct recorder *recorder,
                           const struct kernel_report *report) {
     struct kernel_log_entry entry;
     struct kernel_record record;
-    bool has_time = recorder->trace && read_entry(report, latest_round(replays), &entry, &record);
+    bool has_time =
+        recorder->trace && read_entry(report, replays_latest_round(replays), &entry, &record);
     end(replays, recorder,
         has_time ? host_time(replays, MAX(entry.began, entry.ended)) : clock_now(), true);
 }
@@ -74,7 +71,7 @@ void replays_read_log(struct replays *replays, struct watchdog *watchdog, int ch
     if (recorder->trace)
         set_clock(replays, report, begun);
     for (;;) {
-        uint64_t next = latest_round(replays) + 1;
+        uint64_t next = replays_latest_round(replays) + 1;
         if (replays->is_unfinished && MAX(ended + 1, begun) >= next)
             end_as_logged(replays, recorder, report);
         if (begun < next)
@@ -100,7 +97,7 @@ void replays_fail(struct replays *replays, struct recorder *recorder) {
 /* Returns FERRY_PENDING if a rank has not begun the round yet. */
 static ferry_result compare_collectives(const struct replays *replays, struct arena *arena,
                                         struct header_set *set) {
-    uint64_t round = latest_round(replays), lengths[KERNEL_MAX_RANKS][2 * KERNEL_MAX_RANKS],
+    uint64_t round = replays_latest_round(replays), lengths[KERNEL_MAX_RANKS][2 * KERNEL_MAX_RANKS],
              longest;
     set->sequence = replays->rounds_seen;
     for (int rank = 0; rank < arena->size; rank++) {
@@ -122,7 +119,8 @@ static ferry_result compare_messages(const struct replays *replays, const struct
                                      int channel) {
     struct kernel_log_entry entry;
     struct kernel_record sent;
-    if (!read_entry(&kernel_pair(arena, channel)->sender, latest_round(replays), &entry, &sent))
+    if (!read_entry(&kernel_pair(arena, channel)->sender, replays_latest_round(replays), &entry,
+                    &sent))
         return FERRY_PENDING;
     int sender = kernel_end_peer(channel);
     TRY(header_compare_message(

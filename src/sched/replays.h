@@ -15,6 +15,10 @@ struct replays {
     int64_t clock_offset; /* from the device's clock to the host's; 0 until it is known */
 };
 
+static inline uint64_t replays_latest_round(const struct replays *replays) {
+    return KERNEL_FIRST_ROUND + replays->rounds_seen - 1;
+}
+
 void replays_read_log(struct replays *replays, struct watchdog *watchdog, int channel);
 /* Ends the unfinished op's record, after a failure. */
 void replays_fail(struct replays *replays, struct recorder *recorder);

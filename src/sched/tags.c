@@ -239,8 +239,8 @@ void tags_advance(struct tags *tags, struct run_list *matched) {
     if (!tags->watchdog->is_tick)
         return;
     struct message *receive;
-    TAILQ_FOREACH(receive, &tags->receives, unmatched)
-    wait_for_any(tags->watchdog, &receive->wait, senders_for(tags, receive));
+    TAILQ_FOREACH (receive, &tags->receives, unmatched)
+        wait_for_any(tags->watchdog, &receive->wait, senders_for(tags, receive));
 }
 
 static void free_queue(void *key) {

@@ -164,7 +164,11 @@ bool wait_for(struct watchdog *watchdog, struct wait *wait, struct condition con
 }
 
 void wait_foresee(struct watchdog *watchdog, const struct wait *wait, struct condition condition) {
-    fail_departed(watchdog->arena, wait->call, suspect(watchdog, wait, ranks_short_of(&condition)));
+    wait_foresee_ranks(watchdog, wait, ranks_short_of(&condition));
+}
+
+void wait_foresee_ranks(struct watchdog *watchdog, const struct wait *wait, struct ranks ranks) {
+    fail_departed(watchdog->arena, wait->call, suspect(watchdog, wait, ranks));
 }
 
 void wait_for_any(struct watchdog *watchdog, struct wait *wait, struct ranks ranks) {

@@ -71,6 +71,8 @@ bool wait_for(struct watchdog *watchdog, struct wait *wait, struct condition con
 
 /* In a tick, fails the communicator if a wait that is yet to come can never end. */
 void wait_foresee(struct watchdog *watchdog, const struct wait *wait, struct condition condition);
+/* The same, for a wait that will need all of `ranks`. */
+void wait_foresee_ranks(struct watchdog *watchdog, const struct wait *wait, struct ranks ranks);
 
 /* Reports a wait that the caller has found unmet, and that any one of `ranks` could end. */
 void wait_for_any(struct watchdog *watchdog, struct wait *wait, struct ranks ranks);
