@@ -21,7 +21,7 @@ add_executable(fuzz_machine fuzz_machine.c)
 add_executable(fuzz_wire fuzz_wire.c)
 
 file(GLOB rig_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} sim/*.c)
-list(APPEND rig_sources suite/devices.c suite/graphs.c suite/helpers.c)
+list(APPEND rig_sources suite/devices.c suite/graphs.c suite/helpers.c suite/twins.c)
 set_source_files_properties(sim/kernels.c PROPERTIES COMPILE_OPTIONS -fno-strict-aliasing)
 add_library(rig OBJECT ${rig_sources})
 file(GLOB suite_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} suite/*.c)

@@ -22,6 +22,12 @@
 #define CHECK(condition) CHECK_THAT(condition, "false")
 #define OK(call) CHECK_THAT((call) == FERRY_OK, "%s", ferry_last_error())
 #define SAYS(words) CHECK_THAT(strstr(ferry_last_error(), words), "%s", ferry_last_error())
+#define SAYS_FORMATTED(...)                                                                        \
+    do {                                                                                           \
+        char words[300];                                                                           \
+        snprintf(words, sizeof words, __VA_ARGS__);                                                \
+        SAYS(words);                                                                               \
+    } while (0)
 #define FAILS(call, result, words)                                                                 \
     do {                                                                                           \
         CHECK_THAT((call) == (result), "%s", ferry_last_error());                                  \

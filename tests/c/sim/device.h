@@ -24,7 +24,7 @@ void sim_device_flip(ferry_direction direction, int copy_number);
 void sim_device_flip_in_kernel(int unit_number);
 /* After a failure in stream order, the queued copies run in no order, and their results are
  * undefined. This hides the device's copies from ThreadSanitizer. */
-void sim_device_let_copies_race(void);
+void sim_device_let_copies_race(bool may_race);
 /* From now on every call fails and queued work is dropped. */
 void sim_device_break(void);
 /* Counts the queues, events, chains, graphs and ranges of memory that have not been given back. */

@@ -32,8 +32,8 @@ void sim_device_flip_in_kernel(int unit_number) {
     atomic_store(&sim.units_until_flip, unit_number);
 }
 
-void sim_device_let_copies_race(void) {
-    atomic_store(&sim.copies_may_race, true);
+void sim_device_let_copies_race(bool may_race) {
+    atomic_store(&sim.copies_may_race, may_race);
 }
 
 /* Ferry frees a broken device's memory, so the kernels must have stopped before it learns of it. */

@@ -131,17 +131,6 @@ CASE(a_collective_refused_on_all_ranks_at_different_times_is_harmless, NEEDS_PEE
     expect_sum(buffer, 0);
 }
 
-CASE(capture_is_refused, SIM_ONLY | OWN_PROCESS) {
-    struct buffer buffer = buffer_with_pattern(4, 0);
-    sim_capture_begin(stream);
-    FAILS(ferry_all_reduce(buffer.at, buffer.at, 4, U32, FERRY_SUM, comm, BLOCKING),
-          FERRY_UNSUPPORTED, "graph capture");
-    FAILS(ferry_send(buffer.at, 4, U32, 0, comm, BLOCKING), FERRY_UNSUPPORTED, "graph capture");
-    sim_graph_destroy(sim_capture_end(stream));
-    OK(ferry_all_reduce(buffer.at, buffer.at, 4, U32, FERRY_SUM, comm, BLOCKING));
-    expect_sum(buffer, 0);
-}
-
 CASE(bad_devices, HOST_ONLY | NO_COMM) {
     ferry_device *opened;
     REFUSED(ferry_device_open("tpu", 0, &opened), "kind is \"tpu\"");

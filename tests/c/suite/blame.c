@@ -7,12 +7,6 @@
 #define U32 FERRY_UINT32
 #define IS_LAST (rank == size - 1)
 #define FAULT (NEEDS_PEERS | ENDS_IN_ERROR)
-#define SAYS_FORMATTED(...)                                                                        \
-    do {                                                                                           \
-        char words[300];                                                                           \
-        snprintf(words, sizeof words, __VA_ARGS__);                                                \
-        SAYS(words);                                                                               \
-    } while (0)
 
 CASE(a_rank_that_stops_in_mid_call_is_named, FAULT | OWN_PROCESS) {
     pid_t stopping = getpid();

@@ -201,7 +201,7 @@ CASE(a_busy_card_has_stream_order, ALONE) {
     pthread_join(thread, NULL);
 }
 
-CASE(a_device_that_fails_the_check_still_sums, SIM_ONLY | OWN_PROCESS) {
+CASE(a_device_that_fails_the_check_still_sums, COPY_PATH | SIM_ONLY | OWN_PROCESS) {
     ferry_device_ops ops = owner->ops;
     ops.close = NULL;
     ops.wait_word = wait_for_nothing;
@@ -217,7 +217,7 @@ CASE(a_device_that_fails_the_check_still_sums, SIM_ONLY | OWN_PROCESS) {
 }
 
 /* Each rank in turn lacks stream order, and in the last round none does. */
-CASE(ranks_agree_on_the_capabilities_that_all_have, SIM_ONLY) {
+CASE(ranks_agree_on_the_capabilities_that_all_have, COPY_PATH | SIM_ONLY) {
     ferry_device_ops ops = owner->ops;
     ops.close = NULL;
     ops.wait_word = ops.write_word = NULL;
@@ -237,7 +237,7 @@ CASE(ranks_agree_on_the_capabilities_that_all_have, SIM_ONLY) {
         ferry_request_free(request);
         OK(ferry_barrier(own, NULL)); /* a collective in host memory must change nothing */
         CHECK(atomic_load(&own->status_entry->capabilities) ==
-              (lacking == size ? CAPABILITY_STREAM_ORDER : 0));
+              (lacking == size ? owner->capabilities : 0));
         expect_sum(out, lacking);
         buffer_free(in);
         OK(ferry_comm_destroy(own));

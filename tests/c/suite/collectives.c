@@ -1,9 +1,9 @@
-/* Every collective gives the right answer, at sizes around each change of algorithm. */
-#include "base/types.h"
+/* Every collective gives the right answer, at sizes around each change of algorithm, both when it
+ * is called and when it is replayed. */
 #include "base/uncached.h"
 #include "comm/comm.h"
+#include "graphs.h"
 #include "plan/chunk.h"
-#include "reduce/reduce.h"
 #include "suite.h"
 
 #define U32 FERRY_UINT32
@@ -13,7 +13,17 @@ struct trial {
     int root;
     bool in_place, with_request, uneven;
     size_t count; /* of the longest block */
+    bool is_aligned, is_captured;
 };
+
+/* A graph's slots alternate, so the third replay meets the first one's data. */
+static int rounds_of(bool is_captured) {
+    return is_captured ? 3 : 1;
+}
+
+static struct buffer poisoned(size_t count, bool is_aligned) {
+    return is_aligned ? buffer_aligned(count) : buffer_poisoned(count);
+}
 
 static bool gathers(enum kind kind) {
     return kind == KIND_ALL_GATHER || kind == KIND_GATHER || kind == KIND_ALL_TO_ALL;
@@ -51,9 +61,9 @@ static ferry_result call_uneven(const struct trial *trial, const uint32_t *send,
     }
 }
 
-static void check_output(const struct trial *trial, const uint32_t *output) {
+static void check_output(const struct trial *trial, const uint32_t *output, int first_salt) {
     bool gets = !kind_ends_at_root(trial->kind) || rank == trial->root;
-    int salt = kind_splits(trial->kind) ? rank : 0;
+    int salt = first_salt + (kind_splits(trial->kind) ? rank : 0);
     for (int block = 0; block < (gathers(trial->kind) ? size : 1); block++) {
         int sender = gathers(trial->kind) ? block : trial->root;
         size_t count = gets ? block_count(trial, sender, rank) : 0;
@@ -67,6 +77,19 @@ static void check_output(const struct trial *trial, const uint32_t *output) {
     }
 }
 
+static void call(const struct trial *trial, const uint32_t *send, uint32_t *recv) {
+    ferry_request *request = NULL;
+    const ferry_options *options = OPTIONS(.request = trial->with_request ? &request : NULL);
+    OK(trial->uneven ? call_uneven(trial, send, recv, options)
+                     : call_even(trial->kind, send, recv, trial->count, trial->root, comm, options));
+    if (!request)
+        return;
+    bool open_ended = trial->uneven && trial->kind == KIND_ALL_TO_ALL && !kernels_are_forced();
+    CHECK(ferry_request_is_stream_ordered(request) ==
+          (trial->is_captured || (in_stream_order() && !open_ended)));
+    join(request);
+}
+
 static void run_trial(const struct trial *trial) {
     size_t count = trial->count;
     int send_blocks = kind_splits(trial->kind) ? size : 1;
@@ -74,32 +97,27 @@ static void run_trial(const struct trial *trial) {
     size_t own_block = trial->in_place ? (size_t)rank * count : 0;
     size_t send_at = send_blocks < recv_blocks ? own_block : 0;
     size_t recv_at = recv_blocks < send_blocks ? own_block : 0;
-    struct buffer send = buffer_poisoned((size_t)MAX(send_blocks, recv_blocks) * count);
-    struct buffer recv = trial->in_place ? send : buffer_poisoned((size_t)recv_blocks * count);
-    for (int block = 0; block < send_blocks; block++)
-        fill_pattern(send.host + send_at + (size_t)block * count, count, rank, block);
-    buffer_push(send);
-
-    ferry_request *request = NULL;
-    OK((trial->uneven ? call_uneven(trial, send.at + send_at, recv.at + recv_at,
-                                    OPTIONS(.request = trial->with_request ? &request : NULL))
-                      : call_even(trial->kind, send.at + send_at, recv.at + recv_at, trial->count,
-                                  trial->root, comm,
-                                  OPTIONS(.request = trial->with_request ? &request : NULL))));
-    if (request) {
-        bool open_ended = trial->uneven && trial->kind == KIND_ALL_TO_ALL;
-        CHECK(ferry_request_is_stream_ordered(request) == (in_stream_order() && !open_ended));
-        join(request);
-    }
-
-    buffer_pull(recv);
-    check_output(trial, recv.host + recv_at);
-    if (!trial->in_place) {
+    struct buffer send = poisoned((size_t)MAX(send_blocks, recv_blocks) * count, trial->is_aligned);
+    struct buffer recv =
+        trial->in_place ? send : poisoned((size_t)recv_blocks * count, trial->is_aligned);
+    struct graph *graph = NULL;
+    for (int salt = 0; salt < rounds_of(trial->is_captured) * size; salt += size) {
+        for (int block = 0; block < send_blocks; block++)
+            fill_pattern(send.host + send_at + (size_t)block * count, count, rank, salt + block);
+        buffer_push(send);
+        CALL_OR_REPLAY(&graph, trial->is_captured,
+                       call(trial, send.at + send_at, recv.at + recv_at));
+        buffer_pull(recv);
+        check_output(trial, recv.host + recv_at, salt);
+        if (trial->in_place)
+            continue;
         buffer_pull(send);
         for (int block = 0; block < send_blocks; block++)
-            check_pattern(send.host + (size_t)block * count, count, rank, block);
-        buffer_free(recv);
+            check_pattern(send.host + (size_t)block * count, count, rank, salt + block);
     }
+    graph_destroy(graph);
+    if (!trial->in_place)
+        buffer_free(recv);
     buffer_free(send);
 }
 
@@ -112,12 +130,23 @@ static void run_sizes(enum kind kind, bool uneven) {
                              direct, direct + 1, chunk - 1, chunk + 1, 10 * chunk + 3};
     for (size_t i = 0; i < 2 * COUNT_OF(counts); i++)
         run_trial(&(struct trial){kind, (int)(i / 3) % size, i % 2, (i + i / 2) % 2, uneven,
-                                  counts[i / 2]});
+                                  counts[i / 2], .is_aligned = i % 3 != 1});
+}
+
+/* These sizes have one tile, several blocks, a sharded all-reduce, and more steps than slots. */
+static void replay_sizes(enum kind kind, bool uneven) {
+    const size_t counts[] = {0, 1, 17, 3072, 20003, 70000};
+    for (size_t i = 0; i < 2 * COUNT_OF(counts); i++)
+        run_trial(&(struct trial){kind, (int)(i / 3) % size, i % 2, (i + i / 2) % 2, uneven,
+                                  counts[i / 2], i % 3 != 1, .is_captured = true});
 }
 
 #define EVEN_CASE(name, kind)                                                                      \
     CASE(name, ANYWHERE) {                                                                         \
         run_sizes(kind, false);                                                                    \
+    }                                                                                              \
+    CASE(replayed_##name, NEEDS_KERNELS) {                                                         \
+        replay_sizes(kind, false);                                                                 \
     }
 
 EVEN_CASE(all_reduce, KIND_ALL_REDUCE)
@@ -129,11 +158,17 @@ EVEN_CASE(gather, KIND_GATHER)
 EVEN_CASE(scatter, KIND_SCATTER)
 EVEN_CASE(all_to_all, KIND_ALL_TO_ALL)
 
+static const enum kind uneven_kinds[] = {KIND_ALL_GATHER, KIND_REDUCE_SCATTER, KIND_GATHER,
+                                         KIND_SCATTER, KIND_ALL_TO_ALL};
+
 CASE(uneven_forms, ANYWHERE) {
-    static const enum kind kinds[] = {KIND_ALL_GATHER, KIND_REDUCE_SCATTER, KIND_GATHER,
-                                      KIND_SCATTER, KIND_ALL_TO_ALL};
-    for (size_t i = 0; i < COUNT_OF(kinds); i++)
-        run_sizes(kinds[i], true);
+    for (size_t i = 0; i < COUNT_OF(uneven_kinds); i++)
+        run_sizes(uneven_kinds[i], true);
+}
+
+CASE(replayed_uneven_forms, NEEDS_KERNELS) {
+    for (size_t i = 0; i < COUNT_OF(uneven_kinds); i++)
+        replay_sizes(uneven_kinds[i], true);
 }
 
 CASE(outputs_too_large_for_the_cache, HOST_ONLY) {
@@ -152,7 +187,8 @@ CASE(outputs_too_large_for_the_cache, HOST_ONLY) {
 
 /* A rank's own block lands where another block is still to be read, so it cannot be copied whole.
  */
-CASE(blocks_may_change_places_in_one_buffer, ANYWHERE) {
+static void change_places(bool is_captured) {
+    struct graph *graph = NULL;
     size_t count = 3 * chunk_words() + 1, counts[FERRY_MAX_RANKS];
     struct buffer buffer = buffer_poisoned((size_t)size * count);
     const void *sends[FERRY_MAX_RANKS];
@@ -164,15 +200,26 @@ CASE(blocks_may_change_places_in_one_buffer, ANYWHERE) {
         counts[peer] = count;
     }
     buffer_push(buffer);
-    OK(ferry_all_to_all_v(sends, counts, recvs, counts, U32, comm, BLOCKING));
+    CALL_OR_REPLAY(&graph, is_captured,
+                   OK(ferry_all_to_all_v(sends, counts, recvs, counts, U32, comm, BLOCKING)));
     buffer_pull(buffer);
     for (int peer = 0; peer < size; peer++)
         check_pattern(buffer.host + (size_t)((peer + 1) % size) * count, count, peer, rank);
+    graph_destroy(graph);
     buffer_free(buffer);
 }
 
+CASE(blocks_may_change_places_in_one_buffer, ANYWHERE) {
+    change_places(false);
+}
+
+CASE(replayed_blocks_may_change_places_in_one_buffer, NEEDS_KERNELS) {
+    change_places(true);
+}
+
 /* Gathers blocks of random lengths to random places in one buffer, or in place to its start. */
-static void gather_overlapping(uint64_t seed, size_t longest, bool in_place) {
+static void gather_overlapping(uint64_t seed, size_t longest, bool in_place, bool is_captured) {
+    struct graph *graph = NULL;
     size_t counts[FERRY_MAX_RANKS] = {0};
     void *recvs[FERRY_MAX_RANKS];
     struct buffer out = buffer_poisoned(2 * longest);
@@ -190,8 +237,10 @@ static void gather_overlapping(uint64_t seed, size_t longest, bool in_place) {
         recvs[peer] = out.at + start;
         fill_pattern(expected + start, counts[peer], peer, 0);
     }
-    OK(ferry_all_gather_v(in.at, recvs, counts, U32, comm, BLOCKING));
+    CALL_OR_REPLAY(&graph, is_captured,
+                   OK(ferry_all_gather_v(in.at, recvs, counts, U32, comm, BLOCKING)));
     buffer_pull(out);
+    graph_destroy(graph);
     CHECK(memcmp(out.host, expected, out.count * sizeof *expected) == 0);
     if (!in_place)
         buffer_free(in);
@@ -199,65 +248,22 @@ static void gather_overlapping(uint64_t seed, size_t longest, bool in_place) {
     free(expected);
 }
 
-CASE(outputs_that_overlap_keep_the_highest_ranks_data, ANYWHERE) {
+static void gather_all_overlaps(bool is_captured) {
     for (uint64_t trial = 0; trial < 16; trial++)
-        gather_overlapping(trial * 100, trial % 4 ? 9 * trial : 3 * chunk_words(), trial % 3 == 0);
+        gather_overlapping(trial * 100, trial % 4 ? 9 * trial : 3 * chunk_words(), trial % 3 == 0,
+                           is_captured);
+}
+
+CASE(replayed_outputs_that_overlap_keep_the_highest_ranks_data, NEEDS_KERNELS) {
+    gather_all_overlaps(true);
+}
+
+CASE(outputs_that_overlap_keep_the_highest_ranks_data, ANYWHERE) {
+    gather_all_overlaps(false);
     if (size > 1 && comm->arena.checksums) {
         uint32_t in[2] = {0}, out[3];
         FAILS(ferry_all_gather_v(in, (void *[FERRY_MAX_RANKS]){out, out + 1},
                                  (size_t[FERRY_MAX_RANKS]){2, 2}, U32, comm, NULL),
               FERRY_UNSUPPORTED, "FERRY_VERIFY cannot check");
-    }
-}
-
-static void reduce_by_host(ferry_dtype dtype, ferry_op op, uint32_t *const inputs[],
-                           const double *factors, void *output, size_t bytes) {
-    const struct topology *topology = &comm->arena.topology;
-    const void *sorted[FERRY_MAX_RANKS];
-    double sorted_factors[FERRY_MAX_RANKS];
-    enum role roles[FERRY_MAX_RANKS];
-    for (int position = 0; position < size; position++) {
-        int peer = topology->at_position[position];
-        sorted[position] = inputs[peer];
-        sorted_factors[position] = factors[peer];
-        roles[position] = topology->local_rank_of[peer] ? ROLE_NEXT_OF_HOST : ROLE_FIRST_OF_HOST;
-    }
-    struct reduction whole = {
-        dtype, op,  size, sorted, sorted_factors, output, topology->hosts > 1 ? roles : NULL,
-        false, size};
-    reduce_range(ISA_SCALAR, &whole, 0, bytes);
-}
-
-/* The scalar reference has tests of its own. This checks that every path gives its bits. */
-static void check_arithmetic(struct buffer buffer, ferry_dtype dtype, ferry_op op) {
-    size_t bytes = buffer.count * sizeof(uint32_t);
-    uint32_t *inputs[FERRY_MAX_RANKS] = {0}, *expected = allocate(bytes);
-    double factors[FERRY_MAX_RANKS];
-    for (int peer = 0; peer < size; peer++) {
-        inputs[peer] = allocate(bytes);
-        fill_pattern(inputs[peer], buffer.count, peer, (int)op);
-        factors[peer] = dtype_is_float(dtype) ? 0.3 * (peer + 1) : peer - 2;
-    }
-    reduce_by_host(dtype, op, inputs, factors, expected, bytes);
-    memcpy(buffer.host, inputs[rank], bytes);
-    buffer_push(buffer);
-    OK(ferry_all_reduce(buffer.at, buffer.at, bytes / dtype_size(dtype), dtype, op, comm,
-                        OPTIONS(.factor = &factors[rank])));
-    buffer_pull(buffer);
-    CHECK_THAT(memcmp(buffer.host, expected, bytes) == 0, "%s of %s", op_name(op),
-               dtype_name(dtype));
-    for (int peer = 0; peer < FERRY_MAX_RANKS; peer++)
-        free(inputs[peer]);
-    free(expected);
-}
-
-CASE(types_and_operators, ANYWHERE) {
-    for (size_t count = 38; count < 20000; count *= 250) {
-        struct buffer buffer = buffer_poisoned(count);
-        for (int dtype = 0; dtype < DTYPE_COUNT; dtype++)
-            for (int op = 0; op < OP_COUNT; op++)
-                if (dtype_has_op(dtype, op))
-                    check_arithmetic(buffer, dtype, op);
-        buffer_free(buffer);
     }
 }

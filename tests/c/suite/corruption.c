@@ -34,7 +34,7 @@ static void await_count(const counter *word, uint32_t value) {
 }
 
 /* Rank 0 copies its data to the arena, and the last rank corrupts it before making its own call. */
-CASE(a_flip_in_the_arena_is_caught, VERIFIED | ONE_HOST) {
+CASE(a_flip_in_the_arena_is_caught, COPY_PATH | VERIFIED | ONE_HOST) {
     static const size_t counts[] = {17, 1000, 30001};
     start_verified();
     for (size_t i = 0; i < 3 * COUNT_OF(counts); i++) {
@@ -97,7 +97,7 @@ CASE(a_flip_in_a_factor_is_caught, VERIFIED | HOST_ONLY) {
                       "between rank %d's description of the call", 0);
 }
 
-CASE(a_flip_in_a_copy_is_caught, VERIFIED | SIM_ONLY) {
+CASE(a_flip_in_a_copy_is_caught, COPY_PATH | VERIFIED | SIM_ONLY) {
     static const char *const hops[] = {"by rank %d's copy up, from its device to the arena",
                                        "by rank %d's copy down, from the arena to its device",
                                        "by rank %d's copy within its device"};
@@ -238,7 +238,7 @@ static void meet_scribbles(bool only_data, int rounds) {
     comm = world;
 }
 
-CASE(no_random_flip_gives_a_wrong_result, VERIFIED | RACES_ON_PURPOSE) {
+CASE(no_random_flip_gives_a_wrong_result, COPY_PATH | VERIFIED | RACES_ON_PURPOSE) {
     start_verified();
     meet_scribbles(true, 10);
 }

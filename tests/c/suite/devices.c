@@ -1,7 +1,9 @@
 #include "devices.h"
 
 #include "device/card_kind.h"
+#include "graphs.h"
 #include "sim/device.h"
+#include "twins.h"
 
 #include <dlfcn.h>
 
@@ -68,6 +70,8 @@ void devices_open(const char *kind) {
  * own at exit. */
 void devices_close(void) {
     bool stays_open = device && device_is_stuck(device);
+    graphs_release();
+    twins_release();
     if (owner)
         owner->ops.queue_destroy(owner->context, stream);
     ferry_device_release(device);

@@ -71,6 +71,12 @@ struct graph *capture_end(void *in_stream) {
     return graph;
 }
 
+struct graph *graph_of_sum(struct buffer buffer, ferry_comm *on) {
+    capture_begin(stream);
+    OK(call_even(KIND_ALL_REDUCE, buffer.at, buffer.at, buffer.count, 0, on, BLOCKING));
+    return capture_end(stream);
+}
+
 void graph_launch(struct graph *graph, void *in_stream) {
     if (graph->on_sim)
         sim_graph_launch(graph->on_sim, in_stream);
@@ -79,6 +85,8 @@ void graph_launch(struct graph *graph, void *in_stream) {
 }
 
 void graph_destroy(struct graph *graph) {
+    if (!graph)
+        return;
     graph->next_put_aside = put_aside;
     put_aside = graph;
     if (!frees_must_wait())

@@ -1,12 +1,10 @@
 #include "comm/comm.h"
 #include "suite.h"
+#include "twins.h"
 
 #include <dirent.h>
 #include <fcntl.h>
 #include <sys/stat.h>
-
-/* A guard is no multiple of a vector's length, so that buffers have only the required alignment. */
-enum { GUARD_WORDS = 6 };
 
 int size;
 bool ranks_are_threads;
@@ -31,12 +29,18 @@ void move_to_host(int of_rank) {
     CHECK(host >= 0 && setns(host, CLONE_NEWNET) == 0 && close(host) == 0);
 }
 
+bool setting_is(const char *name, const char *value) {
+    const char *actual;
+    OK(ferry_setting(name, &actual));
+    return strcmp(actual, value) == 0;
+}
+
+bool kernels_are_forced(void) {
+    return !setting_is("FERRY_PATH", "auto") && !setting_is("FERRY_PATH", "copy");
+}
+
 bool in_stream_order(void) {
-    const char *order, *verify;
-    OK(ferry_setting("FERRY_VERIFY", &verify));
-    OK(ferry_setting("FERRY_ORDER", &order));
-    return device && device_has_stream_order(device) && strcmp(order, "stream") == 0 &&
-           *verify == '0';
+    return device && device_has_stream_order(device) && setting_is("FERRY_ORDER", "stream") && (setting_is("FERRY_VERIFY", "0") || kernels_are_forced());
 }
 
 void finish_stream(void) {
@@ -83,50 +87,49 @@ ferry_result outcome(ferry_result returned) {
 }
 
 static size_t guarded_bytes(struct buffer buffer) {
-    return (buffer.count + (size_t)2 * GUARD_WORDS) * sizeof(uint32_t);
+    return (buffer.count + 2 * buffer.guard_words) * sizeof(uint32_t);
 }
 
-struct buffer buffer_poisoned(size_t count) {
-    struct buffer buffer = {.count = count};
-    size_t bytes = round_up(guarded_bytes(buffer), 4 * KIB);
-    uint32_t *host = aligned_alloc(4 * KIB, bytes);
-    CHECK(host);
-    for (size_t i = 0; i < guarded_bytes(buffer) / sizeof *host; i++)
-        host[i] = POISON;
-    uint32_t *at = host;
-    if (device) {
-        OK(DEVICE_CALL(owner, pin, host, bytes));
-        OK(DEVICE_CALL(owner, memory_allocate, bytes, (void **)&at));
-    }
-    buffer.host = host + GUARD_WORDS;
-    buffer.at = at + GUARD_WORDS;
+static struct buffer buffer_between_guards(size_t count, size_t guard_words) {
+    struct buffer buffer = {.count = count, .guard_words = guard_words};
+    struct twin twin = twin_take(guarded_bytes(buffer));
+    for (size_t i = 0; i < guarded_bytes(buffer) / sizeof *twin.host; i++)
+        twin.host[i] = POISON;
+    buffer.host = twin.host + guard_words;
+    buffer.at = twin.at + guard_words;
     buffer_push(buffer);
     finish_stream();
     return buffer;
 }
 
+struct buffer buffer_poisoned(size_t count) {
+    return buffer_between_guards(count, 6);
+}
+
+struct buffer buffer_aligned(size_t count) {
+    return buffer_between_guards(count, 8);
+}
+
 void buffer_push(struct buffer buffer) {
     if (device)
-        OK(DEVICE_CALL(owner, copy, stream, buffer.at - GUARD_WORDS, buffer.host - GUARD_WORDS,
+        OK(DEVICE_CALL(owner, copy, stream, buffer.at - buffer.guard_words, buffer.host - buffer.guard_words,
                        guarded_bytes(buffer), FERRY_TO_DEVICE));
 }
 
 void buffer_pull(struct buffer buffer) {
     if (device)
-        OK(DEVICE_CALL(owner, copy, stream, buffer.host - GUARD_WORDS, buffer.at - GUARD_WORDS,
+        OK(DEVICE_CALL(owner, copy, stream, buffer.host - buffer.guard_words, buffer.at - buffer.guard_words,
                        guarded_bytes(buffer), FERRY_TO_HOST));
     finish_stream();
-    check_poison(buffer.host - GUARD_WORDS, GUARD_WORDS);
-    check_poison(buffer.host + buffer.count, GUARD_WORDS);
+    check_poison(buffer.host - buffer.guard_words, buffer.guard_words);
+    check_poison(buffer.host + buffer.count, buffer.guard_words);
 }
 
 void buffer_free(struct buffer buffer) {
-    if (device) {
+    if (device)
         device_drain(owner, stream, 100 * SECOND); /* it may be broken on purpose */
-        owner->ops.memory_free(owner->context, buffer.at - GUARD_WORDS);
-        owner->ops.unpin(owner->context, buffer.host - GUARD_WORDS);
-    }
-    free(buffer.host - GUARD_WORDS);
+    twin_give_back((struct twin){buffer.at - buffer.guard_words, buffer.host - buffer.guard_words},
+                   guarded_bytes(buffer));
 }
 
 uint32_t pattern(int of_rank, int salt, size_t position) {
@@ -160,22 +163,34 @@ void check_poison(const uint32_t *words, size_t count) {
         CHECK_THAT(words[i] == POISON, "rank %d: word %zu of %zu was written", rank, i, count);
 }
 
+void buffer_refill(struct buffer buffer, int salt) {
+    fill_pattern(buffer.host, buffer.count, rank, salt);
+    buffer_push(buffer);
+}
+
 struct buffer buffer_with_pattern(size_t count, int salt) {
     struct buffer buffer = buffer_poisoned(count);
-    fill_pattern(buffer.host, count, rank, salt);
-    buffer_push(buffer);
+    buffer_refill(buffer, salt);
     return buffer;
 }
 
-void expect_pattern(struct buffer buffer, int of_rank, int salt) {
+void pull_pattern(struct buffer buffer, int of_rank, int salt) {
     buffer_pull(buffer);
     check_pattern(buffer.host, buffer.count, of_rank, salt);
+}
+
+void pull_sum(struct buffer buffer, int salt) {
+    buffer_pull(buffer);
+    check_sum(buffer.host, buffer.count, salt);
+}
+
+void expect_pattern(struct buffer buffer, int of_rank, int salt) {
+    pull_pattern(buffer, of_rank, salt);
     buffer_free(buffer);
 }
 
 void expect_sum(struct buffer buffer, int salt) {
-    buffer_pull(buffer);
-    check_sum(buffer.host, buffer.count, salt);
+    pull_sum(buffer, salt);
     buffer_free(buffer);
 }
 

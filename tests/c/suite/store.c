@@ -12,6 +12,10 @@ __attribute__((constructor)) static void map_table(void) {
     table = mmap(NULL, sizeof *table, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 }
 
+void store_clear(void) {
+    *table = (struct table){0};
+}
+
 static char *value_of(const char *key) {
     static const char *const keys[] = {"ferry/address", "ferry/request", "ferry/failure"};
     size_t place = 0;

@@ -19,6 +19,7 @@ extern _Thread_local atomic_int errors_reported; /* to the communicator's handle
 
 /* A store in memory that forked ranks share. If its context is set, it fails with that text. */
 extern const ferry_store store;
+void store_clear(void);
 
 enum case_flags {
     ANYWHERE = 0,
@@ -37,6 +38,9 @@ enum case_flags {
     MEETS_AN_ERROR = 4096,   /* a call fails, but destroy reports nothing */
     ONE_HOST = 8192,
     SEVERAL_HOSTS = 16384,
+    COPY_PATH = 1 << 15,     /* does not run where FERRY_PATH forces a kernel */
+    NEEDS_KERNELS = 1 << 16, /* runs only where calls can be captured */
+    AUTO_PATH = 1 << 17,     /* and where FERRY_PATH leaves the choice to Ferry */
 };
 
 void register_case(const char *name, void (*run)(void), int flags);
@@ -55,6 +59,9 @@ void register_case(const char *name, void (*run)(void), int flags);
 /* Delays this thread's creations just before their last bootstrap exchange. */
 extern _Thread_local int64_t arena_mapping_delay;
 
+bool setting_is(const char *name, const char *value);
+/* Returns whether FERRY_PATH sends every collective on a device down the kernel path. */
+bool kernels_are_forced(void);
 bool in_stream_order(void);
 void finish_stream(void);
 /* Joins the request to the stream, and frees it. */
@@ -70,12 +77,14 @@ ferry_result outcome(ferry_result returned);
 struct buffer {
     uint32_t *at;
     uint32_t *host; /* the same as `at` on the CPU */
-    size_t count;
+    size_t count, guard_words;
 };
 
 #define POISON UINT32_C(0xdeadbeef)
 
+/* The first is aligned to only 8 bytes, and the second to 32, which lets kernels move whole units. */
 struct buffer buffer_poisoned(size_t count);
+struct buffer buffer_aligned(size_t count);
 /* Sends `host` to the device. */
 void buffer_push(struct buffer buffer);
 /* Brings `host` up to date, and checks the guards. */
@@ -90,7 +99,12 @@ void check_sum(const uint32_t *words, size_t count, int salt);
 void check_poison(const uint32_t *words, size_t count);
 /* Returns a buffer that holds this rank's pattern on the device. */
 struct buffer buffer_with_pattern(size_t count, int salt);
-/* These pull the buffer, check it and free it. */
+/* Replaces the buffer's contents with this rank's pattern, in stream order. */
+void buffer_refill(struct buffer buffer, int salt);
+/* These pull the buffer and check it. */
+void pull_pattern(struct buffer buffer, int of_rank, int salt);
+void pull_sum(struct buffer buffer, int salt);
+/* These also free it. */
 void expect_pattern(struct buffer buffer, int of_rank, int salt);
 void expect_sum(struct buffer buffer, int salt);
 /* Checks that the buffer is still poisoned, and frees it. It checks only the guards in stream

@@ -44,11 +44,11 @@ static void check_all_mixtures(void) {
     call_without_pins(OVERLAPPING_RING, true);
 }
 
-CASE(calls_are_right_when_the_arena_cannot_be_pinned, SIM_ONLY | NO_COMM) {
+CASE(calls_are_right_when_the_arena_cannot_be_pinned, COPY_PATH | SIM_ONLY | NO_COMM) {
     check_all_mixtures();
 }
 
-CASE(verified_calls_are_right_when_the_arena_cannot_be_pinned, SIM_ONLY | NO_COMM) {
+CASE(verified_calls_are_right_when_the_arena_cannot_be_pinned, COPY_PATH | SIM_ONLY | NO_COMM) {
     setenv("FERRY_VERIFY", "1", true);
     check_all_mixtures();
 }
