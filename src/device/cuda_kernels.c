@@ -13,8 +13,11 @@ __asm__(".pushsection .rodata\n"
         ".popsection");
 extern const char kernels_ptx[] __attribute__((visibility("hidden")));
 
-/* Two blocks then fit a multiprocessor, so that ranks on one card can all be resident. */
-enum { MAX_REGISTERS = 64 };
+/* A collective's block has a lane for each strand of a slot. Messages have more blocks, of which
+ * two must fit a multiprocessor if ranks on one card are all to be resident. */
+static const unsigned lanes[KERNEL_NAMES] = {KERNEL_SLOT_BYTES / KERNEL_TAGGED_BYTES, 256};
+/* The most registers with which a block of 512 lanes can be launched. */
+enum { MAX_REGISTERS = 128 };
 
 #define CUDA_TRY(call)                                                                             \
     do {                                                                                           \
@@ -50,8 +53,8 @@ static const char *address_of(void *card, void *host, uint64_t *address) {
 
 static cu_result launch_kernel(const struct cuda_card *card, cu_stream stream,
                                const struct kernel_launch *launch) {
-    return cu.launch(card->functions[launch->name], (unsigned)launch->blocks, 1, 1, KERNEL_LANES, 1,
-                     1, 0, stream, (void *[]){launch->parameters}, NULL);
+    return cu.launch(card->functions[launch->name], (unsigned)launch->blocks, 1, 1,
+                     lanes[launch->name], 1, 1, 0, stream, (void *[]){launch->parameters}, NULL);
 }
 
 static const char *launch(void *card, void *stream, const struct kernel_launch *launch) {

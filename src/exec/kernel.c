@@ -189,22 +189,12 @@ const struct executor proxy_kernel_executor = {proxy_kernel_prepare, .test = pro
 
 /* ---- Failure ---- */
 
-static void mark_failed(const struct arena *arena, struct kernel_report *report) {
-    for (int block = 0; block < arena->kernel_blocks; block++)
-        kernel_store(&report->has_failed[block].word, 1);
-}
-
 void kernel_announce_failure(struct exec_context *context) {
     const struct arena *arena = context->arena;
     uint32_t channels = atomic_load(&context->kernels.channels);
-    for (int channel = 0; channels >> channel; channel++) {
-        if (!(channels >> channel & 1))
-            continue;
-        if (channel >= KERNEL_FIRST_END)
-            mark_failed(arena, &kernel_pair(arena, channel)->receiver);
-        for (int rank = 0; channel < KERNEL_FIRST_END && rank < arena->size; rank++)
-            mark_failed(arena, &kernel_mailbox(arena, channel, rank)->report);
-    }
+    for (int channel = 0; channels >> channel; channel++)
+        for (int block = 0; channels >> channel & 1 && block < arena->kernel_blocks; block++)
+            kernel_store(&kernel_own_report(arena, channel)->has_failed[block].word, 1);
 }
 
 void kernel_abort(const struct arena *arena, int channel) {

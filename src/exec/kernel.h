@@ -12,8 +12,8 @@ struct kernel_launch kernel_launch_of(const struct run *run, struct kernel_colle
 /* Returns whether a run of proxy_kernel_executor waits for the other ranks' kernels to begin. */
 bool kernel_awaits_peers(const struct run *run);
 
-/* After a failure, keeps every rank's kernels from accepting data on the channels that this rank
- * has used. It must come before any stream goes on with undefined results. */
+/* After a failure, keeps this rank's later kernels from posting anything. It must come before any
+ * stream goes on with undefined results. */
 void kernel_announce_failure(struct exec_context *context);
 /* Ends every wait of this rank's kernels on that channel, now and later. */
 void kernel_abort(const struct arena *arena, int channel);

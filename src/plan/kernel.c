@@ -170,7 +170,7 @@ static void set_blocks(const struct plan *plan, const char *const *send, char *c
                        struct kernel_collective *launch) {
     const struct descriptor *call = &plan->descriptor;
     int rank = plan->rank;
-    launch->common_peer = (uint64_t)(rank + 1) % (uint64_t)plan->size;
+    launch->common_peer = (uint32_t)((rank + 1) % plan->size);
     for (int peer = 0; peer < plan->size; peer++) {
         uint64_t to = plan->blocks.to[peer], from = plan->blocks.from[peer];
         uint64_t tiles =
@@ -178,7 +178,7 @@ static void set_blocks(const struct plan *plan, const char *const *send, char *c
         launch->peers[peer] = (struct kernel_peer){
             (uintptr_t)send[peer], to, (uintptr_t)recv[peer], from, launch->peers[peer].key, tiles};
         if (to && peer != rank)
-            launch->common_peer = (uint64_t)peer;
+            launch->common_peer = (uint32_t)peer;
     }
     launch->reduced_bytes = kind_reduces(call->kind) ? plan->blocks.from[rank] : 0;
     if (launch->flags & KERNEL_IS_SHARDED)
@@ -211,6 +211,8 @@ int kernel_plan_collective(const struct plan *plan, const char *const *send, cha
     set_blocks(plan, send, recv, launch);
     if (kind_reduces(call->kind))
         set_arithmetic(call, launch);
+    if (kind_reduces(call->kind) && !(protocol & KERNEL_IS_FENCED) && launch->tiles <= blocks)
+        launch->early_reads = (uint32_t)tune[7];
     return (int)MIN(launch->tiles, blocks);
 }
 

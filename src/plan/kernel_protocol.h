@@ -19,7 +19,6 @@ enum {
     KERNEL_MAX_RANKS = 8,
     KERNEL_MAX_BLOCKS = 32,
     KERNEL_MAX_PAIR_BLOCKS = 4,
-    KERNEL_LANES = 512, /* in a block on a GPU; the source works with any number */
     KERNEL_SLOT_BYTES = 32768,
     KERNEL_UNIT_BYTES = 16, /* what a lane loads or stores at once */
     KERNEL_UNITS_A_TAG = 4,
@@ -103,8 +102,8 @@ struct kernel_report {
     struct kernel_line control __attribute__((aligned(256))); /* so that slots are aligned too */
     /* The latest round that has begun, and that has ended; 0 before the first. */
     struct kernel_line begun, ended;
-    /* Any rank's host sets these at all ends of a channel, before it lets a stream go on with
-     * undefined results. No kernel accepts a new op's data after that. */
+    /* The host sets these before it lets a stream go on with undefined results. An op that begins
+     * after that posts nothing, as its input may be such a result. */
     struct kernel_line has_failed[KERNEL_MAX_BLOCKS];
     uint64_t stalls[KERNEL_MAX_BLOCKS][KERNEL_MAX_RANKS];
     struct kernel_log_entry log[KERNEL_LOG_ENTRIES]; /* of replays, by round */
@@ -188,7 +187,9 @@ struct kernel_collective {
     uint8_t slice_shift; /* a slice has 2 to this power bytes */
     uint8_t type, element_shift, op;
     /* Without KERNEL_SPLITS, the peer whose block is uploaded for all. */
-    uint64_t common_peer;
+    uint32_t common_peer;
+    /* How often a lane may read its strand before the flags have come. */
+    uint32_t early_reads;
     uint64_t factor; /* a float's or a double's bits, or an integer */
     struct kernel_peer peers[KERNEL_MAX_RANKS];
     uint64_t record[KERNEL_RECORD_WORDS];

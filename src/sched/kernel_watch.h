@@ -33,6 +33,6 @@ void kernel_watch_tick(struct kernel_watch *watch, const struct run *oldest);
 
 /* Any thread may ask this. */
 bool kernel_watch_is_replaying(const struct kernel_watch *watch);
-/* These two are for a communicator that has failed. Every later replay stalls at its first data. */
+/* These two are for a communicator that has failed. Every later replay stalls as it begins. */
 bool kernel_watch_has_stalled_replay(const struct kernel_watch *watch);
 void kernel_watch_abort_replays(struct kernel_watch *watch);

@@ -97,7 +97,7 @@ INLINE void store_tile(const struct block *block) {
     bool splits = has_flag(block, KERNEL_SPLITS);
     uint64_t offset = tile_offset(block, 0);
     FOR_STRANDS (index, splits ? launch->size - 1 : launch->size > 1, block) {
-        uint32_t reader = splits ? peer_of(block, index) : (uint32_t)launch->common_peer;
+        uint32_t reader = splits ? peer_of(block, index) : launch->common_peer;
         struct strand strand;
         if (!begin_strand(block, &strand, index, launch->peers[reader].send_bytes, offset))
             continue;
@@ -154,7 +154,7 @@ INLINE void keep_own_slice(const struct block *block) {
     barrier_of_block();
 }
 
-INLINE void fetch_operands(const struct block *block, struct miss *miss) {
+INLINE void fetch_operands(const struct block *block, uint32_t reads, uint32_t *missed) {
     const struct kernel_collective *launch = block->launch;
     uint64_t offset = tile_offset(block, 1);
     FOR_STRANDS (index, launch->size, block) {
@@ -164,14 +164,15 @@ INLINE void fetch_operands(const struct block *block, struct miss *miss) {
             continue;
         if (writer == launch->rank)
             read_user(&strand, launch->peers[writer].send + offset);
-        else if (!read_slot(&strand, place_of(block, 1, writer, launch->rank)))
-            note_miss(miss, writer);
+        else if (!read_slot(&strand, place_of(block, 1, writer, launch->rank), reads))
+            *missed = writer;
         write_scratch(&strand, block->scratch->slices + (writer << launch->slice_shift));
     }
 }
 
 /* Fetches what needs no arithmetic: the other ranks' blocks, or their results. */
-INLINE void fetch_outputs(const struct block *block, uint32_t age, struct miss *miss) {
+INLINE void fetch_outputs(const struct block *block, uint32_t age, uint32_t reads,
+                          uint32_t *missed) {
     const struct kernel_collective *launch = block->launch;
     uint64_t offset = tile_offset(block, age);
     FOR_STRANDS (index, launch->size - 1, block) {
@@ -180,10 +181,10 @@ INLINE void fetch_outputs(const struct block *block, uint32_t age, struct miss *
         struct strand strand;
         if (!begin_strand(block, &strand, index, launch->peers[writer].recv_bytes, offset))
             continue;
-        if (read_slot(&strand, place_of(block, age, writer, reader)))
+        if (read_slot(&strand, place_of(block, age, writer, reader), reads))
             write_user(&strand, launch->peers[writer].recv + offset, covers_of(block, writer));
         else
-            note_miss(miss, writer);
+            *missed = writer;
     }
 }
 
@@ -208,34 +209,38 @@ INLINE void reduce_tile(const struct block *block) {
     }
 }
 
-/* Returns false if a wait was aborted. */
+/* Returns false if a wait was aborted. A small reduction reads while it waits for the flags, which
+ * saves a trip to the host if the ranks come at about the same time. */
 INLINE bool fetch_tiles(const struct block *block, uint32_t last_age) {
     bool reduces = has_flag(block, KERNEL_REDUCES) && has_tile(block, 1);
     bool copies = (!has_flag(block, KERNEL_REDUCES) || last_age > 1) && has_tile(block, last_age);
-    if (!await_ranks(block))
+    uint32_t early_reads = block->launch->early_reads;
+    if (!early_reads && !await_ranks(block))
         return false;
     if (has_flag(block, KERNEL_KEEPS_OWN))
         keep_own_slice(block);
     struct spin spin = block_spin(block);
     enum verdict verdict;
     do {
-        struct miss miss = look_for_failure(&spin, block->step == 1, block->launch->rank);
+        uint32_t missed = NOBODY, reads = early_reads ? early_reads : 1;
         if (reduces)
-            fetch_operands(block, &miss);
+            fetch_operands(block, reads, &missed);
         if (copies)
-            fetch_outputs(block, last_age, &miss);
-        verdict = judge_reads(&spin, miss);
+            fetch_outputs(block, last_age, reads, &missed);
+        if (early_reads && !await_ranks(block))
+            return false;
+        early_reads = 0;
+        verdict = judge_reads(&spin, missed);
     } while (verdict == READ_AGAIN);
     if (verdict == HAS_ARRIVED && reduces)
         reduce_tile(block);
     return verdict == HAS_ARRIVED;
 }
 
-/* Without the fence, a flag only hints that the data is worth reading. */
+/* Comes after a barrier. Without the fence, a flag only hints that the data is worth reading. */
 INLINE void post_step(const struct block *block) {
     const struct kernel_collective *launch = block->launch;
     uint64_t flag = block->round << KERNEL_STEP_BITS | (block->step + 1);
-    barrier_of_block();
     FOR_LAST_LANES (reader, launch->size) {
         uint64_t signal = signal_of(block, launch->rank, reader);
         if (reader == launch->rank)
@@ -251,7 +256,7 @@ INLINE void post_step(const struct block *block) {
 }
 
 /* Returns false if a wait was aborted. */
-INLINE bool run_steps(struct block *block) {
+INLINE bool run_steps(struct block *block, uint64_t has_failed) {
     uint32_t last_age = has_flag(block, KERNEL_IS_SHARDED) ? 2 : 1;
     for (;;) {
         if (has_tile(block, 0))
@@ -260,6 +265,8 @@ INLINE bool run_steps(struct block *block) {
             return false;
         if (block->step >= last_age && !has_tile(block, last_age - 1))
             return true;
+        if (!pass_unless_failed(block_spin(block), block->launch->rank, has_failed))
+            return false;
         post_step(block);
         block->step++;
         block->tile += block->launch->blocks;
@@ -311,6 +318,8 @@ INLINE void end_eager_launch(const struct block *block) {
 /* After an abort, later launches stay out of the slots, which a peer may still be reading. */
 INLINE void run_collective(const struct kernel_collective *launch,
                            LOCAL struct kernel_scratch *scratch) {
+    uint64_t has_failed = look_for_failure(
+        launch->mailboxes + (uint64_t)launch->rank * launch->mailbox_stride, block_index());
     bool is_replay = launch->flags & KERNEL_IS_REPLAY;
     uint64_t gave_up_in =
         FIELD(launch->state, kernel_state, gave_up_in) + is_replay * sizeof(uint64_t);
@@ -324,7 +333,7 @@ INLINE void run_collective(const struct kernel_collective *launch,
     if (!aborted_round || aborted_round == block.round) {
         if (!block_index())
             begin_round(&block);
-        if (!run_steps(&block) && !lane_index())
+        if (!run_steps(&block, has_failed) && !lane_index())
             store_word(gave_up_in, block.round);
     }
     barrier_of_block();

@@ -85,18 +85,17 @@ INLINE bool receive_slice(const struct end_block *block, uint64_t offset, uint32
     struct spin spin = end_spin(block);
     enum verdict verdict;
     do {
-        struct miss miss =
-            look_for_failure(&spin, offset >> shift < block->blocks, block->end->peer);
+        uint32_t missed = NOBODY;
         FOR_LANES (index, 1U << strand_shift_of(shift)) {
             struct strand strand;
             if (!strand_begin(&strand, index, shift, bytes))
                 continue;
-            if (read_slot(&strand, message_place(block)))
+            if (read_slot(&strand, message_place(block), 1))
                 write_user(&strand, block->message->buffer + offset, (struct covers){0, 0, 0});
             else
-                note_miss(&miss, block->end->peer);
+                missed = block->end->peer;
         }
-        verdict = judge_reads(&spin, miss);
+        verdict = judge_reads(&spin, missed);
     } while (verdict == READ_AGAIN);
     if (verdict == HAS_ARRIVED && !lane_index())
         store_word(received_word_of(block), block->steps + 1);
@@ -110,7 +109,11 @@ INLINE bool run_message(struct end_block *block) {
     for (uint64_t offset = (uint64_t)block->index << shift; !offset || offset < message->bytes;
          offset += (uint64_t)block->blocks << shift, block->steps++) {
         uint32_t bytes = slice_bytes_at(message->bytes, offset, shift);
-        if (!await_peer(block))
+        uint64_t has_failed = offset >> shift == block->index
+                                  ? look_for_failure(report_of(block->end), block->index)
+                                  : 0;
+        if (!await_peer(block) ||
+            !pass_unless_failed(end_spin(block), block->end->peer, has_failed))
             return false;
         if (block->end->sends)
             send_slice(block, offset, bytes);

@@ -22,7 +22,7 @@ INLINE uint32_t lane_index(void) {
 }
 
 INLINE uint32_t lane_count(void) {
-    return KERNEL_LANES;
+    return __nvvm_read_ptx_sreg_ntid_x();
 }
 
 INLINE uint32_t block_index(void) {

@@ -145,49 +145,33 @@ INLINE void write_slot(const struct strand *strand, struct place place) {
         store_word(tag_address(strand, place), tag_of(strand, place.seed));
 }
 
-/* Returns whether the strand has arrived whole. The tag is loaded first, or the compiler would wait
- * for the data before it asks for the tag. */
-INLINE bool read_slot(struct strand *strand, struct place place) {
-    uint64_t tag = place.has_tags ? load_word(tag_address(strand, place)) : 0;
-    FOR_UNITS (which, strand)
-        strand->units[which] = load_unit(place.slot + place.offset + unit_offset(strand, which));
-    return !place.has_tags || tag == tag_of(strand, place.seed);
+/* Returns whether the strand has arrived whole, in one of that many reads. The tag is loaded first,
+ * or the compiler would wait for the data before it asks for the tag. */
+INLINE bool read_slot(struct strand *strand, struct place place, uint32_t reads) {
+    bool is_whole;
+    do {
+        uint64_t tag = place.has_tags ? load_word(tag_address(strand, place)) : 0;
+        FOR_UNITS (which, strand)
+            strand->units[which] =
+                load_unit(place.slot + place.offset + unit_offset(strand, which));
+        is_whole = !place.has_tags || tag == tag_of(strand, place.seed);
+    } while (!is_whole && --reads);
+    return is_whole;
 }
 
 /* ---- Reading again ---- */
 
-/* What kept one lane from finishing a step's reads. */
-struct miss {
-    uint64_t has_failed; /* it is looked at only after the reads, so that they do not wait for it */
-    uint32_t rank;
-    bool tag_differs;
-};
-
-/* The input of an op that began after a failure may be undefined. So once a block has seen the op's
- * first flags, it looks for a failure. */
-INLINE struct miss look_for_failure(const struct spin *spin, bool is_first_step, uint32_t rank) {
-    uint64_t word =
-        FIELD(spin->report, kernel_report, has_failed) + spin->block * sizeof(struct kernel_line);
-    bool looks = is_first_step && lane_index() == lane_count() - 1;
-    return (struct miss){looks ? load_word(word) : 0, rank, false};
-}
-
-INLINE void note_miss(struct miss *miss, uint32_t rank) {
-    miss->rank = rank;
-    miss->tag_differs = true;
-}
+/* The rank whose data one lane has missed. */
+enum { NOBODY = KERNEL_MAX_RANKS };
 
 enum verdict { HAS_ARRIVED, READ_AGAIN, IS_ABORTED };
 
 /* All lanes of the block call this after their reads, and get the same answer. */
-INLINE enum verdict judge_reads(struct spin *spin, struct miss miss) {
-    bool has_missed = miss.has_failed || miss.tag_differs;
-    if (!any_lane(has_missed)) {
+INLINE enum verdict judge_reads(struct spin *spin, uint32_t missed) {
+    if (!any_lane(missed != NOBODY)) {
         spin_end(spin);
         return HAS_ARRIVED;
     }
-    bool is_aborted =
-        has_missed &&
-        !spin_again(spin, miss.rank, miss.has_failed ? KERNEL_SEES_FAILURE : KERNEL_TAG_DIFFERS);
+    bool is_aborted = missed != NOBODY && !spin_again(spin, missed, KERNEL_TAG_DIFFERS);
     return any_lane(is_aborted) ? IS_ABORTED : READ_AGAIN;
 }

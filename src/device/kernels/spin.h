@@ -60,6 +60,20 @@ INLINE void spin_end(const struct spin *spin) {
             store_word(stall_word_of(spin, rank), 0);
 }
 
+/* Returns nonzero on one lane if the communicator has failed. The caller can do other work before
+ * it looks at the answer, which takes a trip to the host. */
+INLINE uint64_t look_for_failure(uint64_t report, uint32_t block) {
+    uint64_t word = FIELD(report, kernel_report, has_failed) + block * sizeof(struct kernel_line);
+    return lane_index() == lane_count() - 1 ? load_word(word) : 0;
+}
+
+/* The block's barrier. After a failure it waits for the abort, and returns false. */
+INLINE bool pass_unless_failed(struct spin spin, uint32_t rank, uint64_t has_failed) {
+    while (has_failed && spin_again(&spin, rank, KERNEL_SEES_FAILURE))
+        continue;
+    return !any_lane(has_failed != 0);
+}
+
 /* ---- Keys ---- */
 
 INLINE uint64_t key_in_round(uint64_t key, uint64_t round) {
