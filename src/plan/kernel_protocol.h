@@ -92,10 +92,18 @@ enum kernel_stall {
 enum { KERNEL_STALL_TICK_SHIFT = 36, KERNEL_STALL_REASON_SHIFT = 32, KERNEL_TICK_MASK = 0xfffffff };
 
 struct kernel_log_entry {
-    uint64_t round;
+    uint64_t seal;
     uint64_t record[KERNEL_RECORD_WORDS];
     uint64_t began, ended; /* in nanoseconds, by the device's clock */
 };
+
+/* An entry's words land in any order. Its seal shows that all but `ended` are that round's. */
+static inline uint64_t kernel_log_seal(uint64_t round, const uint64_t *record, uint64_t began) {
+    uint64_t seal = began;
+    for (int word = 0; word < KERNEL_RECORD_WORDS; word++)
+        seal = seal * 0x9e3779b97f4a7c15UL + record[word];
+    return seal * 0x9e3779b97f4a7c15UL + round;
+}
 
 /* What one end of a channel and its own host tell each other. */
 struct kernel_report {

@@ -10,10 +10,11 @@
 /* Returns false if the entry has not arrived yet, or has been overwritten. */
 static bool read_entry(const struct kernel_report *report, uint64_t round,
                        struct kernel_log_entry *entry, struct kernel_record *record) {
-    const struct kernel_log_entry *shared = &report->log[round % KERNEL_LOG_ENTRIES];
-    load_words(entry, shared, sizeof *entry);
+    load_words(entry, &report->log[round % KERNEL_LOG_ENTRIES], sizeof *entry);
+    if (entry->seal != kernel_log_seal(round, entry->record, entry->began))
+        return false;
     memcpy(record, entry->record, sizeof *record);
-    return entry->round == round && kernel_load(&shared->round) == round;
+    return true;
 }
 
 /* The host sees each time a little late, so the least difference is the best. */

@@ -99,13 +99,15 @@ INLINE uint64_t log_entry_of(uint64_t report, uint64_t round) {
            round % KERNEL_LOG_ENTRIES * sizeof(struct kernel_log_entry);
 }
 
-/* All lanes of a channel's first block call this, and write one word each. */
+/* All lanes of a channel's first block call this, and share the entry's words. */
 INLINE void log_begin(uint64_t report, uint64_t round, const uint64_t *record) {
-    FOR_LAST_LANES (word, KERNEL_RECORD_WORDS + 2)
-        store_word(log_entry_of(report, round) + word * sizeof(uint64_t),
-                   !word                         ? round
-                   : word <= KERNEL_RECORD_WORDS ? record[word - 1]
-                                                 : device_clock());
+    uint64_t entry = log_entry_of(report, round);
+    FOR_LAST_LANES (word, KERNEL_RECORD_WORDS + 1) {
+        uint64_t value = word < KERNEL_RECORD_WORDS ? record[word] : device_clock();
+        store_word(FIELD(entry, kernel_log_entry, record) + word * sizeof(uint64_t), value);
+        if (word == KERNEL_RECORD_WORDS)
+            store_word(FIELD(entry, kernel_log_entry, seal), kernel_log_seal(round, record, value));
+    }
 }
 
 INLINE void log_end(uint64_t report, uint64_t round) {
