@@ -16,45 +16,98 @@ HOST_ORDER = {"FERRY_ORDER": "host"}
 BOUNCE = {"FERRY_ROUTE": "bounce"}
 ALL_SCHEDULES = BUILD / "tests/c/test_all_schedules"
 VERIFY = {"FERRY_VERIFY": "1"}
+THREADS = {"SUITE_THREADS": "1"}
+COPY, CHECKED, FENCED = ({"FERRY_PATH": path} for path in ("copy", "checked", "fenced"))
 SETUPS = {
     "cpu-1": ("cpu", 1, SMALL),
     "cpu-2-threads": ("cpu", 2, {"FERRY_THREADS": "3"}),
     "cpu-5": ("cpu", 5, SMALL),
-    "sim-1-stream": ("sim", 1, SMALL),
-    "sim-3-stream": ("sim", 3, SMALL),
-    "sim-2-host": ("sim", 2, SMALL | HOST_ORDER),
-    "ring-4-stream": ("sim-ring", 4, SMALL),
-    "ring-3-host": ("sim-ring", 3, SMALL | HOST_ORDER),
-    "sim-2-caller": ("sim-caller", 2, SMALL),
+    "sim-1-stream": ("sim", 1, SMALL | COPY),
+    "sim-3-stream": ("sim", 3, SMALL | COPY),
+    "sim-2-host": ("sim", 2, SMALL | COPY | HOST_ORDER),
+    "ring-4-stream": ("sim-ring", 4, SMALL | COPY),
+    "ring-3-host": ("sim-ring", 3, SMALL | COPY | HOST_ORDER),
+    "sim-2-caller": ("sim-caller", 2, SMALL | COPY),
     "ze-2-import": ("ze", 2, {"FERRY_SLOT_BYTES": "256K"}),
     "ze-2-bounce": ("ze", 2, {"FERRY_SLOT_BYTES": "256K"} | BOUNCE),
     "ze-4-import": ("ze", 4, SMALL),
     "ze-4-bounce": ("ze", 4, SMALL | BOUNCE),
     "mixed-4": ("mixed", 4, SMALL),
     "cpu-3-verify": ("cpu", 3, {"FERRY_SLOT_BYTES": "256K", "FERRY_THREADS": "2"} | VERIFY),
-    "cuda-2-verify": ("cuda", 2, {"FERRY_SLOT_BYTES": "1M"} | VERIFY),
-    "cuda-2-bounce": ("cuda", 2, {"FERRY_SLOT_BYTES": "2M"} | BOUNCE),
-    "cuda-2-stream": ("cuda", 2, {"FERRY_SLOT_BYTES": "1M"}),
-    "cuda-4-stream": ("cuda", 4, SMALL),
-    "cuda-2-host": ("cuda", 2, SMALL | HOST_ORDER),
-    "cuda-4-host": ("cuda", 4, {"FERRY_SLOT_BYTES": "1M"} | HOST_ORDER),
+    "sim-3-auto": ("sim", 3, SMALL),
+    "sim-1-auto": ("sim", 1, SMALL),
+    "ring-3-auto": ("sim-ring", 3, SMALL),
+    "sim-2-auto-verify": ("sim", 2, SMALL | VERIFY),
+    "sim-2-checked": ("sim", 2, {"FERRY_SLOT_BYTES": "1M"} | CHECKED),
+    "sim-8-checked": ("sim", 8, SMALL | CHECKED),
+    "sim-3-checked-threads": ("sim", 3, SMALL | CHECKED | THREADS),
+    "ring-3-checked-host": ("sim-ring", 3, SMALL | CHECKED | HOST_ORDER),
+    "ring-4-fenced": ("sim-ring", 4, SMALL | FENCED),
+    "sim-5-fenced-threads": ("sim", 5, SMALL | FENCED | THREADS),
+    "sim-2-fenced-verify": ("sim", 2, SMALL | FENCED | VERIFY),
 }
 WHOLE_IN_CI = {"cpu-5", "sim-3-stream", "sim-2-host", "ze-2-import"}
+
+# The kernels of ranks that share a process must all be able to run at once.
+CUDA_THREADS = THREADS | {"CUDA_DEVICE_MAX_CONNECTIONS": "32", "CUDA_MODULE_LOADING": "EAGER"}
+CUDA_SETUPS = {
+    "cuda-2-verify": (2, {"FERRY_SLOT_BYTES": "1M"} | COPY | VERIFY),
+    "cuda-2-bounce": (2, {"FERRY_SLOT_BYTES": "2M"} | COPY | BOUNCE),
+    "cuda-2-stream": (2, {"FERRY_SLOT_BYTES": "1M"} | COPY),
+    "cuda-4-stream": (4, SMALL | COPY),
+    "cuda-2-host": (2, SMALL | COPY | HOST_ORDER),
+    "cuda-4-host": (4, {"FERRY_SLOT_BYTES": "1M"} | COPY | HOST_ORDER),
+    "cuda-2-checked": (2, SMALL | CHECKED),
+    "cuda-3-fenced": (3, SMALL | FENCED),
+    "cuda-3-checked-threads": (3, {"FERRY_SLOT_BYTES": "1M"} | CHECKED | CUDA_THREADS),
+    "cuda-2-fenced-threads": (2, {"FERRY_SLOT_BYTES": "1M"} | FENCED | CUDA_THREADS),
+    "cuda-3-auto-threads": (3, SMALL | CUDA_THREADS),
+}
 
 
 def suite_cases():
     for name, (device, ranks, env) in SETUPS.items():
-        mark = pytest.mark.gpu if device == "cuda" else pytest.mark.cpu
-        for case in run(SUITE, "--list", device, ranks).stdout.split():
-            marks = [mark, *marks_for(SETUPS, name, case, WHOLE_IN_CI)]
+        listed = run(SUITE, "--list", device, ranks, env=env).stdout.split()
+        # On one setup, CI runs all the cases that the whole setups of the copy path lack.
+        copied = run(SUITE, "--list", device, ranks, env=env | COPY).stdout.split()
+        for case in listed:
+            whole = WHOLE_IN_CI if case in copied else {"sim-3-auto"}
+            marks = marks_for(SETUPS, name, case, whole)
             yield pytest.param(case, device, ranks, env, id=f"{name}-{case}", marks=marks)
 
 
+@pytest.mark.cpu
 @pytest.mark.parametrize(("case", "device", "ranks", "env"), list(suite_cases()))
 def test_suite(case, device, ranks, env):
     if device in ("ze", "mixed"):
         env = software_driver(cards=ranks) | env
     run(SUITE, case, device, ranks, env={"FERRY_TIMEOUT": "60"} | env)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", CUDA_SETUPS)
+def test_suite_on_cuda(name):
+    ranks, env = CUDA_SETUPS[name]
+    done = run(SUITE, "--many", "cuda", ranks, env={"FERRY_TIMEOUT": "20"} | env)
+    print(done.stdout)
+    assert done.stdout.count("passed ") == len(
+        run(SUITE, "--list", "cuda", ranks, env=env).stdout.split()
+    )
+
+
+@pytest.mark.cpu
+def test_a_job_of_many_cases_goes_on_after_a_failure():
+    # The second case needs kernels, and the last one processes of its own.
+    cases = ["split", "replayed_gather", "groups_nest", "split", "a_killed_rank_is_named"]
+    lines = run(SUITE, "--many", "sim", 2, *cases, env=SMALL | COPY, status=1).stdout.splitlines()
+    verdicts = ["passed", "FAILED", "passed", "passed", "passed"]
+    assert [line.split()[:2] for line in lines[:-1]] == [*map(list, zip(verdicts, cases, strict=True))]
+    assert lines[-1] == "4 passed, 1 failed"
+
+
+@pytest.mark.cpu
+def test_capture_is_refused_on_9_ranks():
+    run(SUITE, "capture_is_refused_on_more_than_8_ranks", "sim", 9, env=SMALL)
 
 
 @pytest.mark.cpu

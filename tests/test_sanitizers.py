@@ -13,17 +13,25 @@ ASAN, TSAN = BUILD / "asan/tests/c", BUILD / "tsan/tests/c"
 THREADS = {"SUITE_THREADS": "1"}
 THREAD_POOL = {"FERRY_SLOT_BYTES": "256K", "FERRY_THREADS": "2"}
 TRACED = {"FERRY_VERIFY": "1", "FERRY_TRACE": None}
+COPY, CHECKED, FENCED = ({"FERRY_PATH": path} for path in ("copy", "checked", "fenced"))
 SETUPS = {
     "asan-cpu": (ASAN, "cpu", 3, THREAD_POOL),
-    "asan-stream": (ASAN, "sim-ring", 3, {}),
+    "asan-stream": (ASAN, "sim-ring", 3, COPY),
     "asan-verify": (ASAN, "sim-caller", 2, TRACED),
     "asan-ze": (ASAN, "ze", 2, {"FERRY_ROUTE": "bounce"}),
+    "asan-checked": (ASAN, "sim", 2, CHECKED | TRACED),
+    "asan-fenced": (ASAN, "sim-ring", 3, FENCED),
+    "asan-auto": (ASAN, "sim", 3, {}),
     "tsan-threads-cpu": (TSAN, "cpu", 3, THREADS | THREAD_POOL),
-    "tsan-threads-stream": (TSAN, "sim", 2, THREADS),
-    "tsan-threads-verify": (TSAN, "sim", 2, THREADS | TRACED),
+    "tsan-threads-stream": (TSAN, "sim", 2, THREADS | COPY),
+    "tsan-threads-verify": (TSAN, "sim", 2, THREADS | COPY | TRACED),
+    "tsan-threads-checked": (TSAN, "sim", 3, THREADS | CHECKED),
+    "tsan-threads-fenced": (TSAN, "sim", 2, THREADS | FENCED | {"FERRY_TRACE": None}),
+    "tsan-threads-auto": (TSAN, "sim", 2, THREADS),
     # These run the remaining cases, which need a process for each rank.
     "tsan-rest-cpu": (TSAN, "cpu", 3, {}),
-    "tsan-rest-host": (TSAN, "sim", 2, {"FERRY_ORDER": "host"}),
+    "tsan-rest-host": (TSAN, "sim", 2, COPY | {"FERRY_ORDER": "host"}),
+    "tsan-rest-auto": (TSAN, "sim", 3, {}),
 }
 
 
@@ -34,8 +42,9 @@ def listed(device, ranks, env):
 def cases():
     for name, (folder, device, ranks, env) in SETUPS.items():
         mode = {"SUITE_NO_RACES": "1"} if folder == TSAN else {}
-        names = listed(device, ranks, mode | (THREADS if "threads" in name else {}))
-        elsewhere = listed(device, ranks, THREADS) if "rest" in name else []
+        mode |= {key: value for key, value in env.items() if value}
+        names = listed(device, ranks, mode)
+        elsewhere = listed(device, ranks, mode | THREADS) if "rest" in name else []
         for case in (case for case in names if case not in elsewhere):
             marks = marks_for(SETUPS, name, case, whole=["asan-stream", "tsan-threads-stream"])
             yield pytest.param(folder, case, device, ranks, env, id=f"{name}-{case}", marks=marks)

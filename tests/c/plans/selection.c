@@ -5,6 +5,8 @@
 
 enum { ONE_HOST = 1, SEVERAL_HOSTS = 2, ANY_HOSTS = ONE_HOST | SEVERAL_HOSTS };
 
+/* kernel_algorithm is left out. It has no steps but those of the headers, which all of these share,
+ * and no descriptor here asks for it. */
 static struct known_algorithm {
     const struct algorithm *algorithm;
     unsigned hosts;

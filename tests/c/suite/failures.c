@@ -132,7 +132,12 @@ CASE(calls_that_only_move_data_compare_types, NEEDS_PEERS | MEETS_AN_ERROR) {
         OK(ferry_comm_split(parent, 0, rank, &comm, NULL));
         struct buffer in = buffer_with_pattern((size_t)size, 0), out = buffer_poisoned(in.count);
         atomic_store(&errors_reported, 0);
-        FAILS(outcome(move_as(dtype, how, in.at, out.at)), FERRY_MISMATCH, "2 bfloat16");
+        ferry_result result = move_as(dtype, how, in.at, out.at);
+        /* A kernel whose own keys all match may end, with the right data, before the error. */
+        bool may_end = dtype == FERRY_UINT8 && kernels_are_forced();
+        if (may_end)
+            await_failure(comm);
+        FAILS(may_end ? ferry_comm_error(comm) : outcome(result), FERRY_MISMATCH, "2 bfloat16");
         SAYS("2 float16");
         CHECK(ferry_comm_destroy(comm) == FERRY_MISMATCH);
         expect_unwritten(out);

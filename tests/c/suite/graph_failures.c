@@ -141,6 +141,13 @@ struct replayed_sum {
     struct graph *graph;
 };
 
+/* A failure could reach a rank that was still in a barrier of `comm`. */
+static void meet_apart(void) {
+    ferry_comm *apart = duplicate_comm();
+    OK(ferry_barrier(apart, NULL));
+    OK(ferry_comm_destroy(apart));
+}
+
 /* Returns a graph that all ranks have replayed once. */
 static struct replayed_sum replay_once(int64_t timeout_ms) {
     struct buffer buffer = buffer_with_pattern(30000, 0);
@@ -151,7 +158,7 @@ static struct replayed_sum replay_once(int64_t timeout_ms) {
     OK(ferry_barrier(comm, NULL));
     graph_launch(graph, stream);
     pull_sum(buffer, 0);
-    OK(ferry_barrier(comm, NULL));
+    meet_apart();
     return (struct replayed_sum){buffer, graph};
 }
 
@@ -190,8 +197,7 @@ CASE(replayed_messages_see_their_peer_die, FAULT | KILLS_A_RANK) {
     OK(rank % 2 ? ferry_send(buffer.at, buffer.count, U32, size - 1, comm, BLOCKING)
                 : ferry_recv(buffer.at, buffer.count, U32, size - 1, comm, BLOCKING));
     struct graph *graph = capture_end(stream);
-    OK(ferry_barrier(comm, NULL));
-    OK(ferry_barrier(comm, NULL));
+    meet_apart();
     if (IS_LAST)
         raise(SIGKILL);
     CHECK(failed_replay(graph) == FERRY_PEER_LOST);
@@ -253,8 +259,8 @@ CASE(an_abort_ends_the_replays_of_every_rank, FAULT) {
 
 /* No rank may go on as if such a replay had worked, even though all of them make it. */
 CASE(a_replay_after_a_failure_fails_too, FAULT) {
-    struct replayed_sum sum = replay_once(0);
     ferry_comm *side = duplicate_comm();
+    struct replayed_sum sum = replay_once(0);
     if (IS_LAST)
         OK(ferry_comm_abort(comm));
     await_failure(comm);
