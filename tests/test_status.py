@@ -8,12 +8,13 @@ import subprocess
 import sys
 import tempfile
 import time
+from types import SimpleNamespace
 
 import pytest
 from builds import another_build, build_id
 from hosts import job_on, network_for
 from live_job import hear, live_job, script
-from programs import BUILD, FERRY, run
+from programs import BUILD, FERRY, SUITE, run
 
 EXAMPLE, SOAK = BUILD / "example_all_reduce", BUILD / "tests/c/soak"
 NAME = 'a "pair"\x1b[2J é'
@@ -131,8 +132,23 @@ def test_watching_two_running_jobs_leaves_them_running():
     assert not job_of(first[0])["groups"]
 
 
+def test_a_rank_that_holds_a_replay_up():
+    command = [SUITE, "a_replay_is_held_up_until_stdin_ends", "sim", 3]
+    with live_job(1, command, {"FERRY_SLOT_BYTES": "64K"}) as (suite,):
+        first = SimpleNamespace(pid=int(hear(suite)))
+        (world,) = groups_once(first, lambda groups: all(g["held_up_by"] for g in groups))
+        assert world["held_up_by"] == [2]
+        assert column(world, "state") == ["waiting", "waiting", "idle"]
+        assert column(world, "waiting_for") == [[2], [2], []]
+        call = "all_reduce #2 in a graph"
+        assert world["ranks"][0]["call"]["text"].startswith(f"{call} with 30000 uint32, sum")
+        assert call in text_of(first)
+        errors = suite.communicate("")[1]
+        assert suite.returncode == 0, errors
+
+
 @pytest.mark.parametrize(
-    ("device", "expected"), [("sim", ["stream_order"]), ("sim-caller", []), ("cpu", [])]
+    ("device", "expected"), [("sim", ["stream_order", "kernels"]), ("sim-caller", []), ("cpu", [])]
 )
 def test_the_capabilities_that_all_ranks_have(device, expected):
     # After so many random calls, a communicator has had a collective.

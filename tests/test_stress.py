@@ -47,6 +47,21 @@ def test_soak(device, calls):
     soak(4, device, calls)
 
 
+@pytest.mark.parametrize(
+    ("ranks", "count", "env"), [(3, 512, {"SUITE_THREADS": "1"}), *thorough((4, 5120, {}))]
+)
+def test_many_replays(ranks, count, env):
+    done = run(PROGRAMS / "replays", "sim", ranks, count, env=SMALL | env)
+    assert f"{count} replays on each of {ranks} ranks were right" in done.stdout
+
+
+@pytest.mark.parametrize(("ranks", "count"), [(3, 12), *thorough((2, 100), (5, 40))])
+def test_kills_during_replays(ranks, count):
+    done = run(PROGRAMS / "replay_kills", "sim", ranks, count, 2, env=SMALL)
+    kills, named, went_on = map(int, re.findall(r"\d+", done.stdout))
+    assert kills == count and 0 < named <= went_on < 5000
+
+
 @pytest.mark.thorough
 @pytest.mark.parametrize("device", ["ze", "sim", "sim-caller"])
 def test_each_request_fails_in_turn(device):

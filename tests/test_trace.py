@@ -28,7 +28,7 @@ def test_chunks_lie_inside_their_calls(software, order, tmp_path):
     folder = tmp_path / "not" / "there yet"
     device = software if ranks.device_type == "cpu" else "cuda"
     env = {"FERRY_TRACE": str(folder), "FERRY_ORDER": order, "FERRY_SLOT_BYTES": "64K"}
-    run(SUITE, "all_reduce", device, 2, env=env)
+    run(SUITE, "all_reduce", device, 2, env=env | {"FERRY_PATH": "copy"})
     paths = sorted(folder.iterdir())
     assert [path.name[:12] for path in paths] == ["ferry-rank0-", "ferry-rank1-"]
     for found in map(tracks, paths):
@@ -50,6 +50,36 @@ def test_chunks_lie_inside_their_calls(software, order, tmp_path):
             assert abs(sum(down) - whole / 2) < 64
         else:
             assert sum(down) == whole
+
+
+def kernel_calls(case, folder):
+    """Gives each rank's calls as their text, beginning and end."""
+    device = "sim" if ranks.device_type == "cpu" else "cuda"
+    env = {"FERRY_TRACE": str(folder), "FERRY_PATH": "checked", "FERRY_SLOT_BYTES": "64K"}
+    before = time.monotonic() * 1e6
+    run(SUITE, case, device, 2, env=env)
+    paths = list(folder.iterdir())
+    assert len(paths) == 2
+    for events in (tracks(path)["calls"] for path in paths):
+        ended = {e["id2"]["local"]: e["ts"] for e in events if e["ph"] == "e"}
+        began = [event for event in events if event["ph"] == "b"]
+        calls = [(e["args"]["call"], e["ts"], ended[e["id2"]["local"]]) for e in began]
+        assert all(before < start < end < time.monotonic() * 1e6 for _, start, end in calls)
+        yield calls
+
+
+def test_every_replay_is_traced(tmp_path):
+    counts = [count for count in (0, 1, 17, 3072, 20003, 70000) for _ in range(6)]
+    for calls in kernel_calls("replayed_all_reduce", tmp_path):
+        assert [text.partition(" uint32")[0] for text, _, _ in calls] == [
+            f"all_reduce #{number} in a graph with {count}" for number, count in enumerate(counts, 1)
+        ]
+
+
+def test_eager_kernels_are_traced(tmp_path):
+    for calls in kernel_calls("all_reduce", tmp_path):
+        names = [text.partition(" with")[0] for text, _, _ in calls]
+        assert names == [f"all_reduce #{number}" for number in range(1, 21)]
 
 
 def test_the_trace_of_a_killed_job_is_whole_and_names_stay_text(tmp_path):

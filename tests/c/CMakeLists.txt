@@ -34,6 +34,9 @@ foreach(test chaos soak steady)
   add_executable(${test} stress/${test}.c $<TARGET_OBJECTS:random_calls> $<TARGET_OBJECTS:rig>)
 endforeach()
 
+add_executable(replays stress/replays.c suite/job.c suite/store.c $<TARGET_OBJECTS:rig>)
+add_executable(replay_kills stress/replay_kills.c $<TARGET_OBJECTS:rig>)
+
 # Only the library's requests may fail, so the rig's go straight to the real functions.
 set(scarce malloc calloc aligned_alloc free mmap memfd_create ftruncate socket accept4 fopen
            pthread_create tsearch)

@@ -1,4 +1,5 @@
 /* Whatever goes wrong in a replay ends its waits, and is named as it is for an eager call. */
+#include "comm/comm.h"
 #include "graphs.h"
 #include "sim/device.h"
 #include "suite.h"
@@ -209,11 +210,22 @@ CASE(replayed_messages_see_their_peer_die, FAULT | KILLS_A_RANK) {
 
 CASE(a_rank_that_is_late_for_a_replay_is_named, FAULT) {
     struct replayed_sum sum = replay_once(1500);
-    if (IS_LAST)
-        await_failure(comm);
-    FAILS(failed_replay(sum.graph), FERRY_TIMEOUT,
-          "timed out after 1.5 s in all_reduce #2 in a graph");
+    CHECK(IS_LAST || failed_replay(sum.graph) == FERRY_TIMEOUT);
+    await_failure(comm);
+    SAYS("timed out after 1.5 s in all_reduce #2 in a graph");
     SAYS_FORMATTED("waiting for rank %d, which last finished ", size - 1);
+    free_sum(sum);
+}
+
+/* For a test that looks at the job meanwhile. It is told rank 0's pid. */
+CASE(a_replay_is_held_up_until_stdin_ends, BY_NAME) {
+    struct replayed_sum sum = replay_once(0);
+    CHECK(rank || dprintf(STDOUT_FILENO, "%d\n", getpid()) > 0);
+    while (IS_LAST && getchar() != EOF)
+        continue;
+    buffer_refill(sum.buffer, 1);
+    graph_launch(sum.graph, stream);
+    pull_sum(sum.buffer, 1);
     free_sum(sum);
 }
 
@@ -263,8 +275,9 @@ CASE(a_replay_after_a_failure_fails_too, FAULT) {
     struct replayed_sum sum = replay_once(0);
     if (IS_LAST)
         OK(ferry_comm_abort(comm));
-    await_failure(comm);
-    sleep_for(100 * MILLISECOND);
+    /* Until a watchdog has seen the failure, a replay may still end, with the right data. */
+    while (!kernel_load(&kernel_own_report(&comm->arena, KERNEL_REPLAYS)->has_failed[0].word))
+        sleep_for(MILLISECOND);
     OK(ferry_barrier(side, NULL));
     if (IS_LAST)
         graph_launch(sum.graph, stream);
