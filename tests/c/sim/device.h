@@ -1,5 +1,5 @@
-/* A device in software. Its queues and kernels run on threads of their own, with random delays, and it ends the
- * test if Ferry breaks a rule that a real device would punish only now and then. */
+/* A device in software. Its queues and kernels run on threads of their own, with random delays, and
+ * it ends the test if Ferry breaks a rule that a real device would punish only now and then. */
 #pragma once
 
 #include "device/card_kind.h"

@@ -25,8 +25,9 @@ struct part {
 
 /* Most are short, as in decoding. A few are sharded, fenced, and longer than their slots. */
 static struct part plan_part(uint64_t number, size_t free_from) {
-    static const int kinds[] = {KIND_ALL_REDUCE, KIND_ALL_GATHER, KIND_ALL_REDUCE, KIND_BROADCAST,
-                                KIND_ALL_REDUCE, KIND_ALL_TO_ALL, KIND_REDUCE_SCATTER, RING};
+    static const int kinds[] = {
+        KIND_ALL_REDUCE, KIND_ALL_GATHER, KIND_ALL_REDUCE,     KIND_BROADCAST,
+        KIND_ALL_REDUCE, KIND_ALL_TO_ALL, KIND_REDUCE_SCATTER, RING};
     uint64_t random = number << 8;
     size_t most = (size_t)1 << (number % 17 ? next_random(&random) % 13 : 17);
     size_t count = 1 + next_random(&random) % most;

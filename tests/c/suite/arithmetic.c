@@ -49,8 +49,8 @@ static void fill_operands(uint32_t *words, size_t count, ferry_dtype dtype, int 
 }
 
 /* With `skips_first` the call leaves an element out, so that its address and its count are odd. */
-static void check_arithmetic(struct buffer buffer, ferry_dtype dtype, ferry_op op,
-                             bool skips_first, bool is_captured) {
+static void check_arithmetic(struct buffer buffer, ferry_dtype dtype, ferry_op op, bool skips_first,
+                             bool is_captured) {
     size_t bytes = buffer.count * sizeof(uint32_t), skipped = skips_first * dtype_size(dtype);
     uint32_t *inputs[FERRY_MAX_RANKS] = {0}, *expected = allocate(bytes);
     double factors[FERRY_MAX_RANKS];

@@ -80,8 +80,9 @@ static void check_output(const struct trial *trial, const uint32_t *output, int 
 static void call(const struct trial *trial, const uint32_t *send, uint32_t *recv) {
     ferry_request *request = NULL;
     const ferry_options *options = OPTIONS(.request = trial->with_request ? &request : NULL);
-    OK(trial->uneven ? call_uneven(trial, send, recv, options)
-                     : call_even(trial->kind, send, recv, trial->count, trial->root, comm, options));
+    OK(trial->uneven
+           ? call_uneven(trial, send, recv, options)
+           : call_even(trial->kind, send, recv, trial->count, trial->root, comm, options));
     if (!request)
         return;
     bool open_ended = trial->uneven && trial->kind == KIND_ALL_TO_ALL && !kernels_are_forced();

@@ -136,7 +136,7 @@ CASE(one_thread_drives_several_ranks_with_one_a_call_ahead, SIM_ONLY | ONE_HOST)
 
 /* Enqueuing the long call blocks until the late rank comes. That must not use up the short call's
  * timeout. */
-CASE(a_calls_deadline_runs_from_its_turn_in_the_group, SIM_ONLY | NEEDS_PEERS) {
+CASE(a_calls_deadline_runs_from_its_turn_in_the_group, COPY_PATH | SIM_ONLY | NEEDS_PEERS) {
     ferry_comm *alone;
     OK(ferry_comm_split(comm, rank, 0, &alone, NULL));
     struct buffer sum = buffer_with_pattern(chunk_words() * LONG_CHUNKS * 2, 0);

@@ -19,6 +19,15 @@ static ferry_result sum(struct buffer buffer) {
         ferry_all_reduce(buffer.at, buffer.at, buffer.count, U32, FERRY_SUM, comm, BLOCKING));
 }
 
+/* A kernel that agrees with each of its peers may end, with the right data, before the hosts have
+ * found that two of those peers disagree. */
+static ferry_result failure_of(ferry_result returned, bool agrees_with_each) {
+    if (!agrees_with_each || !kernels_are_forced())
+        return outcome(returned);
+    await_failure(comm);
+    return ferry_comm_error(comm);
+}
+
 static ferry_result disagree(int how, uint32_t *in, uint32_t *out, size_t count) {
     static uint32_t on_host[8];
     size_t counts[FERRY_MAX_RANKS] = {1 + IS_LAST, 2};
@@ -63,7 +72,9 @@ CASE(disagreement_is_named_on_every_rank, NEEDS_PEERS | MEETS_AN_ERROR) {
         struct buffer in = buffer_with_pattern(i % 2 ? 12 * chunk_words() : 8, 0);
         struct buffer out = buffer_poisoned(in.count);
         atomic_store(&errors_reported, 0);
-        CHECK(outcome(disagree(i / 2, in.at, out.at, in.count)) == FERRY_MISMATCH);
+        bool agrees_with_each = i / 2 == 5 && rank != 0 && !IS_LAST;
+        CHECK(failure_of(disagree(i / 2, in.at, out.at, in.count), agrees_with_each) ==
+              FERRY_MISMATCH);
         says_last_rank(last_rank_said[i / 2]);
         if (size > 2 && i / 2 != 5)
             CHECK_THAT(strtol(ferry_last_error() + strlen("rank "), NULL, 10) == size - 1, "%s",
@@ -132,12 +143,8 @@ CASE(calls_that_only_move_data_compare_types, NEEDS_PEERS | MEETS_AN_ERROR) {
         OK(ferry_comm_split(parent, 0, rank, &comm, NULL));
         struct buffer in = buffer_with_pattern((size_t)size, 0), out = buffer_poisoned(in.count);
         atomic_store(&errors_reported, 0);
-        ferry_result result = move_as(dtype, how, in.at, out.at);
-        /* A kernel whose own keys all match may end, with the right data, before the error. */
-        bool may_end = dtype == FERRY_UINT8 && kernels_are_forced();
-        if (may_end)
-            await_failure(comm);
-        FAILS(may_end ? ferry_comm_error(comm) : outcome(result), FERRY_MISMATCH, "2 bfloat16");
+        FAILS(failure_of(move_as(dtype, how, in.at, out.at), dtype == FERRY_UINT8), FERRY_MISMATCH,
+              "2 bfloat16");
         SAYS("2 float16");
         CHECK(ferry_comm_destroy(comm) == FERRY_MISMATCH);
         expect_unwritten(out);

@@ -316,7 +316,8 @@ CASE(a_flip_in_a_replay_is_caught, PASSING_FAULT | SIM_ONLY | NO_COMM) {
         else
             graph_launch(graph, stream);
         await_failure(comm);
-        FAILS(ferry_comm_destroy(comm), FERRY_CORRUPTED, " in a graph, between rank 1's kernel and");
+        FAILS(ferry_comm_destroy(comm), FERRY_CORRUPTED,
+              " in a graph, between rank 1's kernel and");
         graph_destroy(graph);
         buffer_free(buffer);
     }

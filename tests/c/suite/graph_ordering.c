@@ -64,7 +64,8 @@ CASE(captured_requests_may_be_joined_later_or_never, NEEDS_KERNELS) {
     buffer_free(unjoined);
 }
 
-/* The graph's two branches have a collective each, which still run in the order of their capture. */
+/* The graph's two branches have a collective each, which still run in the order of their capture.
+ */
 CASE(a_capture_may_fork_into_another_stream, NEEDS_KERNELS) {
     struct buffer first = buffer_poisoned(20000), second = buffer_poisoned(7);
     struct buffer result = buffer_poisoned(first.count);
@@ -123,6 +124,9 @@ static void start_mixed(struct mixture *all, int number, uint64_t random) {
     struct mixed_call *call = &all->calls[number];
     int graph = number % GRAPHS;
     call->how = random % 2 ? REPLAY : EAGER_SUM + random / 2 % 3;
+    /* On one ring, a replay could get ahead of a launch that the proxy has yet to make. */
+    if (call->how == REQUESTED_SUM && !in_stream_order())
+        call->how = EAGER_SUM;
     void *in_stream = all->streams[(call->how == REPLAY ? (uint64_t)graph : random / 8) % STREAMS];
     ferry_comm *on = all->comms[random / 16 % COMMS];
     const ferry_options *options =

@@ -40,7 +40,8 @@ bool kernels_are_forced(void) {
 }
 
 bool in_stream_order(void) {
-    return device && device_has_stream_order(device) && setting_is("FERRY_ORDER", "stream") && (setting_is("FERRY_VERIFY", "0") || kernels_are_forced());
+    return device && device_has_stream_order(device) && setting_is("FERRY_ORDER", "stream") &&
+           (setting_is("FERRY_VERIFY", "0") || kernels_are_forced());
 }
 
 void finish_stream(void) {
@@ -112,14 +113,14 @@ struct buffer buffer_aligned(size_t count) {
 
 void buffer_push(struct buffer buffer) {
     if (device)
-        OK(DEVICE_CALL(owner, copy, stream, buffer.at - buffer.guard_words, buffer.host - buffer.guard_words,
-                       guarded_bytes(buffer), FERRY_TO_DEVICE));
+        OK(DEVICE_CALL(owner, copy, stream, buffer.at - buffer.guard_words,
+                       buffer.host - buffer.guard_words, guarded_bytes(buffer), FERRY_TO_DEVICE));
 }
 
 void buffer_pull(struct buffer buffer) {
     if (device)
-        OK(DEVICE_CALL(owner, copy, stream, buffer.host - buffer.guard_words, buffer.at - buffer.guard_words,
-                       guarded_bytes(buffer), FERRY_TO_HOST));
+        OK(DEVICE_CALL(owner, copy, stream, buffer.host - buffer.guard_words,
+                       buffer.at - buffer.guard_words, guarded_bytes(buffer), FERRY_TO_HOST));
     finish_stream();
     check_poison(buffer.host - buffer.guard_words, buffer.guard_words);
     check_poison(buffer.host + buffer.count, buffer.guard_words);

@@ -82,7 +82,8 @@ struct buffer {
 
 #define POISON UINT32_C(0xdeadbeef)
 
-/* The first is aligned to only 8 bytes, and the second to 32, which lets kernels move whole units. */
+/* The first is aligned to only 8 bytes, and the second to 32, which lets kernels move whole units.
+ */
 struct buffer buffer_poisoned(size_t count);
 struct buffer buffer_aligned(size_t count);
 /* Sends `host` to the device. */
