@@ -15,7 +15,7 @@ extern const char kernels_ptx[] __attribute__((visibility("hidden")));
 
 /* A collective's block has a lane for each strand of a slot. Messages have more blocks, of which
  * two must fit a multiprocessor if ranks on one card are all to be resident. */
-static const unsigned lanes[KERNEL_NAMES] = {KERNEL_SLOT_BYTES / KERNEL_TAGGED_BYTES, 256};
+static const unsigned lanes[KERNEL_NAMES] = {KERNEL_STRANDS, 256};
 /* The most registers with which a block of 512 lanes can be launched. */
 enum { MAX_REGISTERS = 128 };
 

@@ -2,7 +2,6 @@
 
 #include "plan/chunk.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 _Static_assert((int)KERNEL_SUM == FERRY_SUM && (int)KERNEL_PROD == FERRY_PROD &&
@@ -13,21 +12,31 @@ _Static_assert((int)KERNEL_SUM == FERRY_SUM && (int)KERNEL_PROD == FERRY_PROD &&
                "the kernel's operators must have ferry_op's values");
 _Static_assert(sizeof(struct kernel_messages) <= 4096, "CUDA takes 4 KiB of parameters");
 
-size_t tune[8] = {128, 11, 32768, 262144, 4, 8 << 20, 32};
-#define ALL_RANKS_BLOCKS ((int)tune[0])
-#define MIN_SLICE_SHIFT ((int)tune[1])
-#define MAX_DIRECT_BYTES tune[2]
-#define MAX_CHECKED_BYTES tune[3]
-#define WANTED_STEPS tune[4]
-#define MAX_EAGER_BYTES tune[5]
+/* These were measured on an H200, with ranks as threads. */
+
+/* Above this, the copy engines are faster, and they leave the GPU's cores to the model. */
+#define MAX_EAGER_BYTES (64 * MIB)
+/* Above what a rank would then fetch, sharding is worth a second trip to the host. */
+#define MAX_DIRECT_BYTES (48 * KIB)
+/* Up to what a rank fetches in a step, reading too early wastes less than waiting for flags. */
+#define MAX_EARLY_BYTES (64 * KIB)
+enum { EARLY_READS = 4 };
+/* A fence delays the first tiles, so it pays only where tags would cost more. A reduction's tags
+ * are grouped, and cost little. */
+#define MAX_CHECKED_BYTES (256 * KIB)
+#define MAX_CHECKED_REDUCTION_BYTES (8 * MIB)
+/* Only one direction of the link works in the first and last step, so an op with fewer steps than
+ * this takes slices of half the largest size. */
+enum { MANY_STEPS = 16 };
 
 /* ---- Channels ---- */
 
-/* A mailbox is about as large as one slot of the copy path. */
+/* With more ranks, each block has more data on the link. A mailbox is at most about as large as one
+ * slot of the copy path. */
 int kernel_blocks_for(const struct topology *topology, size_t slot_bytes) {
     if (topology->hosts > 1 || topology->size > KERNEL_MAX_RANKS)
         return 0;
-    int most = MIN(ALL_RANKS_BLOCKS / topology->size, KERNEL_MAX_BLOCKS);
+    int most = CLAMP(2 * KERNEL_MAX_BLOCKS / topology->size, 16, KERNEL_MAX_BLOCKS);
     return CLAMP((int)(slot_bytes / (256 * KIB)), 2, most);
 }
 
@@ -59,33 +68,62 @@ static uint64_t whole_bytes(const struct plan *plan) {
     return plan->descriptor.bytes * (has_one_block ? 1 : (uint64_t)plan->size);
 }
 
-/* The ranks of an all-to-all do not know each other's lengths, so they could not choose alike.
+/* The ranks of an all-to-all do not know each other's lengths, so they could not choose alike. A
+ * reduce-scatter on the copy path also sends each rank's own block up, and so is always slower.
  * Verifying sees more on the copy path, which also reads the device's copies back. */
 bool kernel_is_faster(const struct plan *plan) {
-    return plan->descriptor.kind != KIND_ALL_TO_ALL && !plan->limits->verifies &&
-           whole_bytes(plan) <= MAX_EAGER_BYTES;
+    const struct descriptor *call = &plan->descriptor;
+    if (call->kind == KIND_ALL_TO_ALL || plan->limits->verifies)
+        return false;
+    return call->kind == KIND_REDUCE_SCATTER ? call->bytes <= kernel_max_block_bytes(plan->limits)
+                                             : whole_bytes(plan) <= MAX_EAGER_BYTES;
 }
 
 static unsigned choose_protocol(const struct plan *plan) {
     const struct limits *limits = plan->limits;
     enum kind kind = plan->descriptor.kind;
-    bool is_long = kind != KIND_ALL_TO_ALL && whole_bytes(plan) > MAX_CHECKED_BYTES;
+    uint64_t most_checked = kind_reduces(kind) ? MAX_CHECKED_REDUCTION_BYTES : MAX_CHECKED_BYTES;
+    bool is_long = kind != KIND_ALL_TO_ALL && whole_bytes(plan) > most_checked;
     bool is_fenced = limits->path == PATH_FENCED || (limits->path != PATH_CHECKED && is_long);
     bool is_sharded = kind_reduces(kind) && !kind_splits(kind) && plan->size > 2 &&
-                      plan->descriptor.bytes > MAX_DIRECT_BYTES;
+                      plan->descriptor.bytes * (uint64_t)(plan->size - 1) > MAX_DIRECT_BYTES;
     return (is_fenced && !limits->verifies ? KERNEL_IS_FENCED : 0) |
            (is_sharded ? KERNEL_IS_SHARDED : 0) |
            (is_sharded || kind_splits(kind) ? KERNEL_SPLITS : 0) |
            (kind_reduces(kind) ? KERNEL_REDUCES : 0);
 }
 
-/* Returns the shortest slice with which `pieces` of them cover the bytes, if `in_slot` such slices
- * fit a slot. */
-static uint8_t choose_slice_shift(uint64_t bytes, uint64_t pieces, int in_slot) {
-    uint8_t shift = MIN_SLICE_SHIFT;
-    while (pieces << shift < bytes && in_slot << (shift + 1) <= KERNEL_SLOT_BYTES)
+/* Returns the shortest slice from `least` to `most` of which `count` cover the bytes. */
+static uint8_t shift_to_cover(uint64_t bytes, uint64_t count, int least, int most) {
+    int shift = MIN(least, most);
+    while (shift < most && count << shift < bytes)
         shift++;
-    return shift;
+    return (uint8_t)shift;
+}
+
+static int largest_shift(int slices_in_a_slot) {
+    return 31 - __builtin_clz((unsigned)(KERNEL_SLOT_BYTES / slices_in_a_slot));
+}
+
+/* `slices` of each block go in one step of all of the launch's blocks. */
+static uint8_t choose_slice_shift(const struct plan *plan, unsigned protocol, uint64_t slices) {
+    uint64_t bytes = plan->descriptor.bytes;
+    int most = largest_shift(protocol & (KERNEL_SPLITS | KERNEL_REDUCES) ? plan->size : 1);
+    if (plan->descriptor.kind == KIND_ALL_TO_ALL || bytes >= slices * MANY_STEPS << most)
+        return (uint8_t)most;
+    return shift_to_cover(bytes, slices, plan->size > 2 ? 12 : 11,
+                          protocol & KERNEL_IS_SHARDED ? most : most - 1);
+}
+
+/* Only a reduction's reads go to the block's scratch, so only they may come before the keys. */
+static void choose_reads(const struct plan *plan, struct kernel_collective *launch) {
+    if (!(launch->flags & KERNEL_REDUCES) || launch->flags & KERNEL_IS_FENCED)
+        return;
+    uint64_t from_each = plan->descriptor.bytes / (launch->tile_stride >> launch->slice_shift);
+    if (launch->tiles <= launch->blocks && from_each * (launch->size - 1U) <= MAX_EARLY_BYTES)
+        launch->early_reads = EARLY_READS;
+    else
+        launch->groups_tags = true;
 }
 
 /* ---- Parameters ---- */
@@ -110,7 +148,7 @@ static void set_keys(const struct plan *plan, struct kernel_collective *launch) 
     const uint64_t words[] = {
         (uint64_t)plan->sequence, call->kind == KIND_ALL_TO_ALL ? 0 : call->bytes,
         (uint64_t)call->refusals << 32 | arithmetic << 16 | (uint64_t)call->root << 4 | call->kind,
-        (uint64_t)launch->slice_shift << 8 | launch->flags};
+        (uint64_t)launch->groups_tags << 16 | (uint64_t)launch->slice_shift << 8 | launch->flags};
     uint64_t common = digest_of(words, COUNT_OF(words));
     for (int peer = 0; peer < plan->size; peer++) {
         uint64_t to = plan->blocks.to[peer], from = plan->blocks.from[peer];
@@ -170,7 +208,7 @@ static void set_blocks(const struct plan *plan, const char *const *send, char *c
                        struct kernel_collective *launch) {
     const struct descriptor *call = &plan->descriptor;
     int rank = plan->rank;
-    launch->common_peer = (uint32_t)((rank + 1) % plan->size);
+    launch->common_peer = (uint16_t)((rank + 1) % plan->size);
     for (int peer = 0; peer < plan->size; peer++) {
         uint64_t to = plan->blocks.to[peer], from = plan->blocks.from[peer];
         uint64_t tiles =
@@ -178,7 +216,7 @@ static void set_blocks(const struct plan *plan, const char *const *send, char *c
         launch->peers[peer] = (struct kernel_peer){
             (uintptr_t)send[peer], to, (uintptr_t)recv[peer], from, launch->peers[peer].key, tiles};
         if (to && peer != rank)
-            launch->common_peer = (uint32_t)peer;
+            launch->common_peer = (uint16_t)peer;
     }
     launch->reduced_bytes = kind_reduces(call->kind) ? plan->blocks.from[rank] : 0;
     if (launch->flags & KERNEL_IS_SHARDED)
@@ -194,25 +232,21 @@ int kernel_plan_collective(const struct plan *plan, const char *const *send, cha
                            struct kernel_collective *launch) {
     const struct descriptor *call = &plan->descriptor;
     unsigned protocol = choose_protocol(plan);
-    uint64_t blocks = (uint64_t)MIN(plan->limits->kernel_blocks, (int)tune[6]);
+    uint64_t blocks = (uint64_t)plan->limits->kernel_blocks;
     uint64_t slices = protocol & KERNEL_IS_SHARDED ? (uint64_t)plan->size : 1;
-    *launch = (struct kernel_collective){
-        .rank = (uint8_t)plan->rank,
-        .size = (uint8_t)plan->size,
-        .blocks = (uint8_t)blocks,
-        .flags = (uint8_t)protocol,
-        .slice_shift =
-            choose_slice_shift(call->kind == KIND_ALL_TO_ALL ? UINT64_MAX : call->bytes,
-                               slices * blocks * WANTED_STEPS,
-                               protocol & (KERNEL_SPLITS | KERNEL_REDUCES) ? plan->size : 1)};
+    *launch = (struct kernel_collective){.rank = (uint8_t)plan->rank,
+                                         .size = (uint8_t)plan->size,
+                                         .blocks = (uint8_t)blocks,
+                                         .flags = (uint8_t)protocol,
+                                         .slice_shift =
+                                             choose_slice_shift(plan, protocol, slices * blocks)};
     launch->tile_stride = (uint32_t)slices << launch->slice_shift;
     launch->tiles = tiles_for(plan, launch, call->bytes);
+    choose_reads(plan, launch);
     set_keys(plan, launch);
     set_blocks(plan, send, recv, launch);
     if (kind_reduces(call->kind))
         set_arithmetic(call, launch);
-    if (kind_reduces(call->kind) && !(protocol & KERNEL_IS_FENCED) && launch->tiles <= blocks)
-        launch->early_reads = (uint32_t)tune[7];
     return (int)MIN(launch->tiles, blocks);
 }
 
@@ -224,7 +258,7 @@ void kernel_plan_message(const struct plan *plan, const void *buffer,
     *message = (struct kernel_message){
         (uintptr_t)buffer, call->bytes,
         key_of(digest_of(words, COUNT_OF(words)), call->dtype, call->bytes != 0),
-        .slice_shift = choose_slice_shift(call->bytes, (uint64_t)blocks, 1)};
+        .slice_shift = shift_to_cover(call->bytes, (uint64_t)blocks, 11, largest_shift(1))};
 }
 
 /* ---- The algorithm of eager launches ---- */

@@ -23,7 +23,9 @@ enum {
     KERNEL_UNIT_BYTES = 16, /* what a lane loads or stores at once */
     KERNEL_UNITS_A_TAG = 4,
     KERNEL_TAGGED_BYTES = KERNEL_UNITS_A_TAG * KERNEL_UNIT_BYTES,
-    KERNEL_DEPTH = 3, /* the slots in a block's ring, for each parity of the round */
+    KERNEL_STRANDS = KERNEL_SLOT_BYTES / KERNEL_TAGGED_BYTES, /* in a slot */
+    KERNEL_GROUP_SHIFT = 4, /* grouped tags each cover 2 to this power strands */
+    KERNEL_DEPTH = 3,       /* the slots in a block's ring, for each parity of the round */
     KERNEL_PAIR_DEPTH = 8,
     KERNEL_LOG_ENTRIES = 1024,
     KERNEL_RECORD_WORDS = 6,
@@ -73,7 +75,7 @@ struct kernel_line {
 
 struct kernel_slot {
     uint8_t data[KERNEL_SLOT_BYTES];
-    uint64_t tags[KERNEL_SLOT_BYTES / KERNEL_TAGGED_BYTES];
+    uint64_t tags[KERNEL_STRANDS];
 };
 
 /* A control word holds the watchdog's tick above this bit, which ends every wait. */
@@ -187,7 +189,8 @@ struct kernel_collective {
     uint8_t slice_shift; /* a slice has 2 to this power bytes */
     uint8_t type, element_shift, op;
     /* Without KERNEL_SPLITS, the peer whose block is uploaded for all. */
-    uint32_t common_peer;
+    uint16_t common_peer;
+    uint16_t groups_tags; /* only a reduction that has tags may */
     /* How often a lane may read its strand before the flags have come. */
     uint32_t early_reads;
     uint64_t factor; /* a float's or a double's bits, or an integer */
@@ -215,4 +218,6 @@ struct kernel_messages {
 struct kernel_scratch {
     uint8_t slices[KERNEL_SLOT_BYTES] __attribute__((aligned(KERNEL_UNIT_BYTES)));
     uint64_t factors[KERNEL_MAX_RANKS];
+    /* Each strand's share of a grouped tag: of what is stored, of operands, and of outputs. */
+    uint64_t shares[3][KERNEL_STRANDS];
 };

@@ -61,7 +61,9 @@ INLINE struct place place_of(const struct block *block, uint32_t age, uint32_t w
     return (struct place){mailbox_of(block, writer) + sizeof(struct kernel_mailbox) +
                               slot * sizeof(struct kernel_slot),
                           has_flag(block, KERNEL_SPLITS) ? reader << launch->slice_shift : 0,
-                          !has_flag(block, KERNEL_IS_FENCED),
+                          launch->groups_tags                 ? GROUPED_TAGS
+                          : has_flag(block, KERNEL_IS_FENCED) ? NO_TAGS
+                                                              : TAGS,
                           kernel_mix(block->round << KERNEL_STEP_BITS | (step + 1))};
 }
 
@@ -90,19 +92,69 @@ INLINE struct covers covers_of(const struct block *block, uint32_t sender) {
                            has_flag(block, KERNEL_OVERLAPS) ? block->launch->size : 0};
 }
 
+/* ---- Grouped tags ---- */
+
+enum share { STORED, OPERANDS, OUTPUTS };
+
+/* Returns whether a strand that gave that result must be read again. */
+INLINE bool note_share(const struct block *block, enum share share, uint32_t index, uint64_t tag) {
+    if (block->launch->groups_tags)
+        block->scratch->shares[share][index] = tag;
+    return tag && !block->launch->groups_tags;
+}
+
+INLINE uint32_t group_shift_of(const struct block *block) {
+    return strand_shift_of(block->launch->slice_shift) - KERNEL_GROUP_SHIFT;
+}
+
+/* Groups are counted through all slices, as strands are. */
+INLINE uint64_t sum_of_group(const struct block *block, enum share share, uint32_t group) {
+    uint32_t shift = group_shift_of(block), slice = group >> shift;
+    uint32_t first = (slice << KERNEL_GROUP_SHIFT << shift) + group - (slice << shift);
+    uint64_t sum = 0;
+    UNROLLED
+    for (uint32_t member = 0; member < 1 << KERNEL_GROUP_SHIFT; member++)
+        sum += block->scratch->shares[share][first + (member << shift)];
+    return sum;
+}
+
+INLINE uint32_t stored_slices(const struct block *block) {
+    return has_flag(block, KERNEL_SPLITS) ? block->launch->size - 1 : block->launch->size > 1;
+}
+
+/* Comes after a barrier. A sharded op's result is its last slice, and is of the tile before. */
+INLINE void store_grouped_tags(const struct block *block) {
+    uint32_t shift = group_shift_of(block), rank = block->launch->rank;
+    FOR_LAST_LANES (group, (stored_slices(block) + has_flag(block, KERNEL_IS_SHARDED)) << shift) {
+        uint32_t reader = peer_of(block, group << KERNEL_GROUP_SHIFT), age = reader == rank;
+        if (has_tile(block, age))
+            store_word(tag_address(place_of(block, age, rank, reader), group & ((1U << shift) - 1)),
+                       sum_of_group(block, STORED, group));
+    }
+}
+
+/* Comes after a barrier. */
+INLINE void check_grouped_tags(const struct block *block, enum share share, uint32_t *missed) {
+    FOR_LANES (group, (block->launch->size - 1U) << group_shift_of(block))
+        if (sum_of_group(block, share, group))
+            *missed = peer_of(block, group << KERNEL_GROUP_SHIFT);
+}
+
 /* ---- The parts of a step ---- */
 
 INLINE void store_tile(const struct block *block) {
     const struct kernel_collective *launch = block->launch;
-    bool splits = has_flag(block, KERNEL_SPLITS);
     uint64_t offset = tile_offset(block, 0);
-    FOR_STRANDS (index, splits ? launch->size - 1 : launch->size > 1, block) {
-        uint32_t reader = splits ? peer_of(block, index) : launch->common_peer;
+    FOR_STRANDS (index, stored_slices(block), block) {
+        uint32_t reader =
+            has_flag(block, KERNEL_SPLITS) ? peer_of(block, index) : launch->common_peer;
         struct strand strand;
-        if (!begin_strand(block, &strand, index, launch->peers[reader].send_bytes, offset))
-            continue;
-        read_user(&strand, launch->peers[reader].send + offset);
-        write_slot(&strand, place_of(block, 0, launch->rank, reader));
+        uint64_t tag = 0;
+        if (begin_strand(block, &strand, index, launch->peers[reader].send_bytes, offset)) {
+            read_user(&strand, launch->peers[reader].send + offset);
+            tag = write_slot(&strand, place_of(block, 0, launch->rank, reader));
+        }
+        note_share(block, STORED, index, tag);
     }
 }
 
@@ -160,17 +212,21 @@ INLINE void fetch_operands(const struct block *block, uint32_t reads, uint32_t *
     FOR_STRANDS (index, launch->size, block) {
         uint32_t writer = peer_of(block, index);
         struct strand strand;
-        if (!begin_strand(block, &strand, index, launch->reduced_bytes, offset))
-            continue;
-        if (writer == launch->rank)
-            read_user(&strand, launch->peers[writer].send + offset);
-        else if (!read_slot(&strand, place_of(block, 1, writer, launch->rank), reads))
+        uint64_t difference = 0;
+        if (begin_strand(block, &strand, index, launch->reduced_bytes, offset)) {
+            if (writer == launch->rank)
+                read_user(&strand, launch->peers[writer].send + offset);
+            else
+                difference = read_slot(&strand, place_of(block, 1, writer, launch->rank), reads);
+            write_scratch(&strand, block->scratch->slices + (writer << launch->slice_shift));
+        }
+        if (note_share(block, OPERANDS, index, difference))
             *missed = writer;
-        write_scratch(&strand, block->scratch->slices + (writer << launch->slice_shift));
     }
 }
 
-/* Fetches what needs no arithmetic: the other ranks' blocks, or their results. */
+/* Fetches what needs no arithmetic: the other ranks' blocks, or their results. What has not arrived
+ * whole is written again after the next read. */
 INLINE void fetch_outputs(const struct block *block, uint32_t age, uint32_t reads,
                           uint32_t *missed) {
     const struct kernel_collective *launch = block->launch;
@@ -179,11 +235,12 @@ INLINE void fetch_outputs(const struct block *block, uint32_t age, uint32_t read
         uint32_t writer = peer_of(block, index);
         uint32_t reader = has_flag(block, KERNEL_IS_SHARDED) ? writer : launch->rank;
         struct strand strand;
-        if (!begin_strand(block, &strand, index, launch->peers[writer].recv_bytes, offset))
-            continue;
-        if (read_slot(&strand, place_of(block, age, writer, reader), reads))
+        uint64_t difference = 0;
+        if (begin_strand(block, &strand, index, launch->peers[writer].recv_bytes, offset)) {
+            difference = read_slot(&strand, place_of(block, age, writer, reader), reads);
             write_user(&strand, launch->peers[writer].recv + offset, covers_of(block, writer));
-        else
+        }
+        if (note_share(block, OUTPUTS, index, difference))
             *missed = writer;
     }
 }
@@ -199,13 +256,16 @@ INLINE void reduce_tile(const struct block *block) {
     barrier_of_block();
     FOR_STRANDS (index, 1, block) {
         struct strand strand;
-        if (!strand_begin(&strand, index, launch->slice_shift, bytes))
-            continue;
-        read_scratch(&strand, block->scratch->slices);
-        if (has_flag(block, KERNEL_IS_SHARDED))
-            write_slot(&strand, place_of(block, 1, launch->rank, launch->rank));
-        if (own->recv_bytes)
-            write_user(&strand, own->recv + offset, (struct covers){launch->peers, 0, 0});
+        uint64_t tag = 0;
+        if (strand_begin(&strand, index, launch->slice_shift, bytes)) {
+            read_scratch(&strand, block->scratch->slices);
+            if (has_flag(block, KERNEL_IS_SHARDED))
+                tag = write_slot(&strand, place_of(block, 1, launch->rank, launch->rank));
+            if (own->recv_bytes)
+                write_user(&strand, own->recv + offset, (struct covers){launch->peers, 0, 0});
+        }
+        note_share(block, STORED,
+                   (stored_slices(block) << strand_shift_of(launch->slice_shift)) + index, tag);
     }
 }
 
@@ -230,6 +290,13 @@ INLINE bool fetch_tiles(const struct block *block, uint32_t last_age) {
         if (early_reads && !await_ranks(block))
             return false;
         early_reads = 0;
+        if (block->launch->groups_tags) {
+            barrier_of_block();
+            if (reduces)
+                check_grouped_tags(block, OPERANDS, &missed);
+            if (copies)
+                check_grouped_tags(block, OUTPUTS, &missed);
+        }
         verdict = judge_reads(&spin, missed);
     } while (verdict == READ_AGAIN);
     if (verdict == HAS_ARRIVED && reduces)
@@ -241,6 +308,10 @@ INLINE bool fetch_tiles(const struct block *block, uint32_t last_age) {
 INLINE void post_step(const struct block *block) {
     const struct kernel_collective *launch = block->launch;
     uint64_t flag = block->round << KERNEL_STEP_BITS | (block->step + 1);
+    if (launch->groups_tags) {
+        store_grouped_tags(block);
+        barrier_of_block(); /* the next step overwrites the shares */
+    }
     FOR_LAST_LANES (reader, launch->size) {
         uint64_t signal = signal_of(block, launch->rank, reader);
         if (reader == launch->rank)
@@ -255,14 +326,18 @@ INLINE void post_step(const struct block *block) {
     }
 }
 
-/* Returns false if a wait was aborted. */
+/* Returns false if a wait was aborted. With no fence to spread them out, blocks would all store and
+ * then all fetch, so every other block does those the other way round. */
 INLINE bool run_steps(struct block *block, uint64_t has_failed) {
     uint32_t last_age = has_flag(block, KERNEL_IS_SHARDED) ? 2 : 1;
+    bool stores_first = block_index() % 2 == 0 || has_flag(block, KERNEL_IS_FENCED);
     for (;;) {
-        if (has_tile(block, 0))
+        if ((stores_first || !block->step) && has_tile(block, 0))
             store_tile(block);
         if (block->step && !fetch_tiles(block, last_age))
             return false;
+        if (!stores_first && block->step && has_tile(block, 0))
+            store_tile(block);
         if (block->step >= last_age && !has_tile(block, last_age - 1))
             return true;
         if (!pass_unless_failed(block_spin(block), block->launch->rank, has_failed))

@@ -43,7 +43,7 @@ INLINE struct place message_place(const struct end_block *block) {
     uint64_t slot = block->steps % KERNEL_PAIR_DEPTH * block->blocks + block->index;
     return (struct place){block->end->pair + sizeof(struct kernel_pair) +
                               slot * sizeof(struct kernel_slot),
-                          0, true, kernel_mix(block->steps + 1)};
+                          0, TAGS, kernel_mix(block->steps + 1)};
 }
 
 INLINE uint32_t poll_peer(const struct end_block *block) {
@@ -90,7 +90,7 @@ INLINE bool receive_slice(const struct end_block *block, uint64_t offset, uint32
             struct strand strand;
             if (!strand_begin(&strand, index, shift, bytes))
                 continue;
-            if (read_slot(&strand, message_place(block), 1))
+            if (!read_slot(&strand, message_place(block), 1))
                 write_user(&strand, block->message->buffer + offset, (struct covers){0, 0, 0});
             else
                 missed = block->end->peer;

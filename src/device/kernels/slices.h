@@ -115,11 +115,16 @@ INLINE void write_scratch(const struct strand *strand, LOCAL uint8_t *slice) {
 
 /* ---- Slots ---- */
 
+/* A grouped tag is the sum of its strands' tags. That saves an eighth of the bytes on the link, but
+ * only the whole block can compute or check it. A slice's group g has the strands g, g + the number
+ * of groups, and so on. */
+enum tagging { NO_TAGS, TAGS, GROUPED_TAGS };
+
 /* A slice's place in a slot, and what its tags must vouch for. */
 struct place {
     uint64_t slot;
     uint32_t offset;
-    bool has_tags;
+    enum tagging tagging;
     uint64_t seed; /* differs each time that the place is written */
 };
 
@@ -133,30 +138,39 @@ INLINE uint64_t tag_of(const struct strand *strand, uint64_t seed) {
     return tag;
 }
 
-INLINE uint64_t tag_address(const struct strand *strand, struct place place) {
+INLINE uint64_t tag_address(struct place place, uint32_t index) {
     return FIELD(place.slot, kernel_slot, tags) +
-           (place.offset / KERNEL_TAGGED_BYTES + strand->index) * sizeof(uint64_t);
+           (place.offset / KERNEL_TAGGED_BYTES + index) * sizeof(uint64_t);
 }
 
-INLINE void write_slot(const struct strand *strand, struct place place) {
+/* Returns the strand's tag, which is left to the caller if tags are grouped. */
+INLINE uint64_t write_slot(const struct strand *strand, struct place place) {
     FOR_UNITS (which, strand)
         store_unit(place.slot + place.offset + unit_offset(strand, which), strand->units[which]);
-    if (place.has_tags)
-        store_word(tag_address(strand, place), tag_of(strand, place.seed));
+    if (place.tagging == NO_TAGS)
+        return 0;
+    uint64_t tag = tag_of(strand, place.seed);
+    if (place.tagging == TAGS)
+        store_word(tag_address(place, strand->index), tag);
+    return tag;
 }
 
-/* Returns whether the strand has arrived whole, in one of that many reads. The tag is loaded first,
- * or the compiler would wait for the data before it asks for the tag. */
-INLINE bool read_slot(struct strand *strand, struct place place, uint32_t reads) {
-    bool is_whole;
+/* Returns 0 if the strand has arrived whole, in one of that many reads. If tags are grouped, it is
+ * the sum of the group's results that must be 0. The tag is loaded first, or the compiler would
+ * wait for the data before it asks for the tag. */
+INLINE uint64_t read_slot(struct strand *strand, struct place place, uint32_t reads) {
+    bool has_tag = place.tagging == GROUPED_TAGS
+                       ? unit_offset(strand, 0) < strand->spacing >> KERNEL_GROUP_SHIFT
+                       : place.tagging == TAGS;
+    uint64_t difference;
     do {
-        uint64_t tag = place.has_tags ? load_word(tag_address(strand, place)) : 0;
+        uint64_t tag = has_tag ? load_word(tag_address(place, strand->index)) : 0;
         FOR_UNITS (which, strand)
             strand->units[which] =
                 load_unit(place.slot + place.offset + unit_offset(strand, which));
-        is_whole = !place.has_tags || tag == tag_of(strand, place.seed);
-    } while (!is_whole && --reads);
-    return is_whole;
+        difference = place.tagging == NO_TAGS ? 0 : tag_of(strand, place.seed) - tag;
+    } while (difference && --reads);
+    return difference;
 }
 
 /* ---- Reading again ---- */
