@@ -111,6 +111,9 @@ def test_ranks_do_not_outlive_a_killed_launcher():
         ("bench reduce --dtype float128", 2, "--dtype"),
         ("bench reduce --device tpu", 2, "--device"),
         ("bench reduce --samples 0", 2, "--samples"),
+        ("bench reduce --graph", 2, "--graph needs --device cuda"),
+        ("bench reduce --graph --device ze", 2, "--graph needs --device cuda"),
+        ("bench barrier --graph --device cuda", 2, "cannot capture a barrier"),
     ],
 )
 def test_bad_usage_is_named(arguments, status, words):
@@ -154,16 +157,28 @@ def test_a_bad_setting_is_named(name):
     assert f'{name} is "1x"' in run(FERRY, "bench", "barrier", env={name: "1x"}, status=1).stderr
 
 
-def test_bench_without_a_card_says_so():
+@pytest.mark.parametrize("how", [[], ["--threads"], ["--threads", "--graph"]], ids=" ".join)
+def test_bench_without_a_card_says_so(how):
     hidden = {"CUDA_VISIBLE_DEVICES": ""}
-    done = run(FERRY, "bench", "reduce", "--device", "cuda", env=hidden, status=1)
+    done = run(FERRY, "bench", "reduce", "--device", "cuda", *how, env=hidden, status=1)
     assert "no CUDA driver" in done.stderr
 
 
+def test_a_failure_of_bench_threads_is_reported_once():
+    command = [FERRY, "bench", "all_reduce", "--threads", "--sizes", "1024G"]
+    done = run("prlimit", f"--as={2**35}", *command, status=1, timeout=60)
+    assert done.stderr.count("cannot allocate the buffers") == 1
+
+
 @pytest.mark.parametrize("op", OPS.split())
-def test_bench_checks_and_reports(op):
+@pytest.mark.parametrize(
+    "how", ["", "--threads", pytest.param("--threads --graph", marks=pytest.mark.gpu)]
+)
+def test_bench_checks_and_reports(op, how):
     options = ["--device", ranks.device_type, "--dtype", "bf16", "--samples", 1, "--json"]
+    options += how.split()
     report = json.loads(run(FERRY, "bench", op, "-n", 4, "--sizes", "0,8,4K,1M", *options).stdout)
+    assert (report["threads"], report["graph"]) == ("--threads" in how, "--graph" in how)
     results = report["results"]
     assert [(r["bytes"], r["wrong"]) for r in results] == [(n, 0) for n in (0, 8, 4096, 2**20)]
     factor = {"all_reduce": 1.5, "reduce": 1, "broadcast": 1, "send_recv": 1}.get(op, 0.75)

@@ -5,7 +5,6 @@
 #include "base/types.h"
 #include "cli.h"
 #include "json.h"
-#include "launch.h"
 #include "run/keys.h"
 #include "terminal.h"
 
@@ -17,7 +16,7 @@
 
 static const char help[] =
     "Usage: ferry bench OP [-n N] [--device cpu|cuda|ze] [--sizes LIST] [--dtype T]\n"
-    "                      [--samples N] [--json]\n"
+    "                      [--samples N] [--threads] [--graph] [--json]\n"
     "\n"
     "Times OP and checks every result. OP is all_reduce, reduce, broadcast, all_gather,\n"
     "reduce_scatter, all_to_all, gather, scatter, send_recv or barrier.\n"
@@ -28,16 +27,21 @@ static const char help[] =
     "  --dtype T     bool, int8 to uint64, float8_e4m3fn, float8_e5m2, float16, bfloat16,\n"
     "                float32 (default) or float64\n"
     "  --samples N   timings to take the median of (default 21, or 9 above 16M)\n"
+    "  --threads     make the ranks threads of one process\n"
+    "  --graph       time replays of a CUDA graph of the calls\n"
     "  --json        print JSON\n"
     "\n"
     "Examples:\n"
     "  ferry bench all_gather --sizes 4K,1M --json\n"
-    "  ferry bench all_reduce -n 4 --device cuda --sizes 1M,256M --dtype bfloat16\n";
+    "  ferry bench all_reduce -n 4 --device cuda --sizes 1M,256M --dtype bfloat16\n"
+    "  ferry bench all_reduce --device cuda --threads --graph --sizes 8K,128K\n";
 
 static const struct option options[] = {{"device", required_argument, NULL, 'd'},
                                         {"sizes", required_argument, NULL, 's'},
                                         {"dtype", required_argument, NULL, 't'},
                                         {"samples", required_argument, NULL, 'c'},
+                                        {"threads", no_argument, NULL, 'T'},
+                                        {"graph", no_argument, NULL, 'g'},
                                         {"json", no_argument, NULL, 'j'},
                                         {"help", no_argument, NULL, 'h'},
                                         {0}};
@@ -46,9 +50,7 @@ static const struct option options[] = {{"device", required_argument, NULL, 'd'}
 
 struct request {
     struct bench bench;
-    int ranks;
-    enum driver driver;
-    bool as_json;
+    bool as_threads, as_json;
     int size_count;
     uint64_t sizes[MAX_SIZES];
 };
@@ -58,49 +60,52 @@ struct rates {
     double link_share;
 };
 
-static struct rates rates_of(const struct request *request, const struct bench_result *result,
+static struct rates rates_of(const struct bench *bench, const struct bench_result *result,
                              const struct link_rates *link) {
-    int passes = request->bench.op->bus_passes;
+    int passes = bench->op->bus_passes;
     double algorithm = (double)result->bytes / result->median_us / 1e3;
-    double bus = passes ? algorithm * passes * (request->ranks - 1) / request->ranks : algorithm;
-    double least_us = 1e6 * bench_least_seconds(&request->bench, link, result->block_bytes);
+    double bus = passes ? algorithm * passes * (bench->size - 1) / bench->size : algorithm;
+    double least_us = 1e6 * bench_least_seconds(bench, link, result->block_bytes);
     return (struct rates){algorithm, bus, least_us / result->median_us};
 }
 
 static void print_head(const struct request *request, const struct link_rates *link) {
-    printf("%s of %s on %d %s rank%s; %s %.1f GB/s\n", request->bench.op->name,
-           dtype_name(request->bench.dtype), request->ranks, inspect_driver_name(request->driver),
-           request->ranks > 1 ? "s" : "",
-           request->driver ? "the link's two-way rate is" : "together they memcpy at",
+    printf("%s of %s on %d %s rank%s%s%s; %s %.1f GB/s\n", request->bench.op->name,
+           dtype_name(request->bench.dtype), request->bench.size,
+           inspect_driver_name(request->bench.driver), request->bench.size > 1 ? "s" : "",
+           request->as_threads ? ", as threads" : "", request->bench.in_graph ? ", in a graph" : "",
+           request->bench.driver ? "the link's two-way rate is" : "together they memcpy at",
            link->two_way / 1e9);
     printf("%12s %12s %11s %11s %10s %6s\n", "bytes", "median us", "algbw GB/s", "busbw GB/s",
-           request->driver ? "of link" : "of memcpy", "wrong");
+           request->bench.driver ? "of link" : "of memcpy", "wrong");
 }
 
-static void print_result(const struct request *request, const struct bench_result *result,
+static void print_result(const struct bench *bench, const struct bench_result *result,
                          const struct link_rates *link) {
-    struct rates rates = rates_of(request, result, link);
+    struct rates rates = rates_of(bench, result, link);
     printf("%12zu %12.2f %11.2f %11.2f %9.0f%% %6" PRIu64 "\n", result->bytes, result->median_us,
            rates.algorithm, rates.bus, 100 * rates.link_share, result->wrong);
     fflush(stdout);
 }
 
-static void write_json(const struct request *request, const struct bench_result *results,
-                       const struct link_rates *link) {
+static void write_json(const struct request *request, const struct bench *bench,
+                       const struct bench_result *results, const struct link_rates *link) {
     struct json json = {0};
     json_begin_object(&json, NULL);
     json_string(&json, "op", request->bench.op->name);
-    json_integer(&json, "ranks", request->ranks);
-    json_string(&json, "device", inspect_driver_name(request->driver));
+    json_integer(&json, "ranks", request->bench.size);
+    json_string(&json, "device", inspect_driver_name(request->bench.driver));
     json_string(&json, "dtype", dtype_name(request->bench.dtype));
+    json_bool(&json, "threads", request->as_threads);
+    json_bool(&json, "graph", bench->in_graph);
     json_number(&json, "link_gbps", link->two_way / 1e9);
-    if (request->driver) {
+    if (request->bench.driver) {
         json_number(&json, "link_up_gbps", link->up / 1e9);
         json_number(&json, "link_down_gbps", link->down / 1e9);
     }
     json_begin_array(&json, "results");
     for (int i = 0; i < request->size_count; i++) {
-        struct rates rates = rates_of(request, &results[i], link);
+        struct rates rates = rates_of(bench, &results[i], link);
         json_begin_object(&json, NULL);
         json_integer(&json, "bytes", (int64_t)results[i].bytes);
         json_number(&json, "median_us", results[i].median_us);
@@ -115,61 +120,31 @@ static void write_json(const struct request *request, const struct bench_result 
     fflush(stdout);
 }
 
-static void destroy_streams(struct bench *bench) {
-    while (bench->stream_count)
-        inspect_stream_destroy(bench->device, bench->streams[--bench->stream_count]);
-}
-
-static ferry_result run_sizes(struct request *request, uint64_t *wrong) {
-    struct bench *bench = &request->bench;
-    TRY(ferry_comm_create_from_env(&bench->comm, NULL));
-    bench->rank = ferry_comm_rank(bench->comm);
-    bench->size = ferry_comm_size(bench->comm);
-    if (request->driver) {
-        static struct cards cards;
-        TRY(inspect_list_cards(request->driver, &cards));
-        bench->cards = MIN(cards_for_ranks(&cards), bench->size);
-        TRY(ferry_device_open(inspect_driver_name(request->driver),
-                              card_of_rank(&cards, bench->rank), &bench->device));
-        for (; bench->stream_count < STREAM_COUNT; bench->stream_count++)
-            TRY(inspect_stream_create(bench->device, &bench->streams[bench->stream_count]));
-    }
+static ferry_result run_sizes(const struct bench *bench, const void *context) {
+    const struct request *request = context;
+    bool prints = bench->rank == 0, prints_text = prints && !request->as_json;
     struct link_rates link;
-    if (bench->rank == 0)
+    if (prints)
         show_progress("timing %s", bench->device ? "the link" : "memcpy");
     TRY(bench_link_rates(bench, &link));
-    clear_progress();
-    bool prints_text = bench->rank == 0 && !request->as_json;
+    if (prints)
+        clear_progress();
     if (prints_text)
         print_head(request, &link);
     struct bench_result results[MAX_SIZES];
+    uint64_t wrong = 0;
     for (int i = 0; i < request->size_count; i++) {
         TRY(bench_measure(bench, request->sizes[i], &results[i]));
-        clear_progress();
-        *wrong += results[i].wrong;
+        wrong += results[i].wrong;
+        if (prints)
+            clear_progress();
         if (prints_text)
-            print_result(request, &results[i], &link);
+            print_result(bench, &results[i], &link);
     }
-    if (bench->rank == 0 && request->as_json)
-        write_json(request, results, &link);
-    destroy_streams(bench);
-    ferry_device_release(bench->device);
-    return ferry_comm_destroy(bench->comm);
-}
-
-static int run_rank(void *context) {
-    struct request *request = context;
-    uint64_t wrong = 0;
-    if (run_sizes(request, &wrong) != FERRY_OK) {
-        clear_progress();
-        log_line("%s", ferry_last_error());
-        destroy_streams(&request->bench); /* this waits for their copies */
-        return EXIT_FAILURE;
-    }
-    if (!wrong || request->bench.rank != 0)
-        return EXIT_SUCCESS;
-    log_line("%" PRIu64 " elements were wrong", wrong);
-    return EXIT_FAILURE;
+    if (prints && request->as_json)
+        write_json(request, bench, results, &link);
+    return prints && wrong ? fail(FERRY_CORRUPTED, "%" PRIu64 " elements were wrong", wrong)
+                           : FERRY_OK;
 }
 
 static bool parse_sizes(const char *list, struct request *request) {
@@ -205,9 +180,9 @@ static int take_option(struct request *request, int option, char **arguments) {
     uint64_t samples;
     switch (option) {
     case 'n':
-        return parse_rank_count("bench", optarg, &request->ranks) ? 0 : EXIT_USAGE;
+        return parse_rank_count("bench", optarg, &request->bench.size) ? 0 : EXIT_USAGE;
     case 'd':
-        if (inspect_find_driver(optarg, &request->driver))
+        if (inspect_find_driver(optarg, &request->bench.driver))
             return 0;
         return usage_error("bench", "--device is \"%s\"; it must be cpu, cuda or ze", optarg);
     case 's':
@@ -226,6 +201,12 @@ static int take_option(struct request *request, int option, char **arguments) {
             return usage_error("bench", "--samples is \"%s\"; it must be from 1 to %d", optarg,
                                MAX_SAMPLES);
         request->bench.samples = (int)samples;
+        return 0;
+    case 'T':
+        request->as_threads = true;
+        return 0;
+    case 'g':
+        request->bench.in_graph = true;
         return 0;
     case 'j':
         request->as_json = true;
@@ -246,7 +227,7 @@ static ferry_result set_driver_keys(void) {
 }
 
 int bench_command(int count, char **arguments) {
-    struct request request = {.bench.dtype = FERRY_FLOAT32, .ranks = 2};
+    struct request request = {.bench = {.dtype = FERRY_FLOAT32, .size = 2}};
     parse_sizes("8,4K,1M,16M,256M", &request);
     for (int option; (option = getopt_long(count, arguments, ":n:h", options, NULL)) != -1;) {
         if (option == 'h')
@@ -259,9 +240,14 @@ int bench_command(int count, char **arguments) {
     request.bench.op = bench_find_op(arguments[optind]);
     if (!request.bench.op)
         return usage_error("bench", "unknown operation \"%s\"", arguments[optind]);
+    if (request.bench.in_graph && request.bench.driver != DRIVER_CUDA)
+        return usage_error("bench", "--graph needs --device cuda");
+    if (request.bench.in_graph && request.bench.op->has_no_data)
+        return usage_error("bench", "a graph cannot capture a barrier");
     if (request.bench.op->has_no_data)
         request.size_count = 1;
-    if (request.driver == DRIVER_ZE && set_driver_keys() != FERRY_OK)
+    if (request.bench.driver == DRIVER_ZE && set_driver_keys() != FERRY_OK)
         return usage_error("bench", "%s", ferry_last_error());
-    return launch(request.ranks, run_rank, &request);
+    return (request.as_threads ? bench_on_threads : bench_on_processes)(&request.bench, run_sizes,
+                                                                        &request);
 }

@@ -1,5 +1,6 @@
-/* `ferry bench`: bench.c reads the options and prints, ops.c knows the operations, measure.c times
- * and checks them, link.c measures the links, and limit.c works out the least time they allow. */
+/* `ferry bench`: bench.c reads the options and prints, ranks.c starts the ranks, ops.c knows the
+ * operations, measure.c times and checks them, link.c measures the links, and limit.c works out the
+ * least time they allow. */
 #pragma once
 
 #include "inspect/inspect.h"
@@ -12,6 +13,8 @@ enum { STREAM_UP, STREAM_DOWN, STREAM_COUNT };
 struct bench {
     const struct bench_op *op;
     ferry_dtype dtype;
+    enum driver driver;
+    bool in_graph;
     int samples; /* 0 to choose by size */
     ferry_comm *comm;
     int rank, size;
@@ -20,6 +23,13 @@ struct bench {
     int stream_count;
     void *streams[STREAM_COUNT];
 };
+
+/* What a rank does once it has its communicator, device and streams. */
+typedef ferry_result bench_work(const struct bench *bench, const void *context);
+
+/* Runs `work` on `plan->size` ranks, each with a copy of `plan`. Gives the exit status. */
+int bench_on_processes(const struct bench *plan, bench_work *work, const void *context);
+int bench_on_threads(const struct bench *plan, bench_work *work, const void *context);
 
 struct bench_op {
     const char *name;

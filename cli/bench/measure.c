@@ -15,8 +15,10 @@ struct trial {
     const struct bench *bench;
     size_t element_bytes, block_bytes, send_bytes, recv_bytes;
     int calls;
-    char *host;        /* room for the input, or for all outputs */
-    char *send, *recv; /* where the calls find them */
+    char *host;                              /* room for the input, or for all outputs */
+    char *send, *recv;                       /* where the calls find them */
+    unsigned char (*patterns)[PERIOD_BYTES]; /* room for each rank's */
+    void *graph;                             /* of the calls; NULL if they are eager */
 };
 
 static void make_pattern(const struct trial *trial, int rank, int block, unsigned char *pattern) {
@@ -40,11 +42,10 @@ static void expect_pattern(const struct trial *trial, int block, unsigned char *
         make_pattern(trial, sender, their_block, pattern);
         return;
     }
-    static unsigned char patterns[FERRY_MAX_HOST_RANKS][PERIOD_BYTES];
     const void *inputs[FERRY_MAX_HOST_RANKS];
     for (int rank = 0; rank < bench->size; rank++) {
-        make_pattern(trial, rank, their_block, patterns[rank]);
-        inputs[rank] = patterns[rank];
+        make_pattern(trial, rank, their_block, trial->patterns[rank]);
+        inputs[rank] = trial->patterns[rank];
     }
     inspect_reference_sum(bench->dtype, bench->size, inputs, PERIOD, pattern);
 }
@@ -98,21 +99,29 @@ static ferry_result check_outputs(const struct trial *trial, uint64_t *wrong) {
     return FERRY_OK;
 }
 
-static ferry_result take_sample(const struct trial *trial, double *microseconds, uint64_t *wrong) {
+static ferry_result make_calls(void *context) {
+    const struct trial *trial = context;
+    const struct bench *bench = trial->bench;
+    const ferry_options *options =
+        FERRY_OPTIONS(.device = bench->device, .stream = bench->streams[0]);
+    for (size_t call = 0; call < (size_t)trial->calls; call++)
+        TRY(bench->op->call(bench, trial->send, trial->recv + call * trial->recv_bytes,
+                            trial->block_bytes / trial->element_bytes, options));
+    return FERRY_OK;
+}
+
+static ferry_result take_sample(struct trial *trial, double *microseconds, uint64_t *wrong) {
     const struct bench *bench = trial->bench;
     size_t all_outputs = trial->recv_bytes * (size_t)trial->calls;
     memset(trial->host, POISON, all_outputs);
     TRY(transfer(bench, trial->recv, trial->host, all_outputs, FERRY_TO_DEVICE));
-    const ferry_options *options =
-        FERRY_OPTIONS(.device = bench->device, .stream = bench->streams[0]);
     /* Two barriers: a rank that slept in the first is awake for the second, so all start
      * together. */
     TRY(ferry_barrier(bench->comm, NULL));
     TRY(ferry_barrier(bench->comm, NULL));
     int64_t start = clock_now();
-    for (size_t call = 0; call < (size_t)trial->calls; call++)
-        TRY(bench->op->call(bench, trial->send, trial->recv + call * trial->recv_bytes,
-                            trial->block_bytes / trial->element_bytes, options));
+    TRY(trial->graph ? inspect_graph_replay(bench->device, bench->streams[0], trial->graph)
+                     : make_calls(trial));
     TRY(finish_device_work(bench));
     *microseconds = (double)(clock_now() - start) / MICROSECOND / trial->calls;
     /* Checking must not take the link or the cores from a rank that is still being timed. */
@@ -132,11 +141,14 @@ ferry_result bench_median(const struct bench *bench, double *samples, int count,
     return FERRY_OK;
 }
 
-static ferry_result run_trial(const struct trial *trial, struct bench_result *result) {
+static ferry_result run_trial(struct trial *trial, struct bench_result *result) {
     const struct bench *bench = trial->bench;
     int count = bench->samples ? bench->samples : result->bytes > 16 * MIB ? 9 : 21;
     double samples[WARM_UPS + MAX_SAMPLES];
     TRY(fill_input(trial));
+    if (bench->in_graph)
+        TRY(inspect_graph_capture(bench->device, bench->streams[0], make_calls, trial,
+                                  &trial->graph));
     for (int i = 0; i < WARM_UPS + count; i++) {
         if (bench->rank == 0)
             show_progress("%zu bytes: run %d of %d", result->bytes, i + 1, WARM_UPS + count);
@@ -151,7 +163,8 @@ static ferry_result allocate(struct trial *trial) {
     ferry_device *device = trial->bench->device;
     size_t all_outputs = trial->recv_bytes * (size_t)trial->calls;
     size_t host_bytes = round_up(MAX(trial->send_bytes, all_outputs) + 1, 4 * KIB);
-    trial->host = aligned_alloc(4 * KIB, host_bytes);
+    trial->patterns = calloc((size_t)trial->bench->size, sizeof *trial->patterns);
+    trial->host = trial->patterns ? aligned_alloc(4 * KIB, host_bytes) : NULL;
     if (trial->host && device) {
         TRY(inspect_pin(device, trial->host, host_bytes));
         TRY(inspect_allocate(device, trial->send_bytes + 1, (void **)&trial->send));
@@ -162,8 +175,12 @@ static ferry_result allocate(struct trial *trial) {
     return trial->host && trial->send ? FERRY_OK : fail_system("cannot allocate the buffers");
 }
 
+/* Freeing waits for every kernel of the process, so no rank may be in a call meanwhile. The host
+ * collectives that end a trial and begin a sample see to that. */
 static void release(struct trial *trial) {
     ferry_device *device = trial->bench->device;
+    if (trial->graph)
+        inspect_graph_destroy(device, trial->graph);
     if (trial->host && device) {
         inspect_free(device, trial->send);
         inspect_free(device, trial->recv);
@@ -172,6 +189,14 @@ static void release(struct trial *trial) {
         free(trial->send);
     }
     free(trial->host);
+    free(trial->patterns);
+}
+
+static int calls_in_a_sample(const struct bench *bench, size_t bytes) {
+    /* A graph's launch costs as much as several small calls, so its run is longer. */
+    if (bench->in_graph)
+        return (int)CLAMP(8 * MIB / (bytes + 1), 1, 100);
+    return (int)CLAMP(MIB / (bytes + 1), 1, bench->device ? 10 : 100);
 }
 
 ferry_result bench_measure(const struct bench *bench, size_t bytes, struct bench_result *result) {
@@ -187,7 +212,7 @@ ferry_result bench_measure(const struct bench *bench, size_t bytes, struct bench
         trial.recv_bytes = trial.block_bytes * (op->gathers ? ranks : 1);
     *result = (struct bench_result){.bytes = trial.block_bytes * blocks,
                                     .block_bytes = trial.block_bytes};
-    trial.calls = (int)CLAMP(MIB / (result->bytes + 1), 1, bench->device ? 10 : 100);
+    trial.calls = calls_in_a_sample(bench, result->bytes);
 
     ferry_result outcome = allocate(&trial);
     if (outcome == FERRY_OK)

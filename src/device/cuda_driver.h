@@ -13,6 +13,7 @@ typedef struct CUmod_st *cu_module;
 typedef struct CUfunc_st *cu_function;
 typedef struct CUgraph_st *cu_graph;
 typedef struct CUgraphNode_st *cu_node;
+typedef struct CUgraphExec_st *cu_replay;
 
 enum {
     CU_SUCCESS = 0,
@@ -120,7 +121,14 @@ struct cu_access {
     X(range_set_access, cuMemSetAccess, cu_pointer, size_t, const struct cu_access *, size_t)      \
     X(block_create, cuMemCreate, cu_block *, size_t, const struct cu_allocation_properties *,      \
       unsigned long long)                                                                          \
-    X(block_release, cuMemRelease, cu_block)
+    X(block_release, cuMemRelease, cu_block)                                                       \
+    X(capture_begin, cuStreamBeginCapture_v2, cu_stream, int)                                      \
+    X(capture_end, cuStreamEndCapture, cu_stream, cu_graph *)                                      \
+    X(graph_destroy, cuGraphDestroy, cu_graph)                                                     \
+    X(replay_create, cuGraphInstantiateWithFlags, cu_replay *, cu_graph, unsigned long long)       \
+    X(replay_upload, cuGraphUpload, cu_replay, cu_stream)                                          \
+    X(replay_launch, cuGraphLaunch, cu_replay, cu_stream)                                          \
+    X(replay_destroy, cuGraphExecDestroy, cu_replay)
 
 struct cuda_driver {
 #define DECLARE_FIELD(field, symbol, ...) cu_result (*(field))(__VA_ARGS__);

@@ -42,6 +42,15 @@ ferry_result inspect_copy(ferry_device *device, void *stream, void *to, const vo
 /* Waits until the work now in the stream has finished. */
 ferry_result inspect_drain(ferry_device *device, void *stream, int64_t timeout);
 
+/* ---- CUDA graphs ---- */
+
+/* Makes a graph of the work that `queue_work` puts in the stream, and queues its upload there. */
+ferry_result inspect_graph_capture(ferry_device *device, void *stream,
+                                   ferry_result (*queue_work)(void *context), void *context,
+                                   void **graph);
+ferry_result inspect_graph_replay(ferry_device *device, void *stream, void *graph);
+void inspect_graph_destroy(ferry_device *device, void *graph);
+
 /* ---- A virtual range over several physical blocks, like PyTorch's expandable segments ---- */
 
 #define SEGMENT_BYTES (20 * MIB)
