@@ -4,6 +4,7 @@ Each declaration becomes assertions in C++. One that is not understood fails the
 """
 
 import re
+from functools import cache
 
 import pytest
 from level_zero import HEADERS, UNPACKED, installed
@@ -15,6 +16,7 @@ pytestmark = [pytest.mark.cpu, pytest.mark.side_by_side]
 class LevelZero:
     header = ROOT / "src/device/ze_driver.h"
     folder = HEADERS
+    options = ()
     includes = (
         "level_zero/ze_api.h",
         "level_zero/loader/ze_loader.h",
@@ -39,6 +41,8 @@ class LevelZero:
 class Cuda:
     header = ROOT / "src/device/cuda_driver.h"
     folder = UNPACKED / "cuda/include"
+    # With this, cuda.h declares every version of a function under the symbol that is exported.
+    options = ("-D__CUDA_API_VERSION_INTERNAL",)
     includes = ("cuda.h",)
 
     @staticmethod
@@ -49,10 +53,26 @@ class Cuda:
 
     @staticmethod
     def function(field, symbols):
-        """A function has several versions, and cuda.h maps its plain name to the current one."""
-        plain = re.sub(r"_v\d+$", "", symbols[field])
-        return plain, [holds(f'EXPANSION_OF({plain}) == "{symbols[field]}"', field)]
+        symbol = symbols[field]
+        plain = re.sub(r"_v\d+$", "", symbol)
+        is_wanted = symbol in CUDA_12_SYMBOLS or symbol == current_cuda_symbols().get(plain, plain)
+        return symbol, [holds(int(is_wanted), f"the version of {field}")]
 
+
+@cache
+def current_cuda_symbols() -> dict[str, str]:
+    """A function has several versions, and cuda.h maps its plain name to the current one."""
+    macros = run("cc", "-E", "-dM", installed(Cuda.folder) / "cuda.h").stdout
+    return dict(re.findall(r"^#define (cu\w+) (?:\w+\()?(cu\w+)", macros, re.M))
+
+
+# Drivers for CUDA 12.0 lack the current versions of these, and newer drivers export both.
+CUDA_12_SYMBOLS = {
+    "cuStreamGetCaptureInfo_v2",
+    "cuStreamUpdateCaptureDependencies",
+    "cuGraphAddDependencies",
+    "cuGraphRemoveDependencies",
+}
 
 CUDA_NAMES = {
     "cu_result": "CUresult",
@@ -61,6 +81,11 @@ CUDA_NAMES = {
     "cu_context": "CUcontext",
     "cu_stream": "CUstream",
     "cu_event": "CUevent",
+    "cu_module": "CUmodule",
+    "cu_function": "CUfunction",
+    "cu_graph": "CUgraph",
+    "cu_node": "CUgraphNode",
+    "cu_replay": "CUgraphExec",
     "cu_uuid": "CUuuid",
     "cu_location": "CUmemLocation",
     "cu_allocation_properties": "CUmemAllocationProp",
@@ -76,6 +101,9 @@ CUDA_NAMES = {
     "CU_WRITE_AFTER_FENCE": "CU_STREAM_WRITE_VALUE_DEFAULT",
     "CU_NOT_CAPTURING": "CU_STREAM_CAPTURE_STATUS_NONE",
     "CU_CAPTURE_RELAXED": "CU_STREAM_CAPTURE_MODE_RELAXED",
+    "CU_ADD_DEPENDENCIES": "CU_STREAM_ADD_CAPTURE_DEPENDENCIES",
+    "CU_SET_DEPENDENCIES": "CU_STREAM_SET_CAPTURE_DEPENDENCIES",
+    "CU_JIT_MOST_REGISTERS": "CU_JIT_MAX_REGISTERS",
     "CU_ATTRIBUTE_INTEGRATED": "CU_DEVICE_ATTRIBUTE_INTEGRATED",
     "CU_ATTRIBUTE_PCI_BUS": "CU_DEVICE_ATTRIBUTE_PCI_BUS_ID",
     "CU_ATTRIBUTE_PCI_DEVICE": "CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID",
@@ -162,7 +190,7 @@ def complaints(vendor, text, folder):
     program.write_text("\n".join(lines))
     folders = ["-isystem", installed(vendor.folder), "-I", ROOT / "tests/ze"]
     options = ["-std=c++17", "-fsyntax-only", "-Werror=missing-field-initializers"]
-    done = run("c++", *options, *folders, program, status=None)
+    done = run("c++", *options, *vendor.options, *folders, program, status=None)
     return done.stderr if done.returncode else ""
 
 
@@ -198,6 +226,8 @@ MISTAKES = {
         ("unsigned long long cu_block", "unsigned cu_block", "cu_block differs"),
         ("int type, id;", "int id, type;", "cu_location.id differs"),
         ("cuMemFree_v2,", "cuMemFree,", "memory_free differs"),
+        ("cuEventDestroy_v2,", "cuEventDestroy,", "the version of event_destroy differs"),
+        ("cuGraphAddDependencies,", "cuGraphAddDependencies_v2,", ": graph_add_edges differs"),
         ("cuEventQuery, cu_event", "cuEventQuery, cu_stream", "event_query differs"),
     ],
 }

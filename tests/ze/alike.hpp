@@ -3,7 +3,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <string_view>
 #include <type_traits>
 
 // Specialised for each structure and each kind of handle.
@@ -34,6 +33,3 @@ template <typename Ours, typename Theirs> constexpr bool alike() {
         return std::is_same_v<typename VendorsOf<std::remove_const_t<Ours>>::Type,
                               std::remove_const_t<Theirs>>;
 }
-
-#define QUOTED(text) #text
-#define EXPANSION_OF(name) std::string_view(QUOTED(name))
