@@ -15,7 +15,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { BUILDS = 2, MAX_SAMPLES = 1001, MAX_KEYS = 16, TEXT_BYTES = 1024 };
+enum { BUILDS = 2, MAX_SAMPLES = 1001, MAX_KEYS = 16, TEXT_BYTES = 1024, PAUSE_US = 3000 };
 static const size_t sizes[] = {8,       256,     4 << 10,  64 << 10, 256 << 10,
                                1 << 20, 4 << 20, 16 << 20, 256 << 20};
 #define SIZE_COUNT (sizeof sizes / sizeof *sizes)
@@ -165,6 +165,9 @@ static double now(void) {
 }
 
 static double sample(struct build *build, const struct call *call, size_t bytes, int repeats) {
+    usleep(PAUSE_US); /* lets the other build's threads stop spinning */
+    /* A rank that slept in the first barrier is awake for the second. */
+    FERRY(build, barrier, build->comm, NULL);
     FERRY(build, barrier, build->comm, NULL);
     double began = now();
     for (int i = 0; i < repeats; i++)
@@ -198,10 +201,11 @@ static void measure(struct build *builds, const struct call *call, size_t bytes,
     for (int which = 0; which < BUILDS; which++)
         check(&builds[which], call, bytes);
     for (int at = 0; at < samples; at++) {
-        for (int turn = 0; turn < BUILDS; turn++) {
-            int which = (at + turn) % BUILDS;
-            times[which][at] = sample(&builds[which], call, bytes, repeats);
-        }
+        /* Old, new, new, old: each build goes first once, and a steady drift cancels out. */
+        for (int which = 0; which < BUILDS; which++)
+            times[which][at] = sample(&builds[which], call, bytes, repeats) / 2;
+        for (int which = BUILDS - 1; which >= 0; which--)
+            times[which][at] += sample(&builds[which], call, bytes, repeats) / 2;
         times[BUILDS][at] = times[1][at] / times[0][at];
     }
     for (int row = 0; row <= BUILDS; row++)
@@ -236,7 +240,7 @@ static void run_rank(char **paths, bool uses_cuda, struct store *stores, int sam
 int main(int argc, char **argv) {
     require(argc == 5 || argc == 6, "give OLD.so NEW.so cpu|cuda RANKS [SAMPLES]");
     size = (int)strtol(argv[4], NULL, 10);
-    int samples = argc == 6 ? (int)strtol(argv[5], NULL, 10) : 61;
+    int samples = argc == 6 ? (int)strtol(argv[5], NULL, 10) : 11;
     require(size > 0 && size % 2 == 0, "RANKS must be even");
     require(samples > 0 && samples <= MAX_SAMPLES, "SAMPLES must be from 1 to 1001");
     struct store *stores = mmap(NULL, BUILDS * sizeof *stores, PROT_READ | PROT_WRITE,
