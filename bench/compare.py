@@ -39,10 +39,15 @@ def parse_arguments() -> argparse.Namespace:
     option("--most-bytes", type=int, default=2**28, help="cuts larger sizes down to this")
     option("--rounds", type=int, default=3, help="how often the C programs take turns")
     option("--intel-mpi", type=Path, default=Path(sys.prefix), help="Intel MPI's prefix")
+    option("--nccl", type=Path, metavar="PATH", help="a libnccl.so.2, which adds the section nccl")
     arguments = parser.parse_args()
     possible = [n for n, s in SECTIONS.items() if arguments.device != "cpu" or not s.needs_gpu]
     for name in set(arguments.sections) - set(possible):
         parser.error(f"{name} needs --device cuda" if name in SECTIONS else f"no section {name}")
+    if arguments.nccl and not (arguments.device == "cuda" and arguments.nccl.is_file()):
+        parser.error("--nccl needs --device cuda, and the path of a file")
+    if "nccl" in arguments.sections and not arguments.nccl:
+        parser.error("nccl needs --nccl PATH")
     if arguments.most_bytes < 4 or arguments.most_bytes % 4 or arguments.rounds < 1:
         parser.error("--most-bytes must be a positive multiple of 4, and --rounds positive")
     if not find_spec("matplotlib"):
@@ -54,7 +59,11 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> int:
     arguments = parse_arguments()
     plan = Plan(
-        arguments.device, arguments.most_bytes, arguments.rounds, arguments.intel_mpi.absolute()
+        arguments.device,
+        arguments.most_bytes,
+        arguments.rounds,
+        arguments.intel_mpi.absolute(),
+        arguments.nccl and arguments.nccl.absolute(),
     )
     arguments.out.mkdir(parents=True, exist_ok=True)
     results: dict[str, Any] = {"machine": describe_machine(plan), "sections": {}}
@@ -69,7 +78,7 @@ def main() -> int:
             status = 1
         if measured["rows"]:
             results["sections"][name] = measured
-            print(report.table(measured), flush=True)
+            print(report.markdown(name, measured), flush=True)
             # After each section, so that a run that is cut short keeps what it has.
             report.write(results, arguments.out)
         print(f"{name} took {time.monotonic() - began:.0f} s", file=sys.stderr)

@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from importlib.util import find_spec
@@ -16,6 +18,14 @@ import network
 RANKS = Path(__file__).parent / "ranks"
 SECONDS_ALLOWED = 150
 FERRY = shutil.which("ferry", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}") or "ferry"
+# Lets the kernels of ranks that share a card all run at once, with either library.
+ONE_CARD_ENVIRONMENT = {
+    "CUDA_DEVICE_MAX_CONNECTIONS": "32",
+    "CUDA_MODULE_LOADING": "EAGER",
+    "NCCL_MULTI_RANK_GPU_ENABLE": "1",
+    "NCCL_MAX_CTAS": "16",
+    "NCCL_SOCKET_IFNAME": "lo",
+}
 
 
 class JobError(Exception):
@@ -66,7 +76,7 @@ def on_hosts(hosts: network.Network, layout: str, script: str, *arguments: objec
 
 @dataclass
 class Library:
-    """One that ranks/all_reduce.c can be built with."""
+    """One that the C programs in ranks/ can be built with."""
 
     name: str
     compiler: list[object]
@@ -75,9 +85,9 @@ class Library:
     # Each is tried, and the best counts.
     settings: list[dict[str, str]] = field(default_factory=lambda: [{}])
 
-    def build(self, folder: Path) -> Path:
+    def build(self, folder: Path, source: str = "all_reduce.c", *options: str) -> Path:
         program = folder / self.name.replace(" ", "_")
-        run(self.compiler[0], "-O2", RANKS / "all_reduce.c", "-o", program, *self.compiler[1:])
+        run(self.compiler[0], "-O2", RANKS / source, "-o", program, *self.compiler[1:], *options)
         return program
 
     def time(self, program: Path, setting: int, ranks: int, sizes: list[int]) -> list[float]:
@@ -98,6 +108,20 @@ def ferry() -> Library:
     return Library(
         "Ferry", ["cc", *linked_with("ferry", Path(package.origin).parent)], [FERRY, "run"]
     )
+
+
+def beside_nccl(
+    program: Path, nccl: Path, ranks: int, sizes: list[int]
+) -> Iterator[dict[str, Any]]:
+    options = ("--nccl", nccl, "--ranks", ranks, "--sizes", ",".join(map(str, sizes)))
+    printed = run(program, *options, env=ONE_CARD_ENVIRONMENT)
+    # NCCL may print lines of its own.
+    for op, mode, size, own, peers in re.findall(
+        r"^(\w+) +(eager|graph) +(\d+) +(\S+) +(\S+)", printed, re.M
+    ):
+        labels = {"Call": op, "Ranks": ranks, "Mode": mode, "Size": int(size)}
+        times = {"Ferry": float(own), "NCCL": float(peers)}
+        yield labels | times | {"Ratio": times["NCCL"] / times["Ferry"]}
 
 
 def open_mpi() -> Library | None:

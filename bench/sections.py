@@ -16,13 +16,13 @@ import network
 KIB, MIB = 2**10, 2**20
 SIZES = [4 * KIB, MIB, 16 * MIB, 256 * MIB]
 C_SIZES = [8, 4 * KIB, 64 * KIB, MIB, 16 * MIB, 256 * MIB]
+NCCL_SIZES = [8 * KIB, 32 * KIB, 128 * KIB, 512 * KIB, 2 * MIB, 16 * MIB, 64 * MIB, 256 * MIB]
 GPU_RANKS = (2, 4)
 ORDERS = ("stream", "host")
 NAMES = {
     "ferry": "Ferry",
     "ferry-host": "Ferry, host order",
     "gloo": "gloo",
-    "nccl": "NCCL",
     "fake": "Idle back end",
 }
 CORES = sorted(os.sched_getaffinity(0))
@@ -36,6 +36,7 @@ class Plan:
     most_bytes: int
     rounds: int
     intel_mpi: Path
+    nccl: Path | None
 
     def sizes(self, wanted: list[int]) -> list[int]:
         return sorted({min(size, self.most_bytes) for size in wanted})
@@ -111,9 +112,15 @@ def gpu_torch(plan: Plan) -> Iterator[Row]:
         )
 
 
-@section("Beside NCCL, µs. On a shared card it uses sockets, unlike on real cards", needs_gpu=True)
+@section("Beside NCCL, bf16, with ranks as threads", needs_gpu=True)
 def nccl(plan: Plan) -> Iterator[Row]:
-    yield from through_pytorch(plan.device, 2, plan.sizes(SIZES), "ferry", "nccl")
+    """Left out without a libnccl."""
+    if not plan.nccl:
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        program = jobs.ferry().build(Path(folder), "beside_nccl.c", "-pthread", "-ldl")
+        for ranks in GPU_RANKS:
+            yield from jobs.beside_nccl(program, plan.nccl, ranks, plan.sizes(NCCL_SIZES))
 
 
 @section("GPT-2 medium's training step, over that with no communication", needs_gpu=True)
@@ -143,8 +150,8 @@ def cpu_c(plan: Plan) -> Iterator[Row]:
                         runs[library.name, setting].append(times)
             for place, size in enumerate(sizes):
                 best: dict[str, float] = {}
-                for (name, _), times in runs.items():
-                    median = statistics.median(each[place] for each in times)
+                for (name, _), rounds in runs.items():
+                    median = statistics.median(each[place] for each in rounds)
                     best[name] = min(best.get(name, median), median)
                 ratio = {"Ratio": min(best[p.name] for p in peers) / best["Ferry"]} if peers else {}
                 yield {"Ranks": ranks, "Size": size, **best, **ratio}

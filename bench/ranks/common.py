@@ -29,11 +29,6 @@ def group_for(contender: str) -> dist.ProcessGroup:
     backend, _, order = contender.partition("-")
     if backend == "fake":
         import_module("torch.testing._internal.distributed.fake_pg")
-    if backend == "nccl":
-        # NCCL refuses ranks that share a card, unless it takes them to be on different hosts.
-        if dist.get_world_size() > torch.cuda.device_count():
-            os.environ["NCCL_HOSTID"] = f"rank-{dist.get_rank()}"
-        os.environ.update(NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE="1")
     with mock.patch.dict(os.environ, FERRY_ORDER=order):
         return dist.new_group(backend=backend)
 
