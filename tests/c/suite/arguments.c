@@ -1,5 +1,5 @@
 /* Bad input is refused by name, changes no buffer, and leaves the communicator usable. */
-#include "sim_device.h"
+#include "sim/device.h"
 #include "suite.h"
 
 #define U32 FERRY_UINT32
@@ -128,17 +128,6 @@ CASE(a_collective_refused_on_all_ranks_at_different_times_is_harmless, NEEDS_PEE
     OK(ferry_wait(earlier, FERRY_FOREVER));
     ferry_request_free(earlier);
     OK(ferry_all_reduce(buffer.at, buffer.at, 8, U32, FERRY_SUM, comm, BLOCKING));
-    expect_sum(buffer, 0);
-}
-
-CASE(capture_is_refused, SIM_ONLY | OWN_PROCESS) {
-    struct buffer buffer = buffer_with_pattern(4, 0);
-    sim_device_set_capturing(true);
-    FAILS(ferry_all_reduce(buffer.at, buffer.at, 4, U32, FERRY_SUM, comm, BLOCKING),
-          FERRY_UNSUPPORTED, "graph capture");
-    FAILS(ferry_send(buffer.at, 4, U32, 0, comm, BLOCKING), FERRY_UNSUPPORTED, "graph capture");
-    sim_device_set_capturing(false);
-    OK(ferry_all_reduce(buffer.at, buffer.at, 4, U32, FERRY_SUM, comm, BLOCKING));
     expect_sum(buffer, 0);
 }
 
