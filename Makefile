@@ -7,9 +7,9 @@ TIDY_ARGS ?=
 
 BIN := $(abspath $(VENV))/bin
 PIP := $(BIN)/python -m pip install --quiet
-SOURCES := CMakeLists.txt pyproject.toml $(wildcard cmake/* include/* src/*/* cli/*.[ch] cli/*/* \
+SOURCES := CMakeLists.txt pyproject.toml $(wildcard cmake/* include/* src/*/*.[ch] src/*/*/* cli/*.[ch] cli/*/* \
     c10d/* python/*/*.py)
-C_FILES := $(wildcard include/*.h src/*/*.[ch] cli/*.[ch] cli/*/*.[ch] examples/*.c bench/*/*.c \
+C_FILES := $(wildcard include/*.h src/*/*.[ch] src/*/*/*.h cli/*.[ch] cli/*/*.[ch] examples/*.c bench/*/*.c \
     tests/*/*.[ch] tests/*/*/*.[ch])
 CPP_FILES := $(wildcard c10d/* tests/*/*pp)
 # tests/ze compiles only against the headers that tests/ze/install.sh unpacks.

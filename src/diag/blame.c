@@ -160,6 +160,10 @@ static void list_calls(struct text *text, const struct arena *arena, int rank) {
     struct flight_record record;
     flight_record_read(&arena->blocks[rank].flight_record, &record);
     uint64_t end = record.totals.begun, first = end - MIN(end, RECORDED_OPS), open = first;
+    /* Replays that have outrun their log leave gaps, and only the calls after those are listed. */
+    for (uint64_t index = first; index < end; index++)
+        if (record.calls[index % RECORDED_OPS].outcome == OUTCOME_NO_CALL)
+            first = open = index + 1;
     while (open < end && record.calls[open % RECORDED_OPS].outcome == OUTCOME_FINISHED)
         open++;
     if (end - first > LISTED_CALLS)
