@@ -1,10 +1,12 @@
 #include "accelerator.hpp"
 
 #include "communicator.hpp"
+#include "cuda_graphs.hpp"
 #include "cuda_streams.hpp"
 #include "staging.hpp"
 
 #include <c10/core/AllocatorConfig.h>
+#include <c10/core/DeviceGuard.h>
 #include <c10/core/StreamGuard.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
@@ -46,16 +48,19 @@ Accelerator &Accelerator::of(c10::Device device) {
     static std::mutex mutex;
     static auto &known = *new std::unordered_map<c10::Device, Accelerator *>;
     std::unique_lock lock(mutex);
-    if (!known.contains(device)) {
-        // Refuse a capture here, as the start-up check would break it before libferry could refuse
-        // the call.
+    if (auto found = known.find(device); found != known.end())
+        return *found->second;
+    lock.unlock(); // uuidSource takes the GIL
+    // The start-up check keeps to streams of its own, so in relaxed mode it leaves a CUDA capture
+    // alone. It could break any other before libferry had refused the call.
+    if (!captureOn(device))
         refuseIfCapturing(currentStreamOf(device));
-        lock.unlock(); // uuidSource takes the GIL
-        std::string uuid = uuidOf(device);
-        lock.lock();
-        if (!known.contains(device))
-            known.emplace(device, new Accelerator(device, uuid.c_str()));
-    }
+    c10::DeviceGuard guard(device); // the check changes this thread's card
+    RelaxedCapture relaxed(device);
+    std::string uuid = uuidOf(device);
+    lock.lock();
+    if (!known.contains(device))
+        known.emplace(device, new Accelerator(device, uuid.c_str()));
     return *known.at(device);
 }
 
@@ -81,6 +86,14 @@ c10::Stream Accelerator::futureStream(uint64_t workId) {
             return stream;
         }
     return futureStreams_.emplace_back(makeOwnStream(card()), workId).first;
+}
+
+ferry_options Accelerator::optionsFor(const c10::Stream &stream) const {
+    ferry_options options = {};
+    options.size = sizeof options;
+    options.device = device_;
+    options.stream = handleOf(stream);
+    return options;
 }
 
 void *Accelerator::handleOf(const c10::Stream &stream) const {

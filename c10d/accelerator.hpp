@@ -20,7 +20,6 @@ public:
     // Returns the device's Accelerator. The first use creates and checks it, and it is never freed.
     static Accelerator &of(c10::Device device);
 
-    ferry_device *device() const { return device_; }
     c10::Device card() const { return copyStream_.device(); }
     // The stream for the shim's copies and the start-up check. The host waits for this stream, so
     // it must never wait for a peer.
@@ -28,6 +27,8 @@ public:
     // Returns a stream in which to complete a stream-ordered future. The stream waits for no work
     // with a higher id, so the future does not depend on later calls.
     c10::Stream futureStream(uint64_t workId);
+    // Returns libferry options with the device and the stream.
+    ferry_options optionsFor(const c10::Stream &stream) const;
     // Converts a stream to the handle that ferry_options.stream takes.
     void *handleOf(const c10::Stream &stream) const;
 
@@ -49,6 +50,7 @@ ferry_device *createTorchDevice(c10::Stream allocationStream);
 
 // Whether the stream is being captured into a graph. Throws if that cannot be found out.
 bool isCapturing(const c10::Stream &stream);
+// For devices whose calls cannot be captured.
 void refuseIfCapturing(const c10::Stream &stream);
 
 // Whether libferry's copies could race with PyTorch's allocator. With expandable segments, Intel's

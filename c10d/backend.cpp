@@ -1,12 +1,13 @@
 #include "backend.hpp"
 
 #include "completions.hpp"
-#include "cuda_streams.hpp"
 #include "events.hpp"
 
+#include <ATen/record_function.h>
 #include <c10/core/DeviceGuard.h>
 #include <c10/util/ScopeExit.h>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
+#include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
 namespace ferry {
 namespace {
@@ -73,7 +74,7 @@ c10::intrusive_ptr<c10d::Backend> Backend::split(const c10::intrusive_ptr<c10d::
 
 // A coalescing region only collects its calls' works, and each call starts at once. A libferry
 // group has one request for all its calls, while copy-backs and overlapping receives need one for
-// each.
+// each. Only captured messages are held back until the region ends.
 void Backend::startCoalescing() {
     takeRegion();
     std::lock_guard lock(mutex_);
@@ -83,9 +84,11 @@ void Backend::startCoalescing() {
 WorkPtr Backend::endCoalescing() {
     std::optional<Region> region = takeRegion();
     TORCH_CHECK(region, "Ferry: endCoalescing without startCoalescing");
+    if (!region->captured.empty())
+        return endCapturedRegion(*region);
     Operations operations;
     Tensors outputs;
-    for (const auto &work : *region) {
+    for (const auto &work : region->works) {
         operations.insert(operations.end(), work->operations().begin(), work->operations().end());
         for (at::Tensor &output : work->result())
             outputs.push_back(std::move(output));
@@ -98,10 +101,10 @@ WorkPtr Backend::endCoalescing() {
     return whole;
 }
 
-void Backend::addToRegion(const c10::intrusive_ptr<Work> &work) {
+Backend::Region *Backend::currentRegion() {
     std::lock_guard lock(mutex_);
-    if (auto found = regions_.find(std::this_thread::get_id()); found != regions_.end())
-        found->second.push_back(work);
+    auto found = regions_.find(std::this_thread::get_id());
+    return found == regions_.end() ? nullptr : &found->second;
 }
 
 std::optional<Backend::Region> Backend::takeRegion() {
@@ -124,6 +127,8 @@ bool Backend::takeOwnError(std::string_view text) {
 }
 
 Staging Backend::stageCollective(const at::Tensor &first) {
+    if (std::optional<Capture> capture = captureOn(first.device()))
+        return stageCapturedCollective(first, *capture);
     return Staging(first, [this](const Footprint &footprint, bool usesCopy) {
         for (const auto &writer : collectives_.writersOf(footprint, usesCopy))
             writer->join();
@@ -186,6 +191,24 @@ ferry_request *Backend::issueAll(size_t calls, ferry_options options, bool block
     return request;
 }
 
+Accelerator &Backend::useCard(c10::Device card) {
+    Accelerator *accelerator = lastAccelerator_;
+    if (accelerator && accelerator->card() == card)
+        return *accelerator;
+    try {
+        accelerator = &Accelerator::of(card);
+    } catch (const c10::DistBackendError &) {
+        communicator_->abort(); // the other ranks would wait for this call
+        throw;
+    }
+    lastAccelerator_ = accelerator;
+    return *accelerator;
+}
+
+int64_t Backend::timeoutOf(const Launch &launch) const {
+    return launch.timeout.count() > 0 ? launch.timeout.count() : timeoutMs_.load();
+}
+
 WorkPtr Backend::launch(Launch launch, Staging staging, Issue issue) {
     bool collective = !c10d::isP2POp(launch.label.type);
     if (collective && Work::inCallback()) {
@@ -196,54 +219,87 @@ WorkPtr Backend::launch(Launch launch, Staging staging, Issue issue) {
                     "), and ranks would not agree on its place among the others. "
                     "Set FERRY_BLOCKING=1 to run such hooks");
     }
-    bool blocks = alwaysBlocks_ || (avoidsRaces_ && copiesRaceWithAllocator(staging.device()));
-    bool waits = !launch.async || (collective && blocks);
-    Staging::Writes writes = waits ? Staging::Writes() : staging.writes();
-    bool copiesBackLater = !waits && staging.needsCopyBack();
-    // Restore the current card afterwards: a start-up check runs on this thread and changes it.
+    // Restore the current card afterwards: PyTorch's copies may run on this thread and change it.
     c10::OptionalDeviceGuard guard;
     if (!staging.device().is_cpu())
         guard.reset_device(staging.device());
-    RelaxedCapture relaxed(staging.device());
-    if (collective)
-        launch.earlier.copyBacks = unfinishedCopyBacks();
-    uint64_t workId = Work::nextWorkId();
-    auto operation =
-        std::make_shared<Operation>(workId, communicator_, std::move(staging), launch.earlier);
-    auto work =
-        c10::make_intrusive<Work>(workId, rank_, name_, launch.label, sequence_ += collective,
-                                  Operations{operation}, std::move(launch.outputs));
-    ferry_options options = operation->options();
-    options.timeout_ms = launch.timeout.count() > 0 ? launch.timeout.count() : timeoutMs_.load();
-    if (operation->accelerator())
-        lastAccelerator_ = operation->accelerator();
-    if (!waits) {
-        options.on_finish = Completions::noteFinish;
-        options.on_finish_context = reinterpret_cast<void *>(workId);
-        Completions::instance().add(work, launch.calls, launch.earlier.receives, copiesBackLater);
-    }
-
     bool isIssued = false;
     auto issueAndNote = [&](size_t call, ferry_comm *comm, ferry_options &given) {
         isIssued = true;
         return issue(call, comm, given);
     };
     try {
-        operation->start(issueAll(launch.calls, options, waits && !options.device, issueAndNote));
+        if (std::optional<Capture> capture = captureOn(staging.device()))
+            return captureCollective(*capture, std::move(launch), std::move(staging), issueAndNote);
+        if (needsWork(launch, staging))
+            return launchWithWork(std::move(launch), std::move(staging), issueAndNote);
+        launchWithoutWork(launch, staging.device(), issueAndNote);
+        return nullptr;
+    } catch (...) {
+        takeRegion(); // PyTorch does not end a region that an exception leaves
+        Completions::instance().makeDueCopyBacks();
+        thrownAfterIssue = collective && isIssued;
+        throw;
+    }
+}
+
+// A synchronous collective on a GPU may return no Work, as NCCL's does. That saves a good part of a
+// small call's time, where neither a copy-back, a region nor the profiler needs one.
+bool Backend::needsWork(const Launch &launch, const Staging &staging) {
+    if (launch.async || launch.calls != 1 || staging.device().is_cpu() || staging.needsCopyBack() ||
+        at::hasCallbacks() || c10d::allow_inflight_collective_as_graph_input())
+        return true;
+    std::lock_guard lock(mutex_);
+    return !queuedCopyBacks_.empty() || !lastHostCopyBack_.expired() || !regions_.empty();
+}
+
+void Backend::launchWithoutWork(const Launch &launch, c10::Device card, Issue issue) {
+    ferry_options options = useCard(card).optionsFor(currentStreamOf(card));
+    options.timeout_ms = timeoutOf(launch);
+    sequence_++;
+    issueAll(1, options, true, issue);
+    Completions::instance().makeDueCopyBacks();
+}
+
+WorkPtr Backend::launchWithWork(Launch launch, Staging staging, Issue issue) {
+    bool collective = !c10d::isP2POp(launch.label.type);
+    bool blocks = alwaysBlocks_ || (avoidsRaces_ && copiesRaceWithAllocator(staging.device()));
+    bool waits = !launch.async || (collective && blocks);
+    Staging::Writes writes = waits ? Staging::Writes() : staging.writes();
+    bool copiesBackLater = !waits && staging.needsCopyBack();
+    Accelerator *accelerator = staging.device().is_cpu() ? nullptr : &useCard(staging.device());
+    if (collective)
+        launch.earlier.copyBacks = unfinishedCopyBacks();
+    uint64_t workId = Work::nextWorkId();
+    auto operation = std::make_shared<Operation>(workId, communicator_, accelerator,
+                                                 std::move(staging), launch.earlier);
+    auto work =
+        c10::make_intrusive<Work>(workId, rank_, name_, launch.label, sequence_ += collective,
+                                  Operations{operation}, std::move(launch.outputs));
+    ferry_options options = operation->options();
+    options.timeout_ms = timeoutOf(launch);
+    // In stream order, a call with a copy-back is joined at once too.
+    if (collective && (waits || copiesBackLater))
+        options.flags = FERRY_JOINS_STREAM;
+    if (!waits) {
+        options.on_finish = Completions::noteFinish;
+        options.on_finish_context = reinterpret_cast<void *>(workId);
+        Completions::instance().add(work, launch.calls, launch.earlier.receives, copiesBackLater);
+    }
+    try {
+        operation->start(issueAll(launch.calls, options, waits && !options.device, issue));
         if (collective && (operation->isStreamOrdered() || copiesBackLater))
             orderCopyBacks(operation);
         (collective ? collectives_ : receives_).add(operation, writes);
         work->noteIssued(!waits);
         if (waits)
             work->wait();
-        addToRegion(work);
     } catch (...) {
-        takeRegion(); // PyTorch does not end a region that an exception leaves
         Completions::instance().remove(workId);
-        Completions::instance().makeDueCopyBacks();
-        thrownAfterIssue = collective && isIssued;
         throw;
     }
+    if (Region *region = currentRegion())
+        region->works.push_back(work);
     return work;
 }
 

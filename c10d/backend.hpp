@@ -2,6 +2,8 @@
 // collectives to the old ones, so only those appear here.
 #pragma once
 
+#include "captured_order.hpp"
+#include "captured_work.hpp"
 #include "in_flight.hpp"
 #include "work.hpp"
 
@@ -104,7 +106,13 @@ private:
         Predecessors earlier;
     };
 
-    using Region = std::vector<c10::intrusive_ptr<Work>>;
+    // A thread's calls since its startCoalescing.
+    struct Region {
+        std::vector<c10::intrusive_ptr<Work>> works;
+        std::vector<c10::intrusive_ptr<CapturedWork>> captured;
+        std::shared_ptr<MessageBatch> batch; // the captured messages that are not in the graph yet
+    };
+
     // Makes one of a launch's calls to libferry. The first argument is the call's index.
     using Issue = c10::function_ref<ferry_result(size_t, ferry_comm *, ferry_options &)>;
 
@@ -120,9 +128,16 @@ private:
     int tagFor(const at::Tensor &tensor, int tag) const;
     Events unfinishedCopyBacks();
     void orderCopyBacks(const std::shared_ptr<Operation> &operation);
+    // Returns the card's Accelerator, and notes that the group has used it.
+    Accelerator &useCard(c10::Device card);
+    int64_t timeoutOf(const Launch &launch) const;
     WorkPtr launch(Launch launch, Staging staging, Issue issue);
+    bool needsWork(const Launch &launch, const Staging &staging);
+    void launchWithoutWork(const Launch &launch, c10::Device card, Issue issue);
+    WorkPtr launchWithWork(Launch launch, Staging staging, Issue issue);
     ferry_request *issueAll(size_t calls, ferry_options options, bool blocking, Issue issue);
-    void addToRegion(const c10::intrusive_ptr<Work> &work);
+    // Returns this thread's region, which no other thread touches, or null.
+    Region *currentRegion();
     std::optional<Region> takeRegion();
     WorkPtr allreduceEach(Tensors &tensors, const c10d::AllreduceOptions &opts);
     WorkPtr allgatherEach(Tensors outputs, Tensors inputs, const c10d::AllgatherOptions &opts);
@@ -130,6 +145,14 @@ private:
                            const c10d::AllgatherOptions &opts);
     WorkPtr receive(Tensors &tensors, int peer, int tag, const Label &label);
     std::optional<c10::Device> barrierDevice(const c10d::BarrierOptions &opts);
+
+    // graphs.cpp
+    Staging stageCapturedCollective(const at::Tensor &first, const Capture &capture);
+    WorkPtr captureCollective(const Capture &capture, Launch launch, Staging staging, Issue issue);
+    std::shared_ptr<MessageBatch> batchFor(const Capture &capture, Region *region);
+    WorkPtr captureMessage(const Capture &capture, c10d::OpType type, Tensors &tensors, int peer,
+                           int tag);
+    WorkPtr endCapturedRegion(const Region &region);
 
     const std::string name_;
     const std::shared_ptr<Communicator> communicator_;
@@ -139,6 +162,7 @@ private:
     std::atomic<Accelerator *> lastAccelerator_ = nullptr;
 
     InFlight collectives_, receives_;
+    CapturedOrder capturedOrder_;
 
     std::mutex mutex_;
     // The latest stream-ordered copy-back in each stream.
@@ -148,7 +172,6 @@ private:
     // For each sender, the latest receive that waits for an overlapping one. It waits for that
     // sender's earlier held-back receives too.
     std::map<int, std::weak_ptr<Operation>> heldBack_;
-    // Each thread's works since its startCoalescing.
     std::map<std::thread::id, Region> regions_;
     // The last split is cached, as PyTorch asks for it once for each device type of the back end.
     c10::intrusive_ptr<c10d::Store> lastSplitStore_;

@@ -57,7 +57,8 @@ bool isCapturing(const c10::Stream &stream) {
 void refuseIfCapturing(const c10::Stream &stream) {
     TORCH_CHECK_NOT_IMPLEMENTED(
         !isCapturing(stream),
-        "Ferry: graph capture is not supported, as a replay would read stale data");
+        "Ferry: graph capture is not supported, as Ferry has kernels only for CUDA cards on the "
+        "import route; make the call outside the graph (in vLLM, use --enforce-eager)");
 }
 
 } // namespace ferry

@@ -48,7 +48,9 @@ void Backend::failMessage() {
 }
 
 WorkPtr Backend::send(Tensors &tensors, int peer, int tag) try {
-    Staging staging = stageMessage(onlyOne(tensors));
+    if (std::optional<Capture> capture = captureOn(onlyOne(tensors).device()))
+        return captureMessage(*capture, c10d::OpType::SEND, tensors, peer, tag);
+    Staging staging = stageMessage(tensors[0]);
     Elements elements = Elements::toMove(tensors[0]);
     Buffer buffer = staging.input(tensors[0]);
     return launch({{c10d::OpType::SEND, "send", tensors}, MessageOptions(), tensors},
@@ -62,14 +64,15 @@ WorkPtr Backend::send(Tensors &tensors, int peer, int tag) try {
 }
 
 WorkPtr Backend::receive(Tensors &tensors, int peer, int tag, const Label &label) try {
+    if (std::optional<Capture> capture = captureOn(onlyOne(tensors).device()))
+        return captureMessage(*capture, label.type, tensors, peer, tag);
     // Only note the overlapping receives. Waiting for them here could keep this rank from making
     // the sends that they depend on.
     Operations earlier;
-    Staging staging =
-        stageMessage(onlyOne(tensors), [&](const Footprint &footprint, bool usesCopy) {
-            earlier = receives_.writersOf(footprint, usesCopy);
-            return !earlier.empty();
-        });
+    Staging staging = stageMessage(tensors[0], [&](const Footprint &footprint, bool usesCopy) {
+        earlier = receives_.writersOf(footprint, usesCopy);
+        return !earlier.empty();
+    });
     Elements elements = Elements::toMove(tensors[0]);
     Buffer buffer = staging.output(tensors[0]);
     Launch call(label, MessageOptions(), tensors);

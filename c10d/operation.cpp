@@ -1,6 +1,7 @@
 #include "operation.hpp"
 
 #include "completions.hpp"
+#include "cuda_graphs.hpp"
 #include "cuda_streams.hpp"
 #include "events.hpp"
 
@@ -8,31 +9,19 @@
 
 namespace ferry {
 
-Operation::Operation(uint64_t workId, std::shared_ptr<Communicator> communicator, Staging staging,
-                     Predecessors earlier)
-    : workId_(workId), communicator_(std::move(communicator)),
+Operation::Operation(uint64_t workId, std::shared_ptr<Communicator> communicator,
+                     Accelerator *accelerator, Staging staging, Predecessors earlier)
+    : workId_(workId), communicator_(std::move(communicator)), accelerator_(accelerator),
       copiesBackOnProgramThread_(staging.passesThroughHost() && staging.needsCopyBack()),
       staging_(std::move(staging)), earlier_(std::move(earlier)) {
-    if (staging_.device().is_cpu())
-        return;
-    try {
-        accelerator_ = &Accelerator::of(staging_.device());
-    } catch (const c10::DistBackendError &) {
-        communicator_->abort(); // the other ranks would wait for this call
-        throw;
-    }
-    if (!staging_.passesThroughHost())
+    if (accelerator_ && !staging_.passesThroughHost())
         stream_ = currentStreamOf(accelerator_->card());
 }
 
 ferry_options Operation::options() {
-    ferry_options options = {};
+    ferry_options options = stream_ ? accelerator_->optionsFor(*stream_) : ferry_options{};
     options.size = sizeof options;
     options.source = &source_;
-    if (stream_) {
-        options.device = accelerator_->device();
-        options.stream = accelerator_->handleOf(*stream_);
-    }
     return options;
 }
 
@@ -135,7 +124,8 @@ void Operation::releaseTensors() {
 }
 
 bool Operation::join() {
-    if (!streamOrdered_)
+    // A graph cannot depend on work outside it, so during a capture it is the host that waits.
+    if (!streamOrdered_ || captureOn(accelerator_->card()))
         return finishWithin(FERRY_FOREVER);
     c10::Stream current = currentStreamOf(accelerator_->card());
     if (std::shared_ptr<ferry_request> request = currentRequest())

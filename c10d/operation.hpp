@@ -24,8 +24,9 @@ struct Predecessors {
 
 class Operation {
 public:
-    Operation(uint64_t workId, std::shared_ptr<Communicator> communicator, Staging staging,
-              Predecessors earlier);
+    // `accelerator` is null for CPU tensors.
+    Operation(uint64_t workId, std::shared_ptr<Communicator> communicator, Accelerator *accelerator,
+              Staging staging, Predecessors earlier);
 
     // Returns libferry options with the device, the stream and the place for the sender's rank.
     ferry_options options();
@@ -60,7 +61,7 @@ private:
 
     const uint64_t workId_;
     const std::shared_ptr<Communicator> communicator_;
-    Accelerator *accelerator_ = nullptr;
+    Accelerator *const accelerator_;
     std::optional<c10::Stream> stream_;
     std::shared_ptr<c10::Event> copiedBack_;
     bool copiesBackOnProgramThread_;

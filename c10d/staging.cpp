@@ -1,10 +1,12 @@
 #include "staging.hpp"
 
 #include "communicator.hpp"
+#include "cuda_graphs.hpp"
 
 #include <ATen/EmptyTensor.h>
 #include <ATen/MemoryOverlap.h>
 #include <ATen/core/LegacyTypeDispatch.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
 
 namespace ferry {
 namespace {
@@ -123,6 +125,10 @@ Operator::Operator(const c10d::ReduceOp &reduceOp) {
         return;
     const auto *given = static_cast<c10d::NCCLPreMulSumSupplement *>(reduceOp.supplement_.get());
     TORCH_CHECK_VALUE(given, "Ferry: PREMUL_SUM needs a factor");
+    TORCH_CHECK_NOT_IMPLEMENTED(
+        !given->tensor_factor.defined() || !captureOn(given->tensor_factor.device()),
+        "Ferry: PREMUL_SUM cannot be captured in a graph with a factor on the GPU, as it is the "
+        "host that reads the factor; give it as a number");
     factor =
         given->tensor_factor.defined() ? given->tensor_factor.item<double>() : given->double_factor;
 }
@@ -220,6 +226,17 @@ void Staging::copyBack() {
         checkStorage(to);
         to.copy_(Footprint(to).mayOverlapItself() ? withLastOfAliases(to, from) : from);
     }
+}
+
+bool Staging::copyBackHasTemporaries() const {
+    return std::any_of(copyBacks_.begin(), copyBacks_.end(),
+                       [](const auto &copy) { return Footprint(copy.first).mayOverlapItself(); });
+}
+
+void Staging::recordUseBy(const c10::Stream &stream) const {
+    c10::impl::VirtualGuardImpl impl(stream.device_type());
+    for (const c10::Storage &storage : held_)
+        impl.recordDataPtrOnStream(storage.data_ptr(), stream);
 }
 
 } // namespace ferry

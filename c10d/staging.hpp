@@ -80,6 +80,10 @@ public:
     bool needsCopyBack() const { return !copyBacks_.empty(); }
     // Copies the results from the contiguous copies to their tensors, in the current stream.
     void copyBack();
+    // Whether copyBack allocates and frees memory.
+    bool copyBackHasTemporaries() const;
+    // Tells PyTorch's allocator that the stream uses all of the call's memory.
+    void recordUseBy(const c10::Stream &stream) const;
 
 private:
     void checkUsable(const at::Tensor &tensor) const;

@@ -94,6 +94,7 @@ const char *memoryAllocate(void *context, size_t bytes, void **memory) {
     return reasonIfThrown([&] {
         auto &[allocationStream, mutex, allocations] = *static_cast<Context *>(context);
         c10::StreamGuard guard(allocationStream);
+        RelaxedCapture relaxed(allocationStream.device());
         at::Tensor block =
             at::empty({static_cast<int64_t>(bytes)},
                       at::TensorOptions(at::kByte).device(allocationStream.device()));
