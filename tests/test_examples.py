@@ -1,5 +1,6 @@
 """The examples check their own results, and fail if those are wrong."""
 
+import os
 import sys
 
 import pytest
@@ -37,6 +38,14 @@ def test_halo_exchange():
 def test_halo_exchange_of_chosen_sizes():
     output = example(3, "halo_exchange.py", "--bytes", 4, 2**21 + 4).stdout
     assert "all 24 exchanges are right" in output
+
+
+@pytest.mark.parametrize("count", [2, *thorough(3)])
+def test_decode_graph(count):
+    has_graphs = ranks.device_type == "cuda" and "FERRY_ROUTE" not in os.environ
+    output = example(count, "decode_graph.py", *([] if has_graphs else ["--eager"])).stdout
+    print(output)
+    assert "all 192 tokens are those" in output and ("in one graph" in output) == has_graphs
 
 
 def test_expandable_segments():

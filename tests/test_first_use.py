@@ -25,13 +25,33 @@ def test_a_card_that_cannot_be_found_falls_back_in_one_line():
     assert sum("using the caller route" in line and "UUID" in line for line in lines) == 2
 
 
-def test_a_first_call_in_a_capture_is_refused_before_the_check():
+def test_a_first_call_may_be_captured():
+    """The start-up check must neither break the capture, nor end up in the graph or its memory."""
     capture = """
-tensor = torch.ones(8, device="cuda")
-with torch.cuda.graph(torch.cuda.CUDAGraph()):
-    try:
-        dist.all_reduce(tensor * 1)
-    except RuntimeError as error:
-        print(error)
+tensor, graph = torch.ones(8, device="cuda"), torch.cuda.CUDAGraph()
+with torch.cuda.graph(graph):
+    total = tensor * 2
+    dist.all_reduce(total[::2])
+    total += 1
+for turn in range(3):
+    tensor.fill_(turn + dist.get_rank())
+    graph.replay()
+    assert total.tolist() == [4 * turn + 3, 2 * (turn + dist.get_rank()) + 1] * 4, total
 """
-    assert run_ranks(2, START + capture + SUM).stdout.count("graph capture") == 2
+    assert "route" not in run_ranks(2, START + capture + SUM, timeout=60).stderr
+
+
+def test_a_route_without_kernels_refuses_a_capture_and_leaves_it_whole():
+    capture = """
+tensor, graph = torch.ones(8, device="cuda"), torch.cuda.CUDAGraph()
+with torch.cuda.graph(graph):
+    try:
+        dist.all_reduce(tensor)
+    except NotImplementedError as error:
+        print(error)
+    tensor += 1
+graph.replay()
+assert tensor.tolist() == [2] * 8
+"""
+    done = run_ranks(2, START + capture + SUM, env={"FERRY_ROUTE": "bounce"}, timeout=60)
+    assert done.stdout.count("on the import route; make the call outside the graph") == 2

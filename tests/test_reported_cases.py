@@ -1,7 +1,7 @@
 """Faults that users of other libraries reported, each as an input that would show its kind.
 
 Those that live elsewhere: the halo exchange, expandable segments and a large model are examples
-(test_examples.py), graph capture is in test_tensors.py, and a rank that fails to start is in
+(test_examples.py), graph capture is in test_graphs.py, and a rank that fails to start is in
 c/suite/startup.c.
 """
 

@@ -188,20 +188,6 @@ def test_a_tensor_larger_than_its_storage_is_refused(me):
     assert_same(tensor, sum(me.everyones(4)))
 
 
-@pytest.mark.gpu
-@on_ranks(4)
-def test_graph_capture_is_refused(me):
-    tensor = me.values(4096, torch.bfloat16)
-    dist.all_reduce(tensor.clone())
-    with (
-        pytest.raises(RuntimeError, match="graph capture"),
-        torch.cuda.graph(torch.cuda.CUDAGraph()),
-    ):
-        dist.all_reduce(tensor * 1)
-    dist.all_reduce(tensor)
-    assert_same(tensor, sum(me.everyones(4096, torch.bfloat16)))
-
-
 @pytest.mark.thorough
 @on_ranks(2)
 def test_more_than_2_to_the_32_elements(me):

@@ -131,6 +131,7 @@ def test_captured_calls_are_refused(me):
     tensor, whole = me.values(64), me.poison(128)
     dist.all_reduce(tensor.clone())
     unused, for_batch = dist.new_group(), dist.new_group()
+    words = "graph capture is not supported, as .* only for CUDA .* outside the graph"
     for call in [
         lambda: dist.all_reduce(tensor),
         lambda: dist.all_reduce(tensor[::2], async_op=True),
@@ -143,7 +144,7 @@ def test_captured_calls_are_refused(me):
         lambda: dist.barrier(unused),
         lambda: dist.barrier(unused, device_ids=[me.rank]),
     ]:
-        with xpu_stand_in.capture(), pytest.raises(NotImplementedError, match="graph capture"):
+        with xpu_stand_in.capture(), pytest.raises(NotImplementedError, match=words):
             call()
     dist.all_reduce(tensor)
     assert_same(tensor, sum(me.everyones(64)))
