@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
 # Builds, tests and benchmarks on a machine with an NVIDIA card, which the ranks share.
 #
-#   tests/gpu.sh [STEP...]     steps: core hosts torch faults routes examples outside bench
+#   tests/gpu.sh [STEP...]     steps: core hosts torch graphs faults routes examples outside bench
 #                              (default: all)
 #
 # Needs no network, but a Python with torch, pytest, pytest-xdist, scikit-build-core, transformers
 # and matplotlib. "outside" also needs expecttest, and "hosts" skips without root and libfabric. The
-# results of "bench" go to $OUT, or else to build/bench.
+# results of "bench" go to $OUT, or else to build/bench. It includes NCCL if $NCCL is a libnccl.so.2.
 set -uo pipefail
 cd "$(dirname "$0")/.."
 export PYTHONUNBUFFERED=1 PYTHONPATH=$PWD/build/site${PYTHONPATH:+:$PYTHONPATH}
@@ -45,6 +45,10 @@ step_torch() {
     limited 300 "${pytest[@]}" -n 4 --dist loadfile "${torch_tests[@]}"
 }
 
+step_graphs() {
+    limited 240 "${pytest[@]}" tests/test_graphs.py tests/test_bench.py
+}
+
 step_faults() {
     limited 200 "${pytest[@]}" -n 4 -v -rP tests/test_{failures,interrupts}.py
 }
@@ -72,10 +76,11 @@ step_outside() {
 }
 
 step_bench() {
-    limited 900 python3 bench/compare.py --device cuda --out "${OUT:-build/bench}"
+    limited 900 python3 bench/compare.py --device cuda --out "${OUT:-build/bench}" \
+        ${NCCL:+--nccl "$NCCL"}
 }
 
-[ $# -gt 0 ] || set -- core hosts torch faults routes examples outside bench
+[ $# -gt 0 ] || set -- core hosts torch graphs faults routes examples outside bench
 step_build
 [ ${#failed[@]} -gt 0 ] || for step in "$@"; do "step_$step"; done
 for command in "${failed[@]}"; do echo "FAILED: $command"; done

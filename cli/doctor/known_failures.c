@@ -143,7 +143,7 @@ const struct known_failure known_failures[] = {
      .message = "A communication hook started a collective from a callback.",
      .fix = "Set FERRY_BLOCKING=1."},
     {"ferry-graph-capture", SEVERITY_ERROR, CERTAIN, CLUE_CAPTURE,
-     .message = "A collective was called while a graph was being captured.",
+     .message = "Ferry could not capture a call in a graph. The line says why.",
      .fix = "Keep collectives outside the graph, or turn graphs off."},
     {"ferry-mismatch", SEVERITY_ERROR, CERTAIN, CLUE_MISMATCH,
      .message = "The ranks made different calls. The line says which.",

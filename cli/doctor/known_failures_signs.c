@@ -85,7 +85,7 @@ const struct sign signs[] = {
     {CLUE_PORT_IN_USE, .fragment = "may be of two jobs with the same MASTER_PORT"},
     {CLUE_PORT_IN_USE, .fragment = "another job is starting with the same MASTER_PORT"},
     {CLUE_HOOK, .fragment = "Ferry: a future's callback started a collective"},
-    {CLUE_CAPTURE, .fragment = "graph capture is not supported, as a replay"},
+    {CLUE_CAPTURE, .fragment = "graph capture is not supported, as"},
     {CLUE_CANNOT_BUILD, .fragment = "cannot run the C++ compiler"},
     {CLUE_CANNOT_BUILD, "compiling failed: ", .with = "-std=c++20"},
     {CLUE_CANNOT_BUILD, .fragment = "name a writable folder in FERRY_CACHE_DIR"},

@@ -175,7 +175,7 @@ static const char *capture(void *card, void *stream, const struct kernel_launch 
         reason = cuda_reason(capture_in_chains(card, stream, launch, chains, chain_count));
     for (int i = 0; i < event_count && !reason; i++)
         reason = cuda_event_record(card, stream, &events[i]);
-    if (!reason)
+    if (!reason && !launch->is_joined)
         reason = cuda_reason(cu.capture_dependencies(stream, before.count ? nodes : NULL,
                                                      before.count, CU_SET_DEPENDENCIES));
     free(nodes);

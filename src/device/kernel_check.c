@@ -131,8 +131,9 @@ static ferry_result launch_rank(struct check *check, size_t number) {
     parameters.mailbox_stride = sizeof(struct mailbox);
     parameters.state = (uintptr_t)&check->on_card->states[check->rank];
     parameters.round = KERNEL_FIRST_ROUND + number;
-    return KERNEL_CALL(check->device, launch, check->queue,
-                       &(struct kernel_launch){KERNEL_FOR_COLLECTIVES, blocks, &parameters});
+    return KERNEL_CALL(
+        check->device, launch, check->queue,
+        &(struct kernel_launch){KERNEL_FOR_COLLECTIVES, blocks, .parameters = &parameters});
 }
 
 static ferry_result run_rank(struct check *check, size_t number, int rank) {

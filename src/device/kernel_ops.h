@@ -10,6 +10,7 @@ struct kernel_launch {
     enum kernel_name name;
     int blocks;
     void *parameters; /* a struct kernel_collective or kernel_messages; read during the call */
+    bool is_joined;   /* the capturing stream will wait for it next, so it needs no branch */
 };
 
 /* A chain keeps a channel's captured launches from overlapping. They run in the order of their

@@ -170,7 +170,8 @@ static ferry_result capture_batch(const struct batch *batch) {
             chains[chain_count++] = kernels->chains[channel];
     }
     struct kernel_launch launch = {KERNEL_FOR_MESSAGES,
-                                   (int)(parameters.end_count * parameters.blocks), &parameters};
+                                   (int)(parameters.end_count * parameters.blocks),
+                                   .parameters = &parameters};
     ferry_result result = KERNEL_CALL(any->op.device, capture, any->op.stream, &launch, chains,
                                       chain_count, events, batch->count);
     for (int i = 0; i < batch->count; i++) {

@@ -30,7 +30,7 @@ struct kernel_launch kernel_launch_of(const struct run *run, struct kernel_colle
     parameters->state = (uintptr_t)run->device.context->kernel_state;
     parameters->owner = run->device.context->kernel_owner;
     parameters->round = run->device.round;
-    return (struct kernel_launch){KERNEL_FOR_COLLECTIVES, blocks, parameters};
+    return (struct kernel_launch){KERNEL_FOR_COLLECTIVES, blocks, parameters, run->op.joins_stream};
 }
 
 static struct kernel_report *report_of(const struct run *run) {
