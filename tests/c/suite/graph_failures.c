@@ -1,4 +1,5 @@
 /* Whatever goes wrong in a replay ends its waits, and is named as it is for an eager call. */
+#include "comm/comm.h"
 #include "graphs.h"
 #include "sim/device.h"
 #include "suite.h"
@@ -141,6 +142,13 @@ struct replayed_sum {
     struct graph *graph;
 };
 
+/* A failure could reach a rank that was still in a barrier of `comm`. */
+static void meet_apart(void) {
+    ferry_comm *apart = duplicate_comm();
+    OK(ferry_barrier(apart, NULL));
+    OK(ferry_comm_destroy(apart));
+}
+
 /* Returns a graph that all ranks have replayed once. */
 static struct replayed_sum replay_once(int64_t timeout_ms) {
     struct buffer buffer = buffer_with_pattern(30000, 0);
@@ -151,7 +159,7 @@ static struct replayed_sum replay_once(int64_t timeout_ms) {
     OK(ferry_barrier(comm, NULL));
     graph_launch(graph, stream);
     pull_sum(buffer, 0);
-    OK(ferry_barrier(comm, NULL));
+    meet_apart();
     return (struct replayed_sum){buffer, graph};
 }
 
@@ -190,8 +198,7 @@ CASE(replayed_messages_see_their_peer_die, FAULT | KILLS_A_RANK) {
     OK(rank % 2 ? ferry_send(buffer.at, buffer.count, U32, size - 1, comm, BLOCKING)
                 : ferry_recv(buffer.at, buffer.count, U32, size - 1, comm, BLOCKING));
     struct graph *graph = capture_end(stream);
-    OK(ferry_barrier(comm, NULL));
-    OK(ferry_barrier(comm, NULL));
+    meet_apart();
     if (IS_LAST)
         raise(SIGKILL);
     CHECK(failed_replay(graph) == FERRY_PEER_LOST);
@@ -203,11 +210,22 @@ CASE(replayed_messages_see_their_peer_die, FAULT | KILLS_A_RANK) {
 
 CASE(a_rank_that_is_late_for_a_replay_is_named, FAULT) {
     struct replayed_sum sum = replay_once(1500);
-    if (IS_LAST)
-        await_failure(comm);
-    FAILS(failed_replay(sum.graph), FERRY_TIMEOUT,
-          "timed out after 1.5 s in all_reduce #2 in a graph");
+    CHECK(IS_LAST || failed_replay(sum.graph) == FERRY_TIMEOUT);
+    await_failure(comm);
+    SAYS("timed out after 1.5 s in all_reduce #2 in a graph");
     SAYS_FORMATTED("waiting for rank %d, which last finished ", size - 1);
+    free_sum(sum);
+}
+
+/* For a test that looks at the job meanwhile. It is told rank 0's pid. */
+CASE(a_replay_is_held_up_until_stdin_ends, BY_NAME) {
+    struct replayed_sum sum = replay_once(0);
+    CHECK(rank || dprintf(STDOUT_FILENO, "%d\n", getpid()) > 0);
+    while (IS_LAST && getchar() != EOF)
+        continue;
+    buffer_refill(sum.buffer, 1);
+    graph_launch(sum.graph, stream);
+    pull_sum(sum.buffer, 1);
     free_sum(sum);
 }
 
@@ -253,12 +271,13 @@ CASE(an_abort_ends_the_replays_of_every_rank, FAULT) {
 
 /* No rank may go on as if such a replay had worked, even though all of them make it. */
 CASE(a_replay_after_a_failure_fails_too, FAULT) {
-    struct replayed_sum sum = replay_once(0);
     ferry_comm *side = duplicate_comm();
+    struct replayed_sum sum = replay_once(0);
     if (IS_LAST)
         OK(ferry_comm_abort(comm));
-    await_failure(comm);
-    sleep_for(100 * MILLISECOND);
+    /* Until a watchdog has seen the failure, a replay may still end, with the right data. */
+    while (!kernel_load(&kernel_own_report(&comm->arena, KERNEL_REPLAYS)->has_failed[0].word))
+        sleep_for(MILLISECOND);
     OK(ferry_barrier(side, NULL));
     if (IS_LAST)
         graph_launch(sum.graph, stream);
