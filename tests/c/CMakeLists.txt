@@ -42,3 +42,5 @@ foreach(function ${scarce})
   target_compile_definitions(unfailing_rig PRIVATE ${function}=__real_${function})
   target_link_options(shortages PRIVATE -Wl,--wrap=${function})
 endforeach()
+
+add_subdirectory(kernels)
