@@ -123,12 +123,12 @@ static void cut_down(const struct op *op, const struct plan *plan,
     CHECK_THAT(!(launch->flags & KERNEL_IS_SHARDED), "the planner has sharded a tiny op");
     launch->slice_shift = SLICE_SHIFT;
     launch->tile_stride = (is_sharded(op) ? launch->size : 1U) * SLICE_BYTES;
-    launch->tiles = MAX(divide_up(plan->descriptor.bytes, launch->tile_stride), 1);
+    launch->tiles = MAX(divide_up(plan->descriptor.bytes, launch->tile_stride), launch->tiles);
     launch->flags |= is_sharded(op) ? KERNEL_IS_SHARDED | KERNEL_SPLITS : 0;
     for (size_t rank = 0; rank < launch->size; rank++) {
         struct kernel_peer *peer = &launch->peers[rank];
-        if (op->kind == KIND_ALL_TO_ALL)
-            peer->tiles = MAX(divide_up(MAX(peer->send_bytes, peer->recv_bytes), SLICE_BYTES), 1);
+        uint64_t longer = MAX(peer->send_bytes, peer->recv_bytes);
+        peer->tiles = MAX(divide_up(longer, SLICE_BYTES), peer->tiles);
         if (!is_sharded(op))
             continue;
         peer->send += rank * SLICE_BYTES;

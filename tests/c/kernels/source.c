@@ -40,21 +40,16 @@ static uint64_t report_offset(uint64_t address) {
     return is_in_report ? offset % sizeof(struct kernel_report) : REGION_BYTES;
 }
 
-static bool is_flag(uint64_t address) {
-    return !is_on_device(address) && !is_in_pair(address) &&
-           IS_IN(address % REGION_BYTES, kernel_mailbox, flags);
-}
-
 /* The blocks of a rank share some words of their device's memory in the same way as the arena. */
 static uint64_t shared_address(uint64_t address) {
     if (is_on_device(address))
         return (uint64_t)(REGION_COUNT + running->collective.rank) * REGION_BYTES + address -
                (uintptr_t)&device;
     CHECK(address % sizeof address == 0 && address / REGION_BYTES < REGION_COUNT);
-    bool is_odd = is_flag(address) && IS_IN(address % REGION_BYTES, kernel_mailbox, flags[1]);
-    return is_odd && is_planted("one-parity")
-               ? address - KERNEL_MAX_BLOCKS * sizeof(struct kernel_line)
-               : address;
+    bool is_odd_signal =
+        !is_in_pair(address) && IS_IN(address % REGION_BYTES, kernel_mailbox, signals[1]);
+    size_t parity_bytes = sizeof(((struct kernel_mailbox *)0)->signals[0]);
+    return is_odd_signal && is_planted("one-parity") ? address - parity_bytes : address;
 }
 
 /* ---- The target ---- */
@@ -72,10 +67,7 @@ uint64_t load_word(uint64_t address) {
     if (IS_IN(offset, kernel_report, control))
         return on_control() && !is_planted("no-abort") ? KERNEL_ABORT : 0;
     if (IS_IN(offset, kernel_report, has_failed)) {
-        uint64_t region = address / REGION_BYTES;
-        CHECK_THAT(address % REGION_BYTES == offset &&
-                       (is_in_pair(address) || (region - FIRST_MAILBOX) % MAX_RANKS == 0),
-                   "a host marks only a channel's first report");
+        CHECK_THAT(address % REGION_BYTES == offset, "no host marks a sender's report");
         return on_load(HAS_FAILED_ADDRESS) && !is_planted("failure-unseen");
     }
     bool is_credit = is_in_pair(address) && IS_IN(address % REGION_BYTES, kernel_pair, received);
