@@ -35,6 +35,11 @@ INLINE uint64_t signal_of(const struct block *block, uint32_t writer, uint32_t r
            (line * KERNEL_MAX_RANKS + reader) * sizeof(struct kernel_signal);
 }
 
+/* It is never 0, which a factor that was never posted would match. A signal has only one parity. */
+INLINE uint64_t factor_stamp(const struct block *block) {
+    return (block->round | 1) << 32;
+}
+
 INLINE struct spin block_spin(const struct block *block) {
     return spin_begin(mailbox_of(block, block->launch->rank), block_index(), block->round,
                       block->step);
@@ -120,7 +125,7 @@ INLINE uint32_t poll_rank(const struct block *block, uint32_t rank) {
     if (reason || block->step > 1 || launch->op != KERNEL_PREMUL_SUM)
         return reason;
     unit halves = load_unit(FIELD(signal, kernel_signal, factor));
-    uint64_t low = halves[0] ^ block->round << 32, high = halves[1] ^ block->round << 32;
+    uint64_t low = halves[0] ^ factor_stamp(block), high = halves[1] ^ factor_stamp(block);
     block->scratch->factors[rank] = high << 32 | low;
     return (low | high) >> 32 ? KERNEL_AWAITS_PEER : 0;
 }
@@ -249,8 +254,8 @@ INLINE void post_step(const struct block *block) {
             fence_host();
         if (launch->op == KERNEL_PREMUL_SUM && !block->step)
             store_unit(FIELD(signal, kernel_signal, factor),
-                       (unit){block->round << 32 | (uint32_t)launch->factor,
-                              block->round << 32 | launch->factor >> 32});
+                       (unit){factor_stamp(block) | (uint32_t)launch->factor,
+                              factor_stamp(block) | launch->factor >> 32});
         store_unit(signal, (unit){flag, key_in_round(launch->peers[reader].key, block->round)});
     }
 }
