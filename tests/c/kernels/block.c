@@ -28,9 +28,10 @@ static struct {
 
 static struct run {
     size_t load_count, store_count;
-    int cuts, forks, failed_polls;
+    int cuts, forks;
+    uint64_t poll, failed_poll; /* digests of their loads; 0 if none has failed in this move */
     uint8_t epoch;
-    bool is_at_cut, is_retrying, is_aborted;
+    bool is_at_cut, is_retrying, waits, is_aborted;
     enum kernel_stall stall;
     struct knowledge learnt;
 } run;
@@ -150,7 +151,8 @@ static const struct choices *choices_at(uint64_t address) {
     return &trial.choices[at];
 }
 
-static uint64_t record(uint64_t value) {
+static uint64_t record(uint64_t address, uint64_t value) {
+    run.poll = scramble(scramble(run.poll + address) + value);
     CHECK(run.load_count < MAX_LOADS);
     return loads[run.load_count++] = value;
 }
@@ -159,7 +161,7 @@ static uint64_t record(uint64_t value) {
  * had the first time. */
 uint64_t on_load(uint64_t address) {
     if (run.is_at_cut && !run.is_retrying && run.load_count) {
-        run.failed_polls = 0;
+        run.poll = run.failed_poll = 0;
         if (++run.cuts > trial.from->cuts) {
             add_move(point_here(false));
             longjmp(end_of_run, 1);
@@ -167,12 +169,12 @@ uint64_t on_load(uint64_t address) {
     }
     run.is_at_cut = run.is_retrying = false;
     if (is_catching_up())
-        return record(trial.from->loads[run.load_count]);
+        return record(address, trial.from->loads[run.load_count]);
     const struct choices *choices = choices_at(address);
     const struct store *store =
-        &choices->stores[run.failed_polls ? choices->latest : choose(choices->count)];
+        &choices->stores[run.failed_poll ? choices->latest : choose(choices->count)];
     learn_from(&run.learnt, store);
-    return record(store->value);
+    return record(address, store->value);
 }
 
 void on_store(uint64_t address, uint64_t value) {
@@ -189,9 +191,12 @@ void on_fence(void) {
     CHECK(++run.epoch % (1 << FENCE_BITS));
 }
 
+/* A block waits if a poll fails in just the same way as the one before. */
 void on_failed_poll(void) {
     CHECK_THAT(!run.is_aborted, "a block polls on after the abort");
-    run.failed_polls++;
+    run.waits = run.failed_poll == (run.poll | 1);
+    run.failed_poll = run.poll | 1;
+    run.poll = 0;
     run.is_retrying = true;
     run.stall = 0;
 }
@@ -202,13 +207,12 @@ void on_stall(enum kernel_stall reason) {
 
 /* The host has set `has_failed` before it aborts, so that store lands before the next launch's. */
 bool on_control(void) {
-    bool waits = run.failed_polls > 1;
-    if (waits && !program.may_abort) {
+    if (run.waits && !program.may_abort) {
         trial.moves->may_wait = true;
         trial.moves->hides_key_differs |= run.stall != KERNEL_KEY_DIFFERS;
         longjmp(end_of_run, 1);
     }
-    run.is_aborted = program.may_abort && !is_catching_up() && (waits || choose(2));
+    run.is_aborted = program.may_abort && !is_catching_up() && (run.waits || choose(2));
     if (run.is_aborted)
         on_store(HAS_FAILED_ADDRESS, 1);
     return run.is_aborted;

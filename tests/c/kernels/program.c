@@ -124,6 +124,7 @@ static void cut_down(const struct op *op, const struct plan *plan,
     launch->slice_shift = SLICE_SHIFT;
     launch->tile_stride = (is_sharded(op) ? launch->size : 1U) * SLICE_BYTES;
     launch->tiles = MAX(divide_up(plan->descriptor.bytes, launch->tile_stride), launch->tiles);
+    launch->early_reads = says(op, ",early") ? 2 : 0;
     launch->flags |= is_sharded(op) ? KERNEL_IS_SHARDED | KERNEL_SPLITS : 0;
     for (size_t rank = 0; rank < launch->size; rank++) {
         struct kernel_peer *peer = &launch->peers[rank];

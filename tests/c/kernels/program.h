@@ -53,5 +53,6 @@ static inline bool is_planted(const char *fault) {
     return program.fault && __builtin_strcmp(program.fault, fault) == 0;
 }
 
-/* Appends an op such as "all_reduce,4,sharded,fenced". The number counts the steps of a block. */
+/* Appends an op such as "all_reduce,4,sharded,fenced". The number counts a block's tiles, and
+ * program.c says what each later word does. */
 void program_add(const char *op);

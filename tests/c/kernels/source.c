@@ -6,6 +6,11 @@
 #define KERNEL_DEPTH (is_planted("short-ring") ? KERNEL_DEPTH - 1U : KERNEL_DEPTH)
 #define kernel_mix(word) (is_planted("tags-match") ? 0 : kernel_mix(word))
 
+#include "device/kernels/spin.h"
+
+#define compare_keys(seen, wanted)                                                                 \
+    compare_keys(is_planted("keys-match") ? (wanted) : (seen), wanted)
+
 #include "device/kernels/kernels.h"
 
 static const struct launch *running;
@@ -66,10 +71,8 @@ uint64_t load_word(uint64_t address) {
     uint64_t offset = report_offset(address);
     if (IS_IN(offset, kernel_report, control))
         return on_control() && !is_planted("no-abort") ? KERNEL_ABORT : 0;
-    if (IS_IN(offset, kernel_report, has_failed)) {
-        CHECK_THAT(address % REGION_BYTES == offset, "no host marks a sender's report");
+    if (IS_IN(offset, kernel_report, has_failed))
         return on_load(HAS_FAILED_ADDRESS) && !is_planted("failure-unseen");
-    }
     bool is_credit = is_in_pair(address) && IS_IN(address % REGION_BYTES, kernel_pair, received);
     uint64_t word = on_load(shared_address(address));
     return word + (is_credit && word && is_planted("early-credit"));

@@ -15,5 +15,5 @@ void on_failed_poll(void);
 bool on_control(void);
 void on_stall(enum kernel_stall reason);
 
-/* Stands for `has_failed` in every channel, as a host sets them all before it aborts any. */
+/* Stands for `has_failed` in every report, as a host sets them all before it aborts any. */
 enum { HAS_FAILED_ADDRESS = 8 };
