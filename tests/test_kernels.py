@@ -46,7 +46,8 @@ CHECKED = [
     "reduce_scatter,4,uneven",
 ]
 FENCED = [f"{op.replace(',early', '')},fenced" for op in CHECKED]
-OPS = CHECKED + FENCED
+GROUPED = ["all_reduce,4,grouped,in-place", "reduce_scatter,2,grouped,uneven"]
+OPS = CHECKED + FENCED + GROUPED
 CHANNELS = {"eager": "", "replayed": ",replay"}
 
 
@@ -63,13 +64,13 @@ def rounds_of(ops, channel, strides):
 @pytest.mark.parametrize(
     ("setup", "strides", "min_states"),
     [
-        ((2, 1, 2), [0, 1, 3, 5, 9], 10**3),
-        ((2, 2, 1), [0, 1, 7], 10**4),
+        ((2, 1, 2), [0, 1, 3, 5], 10**3),
+        ((2, 2, 1), [1, 9], 10**4),
         ((3, 1, 1), [5], 10**3),
         *thorough(
-            ((2, 3, 1), [0, 1, 7], 10**5),
+            ((2, 3, 1), [1, 9], 10**5),
             ((3, 1, 1), range(len(OPS)), 10**5),
-            ((3, 2, 1), [1, 7], 10**5),
+            ((3, 2, 1), [1, 9], 10**5),
         ),
     ],
     ids=str,
@@ -86,12 +87,16 @@ def test_collectives_in_every_interleaving(setup, strides, min_states, channel):
         ((3, 2, 1), "all_reduce,4,sharded,fenced all_to_all,5,lopsided barrier gather,4", 10**4),
         ((3, 2, 1), "reduce,4,replay scatter,1,replay all_gather,4,replay,fenced", 10**4),
         ((2, 2, 1), "gather,4 reduce,1,replay send,2,ring gather,4,fenced reduce,4,replay", 10**3),
+        ((2, 2, 2), "all_reduce,4,grouped,sharded,in-place reduce,3,grouped,premul", 10**3),
+        ((3, 2, 1), "all_reduce,2,grouped,sharded reduce,2,grouped,sharded", 10**3),
+        ((3, 2, 1), "all_reduce,5,sharded,in-place all_to_all,5,in-place", 10**4),
         # The ring has 8 slots, and a key's round wraps after 20.
         ((2, 1, 2), "send,12 send,0 send,10,group", 100),
         ((2, 2, 1), "send,10,group send,1 send,10", 10**4),
         ((2, 1, 1), "send,10,ring send,10,ring,group", 10**4),
         ((3, 1, 1), "send,3,ring send,2,ring,group", 10**4),
         *thorough(
+            ((3, 2, 1), "all_reduce,4,grouped,sharded,in-place", 10**4),
             ((3, 1, 1), "send,10,ring send,2,ring", 10**6),
             ((2, 2, 1), "send,5,ring send,2,ring,group", 10**5),
         ),
@@ -118,6 +123,7 @@ ABORTED = [
     "all_reduce,1,early all_reduce,1,early,replay all_to_all,2,lopsided",
     "all_reduce,2,sharded,fenced,replay broadcast,2 reduce,1,sharded,early",
     "all_reduce,1 send,2,group broadcast,1,replay",
+    "all_reduce,2,grouped all_reduce,1,grouped,replay",
     "send,10 send,2 gather,1",
     "barrier all_reduce,2,differs barrier",
 ]
@@ -133,6 +139,7 @@ def test_an_abort_at_any_moment_ends_all_and_spoils_no_result(setup):
     [
         ("no-fence", "all_reduce,2,fenced", "wrong output"),
         ("tags-match", "all_reduce,2", "wrong output"),
+        ("tags-match", "all_reduce,2,grouped", "wrong output"),
         ("tags-match", "send,1", "wrong output"),
         ("short-ring", "all_reduce,4,fenced", "wrong output"),
         ("short-ring", "all_reduce,4", "deadlock"),

@@ -8,7 +8,7 @@
 #include <search.h>
 #include <setjmp.h>
 
-enum { MAX_LOADS = 4096, MAX_STORES = 1024, MAX_ADDRESSES = 256, MAX_MOVES = 4096 };
+enum { MAX_LOADS = 16384, MAX_STORES = 4096, MAX_ADDRESSES = 1024, MAX_MOVES = 4096 };
 
 uint64_t block_runs;
 
@@ -47,6 +47,25 @@ static const struct launch *launch_of(const struct point *point) {
 
 static uint8_t thread_of(const struct point *point) {
     return (uint8_t)(point->start->rank * MAX_BLOCKS + point->block);
+}
+
+/* The whole scratch would take too long to clear and to digest. These are the parts in use. */
+struct part {
+    void *words;
+    size_t bytes;
+};
+
+enum { SCRATCH_PARTS = 2 + COUNT_OF(scratch.shares) };
+_Static_assert(sizeof scratch ==
+                   sizeof scratch.slices + sizeof scratch.factors + sizeof scratch.shares,
+               "scratch_part must list every field");
+
+static struct part scratch_part(size_t index) {
+    size_t bytes = MAX_RANKS * launch_of(trial.from)->slice_bytes;
+    if (index < COUNT_OF(scratch.shares))
+        return (struct part){scratch.shares[index], bytes / KERNEL_TAGGED_BYTES * sizeof(uint64_t)};
+    return index == SCRATCH_PARTS - 1 ? (struct part){scratch.slices, bytes}
+                                      : (struct part){scratch.factors, sizeof scratch.factors};
 }
 
 /* ---- Points ---- */
@@ -103,8 +122,10 @@ static struct point *point_here(bool has_ended) {
         name = digest_of(name, &device.state, sizeof device.state);
     if (!run.is_aborted) {
         name = digest_of(name, device.buffers, launch_of(from)->words * sizeof name);
-        name = digest_of(name, scratch.slices, (size_t)MAX_RANKS * SLICE_BYTES);
-        name = digest_of(name, scratch.factors, MAX_RANKS * sizeof name);
+        for (size_t index = 0; index < SCRATCH_PARTS; index++) {
+            struct part part = scratch_part(index);
+            name = digest_of(name, part.words, part.bytes);
+        }
     }
     return intern((struct point){name, from->start, from->block, run.load_count, run.store_count,
                                  loads, stores, run.cuts, has_ended ? &device : NULL,
@@ -225,8 +246,8 @@ static void run_once(void) {
     device.state = start->state;
     for (size_t at = 0; at < launch->words; at++)
         device.buffers[at] = launch->before[at] << start->has_failed;
-    memset(scratch.slices, 0, (size_t)MAX_RANKS * SLICE_BYTES);
-    memset(scratch.factors, 0, sizeof scratch.factors);
+    for (size_t index = 0; index < SCRATCH_PARTS; index++)
+        memset(scratch_part(index).words, 0, scratch_part(index).bytes);
     block_runs++;
     if (!setjmp(end_of_run)) {
         source_run(launch, trial.from->block, &scratch);

@@ -2,7 +2,7 @@
 
 #include "check.h"
 
-enum { WORDS = 1 << 13, MAX_STORES = MAX_CHOICES };
+enum { WORDS = 1 << 16, MAX_STORES = MAX_CHOICES };
 
 static struct word {
     uint64_t address;

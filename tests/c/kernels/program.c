@@ -15,6 +15,7 @@ struct op {
     const char *text;
     enum kind kind;
     uint64_t steps;
+    size_t slice_bytes; /* the least that the source allows: a strand, or a group of them */
 };
 
 static bool says(const struct op *op, const char *word) {
@@ -28,16 +29,20 @@ static bool is_sharded(const struct op *op) {
 /* ---- Data ---- */
 
 /* The last slice is short, and only the first block has one in the last step. */
-static uint64_t bytes_for(uint64_t steps, uint64_t slices_in_tile) {
+static uint64_t bytes_for(const struct op *op, uint64_t steps, uint64_t slices_in_tile) {
     uint64_t tiles = steps ? (steps - 1) * (uint64_t)program.blocks + 1 : 0;
-    return tiles ? tiles * slices_in_tile * SLICE_BYTES - SLICE_BYTES + KERNEL_UNIT_BYTES : 0;
+    return tiles ? tiles * slices_in_tile * op->slice_bytes - op->slice_bytes + KERNEL_UNIT_BYTES
+                 : 0;
 }
 
-/* Returns a word of the block that `sender` has for `receiver`. */
+/* Returns a word of the block that `sender` has for `receiver`. In a group, the words that are not
+ * 0 lie in different strands. */
 static uint64_t word_of(const struct op *op, int sender, int receiver, size_t index) {
     uint64_t name = (uint64_t)program.length << 16 | (uint64_t)sender << 8 |
                     (uint64_t)(kind_splits(op->kind) ? receiver : 0);
-    return index % (SLICE_BYTES / WORD) < (size_t)program.width ? scramble(name << 32 | index) : 0;
+    size_t at = index % (op->slice_bytes / WORD), spacing = says(op, ",grouped") ? 30 : 1;
+    bool is_set = at % spacing == 0 && at / spacing < (size_t)program.width;
+    return is_set ? scramble(name << 32 | index) : 0;
 }
 
 static uint64_t factor_of(const struct op *op, int rank) {
@@ -83,18 +88,18 @@ static void set_lengths(const struct op *op, struct plan *plan) {
     int rank = plan->rank, last = program.ranks - 1;
     bool differs = says(op, ",differs") && rank == last;
     for (int peer = 0; peer <= last; peer++)
-        lengths[peer] = bytes_for(says(op, ",uneven") ? steps / (uint64_t)(peer + 1) : steps,
+        lengths[peer] = bytes_for(op, says(op, ",uneven") ? steps / (uint64_t)(peer + 1) : steps,
                                   is_sharded(op) ? (uint64_t)program.ranks : 1) +
-                        (differs && op->kind != KIND_ALL_TO_ALL ? SLICE_BYTES : 0);
+                        (differs && op->kind != KIND_ALL_TO_ALL ? op->slice_bytes : 0);
     plan_set_lengths(plan, lengths);
     if (op->kind != KIND_ALL_TO_ALL)
         return;
     const uint64_t lopsided[MAX_RANKS][MAX_RANKS] = {{1, steps, 0}, {1, 0, 2}, {1, 0, 1}};
     for (int peer = 0; peer <= last && says(op, ",lopsided"); peer++) {
-        plan->blocks.to[peer] = bytes_for(lopsided[rank][peer], 1);
-        plan->blocks.from[peer] = bytes_for(lopsided[peer][rank], 1);
+        plan->blocks.to[peer] = bytes_for(op, lopsided[rank][peer], 1);
+        plan->blocks.from[peer] = bytes_for(op, lopsided[peer][rank], 1);
     }
-    plan->blocks.from[0] += differs ? SLICE_BYTES : 0;
+    plan->blocks.from[0] += differs ? op->slice_bytes : 0;
     plan_leave_open(plan);
 }
 
@@ -121,20 +126,21 @@ static void lay_out(const struct op *op, const struct plan *plan, struct launch 
 static void cut_down(const struct op *op, const struct plan *plan,
                      struct kernel_collective *launch) {
     CHECK_THAT(!(launch->flags & KERNEL_IS_SHARDED), "the planner has sharded a tiny op");
-    launch->slice_shift = SLICE_SHIFT;
-    launch->tile_stride = (is_sharded(op) ? launch->size : 1U) * SLICE_BYTES;
+    launch->slice_shift = (uint8_t)__builtin_ctzl(op->slice_bytes);
+    launch->tile_stride = (is_sharded(op) ? launch->size : 1U) << launch->slice_shift;
     launch->tiles = MAX(divide_up(plan->descriptor.bytes, launch->tile_stride), launch->tiles);
+    launch->groups_tags = says(op, ",grouped");
     launch->early_reads = says(op, ",early") ? 2 : 0;
     launch->flags |= is_sharded(op) ? KERNEL_IS_SHARDED | KERNEL_SPLITS : 0;
     for (size_t rank = 0; rank < launch->size; rank++) {
         struct kernel_peer *peer = &launch->peers[rank];
         uint64_t longer = MAX(peer->send_bytes, peer->recv_bytes);
-        peer->tiles = MAX(divide_up(longer, SLICE_BYTES), peer->tiles);
+        peer->tiles = MAX(divide_up(longer, op->slice_bytes), peer->tiles);
         if (!is_sharded(op))
             continue;
-        peer->send += rank * SLICE_BYTES;
-        peer->recv += rank * SLICE_BYTES;
-        peer->send_bytes = window_bytes(plan->descriptor.bytes, rank * SLICE_BYTES, SIZE_MAX);
+        peer->send += rank * op->slice_bytes;
+        peer->recv += rank * op->slice_bytes;
+        peer->send_bytes = window_bytes(plan->descriptor.bytes, rank * op->slice_bytes, SIZE_MAX);
         peer->recv_bytes = peer->recv_bytes ? peer->send_bytes : 0;
         if (rank == launch->rank)
             launch->reduced_bytes = peer->send_bytes;
@@ -179,14 +185,14 @@ static void add_end(const struct op *op, struct plan *plan, struct launch *launc
         (struct kernel_end){(uint64_t)(FIRST_PAIR + sender * MAX_RANKS + receiver) * REGION_BYTES,
                             (uint16_t)(sends ? receiver : sender), sends, first, count};
     for (int index = 0; index < count; index++) {
-        uint64_t bytes = bytes_for(index ? 1 : op->steps, 1) + (differs ? SLICE_BYTES : 0);
+        uint64_t bytes = bytes_for(op, index ? 1 : op->steps, 1) + (differs ? op->slice_bytes : 0);
         size_t buffer = add_buffer(launch, bytes);
         (sends ? set_input : set_answer)(op, launch, buffer, bytes, sender + index * MAX_RANKS,
                                          receiver);
         plan->descriptor.bytes = bytes;
         plan->tag = 0;
         kernel_plan_message(plan, address_of(buffer), &parameters->messages[first + index]);
-        parameters->messages[first + index].slice_shift = SLICE_SHIFT;
+        parameters->messages[first + index].slice_shift = (uint8_t)__builtin_ctzl(op->slice_bytes);
     }
     launch->must_stall |= differs;
 }
@@ -206,7 +212,9 @@ static void plan_messages(const struct op *op, struct plan *plan, struct launch 
 
 static struct op parse(const char *text) {
     size_t length = strcspn(text, ",");
-    struct op op = {text, 0, text[length] ? strtoul(text + length + 1, NULL, 10) : 0};
+    struct op op = {text, 0, text[length] ? strtoul(text + length + 1, NULL, 10) : 0,
+                    (size_t)KERNEL_TAGGED_BYTES
+                        << (strstr(text, ",grouped") ? KERNEL_GROUP_SHIFT : 0)};
     while (strlen(kind_name(op.kind)) != length || strncmp(kind_name(op.kind), text, length) != 0)
         CHECK_THAT(++op.kind <= KIND_SEND, "%s is no op", text);
     return op;
@@ -228,6 +236,7 @@ void program_add(const char *text) {
             .limits = &limits,
             .rank = rank,
             .size = program.ranks};
+        launch->slice_bytes = op.slice_bytes;
         (op.kind == KIND_SEND ? plan_messages : plan_collective)(&op, &plan, launch);
         CHECK(launch->blocks <= MAX_BLOCKS);
     }

@@ -7,9 +7,7 @@ enum {
     MAX_RANKS = 3,
     MAX_BLOCKS = 4, /* in one launch */
     MAX_LAUNCHES = 6,
-    SLICE_SHIFT = 6, /* the least that the source allows */
-    SLICE_BYTES = 1 << SLICE_SHIFT,
-    BUFFER_WORDS = 768,
+    BUFFER_WORDS = 4096,
 };
 
 /* The arena is only modelled, so its addresses are made up. Each mailbox and each pair has a
@@ -33,6 +31,7 @@ struct launch {
         struct kernel_collective collective;
         struct kernel_messages messages;
     };
+    size_t slice_bytes;
     size_t words; /* of the buffers that are in use */
     uint64_t before[BUFFER_WORDS], after[BUFFER_WORDS];
 };
