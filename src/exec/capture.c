@@ -102,13 +102,22 @@ static bool must_wait(const struct run *run, const struct run *first, const stru
     return false;
 }
 
-/* Takes one message of each channel in turn, so that a long list on one starves no other. */
+static int count_channels(const struct run *run) {
+    uint32_t channels = 0;
+    for (; run; run = run->next)
+        channels |= 1U << channel_of(run);
+    return __builtin_popcount(channels);
+}
+
+/* Takes the next message of every channel, for as long as they all fit. A launch waits for the one
+ * before, so the nth messages must share one: ranks that each left their nth receive to a later
+ * launch than their nth send would wait for each other. */
 static void fill_batch(struct run **first, struct batch *batch) {
-    for (int before = -1; batch->count > before;) {
+    for (int before = -1;
+         batch->count > before && batch->count + count_channels(*first) <= KERNEL_MAX_MESSAGES;) {
         uint32_t seen = 0;
         before = batch->count;
-        for (struct run **link = first, *run;
-             (run = *link) && batch->count < KERNEL_MAX_MESSAGES;) {
+        for (struct run **link = first, *run; (run = *link);) {
             bool is_taken = !(seen >> channel_of(run) & 1) && !must_wait(run, *first, batch);
             seen |= 1U << channel_of(run);
             if (is_taken) {
@@ -184,15 +193,36 @@ static ferry_result capture_batch(const struct batch *batch) {
     return result;
 }
 
-ferry_result capture_messages(struct run *first) {
-    for (struct run *run = first; run; run = run->next)
-        TRY(attach(run, channel_of(run)));
+static ferry_result capture_in_batches(struct run *first) {
     while (first) {
         struct batch batch = {0};
         fill_batch(&first, &batch);
         TRY(capture_batch(&batch));
     }
     return FERRY_OK;
+}
+
+static bool any_receives_overlap(const struct run *first) {
+    for (const struct run *run = first; run; run = run->next)
+        if (must_wait(run, first, &(struct batch){0}))
+            return true;
+    return false;
+}
+
+/* Receives that overlap take several launches, and none of those may wait for a send. So the sends
+ * then get a branch of their own. */
+ferry_result capture_messages(struct run *first) {
+    for (struct run *run = first; run; run = run->next)
+        TRY(attach(run, channel_of(run)));
+    if (!any_receives_overlap(first))
+        return capture_in_batches(first);
+    struct run_list sends = {0}, receives = {0};
+    for (struct run *run = first, *next; run; run = next) {
+        next = run->next;
+        run_list_add(is_send(run) ? &sends : &receives, run);
+    }
+    TRY(capture_in_batches(sends.first));
+    return capture_in_batches(receives.first);
 }
 
 void capture_forget(struct run *run) {

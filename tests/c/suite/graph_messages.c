@@ -124,26 +124,38 @@ CASE(a_replayed_batch_has_any_number_of_messages, NEEDS_KERNELS) {
     buffer_free(in);
 }
 
-/* Every message is too long for its ring, so each launch must hold whole pairs of ends. */
-CASE(a_replayed_batch_of_many_long_messages_cannot_deadlock, NEEDS_KERNELS | SIM_ONLY) {
-    enum { MESSAGES = 21, WORDS = 140000 };
-    struct buffer out = buffer_aligned(WORDS), in = buffer_aligned((size_t)MESSAGES * WORDS);
+/* Each rank sends `messages` to each of itself and its two neighbours, and each is too long for its
+ * ring. So a launch that holds a send back from its receive never ends. */
+static void exchange_long_messages(int messages, bool overlap) {
+    enum { PEERS = 3, WORDS = 140000 };
+    const int targets[PEERS] = {NEXT, rank, PREVIOUS}, sources[PEERS] = {PREVIOUS, rank, NEXT};
+    int count = PEERS * messages, places = overlap ? 1 : count;
+    struct buffer out = buffer_aligned(WORDS), in = buffer_aligned((size_t)places * WORDS);
     capture_begin(stream);
     OK(ferry_group_start());
-    for (int i = 0; i < MESSAGES; i++)
-        send_to(NEXT, out);
-    for (int i = 0; i < MESSAGES; i++)
-        OK(ferry_recv(in.at + (size_t)i * WORDS, WORDS, U32, PREVIOUS, comm, BLOCKING));
+    for (int i = 0; i < count; i++)
+        send_to(targets[i % PEERS], out);
+    for (int i = 0; i < count; i++)
+        OK(ferry_recv(in.at + (size_t)(i % places) * WORDS, WORDS, U32, sources[i % PEERS], comm,
+                      BLOCKING));
     OK(ferry_group_end(NULL));
     struct graph *graph = capture_end(stream);
     buffer_refill(out, 0);
     graph_launch(graph, stream);
     buffer_pull(in);
-    for (int i = 0; i < MESSAGES; i++)
-        check_pattern(in.host + (size_t)i * WORDS, WORDS, PREVIOUS, 0);
+    for (int i = count - places; i < count; i++)
+        check_pattern(in.host + (size_t)(i % places) * WORDS, WORDS, sources[i % PEERS], 0);
     graph_destroy(graph);
     buffer_free(out);
     buffer_free(in);
+}
+
+CASE(a_replayed_batch_of_many_long_messages_ends, NEEDS_KERNELS) {
+    exchange_long_messages(7, false);
+}
+
+CASE(a_replayed_batch_of_long_messages_into_one_buffer_ends, NEEDS_KERNELS) {
+    exchange_long_messages(2, true);
 }
 
 /* Rank 0 receives from all ranks into one buffer, each message shorter than the one before. The
