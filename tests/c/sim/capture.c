@@ -92,8 +92,8 @@ const char *queue_submit(struct sim_queue *queue, struct command command) {
     return failure;
 }
 
-void queue_capture_branch(struct sim_queue *queue, struct command launch, void *const *chains,
-                          int chain_count, void *const *events, int event_count) {
+int queue_capture_branch(struct sim_queue *queue, struct command launch, void *const *chains,
+                         int chain_count, void *const *events, int event_count) {
     struct sim_graph *graph = graph_of(queue->capture);
     CHECK_THAT(graph, "the stream is not capturing");
     int node = graph_add(graph, launch, queue->node);
@@ -101,4 +101,5 @@ void queue_capture_branch(struct sim_queue *queue, struct command launch, void *
         graph_extend_chain(graph, chains[i], node);
     for (int i = 0; i < event_count; i++)
         stand_for(events[i], queue->capture, node);
+    return node;
 }

@@ -8,6 +8,7 @@
 bool queue_is_capturing(const struct sim_queue *queue);
 /* Returns why the command was refused, or NULL. */
 const char *queue_submit(struct sim_queue *queue, struct command command);
-/* Adds a launch as kernel_ops.capture describes, and makes the events stand for it. */
-void queue_capture_branch(struct sim_queue *queue, struct command launch, void *const *chains,
-                          int chain_count, void *const *events, int event_count);
+/* Adds a launch as kernel_ops.capture describes, and makes the events stand for it. Returns its
+ * node. */
+int queue_capture_branch(struct sim_queue *queue, struct command launch, void *const *chains,
+                         int chain_count, void *const *events, int event_count);

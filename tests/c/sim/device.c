@@ -170,8 +170,10 @@ static const char *capture(void *context, void *stream, const struct kernel_laun
         return enter_driver();
     for (int i = 0; i < event_count; i++)
         events[i] = hand_out_event();
-    queue_capture_branch(stream, kernel_command(launched), chains, chain_count, events,
-                         event_count);
+    int node = queue_capture_branch(stream, kernel_command(launched), chains, chain_count, events,
+                                    event_count);
+    if (launched->is_joined)
+        ((struct sim_queue *)stream)->node = node;
     return NULL;
 }
 
