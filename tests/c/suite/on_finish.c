@@ -130,28 +130,31 @@ static void take_lock(void *lock) {
 }
 
 static void *make_barriers(void *of_comm) {
-    for (int i = 0; i < 20000; i++)
-        OK(ferry_barrier(of_comm, NULL));
+    while (ferry_barrier(of_comm, NULL) == FERRY_OK)
+        continue;
     return NULL;
 }
 
 /* The other thread's blocking calls run the callbacks, and must not keep this one from submitting.
  */
-CASE(a_thread_that_holds_a_lock_of_on_finish_can_still_submit, HOST_ONLY) {
+CASE(a_thread_that_holds_a_lock_of_on_finish_can_still_submit, HOST_ONLY | MEETS_AN_ERROR) {
     pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     ferry_comm *alone;
     pthread_t other;
     OK(ferry_comm_split(comm, rank, 0, &alone, NULL));
     CHECK(pthread_create(&other, NULL, make_barriers, alone) == 0);
-    do {
+    for (int i = 0; i < 2000; i++) {
         ferry_request *request;
         pthread_mutex_lock(&lock);
         OK(ferry_barrier(alone, FERRY_OPTIONS(.request = &request, .on_finish = take_lock,
                                               .on_finish_context = &lock)));
         pthread_mutex_unlock(&lock);
         ferry_request_free(request);
-    } while (pthread_tryjoin_np(other, NULL) != 0);
-    OK(ferry_comm_destroy(alone));
+    }
+    OK(ferry_barrier(alone, NULL));
+    OK(ferry_comm_abort(alone));
+    pthread_join(other, NULL);
+    CHECK(ferry_comm_destroy(alone) == FERRY_ABORTED);
 }
 
 CASE(on_finish_runs_once_after_a_failure, NEEDS_PEERS | MEETS_AN_ERROR) {
