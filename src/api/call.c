@@ -66,7 +66,7 @@ static ferry_result check_capture(struct call *call) {
         return arena_fail_here(&call->comm->arena, FERRY_DEVICE_ERROR);
     if (!call->is_captured)
         return FERRY_OK;
-    if (submit_check_capture(&call->comm->submitter, device) != FERRY_OK)
+    if (submit_check_capture(&call->comm->submitter, device, call->options->stream) != FERRY_OK)
         return fail(FERRY_UNSUPPORTED, "ferry_%s: %s", call->name, ferry_last_error());
     if (call->options->on_finish)
         return fail(

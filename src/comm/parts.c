@@ -88,7 +88,7 @@ ferry_result comm_close_parts(ferry_comm *comm) {
         net_stop(comm->net);
     if (!device_contexts_close(&comm->sched.exec))
         refcount_retain(&comm->references);
-    else if (sched_is_watched(&comm->sched))
+    if (sched_is_watched(&comm->sched))
         progress_thread_discharge(&comm->progress);
     ferry_result result = arena_failure(&comm->arena);
     /* A rank that has done its part does not fail because others miss it afterwards. */

@@ -112,9 +112,20 @@ struct frontier {
 };
 
 static cu_result find_frontier(cu_stream stream, struct frontier *frontier) {
-    int status;
-    return cu.capture_info(stream, &status, &frontier->capture, &frontier->graph, &frontier->nodes,
-                           &frontier->count);
+    int status = CU_NOT_CAPTURING;
+    cu_result result = cu.capture_info(stream, &status, &frontier->capture, &frontier->graph,
+                                       &frontier->nodes, &frontier->count);
+    if (status != CU_CAPTURING)
+        *frontier = (struct frontier){0};
+    return result;
+}
+
+static const char *capture_of(void *card, void *stream, uint64_t *capture) {
+    struct cuda_entry entry = cuda_enter(card);
+    struct frontier frontier;
+    cu_result result = find_frontier(stream, &frontier);
+    *capture = frontier.capture;
+    return cuda_leave(entry, result);
 }
 
 static struct chain_end *end_in(struct chain *chain, uint64_t capture) {
@@ -183,5 +194,5 @@ static const char *capture(void *card, void *stream, const struct kernel_launch 
     return reason;
 }
 
-const struct kernel_ops cuda_kernel_ops = {load,          address_of, launch, chain_create,
-                                           chain_destroy, chain_wait, capture};
+const struct kernel_ops cuda_kernel_ops = {load,          address_of, launch,     chain_create,
+                                           chain_destroy, chain_wait, capture_of, capture};

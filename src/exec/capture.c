@@ -6,7 +6,8 @@
 
 #define WAY_OUT "; make the call outside the graph (in vLLM, use --enforce-eager)"
 
-ferry_result capture_check(const struct exec_context *context, const ferry_device *device) {
+ferry_result capture_check(const struct exec_context *context, const ferry_device *device,
+                           void *stream) {
     const struct arena *arena = context->arena;
     const struct device_context *earlier = context->kernels.captured_on;
     const char *reason =
@@ -20,6 +21,9 @@ ferry_result capture_check(const struct exec_context *context, const ferry_devic
                                                : NULL;
     if (reason)
         return fail(FERRY_UNSUPPORTED, "graph capture is not supported, as %s" WAY_OUT, reason);
+    uint64_t capture = 0;
+    if (KERNEL_CALL(device, capture_of, stream, &capture) != FERRY_OK || !capture)
+        return fail(FERRY_UNSUPPORTED, "the stream's capture has ended, or an error has broken it");
     return FERRY_OK;
 }
 
@@ -28,11 +32,12 @@ ferry_result capture_check(const struct exec_context *context, const ferry_devic
 /* After its capture has ended, an op needs no join: it ends when its graph does. */
 static ferry_result captured_join(struct run *run, void *stream) {
     ferry_device *device = run->op.device;
-    bool is_open = false;
-    TRY(DEVICE_CALL(device, is_capturing, stream, &is_open));
-    if (!is_open)
-        TRY(DEVICE_CALL(device, is_capturing, run->op.stream, &is_open));
-    return is_open ? DEVICE_CALL(device, wait_event, stream, run->device.done_event) : FERRY_OK;
+    uint64_t of_stream = 0, of_own_stream = 0;
+    TRY(KERNEL_CALL(device, capture_of, stream, &of_stream));
+    TRY(KERNEL_CALL(device, capture_of, run->op.stream, &of_own_stream));
+    if (of_stream != run->device.capture && of_own_stream != run->device.capture)
+        return FERRY_OK;
+    return DEVICE_CALL(device, wait_event, stream, run->device.done_event);
 }
 
 static const struct executor captured_executor = {.join = captured_join};
@@ -41,7 +46,8 @@ static ferry_result attach(struct run *run, int channel) {
     struct kernel_context *kernels = &run->context->kernels;
     ferry_device *device = run->op.device;
     run->executor = &captured_executor;
-    TRY(capture_check(run->context, device));
+    TRY(capture_check(run->context, device, run->op.stream));
+    TRY(KERNEL_CALL(device, capture_of, run->op.stream, &run->device.capture));
     TRY(device_context_attach_kernels(run, channel));
     if (!kernels->captured_on)
         TRY(device_drain(device, device->queues[QUEUE_DOWN], run->op.timeout));

@@ -6,7 +6,8 @@
 #include "exec/executor.h"
 
 /* Refuses, with the reason and the way out, if ops on that device cannot be captured. */
-ferry_result capture_check(const struct exec_context *context, const ferry_device *device);
+ferry_result capture_check(const struct exec_context *context, const ferry_device *device,
+                           void *stream);
 
 ferry_result capture_collective(struct run *run);
 /* Takes messages on one device and stream, linked by `next` in the order of their posting. They

@@ -102,13 +102,22 @@ static ferry_result create_kernel_state(struct device_context *context,
     ferry_device *device = context->device;
     void *state, *queue = device->queues[QUEUE_DOWN];
     TRY(DEVICE_CALL(device, memory_allocate, sizeof *first, &state));
-    context->kernel_state = state;
     /* Another device's copy of the same first state may still be on its way. */
     if (!first->owner)
         first->owner = kernel_mix((uint64_t)clock_now());
+    ferry_result result =
+        DEVICE_CALL(device, copy, queue, state, first, sizeof *first, FERRY_TO_DEVICE);
+    if (result == FERRY_OK)
+        result = device_record(device, queue, &context->state_is_ready);
+    if (result != FERRY_OK) {
+        if (device_drain(device, queue, DEVICE_GRACE) != FERRY_TIMEOUT)
+            DEVICE_OP(device, memory_free, state);
+        return result;
+    }
+    context->kernel_state = state;
     context->kernel_owner = first->owner;
-    TRY(DEVICE_CALL(device, copy, queue, state, first, sizeof *first, FERRY_TO_DEVICE));
-    return device_record(device, queue, &context->state_is_ready);
+    context->first_state = first;
+    return FERRY_OK;
 }
 
 ferry_result device_context_attach_kernels(struct run *run, int channel) {
@@ -184,12 +193,20 @@ static bool eager_kernels_have_ended(struct exec_context *exec) {
            kernel_load(&kernel_own_report(exec->arena, KERNEL_EAGER)->ended.word) == latest;
 }
 
-static void destroy_chains(struct kernel_context *kernels) {
-    for (int channel = 0; kernels->captured_on && channel < KERNEL_CHANNELS; channel++) {
-        const ferry_device *device = kernels->captured_on->device;
+/* Freed memory may stay as it is, so the state is disowned first. A later replay then traps. */
+static void retire_graphs(struct kernel_context *kernels) {
+    const struct device_context *context = kernels->captured_on;
+    if (!context)
+        return;
+    ferry_device *device = context->device;
+    void *queue = context->queues[QUEUE_DOWN];
+    context->first_state->owner = 0;
+    if (!DEVICE_OP(device, copy, queue, context->kernel_state, context->first_state,
+                   sizeof context->first_state->owner, FERRY_TO_DEVICE))
+        device_drain(device, queue, DEVICE_GRACE);
+    for (int channel = 0; channel < KERNEL_CHANNELS; channel++)
         if (kernels->chains[channel])
             device->kernels->chain_destroy(device->context, kernels->chains[channel]);
-    }
     kernels->captured_on = NULL;
 }
 
@@ -198,6 +215,7 @@ static void detach(const struct arena *arena, struct device_context *context) {
         device_destroy_queues(context->device, context->queues);
     if (context->state_is_ready)
         DEVICE_OP(context->device, event_release, context->state_is_ready);
+    /* A caller's stream may still wait on a word in the arena, which freeing waits for on CUDA. */
     if (context->kernel_state)
         DEVICE_OP(context->device, memory_free, context->kernel_state);
     for (struct pinned_region *pinned; (pinned = context->pinned); free(pinned)) {
@@ -216,7 +234,7 @@ bool device_contexts_close(struct exec_context *exec) {
     for (const struct device_context *each = exec->devices; each; each = each->next)
         done = done && has_stopped(each);
     if (done)
-        destroy_chains(&exec->kernels);
+        retire_graphs(&exec->kernels);
     for (struct device_context *first; done && (first = exec->devices);) {
         exec->devices = first->next;
         detach(exec->arena, first);

@@ -15,8 +15,9 @@ struct device_context {
     /* These are for the kernel path. */
     void *kernel_state;
     uint64_t kernel_owner;
-    void *state_is_ready; /* an event */
-    bool has_launched;    /* an eager kernel */
+    struct kernel_state *first_state; /* in the arena */
+    void *state_is_ready;             /* an event */
+    bool has_launched;                /* an eager kernel */
     uint64_t channel_addresses[KERNEL_CHANNELS];
 };
 

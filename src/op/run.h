@@ -39,7 +39,7 @@ struct run {
         TAILQ_ENTRY(run) listed; /* among host-ordered collectives, or captured receives */
         bool is_listed;
         /* These are for the kernel path. */
-        uint64_t round, channel_address;
+        uint64_t round, channel_address, capture;
         bool is_handed_over; /* to the proxy */
         atomic_bool is_launched;
         /* The rest is for stream order. */

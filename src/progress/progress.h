@@ -28,6 +28,6 @@ void progress_poll(struct progress *progress, const struct op *op);
 ferry_result progress_thread_start(void);
 /* Has the progress thread poll the communicator until it has no ops left, and no graphs. */
 void progress_thread_enlist(struct progress *progress);
-/* Ends the watch over a communicator whose graphs can no longer run. */
+/* Ends the watch over a communicator that has been destroyed. */
 void progress_thread_discharge(struct progress *progress);
 void progress_thread_forget_after_fork(void);

@@ -17,7 +17,7 @@ struct sched {
     atomic_bool is_draining;     /* in destroy, or at exit */
     atomic_bool is_destroyed;
     atomic_bool was_aborted_here;
-    atomic_bool is_closed; /* no replay can be running any more */
+    atomic_bool is_closed; /* so its graphs are no longer watched */
 
     atomic_bool is_polling;       /* a lock for the rest */
     TAILQ_HEAD(, run) runs;       /* all that are in flight, oldest first */

@@ -162,9 +162,10 @@ ferry_result submit(struct submitter *submitter, struct run *run, bool allows_st
     return result == FERRY_OK ? FERRY_OK : arena_fail_here(sched->exec.arena, result);
 }
 
-ferry_result submit_check_capture(struct submitter *submitter, const ferry_device *device) {
+ferry_result submit_check_capture(struct submitter *submitter, const ferry_device *device,
+                                  void *stream) {
     pthread_mutex_lock(&submitter->lock);
-    ferry_result result = capture_check(&submitter->sched->exec, device);
+    ferry_result result = capture_check(&submitter->sched->exec, device, stream);
     pthread_mutex_unlock(&submitter->lock);
     return result;
 }
@@ -214,10 +215,18 @@ struct turn submit_next_turn(struct submitter *submitter) {
     return turn;
 }
 
-/* Runs are enqueued in the order of their numbers, whichever thread has submitted them. */
+/* Runs are enqueued in the order of their numbers, whichever thread has submitted them. Only a
+ * kernel in the caller's own stream is left to its thread, as a handle may name a different stream
+ * on each thread. */
 void submit_enqueue_turn(struct submitter *submitter) {
     pthread_mutex_lock(&submitter->lock);
     struct run *run = submitter->first_to_enqueue;
+    if (run && run->record.what.by_kernel && run->op.joins_stream &&
+        !pthread_equal(run->device.submitter, pthread_self())) {
+        pthread_mutex_unlock(&submitter->lock);
+        sched_yield();
+        return;
+    }
     if (run) {
         run->device.is_unblocked =
             atomic_load(&submitter->sched->collectives.finished) >= run->follows;

@@ -28,7 +28,8 @@ struct submitter {
 ferry_result submit(struct submitter *submitter, struct run *run, bool allows_stream_order);
 
 /* Refuses, with the reason and the way out, if ops on that device cannot be captured. */
-ferry_result submit_check_capture(struct submitter *submitter, const ferry_device *device);
+ferry_result submit_check_capture(struct submitter *submitter, const ferry_device *device,
+                                  void *stream);
 /* Captures a collective, or messages on one device and stream that are linked by `next`. A failure
  * fails the communicator. */
 ferry_result submit_captured(struct submitter *submitter, struct run *first);

@@ -48,11 +48,12 @@ INLINE struct spin block_spin(const struct block *block) {
 /* ---- Tiles, by how many steps ago they were stored ---- */
 
 INLINE bool has_tile(const struct block *block, uint32_t age) {
-    return block->step >= age && block->tile - age * block->launch->blocks < block->launch->tiles;
+    return block->step >= age &&
+           block->tile - (uint64_t)age * block->launch->blocks < block->launch->tiles;
 }
 
 INLINE uint64_t tile_offset(const struct block *block, uint32_t age) {
-    return (block->tile - age * block->launch->blocks) * block->launch->tile_stride;
+    return (block->tile - (uint64_t)age * block->launch->blocks) * block->launch->tile_stride;
 }
 
 /* Returns where `writer` has stored that tile's slice for `reader`. A sharded op's result has the

@@ -13,10 +13,12 @@ struct strand {
     uint32_t bytes; /* of the whole slice, which may be cut short */
 };
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the loop declares its variable
 #define FOR_UNITS(which, strand)                                                                   \
     UNROLLED                                                                                       \
     for (uint32_t which = 0; which < KERNEL_UNITS_A_TAG; which++)                                  \
         if (unit_offset(strand, which) < (strand)->bytes)
+// NOLINTEND(bugprone-macro-parentheses)
 
 INLINE uint32_t strand_shift_of(uint32_t slice_shift) {
     return slice_shift - 6;

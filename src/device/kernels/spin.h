@@ -11,11 +11,13 @@
 #endif
 
 #define FIELD(address, type, field) ((address) + offsetof(struct type, field))
+// NOLINTBEGIN(bugprone-macro-parentheses): the loops declare their variables
 #define FOR_LANES(index, count)                                                                    \
     for (uint32_t index = lane_index(); index < (count); index += lane_count())
 /* Gives the work to the block's last lanes, which are the least likely to have data to move. */
 #define FOR_LAST_LANES(index, count)                                                               \
     for (uint32_t index = lane_count() - 1 - lane_index(); index < (count); index += lane_count())
+// NOLINTEND(bugprone-macro-parentheses)
 
 INLINE void barrier_of_block(void) {
     any_lane(false);

@@ -163,6 +163,12 @@ static const char *chain_wait(void *context, void *queue, void *chain) {
     return enter_driver();
 }
 
+static const char *capture_of(void *context, void *stream, uint64_t *capture) {
+    (void)context;
+    *capture = queue_is_capturing(stream) ? ((struct sim_queue *)stream)->capture : 0;
+    return NULL;
+}
+
 static const char *capture(void *context, void *stream, const struct kernel_launch *launched,
                            void *const *chains, int chain_count, void **events, int event_count) {
     (void)context;
@@ -177,8 +183,8 @@ static const char *capture(void *context, void *stream, const struct kernel_laun
     return NULL;
 }
 
-static const struct kernel_ops sim_kernel_ops = {load,          address_of, launch, chain_create,
-                                                 chain_destroy, chain_wait, capture};
+static const struct kernel_ops sim_kernel_ops = {
+    load, address_of, launch, chain_create, chain_destroy, chain_wait, capture_of, capture};
 
 /* ---- Cards ---- */
 

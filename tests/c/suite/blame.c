@@ -8,7 +8,8 @@
 #define IS_LAST (rank == size - 1)
 #define FAULT (NEEDS_PEERS | ENDS_IN_ERROR)
 
-CASE(a_rank_that_stops_in_mid_call_is_named, FAULT | OWN_PROCESS) {
+/* A GPU goes on with a kernel while its process is stopped. */
+CASE(a_rank_that_stops_in_mid_call_is_named, FAULT | OWN_PROCESS | COPY_PATH) {
     pid_t stopping = getpid();
     struct buffer buffer = buffer_with_pattern(24 * chunk_words(), 0);
     ferry_request *request;

@@ -376,10 +376,12 @@ CASE(under_a_framework_the_bounce_device_takes_the_drivers_streams, ALONE) {
 
 /* On CUDA's import route, this runs the fallback on the real driver. */
 CASE(every_device_copies_what_device_pin_accepts, DEVICE_ONLY | NO_COMM) {
+    ferry_device_ops ops = device->ops;
     bool falls_back = device->fallback.kind != NULL;
     if (falls_back)
         device->ops.pin = refuse_pin;
     CHECK((pin_and_copy(device) != device) == falls_back);
+    device->ops = ops;
 }
 
 CASE(a_forced_import_route_does_not_fall_back, ALONE) {

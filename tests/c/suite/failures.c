@@ -197,7 +197,9 @@ CASE(a_killed_rank_is_named, FAULT | KILLS_A_RANK) {
                             OPTIONS(.request = &request)));
         raise(SIGKILL);
     }
-    ferry_result result = sum(buffer);
+    /* A kernel may get all that it needs, and end before the failure is reported. */
+    ferry_result result =
+        ferry_all_reduce(buffer.at, buffer.at, buffer.count, U32, FERRY_SUM, comm, BLOCKING);
     CHECK((result == FERRY_OK ? sum(buffer) : result) == FERRY_PEER_LOST);
     says_last_rank("rank %d (pid ");
     SAYS(") ended during all_reduce #");

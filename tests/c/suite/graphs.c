@@ -29,6 +29,16 @@ void capture_begin(void *in_stream) {
         sim_capture_begin(in_stream);
 }
 
+/* Instantiating a graph can wait for another thread's spinning kernel, which would wait for this
+ * rank. So ranks that are threads pause here for the others, if those capture too. */
+static void await_other_graphs(void) {
+    static atomic_int arrivals;
+    int all = (atomic_fetch_add(&arrivals, 1) / size + 1) * size, seen;
+    for (int64_t waited = 0; (seen = atomic_load(&arrivals)) < all; waited += nap_and_count(waited))
+        if (waited > SECOND)
+            atomic_compare_exchange_strong(&arrivals, &seen, all);
+}
+
 struct graph *capture_end(void *in_stream) {
     struct graph *graph = allocate(sizeof *graph);
     if (!is_on_cuda()) {
@@ -39,6 +49,8 @@ struct graph *capture_end(void *in_stream) {
     ON_CUDA(replay_create(&graph->replay, graph->captured, 0));
     /* Left to the first replay, the upload could wait for another rank's spinning kernel. */
     ON_CUDA(replay_upload(graph->replay, in_stream));
+    if (ranks_are_threads)
+        await_other_graphs();
     return graph;
 }
 
