@@ -101,7 +101,9 @@ def test_a_job_of_many_cases_goes_on_after_a_failure():
     cases = ["split", "replayed_gather", "groups_nest", "split", "a_killed_rank_is_named"]
     lines = run(SUITE, "--many", "sim", 2, *cases, env=SMALL | COPY, status=1).stdout.splitlines()
     verdicts = ["passed", "FAILED", "passed", "passed", "passed"]
-    assert [line.split()[:2] for line in lines[:-1]] == [*map(list, zip(verdicts, cases, strict=True))]
+    assert [line.split()[:2] for line in lines[:-1]] == [
+        *map(list, zip(verdicts, cases, strict=True))
+    ]
     assert lines[-1] == "4 passed, 1 failed"
 
 

@@ -64,7 +64,8 @@ def kernel_calls(case, folder):
         ended = {e["id2"]["local"]: e["ts"] for e in events if e["ph"] == "e"}
         began = [event for event in events if event["ph"] == "b"]
         calls = [(e["args"]["call"], e["ts"], ended[e["id2"]["local"]]) for e in began]
-        assert all(before < start < end < time.monotonic() * 1e6 for _, start, end in calls)
+        assert all(before < start <= end < time.monotonic() * 1e6 for _, start, end in calls)
+        assert sum(end - start for _, start, end in calls) > 0
         yield calls
 
 
@@ -72,7 +73,8 @@ def test_every_replay_is_traced(tmp_path):
     counts = [count for count in (0, 1, 17, 3072, 20003, 70000) for _ in range(6)]
     for calls in kernel_calls("replayed_all_reduce", tmp_path):
         assert [text.partition(" uint32")[0] for text, _, _ in calls] == [
-            f"all_reduce #{number} in a graph with {count}" for number, count in enumerate(counts, 1)
+            f"all_reduce #{number} in a graph with {count}"
+            for number, count in enumerate(counts, 1)
         ]
 
 

@@ -104,7 +104,8 @@ static ferry_result join_all(ferry_request *request, void *const *stream) {
     for (struct user_op *op = request->first; op; op = op->next_in_request)
         if (user_op_join(op, stream ? *stream : op->run.op.stream) != FERRY_OK) {
             ferry_result waited = ferry_wait(request, FERRY_FOREVER);
-            TRY(arena_failure(&op->comm->arena));
+            if (!comm_is_inherited(op->comm))
+                TRY(arena_failure(&op->comm->arena));
             return waited;
         }
     return FERRY_OK;

@@ -42,9 +42,10 @@ static void begin(struct replays *replays, struct recorder *recorder, int channe
                            .is_replay = true};
     replays->record_index = recorder_begin(recorder, &replays->latest);
     replays->is_unfinished = true;
-    if (recorder->trace)
-        trace_op_begins(recorder->trace, &replays->latest, replays->record_index,
-                        host_time(replays, entry->began));
+    if (!recorder->trace)
+        return;
+    replays->began_at = host_time(replays, entry->began);
+    trace_op_begins(recorder->trace, &replays->latest, replays->record_index, replays->began_at);
 }
 
 static void end(struct replays *replays, struct recorder *recorder, int64_t time, bool succeeded) {
@@ -55,14 +56,15 @@ static void end(struct replays *replays, struct recorder *recorder, int64_t time
         trace_op_ends(recorder->trace, &replays->latest, replays->record_index, time, succeeded);
 }
 
+/* The end follows from the length, as the offset of the clocks may have changed since the start. */
 static void end_as_logged(struct replays *replays, struct recorder *recorder,
                           const struct kernel_report *report) {
     struct kernel_log_entry entry;
     struct kernel_record record;
     bool has_time =
         recorder->trace && read_entry(report, replays_latest_round(replays), &entry, &record);
-    end(replays, recorder,
-        has_time ? host_time(replays, MAX(entry.began, entry.ended)) : clock_now(), true);
+    int64_t length = has_time ? MAX((int64_t)(entry.ended - entry.began), 0) : 0;
+    end(replays, recorder, has_time ? replays->began_at + length : clock_now(), true);
 }
 
 void replays_read_log(struct replays *replays, struct watchdog *watchdog, int channel) {

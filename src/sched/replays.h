@@ -12,6 +12,7 @@ struct replays {
     struct kernel_record record;
     uint64_t record_index;
     bool is_unfinished;
+    int64_t began_at;     /* by the host's clock, for a trace */
     int64_t clock_offset; /* from the device's clock to the host's; 0 until it is known */
 };
 

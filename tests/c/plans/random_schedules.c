@@ -146,21 +146,21 @@ static void run_collectives(void) {
 
 /* ---- Messages ---- */
 
-enum route { TO_SELF, WITHIN_HOST, BETWEEN_HOSTS, ROUTE_COUNT };
+enum reach { TO_SELF, WITHIN_HOST, BETWEEN_HOSTS, REACH_COUNT };
 
-static enum route route_of(int sender, int receiver) {
+static enum reach reach_of(int sender, int receiver) {
     return sender == receiver                     ? TO_SELF
            : host_of(sender) == host_of(receiver) ? WITHIN_HOST
                                                   : BETWEEN_HOSTS;
 }
 
-/* Picks a sender and a receiver for the route. Returns false if the layout has none. */
-static bool pick_ends(enum route route, struct message_spec *spec) {
+/* Picks a sender and a receiver with that reach. Returns false if the layout has none. */
+static bool pick_ends(enum reach reach, struct message_spec *spec) {
     int pairs = world.size * world.size, first = (int)pick((size_t)pairs);
     for (int i = 0; i < pairs; i++) {
         spec->sender = (first + i) % pairs / world.size;
         spec->receiver = (first + i) % world.size;
-        if (route_of(spec->sender, spec->receiver) == route)
+        if (reach_of(spec->sender, spec->receiver) == reach)
             return true;
     }
     return false;
@@ -193,9 +193,9 @@ static void make_neighbour(struct message_spec spec) {
 
 /* Sends three messages on one channel, among random other ops. Their sizes are just below, at and
  * just above the boundary, in a random rotation. */
-static void run_messages_around(enum route route, struct message_spec spec, size_t boundary) {
+static void run_messages_around(enum reach reach, struct message_spec spec, size_t boundary) {
     world_begin_trial();
-    CHECK(pick_ends(route, &spec));
+    CHECK(pick_ends(reach, &spec));
     for (int rank = 0; rank < world.size; rank++)
         world.ranks[rank].is_blocking = pick(4) == 0;
     size_t rotation = pick(3);
@@ -210,15 +210,15 @@ static void run_messages_around(enum route route, struct message_spec spec, size
 
 /* A receive may first assume the wrong size of chunk, so the boundaries of both sizes matter. */
 static void run_messages(void) {
-    for (int route = 0; route < ROUTE_COUNT; route++)
+    for (int reach = 0; reach < REACH_COUNT; reach++)
         for (int variant = 0; variant < 8; variant++) {
             struct message_spec spec = {
                 .is_tagged = variant & 1, .from_device = variant & 2, .to_device = variant & 4};
-            if (!pick_ends(route, &spec))
+            if (!pick_ends(reach, &spec))
                 continue;
             for (size_t chunks = 0; chunks <= 2 * world.limits.pair_slot_count + 1; chunks++) {
-                run_messages_around(route, spec, chunks * PAIR_SLOT_BYTES);
-                run_messages_around(route, spec, chunks * PAIR_HOST_CHUNK_BYTES);
+                run_messages_around(reach, spec, chunks * PAIR_SLOT_BYTES);
+                run_messages_around(reach, spec, chunks * PAIR_HOST_CHUNK_BYTES);
             }
         }
 }

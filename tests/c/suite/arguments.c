@@ -180,7 +180,8 @@ CASE(longer_structs_are_accepted_if_their_new_members_are_zero, HOST_ONLY) {
     FAILS(ferry_comm_split(child, 0, 0, &(ferry_comm *){0},
                            &(ferry_config){sizeof(ferry_config), .flags = 2}),
           FERRY_UNSUPPORTED, "config->flags");
-    const size_t impossible[] = {sizeof options.known - 8, sizeof options.known + 1, SIZE_MAX - 7};
+    const size_t impossible[] = {offsetof(ferry_options, on_finish_context),
+                                 sizeof options.known + 1, SIZE_MAX - 7};
     for (size_t i = 0; i < COUNT_OF(impossible); i++) {
         options.known.size = impossible[i];
         REFUSED(ferry_barrier(child, &options.known), "must be sizeof(ferry_options)");

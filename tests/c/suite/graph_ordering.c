@@ -49,7 +49,10 @@ CASE(captured_requests_may_be_joined_later_or_never, NEEDS_KERNELS) {
     join(requests[1]);
     copy_buffer(stream, result, whole);
     struct graph *graph = capture_end(stream);
+    /* A join that comes only in a later capture has nothing to wait for. */
+    capture_begin(stream);
     join(requests[2]);
+    graph_destroy(capture_end(stream));
     for (int salt = 0; salt < 3; salt++) {
         buffer_refill(whole, salt);
         buffer_refill(unjoined, salt + 10);

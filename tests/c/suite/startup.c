@@ -162,9 +162,11 @@ CASE(the_arena_is_sparse_and_bounded, NO_COMM) {
     unsetenv("FERRY_VERIFY");
     OK(ferry_comm_create_from_env(&comm, NULL));
     CHECK(arena_bytes_in_memory() < (size_t)size * 64 * KIB);
-    size_t used[2];
-    for (int i = 0; i < 2; i++) {
-        struct buffer buffer = buffer_with_pattern(chunk_words() * (i ? 20 : 9), 0);
+    /* The first calls may take another path than the last two. */
+    const size_t chunks[] = {9, 1, 1, 20};
+    size_t used[COUNT_OF(chunks)];
+    for (size_t i = 0; i < COUNT_OF(chunks); i++) {
+        struct buffer buffer = buffer_with_pattern(chunk_words() * chunks[i], 0);
         OK(ferry_all_reduce(buffer.at, buffer.at, buffer.count, U32, FERRY_SUM, comm, BLOCKING));
         expect_sum(buffer, 0);
         for (int call = 0; call < RECORDED_OPS; call++)
@@ -176,9 +178,12 @@ CASE(the_arena_is_sparse_and_bounded, NO_COMM) {
         (size_t)(size - count_ranks(arena->topology.here)) * sizeof(struct rank_block);
     size_t slots = 5 * ((size_t)topology_host_size(&arena->topology, arena->topology.host) * MIB +
                         arena->recv_buffer_bytes);
-    CHECK_THAT(used[1] - used[0] <= late_flight_records &&
-                   used[1] < slots + (size_t)size * 256 * KIB,
-               "%zu, %zu", used[0], used[1]);
+    size_t mailboxes = atomic_load(&comm->sched.exec.kernels.channels)
+                           ? kernel_region(arena, KERNEL_EAGER).bytes
+                           : 0;
+    CHECK_THAT(used[3] - used[2] <= late_flight_records &&
+                   used[3] < slots + mailboxes + (size_t)size * 256 * KIB,
+               "%zu, %zu", used[2], used[3]);
 }
 
 /* Rank 0 is gone long before rank 1 sends to rank 2. */
