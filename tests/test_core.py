@@ -61,7 +61,7 @@ CUDA_SETUPS = {
     "cuda-3-fenced": (3, SMALL | FENCED),
     "cuda-3-checked-threads": (3, {"FERRY_SLOT_BYTES": "1M"} | CHECKED | CUDA_THREADS),
     "cuda-2-fenced-threads": (2, {"FERRY_SLOT_BYTES": "1M"} | FENCED | CUDA_THREADS),
-    "cuda-3-auto-threads": (3, SMALL | CUDA_THREADS),
+    "cuda-2-auto-threads": (2, SMALL | CUDA_THREADS),
 }
 
 

@@ -92,7 +92,8 @@ static void open_build(struct build *build, const char *path, struct store *stor
     require(library, dlerror());
 #define FIND(name) build->name = dlsym(library, "ferry_" #name);
     FUNCTIONS(FIND)
-    build->options = (ferry_options){.size = sizeof build->options};
+    /* The first release takes only options of its own size. */
+    build->options = (ferry_options){.size = offsetof(ferry_options, flags)};
     if (cuda) {
         FERRY(build, device_open, "cuda", 0, &build->options.device);
         CUDA("cuStreamCreate", (void **, unsigned), &build->options.stream, 1);

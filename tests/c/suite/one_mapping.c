@@ -1,6 +1,6 @@
 /* ThreadSanitizer knows memory by its address. So that it sees what passes between ranks that are
  * threads, the linker routes their mappings of one file to one place. */
-#include "suite.h"
+#include "devices.h"
 
 #include <pthread.h>
 #include <sys/stat.h>
@@ -25,7 +25,8 @@ ferry_result map_once(int fd, const char *what, size_t bytes, void **base) {
     struct stat status;
     if (arena_mapping_delay && strstr(what, "arena"))
         sleep_for(arena_mapping_delay);
-    if (!ranks_are_threads)
+    /* CUDA pins a mapping once, so the first rank to leave would unpin it for all. */
+    if (!ranks_are_threads || is_on_cuda())
         return real_map(fd, what, bytes, base);
     CHECK(fstat(fd, &status) == 0);
     pthread_mutex_lock(&lock);
