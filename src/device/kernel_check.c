@@ -88,8 +88,11 @@ static void restore_mailbox(struct area *area) {
     size_t signals = sizeof(struct kernel_mailbox) - POSTED_FROM;
     struct mailbox *mailbox = &area->mailboxes[1];
     store_words(mailbox->slots, area->hidden + signals, POSTED_BYTES - signals);
-    atomic_thread_fence(memory_order_release);
-    store_words(mailbox->start.signals, area->hidden, signals);
+    for (size_t at = 0; at < signals; at += sizeof(uint64_t)) {
+        uint64_t word;
+        memcpy(&word, area->hidden + at, sizeof word);
+        kernel_store((uint64_t *)((char *)mailbox + POSTED_FROM + at), word);
+    }
 }
 
 static ferry_result play_host(const struct check *check) {

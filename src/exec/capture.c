@@ -119,8 +119,8 @@ static int count_channels(const struct run *run) {
  * before, so the nth messages must share one: ranks that each left their nth receive to a later
  * launch than their nth send would wait for each other. */
 static void fill_batch(struct run **first, struct batch *batch) {
-    for (int before = -1;
-         batch->count > before && batch->count + count_channels(*first) <= KERNEL_MAX_MESSAGES;) {
+    int before;
+    do {
         uint32_t seen = 0;
         before = batch->count;
         for (struct run **link = first, *run; (run = *link);) {
@@ -133,7 +133,7 @@ static void fill_batch(struct run **first, struct batch *batch) {
                 link = &run->next;
             }
         }
-    }
+    } while (batch->count > before && batch->count + count_channels(*first) <= KERNEL_MAX_MESSAGES);
 }
 
 static void add_end(const struct batch *batch, int channel, struct kernel_messages *parameters,

@@ -7,10 +7,12 @@
 /* Posted data that still misses its tags after a second of ticks is not merely late. */
 enum { TICKS_UNTIL_CORRUPTED = SECOND / WATCHDOG_INTERVAL };
 
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define FOR_EACH_CHANNEL(channel, watch, first)                                                    \
     for (int channel = (first), used = (int)atomic_load(&(watch)->context->kernels.channels);      \
          used >> (channel); (channel)++)                                                           \
         if (used >> (channel)&1)
+// NOLINTEND(bugprone-macro-parentheses)
 
 /* What a channel's blocks have published. */
 struct stalls {

@@ -29,7 +29,7 @@ CASE(what_needs_the_host_is_refused_in_a_capture, NEEDS_KERNELS) {
 
 /* Eager calls still work afterwards, on the copy path. */
 static void expect_no_capture(const char *reason) {
-    struct buffer buffer = buffer_with_pattern(4, 0);
+    struct buffer buffer = buffer_poisoned(4);
     capture_begin(stream);
     FAILS(ferry_all_reduce(buffer.at, buffer.at, 4, U32, FERRY_SUM, comm, BLOCKING),
           FERRY_UNSUPPORTED, "graph capture is not supported");

@@ -18,12 +18,12 @@ void graphs_release(void);
 
 /* Makes the call in `stream`. With `replays` it captures the call instead, unless `*graph` has it
  * already, and replays that. */
-#define CALL_OR_REPLAY(graph, replays, call)                                                       \
+#define CALL_OR_REPLAY(graph, replays, ...)                                                        \
     do {                                                                                           \
         if ((replays) && !*(graph))                                                                \
             capture_begin(stream);                                                                 \
         if (!*(graph))                                                                             \
-            call;                                                                                  \
+            __VA_ARGS__;                                                                           \
         if ((replays) && !*(graph))                                                                \
             *(graph) = capture_end(stream);                                                        \
         if (replays)                                                                               \

@@ -101,7 +101,7 @@ CASE(a_kernel_does_not_hold_up_messages_in_host_order,
     for (int salt = 0; salt < 2 * size; salt++) {
         int receiver = salt % size, sender = (salt + 1) % size;
         uint64_t before = kernels_launched(comms[1]);
-        ferry_request *received, *summed[2];
+        ferry_request *received = NULL, *summed[2];
         buffer_refill(message, salt);
         buffer_refill(sums[0], salt);
         buffer_refill(sums[1], salt + 100);
