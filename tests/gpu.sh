@@ -33,7 +33,7 @@ step_build() {
 
 step_core() {
     limited 320 "${pytest[@]}" -n 8 tests/test_{core,command}.py
-    limited 60 "${pytest[@]}" tests/test_trace.py -k "chunks and sim"
+    limited 60 "${pytest[@]}" tests/test_trace.py -k "(chunks and sim) or traced"
     limited 150 "${pytest[@]}" -rP -m gpu tests/test_{selftest,doctor*,launcher*}.py
 }
 
@@ -46,6 +46,9 @@ step_torch() {
 }
 
 step_graphs() {
+    limited 60 env SUITE_THREADS=1 CUDA_DEVICE_MAX_CONNECTIONS=32 CUDA_MODULE_LOADING=EAGER \
+        build/tests/c/replays cuda 2 1000000
+    limited 200 build/tests/c/replay_kills cuda 2 100 4
     limited 240 "${pytest[@]}" tests/test_graphs.py tests/test_bench.py
 }
 

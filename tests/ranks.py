@@ -153,6 +153,9 @@ def _serve(address, backend, device_type):
         device = xpu_stand_in.load()
     else:
         device = torch.device(device_type, None if device_type == "cpu" else 0)
+    # A device mesh would otherwise choose a card by LOCAL_RANK, if it is the first to use one.
+    if device_type == "cuda":
+        torch.cuda.set_device(device)
     # With a bound device, meshes are made by splitting.
     bound = device if device_type == "cuda" and backend != "ferry" else None
     dist.init_process_group(backend, timeout=timedelta(seconds=120), device_id=bound)

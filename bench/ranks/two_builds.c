@@ -130,7 +130,7 @@ static void allocate(size_t bytes) {
 
 static void all_reduce(struct build *build, size_t count) {
     FERRY(build, all_reduce, input, output, count, FERRY_FLOAT32, FERRY_SUM, build->comm,
-          &build->options);
+          cuda ? &build->options : NULL);
 }
 
 static float sum_at(size_t at) {
@@ -143,10 +143,11 @@ static float sum_at(size_t at) {
 static void ping_pong(struct build *build, size_t count) {
     for (int turn = 0; turn < 2; turn++)
         if (rank % 2 == turn)
-            FERRY(build, send, input, count, FERRY_FLOAT32, rank ^ 1, build->comm, &build->options);
+            FERRY(build, send, input, count, FERRY_FLOAT32, rank ^ 1, build->comm,
+                  cuda ? &build->options : NULL);
         else
             FERRY(build, recv, output, count, FERRY_FLOAT32, rank ^ 1, build->comm,
-                  &build->options);
+                  cuda ? &build->options : NULL);
 }
 
 static float partners_at(size_t at) {
