@@ -1,5 +1,7 @@
 #include "captured_work.hpp"
 
+#include "futures.hpp"
+
 #include <c10/core/StreamGuard.h>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
@@ -36,7 +38,7 @@ c10::intrusive_ptr<c10::ivalue::Future> CapturedWork::getFuture() {
         for (const auto &call : calls_)
             call->end()->precede(capture.stream);
     }
-    future->markCompleted(outputs_);
+    completeOn(*future, outputs_, capture.stream.device());
     return future;
 }
 

@@ -62,6 +62,10 @@ WorkPtr Backend::captureMessage(const Capture &capture, c10d::OpType type, Tenso
         return !writers.empty();
     });
     Buffer buffer = sends ? staging.input(tensor) : staging.output(tensor);
+    // Such a call is joined at once, so a receive could hold up the send that its peer waits for.
+    TORCH_CHECK_NOT_IMPLEMENTED(!staging.copyBackHasTemporaries(),
+                                "Ferry cannot capture a receive into a tensor whose elements may "
+                                "share memory; receive into a dense tensor, and copy that");
     CapturedOrder::Effects effects(staging);
     auto call = std::make_shared<CapturedCall>(capture, useCard(tensor.device()),
                                                std::move(staging), std::move(earlier));

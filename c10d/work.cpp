@@ -2,6 +2,7 @@
 
 #include "completions.hpp"
 #include "cuda_streams.hpp"
+#include "futures.hpp"
 #include "interrupts.hpp"
 
 #include <ATen/record_function.h>
@@ -44,6 +45,12 @@ void Work::noteIssued(bool isTracked) {
 bool Work::isStreamOrdered() const {
     return std::all_of(operations_.begin(), operations_.end(),
                        [](const auto &operation) { return operation->isStreamOrdered(); });
+}
+
+std::optional<c10::Device> Work::streamOrderedCard() const {
+    if (operations_.empty() || !isStreamOrdered())
+        return std::nullopt;
+    return operations_.back()->accelerator()->card();
 }
 
 void Work::endProfiling() {
@@ -131,7 +138,7 @@ void Work::completeFuture(c10::ivalue::Future &future) {
             operation->join();
             operation->raiseFailure();
         }
-        future.markCompleted(outputs_);
+        completeOn(future, outputs_, streamOrderedCard());
     } catch (...) {
         future.setErrorIfNeeded(std::current_exception());
     }
@@ -142,6 +149,8 @@ c10::intrusive_ptr<c10::ivalue::Future> Work::getFuture() {
     for (const at::Tensor &output : outputs_)
         if (!output.is_cpu())
             devices.push_back(output.device());
+    if (std::optional<c10::Device> card = streamOrderedCard())
+        devices.push_back(*card);
     std::unique_lock lock(mutex_);
     if (future_)
         return future_;

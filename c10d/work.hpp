@@ -45,6 +45,7 @@ public:
 private:
     bool finishWithin(int64_t timeoutMs);
     bool isStreamOrdered() const;
+    std::optional<c10::Device> streamOrderedCard() const;
     void completeFuture(c10::ivalue::Future &future);
     void endProfiling();
     c10::intrusive_ptr<Work> self();

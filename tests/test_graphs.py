@@ -532,3 +532,33 @@ def test_a_failure_in_a_replay_ends_the_process(fault, words):
         output, errors = job[0].communicate(timeout=60)
     assert (job[0].returncode, output) == (1, "4.0\n"), errors
     assert re.search(words, errors) and "ending this process" in errors, errors
+
+
+@pytest.mark.parametrize("captured", [False, True])
+@in_the_job
+def test_a_future_guards_the_input_of_a_rank_with_no_outputs(me, captured):
+    x = me.poison(1 << 20)
+    blocks = [me.poison(1 << 20) for _ in range(me.size)] if me.rank == 0 else None
+
+    def step():
+        dist.gather(x, blocks, 0, async_op=True).get_future().wait()
+        x.fill_(-1)
+
+    run = capture(step)[0].replay if captured else step
+    for salt in range(3):
+        x.copy_(me.values(1 << 20, salt=salt))
+        run()
+        if me.rank == 0:
+            assert_all_same(blocks, me.everyones(1 << 20, salt=salt))
+
+
+@in_the_job
+def test_a_receive_into_elements_that_share_memory_is_refused(me):
+    windows = me.poison(8).unfold(0, 4, 2)
+
+    def step():
+        windows[0].add_(1)
+        with pytest.raises(NotImplementedError, match="share memory"):
+            dist.irecv(windows, me.previous)
+
+    capture(step)
