@@ -101,6 +101,13 @@ static const char *chain_wait(void *card, void *queue, void *chain) {
     return cuda_leave(entry, cu.stream_wait_event(queue, ((struct chain *)chain)->event, 0));
 }
 
+static const char *chain_extend(void *card, void *queue, void *chain) {
+    struct cuda_entry entry = cuda_enter(card);
+    cu_event event = ((struct chain *)chain)->event;
+    cu_result result = cu.stream_wait_event(queue, event, 0);
+    return cuda_leave(entry, result == CU_SUCCESS ? cu.event_record(event, queue) : result);
+}
+
 /* ---- Capturing ---- */
 
 /* The nodes that a capturing stream's next work would follow. */
@@ -194,5 +201,6 @@ static const char *capture(void *card, void *stream, const struct kernel_launch 
     return reason;
 }
 
-const struct kernel_ops cuda_kernel_ops = {load,          address_of, launch,     chain_create,
-                                           chain_destroy, chain_wait, capture_of, capture};
+const struct kernel_ops cuda_kernel_ops = {load,         address_of,    launch,
+                                           chain_create, chain_destroy, chain_wait,
+                                           chain_extend, capture_of,    capture};

@@ -25,6 +25,8 @@ struct kernel_ops {
     void (*chain_destroy)(void *context, void *chain);
     /* Makes a queue wait for the chain's launches in all graphs that have been launched. */
     const char *(*chain_wait)(void *context, void *queue, void *chain);
+    /* Does the same, and makes the chain's launches in later replays wait for the queue's work. */
+    const char *(*chain_extend)(void *context, void *queue, void *chain);
     /* Gives the number of the stream's capture, or 0 if it has none, or one that is broken. */
     const char *(*capture_of)(void *context, void *stream, uint64_t *capture);
     /* Adds a launch to the graph that the stream is capturing, behind the stream's work so far and

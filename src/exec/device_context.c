@@ -140,6 +140,15 @@ ferry_result device_context_attach_kernels(struct run *run, int channel) {
     return FERRY_OK;
 }
 
+ferry_result device_context_precede_replays(const struct run *run, enum queue queue) {
+    const struct kernel_context *kernels = &run->context->kernels;
+    if (run->op.joins_stream || kernels->captured_on != run->device.context ||
+        !kernels->chains[KERNEL_REPLAYS])
+        return FERRY_OK;
+    return KERNEL_CALL(run->op.device, chain_extend, run->device.context->queues[queue],
+                       kernels->chains[KERNEL_REPLAYS]);
+}
+
 /* ---- Checking ---- */
 
 static ferry_result check_queue(ferry_device *device, void *queue) {

@@ -31,6 +31,10 @@ ferry_result device_context_create_queues(struct run *run);
  * and `channel_address`. The caller holds the scheduler's lock for submitting. */
 ferry_result device_context_attach_kernels(struct run *run, int channel);
 
+/* Collectives end in order. So the replays that are launched from now on wait for an eager run that
+ * has just been enqueued up to its end in that queue, unless the caller's stream does. */
+ferry_result device_context_precede_replays(const struct run *run, enum queue queue);
+
 /* Fails the communicator if a device with stream-ordered work reports an error. */
 void device_contexts_check(struct exec_context *context);
 

@@ -130,9 +130,12 @@ static ferry_result follow_earlier_work(struct run *run, void *stream) {
     return FERRY_OK;
 }
 
+/* Once the kernel is launched, the run must wait for it whatever fails. */
 static ferry_result kernel_enqueue(struct run *run) {
-    ferry_result result = follow_earlier_work(run, stream_of(run));
-    return abandon_if_failed(run, result == FERRY_OK ? launch(run, stream_of(run)) : result);
+    TRY(abandon_if_failed(run, follow_earlier_work(run, stream_of(run))));
+    TRY(abandon_if_failed(run, launch(run, stream_of(run))));
+    ferry_result result = device_context_precede_replays(run, QUEUE_UP);
+    return result == FERRY_OK ? FERRY_OK : arena_fail_here(run->context->arena, result);
 }
 
 static ferry_result kernel_join(struct run *run, void *stream) {

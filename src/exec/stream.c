@@ -87,6 +87,7 @@ static ferry_result enqueue_turn(struct run *run) {
         return FERRY_PENDING;
     /* The caller's stream goes on only after a CPU has seen that nothing has failed. */
     TRY(enqueue_gate(run, QUEUE_DOWN, GATE_DONE, chunks));
+    TRY(device_context_precede_replays(run, QUEUE_DOWN));
     return DEVICE_CALL(run->op.device, event_record, run->device.context->queues[QUEUE_DOWN],
                        &run->device.done_event);
 }

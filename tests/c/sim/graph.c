@@ -165,3 +165,16 @@ void chain_await(struct chain *chain, struct ring *ring) {
         ring_submit(ring, (struct command){WAIT_EVENT, .event = latest});
     event_drop(latest);
 }
+
+void chain_pass_through(struct chain *chain, struct ring *ring) {
+    struct event *next = event_create();
+    pthread_mutex_lock(&chains_lock);
+    struct event *latest = chain->latest;
+    chain->latest = event_retain(next);
+    pthread_mutex_unlock(&chains_lock);
+    if (latest)
+        ring_submit(ring, (struct command){WAIT_EVENT, .event = latest});
+    ring_submit(ring, (struct command){SIGNAL_EVENT, .event = next});
+    event_drop(latest);
+    event_drop(next);
+}

@@ -21,3 +21,5 @@ void graph_extend_chain(struct sim_graph *graph, struct chain *chain, int node);
 void graph_finish(struct sim_graph *graph);
 /* Makes the ring wait for the chain's launches in all replays that have been submitted. */
 void chain_await(struct chain *chain, struct ring *ring);
+/* Does the same, and makes the chain's launches in later replays wait for the ring's work. */
+void chain_pass_through(struct chain *chain, struct ring *ring);

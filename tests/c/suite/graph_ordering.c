@@ -34,6 +34,37 @@ CASE(a_communicators_first_call_may_be_captured, NEEDS_KERNELS) {
     graph_destroy(graph);
 }
 
+/* The replay reduces the output of a call that nothing has joined. A reduce-scatter takes a kernel
+ * where it can, and an all-to-all takes copies. In host order the caller must wait. */
+CASE(a_replay_follows_an_earlier_eager_collective, NEEDS_KERNELS) {
+    enum { SHARD = 5001 };
+    struct buffer in = buffer_poisoned((size_t)size * SHARD), out = buffer_poisoned(in.count);
+    struct graph *graph = graph_of_sum(out, comm);
+    for (int salt = 0; salt < 8; salt++) {
+        ferry_request *request;
+        buffer_refill(in, salt);
+        sleep_for(rank == salt % size ? 20 * MILLISECOND : 0);
+        OK(call_even(salt % 2 ? KIND_ALL_TO_ALL : KIND_REDUCE_SCATTER, in.at, out.at, SHARD, 0,
+                     comm, OPTIONS(.request = &request)));
+        if (!ferry_request_is_stream_ordered(request))
+            OK(ferry_join(request, stream));
+        graph_launch(graph, stream);
+        buffer_pull(out);
+        for (size_t at = 0; at < SHARD; at++) {
+            uint32_t expected = 0;
+            for (int sender = 0; sender < (salt % 2 ? 1 : size); sender++)
+                for (size_t block = 0; block < (size_t)size; block++)
+                    expected += pattern(sender, salt, block * SHARD + at);
+            CHECK_THAT(out.host[at] == expected, "salt %d, word %zu", salt, at);
+        }
+        OK(ferry_wait(request, FERRY_FOREVER));
+        ferry_request_free(request);
+    }
+    graph_destroy(graph);
+    buffer_free(in);
+    buffer_free(out);
+}
+
 /* A call reads what the one before has written, with no join between them. */
 CASE(captured_requests_may_be_joined_later_or_never, NEEDS_KERNELS) {
     enum { SHARD = 3001 };
