@@ -173,6 +173,8 @@ static cu_result capture_in_chains(const struct cuda_card *card, cu_stream strea
         CUDA_TRY(follow_chain(stream, chains[i]));
     CUDA_TRY(launch_kernel(card, stream, launch));
     CUDA_TRY(find_frontier(stream, &launched));
+    if (launched.count == 0) /* another thread has broken the capture */
+        return CU_CAPTURE_INVALIDATED;
     for (int i = 0; i < chain_count; i++)
         CUDA_TRY(extend_chain(&launched, chains[i]));
     return CU_SUCCESS;

@@ -59,13 +59,14 @@ static size_t count_local_ranks(void) {
         CHECK(sscanf(hosts, "%63s%n", path, &length) == 1 && stat(path, &other) == 0);
         count += other.st_ino == own.st_ino;
     }
+    CHECK(count > 0);
     return count;
 }
 
 /* Returns the words in one chunk of a message, by the manual's formula. */
 static size_t documented_chunk_words(void) {
     size_t pair_slot = comm->arena.slot_bytes / 2 / (size_t)MAX(size, 2);
-    size_t from_host = MIN(128 * KIB, MIB / MAX(count_local_ranks(), 1) / (4 * KIB) * (4 * KIB));
+    size_t from_host = MIN(128 * KIB, MIB / count_local_ranks() / (4 * KIB) * (4 * KIB));
     return (device ? pair_slot : MIN(pair_slot, from_host)) / sizeof(uint32_t);
 }
 
