@@ -59,10 +59,13 @@ def test_a_cut_cable_is_named_on_every_host():
         cut_at = time.monotonic()
         *others, alone = errors_of(ranks)
         print(f"the last rank ended {time.monotonic() - cut_at:.1f} s after the cut")
+    # The first connection to time out may be to a rank that the call is not waiting for just then.
+    ways = ("was cut off during all_reduce", "broke: it was cut off")
     for error in others:
         assert f"rank 3 (pid {ranks[3].pid} on " in error
-        assert f" at {address_of(2)}) was cut off during all_reduce" in error
-    assert "was cut off" in alone and "does not answer rank 3" in alone
+        assert any(f" at {address_of(2)}) {way}" in error for way in ways), error
+    assert any(f" at {address_of(host)}) {way}" in alone for host in (0, 1) for way in ways), alone
+    assert "its host does not answer" in alone
 
 
 def test_a_cut_cable_fails_a_send_that_has_not_left():
