@@ -124,10 +124,11 @@ CASE(a_late_fault_is_caught, VERIFIED | BY_NAME) {
     struct buffer buffers[4];
     for (int i = 0; i < 4; i++)
         buffers[i] = buffer_with_pattern(20 * chunk_words(), i);
-    OK(ferry_barrier(comm, BLOCKING));
+    /* The last rank's failure may reach a peer that is still in the barrier. */
+    ferry_result result = ferry_barrier(comm, BLOCKING);
+    CHECK(!IS_LAST || result == FERRY_OK);
     if (IS_LAST)
         ze_inject(getenv("FAULT"));
-    ferry_result result = FERRY_OK;
     for (int i = 0; i < 4 && result == FERRY_OK; i++)
         result = ferry_all_reduce(buffers[i].at, buffers[i].at, buffers[i].count, U32, FERRY_SUM,
                                   comm, BLOCKING);
