@@ -173,13 +173,8 @@ ferry_request *Backend::issueAll(size_t calls, ferry_options options, bool block
             options.request = blocking ? nullptr : &request;
             return issue(0, comm, options);
         }
-        ferry_result result = ferry_group_start();
-        if (result != FERRY_OK)
-            return result;
-        for (size_t call = 0; call < calls && result == FERRY_OK; call++)
-            result = issue(call, comm, options);
-        if (ferry_result ended = ferry_group_end(&request); ended != FERRY_OK)
-            result = ended;
+        ferry_result result =
+            issueGroup(calls, &request, [&](size_t call) { return issue(call, comm, options); });
         // The calls that did start are using tensors that the caller is about to release.
         if (result != FERRY_OK && request) {
             if (ferry_result waited = ferry_wait(request, FERRY_FOREVER); waited != FERRY_OK)

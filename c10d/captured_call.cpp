@@ -96,22 +96,12 @@ void MessageBatch::flush() {
                       "region's sends and receives are not in the graph");
     CapturedCall::addToGraph(calls, false, [&] {
         communicator_->check(communicator_->use([&](ferry_comm *comm) {
-            return issueAndJoin(calls.size(), [&](size_t call) {
+            return issueGroup(calls.size(), nullptr, [&](size_t call) {
                 ferry_options options = calls[call]->options();
                 return posts[call](comm, options);
             });
         }));
     });
-}
-
-ferry_result issueAndJoin(size_t count, c10::function_ref<ferry_result(size_t)> issue) {
-    ferry_result result = ferry_group_start();
-    if (result != FERRY_OK)
-        return result;
-    for (size_t call = 0; call < count && result == FERRY_OK; call++)
-        result = issue(call);
-    ferry_result ended = ferry_group_end(nullptr);
-    return ended != FERRY_OK ? ended : result;
 }
 
 } // namespace ferry

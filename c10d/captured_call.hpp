@@ -88,7 +88,4 @@ private:
     std::vector<Post> posts_;
 };
 
-// Makes `count` calls to libferry as one group, and joins each to its stream.
-ferry_result issueAndJoin(size_t count, c10::function_ref<ferry_result(size_t)> issue);
-
 } // namespace ferry

@@ -39,6 +39,18 @@ template <typename Action> const char *reasonIfThrown(Action &&action) noexcept 
     return reason.c_str();
 }
 
+// Makes `count` calls to libferry as one group. Without a `request`, each is joined to its stream.
+template <typename Issue>
+ferry_result issueGroup(size_t count, ferry_request **request, Issue &&issue) {
+    ferry_result result = ferry_group_start();
+    if (result != FERRY_OK)
+        return result;
+    for (size_t call = 0; call < count && result == FERRY_OK; call++)
+        result = issue(call);
+    ferry_result ended = ferry_group_end(request);
+    return ended != FERRY_OK ? ended : result;
+}
+
 bool settingIs(const char *name, std::string_view value);
 
 class Communicator;

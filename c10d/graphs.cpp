@@ -23,8 +23,8 @@ WorkPtr Backend::captureCollective(const Capture &capture, Launch launch, Stagin
     options.timeout_ms = timeoutOf(launch);
     CapturedCall::addToGraph({call}, !launch.async, [&] {
         communicator_->check(communicator_->use([&](ferry_comm *comm) {
-            return issueAndJoin(launch.calls,
-                                [&](size_t part) { return issue(part, comm, options); });
+            return issueGroup(launch.calls, nullptr,
+                              [&](size_t part) { return issue(part, comm, options); });
         }));
     });
     capturedOrder_.add(CapturedOrder::kCollectives, call->end(), effects);
