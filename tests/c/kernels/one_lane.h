@@ -1,15 +1,10 @@
-/* A target for the kernels' source in which a block has one lane. ptx.h says what each name means.
- * A test defines the functions that the source which it runs calls. */
+/* A target for the kernels' source in which a block has one lane. A test defines those of
+ * cpu_target.h's functions that the source which it runs calls. */
 #pragma once
 
-#include "base/numbers.h" /* first, as it has parameters named `unit` */
-#include "plan/kernel_protocol.h"
+#include "cpu_target.h"
 
-#define INLINE static inline
-#define LOCAL
 #define DEVICE(type, address) ((type *)(uintptr_t)(address))
-
-typedef uint64_t unit __attribute__((vector_size(KERNEL_UNIT_BYTES)));
 
 INLINE uint32_t lane_index(void) {
     return 0;
@@ -22,16 +17,3 @@ INLINE uint32_t lane_count(void) {
 INLINE uint64_t device_clock(void) {
     return 0;
 }
-
-uint32_t block_index(void);
-uint32_t block_count(void);
-uint64_t load_word(uint64_t address);
-void store_word(uint64_t address, uint64_t word);
-unit load_unit(uint64_t address);
-void store_unit(uint64_t address, unit value);
-bool any_lane(bool condition);
-void fence_host(void);
-void fence_device(void);
-uint64_t increment(uint64_t address);
-bool back_off(uint32_t polls);
-void trap(void);

@@ -5,10 +5,5 @@
 #include "lanes.h"
 #include "memory.h"
 
-#define INLINE static inline
-#define LOCAL
-/* GCC warns of each hint that it cannot follow. */
-#define UNROLLED
-#define ROLLED
 /* The CPU faults on a pointer that was not the device's, as that gets the bit. */
 #define DEVICE(type, address) ((type *)((address) ^ DEVICE_BIT))

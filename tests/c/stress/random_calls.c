@@ -1,6 +1,5 @@
 #include "random_calls.h"
 
-#define U32 FERRY_UINT32
 enum { SIZE_BITS = 14 };
 
 struct random_call random_call_create(int most_ranks) {

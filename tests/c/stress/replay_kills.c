@@ -47,12 +47,8 @@ static struct graph *capture_round(uint64_t number, struct buffer in, struct buf
     capture_begin(stream);
     OK(ferry_all_reduce(in.at, number % 2 ? passed.at : sum.at, in.count, FERRY_UINT32, FERRY_SUM,
                         comm, BLOCKING));
-    if (number % 2) {
-        OK(ferry_group_start());
-        OK(ferry_send(passed.at, in.count, FERRY_UINT32, (rank + 1) % size, comm, BLOCKING));
-        OK(ferry_recv(sum.at, in.count, FERRY_UINT32, (rank + size - 1) % size, comm, BLOCKING));
-        OK(ferry_group_end(NULL));
-    }
+    if (number % 2)
+        pass_around_ring(passed.at, sum.at, in.count);
     return capture_end(stream);
 }
 

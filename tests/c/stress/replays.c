@@ -39,14 +39,10 @@ static struct part plan_part(uint64_t number, size_t free_from) {
 
 static void capture_part(struct part *part, const uint32_t *in, uint32_t *out) {
     capture_begin(stream);
-    if (part->kind == RING) {
-        OK(ferry_group_start());
-        OK(ferry_send(in, part->count, FERRY_UINT32, (rank + 1) % size, comm, BLOCKING));
-        OK(ferry_recv(out, part->count, FERRY_UINT32, (rank + size - 1) % size, comm, BLOCKING));
-        OK(ferry_group_end(NULL));
-    } else {
+    if (part->kind == RING)
+        pass_around_ring(in, out, part->count);
+    else
         OK(call_even((enum kind)part->kind, in, out, part->count, part->root, comm, BLOCKING));
-    }
     part->graph = capture_end(stream);
 }
 

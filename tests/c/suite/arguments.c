@@ -2,7 +2,6 @@
 #include "sim/device.h"
 #include "suite.h"
 
-#define U32 FERRY_UINT32
 #define REFUSED(call, words) FAILS(call, FERRY_INVALID_ARGUMENT, words)
 
 static void refuse_bad_buffers(uint32_t *in, uint32_t *out) {

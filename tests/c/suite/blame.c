@@ -4,8 +4,6 @@
 
 #include <signal.h>
 
-#define U32 FERRY_UINT32
-#define IS_LAST (rank == size - 1)
 #define FAULT (NEEDS_PEERS | ENDS_IN_ERROR)
 
 /* A GPU goes on with a kernel while its process is stopped. */

@@ -6,8 +6,6 @@
 #include "plan/chunk.h"
 #include "suite.h"
 
-#define U32 FERRY_UINT32
-
 struct trial {
     enum kind kind;
     int root;

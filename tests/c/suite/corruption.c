@@ -6,8 +6,6 @@
 
 #include <pthread.h>
 
-#define U32 FERRY_UINT32
-#define IS_LAST (rank == size - 1)
 #define VERIFIED (NO_COMM | NEEDS_PEERS)
 
 static ferry_comm *world;
@@ -19,11 +17,9 @@ static void start_verified(void) {
 }
 
 static void expect_corruption(ferry_result result, const char *format, int number) {
-    char words[200];
     CHECK_THAT((result ? result : ferry_barrier(comm, NULL)) == FERRY_CORRUPTED, "%s",
                ferry_last_error());
-    snprintf(words, sizeof words, format, number);
-    SAYS(words);
+    SAYS_FORMATTED(format, number);
     CHECK(ferry_comm_destroy(comm) == FERRY_CORRUPTED);
     comm = NULL;
 }

@@ -7,9 +7,6 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
-#define U32 FERRY_UINT32
-#define IS_LAST (rank == size - 1)
-
 enum { OWN_RANKS = 4, WORDS = 3000 };
 
 /* All-reduces on communicators that one thread drives. comms[i] is global rank i. */

@@ -3,8 +3,6 @@
 #include "sim/device.h"
 #include "suite.h"
 
-#define U32 FERRY_UINT32
-
 /* ---- One thread drives several ranks ---- */
 
 /* A long call has at least six commands a chunk, and so fills the ring of 32 several times. */

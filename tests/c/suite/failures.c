@@ -4,14 +4,10 @@
 
 #include <signal.h>
 
-#define U32 FERRY_UINT32
-#define IS_LAST (rank == size - 1)
 #define FAULT (NEEDS_PEERS | ENDS_IN_ERROR)
 
 static void says_last_rank(const char *format) {
-    char words[200];
-    snprintf(words, sizeof words, format, size - 1);
-    SAYS(words);
+    SAYS_FORMATTED(format, size - 1);
 }
 
 static ferry_result sum(struct buffer buffer) {

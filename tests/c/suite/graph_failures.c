@@ -6,8 +6,6 @@
 
 #include <signal.h>
 
-#define U32 FERRY_UINT32
-#define IS_LAST (rank == size - 1)
 #define FAULT (NEEDS_KERNELS | NEEDS_PEERS | ENDS_IN_ERROR)
 #define PASSING_FAULT (NEEDS_KERNELS | NEEDS_PEERS | MEETS_AN_ERROR)
 
@@ -43,7 +41,7 @@ static ferry_result disagree(size_t how, uint32_t *in, uint32_t *out, size_t cou
     void *sends[FERRY_MAX_RANKS], *recvs[FERRY_MAX_RANKS];
     for (int peer = 0; peer < size; peer++) {
         sends[peer] = in;
-        recvs[peer] = out + peer;
+        recvs[peer] = out + 2 * (size_t)peer;
         to[peer] = 2;
         from[peer] = peer == rank ? 2 : 1;
     }
@@ -62,8 +60,6 @@ static ferry_result disagree(size_t how, uint32_t *in, uint32_t *out, size_t cou
         return call_even(IS_LAST ? KIND_BROADCAST : KIND_ALL_REDUCE, in, out, count, 0, comm,
                          BLOCKING);
     case 5:
-        for (int peer = 0; peer < size; peer++)
-            recvs[peer] = out + 2 * (size_t)peer;
         return ferry_all_to_all_v((const void *const *)sends, to, recvs, from, U32, comm, BLOCKING);
     default:
         if (IS_LAST)

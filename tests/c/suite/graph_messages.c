@@ -2,10 +2,6 @@
 #include "graphs.h"
 #include "suite.h"
 
-#define U32 FERRY_UINT32
-#define NEXT ((rank + 1) % size)
-#define PREVIOUS ((rank + size - 1) % size)
-
 enum { REPLAYS = 3 };
 /* A message of this many words does not fit the ring of its channel. */
 enum { LONG_WORDS = 300001 };
@@ -18,6 +14,16 @@ static void receive_from(int peer, struct buffer buffer) {
     OK(ferry_recv(buffer.at, buffer.count, U32, peer, comm, BLOCKING));
 }
 
+/* Each replay gets new data in `out`, and must leave the sender's in `in`. Destroys the graph. */
+static void check_replays(struct graph *graph, struct buffer out, struct buffer in, int sender) {
+    for (int salt = 0; salt < REPLAYS; salt++) {
+        buffer_refill(out, salt);
+        graph_launch(graph, stream);
+        pull_pattern(in, sender, salt);
+    }
+    graph_destroy(graph);
+}
+
 /* Each rank passes on what it has received, so the graph's order shows in the data. */
 CASE(replayed_messages_pass_along_a_chain, NEEDS_KERNELS | NEEDS_PEERS) {
     static const size_t counts[] = {0, 1, 17, 4096, 40001};
@@ -28,13 +34,7 @@ CASE(replayed_messages_pass_along_a_chain, NEEDS_KERNELS | NEEDS_PEERS) {
             receive_from(rank - 1, buffer);
         if (rank < size - 1)
             send_to(rank + 1, buffer);
-        struct graph *graph = capture_end(stream);
-        for (int salt = 0; salt < REPLAYS; salt++) {
-            buffer_refill(buffer, salt);
-            graph_launch(graph, stream);
-            pull_pattern(buffer, 0, salt);
-        }
-        graph_destroy(graph);
+        check_replays(capture_end(stream), buffer, buffer, 0);
         buffer_free(buffer);
     }
 }
@@ -42,17 +42,8 @@ CASE(replayed_messages_pass_along_a_chain, NEEDS_KERNELS | NEEDS_PEERS) {
 CASE(replayed_long_messages_go_head_to_head, NEEDS_KERNELS) {
     struct buffer out = buffer_aligned(LONG_WORDS), in = buffer_aligned(LONG_WORDS);
     capture_begin(stream);
-    OK(ferry_group_start());
-    send_to(NEXT, out);
-    receive_from(PREVIOUS, in);
-    OK(ferry_group_end(NULL));
-    struct graph *graph = capture_end(stream);
-    for (int salt = 0; salt < REPLAYS; salt++) {
-        buffer_refill(out, salt);
-        graph_launch(graph, stream);
-        pull_pattern(in, PREVIOUS, salt);
-    }
-    graph_destroy(graph);
+    pass_around_ring(out.at, in.at, LONG_WORDS);
+    check_replays(capture_end(stream), out, in, PREVIOUS);
     buffer_free(out);
     buffer_free(in);
 }
@@ -67,13 +58,7 @@ CASE(replayed_requests_go_head_to_head, NEEDS_KERNELS) {
     CHECK(ferry_request_is_stream_ordered(sent) && ferry_request_is_stream_ordered(received));
     join(sent);
     join(received);
-    struct graph *graph = capture_end(stream);
-    for (int salt = 0; salt < REPLAYS; salt++) {
-        buffer_refill(out, salt);
-        graph_launch(graph, stream);
-        pull_pattern(in, PREVIOUS, salt);
-    }
-    graph_destroy(graph);
+    check_replays(capture_end(stream), out, in, PREVIOUS);
     buffer_free(out);
     buffer_free(in);
 }

@@ -2,8 +2,6 @@
 #include "graphs.h"
 #include "suite.h"
 
-#define U32 FERRY_UINT32
-
 static void sum(struct buffer buffer, ferry_comm *on, const ferry_options *options) {
     OK(ferry_all_reduce(buffer.at, buffer.at, buffer.count, U32, FERRY_SUM, on, options));
 }
@@ -234,12 +232,11 @@ CASE(replays_mix_with_eager_calls_on_several_streams_and_communicators, NEEDS_KE
 static void leave_during_replays(bool by_exit) {
     struct buffer first = buffer_with_pattern(20000, 0), second = buffer_with_pattern(5, 1);
     struct graph *graphs[] = {graph_of_sum(first, comm), graph_of_sum(second, comm)};
-    bool is_last = rank == size - 1;
     OK(ferry_barrier(comm, NULL));
-    sleep_for(is_last ? 0 : 100 * MILLISECOND);
+    sleep_for(IS_LAST ? 0 : 100 * MILLISECOND);
     graph_launch(graphs[0], stream);
     graph_launch(graphs[1], stream);
-    if (is_last && by_exit)
+    if (IS_LAST && by_exit)
         exit(EXIT_SUCCESS);
     OK(ferry_comm_destroy(comm));
     comm = NULL;

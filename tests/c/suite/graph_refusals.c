@@ -4,8 +4,6 @@
 #include "sim/device.h"
 #include "suite.h"
 
-#define U32 FERRY_UINT32
-
 CASE(what_needs_the_host_is_refused_in_a_capture, NEEDS_KERNELS) {
     struct buffer buffer = buffer_with_pattern(100, 0);
     ferry_request *request;

@@ -3,8 +3,6 @@
 
 #include <sys/wait.h>
 
-#define U32 FERRY_UINT32
-
 /* ---- What starts the collected calls ---- */
 
 enum trigger { END, INNER_END, WAIT, JOIN, COMM_WAIT, SPLIT, DESTROY, REFUSAL, REFUSAL_FROM_ABOVE };

@@ -2,8 +2,6 @@
  * so that its peers learn of its exit before its data has arrived. */
 #include "suite.h"
 
-#define U32 FERRY_UINT32
-
 enum { WORDS = 64 * 1024, SMALL_WORDS = 2000 };
 
 static void send_to_last(int tag) {

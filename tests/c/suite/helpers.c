@@ -78,6 +78,13 @@ ferry_result call_even(enum kind kind, const void *send, void *recv, size_t coun
     }
 }
 
+void pass_around_ring(const uint32_t *send, uint32_t *recv, size_t count) {
+    OK(ferry_group_start());
+    OK(ferry_send(send, count, U32, NEXT, comm, BLOCKING));
+    OK(ferry_recv(recv, count, U32, PREVIOUS, comm, BLOCKING));
+    OK(ferry_group_end(NULL));
+}
+
 ferry_result outcome(ferry_result returned) {
     if (returned != FERRY_OK || !in_stream_order())
         return returned;

@@ -6,9 +6,6 @@
 #include <signal.h>
 #include <sys/wait.h>
 
-#define U32 FERRY_UINT32
-#define IS_LAST (rank == size - 1)
-
 /* The last rank leaves without waiting, by exit or by destroy, and the others come late. */
 static void leave_early(bool by_exit) {
     struct buffer buffer = buffer_with_pattern(3 * chunk_words(), 0);

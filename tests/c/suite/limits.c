@@ -4,8 +4,6 @@
 
 #include <sys/resource.h>
 
-#define U32 FERRY_UINT32
-#define IS_LAST (rank == size - 1)
 #define OWN_START (HOST_ONLY | NO_COMM)
 
 static void wind_pair_to(struct pair *pair, uint32_t count) {

@@ -2,10 +2,6 @@
  */
 #include "suite.h"
 
-#define U32 FERRY_UINT32
-#define NEXT ((rank + 1) % size)
-#define PREVIOUS ((rank + size - 1) % size)
-
 /* ---- Thousands of receives ---- */
 
 enum { MANY = 2000, WORDS = 3, ALL_WORDS = MANY * WORDS };

@@ -4,10 +4,6 @@
 
 #include <sys/stat.h>
 
-#define U32 FERRY_UINT32
-#define NEXT ((rank + 1) % size)
-#define PREVIOUS ((rank + size - 1) % size)
-
 /* Returns more words than a channel holds, whatever chunk size the cache leads to. */
 static size_t large_count(void) {
     size_t chunk_bytes = comm->sched.limits.pair_host_chunk_bytes;

@@ -2,8 +2,6 @@
  */
 #include "suite.h"
 
-#define U32 FERRY_UINT32
-
 struct callback {
     atomic_int entries, returns;
     pthread_mutex_t *lock; /* that it needs, or NULL */

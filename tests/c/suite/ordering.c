@@ -3,8 +3,6 @@
 
 #include <pthread.h>
 
-#define U32 FERRY_UINT32
-
 static size_t varied_count(int i) {
     return i % 3 == 0 ? 5 : i % 3 == 1 ? 3000 : chunk_words() + 77;
 }

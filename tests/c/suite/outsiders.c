@@ -15,7 +15,6 @@
 #include <sys/un.h>
 #include <sys/wait.h>
 
-#define IS_LAST (rank == size - 1)
 #define OWN_START (HOST_ONLY | NO_COMM | NEEDS_PEERS | ONE_HOST)
 #define TOKEN "secret"
 

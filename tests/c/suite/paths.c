@@ -2,8 +2,6 @@
 #include "comm/comm.h"
 #include "devices.h"
 
-#define U32 FERRY_UINT32
-
 static uint64_t kernels_launched(const ferry_comm *on) {
     return on->sched.exec.kernels.eager_rounds;
 }

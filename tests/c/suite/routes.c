@@ -4,7 +4,6 @@
 #include "devices.h"
 #include "inspect/inspect.h"
 
-#define U32 FERRY_UINT32
 enum { WORDS = 700001, ROUNDS = 4 };
 
 static struct cards cards;

@@ -5,8 +5,6 @@
 #include <signal.h>
 #include <sys/time.h>
 
-#define U32 FERRY_UINT32
-#define IS_LAST (rank == size - 1)
 #define AFTER_A_DEATH (KILLS_A_RANK | ENDS_IN_ERROR | NEEDS_PEERS)
 
 static ferry_result shrink_to(struct ranks remaining, ferry_comm **child,

@@ -1,8 +1,6 @@
 /* Creation, calls and the reports of failures fit on a caller's small stack. */
 #include "stress/random_calls.h"
 
-#define U32 FERRY_UINT32
-
 #ifdef __SANITIZE_ADDRESS__
 #define STACK_BYTES (256 * KIB) /* the sanitizer pads every frame */
 #else

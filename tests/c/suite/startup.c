@@ -4,8 +4,6 @@
 
 #include <pthread.h>
 
-#define U32 FERRY_UINT32
-#define IS_LAST (rank == size - 1)
 #define OWN_START (HOST_ONLY | NO_COMM)
 
 static void check_sums_on(ferry_comm *made) {

@@ -52,6 +52,11 @@ void register_case(const char *name, void (*run)(void), int flags);
     }                                                                                              \
     static void name(void)
 
+#define U32 FERRY_UINT32
+#define IS_LAST (rank == size - 1)
+#define NEXT ((rank + 1) % size)
+#define PREVIOUS ((rank + size - 1) % size)
+
 #define OPTIONS(...) FERRY_OPTIONS(.device = device, .stream = stream, __VA_ARGS__)
 #define BLOCKING OPTIONS(.request = NULL)
 #define NONBLOCKING (&(ferry_config){sizeof(ferry_config), .flags = FERRY_NONBLOCKING})
@@ -69,6 +74,8 @@ void join(ferry_request *request);
 /* Makes a collective on words, with blocks of one length. Reductions sum. */
 ferry_result call_even(enum kind kind, const void *send, void *recv, size_t count, int root,
                        ferry_comm *on, const ferry_options *options);
+/* Sends words to the next rank and receives the previous one's, in one group. */
+void pass_around_ring(const uint32_t *send, uint32_t *recv, size_t count);
 /* Returns the result of a blocking call. In stream order, it first waits for the stream. */
 ferry_result outcome(ferry_result returned);
 

@@ -6,8 +6,6 @@
 #include <signal.h>
 #include <sys/wait.h>
 
-#define IS_LAST (rank == size - 1)
-
 static void wait_until_counts_are(int descriptors, int threads) {
     while (count_entries("/proc/self/fd") != descriptors ||
            count_entries("/proc/self/task") != threads)
