@@ -90,6 +90,9 @@ CUDA_NAMES = {
     "cu_location": "CUmemLocation",
     "cu_allocation_properties": "CUmemAllocationProp",
     "cu_access": "CUmemAccessDesc",
+    "cu_launch_value": "CUlaunchAttributeValue",
+    "cu_launch_attribute": "CUlaunchAttribute",
+    "cu_launch_config": "CUlaunchConfig",
     "CU_SUCCESS": "CUDA_SUCCESS",
     "CU_NOT_READY": "CUDA_ERROR_NOT_READY",
     "CU_ALREADY_REGISTERED": "CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED",
@@ -110,6 +113,10 @@ CUDA_NAMES = {
     "CU_ATTRIBUTE_PCI_BUS": "CU_DEVICE_ATTRIBUTE_PCI_BUS_ID",
     "CU_ATTRIBUTE_PCI_DEVICE": "CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID",
     "CU_ATTRIBUTE_PCI_DOMAIN": "CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID",
+    "CU_ATTRIBUTE_GENERATION": "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR",
+    "CU_LAUNCH_EARLY": "CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION",
+    "CU_LAUNCH_SYNC_DOMAIN": "CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN",
+    "CU_SYNC_DOMAIN_REMOTE": "CU_LAUNCH_MEM_SYNC_DOMAIN_REMOTE",
     "CU_ALLOCATION_PINNED": "CU_MEM_ALLOCATION_TYPE_PINNED",
     "CU_LOCATION_DEVICE": "CU_MEM_LOCATION_TYPE_DEVICE",
     "CU_ACCESS_READ_WRITE": "CU_MEM_ACCESS_FLAGS_PROT_READWRITE",
@@ -159,6 +166,10 @@ def checks(vendor, declaration, symbols):
     elif found := re.fullmatch(r"enum \{(.*)\}", declaration):
         for ours in re.findall(r"(?:^|,)\s*(\w+)", found[1]):
             yield holds(f"int64_t({ours}) == int64_t({vendor.name(ours)})", ours)
+    elif found := re.fullmatch(r"union (\w+) \{.*\}", declaration):
+        ours, theirs = found[1], vendor.name(found[1])
+        yield stands_for(ours, theirs)
+        yield holds(f"sizeof({ours}) == sizeof({theirs})", ours)
     elif found := re.fullmatch(r"struct (\w+) \{(.*)\}", declaration):
         ours, body = found.groups()
         if "(*" in body:

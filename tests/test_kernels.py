@@ -170,6 +170,11 @@ def instructions(pattern):
     return [opcode for opcode in opcodes if re.search(pattern, opcode)]
 
 
+def test_the_ptx_has_the_text_that_the_loader_changes_for_hopper():
+    assert PTX.read_text().count(".version 7.5\n.target sm_70\n") == 1
+    assert PTX.read_text().count("//griddepcontrol.wait;") == PTX.read_text().count(".entry ")
+
+
 def test_the_ptx_has_no_local_memory():
     assert ".local" not in PTX.read_text()
 

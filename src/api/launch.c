@@ -45,6 +45,18 @@ static bool is_captured(const struct user_op *op) {
     return op->run.record.is_replay;
 }
 
+/* A replay makes no call, so the eager collectives that it cannot follow must end before it. */
+static void finish_before_replays(struct user_op *op) {
+    ferry_comm *comm = op->comm;
+    if (!op->run.op.device || comm_is_inherited(comm))
+        return;
+    if (op->run.device.precedes_replays)
+        progress_wait(&comm->progress, &op->run.op, ETERNITY);
+    while (is_captured(op) && atomic_load(&comm->sched.collectives.finished) < op->run.follows &&
+           !arena_has_failed(&comm->arena))
+        progress_poll(&comm->progress, NULL);
+}
+
 /* A captured op is complete once it is in the graph. From then on the watchdog covers replays. */
 static void complete_captured(struct user_op *op, ferry_result result) {
     op->run.record.is_stream_ordered = result == FERRY_OK;
@@ -58,6 +70,7 @@ ferry_result launch_now(struct user_op *op) {
         op->run.next = NULL;
         ferry_result result = submit_captured(&op->comm->submitter, &op->run);
         complete_captured(op, result);
+        finish_before_replays(op);
         return result;
     }
     TRY(start(op, true));
@@ -68,6 +81,7 @@ ferry_result launch_now(struct user_op *op) {
         op->next_rank = NULL;
         enqueue(op, op);
     }
+    finish_before_replays(op);
     return FERRY_OK;
 }
 
@@ -176,6 +190,8 @@ void launch_collected(void) {
         enqueue(op, launch.ranks);
     }
     enlist_all(&launch);
+    for (struct user_op *op = first; op; op = op->next_collected)
+        finish_before_replays(op);
     for (const struct user_op *rank = launch.ranks; rank; rank = rank->next_rank)
         comm_drop(&(ferry_comm *){rank->comm});
 }

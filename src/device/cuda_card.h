@@ -14,7 +14,8 @@ struct cuda_card {
     pthread_mutex_t lock;
     int spare_count;
     cu_event spare_events[SPARE_EVENTS];
-    cu_module module; /* NULL until the kernels are loaded */
+    cu_module module;    /* NULL until the kernels are loaded */
+    bool launches_early; /* which takes Hopper, and in a graph CUDA 12.3 */
     cu_function functions[KERNEL_NAMES];
 };
 

@@ -36,6 +36,10 @@ enum {
     CU_ATTRIBUTE_PCI_BUS = 33,
     CU_ATTRIBUTE_PCI_DEVICE = 34,
     CU_ATTRIBUTE_PCI_DOMAIN = 50,
+    CU_ATTRIBUTE_GENERATION = 75,
+    CU_LAUNCH_EARLY = 6,
+    CU_LAUNCH_SYNC_DOMAIN = 10,
+    CU_SYNC_DOMAIN_REMOTE = 1,
     CU_ALLOCATION_PINNED = 1,
     CU_LOCATION_DEVICE = 1,
     CU_ACCESS_READ_WRITE = 3,
@@ -59,6 +63,25 @@ struct cu_allocation_properties {
 struct cu_access {
     struct cu_location location;
     int flags;
+};
+
+union cu_launch_value {
+    char pad[64];
+    int number;
+    void *alignment;
+};
+
+struct cu_launch_attribute {
+    int id;
+    char pad[4];
+    union cu_launch_value value;
+};
+
+struct cu_launch_config {
+    unsigned gridDimX, gridDimY, gridDimZ, blockDimX, blockDimY, blockDimZ, sharedMemBytes;
+    cu_stream hStream;
+    struct cu_launch_attribute *attrs;
+    unsigned numAttrs;
 };
 
 /* Each row has the field's name, the symbol and its parameters. The functions from range_reserve on
@@ -102,8 +125,7 @@ struct cu_access {
     X(module_load, cuModuleLoadDataEx, cu_module *, const void *, unsigned, int *, void **)        \
     X(module_unload, cuModuleUnload, cu_module)                                                    \
     X(module_function, cuModuleGetFunction, cu_function *, cu_module, const char *)                \
-    X(launch, cuLaunchKernel, cu_function, unsigned, unsigned, unsigned, unsigned, unsigned,       \
-      unsigned, unsigned, cu_stream, void **, void **)                                             \
+    X(launch, cuLaunchKernelEx, const struct cu_launch_config *, cu_function, void **, void **)    \
     X(capture_info, cuStreamGetCaptureInfo_v2, cu_stream, int *, uint64_t *, cu_graph *,           \
       const cu_node **, size_t *)                                                                  \
     X(capture_dependencies, cuStreamUpdateCaptureDependencies, cu_stream, cu_node *, size_t,       \

@@ -28,19 +28,36 @@ enum { MAX_REGISTERS = 128 };
 
 /* ---- Launching ---- */
 
-static cu_result load_module(struct cuda_card *card) {
+static void overwrite_all(char *text, const char *old, const char *new) {
+    while ((text = strstr(text, old)))
+        memcpy(text, new, strlen(new));
+}
+
+static cu_result load_module(struct cuda_card *card, char *ptx) {
     static const char *const names[KERNEL_NAMES] = {"ferry_collective", "ferry_messages"};
-    int option = CU_JIT_MOST_REGISTERS;
+    int option = CU_JIT_MOST_REGISTERS, generation, version;
     void *value = (void *)MAX_REGISTERS;
-    CUDA_TRY(cu.module_load(&card->module, kernels_ptx, 1, &option, &value));
+    CUDA_TRY(cu.device_attribute(&generation, CU_ATTRIBUTE_GENERATION, card->device));
+    CUDA_TRY(cu.driver_version(&version));
+    card->launches_early = generation >= 9 && version >= 12030;
+    if (card->launches_early) {
+        overwrite_all(ptx, ".version 7.5\n.target sm_70", ".version 7.8\n.target sm_90");
+        overwrite_all(ptx, "//griddepcontrol", "  ");
+    }
+    CUDA_TRY(cu.module_load(&card->module, ptx, 1, &option, &value));
     for (int name = 0; name < KERNEL_NAMES; name++)
         CUDA_TRY(cu.module_function(&card->functions[name], card->module, names[name]));
     return CU_SUCCESS;
 }
 
 static const char *load(void *card) {
+    char *ptx = strdup(kernels_ptx);
+    if (!ptx)
+        return "out of memory";
     struct cuda_entry entry = cuda_enter(card);
-    return cuda_leave(entry, load_module(card));
+    const char *reason = cuda_leave(entry, load_module(card, ptx));
+    free(ptx);
+    return reason;
 }
 
 static const char *address_of(void *card, void *host, uint64_t *address) {
@@ -51,10 +68,24 @@ static const char *address_of(void *card, void *host, uint64_t *address) {
     return cuda_leave(entry, result);
 }
 
+/* An early launch overlaps the end of the one before. And in a domain of its own, its
+ * stores to the host do not hold up the fences with which other kernels end. */
 static cu_result launch_kernel(const struct cuda_card *card, cu_stream stream,
                                const struct kernel_launch *launch) {
-    return cu.launch(card->functions[launch->name], (unsigned)launch->blocks, 1, 1,
-                     lanes[launch->name], 1, 1, 0, stream, (void *[]){launch->parameters}, NULL);
+    struct cu_launch_attribute attributes[] = {
+        {.id = CU_LAUNCH_SYNC_DOMAIN, .value.number = CU_SYNC_DOMAIN_REMOTE},
+        {.id = CU_LAUNCH_EARLY, .value.number = true}};
+    struct cu_launch_config config = {(unsigned)launch->blocks,
+                                      1,
+                                      1,
+                                      lanes[launch->name],
+                                      1,
+                                      1,
+                                      0,
+                                      stream,
+                                      attributes,
+                                      card->launches_early ? COUNT_OF(attributes) : 0};
+    return cu.launch(&config, card->functions[launch->name], (void *[]){launch->parameters}, NULL);
 }
 
 static const char *launch(void *card, void *stream, const struct kernel_launch *launch) {

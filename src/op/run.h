@@ -40,7 +40,8 @@ struct run {
         bool is_listed;
         /* These are for the kernel path. */
         uint64_t round, channel_address, capture;
-        bool is_handed_over; /* to the proxy */
+        bool is_handed_over;   /* to the proxy */
+        bool precedes_replays; /* a graph uses its memory, so its call returns only when it ends */
         atomic_bool is_launched;
         /* The rest is for stream order. */
         struct run *next_to_enqueue;

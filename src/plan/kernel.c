@@ -70,13 +70,15 @@ static uint64_t whole_bytes(const struct plan *plan) {
 
 /* The ranks of an all-to-all do not know each other's lengths, so they could not choose alike. A
  * reduce-scatter on the copy path also sends each rank's own block up, and so is always slower.
- * Verifying sees more on the copy path, which also reads the device's copies back. */
-bool kernel_is_faster(const struct plan *plan) {
+ * So are ranks in one process, which share its progress thread. Verifying sees more on the copy
+ * path, which also reads the device's copies back. */
+bool kernel_is_faster(const struct plan *plan, bool ranks_share_a_process) {
     const struct descriptor *call = &plan->descriptor;
     if (call->kind == KIND_ALL_TO_ALL || plan->limits->verifies)
         return false;
-    return call->kind == KIND_REDUCE_SCATTER ? call->bytes <= kernel_max_block_bytes(plan->limits)
-                                             : whole_bytes(plan) <= MAX_EAGER_BYTES;
+    return call->kind == KIND_REDUCE_SCATTER || ranks_share_a_process
+               ? call->bytes <= kernel_max_block_bytes(plan->limits)
+               : whole_bytes(plan) <= MAX_EAGER_BYTES;
 }
 
 static unsigned choose_protocol(const struct plan *plan) {

@@ -12,7 +12,7 @@ size_t kernel_mailbox_bytes(int blocks);
 size_t kernel_pair_bytes(int blocks, int size);
 
 /* Returns whether an eager collective on devices is faster on the kernel path. */
-bool kernel_is_faster(const struct plan *plan);
+bool kernel_is_faster(const struct plan *plan, bool ranks_share_a_process);
 /* The longest block whose steps a flag can count. */
 uint64_t kernel_max_block_bytes(const struct limits *limits);
 

@@ -50,11 +50,21 @@ static enum offer_state negotiate(struct run *run, bool may_offer) {
         return common_state(arena);
     if (!has_kernels(run))
         atomic_store(&own->state, DECLINED);
-    else if (common_state(arena) == OFFERED && kernel_is_faster(&run->op.plan))
+    else if (common_state(arena) == OFFERED && kernel_is_faster(&run->op.plan, false))
         atomic_store(&own->state, device_context_attach_kernels(run, KERNEL_EAGER) == FERRY_OK
                                       ? READY
                                       : DECLINED);
     return common_state(arena);
+}
+
+/* Comes once all ranks have offered. */
+static bool any_share_a_process(const struct arena *arena) {
+    for (int rank = 0; rank < arena->size; rank++)
+        for (int other = 0; other < rank; other++)
+            if (arena->blocks[rank].kernel_offer.process ==
+                arena->blocks[other].kernel_offer.process)
+                return true;
+    return false;
 }
 
 /* Returns the first collective that takes the kernel path, or INT64_MAX while there is none. */
@@ -79,9 +89,10 @@ ferry_result path_choose(struct path_choice *choice, struct run *run, int64_t se
         enum offer_state state = negotiate(run, may_offer);
         choice->first_kernel = decide(arena, sequence, state == READY);
         choice->is_settled = state == DECLINED || choice->first_kernel != INT64_MAX;
+        choice->shares_process = choice->first_kernel != INT64_MAX && any_share_a_process(arena);
     }
-    plan->descriptor.by_kernel =
-        is_forced || (sequence >= choice->first_kernel && kernel_is_faster(plan));
+    plan->descriptor.by_kernel = is_forced || (sequence >= choice->first_kernel &&
+                                               kernel_is_faster(plan, choice->shares_process));
     if (plan->descriptor.by_kernel && !has_kernels(run))
         return fail(FERRY_DEVICE_ERROR,
                     "the group takes the kernel path, but this call's device has no kernels that "

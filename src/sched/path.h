@@ -12,6 +12,7 @@
 
 struct path_choice {
     bool is_settled;
+    bool shares_process;  /* with another rank, once settled */
     int64_t first_kernel; /* once settled, the first collective that may take the kernel path */
 };
 

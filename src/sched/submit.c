@@ -74,6 +74,34 @@ static void find_predecessor(struct submitter *submitter, struct run *run, int64
     submitter->recent[plan->sequence % OVERLAP_WINDOW].writes = writes;
 }
 
+/* A replay follows a run that the caller's stream waits for, and one that joins the chain of an
+ * earlier capture. It cannot follow any other, so the caller's thread must wait for those where
+ * they share memory with a graph. */
+static void note_for_replays(struct submitter *submitter, struct run *run, int64_t finished) {
+    const struct kernel_context *kernels = &run->context->kernels;
+    if (run->record.is_stream_ordered && (run->op.joins_stream || kernels->chains[KERNEL_REPLAYS]))
+        return;
+    if (submitter->latest_unfollowed <= finished)
+        submitter->unfollowed.count = 0;
+    submitter->latest_unfollowed = run->op.plan.sequence;
+    struct span reads = submitter->recent[run->op.plan.sequence % OVERLAP_WINDOW].reads;
+    struct span writes = submitter->recent[run->op.plan.sequence % OVERLAP_WINDOW].writes;
+    cover_add(&submitter->unfollowed, reads);
+    cover_add(&submitter->unfollowed, writes);
+    run->device.precedes_replays =
+        cover_overlaps(&submitter->captured, reads) || cover_overlaps(&submitter->captured, writes);
+}
+
+static void note_captured(struct submitter *submitter, struct run *run) {
+    struct span reads, writes;
+    measure(run, &reads, &writes);
+    cover_add(&submitter->captured, reads);
+    cover_add(&submitter->captured, writes);
+    if (cover_overlaps(&submitter->unfollowed, reads) ||
+        cover_overlaps(&submitter->unfollowed, writes))
+        run->follows = submitter->latest_unfollowed;
+}
+
 /* Nothing that waits for a peer may be queued ahead of host-ordered copies, as a GPU may run all
  * its queues through one ring. Signals stay in order only if all runs in flight use the same
  * queues. */
@@ -136,6 +164,8 @@ static ferry_result prepare_collective(struct submitter *submitter, struct run *
     run->record = (struct op_record){plan->descriptor, .number = plan->sequence,
                                      .is_stream_ordered = streams};
     find_predecessor(submitter, run, finished);
+    if (run->op.device)
+        note_for_replays(submitter, run, finished);
     if (streams)
         add_to_enqueue(submitter, run);
     submitter->streaming_on = streams ? run->op.device : NULL;
@@ -175,13 +205,12 @@ ferry_result submit_captured(struct submitter *submitter, struct run *first) {
     bool is_collective = kind_is_collective(first->op.plan.descriptor.kind);
     pthread_mutex_lock(&submitter->lock);
     for (struct run *run = first; run; run = run->next) {
-        struct span reads, writes;
         run->context = exec;
         run->op.plan.sequence = 0;
         run->op.plan.descriptor.refusals = submitter->refusals;
         run->op.plan.descriptor.by_kernel = true;
         if (is_collective)
-            measure(run, &reads, &writes);
+            note_captured(submitter, run);
         else
             count_message_bytes(run);
     }

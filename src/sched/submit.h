@@ -1,6 +1,7 @@
 /* The callers' side of the scheduler: it gives an op its number, its algorithm and its executor. */
 #pragma once
 
+#include "op/cover.h"
 #include "sched/path.h"
 #include "sched/sched.h"
 
@@ -21,6 +22,10 @@ struct submitter {
     struct {
         struct span reads, writes;
     } recent[OVERLAP_WINDOW];
+    struct cover captured; /* the memory that captured collectives touch */
+    /* The eager collectives in flight that no replay would follow: their memory, and the latest. */
+    struct cover unfollowed;
+    int64_t latest_unfollowed;
 };
 
 /* Starts the run of an op that the caller has filled in. A failure fails the communicator, and the
@@ -31,7 +36,7 @@ ferry_result submit(struct submitter *submitter, struct run *run, bool allows_st
 ferry_result submit_check_capture(struct submitter *submitter, const ferry_device *device,
                                   void *stream);
 /* Captures a collective, or messages on one device and stream that are linked by `next`. A failure
- * fails the communicator. */
+ * fails the communicator. The eager collectives up to `first->follows` must end before a replay. */
 ferry_result submit_captured(struct submitter *submitter, struct run *first);
 /* Comes when a captured run has been joined, and before it is freed. */
 void submit_forget_captured(struct submitter *submitter, struct run *run);

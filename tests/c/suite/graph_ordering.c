@@ -33,19 +33,24 @@ CASE(a_communicators_first_call_may_be_captured, NEEDS_KERNELS) {
 }
 
 /* The replay reduces the output of a call that nothing has joined. A reduce-scatter takes a kernel
- * where it can, and an all-to-all takes copies. In host order the caller must wait. */
+ * where it can, and an all-to-all takes copies. The first call comes even before the capture. */
 CASE(a_replay_follows_an_earlier_eager_collective, NEEDS_KERNELS) {
     enum { SHARD = 5001 };
     struct buffer in = buffer_poisoned((size_t)size * SHARD), out = buffer_poisoned(in.count);
-    struct graph *graph = graph_of_sum(out, comm);
+    struct graph *graph = NULL;
     for (int salt = 0; salt < 8; salt++) {
         ferry_request *request;
         buffer_refill(in, salt);
         sleep_for(rank == salt % size ? 20 * MILLISECOND : 0);
+        bool is_in_group = salt >= 4;
+        if (is_in_group)
+            OK(ferry_group_start());
         OK(call_even(salt % 2 ? KIND_ALL_TO_ALL : KIND_REDUCE_SCATTER, in.at, out.at, SHARD, 0,
-                     comm, OPTIONS(.request = &request)));
-        if (!ferry_request_is_stream_ordered(request))
-            OK(ferry_join(request, stream));
+                     comm, OPTIONS(.request = is_in_group ? NULL : &request)));
+        if (is_in_group)
+            OK(ferry_group_end(&request));
+        if (!graph)
+            graph = graph_of_sum(out, comm);
         graph_launch(graph, stream);
         buffer_pull(out);
         for (size_t at = 0; at < SHARD; at++) {
