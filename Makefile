@@ -21,7 +21,7 @@ SANITIZED := -DFERRY_BUILD_TESTS=ON --log-level=WARNING
 export PATH := $(PATH):$(BIN)
 MAKEFLAGS += --no-print-directory
 
-.PHONY: kernels demo test lint format c-tests sanitized clean
+.PHONY: kernels ptx spirv demo test lint format c-tests sanitized clean
 
 demo: $(VENV)/has-ferry
 	$(BIN)/ferry run -n $(RANKS) $(BIN)/python examples/train_gpt.py $(TEXT)
@@ -90,9 +90,21 @@ $(VENV)/has-lint-tools: $(VENV)/has-torch
 	$(PIP) 'ruff==0.17.*' mypy
 	touch $@
 
-# The result is committed, so that installing needs no GPU toolkit.
+# The results are committed, so that installing needs no GPU toolkit.
 PTX ?= src/device/kernels/kernels.ptx
-kernels:
+SPIRV ?= src/device/kernels/kernels.spv
+SPIRV_SOURCE ?= src/device/kernels/spirv.cl
+KERNEL_FLAGS := -O2 -ffp-contract=off -fno-strict-aliasing -Wall -Wextra -Werror -Isrc
+kernels: ptx spirv
+
+ptx:
 	clang-15 -S -target nvptx64-nvidia-cuda -march=sm_70 -Xclang -target-feature -Xclang +ptx63 \
-	    -nogpulib -cl-std=CL1.2 -cl-no-stdinc -O2 -ffp-contract=off -fno-strict-aliasing \
-	    -Wall -Wextra -Werror -Isrc src/device/kernels/ptx.cl -o $(PTX)
+	    -nogpulib -cl-std=CL1.2 -cl-no-stdinc $(KERNEL_FLAGS) src/device/kernels/ptx.cl -o $(PTX)
+
+# The driver optimizes. LLVM's own passes make integer types that SPIR-V lacks.
+spirv:
+	clang-15 -c -emit-llvm -target spir64 -cl-std=CL2.0 -Xclang -disable-llvm-passes \
+	    -Xclang -no-opaque-pointers -Xclang -disable-lifetime-markers -fdiscard-value-names \
+	    $(KERNEL_FLAGS) $(SPIRV_SOURCE) -o $(SPIRV).bc
+	llvm-spirv-15 --spirv-max-version=1.2 $(SPIRV).bc -o $(SPIRV)
+	rm $(SPIRV).bc

@@ -159,7 +159,7 @@ def test_the_search_catches_a_planted_fault(fault, ops, finding):
 
 def test_the_committed_ptx_is_what_the_source_gives(require, tmp_path):
     require(shutil.which("clang-15"), "clang-15")
-    run("make", "-C", ROOT, "kernels", f"PTX={tmp_path / 'kernels.ptx'}")
+    run("make", "-C", ROOT, "ptx", f"PTX={tmp_path / 'kernels.ptx'}")
     is_current = (tmp_path / "kernels.ptx").read_bytes() == PTX.read_bytes()
     assert is_current, "run `make kernels`, and commit the result"
 

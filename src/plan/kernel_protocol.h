@@ -29,7 +29,7 @@ enum {
     KERNEL_PAIR_DEPTH = 8,
     KERNEL_LOG_ENTRIES = 1024,
     KERNEL_RECORD_WORDS = 6,
-    KERNEL_MAX_MESSAGES = 40, /* in one launch */
+    KERNEL_MAX_MESSAGES = 20, /* in one launch */
     KERNEL_ENDS = 2 * KERNEL_MAX_RANKS,
 };
 

@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
-# Unpacks what the Level Zero, SYCL and declaration tests need, and leaves the system alone.
+# Unpacks what the Level Zero, SYCL, SPIR-V and declaration tests need, and leaves the system alone.
 # Usage: install.sh [DIR]. Needs Debian's apt, micromamba, and pip in $PYTHON (python3).
 set -euo pipefail
 root=$(realpath -m "${1:-$(dirname "$0")/../../build/level-zero}")
 
-# Intel's headers and GPU driver, with the newer libc that the driver needs.
-debian() {
+# Usage: sid DIR PACKAGE... These come with the newer libc that they need.
+sid() {
     local apt=$1/apt uri
     uri=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep '/debian/$')
     uri=${uri%%$'\n'*}
@@ -16,12 +16,13 @@ debian() {
         -o "Dir::State::Lists=$apt/lists" -o "Dir::State::status=$apt/status"
         -o "Dir::Cache=$apt/cache" -o Acquire::Languages=none)
     apt-get "${options[@]}" update
-    apt-get "${options[@]}" install -y --download-only --no-install-recommends \
-        libze-dev libze1 libze-intel-gpu1 libze-intel-gpu-dev
+    apt-get "${options[@]}" install -y --download-only --no-install-recommends "${@:2}"
     for package in "$apt"/cache/archives/*.deb; do
         dpkg-deb -x "$package" "$1"
     done
-    basename -s .deb "$apt"/cache/archives/libze*.deb >"$1/versions"
+    for package in "${@:2}"; do
+        basename -s .deb "$apt/cache/archives/$package"_*.deb
+    done >"$1/versions"
     rm -r "$apt"
 }
 
@@ -70,7 +71,7 @@ cuda() {
     fi
 }
 
-# Usage: unpack FOLDER FUNCTION [ARGUMENT]. The list of versions marks a folder as complete.
+# Usage: unpack FOLDER FUNCTION [ARGUMENT...]. The list of versions marks a folder as complete.
 unpack() {
     if [ ! -s "$root/$1/versions" ]; then
         rm -rf "${root:?}/$1" "$root/$1.partial"
@@ -81,7 +82,8 @@ unpack() {
     echo "$1: $(xargs <"$root/$1/versions")"
 }
 
-unpack debian debian
+unpack debian sid libze-dev libze1 libze-intel-gpu1 libze-intel-gpu-dev
+unpack ocloc sid intel-ocloc libigc2
 unpack loader loader
 unpack cuda cuda
 # torch 2.9 and 2.10 come with the first, later releases with the second.
