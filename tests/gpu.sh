@@ -46,8 +46,10 @@ step_torch() {
 }
 
 step_graphs() {
-    limited 60 env SUITE_THREADS=1 CUDA_DEVICE_MAX_CONNECTIONS=32 CUDA_MODULE_LOADING=EAGER \
-        build/tests/c/replays cuda 2 1000000
+    for path in auto stepped; do
+        limited 90 env SUITE_THREADS=1 CUDA_DEVICE_MAX_CONNECTIONS=32 CUDA_MODULE_LOADING=EAGER \
+            FERRY_PATH=$path build/tests/c/replays cuda 2 1000000
+    done
     limited 200 build/tests/c/replay_kills cuda 2 100 4
     limited 240 "${pytest[@]}" tests/test_graphs.py tests/test_bench.py
 }

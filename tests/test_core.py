@@ -17,7 +17,9 @@ BOUNCE = {"FERRY_ROUTE": "bounce"}
 ALL_SCHEDULES = BUILD / "tests/c/test_all_schedules"
 VERIFY = {"FERRY_VERIFY": "1"}
 THREADS = {"SUITE_THREADS": "1"}
-COPY, CHECKED, FENCED = ({"FERRY_PATH": path} for path in ("copy", "checked", "fenced"))
+COPY, CHECKED, FENCED, STEPPED = (
+    {"FERRY_PATH": path} for path in ("copy", "checked", "fenced", "stepped")
+)
 SETUPS = {
     "cpu-1": ("cpu", 1, SMALL),
     "cpu-2-threads": ("cpu", 2, {"FERRY_THREADS": "3"}),
@@ -44,6 +46,8 @@ SETUPS = {
     "ring-3-checked-host": ("sim-ring", 3, SMALL | CHECKED | HOST_ORDER),
     "ring-4-fenced": ("sim-ring", 4, SMALL | FENCED),
     "sim-5-fenced-threads": ("sim", 5, SMALL | FENCED | THREADS),
+    "sim-2-stepped": ("sim", 2, SMALL | STEPPED),
+    "ring-3-stepped": ("sim-ring", 3, SMALL | STEPPED),
     "sim-2-fenced-verify": ("sim", 2, SMALL | FENCED | VERIFY),
 }
 WHOLE_IN_CI = {"cpu-5", "sim-3-stream", "sim-2-host", "ze-2-import"}
@@ -61,6 +65,8 @@ CUDA_SETUPS = {
     "cuda-3-fenced": (3, SMALL | FENCED),
     "cuda-3-checked-threads": (3, {"FERRY_SLOT_BYTES": "1M"} | CHECKED | CUDA_THREADS),
     "cuda-2-fenced-threads": (2, {"FERRY_SLOT_BYTES": "1M"} | FENCED | CUDA_THREADS),
+    "cuda-3-stepped-threads": (3, {"FERRY_SLOT_BYTES": "1M"} | STEPPED | CUDA_THREADS),
+    "cuda-2-stepped": (2, {"FERRY_SLOT_BYTES": "1M"} | STEPPED),
     "cuda-2-auto-threads": (2, SMALL | CUDA_THREADS),
 }
 

@@ -107,11 +107,28 @@ def test_programs_in_every_interleaving(setup, ops, min_states):
     assert count_states(setup, [ops.split()]) > min_states
 
 
+STEPPED = [
+    op.replace("fenced", "stepped") for op in FENCED if not op.startswith(("barrier", "all_to_all"))
+]
+
+
+@pytest.mark.parametrize("channel", CHANNELS)
+@pytest.mark.parametrize(
+    "setup", [(2, 2, 1), (3, 1, 1), pytest.param((3, 2, 1), marks=pytest.mark.thorough)], ids=str
+)
+def test_stepped_ops_need_no_fence_in_any_interleaving(setup, channel):
+    programs = [
+        [each + CHANNELS[channel] for each in (op, "broadcast,1", other, "all_reduce,1")]
+        for op, other in zip(STEPPED, STEPPED[1:] + STEPPED[:1], strict=True)
+    ]
+    assert count_states(setup, programs, "--fault=no-fence") > 10**3
+
+
 @pytest.mark.parametrize("channel", CHANNELS)
 @pytest.mark.parametrize("setup", [(2, 2, 1), (3, 1, 1), (3, 2, 1)], ids=str)
 def test_a_mismatch_is_published_and_writes_no_output(setup, channel):
     ops = [op for op in OPS if "barrier" not in op and "in-place" not in op]
-    ops += ["all_reduce,2,sharded", "send,2"]
+    ops += ["all_reduce,2,sharded", "send,2", "all_reduce,2,stepped", "all_gather,1,stepped"]
     for op in ops:
         rounds = ["broadcast,1", "barrier", f"{op},differs", "barrier"]
         search(setup, [each + CHANNELS[channel] for each in rounds])
@@ -125,6 +142,8 @@ ABORTED = [
     "all_reduce,1 send,2,group broadcast,1,replay",
     "all_reduce,2,grouped all_reduce,1,grouped,replay",
     "send,10 send,2 gather,1",
+    "all_reduce,2,stepped,replay barrier,replay gather,1,stepped,replay",
+    "all_reduce,1 all_reduce,1,stepped,sharded broadcast,1,stepped",
     "barrier all_reduce,2,differs barrier",
 ]
 
@@ -143,6 +162,7 @@ def test_an_abort_at_any_moment_ends_all_and_spoils_no_result(setup):
         ("tags-match", "send,1", "wrong output"),
         ("short-ring", "all_reduce,4,fenced", "wrong output"),
         ("short-ring", "all_reduce,4", "deadlock"),
+        ("keys-match", "all_reduce,1,stepped,differs", "in spite of a mismatch"),
         ("one-parity", "barrier barrier", "deadlock"),
         ("early-credit", "send,10", "deadlock"),
         ("keys-match", "all_reduce,1,differs", "in spite of a mismatch"),

@@ -27,9 +27,10 @@ static const struct row {
          "stream: collectives are stream-ordered where the device allows it. host: never.", CHOICE,
          .choices = {"stream", "host"}},
     [SETTING_PATH] = {"FERRY_PATH", "auto",
-                      "auto, or force one for tests: copy, kernel, or the kernel's checked or "
-                      "fenced protocol.",
-                      CHOICE, .choices = {"auto", "copy", "kernel", "checked", "fenced"}},
+                      "auto, or force one for tests: copy, kernel, or the kernel's checked, "
+                      "fenced or stepped protocol.",
+                      CHOICE,
+                      .choices = {"auto", "copy", "kernel", "checked", "fenced", "stepped"}},
     [SETTING_THREADS] =
         {"FERRY_THREADS", "0",
          "Threads that sum and copy for a rank. 0 chooses by the rank's share of the cores.",

@@ -35,7 +35,7 @@ enum setting {
 
 /* Choices are numbered in the order of their row in the table. */
 enum order_choice { ORDER_STREAM, ORDER_HOST };
-enum path { PATH_AUTO, PATH_COPY, PATH_KERNEL, PATH_CHECKED, PATH_FENCED };
+enum path { PATH_AUTO, PATH_COPY, PATH_KERNEL, PATH_CHECKED, PATH_FENCED, PATH_STEPPED };
 enum route { ROUTE_AUTO, ROUTE_IMPORT, ROUTE_BOUNCE, ROUTE_CALLER };
 enum cure_choice { CURE_ON, CURE_OFF };
 enum isa { ISA_AUTO, ISA_SCALAR, ISA_PORTABLE, ISA_AVX2, ISA_AVX512 };

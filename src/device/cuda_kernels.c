@@ -15,7 +15,7 @@ extern const char kernels_ptx[] __attribute__((visibility("hidden")));
 
 /* A collective's block has a lane for each strand of a slot. Messages have more blocks, of which
  * two must fit a multiprocessor if ranks on one card are all to be resident. */
-static const unsigned lanes[KERNEL_NAMES] = {KERNEL_STRANDS, 256};
+static const unsigned lanes[KERNEL_NAMES] = {KERNEL_STRANDS, 256, KERNEL_MAX_RANKS};
 /* The most registers with which a block of 512 lanes can be launched. */
 enum { MAX_REGISTERS = 128 };
 
@@ -34,7 +34,7 @@ static void overwrite_all(char *text, const char *old, const char *new) {
 }
 
 static cu_result load_module(struct cuda_card *card, char *ptx) {
-    static const char *const names[KERNEL_NAMES] = {"ferry_collective", "ferry_messages"};
+    static const char *const names[KERNEL_NAMES] = KERNEL_ENTRIES;
     int option = CU_JIT_MOST_REGISTERS, generation, version;
     void *value = (void *)MAX_REGISTERS;
     CUDA_TRY(cu.device_attribute(&generation, CU_ATTRIBUTE_GENERATION, card->device));
@@ -70,8 +70,8 @@ static const char *address_of(void *card, void *host, uint64_t *address) {
 
 /* An early launch overlaps the end of the one before. And in a domain of its own, its
  * stores to the host do not hold up the fences with which other kernels end. */
-static cu_result launch_kernel(const struct cuda_card *card, cu_stream stream,
-                               const struct kernel_launch *launch) {
+static cu_result launch_part(const struct cuda_card *card, cu_stream stream,
+                             const struct kernel_launch *launch) {
     struct cu_launch_attribute attributes[] = {
         {.id = CU_LAUNCH_SYNC_DOMAIN, .value.number = CU_SYNC_DOMAIN_REMOTE},
         {.id = CU_LAUNCH_EARLY, .value.number = true}};
@@ -86,6 +86,15 @@ static cu_result launch_kernel(const struct cuda_card *card, cu_stream stream,
                                       attributes,
                                       card->launches_early ? COUNT_OF(attributes) : 0};
     return cu.launch(&config, card->functions[launch->name], (void *[]){launch->parameters}, NULL);
+}
+
+static cu_result launch_kernel(const struct cuda_card *card, cu_stream stream,
+                               const struct kernel_launch *launch) {
+    for (uint32_t index = 0; index < kernel_part_count(launch); index++) {
+        struct kernel_launch part = kernel_part(launch, index);
+        CUDA_TRY(launch_part(card, stream, &part));
+    }
+    return CU_SUCCESS;
 }
 
 static const char *launch(void *card, void *stream, const struct kernel_launch *launch) {

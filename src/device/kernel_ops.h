@@ -3,8 +3,11 @@
 #pragma once
 
 #include "ferry.h"
+#include "plan/kernel_protocol.h"
 
-enum kernel_name { KERNEL_FOR_COLLECTIVES, KERNEL_FOR_MESSAGES, KERNEL_NAMES };
+enum kernel_name { KERNEL_FOR_COLLECTIVES, KERNEL_FOR_MESSAGES, KERNEL_FOR_MEETINGS, KERNEL_NAMES };
+#define KERNEL_ENTRIES                                                                             \
+    { "ferry_collective", "ferry_messages", "ferry_meeting" }
 
 struct kernel_launch {
     enum kernel_name name;
@@ -12,6 +15,21 @@ struct kernel_launch {
     void *parameters; /* a struct kernel_collective or kernel_messages; read during the call */
     bool is_joined;   /* the capturing stream will wait for it next, so it needs no branch */
 };
+
+/* A stepped op's launch has several parts, which a driver launches one after another. */
+static inline uint32_t kernel_part_count(const struct kernel_launch *launch) {
+    const struct kernel_collective *collective = launch->parameters;
+    return launch->name == KERNEL_FOR_COLLECTIVES ? 2 * collective->last_step + 1 : 1;
+}
+
+/* The parts share their parameters, so each must be launched before the next is asked for. */
+static inline struct kernel_launch kernel_part(const struct kernel_launch *launch, uint32_t index) {
+    if (launch->name == KERNEL_FOR_COLLECTIVES)
+        ((struct kernel_collective *)launch->parameters)->step = index / 2;
+    return index % 2
+               ? (struct kernel_launch){KERNEL_FOR_MEETINGS, 1, .parameters = launch->parameters}
+               : *launch;
+}
 
 /* A chain keeps a channel's captured launches from overlapping. They run in the order of their
  * capture within a graph, and graphs take their turns in the order in which they are launched. */

@@ -10,7 +10,7 @@ _Static_assert((int)KERNEL_SUM == FERRY_SUM && (int)KERNEL_PROD == FERRY_PROD &&
                    (int)KERNEL_BAND == FERRY_BAND && (int)KERNEL_BOR == FERRY_BOR &&
                    (int)KERNEL_BXOR == FERRY_BXOR,
                "the kernel's operators must have ferry_op's values");
-_Static_assert(sizeof(struct kernel_messages) <= 4096, "CUDA takes 4 KiB of parameters");
+_Static_assert(sizeof(struct kernel_messages) <= 2048, "Arc takes 2 KiB of parameters");
 
 /* These were measured on an H200, with ranks as threads. */
 
@@ -28,6 +28,9 @@ enum { EARLY_READS = 4 };
 /* Only one direction of the link works in the first and last step, so an op with fewer steps than
  * this takes slices of half the largest size. */
 enum { MANY_STEPS = 16 };
+
+/* Where ops are stepped, one launch serves only up to this. Only an Arc card can settle it. */
+#define MAX_UNSTEPPED_BYTES (64 * KIB)
 
 /* ---- Channels ---- */
 
@@ -68,13 +71,22 @@ static uint64_t whole_bytes(const struct plan *plan) {
     return plan->descriptor.bytes * (has_one_block ? 1 : (uint64_t)plan->size);
 }
 
+/* The ranks of an all-to-all would not agree on the number of launches. Channels with few blocks
+ * step sooner, which lets tests get there with little data. */
+static bool is_stepped(const struct plan *plan) {
+    return plan->limits->steps_large_ops && !plan->limits->verifies &&
+           plan->descriptor.kind != KIND_ALL_TO_ALL &&
+           whole_bytes(plan) >
+               MIN(MAX_UNSTEPPED_BYTES, (size_t)plan->limits->kernel_blocks * 4 * KIB);
+}
+
 /* The ranks of an all-to-all do not know each other's lengths, so they could not choose alike. A
  * reduce-scatter on the copy path also sends each rank's own block up, and so is always slower.
  * So are ranks in one process, which share its progress thread. Verifying sees more on the copy
  * path, which also reads the device's copies back. */
 bool kernel_is_faster(const struct plan *plan, bool ranks_share_a_process) {
     const struct descriptor *call = &plan->descriptor;
-    if (call->kind == KIND_ALL_TO_ALL || plan->limits->verifies)
+    if (call->kind == KIND_ALL_TO_ALL || plan->limits->verifies || is_stepped(plan))
         return false;
     return call->kind == KIND_REDUCE_SCATTER || ranks_share_a_process
                ? call->bytes <= kernel_max_block_bytes(plan->limits)
@@ -86,7 +98,9 @@ static unsigned choose_protocol(const struct plan *plan) {
     enum kind kind = plan->descriptor.kind;
     uint64_t most_checked = kind_reduces(kind) ? MAX_CHECKED_REDUCTION_BYTES : MAX_CHECKED_BYTES;
     bool is_long = kind != KIND_ALL_TO_ALL && whole_bytes(plan) > most_checked;
-    bool is_fenced = limits->path == PATH_FENCED || (limits->path != PATH_CHECKED && is_long);
+    bool is_fenced = limits->steps_large_ops
+                         ? is_stepped(plan)
+                         : limits->path == PATH_FENCED || (limits->path != PATH_CHECKED && is_long);
     bool is_sharded = kind_reduces(kind) && !kind_splits(kind) && plan->size > 2 &&
                       plan->descriptor.bytes * (uint64_t)(plan->size - 1) > MAX_DIRECT_BYTES;
     return (is_fenced && !limits->verifies ? KERNEL_IS_FENCED : 0) |
@@ -111,19 +125,22 @@ static int largest_shift(int slices_in_a_slot) {
 static uint8_t choose_slice_shift(const struct plan *plan, unsigned protocol, uint64_t slices) {
     uint64_t bytes = plan->descriptor.bytes;
     int most = largest_shift(protocol & (KERNEL_SPLITS | KERNEL_REDUCES) ? plan->size : 1);
+    if (is_stepped(plan))
+        return shift_to_cover(bytes, slices, 11, most);
     if (plan->descriptor.kind == KIND_ALL_TO_ALL || bytes >= slices * MANY_STEPS << most)
         return (uint8_t)most;
     return shift_to_cover(bytes, slices, plan->size > 2 ? 12 : 11,
                           protocol & KERNEL_IS_SHARDED ? most : most - 1);
 }
 
-/* Only a reduction's reads go to the block's scratch, so only they may come before the keys. */
+/* Only a reduction's reads go to the block's scratch, so only they may come before the keys. On
+ * Arc, where ops are stepped, only a few lanes may poll. */
 static void choose_reads(const struct plan *plan, struct kernel_collective *launch) {
     if (!(launch->flags & KERNEL_REDUCES) || launch->flags & KERNEL_IS_FENCED)
         return;
     uint64_t from_each = plan->descriptor.bytes / (launch->tile_stride >> launch->slice_shift);
     if (launch->tiles <= launch->blocks && from_each * (launch->size - 1U) <= MAX_EARLY_BYTES)
-        launch->early_reads = EARLY_READS;
+        launch->early_reads = plan->limits->steps_large_ops ? 0 : EARLY_READS;
     else
         launch->groups_tags = true;
 }
@@ -150,7 +167,8 @@ static void set_keys(const struct plan *plan, struct kernel_collective *launch) 
     const uint64_t words[] = {
         (uint64_t)plan->sequence, call->kind == KIND_ALL_TO_ALL ? 0 : call->bytes,
         (uint64_t)call->refusals << 32 | arithmetic << 16 | (uint64_t)call->root << 4 | call->kind,
-        (uint64_t)launch->groups_tags << 16 | (uint64_t)launch->slice_shift << 8 | launch->flags};
+        (uint64_t)launch->last_step << 32 | (uint64_t)launch->groups_tags << 16 |
+            (uint64_t)launch->slice_shift << 8 | launch->flags};
     uint64_t common = digest_of(words, COUNT_OF(words));
     for (int peer = 0; peer < plan->size; peer++) {
         uint64_t to = plan->blocks.to[peer], from = plan->blocks.from[peer];
@@ -230,6 +248,11 @@ static void set_blocks(const struct plan *plan, const char *const *send, char *c
         (call->has_blocks ? KERNEL_HAS_BLOCKS : 0) | (plan->sequence ? 0 : KERNEL_IS_REPLAY);
 }
 
+uint32_t kernel_last_step(const struct kernel_collective *launch) {
+    return (uint32_t)divide_up(launch->tiles, launch->blocks) +
+           !!(launch->flags & KERNEL_IS_SHARDED);
+}
+
 int kernel_plan_collective(const struct plan *plan, const char *const *send, char *const *recv,
                            struct kernel_collective *launch) {
     const struct descriptor *call = &plan->descriptor;
@@ -245,6 +268,8 @@ int kernel_plan_collective(const struct plan *plan, const char *const *send, cha
     launch->tile_stride = (uint32_t)slices << launch->slice_shift;
     launch->tiles = tiles_for(plan, launch, call->bytes);
     choose_reads(plan, launch);
+    if (is_stepped(plan))
+        launch->last_step = kernel_last_step(launch);
     set_keys(plan, launch);
     set_blocks(plan, send, recv, launch);
     if (kind_reduces(call->kind))

@@ -16,6 +16,8 @@ bool kernel_is_faster(const struct plan *plan, bool ranks_share_a_process);
 /* The longest block whose steps a flag can count. */
 uint64_t kernel_max_block_bytes(const struct limits *limits);
 
+/* Returns the step in which the launch's first block ends. */
+uint32_t kernel_last_step(const struct kernel_collective *launch);
 /* Fills in all but the channel's addresses, its round and the record. Returns the launch's blocks.
  * `plan->sequence` is 0 for a captured op. */
 int kernel_plan_collective(const struct plan *plan, const char *const *send, char *const *recv,

@@ -29,7 +29,7 @@ enum {
     KERNEL_PAIR_DEPTH = 8,
     KERNEL_LOG_ENTRIES = 1024,
     KERNEL_RECORD_WORDS = 6,
-    KERNEL_MAX_MESSAGES = 40, /* in one launch */
+    KERNEL_MAX_MESSAGES = 20, /* in one launch */
     KERNEL_ENDS = 2 * KERNEL_MAX_RANKS,
 };
 
@@ -171,7 +171,7 @@ enum kernel_op {
 
 enum kernel_flag {
     KERNEL_IS_REPLAY = 1,
-    KERNEL_IS_FENCED = 2,    /* data has no tags, and a fence comes before each flag */
+    KERNEL_IS_FENCED = 2,    /* data has no tags, and a fence or a launch ends before each flag */
     KERNEL_SPLITS = 4,       /* each rank gets a slice of its own, else all read the same one */
     KERNEL_REDUCES = 8,      /* all ranks' slices make one output */
     KERNEL_IS_SHARDED = 16,  /* and the other ranks fetch that output a step later */
@@ -201,6 +201,8 @@ struct kernel_collective {
     uint16_t groups_tags; /* only a reduction that has tags may */
     /* How often a lane may read its strand before the flags have come. */
     uint32_t early_reads;
+    /* A stepped op has a launch for each step up to the last, which is 0 for any other op. */
+    uint32_t step, last_step;
     uint64_t factor; /* a float's or a double's bits, or an integer */
     struct kernel_peer peers[KERNEL_MAX_RANKS];
     uint64_t record[KERNEL_RECORD_WORDS];

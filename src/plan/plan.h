@@ -53,6 +53,7 @@ struct limits {
 
     int kernel_blocks; /* 0 if the communicator has no channels for kernels */
     enum path path;
+    bool steps_large_ops; /* kernels keep to Arc's protocols */
     bool verifies;
 
     size_t max_block_bytes; /* from plan_max_block_bytes */

@@ -62,6 +62,7 @@ struct limits tuning_limits(const struct arena *arena) {
         .pair_host_chunk_bytes = MIN(message_chunk, arena->pair_slot_bytes),
         .kernel_blocks = arena->kernel_blocks,
         .path = arena->path,
+        .steps_large_ops = arena->path == PATH_STEPPED,
         .verifies = arena->checksums != NULL,
     };
     limits.max_block_bytes = plan_max_block_bytes(&limits, &arena->topology);

@@ -7,7 +7,9 @@
  *   4. It posts the step.
  *
  * A posted step thus also says which slots the block has finished reading. Rounds alternate between
- * two sets of slots, and no round ends before all ranks have begun it. */
+ * two sets of slots, and no round ends before all ranks have begun it.
+ *
+ * A stepped op has a launch for parts 1 and 3 of each step. meeting.h does the rest in between. */
 #pragma once
 
 #include "arithmetic.h"
@@ -30,7 +32,8 @@ INLINE uint64_t mailbox_of(const struct block *block, uint32_t rank) {
 }
 
 INLINE uint64_t signal_of(const struct block *block, uint32_t writer, uint32_t reader) {
-    uint32_t line = (uint32_t)block->round % 2 * KERNEL_MAX_BLOCKS + block_index();
+    uint32_t line = (uint32_t)block->round % 2 * KERNEL_MAX_BLOCKS +
+                    (block->launch->last_step ? 0 : block_index());
     return FIELD(mailbox_of(block, writer), kernel_mailbox, signals) +
            (line * KERNEL_MAX_RANKS + reader) * sizeof(struct kernel_signal);
 }
@@ -164,6 +167,15 @@ INLINE void store_tile(const struct block *block) {
     }
 }
 
+/* Returns whether the rank's factor has arrived. */
+INLINE bool fetch_factor(const struct block *block, uint32_t rank) {
+    unit halves =
+        load_unit(FIELD(signal_of(block, rank, block->launch->rank), kernel_signal, factor));
+    uint64_t low = halves[0] ^ factor_stamp(block), high = halves[1] ^ factor_stamp(block);
+    block->scratch->factors[rank] = high << 32 | low;
+    return !((low | high) >> 32);
+}
+
 /* Returns why this block must still wait for the rank, or 0. */
 INLINE uint32_t poll_rank(const struct block *block, uint32_t rank) {
     const struct kernel_collective *launch = block->launch;
@@ -177,10 +189,7 @@ INLINE uint32_t poll_rank(const struct block *block, uint32_t rank) {
     uint32_t reason = compare_keys(seen[1], key_in_round(launch->peers[rank].key, block->round));
     if (reason || block->step > 1 || launch->op != KERNEL_PREMUL_SUM)
         return reason;
-    unit halves = load_unit(FIELD(signal, kernel_signal, factor));
-    uint64_t low = halves[0] ^ factor_stamp(block), high = halves[1] ^ factor_stamp(block);
-    block->scratch->factors[rank] = high << 32 | low;
-    return (low | high) >> 32 ? KERNEL_AWAITS_PEER : 0;
+    return fetch_factor(block, rank) ? 0 : KERNEL_AWAITS_PEER;
 }
 
 /* One lane polls for each rank. Returns false if the wait was aborted. */
@@ -196,6 +205,13 @@ INLINE bool await_ranks(const struct block *block) {
         spin.published = 0;
     }
     return !any_lane(!goes_on);
+}
+
+/* The meeting before this launch has waited for the ranks, but scratch does not outlive it. */
+INLINE void recall_factors(const struct block *block) {
+    FOR_LAST_LANES (rank, block->launch->op == KERNEL_PREMUL_SUM ? block->launch->size : 0U)
+        if (rank != block->launch->rank)
+            fetch_factor(block, rank);
 }
 
 /* In place, another rank's block may overwrite this one's input, hence the barrier. */
@@ -281,7 +297,9 @@ INLINE bool fetch_tiles(const struct block *block, uint32_t last_age) {
     bool reduces = has_flag(block, KERNEL_REDUCES) && has_tile(block, 1);
     bool copies = (!has_flag(block, KERNEL_REDUCES) || last_age > 1) && has_tile(block, last_age);
     uint32_t early_reads = block->launch->early_reads;
-    if (!early_reads && !await_ranks(block))
+    if (block->launch->last_step)
+        recall_factors(block);
+    else if (!early_reads && !await_ranks(block))
         return false;
     if (has_flag(block, KERNEL_KEEPS_OWN))
         keep_own_slice(block);
@@ -310,6 +328,12 @@ INLINE bool fetch_tiles(const struct block *block, uint32_t last_age) {
     return verdict == HAS_ARRIVED;
 }
 
+INLINE void post_factor(const struct block *block, uint32_t reader) {
+    uint64_t factor = block->launch->factor;
+    store_unit(FIELD(signal_of(block, block->launch->rank, reader), kernel_signal, factor),
+               (unit){factor_stamp(block) | (uint32_t)factor, factor_stamp(block) | factor >> 32});
+}
+
 /* Comes after a barrier. Without the fence, a flag only hints that the data is worth reading. */
 INLINE void post_step(const struct block *block) {
     const struct kernel_collective *launch = block->launch;
@@ -324,10 +348,8 @@ INLINE void post_step(const struct block *block) {
             continue;
         if (has_flag(block, KERNEL_IS_FENCED))
             fence_host();
-        if (launch->op == KERNEL_PREMUL_SUM && !block->step)
-            store_unit(FIELD(signal, kernel_signal, factor),
-                       (unit){factor_stamp(block) | (uint32_t)launch->factor,
-                              factor_stamp(block) | launch->factor >> 32});
+        if (launch->op == KERNEL_PREMUL_SUM && !block->step && !launch->last_step)
+            post_factor(block, reader);
         store_unit(signal, (unit){flag, key_in_round(launch->peers[reader].key, block->round)});
     }
 }
@@ -344,7 +366,7 @@ INLINE bool run_steps(struct block *block, uint64_t has_failed) {
             return false;
         if (!stores_first && block->step && has_tile(block, 0))
             store_tile(block);
-        if (block->step >= last_age && !has_tile(block, last_age - 1))
+        if (block->launch->last_step || (block->step >= last_age && !has_tile(block, last_age - 1)))
             return true;
         if (!pass_unless_failed(block_spin(block), block->launch->rank, has_failed))
             return false;
@@ -362,6 +384,9 @@ INLINE void begin_round(const struct block *block) {
     uint64_t lengths = FIELD(report, kernel_mailbox, lengths) + block->round % 2 * 2 * row;
     if (lane_index() == lane_count() - 1)
         store_word(FIELD(report, kernel_report, begun), block->round);
+    FOR_LAST_LANES (reader,
+                    launch->last_step && launch->op == KERNEL_PREMUL_SUM ? launch->size : 0U)
+        post_factor(block, reader);
     if (!has_flag(block, KERNEL_IS_REPLAY))
         return;
     log_begin(report, block->round, launch->record);
@@ -396,29 +421,40 @@ INLINE void end_eager_launch(const struct block *block) {
     store_word(FIELD(mailbox_of(block, block->launch->rank), kernel_report, ended), block->round);
 }
 
+INLINE uint64_t gave_up_word_of(const struct kernel_collective *launch) {
+    return FIELD(launch->state, kernel_state, gave_up_in) +
+           (launch->flags & KERNEL_IS_REPLAY ? sizeof(uint64_t) : 0);
+}
+
+INLINE struct block block_of(const struct kernel_collective *launch,
+                             LOCAL struct kernel_scratch *scratch) {
+    uint64_t counts = FIELD(launch->state, kernel_state, replays);
+    uint64_t replays =
+        launch->flags & KERNEL_IS_REPLAY ? DEVICE(uint64_t, counts)[block_index()] : 0;
+    return (struct block){launch, scratch, launch->round + replays, launch->step,
+                          block_index() + (uint64_t)launch->step * launch->blocks};
+}
+
 /* After an abort, later launches stay out of the slots, which a peer may still be reading. */
 INLINE void run_collective(const struct kernel_collective *launch,
                            LOCAL struct kernel_scratch *scratch) {
-    uint64_t has_failed = look_for_failure(
-        launch->mailboxes + (uint64_t)launch->rank * launch->mailbox_stride, block_index());
-    bool is_replay = launch->flags & KERNEL_IS_REPLAY;
-    uint64_t gave_up_in =
-        FIELD(launch->state, kernel_state, gave_up_in) + is_replay * sizeof(uint64_t);
-    uint64_t counts = FIELD(launch->state, kernel_state, replays);
-    uint64_t replays = is_replay ? DEVICE(uint64_t, counts)[block_index()] : 0;
-    uint64_t aborted_round = load_word(gave_up_in);
-    struct block block = {launch, scratch, launch->round + replays, 0, block_index()};
+    uint64_t report = launch->mailboxes + (uint64_t)launch->rank * launch->mailbox_stride;
+    uint64_t has_failed = launch->last_step ? 0 : look_for_failure(report, block_index());
+    struct block block = block_of(launch, scratch);
+    uint64_t aborted_round = load_word(gave_up_word_of(launch));
     check_owner(launch->state, launch->owner);
     if (!lane_index())
         scratch->factors[launch->rank] = launch->factor;
-    if (!aborted_round || aborted_round == block.round) {
-        if (!block_index())
+    if (!aborted_round || (aborted_round == block.round && !launch->last_step)) {
+        if (!block_index() && !block.step)
             begin_round(&block);
         if (!run_steps(&block, has_failed) && !lane_index())
-            store_word(gave_up_in, block.round);
+            store_word(gave_up_word_of(launch), block.round);
     }
+    if (launch->step != launch->last_step)
+        return;
     barrier_of_block();
-    if (is_replay)
+    if (has_flag(&block, KERNEL_IS_REPLAY))
         end_replay(&block);
     else
         end_eager_launch(&block);

@@ -15,6 +15,12 @@ __kernel void ferry_collective(const struct kernel_collective launch) {
     run_collective(&launch, &scratch);
 }
 
+__kernel void ferry_meeting(const struct kernel_collective launch) {
+    __local struct kernel_scratch scratch;
+    await_earlier_work();
+    run_meeting(&launch, &scratch);
+}
+
 __kernel void ferry_messages(const struct kernel_messages launch) {
     await_earlier_work();
     run_messages(&launch);

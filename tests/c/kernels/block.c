@@ -30,7 +30,7 @@ static struct run {
     size_t load_count, store_count;
     int cuts, forks;
     uint64_t poll, failed_poll; /* digests of their loads; 0 if none has failed in this move */
-    uint8_t epoch;
+    uint16_t epoch;
     bool is_at_cut, is_retrying, waits, is_aborted;
     enum kernel_stall stall;
     struct knowledge learnt;
@@ -80,7 +80,7 @@ static uint64_t digest_of(uint64_t digest, const void *data, size_t bytes) {
 }
 
 static uint64_t digest_of_store(uint64_t digest, const struct store *store) {
-    return scramble(scramble(digest + (store->address << 16 | store->thread << 8 | store->epoch)) +
+    return scramble(scramble(digest + (store->address << 24 | store->thread << 16 | store->epoch)) +
                     store->value);
 }
 
@@ -242,10 +242,11 @@ bool on_control(void) {
 static void run_once(void) {
     const struct start *start = trial.from->start;
     const struct launch *launch = launch_of(trial.from);
-    run = (struct run){.epoch = (uint8_t)(start->index << FENCE_BITS)};
+    run = (struct run){.epoch = (uint16_t)(start->index << FENCE_BITS)};
     device.state = start->state;
     for (size_t at = 0; at < launch->words; at++)
-        device.buffers[at] = launch->before[at] << start->has_failed;
+        device.buffers[at] =
+            start->buffers ? start->buffers[at] : launch->before[at] << start->has_failed;
     for (size_t index = 0; index < SCRATCH_PARTS; index++)
         memset(scratch_part(index).words, 0, scratch_part(index).bytes);
     block_runs++;

@@ -16,6 +16,7 @@ struct start {
     int rank, index;
     bool has_failed; /* an earlier launch was aborted, so this one's inputs are undefined */
     struct kernel_state state;
+    const uint64_t *buffers; /* as a stepped op's launch before has left them, or NULL */
 };
 
 struct point {

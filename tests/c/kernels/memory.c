@@ -54,7 +54,7 @@ void learn_from(struct knowledge *known, const struct store *store) {
     if (store->epoch == HOST_EPOCH)
         return;
     int first = store->thread / MAX_BLOCKS * MAX_BLOCKS;
-    uint8_t launch = store->epoch >> FENCE_BITS << FENCE_BITS;
+    uint16_t launch = store->epoch >> FENCE_BITS << FENCE_BITS;
     for (int thread = first; thread < first + MAX_BLOCKS; thread++)
         known->epochs[thread] =
             MAX(known->epochs[thread], thread == store->thread ? store->epoch : launch);

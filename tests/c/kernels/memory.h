@@ -16,16 +16,16 @@ enum { THREADS = MAX_RANKS * MAX_BLOCKS, MAX_CHOICES = 48 };
 enum { FENCE_BITS = 5 };
 
 /* The host's store has this epoch. It shows nothing, and is never known to have landed. */
-enum { HOST_EPOCH = UINT8_MAX };
+enum { HOST_EPOCH = UINT16_MAX };
 
 struct store {
     uint64_t address, value;
-    uint8_t thread, epoch;
+    uint16_t thread, epoch;
 };
 
 /* Each thread's stores from before this epoch have landed. */
 struct knowledge {
-    uint8_t epochs[THREADS];
+    uint16_t epochs[THREADS];
 };
 
 /* The values that a load may return, oldest first. */

@@ -3,6 +3,7 @@
 #include "program.h"
 
 #include "check.h"
+#include "device/kernel_ops.h"
 #include "plan/kernel.h"
 
 struct device_memory device;
@@ -20,6 +21,10 @@ struct op {
 
 static bool says(const struct op *op, const char *word) {
     return strstr(op->text, word);
+}
+
+static bool has_no_tags(const struct op *op) {
+    return says(op, ",fenced") || says(op, ",stepped");
 }
 
 static bool is_sharded(const struct op *op) {
@@ -162,7 +167,7 @@ static void plan_collective(const struct op *op, struct plan *plan, struct launc
     plan->blocks = (struct blocks){0};
     parameters->blocks = (uint8_t)program.blocks;
     cut_down(op, plan, parameters);
-    CHECK(!(parameters->flags & KERNEL_IS_FENCED) == !says(op, ",fenced"));
+    CHECK(!(parameters->flags & KERNEL_IS_FENCED) == !has_no_tags(op));
     parameters->mailboxes = (uint64_t)(FIRST_MAILBOX + is_replay * MAX_RANKS) * REGION_BYTES;
     parameters->mailbox_stride = REGION_BYTES;
     parameters->state = (uintptr_t)&device.state;
@@ -171,6 +176,25 @@ static void plan_collective(const struct op *op, struct plan *plan, struct launc
     launch->blocks = (int)MIN(parameters->tiles, parameters->blocks);
     bool is_bystander = op->kind == KIND_ALL_TO_ALL && plan->rank && plan->rank < plan->size - 1;
     launch->must_stall = says(op, ",differs") && !is_bystander;
+}
+
+/* Turns the launch into a stepped op's, and returns their number. */
+static int cut_into_steps(struct launch *first) {
+    first->collective.last_step = kernel_last_step(&first->collective);
+    struct launch whole = *first;
+    struct kernel_launch parts = {KERNEL_FOR_COLLECTIVES, whole.blocks,
+                                  .parameters = &whole.collective};
+    int count = (int)kernel_part_count(&parts);
+    CHECK(program.length + count <= MAX_LAUNCHES);
+    for (int index = 0; index < count; index++) {
+        struct kernel_launch part = kernel_part(&parts, (uint32_t)index);
+        first[index] = whole;
+        first[index].blocks = part.blocks;
+        first[index].is_meeting = part.name == KERNEL_FOR_MEETINGS;
+        first[index].goes_on = index < count - 1;
+        first[index].must_stall &= index == 1;
+    }
+    return count;
 }
 
 /* ---- Messages ---- */
@@ -223,7 +247,8 @@ static struct op parse(const char *text) {
 void program_add(const char *text) {
     struct op op = parse(text);
     const struct limits limits = {.kernel_blocks = program.blocks,
-                                  .path = says(&op, ",fenced") ? PATH_FENCED : PATH_CHECKED};
+                                  .path = has_no_tags(&op) ? PATH_FENCED : PATH_CHECKED};
+    int launches = 1;
     CHECK(program.length < MAX_LAUNCHES);
     for (int rank = 0; rank < program.ranks; rank++) {
         struct launch *launch = &program.launches[rank][program.length];
@@ -239,9 +264,11 @@ void program_add(const char *text) {
         launch->slice_bytes = op.slice_bytes;
         (op.kind == KIND_SEND ? plan_messages : plan_collective)(&op, &plan, launch);
         CHECK(launch->blocks <= MAX_BLOCKS);
+        int own = says(&op, ",stepped") ? cut_into_steps(launch) : 1;
+        launches = MAX(launches, own);
     }
     for (int block = 0; block < KERNEL_MAX_BLOCKS; block++)
         program.first_state.replays[block] = ROUNDS_BEFORE;
     program.has_mismatch |= says(&op, ",differs");
-    program.length++;
+    program.length += launches;
 }

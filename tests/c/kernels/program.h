@@ -6,7 +6,7 @@
 enum {
     MAX_RANKS = 3,
     MAX_BLOCKS = 4, /* in one launch */
-    MAX_LAUNCHES = 6,
+    MAX_LAUNCHES = 30,
     BUFFER_WORDS = 4096,
 };
 
@@ -26,6 +26,8 @@ extern struct device_memory device;
 struct launch {
     int blocks;
     bool has_messages;
+    bool is_meeting;
+    bool goes_on;    /* a stepped op's next launch finds this one's buffers */
     bool must_stall; /* a peer's call differs from this one */
     union {
         struct kernel_collective collective;

@@ -53,13 +53,18 @@ static bool is_new(const struct state *state) {
 static const struct start *intern(const struct start *start) {
     static struct start starts[4096];
     static size_t count;
+    size_t bytes =
+        start->buffers ? program.launches[start->rank][start->index].words * sizeof(uint64_t) : 0;
     for (struct start *known = starts; known < starts + count; known++)
         if (known->rank == start->rank && known->index == start->index &&
             known->has_failed == start->has_failed &&
+            (!start->buffers || memcmp(known->buffers, start->buffers, bytes) == 0) &&
             memcmp(&known->state, &start->state, sizeof start->state) == 0)
             return known;
     CHECK(count < COUNT_OF(starts));
     starts[count] = *start;
+    if (start->buffers)
+        starts[count].buffers = memcpy(allocate(bytes), start->buffers, bytes);
     return &starts[count++];
 }
 
@@ -76,7 +81,8 @@ static void begin_launch(struct state *state, struct start *next) {
         learn_all(&known, &state->known[thread]);
         state->known[thread] = (struct knowledge){0};
     }
-    memset(known.epochs + first, start->index << FENCE_BITS, MAX_BLOCKS);
+    for (int thread = first; thread < first + MAX_BLOCKS; thread++)
+        known.epochs[thread] = (uint16_t)(start->index << FENCE_BITS);
     for (int block = 0; start->index < program.length && block < launches[start->index].blocks;
          block++) {
         state->points[first + block] = block_begin(start, block, state->points[first + block]);
@@ -95,14 +101,19 @@ static void merge(void *merged, const void *before, const void *left, size_t byt
         }
 }
 
-static void check_output(const struct start *start, struct point *const *points) {
+static void merge_buffers(const struct start *start, struct point *const *points,
+                          uint64_t *output) {
     const struct launch *launch = &program.launches[start->rank][start->index];
-    uint64_t output[BUFFER_WORDS];
-    CHECK_THAT(!launch->must_stall, "rank %d ends in spite of a mismatch", start->rank);
-    memcpy(output, launch->before, launch->words * sizeof *output);
+    const uint64_t *before = start->buffers ? start->buffers : launch->before;
+    memcpy(output, before, launch->words * sizeof *output);
     for (int block = 0; block < launch->blocks; block++)
-        merge(output, launch->before, points[block]->left->buffers, launch->words * sizeof *output);
-    for (size_t at = 0; at < launch->words; at++)
+        merge(output, before, points[block]->left->buffers, launch->words * sizeof *output);
+}
+
+static void check_output(const struct start *start, const uint64_t *output) {
+    const struct launch *launch = &program.launches[start->rank][start->index];
+    CHECK_THAT(!launch->must_stall, "rank %d ends in spite of a mismatch", start->rank);
+    for (size_t at = 0; !launch->goes_on && at < launch->words; at++)
         CHECK_THAT(output[at] == launch->after[at], "wrong output on rank %d, launch %d, word %zu",
                    start->rank, start->index, at);
 }
@@ -119,8 +130,13 @@ static void end_launch_if_done(struct state *state, int rank) {
         merge(&next.state, &start->state, &points[block]->left->state, sizeof next.state);
         next.has_failed |= points[block]->is_aborted;
     }
-    if (!next.has_failed)
-        check_output(start, points);
+    uint64_t output[BUFFER_WORDS];
+    next.buffers = NULL;
+    if (!next.has_failed) {
+        merge_buffers(start, points, output);
+        check_output(start, output);
+        next.buffers = program.launches[rank][start->index].goes_on ? output : NULL;
+    }
     next.index++;
     begin_launch(state, &next);
 }

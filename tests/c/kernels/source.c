@@ -21,6 +21,8 @@ void source_run(const struct launch *launch, int block, struct kernel_scratch *s
     running_block = (uint32_t)block;
     if (launch->has_messages)
         run_messages(&launch->messages);
+    else if (launch->is_meeting)
+        run_meeting(&launch->collective, scratch);
     else
         run_collective(&launch->collective, scratch);
 }
