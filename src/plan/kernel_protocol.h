@@ -63,6 +63,8 @@ struct kernel_state {
     struct kernel_pair_counts {
         uint64_t messages, steps;
     } ends[KERNEL_ENDS][KERNEL_MAX_PAIR_BLOCKS];
+    uint64_t has_reached_limit;           /* a wait on any channel has outlasted `spin_limit_ms` */
+    uint64_t ended_in[KERNEL_MAX_BLOCKS]; /* replaces `blocks_ended` where there are no atomics */
 };
 
 /* ---- In the arena. Each word has one writer, and is only ever loaded or stored whole. ---- */
@@ -112,6 +114,8 @@ struct kernel_report {
     struct kernel_line control __attribute__((aligned(256))); /* so that slots are aligned too */
     /* The latest round that has begun, and that has ended; 0 before the first. */
     struct kernel_line begun, ended;
+    /* It becomes 1, for good, before `spin_limit_ms` ends a wait. The host must then fail. */
+    struct kernel_line gave_up;
     /* The host sets these before it lets a stream go on with undefined results. An op that begins
      * after that posts nothing, as its input may be such a result. */
     struct kernel_line has_failed[KERNEL_MAX_BLOCKS];
@@ -203,7 +207,8 @@ struct kernel_collective {
     uint32_t early_reads;
     /* A stepped op has a launch for each step up to the last, which is 0 for any other op. */
     uint32_t step, last_step;
-    uint64_t factor; /* a float's or a double's bits, or an integer */
+    uint32_t spin_limit_ms; /* for each wait, in case the host never aborts it; 0 for none */
+    uint64_t factor;        /* a float's or a double's bits, or an integer */
     struct kernel_peer peers[KERNEL_MAX_RANKS];
     uint64_t record[KERNEL_RECORD_WORDS];
 };
@@ -217,6 +222,7 @@ struct kernel_message {
 struct kernel_messages {
     uint64_t state, owner;
     uint32_t blocks, end_count;
+    uint32_t spin_limit_ms;
     struct kernel_end {
         uint64_t pair;
         uint16_t peer, sends, first, count;

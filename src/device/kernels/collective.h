@@ -13,6 +13,7 @@
 #pragma once
 
 #include "arithmetic.h"
+#include "ending.h"
 #include "slices.h"
 
 struct block {
@@ -43,9 +44,13 @@ INLINE uint64_t factor_stamp(const struct block *block) {
     return (block->round | 1) << 32;
 }
 
+INLINE struct spin_limit limit_of(const struct kernel_collective *launch) {
+    return (struct spin_limit){launch->state, launch->spin_limit_ms};
+}
+
 INLINE struct spin block_spin(const struct block *block) {
     return spin_begin(mailbox_of(block, block->launch->rank), block_index(), block->round,
-                      block->step);
+                      block->step, limit_of(block->launch));
 }
 
 /* ---- Tiles, by how many steps ago they were stored ---- */
@@ -169,6 +174,7 @@ INLINE void store_tile(const struct block *block) {
 
 /* Returns whether the rank's factor has arrived. */
 INLINE bool fetch_factor(const struct block *block, uint32_t rank) {
+    fence_loads();
     unit halves =
         load_unit(FIELD(signal_of(block, rank, block->launch->rank), kernel_signal, factor));
     uint64_t low = halves[0] ^ factor_stamp(block), high = halves[1] ^ factor_stamp(block);
@@ -182,6 +188,7 @@ INLINE uint32_t poll_rank(const struct block *block, uint32_t rank) {
     uint64_t signal = signal_of(block, rank, launch->rank);
     if (block->tile - launch->blocks >= launch->peers[rank].tiles)
         return 0;
+    fence_loads();
     unit seen = load_unit(signal);
     uint64_t steps = seen[0] - (block->round << KERNEL_STEP_BITS);
     if (steps >> KERNEL_STEP_BITS || steps < block->step)
@@ -408,17 +415,9 @@ INLINE void end_replay(const struct block *block) {
 
 /* Other streams and the host take `ended` to mean that the output is in place. */
 INLINE void end_eager_launch(const struct block *block) {
-    uint64_t count = FIELD(block->launch->state, kernel_state, blocks_ended);
-    if (lane_index() != lane_count() - 1)
-        return;
-    fence_device();
-    if (block_count() > 1) {
-        if (increment(count) < block_count())
-            return;
-        *DEVICE(uint64_t, count) = 0;
-        fence_device();
-    }
-    store_word(FIELD(mailbox_of(block, block->launch->rank), kernel_report, ended), block->round);
+    if (announces_end(block->launch->state, block->round))
+        store_word(FIELD(mailbox_of(block, block->launch->rank), kernel_report, ended),
+                   block->round);
 }
 
 INLINE uint64_t gave_up_word_of(const struct kernel_collective *launch) {
@@ -439,7 +438,8 @@ INLINE struct block block_of(const struct kernel_collective *launch,
 INLINE void run_collective(const struct kernel_collective *launch,
                            LOCAL struct kernel_scratch *scratch) {
     uint64_t report = launch->mailboxes + (uint64_t)launch->rank * launch->mailbox_stride;
-    uint64_t has_failed = launch->last_step ? 0 : look_for_failure(report, block_index());
+    uint64_t has_failed =
+        launch->last_step ? 0 : look_for_failure(report, block_index(), limit_of(launch));
     struct block block = block_of(launch, scratch);
     uint64_t aborted_round = load_word(gave_up_word_of(launch));
     check_owner(launch->state, launch->owner);

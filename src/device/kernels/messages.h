@@ -11,6 +11,7 @@ struct end_block {
     uint32_t index, blocks;
     uint64_t round; /* the message's */
     uint64_t steps; /* that this block has ever made */
+    struct spin_limit limit;
 };
 
 INLINE uint64_t report_of(const struct kernel_end *end) {
@@ -19,7 +20,8 @@ INLINE uint64_t report_of(const struct kernel_end *end) {
 }
 
 INLINE struct spin end_spin(const struct end_block *block) {
-    return spin_begin(report_of(block->end), block->index, block->round, (uint32_t)block->steps);
+    return spin_begin(report_of(block->end), block->index, block->round, (uint32_t)block->steps,
+                      block->limit);
 }
 
 INLINE uint64_t key_word_of(const struct end_block *block) {
@@ -47,6 +49,7 @@ INLINE struct place message_place(const struct end_block *block) {
 }
 
 INLINE uint32_t poll_peer(const struct end_block *block) {
+    fence_loads();
     if (!block->end->sends)
         return compare_keys(load_word(key_word_of(block)), message_key(block));
     bool has_room = block->steps - load_word(received_word_of(block)) < KERNEL_PAIR_DEPTH;
@@ -109,9 +112,10 @@ INLINE bool run_message(struct end_block *block) {
     for (uint64_t offset = (uint64_t)block->index << shift; !offset || offset < message->bytes;
          offset += (uint64_t)block->blocks << shift, block->steps++) {
         uint32_t bytes = slice_bytes_at(message->bytes, offset, shift);
-        uint64_t has_failed = offset >> shift == block->index
-                                  ? look_for_failure(report_of(block->end), block->index)
-                                  : 0;
+        uint64_t has_failed =
+            offset >> shift == block->index
+                ? look_for_failure(report_of(block->end), block->index, block->limit)
+                : 0;
         if (!await_peer(block) ||
             !pass_unless_failed(end_spin(block), block->end->peer, has_failed))
             return false;
@@ -131,8 +135,13 @@ INLINE void run_messages(const struct kernel_messages *launch) {
                           sizeof(struct kernel_pair_counts);
     check_owner(launch->state, launch->owner);
     struct kernel_pair_counts before = *DEVICE(struct kernel_pair_counts, counts);
-    struct end_block block = {
-        end, 0, index, launch->blocks, KERNEL_FIRST_ROUND + before.messages, before.steps};
+    struct end_block block = {end,
+                              0,
+                              index,
+                              launch->blocks,
+                              KERNEL_FIRST_ROUND + before.messages,
+                              before.steps,
+                              {launch->state, launch->spin_limit_ms}};
     for (uint32_t done = 0; done < end->count; done++, block.round++) {
         block.message = &launch->messages[end->first + done];
         if (!index)

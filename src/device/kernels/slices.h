@@ -166,6 +166,7 @@ INLINE uint64_t read_slot(struct strand *strand, struct place place, uint32_t re
                        : place.tagging == TAGS;
     uint64_t difference;
     do {
+        fence_loads();
         uint64_t tag = has_tag ? load_word(tag_address(place, strand->index)) : 0;
         FOR_UNITS (which, strand)
             strand->units[which] =

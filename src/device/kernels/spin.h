@@ -1,5 +1,5 @@
-/* How a kernel waits, and what it tells its own host. A kernel never gives up by itself: it
- * publishes whom it waits for, and spins until the host sets the abort bit. */
+/* How a kernel waits, and what it tells its own host. A kernel publishes whom it waits for, and
+ * spins until the host sets the abort bit. It gives up by itself only at the launch's limit. */
 #pragma once
 
 #include "plan/kernel_protocol.h"
@@ -8,6 +8,16 @@
 #ifndef UNROLLED
 #define UNROLLED
 #define ROLLED
+#endif
+
+/* A target may have a cheaper barrier than any_lane. */
+#ifndef barrier_of_block
+#define barrier_of_block() ((void)any_lane(false))
+#endif
+
+/* This comes before loads that look for something new, on a target whose loads need it. */
+#ifndef fence_loads
+#define fence_loads() ((void)0)
 #endif
 
 #define FIELD(address, type, field) ((address) + offsetof(struct type, field))
@@ -19,9 +29,11 @@
     for (uint32_t index = lane_count() - 1 - lane_index(); index < (count); index += lane_count())
 // NOLINTEND(bugprone-macro-parentheses)
 
-INLINE void barrier_of_block(void) {
-    any_lane(false);
-}
+/* The last resort of a launch's waits. */
+struct spin_limit {
+    uint64_t state;
+    uint32_t ms; /* 0 for none */
+};
 
 /* One lane's wait. */
 struct spin {
@@ -30,15 +42,37 @@ struct spin {
     uint32_t stamp;
     uint32_t polls, tick;
     uint32_t published; /* a bit for each rank */
+    struct spin_limit limit;
+    uint32_t clock, waited; /* in units of a little over a millisecond */
 };
 
-INLINE struct spin spin_begin(uint64_t report, uint32_t block, uint64_t round, uint32_t step) {
-    return (struct spin){report, block, (uint32_t)round << 16 ^ step, 0, 0, 0};
+INLINE struct spin spin_begin(uint64_t report, uint32_t block, uint64_t round, uint32_t step,
+                              struct spin_limit limit) {
+    return (struct spin){report, block, (uint32_t)round << 16 ^ step, .limit = limit};
 }
 
 INLINE uint64_t stall_word_of(const struct spin *spin, uint32_t rank) {
     return FIELD(spin->report, kernel_report, stalls) +
            (spin->block * KERNEL_MAX_RANKS + rank) * sizeof(uint64_t);
+}
+
+INLINE uint64_t limit_word_of(struct spin_limit limit) {
+    return FIELD(limit.state, kernel_state, has_reached_limit);
+}
+
+/* A preempted lane may resume on a core with another clock, so a leap counts for nothing. Once one
+ * wait has reached its limit, so have all others on the device. */
+INLINE bool reaches_limit(struct spin *spin) {
+    enum { UNIT_SHIFT = 20, LEAP = 1024 };
+    uint32_t now = (uint32_t)(device_clock() >> UNIT_SHIFT);
+    if (spin->clock && now - spin->clock < LEAP)
+        spin->waited += now - spin->clock;
+    spin->clock = now;
+    if (spin->waited <= spin->limit.ms && !load_word(limit_word_of(spin->limit)))
+        return false;
+    store_word(FIELD(spin->report, kernel_report, gave_up), 1);
+    store_word(limit_word_of(spin->limit), 1);
+    return true;
 }
 
 /* Comes after a poll that has failed, and returns false if the wait is aborted. The tick that it
@@ -53,7 +87,7 @@ INLINE bool spin_again(struct spin *spin, uint32_t rank, enum kernel_stall reaso
     spin->published |= 1U << rank;
     uint64_t control = load_word(FIELD(spin->report, kernel_report, control));
     spin->tick = (uint32_t)(control >> 1);
-    return !(control & KERNEL_ABORT);
+    return !(control & KERNEL_ABORT) && !(spin->limit.ms && reaches_limit(spin));
 }
 
 INLINE void spin_end(const struct spin *spin) {
@@ -63,10 +97,13 @@ INLINE void spin_end(const struct spin *spin) {
 }
 
 /* Returns nonzero on one lane if the communicator has failed. The caller can do other work before
- * it looks at the answer, which takes a trip to the host. */
-INLINE uint64_t look_for_failure(uint64_t report, uint32_t block) {
+ * it looks at the answer, which takes a trip to the host. A limit ends a wait before the host
+ * knows, so it leaves word on the device. */
+INLINE uint64_t look_for_failure(uint64_t report, uint32_t block, struct spin_limit limit) {
     uint64_t word = FIELD(report, kernel_report, has_failed) + block * sizeof(struct kernel_line);
-    return lane_index() == lane_count() - 1 ? load_word(word) : 0;
+    if (lane_index() != lane_count() - 1)
+        return 0;
+    return limit.ms && load_word(limit_word_of(limit)) ? 1 : load_word(word);
 }
 
 /* The block's barrier. After a failure it waits for the abort, and returns false. */
@@ -117,7 +154,11 @@ INLINE void log_end(uint64_t report, uint64_t round) {
     store_word(FIELD(report, kernel_report, ended), round);
 }
 
+INLINE bool is_owner(uint64_t state, uint64_t owner) {
+    return *DEVICE(uint64_t, FIELD(state, kernel_state, owner)) == owner;
+}
+
 INLINE void check_owner(uint64_t state, uint64_t owner) {
-    if (*DEVICE(uint64_t, FIELD(state, kernel_state, owner)) != owner)
+    if (!is_owner(state, owner))
         trap();
 }

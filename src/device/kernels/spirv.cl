@@ -3,27 +3,37 @@
 
 #include "kernels.h"
 
-/* Wider threads would spill registers. */
+/* Threads of 32 lanes would have half the registers for each. */
 #define ENTRY __kernel __attribute__((intel_reqd_sub_group_size(16))) void
 
 /* Parameters arrive in registers. To index them, the compiler would give each lane a copy in device
- * memory, so the block makes one in its shared memory. */
-#define SHARE(copy, parameters)                                                                    \
+ * memory, so the block makes one in its shared memory. A launch that has outlived its communicator
+ * ends before it touches the arena, where a fault would reset the card. */
+#define BEGIN(copy, launch)                                                                        \
     do {                                                                                           \
         if (!lane_index())                                                                         \
-            (copy) = (parameters);                                                                 \
+            (copy) = (launch);                                                                     \
         barrier(CLK_LOCAL_MEM_FENCE);                                                              \
+        if (!is_owner((launch).state, (launch).owner))                                             \
+            return;                                                                                \
     } while (0)
 
 ENTRY ferry_collective(const struct kernel_collective launch) {
-    __local struct kernel_collective shared;
+    __local struct kernel_collective copy;
     __local struct kernel_scratch scratch;
-    SHARE(shared, launch);
-    run_collective(&shared, &scratch);
+    BEGIN(copy, launch);
+    run_collective(&copy, &scratch);
+}
+
+ENTRY ferry_meeting(const struct kernel_collective launch) {
+    __local struct kernel_collective copy;
+    __local struct kernel_scratch scratch;
+    BEGIN(copy, launch);
+    run_meeting(&copy, &scratch);
 }
 
 ENTRY ferry_messages(const struct kernel_messages launch) {
-    __local struct kernel_messages shared;
-    SHARE(shared, launch);
-    run_messages(&shared);
+    __local struct kernel_messages copy;
+    BEGIN(copy, launch);
+    run_messages(&copy);
 }

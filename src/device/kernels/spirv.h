@@ -9,6 +9,7 @@
 #include "plan/kernel_protocol.h"
 
 #define INLINE static inline __attribute__((always_inline))
+#define HAS_NO_ATOMICS
 #define LOCAL __local
 #define UNROLLED _Pragma("unroll")
 #define ROLLED _Pragma("nounroll")
@@ -50,14 +51,11 @@ INLINE void fence_device(void) {
 }
 
 /* The compiler takes an uncached load for an ordinary one, and without this would lift it out of
- * a loop. */
-INLINE void fence_loads(void) {
-    atomic_work_item_fence(CLK_GLOBAL_MEM_FENCE, memory_order_acquire,
-                           memory_scope_all_svm_devices);
-}
+ * a loop. Loads have no fence of their own, so that those of a strand travel together. */
+#define fence_loads()                                                                              \
+    atomic_work_item_fence(CLK_GLOBAL_MEM_FENCE, memory_order_acquire, memory_scope_all_svm_devices)
 
 INLINE uint64_t load_word(uint64_t address) {
-    fence_loads();
     return as_ulong(
         __builtin_IB_lsc_load_global_uint2(DEVICE(uint2, address), 0, BYPASS_L1_AND_L3));
 }
@@ -69,23 +67,21 @@ INLINE void store_word(uint64_t address, uint64_t word) {
 }
 
 INLINE unit load_unit(uint64_t address) {
-    fence_loads();
     return as_ulong2(
         __builtin_IB_lsc_load_global_uint4(DEVICE(uint4, address), 0, BYPASS_L1_AND_L3));
 }
 
+/* A tag, a poll or the launch's end follows, and brings the fence. */
 INLINE void store_unit(uint64_t address, unit value) {
     __builtin_IB_lsc_store_global_uint4(DEVICE(uint4, address), 0, as_uint4(value),
                                         BYPASS_L1_AND_L3);
 }
 
-INLINE bool any_lane(bool condition) {
-    barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
-    return work_group_any(condition);
-}
+#define barrier_of_block() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 
-INLINE uint64_t increment(uint64_t address) {
-    return address;
+INLINE bool any_lane(bool condition) {
+    barrier_of_block();
+    return work_group_any(condition);
 }
 
 /* The cards run at up to 2.8 GHz, so this clock is slow if anything, and no limit comes early. */
@@ -98,6 +94,7 @@ INLINE bool back_off(uint32_t polls) {
     uint64_t pause = min(polls / 4, 1024U) * 16, began = device_clock();
     while (device_clock() - began < pause)
         continue;
+    fence_loads();
     return polls % 32 == 0;
 }
 
