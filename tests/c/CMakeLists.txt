@@ -49,3 +49,4 @@ foreach(function ${scarce})
 endforeach()
 
 add_subdirectory(kernels)
+add_subdirectory(spirv)

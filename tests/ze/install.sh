@@ -59,6 +59,13 @@ sycl() {
         {intel-sycl-rt,intel-cmplr-lib-ur,intel-cmplr-lib-rt}"==$2.*" umf tcmlib
 }
 
+# Intel's OpenCL runtime for CPUs, which executes SPIR-V.
+opencl() {
+    local libraries='(tbb|tbbmalloc|intlc)\.so\.\d+|(intelocl|imf|svml|irng|ocl_svml_..)\.so'
+    wheels "$1" "lib/(cl.*|libcommon_clang\.so\..*|lib($libraries))" \
+        {intel-opencl-rt,intel-cmplr-lib-rt}'==2026.*' tbb
+}
+
 cuda() {
     local nvcc header
     if nvcc=$(command -v nvcc) && header=$(realpath -m "$nvcc/../../include/cuda.h") &&
@@ -86,6 +93,7 @@ unpack debian sid libze-dev libze1 libze-intel-gpu1 libze-intel-gpu-dev
 unpack ocloc sid intel-ocloc libigc2
 unpack loader loader
 unpack cuda cuda
+unpack opencl opencl
 # torch 2.9 and 2.10 come with the first, later releases with the second.
 unpack sycl-2025 sycl 2025.3
 unpack sycl-2026 sycl 2026

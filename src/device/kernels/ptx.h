@@ -1,4 +1,5 @@
-/* The target for NVIDIA's cards. Every target defines these names before it includes kernels.h.
+/* The target for NVIDIA's cards. Every target defines these names before it includes kernels.h,
+ * and may define those that spin.h and ending.h ask about.
  *
  * A kernel runs as blocks of lanes. Host memory is reached only through the four functions here,
  * which bypass the caches. Stores to different addresses may land in any order, unless a fence lies

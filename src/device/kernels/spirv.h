@@ -19,9 +19,9 @@ typedef ulong2 unit;
 
 /* Intel's compiler knows these by name. */
 enum { BYPASS_L1_AND_L3 = 1 };
-uint2 __builtin_IB_lsc_load_global_uint2(const __global uint2 *base, int index, int caching);
-uint4 __builtin_IB_lsc_load_global_uint4(const __global uint4 *base, int index, int caching);
-void __builtin_IB_lsc_store_global_uint2(__global uint2 *base, int index, uint2 value, int caching);
+ulong __builtin_IB_lsc_load_global_ulong(const __global ulong *base, int index, int caching);
+ulong2 __builtin_IB_lsc_load_global_ulong2(const __global ulong2 *base, int index, int caching);
+void __builtin_IB_lsc_store_global_ulong(__global ulong *base, int index, ulong value, int caching);
 void __builtin_IB_lsc_store_global_uint4(__global uint4 *base, int index, uint4 value, int caching);
 ulong __builtin_IB_read_cycle_counter(void);
 
@@ -56,19 +56,17 @@ INLINE void fence_device(void) {
     atomic_work_item_fence(CLK_GLOBAL_MEM_FENCE, memory_order_acquire, memory_scope_all_svm_devices)
 
 INLINE uint64_t load_word(uint64_t address) {
-    return as_ulong(
-        __builtin_IB_lsc_load_global_uint2(DEVICE(uint2, address), 0, BYPASS_L1_AND_L3));
+    return __builtin_IB_lsc_load_global_ulong(DEVICE(ulong, address), 0, BYPASS_L1_AND_L3);
 }
 
 INLINE void store_word(uint64_t address, uint64_t word) {
-    __builtin_IB_lsc_store_global_uint2(DEVICE(uint2, address), 0, as_uint2(word),
-                                        BYPASS_L1_AND_L3);
+    __builtin_IB_lsc_store_global_ulong(DEVICE(ulong, address), 0, word, BYPASS_L1_AND_L3);
     fence_host();
 }
 
+/* Loaded as a uint4, each unit would be repacked before the next is asked for. */
 INLINE unit load_unit(uint64_t address) {
-    return as_ulong2(
-        __builtin_IB_lsc_load_global_uint4(DEVICE(uint4, address), 0, BYPASS_L1_AND_L3));
+    return __builtin_IB_lsc_load_global_ulong2(DEVICE(ulong2, address), 0, BYPASS_L1_AND_L3);
 }
 
 /* A tag, a poll or the launch's end follows, and brings the fence. */
