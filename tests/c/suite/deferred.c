@@ -262,6 +262,7 @@ CASE(nonblocking_splits_keep_their_place_among_collectives, ANYWHERE) {
     CHECK((without_first == NULL) == (rank == 0));
     if (rank)
         expect_members(without_first, without_rank(all_ranks(size), 0));
+    OK(ferry_barrier(comm, NULL)); /* see frees_must_wait */
     OK(ferry_comm_destroy(evens_or_odds));
     OK(ferry_comm_destroy(without_first));
 }
