@@ -48,6 +48,9 @@ add_library(ferry_objects OBJECT ${sources} ${build_id_source})
 set(ptx ${PROJECT_SOURCE_DIR}/src/device/kernels/kernels.ptx)
 set_source_files_properties(src/device/cuda_kernels.c PROPERTIES
   COMPILE_DEFINITIONS KERNELS_PTX="${ptx}" OBJECT_DEPENDS ${ptx})
+set(spirv ${PROJECT_SOURCE_DIR}/src/device/kernels/kernels.spv)
+set_source_files_properties(src/device/ze_kernels.c PROPERTIES
+  COMPILE_DEFINITIONS KERNELS_SPIRV="${spirv}" OBJECT_DEPENDS ${spirv})
 set(objects $<TARGET_OBJECTS:ferry_objects>)
 
 macro(add_vector_kernels isa)

@@ -95,6 +95,15 @@ typedef struct ferry_device ferry_device;
 
 typedef enum ferry_direction { FERRY_TO_HOST, FERRY_TO_DEVICE, FERRY_ON_DEVICE } ferry_direction;
 
+/* A launch of one of Ferry's kernels on an Intel card, in one dimension. The handles are Level
+ * Zero's, and stay Ferry's. The kernel takes its one argument by value. */
+typedef struct ferry_launch {
+    void *module, *kernel;
+    uint32_t groups, group_size;
+    const void *argument;
+    size_t argument_bytes;
+} ferry_launch;
+
 /* All that Ferry asks of an accelerator. A function returns NULL, or why it failed in text that
  * lasts until the thread's next call. Any thread may call them. A queue runs its work in order;
  * a `stream` is one of these queues or the caller's own, from ferry_options.stream. */
@@ -122,12 +131,18 @@ typedef struct ferry_device_ops {
     const char *(*wait_event)(void *context, void *stream, void *event);
     const char *(*wait_word)(void *context, void *queue, void *word, uint32_t value);
     const char *(*write_word)(void *context, void *queue, void *word, uint32_t value);
+
+    /* A framework needs both, and is_capturing, for kernels and graphs on an Intel card. The first
+     * gives the Level Zero context and device of its streams. */
+    const char *(*level_zero_handles)(void *context, void **ze_context, void **ze_device);
+    const char *(*launch)(void *context, void *stream, const ferry_launch *launch);
 } ferry_device_ops;
 
 /* Opens the card that a driver numbers `index`, on the first route that passes a check with real
  * data (see FERRY_ROUTE). For `kind` "cuda" it works in the primary context, and a stream is a
- * CUstream. For "ze" it works in the driver's default context, and a stream is an immediate
- * ze_command_list_handle_t, or NULL if the buffers are ready. */
+ * CUstream. For "ze" it works in the driver's default context, and a stream is a
+ * ze_command_list_handle_t, or NULL if the buffers are ready. A list that is not immediate
+ * captures. */
 FERRY_API ferry_result ferry_device_open(const char *kind, int index, ferry_device **device);
 /* Makes a device from the caller's functions. The table is copied. If it has the functions of
  * stream order, they are tried here for a few milliseconds, with copies if it can allocate memory.
@@ -243,6 +258,10 @@ FERRY_API ferry_result ferry_comm_refuse(ferry_comm *comm, const char *reason);
 /* Fails the calls in flight and all later ones, on every rank. Any thread may call it at any
  * time; ferry_comm_destroy must still follow. */
 FERRY_API ferry_result ferry_comm_abort(ferry_comm *comm);
+/* Call this before _exit, also from `on_error` or a signal handler. An Intel card may be reset if
+ * the process ends while a kernel waits. So this aborts the communicators that have such kernels,
+ * and pauses. It first stops the main thread for good, which could else use undefined results. */
+FERRY_API void ferry_prepare_exit(void);
 /* Finishes the collectives and sends in flight, and its own and its children's creation. Cancels
  * receives that no message has reached, and frees the communicator whatever it returns: its first
  * failure, or FERRY_OK. After work on an Intel card it pauses for 100 ms, so that the process may

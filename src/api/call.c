@@ -3,6 +3,7 @@
 #include "api/group.h"
 #include "base/sized.h"
 #include "base/types.h"
+#include "comm/proof.h"
 #include "device/device.h"
 
 #define OPTIONS_0_1_SIZE SIZE_THROUGH(ferry_options, on_finish_context)
@@ -59,13 +60,17 @@ static ferry_result check_options(struct call *call, ferry_options *converted) {
     return FERRY_OK;
 }
 
-static ferry_result check_capture(struct call *call) {
+static ferry_result check_capture(struct call *call, bool is_collective) {
     ferry_device *device = call->options->device;
     if (device && device->ops.is_capturing &&
         DEVICE_CALL(device, is_capturing, call->options->stream, &call->is_captured) != FERRY_OK)
         return arena_fail_here(&call->comm->arena, FERRY_DEVICE_ERROR);
     if (!call->is_captured)
         return FERRY_OK;
+    if (is_collective && proof_is_due(call->comm, device)) {
+        launch_collected();
+        TRY(proof_run(call->comm, device));
+    }
     if (submit_check_capture(&call->comm->submitter, device, call->options->stream) != FERRY_OK)
         return fail(FERRY_UNSUPPORTED, "ferry_%s: %s", call->name, ferry_last_error());
     if (call->options->on_finish)
@@ -76,8 +81,8 @@ static ferry_result check_capture(struct call *call) {
     return FERRY_OK;
 }
 
-ferry_result call_begin(struct call *call, const char *name, ferry_comm *comm, ferry_dtype dtype,
-                        const ferry_options *options, ferry_options *converted) {
+ferry_result call_begin(struct call *call, const char *name, bool is_collective, ferry_comm *comm,
+                        ferry_dtype dtype, const ferry_options *options, ferry_options *converted) {
     static const ferry_options defaults = {.size = sizeof defaults};
     *call = (struct call){name, .options = options ? options : &defaults,
                           .is_in_group = group_is_open()};
@@ -91,7 +96,7 @@ ferry_result call_begin(struct call *call, const char *name, ferry_comm *comm, f
     call->element_bytes = dtype_size(dtype);
     if (arena_has_failed(&call->comm->arena))
         return notes_tell_failure(&comm->sched.notes);
-    return check_capture(call);
+    return check_capture(call, is_collective);
 }
 
 ferry_result call_check_rank(const struct call *call, const char *argument, int rank) {

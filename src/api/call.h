@@ -29,8 +29,8 @@ ferry_result count_if_refused(ferry_comm *comm, ferry_result result);
 
 /* Checks all that data calls have in common, and that the communicator has not failed. Options
  * from another version of ferry.h are converted into `converted`, which must outlive the call. */
-ferry_result call_begin(struct call *call, const char *name, ferry_comm *comm, ferry_dtype dtype,
-                        const ferry_options *options, ferry_options *converted);
+ferry_result call_begin(struct call *call, const char *name, bool is_collective, ferry_comm *comm,
+                        ferry_dtype dtype, const ferry_options *options, ferry_options *converted);
 ferry_result call_check_rank(const struct call *call, const char *argument, int rank);
 ferry_result call_check_count(const struct call *call, const char *argument, size_t count,
                               uint64_t *bytes);

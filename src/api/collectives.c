@@ -191,7 +191,7 @@ static ferry_result attempt(const char *name, ferry_comm *comm, const ferry_opti
     } on_stack;
     struct user_op *op;
     ferry_options converted;
-    TRY(call_begin(&call, name, comm, given->dtype, options, &converted));
+    TRY(call_begin(&call, name, true, comm, given->dtype, options, &converted));
     size_t bytes = BYTES_A_RANK * (size_t)comm->arena.size;
     TRY(call_make_op(&call, bytes <= sizeof on_stack.arrays ? &on_stack.op : NULL, bytes, &op));
     place_arrays(op);

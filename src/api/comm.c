@@ -1,6 +1,7 @@
 /* The public calls on a communicator that has been created, or is being created. */
 #include "api/call.h"
 #include "api/request.h"
+#include "comm/spins.h"
 
 /* Returns NULL if there is no communicator, or if it could not be created. */
 static const struct arena *arena_of(ferry_comm *comm) {
@@ -51,4 +52,8 @@ ferry_result ferry_comm_abort(ferry_comm *comm) {
 ferry_result ferry_comm_destroy(ferry_comm *comm) {
     launch_collected();
     return comm ? comm_destroy(comm) : FERRY_OK;
+}
+
+void ferry_prepare_exit(void) {
+    spins_end_all(true);
 }

@@ -1,6 +1,7 @@
 #include "api/launch.h"
 
 #include "comm/process.h"
+#include "comm/proof.h"
 
 static _Thread_local struct user_op *first_collected, *last_collected;
 
@@ -65,6 +66,15 @@ static void complete_captured(struct user_op *op, ferry_result result) {
     progress_thread_enlist(&op->comm->progress);
 }
 
+/* A failure in the proof is the communicator's, and the next call reports it. */
+static void prove_if_all_wait(struct user_op *op) {
+    ferry_comm *comm = op->comm;
+    progress_wait(&comm->progress, &op->run.op, ETERNITY);
+    if (!arena_has_failed(&comm->arena) &&
+        path_all_await_proof(&comm->arena, op->run.op.plan.sequence))
+        proof_run(comm, op->run.op.device);
+}
+
 ferry_result launch_now(struct user_op *op) {
     if (is_captured(op)) {
         op->run.next = NULL;
@@ -73,6 +83,8 @@ ferry_result launch_now(struct user_op *op) {
         finish_before_replays(op);
         return result;
     }
+    if (op->run.op.device)
+        op->run.device.is_waited_for = op->run.op.joins_stream;
     TRY(start(op, true));
     /* This comes first, since enqueuing may block until a poll has opened a gate. */
     if (!run_is_on_stack(&op->run))
@@ -82,6 +94,8 @@ ferry_result launch_now(struct user_op *op) {
         enqueue(op, op);
     }
     finish_before_replays(op);
+    if (op->run.op.device && op->run.device.awaits_proof)
+        prove_if_all_wait(op);
     return FERRY_OK;
 }
 

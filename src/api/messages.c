@@ -8,7 +8,7 @@ static ferry_result run(bool sends, void *buffer, size_t count, ferry_dtype dtyp
     uint64_t bytes;
     ferry_options converted;
     HOLD_IF_PENDING(comm);
-    TRY(call_begin(&call, name, comm, dtype, options, &converted));
+    TRY(call_begin(&call, name, false, comm, dtype, options, &converted));
     TRY(call_check_count(&call, "count", count, &bytes));
     TRY(call_check_buffer(&call, name, buffer, bytes));
     if (sends || peer != FERRY_ANY_RANK)

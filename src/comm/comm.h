@@ -26,7 +26,8 @@ struct ferry_comm {
      * creations. Destroy waits for them. */
     atomic_int users;
     atomic_bool is_being_destroyed;
-    ferry_comm *next_open; /* in the process's list */
+    ferry_comm *next_open;              /* in the process's list */
+    _Atomic(ferry_comm *) next_watched; /* by spins.c */
 
     bool has_thread; /* for its creation */
     pthread_t thread;

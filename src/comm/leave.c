@@ -15,13 +15,18 @@ void comm_abort_open(ferry_comm *comm) {
     refcount_release(&comm->references);
 }
 
-/* Each wait in a replay has its own deadline, so this one is only for a device that hangs. */
+/* Each wait in a replay has its own deadline, so this one is only for a device that hangs. Without
+ * chains, draining shows only that the replays have begun. */
 void comm_drain_replays(ferry_comm *comm) {
     struct sched *sched = &comm->sched;
     if (!sched_is_watched(sched))
         return;
     if (capture_drain(&sched->exec, comm->timeout + DEVICE_GRACE) == FERRY_TIMEOUT)
         arena_fail_here(&comm->arena, FERRY_TIMEOUT);
+    for (int64_t waited = 0; sched->exec.kernels.proved && !arena_has_failed(&comm->arena) &&
+                             kernel_watch_is_replaying(&sched->kernel_watch) &&
+                             waited < comm->timeout + DEVICE_GRACE;)
+        waited += nap_and_count(waited);
     sched_read_logs(sched);
 }
 

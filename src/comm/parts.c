@@ -3,6 +3,7 @@
 #include "base/misspelt.h"
 #include "comm/leave.h"
 #include "comm/process.h"
+#include "comm/proved.h"
 #include "diag/status_page.h"
 #include "diag/trace.h"
 #include "exec/device_context.h"
@@ -86,7 +87,9 @@ ferry_result comm_close_parts(ferry_comm *comm) {
     cores_remove_share(comm->core_share);
     if (comm->net)
         net_stop(comm->net);
-    if (!device_contexts_close(&comm->sched.exec))
+    if (device_contexts_close(&comm->sched.exec))
+        proved_close(comm);
+    else
         refcount_retain(&comm->references);
     if (sched_is_watched(&comm->sched))
         progress_thread_discharge(&comm->progress);

@@ -3,6 +3,7 @@
 #include "base/thread.h"
 #include "base/trace_file.h"
 #include "comm/leave.h"
+#include "comm/spins.h"
 #include "device/idle.h"
 #include "diag/status_page.h"
 #include "exec/pool.h"
@@ -43,8 +44,10 @@ void process_remove(ferry_comm *comm) {
 static void finish_at_exit(int status, void *unused) {
     (void)unused;
     /* The poll that exit has interrupted can never end, and no other can begin. */
-    if (sched_is_polling_here())
+    if (sched_is_polling_here()) {
+        spins_end_all(true);
         return;
+    }
     pthread_mutex_lock(&lock);
     for (ferry_comm *comm = open_comms; comm; comm = comm->next_open) {
         if (status == 0 ||
@@ -54,6 +57,8 @@ static void finish_at_exit(int status, void *unused) {
                           arena_global_rank(&comm->arena), getpid(), status);
         comm_abort_open(comm);
     }
+    if (status != 0)
+        spins_end_all(false);
     for (ferry_comm *comm = open_comms; comm; comm = comm->next_open) {
         bool busy = sched_is_busy(&comm->sched);
         if (status == 0)
@@ -103,6 +108,7 @@ static void forget_after_fork(void) {
     proxy_forget_after_fork();
     pool_forget_after_fork();
     notes_forget_after_fork();
+    spins_forget_after_fork();
     pthread_mutex_unlock(&lock);
 }
 

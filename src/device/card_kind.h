@@ -17,6 +17,9 @@ struct card_kind {
     void (*host_free)(void *context, void *memory);
     /* Reports a lost card, for drivers whose events do not. May be NULL. */
     const char *(*check_health)(void *context);
+    /* Gives a staging layer over this driver's device the kernels that the ranks of a communicator
+     * must prove. NULL if the driver device brings its own. `framework` may be NULL. */
+    void (*add_kernels)(ferry_device *device, ferry_device *framework, const struct card *card);
     /* Whether the import route also needs the staging layer, whatever else the driver can do. That
      * layer paces small copies, and takes the framework's streams. */
     bool needs_staging;

@@ -245,4 +245,4 @@ static const char *capture(void *card, void *stream, const struct kernel_launch 
 
 const struct kernel_ops cuda_kernel_ops = {load,         address_of,    launch,
                                            chain_create, chain_destroy, chain_wait,
-                                           chain_extend, capture_of,    capture};
+                                           chain_extend, capture_of,    .capture = capture};

@@ -13,7 +13,7 @@ ferry_result device_create(const ferry_device_ops *ops, void *context, ferry_dev
     if (!made)
         return fail_system("cannot allocate a device");
     made->ops = *ops;
-    made->context = context;
+    made->context = made->kernel_context = context;
     atomic_init(&made->references, 1);
     pthread_mutex_init(&made->fallback.lock, NULL);
     ferry_result result = device_create_queues(made, made->queues);
@@ -35,6 +35,8 @@ void ferry_device_release(ferry_device *device) {
     ferry_device_release(atomic_load(&device->fallback.device));
     ferry_device_release(device->fallback.reference);
     device_destroy_queues(device, device->queues);
+    if (device->kernels && device->kernels->close)
+        device->kernels->close(device->kernel_context);
     if (device->ops.close)
         device->ops.close(device->context);
     free(device);

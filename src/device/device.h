@@ -38,10 +38,12 @@ struct ferry_device {
     atomic_int references;
     void *queues[QUEUE_COUNT];
     enum route route;                 /* set once the route has passed the start-up check */
-    const ferry_device *inner;        /* for a staging layer, the device that makes its copies */
+    ferry_device *inner;              /* for a staging layer, the device that makes its copies */
     unsigned capabilities;            /* fixed before the device is handed out */
-    const struct kernel_ops *kernels; /* NULL unless it is a driver device that has them */
-    uint64_t card_id;                 /* the same in all processes */
+    const struct kernel_ops *kernels; /* NULL if it has none */
+    void *kernel_context;
+    bool needs_proof; /* its kernels count only once a communicator's ranks have proved them */
+    uint64_t card_id; /* the same in all processes */
     struct numa_home home;
     atomic_bool is_stuck;
     struct bounce_fallback fallback;
@@ -60,7 +62,7 @@ struct copy {
     device_result(#function, DEVICE_OP(device, function, __VA_ARGS__))
 
 #define KERNEL_CALL(device, function, ...)                                                         \
-    device_result(#function, (device)->kernels->function((device)->context, __VA_ARGS__))
+    device_result(#function, (device)->kernels->function((device)->kernel_context, __VA_ARGS__))
 
 static inline ferry_result device_result(const char *function, const char *reason) {
     return reason ? fail(FERRY_DEVICE_ERROR, "the device failed in %s: %s", function, reason)

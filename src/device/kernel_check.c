@@ -179,7 +179,7 @@ static ferry_result run_trial(struct check *check, size_t number) {
 static ferry_result run(struct check *check) {
     ferry_device *device = check->device;
     TRY(check_timeout(&check->timeout));
-    TRY(device_result("loading the kernels", device->kernels->load(device->context)));
+    TRY(device_result("loading the kernels", device->kernels->load(device->kernel_context)));
     TRY(shared_memory_create("ferry-check", "room for the check", AREA_BYTES,
                              (void **)&check->area));
     memset(check->area, 0, AREA_BYTES);

@@ -1,8 +1,8 @@
-/* What a driver offers for the kernel path. The functions take a driver device's context, and
+/* What a driver offers for the kernel path. The functions take a device's `kernel_context`, and
  * report failures as ferry_device_ops does. */
 #pragma once
 
-#include "ferry.h"
+#include "base/settings.h"
 #include "plan/kernel_protocol.h"
 
 enum kernel_name { KERNEL_FOR_COLLECTIVES, KERNEL_FOR_MESSAGES, KERNEL_FOR_MEETINGS, KERNEL_NAMES };
@@ -14,22 +14,34 @@ struct kernel_launch {
     int blocks;
     void *parameters; /* a struct kernel_collective or kernel_messages; read during the call */
     bool is_joined;   /* the capturing stream will wait for it next, so it needs no branch */
+    bool is_one_part; /* of a stepped op, whose parameters say which */
 };
 
 /* A stepped op's launch has several parts, which a driver launches one after another. */
 static inline uint32_t kernel_part_count(const struct kernel_launch *launch) {
     const struct kernel_collective *collective = launch->parameters;
-    return launch->name == KERNEL_FOR_COLLECTIVES ? 2 * collective->last_step + 1 : 1;
+    return launch->name == KERNEL_FOR_COLLECTIVES && !launch->is_one_part
+               ? 2 * collective->last_step + 1
+               : 1;
 }
 
 /* The parts share their parameters, so each must be launched before the next is asked for. */
 static inline struct kernel_launch kernel_part(const struct kernel_launch *launch, uint32_t index) {
-    if (launch->name == KERNEL_FOR_COLLECTIVES)
+    if (kernel_part_count(launch) > 1)
         ((struct kernel_collective *)launch->parameters)->step = index / 2;
     return index % 2
                ? (struct kernel_launch){KERNEL_FOR_MEETINGS, 1, .parameters = launch->parameters}
                : *launch;
 }
+
+/* The memory of all of a communicator's kernel channels, where the driver must provide that. */
+struct mailboxes {
+    enum mailbox way;
+    size_t bytes;
+    char *in_arena; /* for MAILBOX_MEMMAP */
+    int fd;         /* for MAILBOX_DMA_BUF */
+    char *base;     /* for the host and for kernels */
+};
 
 /* A chain keeps a channel's captured launches from overlapping. They run in the order of their
  * capture within a graph, and graphs take their turns in the order in which they are launched. */
@@ -52,4 +64,21 @@ struct kernel_ops {
      * events that this makes. */
     const char *(*capture)(void *context, void *stream, const struct kernel_launch *launch,
                            void *const *chains, int chain_count, void **events, int event_count);
+
+    /* A driver whose kernels need a proof has the rest, and neither `address_of` nor chains. Its
+     * launches all stay in the stream that they are given, so `capture` makes no events. */
+
+    /* Returns whether kernels can run in the caller's stream. */
+    bool (*takes_launches)(void *context, void *stream);
+    /* The device's own functions for events work on such a queue too. */
+    const char *(*queue_create)(void *context, void **queue);
+    void (*queue_destroy)(void *context, void *queue);
+    /* Takes an `fd` over. If that is -1, it makes the memory and lends its descriptor. */
+    const char *(*mailboxes_open)(void *context, struct mailboxes *mailboxes);
+    void (*mailboxes_close)(void *context, struct mailboxes *mailboxes);
+    /* A state that is given back stays mapped, as a graph may still read its owner. */
+    const char *(*state_take)(void *context, void **state);
+    void (*state_give_back)(void *context, void *state);
+    const char *(*check_health)(void *context);
+    void (*close)(void *context);
 };

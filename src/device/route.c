@@ -127,7 +127,10 @@ static ferry_result choose_route(struct opening *opening, ferry_device **device)
     check_stream_order(*device, opening->framework ? opening->framework : *device,
                        opening->label.string);
     (*device)->card_id = fingerprint(0, opening->card.uuid);
-    check_kernels(*device, opening->label.string);
+    if (opening->kind && opening->kind->add_kernels && (*device)->route != ROUTE_CALLER)
+        opening->kind->add_kernels(*device, opening->framework, &opening->card);
+    else
+        check_kernels(*device, opening->label.string);
     return FERRY_OK;
 }
 
@@ -175,7 +178,9 @@ ferry_result route_open(struct route_request request, ferry_device **device) {
     }
     if (!opening.kind)
         text_add(&opening.label, "the card");
-    return choose_route(&opening, device);
+    TRY(choose_route(&opening, device));
+    (*device)->needs_proof = request.kind && request.kind->add_kernels;
+    return FERRY_OK;
 }
 
 /* Opens the card again on the bounce route, because pinning has just failed for `reason`. The new

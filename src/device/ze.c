@@ -4,6 +4,7 @@
 #include "base/numbers.h"
 #include "device/device.h"
 #include "device/ze_events.h"
+#include "device/ze_kernels.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -15,6 +16,7 @@ struct state {
     bool owns_context;
     ze_driver unwrapped_driver; /* extensions bypass the loader, which may wrap handles */
     struct ze_extensions extensions;
+    ze_result (*is_recording)(ze_command_list); /* of drivers that lack the standard call */
     uint32_t ordinal, engine_count;
     atomic_uint queues_made;
     struct ze_events events;
@@ -92,6 +94,27 @@ static void unpin(void *context, void *host) {
     state->extensions.zexDriverReleaseImportedPointer(state->unwrapped_driver, host);
 }
 
+/* A list that is not immediate is a graph of the oldest kind. Before the driver's own recording
+ * was in the standard, it had another name and another code for yes. */
+static const char *is_capturing(void *context, void *stream, bool *capturing) {
+    enum { EARLY_QUERY_TRUE = 0x7fff0000 };
+    const struct state *state = context;
+    uint8_t is_immediate = true;
+    if (stream && ze.zeCommandListIsImmediate)
+        ze.zeCommandListIsImmediate(stream, &is_immediate);
+    *capturing = !is_immediate;
+    if (!stream || *capturing)
+        return NULL;
+    ze_result answer = ze.zeCommandListIsGraphCaptureEnabledExt
+                           ? ze.zeCommandListIsGraphCaptureEnabledExt(stream)
+                           : L0_RESULT_ERROR_UNSUPPORTED_FEATURE;
+    if (answer != L0_RESULT_QUERY_TRUE && answer != L0_RESULT_QUERY_FALSE && state->is_recording &&
+        !ZE_CALL(zelLoaderTranslateHandle, L0_HANDLE_COMMAND_LIST, stream, &stream))
+        answer = state->is_recording(stream);
+    *capturing = answer == L0_RESULT_QUERY_TRUE || answer == EARLY_QUERY_TRUE;
+    return NULL;
+}
+
 static const char *memory_allocate(void *context, size_t bytes, void **memory) {
     const struct ze_open_card *open = context;
     struct ze_device_mem_alloc_desc desc = {.stype = L0_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC};
@@ -109,10 +132,8 @@ static void memory_free(void *context, void *memory) {
         ze.zeMemFree(((const struct ze_open_card *)context)->context, memory);
 }
 
-/* Intel's driver looks for a hung card here and in blocking waits, but not in a poll. */
 static const char *check_health(void *context) {
-    ze_result result = ze.zeDeviceGetStatus(((const struct ze_open_card *)context)->card.device);
-    return result == L0_RESULT_ERROR_DEVICE_LOST ? ze_reason("zeDeviceGetStatus", result) : NULL;
+    return ze_card_health(context);
 }
 
 static void close_card(void *context) {
@@ -132,6 +153,7 @@ static const ferry_device_ops ze_ops = {
     .event_release = event_release,
     .pin = pin,
     .unpin = unpin,
+    .is_capturing = is_capturing,
     .memory_allocate = memory_allocate,
     .memory_free = memory_free,
     .close = close_card,
@@ -146,6 +168,9 @@ static const char *choose_engine(struct state *state) {
     uint32_t count = MAX_QUEUE_GROUPS;
     const char *reason =
         ZE_CALL(zeDeviceGetCommandQueueGroupProperties, state->open.card.device, &count, groups);
+    for (uint32_t i = 0; !reason && i < MIN(count, MAX_QUEUE_GROUPS); i++)
+        if (groups[i].flags & L0_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE)
+            state->open.compute_ordinals |= 1U << i;
     for (uint32_t i = 0; !reason && i < MIN(count, MAX_QUEUE_GROUPS); i++) {
         if (!(groups[i].flags & L0_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COPY) || !groups[i].numQueues)
             continue;
@@ -169,6 +194,9 @@ static void find_extensions(struct state *state) {
     FIND(zexDriverImportExternalPointer);
     FIND(zexDriverReleaseImportedPointer);
 #undef FIND
+    if (ZE_CALL(zeDriverGetExtensionFunctionAddress, driver,
+                "zeCommandListIsGraphCaptureEnabledExp", (void **)&state->is_recording))
+        state->is_recording = NULL;
 }
 
 /* Prefers the default context, in which SYCL's second adapter allocates. Intel's driver takes any
@@ -214,6 +242,7 @@ const struct card_kind ze_kind = {
     .host_allocate = host_allocate,
     .host_free = memory_free,
     .check_health = check_health,
+    .add_kernels = ze_add_kernels,
     .needs_staging = true,
     .needs_idle_pause = true,
 };

@@ -135,3 +135,8 @@ ferry_result ze_list(struct cards *cards) {
     }
     return FERRY_OK;
 }
+
+const char *ze_card_health(const struct ze_open_card *card) {
+    ze_result result = ze.zeDeviceGetStatus(card->card.device);
+    return result == L0_RESULT_ERROR_DEVICE_LOST ? ze_reason("zeDeviceGetStatus", result) : NULL;
+}

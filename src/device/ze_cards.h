@@ -17,4 +17,9 @@ ferry_result ze_list(struct cards *cards);
 struct ze_open_card {
     struct ze_card card;
     ze_context context;
+    uint32_t compute_ordinals; /* a bit for each group of engines that runs kernels */
 };
+
+/* Reports a lost card. Intel's driver looks for one here and in blocking waits, but not in a poll.
+ */
+const char *ze_card_health(const struct ze_open_card *card);

@@ -26,8 +26,14 @@ static void load(void) {
 #define FIND_FIELD(symbol, ...) ze.symbol = find(library, #symbol);
     ZE_FUNCTIONS(FIND_FIELD)
 #undef FIND_FIELD
-    ze.zeInitDrivers = dlsym(library, "zeInitDrivers");
-    ze.zeDriverGetDefaultContext = dlsym(library, "zeDriverGetDefaultContext");
+#define FIND_IF_THERE(symbol) ze.symbol = dlsym(library, #symbol)
+    FIND_IF_THERE(zeInitDrivers);
+    FIND_IF_THERE(zeDriverGetDefaultContext);
+    FIND_IF_THERE(zeCommandListIsImmediate);
+    FIND_IF_THERE(zeCommandListGetOrdinal);
+    FIND_IF_THERE(zeCommandListIsGraphCaptureEnabledExt);
+    FIND_IF_THERE(zeCommandListImmediateAppendCommandListsExp);
+#undef FIND_IF_THERE
 }
 
 ferry_result ze_driver_load(void) {
@@ -47,6 +53,7 @@ const char *ze_reason(const char *function, ze_result result) {
         NAMED(ERROR_DEVICE_LOST),
         NAMED(ERROR_OUT_OF_HOST_MEMORY),
         NAMED(ERROR_OUT_OF_DEVICE_MEMORY),
+        NAMED(ERROR_MODULE_BUILD_FAILURE),
         NAMED(ERROR_DEVICE_REQUIRES_RESET),
         NAMED(ERROR_INSUFFICIENT_PERMISSIONS),
         NAMED(ERROR_DEPENDENCY_UNAVAILABLE),
@@ -54,6 +61,7 @@ const char *ze_reason(const char *function, ze_result result) {
         NAMED(ERROR_UNSUPPORTED_FEATURE),
         NAMED(ERROR_INVALID_ARGUMENT),
         NAMED(ERROR_UNSUPPORTED_SIZE),
+        NAMED(ERROR_UNSUPPORTED_ENUMERATION),
         NAMED(ERROR_UNKNOWN),
     };
 #undef NAMED

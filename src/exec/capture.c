@@ -1,24 +1,39 @@
 #include "exec/capture.h"
 
+#include "device/kernel_trials.h"
 #include "exec/kernel.h"
 
 #include <string.h>
 
 #define WAY_OUT "; make the call outside the graph (in vLLM, use --enforce-eager)"
 
+static const char *why_unproved(const struct kernel_context *kernels, const ferry_device *device,
+                                void *stream) {
+    return !atomic_load(&kernels->is_proof_over)
+               ? "the ranks have not proved Ferry's kernels yet, which takes a collective that all "
+                 "of them wait for"
+           : !kernels->proved                  ? kernels->refusal
+           : kernels->proved->device != device ? "the group has proved its kernels on another card"
+           : !device->kernels->takes_launches(device->kernel_context, stream)
+               ? "the command list cannot run kernels"
+               : NULL;
+}
+
 ferry_result capture_check(const struct exec_context *context, const ferry_device *device,
                            void *stream) {
     const struct arena *arena = context->arena;
     const struct device_context *earlier = context->kernels.captured_on;
     const char *reason =
-        arena->topology.hosts > 1        ? "the group has ranks on several hosts"
-        : arena->size > KERNEL_MAX_RANKS ? "the group has more than 8 ranks"
-        : arena->path == PATH_COPY       ? "FERRY_PATH is \"copy\""
-        : !device->kernels ? "Ferry has kernels only for CUDA cards on the import route"
+        arena->topology.hosts > 1              ? "the group has ranks on several hosts"
+        : arena->size > KERNEL_MAX_RANKS       ? "the group has more than 8 ranks"
+        : arena->path == PATH_COPY             ? "FERRY_PATH is \"copy\""
+        : earlier && earlier->device != device ? "the group has graphs on another device"
+        : device->needs_proof                  ? why_unproved(&context->kernels, device, stream)
+        : !device->kernels
+            ? "Ferry has kernels only for Intel cards, and CUDA cards on the import route"
         : !(device->capabilities & CAPABILITY_KERNELS)
             ? "Ferry's kernels have not passed their check on this card"
-        : earlier && earlier->device != device ? "the group has graphs on another device"
-                                               : NULL;
+            : NULL;
     if (reason)
         return fail(FERRY_UNSUPPORTED, "graph capture is not supported, as %s" WAY_OUT, reason);
     uint64_t capture = 0;
@@ -37,7 +52,12 @@ static ferry_result captured_join(struct run *run, void *stream) {
     TRY(KERNEL_CALL(device, capture_of, run->op.stream, &of_own_stream));
     if (of_stream != run->device.capture && of_own_stream != run->device.capture)
         return FERRY_OK;
-    return DEVICE_CALL(device, wait_event, stream, run->device.done_event);
+    if (!device->needs_proof)
+        return DEVICE_CALL(device, wait_event, stream, run->device.done_event);
+    return stream == run->op.stream || !of_stream
+               ? FERRY_OK
+               : fail(FERRY_UNSUPPORTED,
+                      "on an Intel card, a captured call can be joined only to its own stream");
 }
 
 static const struct executor captured_executor = {.join = captured_join};
@@ -49,10 +69,10 @@ static ferry_result attach(struct run *run, int channel) {
     TRY(capture_check(run->context, device, run->op.stream));
     TRY(KERNEL_CALL(device, capture_of, run->op.stream, &run->device.capture));
     TRY(device_context_attach_kernels(run, channel));
-    if (!kernels->captured_on)
+    if (!kernels->captured_on && !device->needs_proof)
         TRY(device_drain(device, device->queues[QUEUE_DOWN], run->op.timeout));
     kernels->captured_on = run->device.context;
-    if (!kernels->chains[channel])
+    if (!kernels->chains[channel] && !device->needs_proof)
         TRY(KERNEL_CALL(device, chain_create, &kernels->chains[channel]));
     return FERRY_OK;
 }
@@ -171,7 +191,8 @@ static ferry_result capture_batch(const struct batch *batch) {
     struct kernel_messages parameters = {
         (uintptr_t)any->device.context->kernel_state, any->device.context->kernel_owner,
         .blocks =
-            (uint32_t)kernel_pair_blocks(any->op.plan.limits->kernel_blocks, any->op.plan.size)};
+            (uint32_t)kernel_pair_blocks(any->op.plan.limits->kernel_blocks, any->op.plan.size),
+        .spin_limit_ms = kernel_spin_limit(any), .turn = kernel_next_turn(any)};
     uint32_t used = 0, followed = channels_to_follow(kernels, batch);
     for (int i = 0; i < batch->count; i++)
         used |= 1U << channel_of(batch->runs[i]);
@@ -222,6 +243,9 @@ ferry_result capture_messages(struct run *first) {
         TRY(attach(run, channel_of(run)));
     if (!any_receives_overlap(first))
         return capture_in_batches(first);
+    if (first->op.device->needs_proof)
+        return fail(FERRY_UNSUPPORTED,
+                    "on an Intel card, the receives of a captured group must not overlap");
     struct run_list sends = {0}, receives = {0};
     for (struct run *run = first, *next; run; run = next) {
         next = run->next;
@@ -244,6 +268,8 @@ ferry_result capture_drain(struct exec_context *context, int64_t timeout) {
     if (!kernels->captured_on)
         return FERRY_OK;
     ferry_device *device = kernels->captured_on->device;
+    if (device->needs_proof)
+        return kernels_drain(device, kernels->captured_on->kernel_state, timeout);
     void *queue = kernels->captured_on->queues[QUEUE_DOWN];
     for (int channel = 0; channel < KERNEL_CHANNELS; channel++)
         if (kernels->chains[channel])

@@ -1,19 +1,35 @@
 /* What a communicator's executors share. */
 #pragma once
 
-#include "base/settings.h"
+#include "base/proof_figures.h"
+#include "device/kernel_ops.h"
 #include "shm/kernel_channel.h"
 #include "wait/failure.h"
 
 #include <pthread.h>
 #include <sys/queue.h>
 
+/* Kernels that the ranks have proved together. */
+struct proved_kernels {
+    ferry_device *device;
+    struct mailboxes mailboxes;
+    void *state;
+    uint64_t owner; /* of the state */
+    void *queue;    /* for the proxy's launches */
+    bool has_queue;
+    struct proof_figures figures;
+};
+
 /* The kernel path's. */
 struct kernel_context {
     _Atomic uint32_t channels;        /* a bit for each that has been used, for the watchdog */
     _Atomic uint64_t latest_launched; /* the round of the latest eager launch, or 0 */
+    atomic_bool is_proof_over;
+    char refusal[MESSAGE_BYTES * 2 / 3]; /* once it is, why a capture is refused */
 
     /* The scheduler's lock for submitting guards the rest. */
+    struct proved_kernels *proved;
+    uint32_t turns; /* the captured launches so far, where they have no chains */
     uint64_t eager_rounds;
     void *latest_stream; /* of the latest eager launch in stream order */
     pthread_t latest_thread;

@@ -3,6 +3,7 @@
 #include "base/shared_file.h"
 #include "base/thread.h"
 #include "device/idle.h"
+#include "device/kernel_trials.h"
 #include "exec/verify.h"
 #include "shm/tuning.h"
 
@@ -120,7 +121,25 @@ static ferry_result create_kernel_state(struct device_context *context,
     return FERRY_OK;
 }
 
+/* The proof has prepared all that they need. */
+static ferry_result attach_proved_kernels(struct run *run, int channel) {
+    struct exec_context *exec = run->context;
+    const struct proved_kernels *proved = exec->kernels.proved;
+    TRY(device_context_attach(run, (struct region){0}));
+    struct device_context *context = run->device.context;
+    context->kernel_state = proved->state;
+    context->kernel_owner = proved->owner;
+    context->first_state = &kernel_own_report(exec->arena, KERNEL_EAGER)->first_state;
+    context->kernel_queue = proved->queue;
+    context->has_launched = true;
+    atomic_fetch_or(&exec->kernels.channels, 1U << channel);
+    run->device.channel_address = (uintptr_t)kernel_region(exec->arena, channel).base;
+    return channel == KERNEL_EAGER ? FERRY_OK : device_context_create_queues(run);
+}
+
 ferry_result device_context_attach_kernels(struct run *run, int channel) {
+    if (run->op.device->needs_proof)
+        return attach_proved_kernels(run, channel);
     struct exec_context *exec = run->context;
     struct region region = kernel_region(exec->arena, channel);
     TRY(device_context_attach(run, region));
@@ -130,6 +149,7 @@ ferry_result device_context_attach_kernels(struct run *run, int channel) {
         return fail(FERRY_DEVICE_ERROR, "the device cannot pin the memory that kernels need");
     if (!*address) {
         TRY(device_context_create_queues(run));
+        context->kernel_queue = context->queues[QUEUE_UP];
         if (!context->kernel_state)
             TRY(create_kernel_state(context,
                                     &kernel_own_report(exec->arena, channel)->first_state));
@@ -151,9 +171,15 @@ ferry_result device_context_precede_replays(const struct run *run, enum queue qu
 
 /* ---- Checking ---- */
 
-static ferry_result check_queue(ferry_device *device, void *queue) {
-    void *event;
+static ferry_result check_device(const struct exec_context *exec,
+                                 const struct device_context *context) {
+    ferry_device *device = context->device;
+    void *event, *queue = context->queues[QUEUE_DOWN];
     bool done;
+    if (device->needs_proof && device->kernels && atomic_load(&exec->kernels.channels))
+        return device_result("a kernel", device->kernels->check_health(device->kernel_context));
+    if (!context->has_queues)
+        return FERRY_OK;
     TRY(DEVICE_CALL(device, event_record, queue, &event));
     ferry_result result = DEVICE_CALL(device, event_query, event, &done);
     device->ops.event_release(device->context, event);
@@ -164,7 +190,7 @@ void device_contexts_check(struct exec_context *exec) {
     if (pthread_mutex_trylock(&exec->devices_lock) != 0)
         return;
     for (struct device_context *each = exec->devices; each; each = each->next)
-        if (each->has_queues && check_queue(each->device, each->queues[QUEUE_DOWN]) != FERRY_OK) {
+        if (check_device(exec, each) != FERRY_OK) {
             arena_fail_here(exec->arena, FERRY_DEVICE_ERROR);
             atomic_store(&exec->device_is_broken, true);
         }
@@ -188,6 +214,9 @@ static bool has_stopped(const struct device_context *context) {
     for (int queue = 0; context->has_queues && queue < QUEUE_COUNT; queue++)
         if (device_drain(context->device, context->queues[queue], DEVICE_GRACE) == FERRY_TIMEOUT)
             return false;
+    if (context->device->needs_proof && context->kernel_state &&
+        kernels_drain(context->device, context->kernel_state, DEVICE_GRACE) == FERRY_TIMEOUT)
+        return false;
     if (context->state_is_ready &&
         device_drain(context->device, context->device->queues[QUEUE_DOWN], DEVICE_GRACE) ==
             FERRY_TIMEOUT)
@@ -202,7 +231,8 @@ static bool eager_kernels_have_ended(struct exec_context *exec) {
            kernel_load(&kernel_own_report(exec->arena, KERNEL_EAGER)->ended.word) == latest;
 }
 
-/* Freed memory may stay as it is, so the state is disowned first. A later replay then traps. */
+/* Freed memory may stay as it is, so the state is disowned first. A later replay then traps,
+ * or on Arc poisons its outputs. */
 static void retire_graphs(struct kernel_context *kernels) {
     const struct device_context *context = kernels->captured_on;
     if (!context)
@@ -215,7 +245,7 @@ static void retire_graphs(struct kernel_context *kernels) {
         device_drain(device, queue, DEVICE_GRACE);
     for (int channel = 0; channel < KERNEL_CHANNELS; channel++)
         if (kernels->chains[channel])
-            device->kernels->chain_destroy(device->context, kernels->chains[channel]);
+            device->kernels->chain_destroy(device->kernel_context, kernels->chains[channel]);
     kernels->captured_on = NULL;
 }
 
@@ -225,7 +255,7 @@ static void detach(const struct arena *arena, struct device_context *context) {
     if (context->state_is_ready)
         DEVICE_OP(context->device, event_release, context->state_is_ready);
     /* A caller's stream may still wait on a word in the arena, which freeing waits for on CUDA. */
-    if (context->kernel_state)
+    if (context->kernel_state && !context->device->needs_proof)
         DEVICE_OP(context->device, memory_free, context->kernel_state);
     for (struct pinned_region *pinned; (pinned = context->pinned); free(pinned)) {
         context->pinned = pinned->next;

@@ -23,6 +23,17 @@ ferry_result kernel_check_op(const struct run *run) {
     return FERRY_OK;
 }
 
+/* The watchdog ends a wait at its timeout. This is for a kernel that never sees that. */
+uint32_t kernel_spin_limit(const struct run *run) {
+    int64_t limit = run->op.timeout + 2 * DEVICE_GRACE;
+    return run->op.plan.limits->steps_large_ops ? (uint32_t)MIN(limit / MILLISECOND, INT32_MAX) : 0;
+}
+
+uint32_t kernel_next_turn(const struct run *run) {
+    bool takes_turns = run->op.device->needs_proof && run->record.is_replay;
+    return takes_turns ? ++run->context->kernels.turns : 0;
+}
+
 struct kernel_launch kernel_launch_of(const struct run *run, struct kernel_collective *parameters) {
     int blocks = kernel_plan_collective(&run->op.plan, run->op.send, run->op.recv, parameters);
     parameters->mailboxes = run->device.channel_address;
@@ -30,7 +41,10 @@ struct kernel_launch kernel_launch_of(const struct run *run, struct kernel_colle
     parameters->state = (uintptr_t)run->device.context->kernel_state;
     parameters->owner = run->device.context->kernel_owner;
     parameters->round = run->device.round;
-    return (struct kernel_launch){KERNEL_FOR_COLLECTIVES, blocks, parameters, run->op.joins_stream};
+    parameters->spin_limit_ms = kernel_spin_limit(run);
+    parameters->turn = kernel_next_turn(run);
+    return (struct kernel_launch){KERNEL_FOR_COLLECTIVES, blocks, parameters,
+                                  .is_joined = run->op.joins_stream};
 }
 
 static struct kernel_report *report_of(const struct run *run) {
@@ -87,7 +101,7 @@ static void cancel(struct run *run) {
 
 /* An op that the caller's stream must not wait for runs on Ferry's own queue. */
 static void *stream_of(const struct run *run) {
-    return run->op.joins_stream ? run->op.stream : run->device.context->queues[QUEUE_UP];
+    return run->op.joins_stream ? run->op.stream : run->device.context->kernel_queue;
 }
 
 /* One handle may name a different stream on each thread. */
@@ -123,7 +137,9 @@ static ferry_result follow_earlier_work(struct run *run, void *stream) {
     uint32_t open = counter_word(run->device.first_gate);
     if (!counter_reached(atomic_load(gate), open))
         TRY(DEVICE_CALL(device, wait_word, stream, (void *)gate, open));
-    if (!is_same_stream(stream, kernels->latest_stream, kernels->latest_thread))
+    /* Where a stream cannot wait for a word, the op has this executor only if it need not. */
+    if (!device->needs_proof &&
+        !is_same_stream(stream, kernels->latest_stream, kernels->latest_thread))
         TRY(wait_for_round(run, stream, atomic_load(&kernels->latest_launched)));
     kernels->latest_stream = stream;
     kernels->latest_thread = run->device.submitter = pthread_self();
@@ -143,11 +159,20 @@ static ferry_result kernel_join(struct run *run, void *stream) {
         return FERRY_PENDING;
     if (is_same_stream(stream, stream_of(run), run->device.submitter))
         return FERRY_OK;
-    return wait_for_round(run, stream, run->device.round);
+    return run->op.device->needs_proof ? FERRY_PENDING
+                                       : wait_for_round(run, stream, run->device.round);
+}
+
+/* A kernel that has given up ends like any other. */
+static bool own_kernel_has_ended(const struct run *run) {
+    bool ended = has_ended(run, run->device.round);
+    if (ended && run->op.plan.limits->steps_large_ops)
+        kernel_check_report(run->context->arena, KERNEL_EAGER);
+    return ended;
 }
 
 static bool kernel_test(struct run *run) {
-    return atomic_load(&run->device.is_abandoned) || has_ended(run, run->device.round);
+    return atomic_load(&run->device.is_abandoned) || own_kernel_has_ended(run);
 }
 
 const struct executor kernel_executor = {kernel_prepare, kernel_enqueue, kernel_join,
@@ -164,8 +189,8 @@ static ferry_result proxy_kernel_prepare(struct run *run) {
     return proxy_prepare(run);
 }
 
-static void launch_on_proxy(struct run *run) {
-    abandon_if_failed(run, launch(run, run->device.context->queues[QUEUE_UP]));
+static bool launch_on_proxy(struct run *run) {
+    return abandon_if_failed(run, launch(run, run->device.context->kernel_queue)) == FERRY_OK;
 }
 
 static bool has_begun(const struct run *run, int rank) {
@@ -183,7 +208,7 @@ bool kernel_awaits_peers(const struct run *run) {
 static bool proxy_kernel_test(struct run *run) {
     if (run->device.is_handed_over || arena_has_failed(run->context->arena))
         return proxy_test(run) &&
-               (!atomic_load(&run->device.is_launched) || has_ended(run, run->device.round));
+               (!atomic_load(&run->device.is_launched) || own_kernel_has_ended(run));
     if (!kernel_awaits_peers(run) && proxy_has_earlier_collective(run))
         return false;
     kernel_store(&report_of(run)->begun.word, run->device.round);
@@ -191,7 +216,7 @@ static bool proxy_kernel_test(struct run *run) {
         if (!has_begun(run, rank))
             return false;
     run->device.is_handed_over = true;
-    proxy_call(run, launch_on_proxy);
+    proxy_call(run, launch_on_proxy, run->device.context->kernel_queue);
     return false;
 }
 
@@ -210,4 +235,16 @@ void kernel_announce_failure(struct exec_context *context) {
 
 void kernel_abort(const struct arena *arena, int channel) {
     kernel_store(&kernel_own_report(arena, channel)->control.word, KERNEL_ABORT);
+}
+
+void kernel_check_report(struct arena *arena, int channel) {
+    uint64_t why = kernel_load(&kernel_own_report(arena, channel)->gave_up.word);
+    if (why && !arena_has_failed(arena))
+        arena_fail_here(arena,
+                        why == KERNEL_OUT_OF_TURN
+                            ? fail(FERRY_UNSUPPORTED,
+                                   "two graphs of one group ran at the same time, or two branches "
+                                   "of a graph; on an Intel card, replay them in one stream")
+                            : fail(FERRY_TIMEOUT, "a kernel gave up a wait that had outlasted its "
+                                                  "timeout, without word from the host"));
 }

@@ -6,6 +6,9 @@
 
 /* Fails if a collective cannot be launched as it stands. */
 ferry_result kernel_check_op(const struct run *run);
+/* These give the parameters of the same names. */
+uint32_t kernel_spin_limit(const struct run *run);
+uint32_t kernel_next_turn(const struct run *run);
 /* Fills in the parameters of an attached run's launch, but for the record. */
 struct kernel_launch kernel_launch_of(const struct run *run, struct kernel_collective *parameters);
 
@@ -17,3 +20,5 @@ bool kernel_awaits_peers(const struct run *run);
 void kernel_announce_failure(struct exec_context *context);
 /* Ends every wait of this rank's kernels on that channel, now and later. */
 void kernel_abort(const struct arena *arena, int channel);
+/* Fails the communicator if a kernel on that channel has given up by itself. */
+void kernel_check_report(struct arena *arena, int channel);

@@ -60,10 +60,12 @@ struct kernel_state {
     uint64_t gave_up_in[2]; /* the round in which an eager launch, or a replay, was aborted */
     uint64_t blocks_ended;  /* of the eager launch that is running */
     uint64_t replays[KERNEL_MAX_BLOCKS];
+    /* The turn of the launch that each block of a channel is running, or 0. */
+    uint64_t turns[KERNEL_MAX_BLOCKS], end_turns[KERNEL_ENDS][KERNEL_MAX_PAIR_BLOCKS];
     struct kernel_pair_counts {
         uint64_t messages, steps;
     } ends[KERNEL_ENDS][KERNEL_MAX_PAIR_BLOCKS];
-    uint64_t has_reached_limit;           /* a wait on any channel has outlasted `spin_limit_ms` */
+    uint64_t gave_up; /* why a kernel on any channel has given up by itself, or 0 */
     uint64_t ended_in[KERNEL_MAX_BLOCKS]; /* replaces `blocks_ended` where there are no atomics */
 };
 
@@ -91,6 +93,9 @@ enum kernel_stall {
     KERNEL_SEES_FAILURE,
 };
 
+/* Why a kernel gives up by itself. */
+enum { KERNEL_AT_SPIN_LIMIT = 1, KERNEL_OUT_OF_TURN };
+
 /* A stall word is 0, or has these fields from the top: the tick that the block read before it last
  * looked, the reason, and a stamp that differs from one wait to the next. */
 enum { KERNEL_STALL_TICK_SHIFT = 36, KERNEL_STALL_REASON_SHIFT = 32, KERNEL_TICK_MASK = 0xfffffff };
@@ -114,7 +119,7 @@ struct kernel_report {
     struct kernel_line control __attribute__((aligned(256))); /* so that slots are aligned too */
     /* The latest round that has begun, and that has ended; 0 before the first. */
     struct kernel_line begun, ended;
-    /* It becomes 1, for good, before `spin_limit_ms` ends a wait. The host must then fail. */
+    /* A kernel says here why it gives up by itself, before it does. The host must then fail. */
     struct kernel_line gave_up;
     /* The host sets these before it lets a stream go on with undefined results. An op that begins
      * after that posts nothing, as its input may be such a result. */
@@ -208,6 +213,7 @@ struct kernel_collective {
     /* A stepped op has a launch for each step up to the last, which is 0 for any other op. */
     uint32_t step, last_step;
     uint32_t spin_limit_ms; /* for each wait, in case the host never aborts it; 0 for none */
+    uint32_t turn;          /* see turns.h; 0 for none */
     uint64_t factor;        /* a float's or a double's bits, or an integer */
     struct kernel_peer peers[KERNEL_MAX_RANKS];
     uint64_t record[KERNEL_RECORD_WORDS];
@@ -222,7 +228,7 @@ struct kernel_message {
 struct kernel_messages {
     uint64_t state, owner;
     uint32_t blocks, end_count;
-    uint32_t spin_limit_ms;
+    uint32_t spin_limit_ms, turn;
     struct kernel_end {
         uint64_t pair;
         uint16_t peer, sends, first, count;

@@ -120,9 +120,11 @@ void kernel_watch_tick(struct kernel_watch *watch, const struct run *oldest) {
         watch->gone = gone;
         watch->gone_at_tick = watch->tick;
     }
-    FOR_EACH_CHANNEL (channel, watch, KERNEL_EAGER)
+    FOR_EACH_CHANNEL (channel, watch, KERNEL_EAGER) {
         kernel_store(&kernel_own_report(watch->context->arena, channel)->control.word,
                      (uint64_t)(watch->tick & KERNEL_TICK_MASK) << 1);
+        kernel_check_report(watch->context->arena, channel);
+    }
     /* Until the headers have been compared, the hosts' own wait is the one to report. */
     if (oldest && oldest->record.what.by_kernel && oldest->is_checked)
         watch_eager(watch, oldest);
@@ -150,7 +152,8 @@ bool kernel_watch_is_replaying(const struct kernel_watch *watch) {
 
 bool kernel_watch_has_stalled_replay(const struct kernel_watch *watch) {
     FOR_EACH_CHANNEL (channel, watch, KERNEL_REPLAYS)
-        if (read_stalls(watch, channel).stamp)
+        if (read_stalls(watch, channel).stamp ||
+            kernel_load(&kernel_own_report(watch->context->arena, channel)->gave_up.word))
             return true;
     return false;
 }

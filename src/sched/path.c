@@ -38,14 +38,19 @@ static enum offer_state common_state(const struct arena *arena) {
     return common;
 }
 
+static void offer(const struct arena *arena, const ferry_device *device, enum offer_state state) {
+    struct kernel_offer *own = &arena_own_block(arena)->kernel_offer;
+    if (atomic_load(&own->state) != NO_OFFER)
+        return;
+    own->process = process_id();
+    own->card = device->card_id;
+    atomic_store(&own->state, state);
+}
+
 static enum offer_state negotiate(struct run *run, bool may_offer) {
     const struct arena *arena = run->context->arena;
     struct kernel_offer *own = &arena_own_block(arena)->kernel_offer;
-    if (atomic_load(&own->state) == NO_OFFER) {
-        own->process = process_id();
-        own->card = run->op.device->card_id;
-        atomic_store(&own->state, may_offer ? OFFERED : DECLINED);
-    }
+    offer(arena, run->op.device, may_offer ? OFFERED : DECLINED);
     if (atomic_load(&own->state) != OFFERED)
         return common_state(arena);
     if (!has_kernels(run))
@@ -78,12 +83,57 @@ static int64_t decide(const struct arena *arena, int64_t sequence, bool all_are_
     return seen < 0 ? -seen : INT64_MAX;
 }
 
+/* ---- Kernels that need a proof ---- */
+
+void path_make_offer(const struct arena *arena, const ferry_device *device) {
+    offer(arena, device, DECLINED);
+}
+
+bool path_ranks_have_own_cards(const struct arena *arena) {
+    for (int rank = 0; rank < arena->size; rank++)
+        for (int other = 0; other < rank; other++)
+            if (arena->blocks[rank].kernel_offer.card == arena->blocks[other].kernel_offer.card)
+                return false;
+    return true;
+}
+
+/* A rank's word moves on only if some rank's never had this number, so all see the same. */
+bool path_all_await_proof(const struct arena *arena, int64_t sequence) {
+    for (int rank = 0; rank < arena->size; rank++)
+        if (atomic_load(&arena->blocks[rank].kernel_offer.waits_in) != sequence)
+            return false;
+    return arena->path != PATH_AUTO || path_ranks_have_own_cards(arena);
+}
+
+static void choose_by_proof(const struct path_choice *choice, struct run *run, int64_t sequence,
+                            bool may_offer) {
+    const struct arena *arena = run->context->arena;
+    const struct kernel_context *kernels = &run->context->kernels;
+    const ferry_device *device = run->op.device;
+    bool is_forced = arena->path != PATH_AUTO;
+    path_make_offer(arena, device);
+    run->device.awaits_proof = run->device.is_waited_for && device->kernels &&
+                               !atomic_load(&kernels->is_proof_over) &&
+                               (is_forced || (may_offer && !arena->checksums));
+    if (run->device.awaits_proof)
+        atomic_store(&arena_own_block(arena)->kernel_offer.waits_in, sequence);
+    run->op.plan.descriptor.by_kernel = choice->takes_proved_kernels &&
+                                        kernels->proved->device == device &&
+                                        (is_forced || kernel_is_faster(&run->op.plan, false));
+}
+
+/* ---- Both ---- */
+
 ferry_result path_choose(struct path_choice *choice, struct run *run, int64_t sequence,
                          bool may_offer) {
     struct plan *plan = &run->op.plan;
     const struct arena *arena = run->context->arena;
     if (!arena->kernel_blocks || !plan->descriptor.on_device)
         return FERRY_OK;
+    if (run->op.device->needs_proof) {
+        choose_by_proof(choice, run, sequence, may_offer);
+        return FERRY_OK;
+    }
     bool is_forced = arena->path != PATH_AUTO;
     if (!is_forced && !choice->is_settled) {
         enum offer_state state = negotiate(run, may_offer);

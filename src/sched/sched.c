@@ -274,6 +274,15 @@ void sched_read_logs(struct sched *sched) {
     unlock(sched);
 }
 
+void sched_move_mailboxes(struct sched *sched, char *base) {
+    struct arena *arena = sched->exec.arena;
+    while (!try_lock(sched))
+        sched_yield();
+    arena->kernel_pairs = base + 2 * (size_t)arena->size * arena->kernel_mailbox_bytes;
+    arena->kernel_mailboxes = base;
+    unlock(sched);
+}
+
 bool sched_is_polling_here(void) {
     return is_polling_here;
 }

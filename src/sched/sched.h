@@ -54,6 +54,9 @@ struct poll_result sched_poll(struct sched *sched, int64_t now, bool is_attended
 /* Brings the flight record and the trace up to date with the replays so far. */
 void sched_read_logs(struct sched *sched);
 
+/* Puts the kernels' channels at that address, while no kernel uses them. */
+void sched_move_mailboxes(struct sched *sched, char *base);
+
 static inline bool sched_is_busy(struct sched *sched) {
     return atomic_load(&sched->inbox) || atomic_load(&sched->run_count);
 }

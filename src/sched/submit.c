@@ -118,13 +118,28 @@ static bool can_stream(const struct run *run) {
            device_has_stream_order(run->device.via);
 }
 
+/* Where no stream can wait for another, a kernel can follow only those of its own stream. And it
+ * would hold up all of the card's later work, so the caller must be waiting for it anyway. */
+static bool may_launch_now(const struct submitter *submitter, const struct run *run,
+                           int64_t finished) {
+    const ferry_device *device = run->op.device;
+    if (!device->needs_proof)
+        return true;
+    bool follows_in_stream = submitter->latest_stream == run->op.stream &&
+                             pthread_equal(submitter->latest_thread, pthread_self());
+    return run->op.joins_stream && (finished == submitter->collectives || follows_in_stream) &&
+           device->kernels->takes_launches(device->kernel_context, run->op.stream);
+}
+
 static ferry_result choose_executor(struct submitter *submitter, struct run *run,
                                     bool allows_stream_order, int64_t finished) {
     struct descriptor *descriptor = &run->op.plan.descriptor;
     bool streams = allows_stream_order && may_queue_ahead(submitter, run, finished);
     if (descriptor->by_kernel) {
-        descriptor->capabilities = run->op.device->capabilities;
-        run->executor = streams ? &kernel_executor : &proxy_kernel_executor;
+        descriptor->capabilities = run->op.device->capabilities | CAPABILITY_KERNELS;
+        run->executor = streams && may_launch_now(submitter, run, finished)
+                            ? &kernel_executor
+                            : &proxy_kernel_executor;
         return run->executor->prepare(run);
     }
     TRY(device_context_attach(run,
@@ -166,8 +181,11 @@ static ferry_result prepare_collective(struct submitter *submitter, struct run *
     find_predecessor(submitter, run, finished);
     if (run->op.device)
         note_for_replays(submitter, run, finished);
-    if (streams)
+    if (streams) {
         add_to_enqueue(submitter, run);
+        submitter->latest_stream = run->op.stream;
+        submitter->latest_thread = pthread_self();
+    }
     submitter->streaming_on = streams ? run->op.device : NULL;
     return FERRY_OK;
 }

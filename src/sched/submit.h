@@ -18,6 +18,8 @@ struct submitter {
     struct path_choice path;
     const ferry_device *streaming_on; /* if the latest collective was stream-ordered */
     int64_t streamed_chunks;          /* then, the number of the chunk after its last */
+    void *latest_stream;              /* and its stream and thread */
+    pthread_t latest_thread;
     struct run *first_to_enqueue, *last_to_enqueue;
     struct {
         struct span reads, writes;

@@ -67,6 +67,7 @@ struct cross_comm_note {
 struct kernel_offer {
     _Atomic uint32_t state;
     uint64_t process, card;
+    _Atomic int64_t waits_in; /* the latest collective after which the rank could run the proof */
 };
 
 enum { HOST_NAME_BYTES = 112 };

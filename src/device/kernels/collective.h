@@ -15,6 +15,7 @@
 #include "arithmetic.h"
 #include "ending.h"
 #include "slices.h"
+#include "turns.h"
 
 struct block {
     const struct kernel_collective *launch;
@@ -434,10 +435,37 @@ INLINE struct block block_of(const struct kernel_collective *launch,
                           block_index() + (uint64_t)launch->step * launch->blocks};
 }
 
+INLINE uint64_t mark_of(const struct kernel_collective *launch, uint32_t block) {
+    return FIELD(launch->state, kernel_state, turns) + block * sizeof(uint64_t);
+}
+
+INLINE void begin_turn(const struct kernel_collective *launch, uint64_t report) {
+    FOR_LANES (other, KERNEL_MAX_BLOCKS)
+        check_turn(mark_of(launch, other), launch->turn, report, limit_of(launch));
+    barrier_of_block();
+    if (!lane_index())
+        store_word(mark_of(launch, block_index()), launch->turn);
+}
+
+INLINE void poison_outputs(const struct kernel_collective *launch) {
+    ROLLED
+    for (uint32_t rank = 0; rank < launch->size; rank++)
+        poison(launch->peers[rank].recv, launch->peers[rank].recv_bytes,
+               (uint64_t)block_index() * launch->tile_stride,
+               (uint64_t)launch->blocks * launch->tile_stride, launch->slice_shift);
+}
+
 /* After an abort, later launches stay out of the slots, which a peer may still be reading. */
 INLINE void run_collective(const struct kernel_collective *launch,
                            LOCAL struct kernel_scratch *scratch) {
     uint64_t report = launch->mailboxes + (uint64_t)launch->rank * launch->mailbox_stride;
+    if (launch->turn && !is_owner(launch->state, launch->owner)) {
+        if (launch->step == launch->last_step)
+            poison_outputs(launch);
+        return;
+    }
+    if (launch->turn && !launch->step)
+        begin_turn(launch, report);
     uint64_t has_failed =
         launch->last_step ? 0 : look_for_failure(report, block_index(), limit_of(launch));
     struct block block = block_of(launch, scratch);
@@ -454,6 +482,12 @@ INLINE void run_collective(const struct kernel_collective *launch,
     if (launch->step != launch->last_step)
         return;
     barrier_of_block();
+    if (launch->turn && !lane_index())
+        end_turn(mark_of(launch, block_index()), launch->turn, report, limit_of(launch));
+    if (has_given_up(limit_of(launch))) {
+        poison_outputs(launch);
+        barrier_of_block();
+    }
     if (has_flag(&block, KERNEL_IS_REPLAY))
         end_replay(&block);
     else

@@ -7,6 +7,8 @@
 
 INLINE void run_meeting(const struct kernel_collective *launch,
                         LOCAL struct kernel_scratch *scratch) {
+    if (launch->turn && !is_owner(launch->state, launch->owner))
+        return;
     struct block block = block_of(launch, scratch);
     uint64_t has_failed = look_for_failure(mailbox_of(&block, launch->rank), 0, limit_of(launch));
     bool gave_up = load_word(gave_up_word_of(launch));

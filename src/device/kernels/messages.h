@@ -4,6 +4,7 @@
 #pragma once
 
 #include "slices.h"
+#include "turns.h"
 
 struct end_block {
     const struct kernel_end *end;
@@ -127,21 +128,39 @@ INLINE bool run_message(struct end_block *block) {
     return true;
 }
 
+INLINE void poison_messages(const struct kernel_messages *launch, const struct kernel_end *end,
+                            uint32_t index) {
+    ROLLED
+    for (uint32_t at = 0; !end->sends && at < end->count; at++) {
+        const struct kernel_message *message = &launch->messages[end->first + at];
+        uint32_t shift = (uint32_t)message->slice_shift;
+        poison(message->buffer, message->bytes, (uint64_t)index << shift,
+               (uint64_t)launch->blocks << shift, shift);
+    }
+}
+
 INLINE void run_messages(const struct kernel_messages *launch) {
     const struct kernel_end *end = &launch->ends[block_index() / launch->blocks];
     uint32_t index = block_index() % launch->blocks;
-    uint64_t counts = FIELD(launch->state, kernel_state, ends) +
-                      ((end->peer * 2U + end->sends) * KERNEL_MAX_PAIR_BLOCKS + index) *
-                          sizeof(struct kernel_pair_counts);
+    uint32_t place = (end->peer * 2U + end->sends) * KERNEL_MAX_PAIR_BLOCKS + index;
+    uint64_t counts =
+        FIELD(launch->state, kernel_state, ends) + place * sizeof(struct kernel_pair_counts);
+    uint64_t mark = FIELD(launch->state, kernel_state, end_turns) + place * sizeof(uint64_t);
+    struct spin_limit limit = {launch->state, launch->spin_limit_ms};
+    if (launch->turn && !is_owner(launch->state, launch->owner)) {
+        poison_messages(launch, end, index);
+        return;
+    }
     check_owner(launch->state, launch->owner);
+    if (launch->turn && !lane_index()) {
+        check_turn(mark, launch->turn, report_of(end), limit);
+        store_word(mark, launch->turn);
+    }
+    if (launch->turn)
+        barrier_of_block();
     struct kernel_pair_counts before = *DEVICE(struct kernel_pair_counts, counts);
-    struct end_block block = {end,
-                              0,
-                              index,
-                              launch->blocks,
-                              KERNEL_FIRST_ROUND + before.messages,
-                              before.steps,
-                              {launch->state, launch->spin_limit_ms}};
+    struct end_block block = {
+        end, 0, index, launch->blocks, KERNEL_FIRST_ROUND + before.messages, before.steps, limit};
     for (uint32_t done = 0; done < end->count; done++, block.round++) {
         block.message = &launch->messages[end->first + done];
         if (!index)
@@ -154,6 +173,10 @@ INLINE void run_messages(const struct kernel_messages *launch) {
             log_end(report_of(end), block.round);
     }
     barrier_of_block();
+    if (launch->turn && !lane_index())
+        end_turn(mark, launch->turn, report_of(end), limit);
+    if (has_given_up(limit))
+        poison_messages(launch, end, index);
     if (!lane_index())
         *DEVICE(struct kernel_pair_counts, counts) =
             (struct kernel_pair_counts){before.messages + end->count, block.steps};

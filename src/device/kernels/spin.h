@@ -57,7 +57,12 @@ INLINE uint64_t stall_word_of(const struct spin *spin, uint32_t rank) {
 }
 
 INLINE uint64_t limit_word_of(struct spin_limit limit) {
-    return FIELD(limit.state, kernel_state, has_reached_limit);
+    return FIELD(limit.state, kernel_state, gave_up);
+}
+
+INLINE void give_up(uint64_t report, struct spin_limit limit, uint64_t why) {
+    store_word(FIELD(report, kernel_report, gave_up), why);
+    store_word(limit_word_of(limit), why);
 }
 
 /* A preempted lane may resume on a core with another clock, so a leap counts for nothing. Once one
@@ -68,10 +73,10 @@ INLINE bool reaches_limit(struct spin *spin) {
     if (spin->clock && now - spin->clock < LEAP)
         spin->waited += now - spin->clock;
     spin->clock = now;
-    if (spin->waited <= spin->limit.ms && !load_word(limit_word_of(spin->limit)))
+    uint64_t why = load_word(limit_word_of(spin->limit));
+    if (spin->waited <= spin->limit.ms && !why)
         return false;
-    store_word(FIELD(spin->report, kernel_report, gave_up), 1);
-    store_word(limit_word_of(spin->limit), 1);
+    give_up(spin->report, spin->limit, why ? why : KERNEL_AT_SPIN_LIMIT);
     return true;
 }
 

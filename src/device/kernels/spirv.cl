@@ -7,15 +7,12 @@
 #define ENTRY __kernel __attribute__((intel_reqd_sub_group_size(16))) void
 
 /* Parameters arrive in registers. To index them, the compiler would give each lane a copy in device
- * memory, so the block makes one in its shared memory. A launch that has outlived its communicator
- * ends before it touches the arena, where a fault would reset the card. */
+ * memory, so the block makes one in its shared memory. */
 #define BEGIN(copy, launch)                                                                        \
     do {                                                                                           \
         if (!lane_index())                                                                         \
             (copy) = (launch);                                                                     \
         barrier(CLK_LOCAL_MEM_FENCE);                                                              \
-        if (!is_owner((launch).state, (launch).owner))                                             \
-            return;                                                                                \
     } while (0)
 
 ENTRY ferry_collective(const struct kernel_collective launch) {

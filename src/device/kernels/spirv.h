@@ -96,5 +96,6 @@ INLINE bool back_off(uint32_t polls) {
     return polls % 32 == 0;
 }
 
-/* A fault would reset the card. spirv.cl instead leaves a launch that has the wrong owner. */
+/* A fault would reset the card. Only a replay can have the wrong owner, and turns.h sees to that.
+ */
 INLINE void trap(void) {}

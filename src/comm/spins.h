@@ -1,0 +1,15 @@
+/* Ends the waits of kernels before the process ends. Intel's driver never ends one, and it resets
+ * the engine if the process goes first. */
+#pragma once
+
+#include "comm/comm.h"
+
+/* From now on the signals that would end the process first call spins_end_all. */
+void spins_watch(ferry_comm *comm);
+void spins_forget(ferry_comm *comm);
+
+/* Aborts the watched communicators, and pauses while their kernels end. With `stops_main_thread`,
+ * that thread never runs again, unless it is the caller. It is safe in a signal handler. */
+void spins_end_all(bool stops_main_thread);
+
+void spins_forget_after_fork(void);
