@@ -50,6 +50,18 @@ VIOLATIONS = {
     "two_threads": "two threads are inside one command list",
     "wrong_stype": "wrong stype",
     "leak": "leaked at exit: context (1), device allocation (1), import (1)",
+    "no_indirect_access": "without indirect access to host and device memory",
+    "short_argument": "ferry_collective takes an argument of",
+    "launch_on_copy_engine": "a kernel is launched on the copy engine",
+    "kernel_on_import": "outside an allocation",
+    "free_under_kernel": "host allocation given back while queued work uses it",
+    "destroy_busy_kernel": "kernel destroyed while queued work uses it",
+    "mailbox_on_second_card": "serves only the first card of its context",
+    "close_exported_descriptor": "the descriptor of an export was closed",
+    "unmap_before_free": "unmapped before it was freed",
+    "run_open_list": "not closed",
+    "replay_destroyed_kernel": "kernel used after it was destroyed",
+    "reset_busy_list": "command list reset with work queued",
 }
 ALLOWANCES = {
     "peer": ["peer_query", "peer_properties", "peer_residency"],
@@ -93,10 +105,61 @@ def test_the_cpu_cannot_touch_device_memory():
         "a_shortage_hits_one_call",
         "imports_can_be_refused",
         "an_early_event_precedes_the_tail",
+        "checked_sums_are_right",
+        "fenced_sums_are_right",
+        "a_spin_holds_up_only_the_compute_engine",
+        "loss_stops_a_kernel",
+        "a_trap_loses_the_card",
+        "bad_modules_and_arguments_are_refused",
+        "processes_sum_through_a_dma_buf",
+        "processes_sum_through_a_mapping",
+        "the_driver_closes_descriptors",
+        "mailboxes_can_be_refused_or_private",
+        "a_regular_list_runs_until_it_is_reset",
+        "a_graph_keeps_all_but_a_wait_on_memory",
+        "a_fork_must_be_joined",
     ],
 )
 def test_behaviour(behaviour):
     probe(behaviour)
+
+
+def test_a_running_kernel_is_queued_work_at_exit():
+    said = probe("exit_under_kernel", status=VIOLATION, SOFTZE_CHECK_EXIT=1).stderr
+    assert "exit with work queued" in said
+
+
+def test_a_moved_page_harms_only_a_mapping_with_page_faults_on():
+    moving = {"SOFTZE_FAULT": "page-moved"}
+    probe("a_moved_page_loses_the_card", SOFTZE_PAGE_FAULTS=1, **moving)
+    probe("processes_sum_through_a_mapping", **moving)
+    probe("processes_sum_through_a_dma_buf", SOFTZE_PAGE_FAULTS=1, **moving)
+
+
+@pytest.mark.parametrize(
+    ("fault", "effect"),
+    [
+        ("late-loads", "a_fenced_sum_goes_wrong"),
+        ("reordered-stores", "a_fenced_sum_goes_wrong"),
+        ("torn-stores", "a_unit_is_torn"),
+        ("torn-words", "a_word_is_torn"),
+    ],
+)
+def test_a_fault_of_kernels_shows_but_tags_withstand_it(fault, effect):
+    assert f"injected {fault}" in probe(effect, SOFTZE_FAULT=fault).stderr
+    probe("checked_sums_are_right", SOFTZE_FAULT=fault)
+
+
+def test_a_fence_makes_torn_stores_whole():
+    probe("fenced_sums_are_right", SOFTZE_FAULT="torn-stores")
+
+
+def test_stale_loads_hide_the_abort_word():
+    assert float(probe("print_seconds_to_abort", SOFTZE_FAULT="stale-loads").stdout) > 1
+
+
+def test_slow_stores_take_their_time():
+    assert float(probe("print_seconds_to_sum", SOFTZE_FAULT="slow-stores").stdout) > 0.2
 
 
 UP = {"host-up", "import-up", "spanning-up", "small-up"}

@@ -9,16 +9,22 @@ include_directories(SYSTEM ${unpacked}/debian/usr/include)
 include_directories(. ../c)
 
 file(GLOB driver_sources CONFIGURE_DEPENDS driver/*.c)
-add_library(softze MODULE ${driver_sources})
+add_library(softze MODULE ${driver_sources} ../c/sim/lanes.c ../c/sim/held_stores.c)
+set_source_files_properties(driver/programs.c driver/kernel_memory.c PROPERTIES
+                            COMPILE_OPTIONS -fno-strict-aliasing)
 # The API fixes the signatures.
 target_compile_options(softze PRIVATE -Wno-unused-parameter)
-target_link_libraries(softze PRIVATE Threads::Threads)
+# The lanes sleep with Ferry's own function. None of Ferry's names may be exported.
+target_link_libraries(softze PRIVATE ferry_internal -Wl,--exclude-libs,ALL)
 # Its engines outlive the loader's dlclose.
 target_link_options(softze PRIVATE -Wl,-z,nodelete -Wl,--no-undefined)
 
+add_library(sums STATIC sums.c)
+target_link_libraries(sums PUBLIC ferry_internal)
+
 file(GLOB probe_sources CONFIGURE_DEPENDS probe/*.c)
 add_executable(probe ${probe_sources})
-target_link_libraries(probe PRIVATE ${loader} Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(probe PRIVATE sums ${loader})
 # The library path picks the loader.
 set_target_properties(probe PROPERTIES SKIP_BUILD_RPATH ON)
 

@@ -10,7 +10,8 @@ enum { SOFTZE_VIOLATION_STATUS = 86 };
 
 /* Replaces the faults, and counts calls afresh. A lost, hung or stalled card stays so. */
 SOFTZE_API void softze_inject(const char *faults);
-/* Pauses or resumes every engine. Once it has paused them, no copy is under way. */
+/* Pauses or resumes every engine. Once it has paused them, no copy is under way, but a kernel
+ * that has begun runs on. */
 SOFTZE_API void softze_hold(bool held);
 /* Replaces what SOFTZE_ALLOW allowed. */
 SOFTZE_API void softze_allow(const char *what);

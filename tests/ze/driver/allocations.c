@@ -5,7 +5,6 @@
 
 #include <sys/mman.h>
 
-#define HOST_PAGE (4 * KIB)
 #define DEVICE_PAGE (64 * KIB)
 
 static ze_result_t allocate_on_card(ze_context_handle_t context_handle,
@@ -48,11 +47,12 @@ static ze_result_t allocate_on_host(ze_context_handle_t context_handle,
     if (bytes == 0 || bytes > LARGEST_ALLOCATION)
         return ZE_RESULT_ERROR_UNSUPPORTED_SIZE;
     TRY(take_resources(ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY));
-    *address = map_aligned(bytes, alignment);
-    region_create(
-        HOST_ALLOCATION, &context->object,
-        (struct region){
-            .driver = context->driver, .address = *address, .bytes = bytes, .backing = *address});
+    struct region region = {.driver = context->driver, .bytes = bytes};
+    TRY(open_external(context, wanted->pNext, &region));
+    if (!region.address)
+        region.address = map_aligned(bytes, alignment);
+    *address = region.backing = region.address;
+    region_create(HOST_ALLOCATION, &context->object, region);
     return ZE_RESULT_SUCCESS;
 }
 
@@ -73,15 +73,17 @@ static ze_result_t free_memory(ze_context_handle_t context_handle, void *address
     REQUIRE(region && region->address == address && region->object.owner == &context->object,
             "%p was freed but is no allocation of that context", address);
     region_destroy(region);
-    munmap(region->backing, region->bytes);
+    release_backing(region);
     if (region->card)
         region->card->allocated -= region->bytes;
     return card_status();
 }
 
+/* Indirect access makes every kernel a user of every allocation. */
 static bool is_unused(const void *subject) {
     const struct region *region = subject;
-    return !region || !queued_work_touches(region->address, region->bytes);
+    return !region ||
+           (!queued_work_touches(region->address, region->bytes) && !is_launch_queued(NULL));
 }
 
 static void wait_until_unused(ze_context_handle_t handle, const void *address) {
@@ -121,7 +123,8 @@ static ze_result_t get_properties(ze_context_handle_t context, const void *addre
     properties->pageSize = region->card ? DEVICE_PAGE : HOST_PAGE;
     if (card)
         *card = (ze_device_handle_t)region->card;
-    return ZE_RESULT_SUCCESS;
+    void *file = chained(properties->pNext, ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_EXPORT_FD);
+    return file ? export_file(region, file) : ZE_RESULT_SUCCESS;
 }
 
 /* For an address in a virtual range, this gives only one physical block. */

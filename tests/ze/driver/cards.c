@@ -1,6 +1,8 @@
 /* Start-up: which cards there are, and in which order. */
 #include "cards.h"
 
+#include "faults.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -74,6 +76,10 @@ struct card *card_in(const struct context *context, ze_device_handle_t handle) {
     REQUIRE(card->driver == context->driver && (context->members & card_bit(card)),
             "a card is used in a context that does not hold it");
     return card;
+}
+
+bool has_engine(uint32_t ordinal) {
+    return ordinal <= (has_fired(NO_COPY_ENGINE) ? COMPUTE_ORDINAL : COPY_ORDINAL);
 }
 
 uint32_t card_bit(const struct card *card) {

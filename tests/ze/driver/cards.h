@@ -32,6 +32,7 @@ struct driver {
 struct driver *driver_from(ze_driver_handle_t handle);
 struct card *card_from(ze_device_handle_t handle);
 struct card *card_in(const struct context *context, ze_device_handle_t handle);
+bool has_engine(uint32_t ordinal);
 uint32_t card_bit(const struct card *card);
 uint32_t all_cards_of(const struct driver *driver);
 ze_result_t get_drivers(uint32_t *count, ze_driver_handle_t *handles);

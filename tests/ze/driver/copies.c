@@ -33,8 +33,7 @@ static void check_end(const struct copy *copy, const char *address) {
                                          region->object.owner == first->object.owner)),
                 "a copy of %zu bytes at %p lies outside an allocation", copy->bytes,
                 (const void *)address);
-        REQUIRE(!region->card || region->card == copy->card,
-                "peer access: a copy touches another card's memory");
+        require_reachable(region, copy->card, "a copy");
         done += bytes_from(region, address + done);
     }
 }
@@ -107,6 +106,10 @@ static bool is_of_kind(struct cursor end, enum kind kind) {
     return end.region && end.region->object.kind == kind;
 }
 
+static bool is_movable(struct cursor end) {
+    return is_of_kind(end, IMPORT) || (end.region && end.region->is_movable);
+}
+
 static unsigned traits_of(struct cursor to, struct cursor from) {
     bool down = is_device_address(to.address);
     if (down == is_device_address(from.address))
@@ -148,7 +151,7 @@ void perform_copy(const struct copy *copy, struct late_bytes *late) {
     struct cursor to = {copy->to, region_of(copy, copy->to)};
     struct cursor from = {copy->from, region_of(copy, copy->from)};
     unsigned traits = traits_of(to, from) | (late ? ON_ENGINE : 0);
-    if (late && (traits & VIA_IMPORT) && has_page_faults() && fires(PAGE_MOVED))
+    if (late && (is_movable(to) || is_movable(from)) && has_page_faults() && fires(PAGE_MOVED))
         return;
     if (fires_on_copy(DROPPED_BYTES, traits))
         return;

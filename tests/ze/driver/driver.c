@@ -2,6 +2,7 @@
 #include "cards.h"
 #include "events.h"
 #include "faults.h"
+#include "graphs.h"
 #include "memory.h"
 
 #include <string.h>
@@ -38,6 +39,9 @@ static ze_result_t get_extensions(ze_driver_handle_t handle, uint32_t *count,
         {ZE_DEVICE_IP_VERSION_EXT_NAME, ZE_MAKE_VERSION(1, 0)},
         {ZE_EVENT_POOL_COUNTER_BASED_EXP_NAME, ZE_MAKE_VERSION(1, 0)},
         {ZE_MEMORY_FREE_POLICIES_EXT_NAME, ZE_MAKE_VERSION(1, 0)},
+        {ZE_IMMEDIATE_COMMAND_LIST_APPEND_EXP_NAME, ZE_MAKE_VERSION(1, 0)},
+        {ZE_EXTERNAL_MEMORY_MAPPING_EXT_NAME, ZE_MAKE_VERSION(1, 0)},
+        {ZE_RECORD_REPLAY_GRAPH_EXT_NAME, ZE_MAKE_VERSION(1, 0)},
         {"ZE_intel_get_driver_version_string", ZE_MAKE_VERSION(1, 0)},
         {"ZEX_driver_import_host_pointer", ZE_MAKE_VERSION(1, 0)},
     };
@@ -56,6 +60,9 @@ static ze_result_t get_function(ze_driver_handle_t handle, const char *name, voi
         {"zexDriverImportExternalPointer", (void *)import_pointer, true},
         {"zexDriverReleaseImportedPointer", (void *)release_import, true},
         {"zexCounterBasedEventCreate2", (void *)create_counter_event, false},
+        {"zexCommandListAppendWaitOnMemory", (void *)append_wait_on_memory, false},
+        {"zeCommandListAppendHostFunction", (void *)append_host_function, false},
+        {"zeGraphGetIdExt", (void *)get_graph_id, false},
         {"zeIntelGetDriverVersionString", (void *)get_version_text, false},
     };
     LOCK_UNTIL_RETURN();

@@ -2,22 +2,24 @@
 
 #include "events.h"
 #include "faults.h"
+#include "launches.h"
 #include "softze.h"
 
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
 
-#define SECOND UINT64_C(1000000000)
 #define HANG_CHECK_PERIOD (SECOND / 2)
 #define LATENESS (SECOND / 20)
+#define WORD_POLL_PERIOD (100 * MICROSECOND)
 #define IDLE_BEFORE_EXIT (SECOND / 10)
 
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static struct ring *started_rings;
-static int engines_at_work;
+static int running_copies, running_kernels;
 static bool held;
 static pid_t engines_process; /* a forked child has no engine threads */
 static uint64_t last_finish;
@@ -61,10 +63,16 @@ bool has_passed(struct ticket ticket) {
     return !ticket.ring || ticket.ring->finished >= ticket.number;
 }
 
+struct ticket running_on(const struct ring *ring) {
+    return (struct ticket){ring, ring->finished + 1};
+}
+
 static bool can_run(const struct command *command) {
     if (held || card_was_reset() || has_fired(STALL) || !has_passed(command->awaited_ticket))
         return false;
     if (command->awaited_event && !command->awaited_event->signalled)
+        return false;
+    if (command->awaited_word && atomic_load(command->awaited_word) != command->awaited_value)
         return false;
     return !fires(STALL) && !fires(HUNG);
 }
@@ -77,12 +85,29 @@ static void dawdle(unsigned *seed) {
     pthread_mutex_lock(&driver_lock);
 }
 
-static void execute(struct ring *ring, const struct command *command) {
+static void run_kernel(const struct launch *launch, unsigned *seed) {
+    running_kernels++;
+    bool has_ended = perform_launch(launch, (uint64_t)rand_r(seed));
+    running_kernels--;
+    announce_change();
+    /* A launch that a reset has cut short never completes. */
+    while (!has_ended) // NOLINT(bugprone-infinite-loop)
+        pthread_cond_wait(&changed, &driver_lock);
+}
+
+static void execute(struct ring *ring, const struct command *command, unsigned *seed) {
     if (command->copy.bytes) {
         deliver_late_bytes(&ring->late);
-        engines_at_work++;
+        running_copies++;
         perform_copy(&command->copy, &ring->late);
-        engines_at_work--;
+        running_copies--;
+    }
+    if (command->launch)
+        run_kernel(command->launch, seed);
+    if (command->host_function) {
+        pthread_mutex_unlock(&driver_lock);
+        command->host_function(command->host_argument);
+        pthread_mutex_lock(&driver_lock);
     }
     if (command->event_to_reset)
         command->event_to_reset->signalled = false;
@@ -109,11 +134,15 @@ static void *run_engine(void *argument) {
         dawdle(&seed);
         struct command *command = ring->first;
         while (!can_run(command))
-            pthread_cond_wait(&changed, &driver_lock);
-        execute(ring, command);
+            if (command->awaited_word)
+                times_out(&changed, from_now(WORD_POLL_PERIOD));
+            else
+                pthread_cond_wait(&changed, &driver_lock);
+        execute(ring, command, &seed);
         ring->first = command->next;
         ring->finished++;
         last_finish = nanoseconds_now();
+        free(command->launch);
         free(command);
         announce_change();
     }
@@ -139,9 +168,8 @@ static void start_engine(struct ring *ring) {
 struct ticket submit(struct ring *ring, struct command command) {
     if (ring->submitted == 0)
         start_engine(ring);
-    struct command *queued = malloc(sizeof *queued);
-    REQUIRE(queued, "no memory for a command");
-    *queued = command;
+    struct command *queued = duplicate(&command, sizeof command);
+    queued->launch = duplicate(command.launch, sizeof *command.launch);
     *(ring->first ? &ring->last->next : &ring->first) = queued;
     ring->last = queued;
     pthread_cond_signal(&ring->has_work);
@@ -156,6 +184,14 @@ bool queued_work_touches(const void *address, size_t bytes) {
     for (const struct ring *ring = started_rings; ring; ring = ring->next)
         for (const struct command *command = work_of(ring); command; command = command->next)
             if (copy_touches(&command->copy, address, bytes))
+                return true;
+    return false;
+}
+
+bool is_launch_queued(const struct object *kernel) {
+    for (const struct ring *ring = started_rings; ring; ring = ring->next)
+        for (const struct command *command = work_of(ring); command; command = command->next)
+            if (command->launch && (!kernel || command->launch->kernel == kernel))
                 return true;
     return false;
 }
@@ -175,8 +211,8 @@ void deliver_all_late_bytes(void) {
         deliver_late_bytes(&ring->late);
 }
 
-void finish_running_copies(void) {
-    while (engines_at_work)
+void finish_running_work(void) {
+    while (running_copies || running_kernels)
         pthread_cond_wait(&changed, &driver_lock);
 }
 
@@ -184,8 +220,8 @@ void softze_hold(bool hold) {
     LOCK_UNTIL_RETURN();
     held = hold;
     announce_change();
-    if (held)
-        finish_running_copies();
+    while (held && running_copies)
+        pthread_cond_wait(&changed, &driver_lock);
 }
 
 __attribute__((destructor)) void softze_check_exit(void) {

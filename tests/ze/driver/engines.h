@@ -4,6 +4,7 @@
 #include "copies.h"
 
 struct event;
+struct launch;
 
 /* A position in a ring. One with a NULL ring counts as passed. */
 struct ticket {
@@ -15,7 +16,13 @@ struct ticket {
 struct command {
     struct ticket awaited_ticket;
     struct event *awaited_event;
+    const _Atomic uint32_t *awaited_word;
+    uint32_t awaited_value;
+    bool is_barrier;
     struct copy copy;
+    struct launch *launch;
+    void (*host_function)(void *);
+    void *host_argument;
     struct event *event_to_reset, *event_to_signal;
     struct command *next;
 };
@@ -29,14 +36,20 @@ struct ring {
     struct ring *next;
 };
 
+/* Queues a copy of the command and of its launch. */
 struct ticket submit(struct ring *ring, struct command command);
 bool has_passed(struct ticket ticket);
+/* The position of the command that the engine is running. */
+struct ticket running_on(const struct ring *ring);
+/* Looks only at copies. */
 bool queued_work_touches(const void *address, size_t bytes);
+/* NULL stands for any kernel. */
+bool is_launch_queued(const struct object *kernel);
 enum event_use { TO_BE_AWAITED = 1, TO_BE_RESET = 2, TO_BE_SIGNALLED = 4 };
 unsigned queued_uses_of(const struct event *event);
 void deliver_all_late_bytes(void);
-/* Waits for the copies that are under way, with the lock dropped. */
-void finish_running_copies(void);
+/* Waits for the copies and kernels that are under way, with the lock dropped. */
+void finish_running_work(void);
 
 /* Wakes all waiting threads, so that they check their conditions again. */
 void announce_change(void);

@@ -101,6 +101,8 @@ void require_reusable(const struct event *event) {
 static ze_result_t synchronize(ze_event_handle_t handle, uint64_t nanoseconds) {
     LOCK_UNTIL_RETURN();
     const struct event *event = object_from(handle, EVENT);
+    if (event->captured.graph)
+        return ZE_RESULT_ERROR_GRAPH_CAPTURE_UNSUPPORTED;
     REQUIRE(event->host_visible, "the host reads an event whose pool is not host-visible");
     return wait_until(is_complete, event, nanoseconds);
 }

@@ -10,6 +10,12 @@ struct event {
      * any time. */
     bool counter_based;
     struct ticket ticket;
+    /* Where a graph that is still being recorded signals it. */
+    struct capture_point {
+        struct graph *graph;
+        uint32_t branch;
+        uint64_t step;
+    } captured;
 };
 
 bool is_complete(const void *event);

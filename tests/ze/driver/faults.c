@@ -1,6 +1,7 @@
 #include "faults.h"
 
 #include "engines.h"
+#include "launches.h"
 #include "softze.h"
 
 #include <stdio.h>
@@ -25,6 +26,16 @@ static const char *const fault_names[FAULTS] = {
     [OUT_OF_RESOURCES] = "out-of-resources",
     [STALL] = "stall",
     [PAGE_MOVED] = "page-moved",
+    [NO_DMA_BUF] = "no-dma-buf",
+    [NO_MEMMAP] = "no-memmap",
+    [PRIVATE_MAILBOX] = "private-mailbox",
+    [NO_MODULE] = "no-module",
+    [STALE_LOADS] = "stale-loads",
+    [LATE_LOADS] = "late-loads",
+    [REORDERED_STORES] = "reordered-stores",
+    [TORN_STORES] = "torn-stores",
+    [TORN_WORDS] = "torn-words",
+    [SLOW_STORES] = "slow-stores",
 };
 /* The names of enum trait, in the order of its bits. */
 static const char *const trait_names[] = {"import", "host", "up", "down", "engine"};
@@ -43,6 +54,14 @@ static void fire(enum fault fault) {
     fired[fault] = true;
     fired[LOST] |= fault == PAGE_MOVED;
     dprintf(STDERR_FILENO, "softze: injected %s\n", fault_names[fault]);
+    if (card_was_reset())
+        stop_kernels();
+    announce_change();
+}
+
+void lose_card(const char *cause) {
+    fired[LOST] = true;
+    dprintf(STDERR_FILENO, "softze: %s\n", cause);
     announce_change();
 }
 
@@ -83,7 +102,7 @@ ze_result_t card_status(void) {
     if (!fired[LOST])
         return ZE_RESULT_SUCCESS;
     /* A card that is known to be lost touches no more memory. */
-    finish_running_copies();
+    finish_running_work();
     deliver_all_late_bytes();
     return ZE_RESULT_ERROR_DEVICE_LOST;
 }

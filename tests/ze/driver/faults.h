@@ -20,6 +20,16 @@ enum fault {
     OUT_OF_RESOURCES,
     STALL,
     PAGE_MOVED,
+    NO_DMA_BUF,
+    NO_MEMMAP,
+    PRIVATE_MAILBOX,
+    NO_MODULE,
+    STALE_LOADS,
+    LATE_LOADS,
+    REORDERED_STORES,
+    TORN_STORES,
+    TORN_WORDS,
+    SLOW_STORES,
     FAULTS
 };
 
@@ -35,6 +45,8 @@ bool has_fired(enum fault fault);
 /* Whether the driver knows that queued work will never run. */
 bool card_was_reset(void);
 
+/* Loses the card as LOST does, for a cause that was not injected. */
+void lose_card(const char *cause);
 /* Gives success, or DEVICE_LOST. */
 ze_result_t card_status(void);
 /* Begins every call that takes resources. `shortage` is how that call reports their lack. */

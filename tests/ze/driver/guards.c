@@ -49,6 +49,13 @@ const char *kind_name(enum kind kind) {
     static const char *const names[KINDS] = {
         [CONTEXT] = "context",
         [LIST] = "command list",
+        [QUEUE] = "command queue",
+        [FENCE] = "fence",
+        [GRAPH] = "graph",
+        [EXECUTABLE_GRAPH] = "executable graph",
+        [MODULE] = "module",
+        [BUILD_LOG] = "build log",
+        [KERNEL] = "kernel",
         [EVENT_POOL] = "event pool",
         [EVENT] = "event",
         [PHYSICAL_BLOCK] = "physical block",
@@ -108,6 +115,14 @@ int softze_live_handles(void) {
     for (enum kind kind = 0; kind < KINDS; kind++)
         count += count_live(kind);
     return count;
+}
+
+void *duplicate(const void *original, size_t bytes) {
+    if (!original || !bytes)
+        return NULL;
+    void *copy = malloc(bytes);
+    REQUIRE(copy, "no memory for %zu bytes", bytes);
+    return memcpy(copy, original, bytes);
 }
 
 long number_from_environment(const char *name, long otherwise) {

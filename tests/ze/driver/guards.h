@@ -1,14 +1,14 @@
 /* The driver's one lock, its record of live objects, and how it ends a program that errs. */
 #pragma once
 
+#include "base/numbers.h"
+
 #include <level_zero/ze_ddi.h>
 #include <pthread.h>
 #include <stdbool.h>
 #include <stdint.h>
 
 #define LENGTH(array) (sizeof(array) / sizeof *(array))
-#define KIB ((size_t)1 << 10)
-#define MIB ((size_t)1 << 20)
 #define GIB ((size_t)1 << 30)
 
 #define TRY(call)                                                                                  \
@@ -41,6 +41,13 @@ bool is_allowed(enum allowance allowance);
 enum kind {
     CONTEXT,
     LIST,
+    QUEUE,
+    FENCE,
+    GRAPH,
+    EXECUTABLE_GRAPH,
+    MODULE,
+    BUILD_LOG,
+    KERNEL,
     EVENT_POOL,
     EVENT,
     PHYSICAL_BLOCK,
@@ -69,6 +76,8 @@ void *object_from(void *handle, enum kind kind);
 /* Gives the live objects of a kind, linked by `next`. */
 struct object *objects_of(enum kind kind);
 
+/* Gives a copy on the heap, or NULL for no bytes or no original. */
+void *duplicate(const void *original, size_t bytes);
 long number_from_environment(const char *name, long otherwise);
 /* The extension structure of that type in a pNext chain, or NULL. */
 void *chained(const void *next, ze_structure_type_t type);

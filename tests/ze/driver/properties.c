@@ -2,6 +2,7 @@
 #include "cards.h"
 #include "faults.h"
 #include "keys.h"
+#include "launches.h"
 #include "peers.h"
 
 #include <stdio.h>
@@ -68,6 +69,44 @@ static ze_result_t get_properties(ze_device_handle_t handle, ze_device_propertie
         chained(properties->pNext, ZE_STRUCTURE_TYPE_DEVICE_IP_VERSION_EXT);
     if (ip)
         ip->ipVersion = card->integrated ? UHD_IP : B60_IP;
+    ze_record_replay_graph_ext_properties_t *graphs =
+        chained(properties->pNext, ZE_STRUCTURE_TYPE_RECORD_REPLAY_GRAPH_EXT_PROPERTIES);
+    if (graphs)
+        graphs->graphFlags = ZE_RECORD_REPLAY_GRAPH_EXT_FLAG_IMMUTABLE_GRAPH;
+    return ZE_RESULT_SUCCESS;
+}
+
+static ze_result_t get_compute(ze_device_handle_t handle, ze_device_compute_properties_t *compute) {
+    REQUIRE_STYPE(compute, DEVICE_COMPUTE_PROPERTIES);
+    *compute = (ze_device_compute_properties_t){.stype = compute->stype,
+                                                .pNext = compute->pNext,
+                                                .maxTotalGroupSize = MAX_GROUP_SIZE,
+                                                .maxGroupSizeX = MAX_GROUP_SIZE,
+                                                .maxGroupSizeY = MAX_GROUP_SIZE,
+                                                .maxGroupSizeZ = MAX_GROUP_SIZE,
+                                                .maxGroupCountX = UINT32_MAX,
+                                                .maxGroupCountY = UINT32_MAX,
+                                                .maxGroupCountZ = UINT32_MAX,
+                                                .maxSharedLocalMemory = 128 * KIB,
+                                                .numSubGroupSizes = 2,
+                                                .subGroupSizes = {16, 32}};
+    return ZE_RESULT_SUCCESS;
+}
+
+static ze_result_t get_modules(ze_device_handle_t handle, ze_device_module_properties_t *modules) {
+    REQUIRE_STYPE(modules, DEVICE_MODULE_PROPERTIES);
+    ze_device_fp_flags_t exact = ZE_DEVICE_FP_FLAG_DENORM | ZE_DEVICE_FP_FLAG_INF_NAN |
+                                 ZE_DEVICE_FP_FLAG_ROUND_TO_NEAREST | ZE_DEVICE_FP_FLAG_FMA;
+    *modules = (ze_device_module_properties_t){
+        .stype = modules->stype,
+        .pNext = modules->pNext,
+        .spirvVersionSupported = ZE_MAKE_VERSION(1, 5),
+        .flags = ZE_DEVICE_MODULE_FLAG_FP16 | ZE_DEVICE_MODULE_FLAG_FP64 |
+                 ZE_DEVICE_MODULE_FLAG_INT64_ATOMICS,
+        .fp16flags = exact,
+        .fp32flags = exact | ZE_DEVICE_FP_FLAG_ROUNDED_DIVIDE_SQRT,
+        .fp64flags = exact,
+        .maxArgumentsSize = MAX_ARGUMENT_BYTES};
     return ZE_RESULT_SUCCESS;
 }
 
@@ -145,6 +184,8 @@ ze_result_t zeGetDeviceProcAddrTable(ze_api_version_t version, ze_device_dditabl
     table->pfnGetSubDevices = get_tiles;
     table->pfnGetRootDevice = get_root;
     table->pfnGetProperties = get_properties;
+    table->pfnGetComputeProperties = get_compute;
+    table->pfnGetModuleProperties = get_modules;
     table->pfnPciGetPropertiesExt = get_pci;
     table->pfnGetCommandQueueGroupProperties = get_queue_groups;
     table->pfnGetMemoryProperties = get_memories;

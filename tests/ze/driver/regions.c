@@ -41,11 +41,18 @@ struct region *region_create(enum kind kind, struct object *owner, struct region
     return created;
 }
 
+static bool is_in_a_running_kernel(const struct region *region) {
+    for (size_t i = 0; i < MAX_CARDS; i++)
+        if (!has_passed(region->last_launches[i]))
+            return !has_fired(LOST);
+    return false;
+}
+
 void region_destroy(struct region *region) {
     if (card_was_reset())
-        finish_running_copies();
+        finish_running_work();
     deliver_all_late_bytes();
-    REQUIRE(!queued_work_touches(region->address, region->bytes),
+    REQUIRE(!queued_work_touches(region->address, region->bytes) && !is_in_a_running_kernel(region),
             "%s given back while queued work uses it", kind_name(region->object.kind));
     if (region->mirror)
         munmap(region->mirror, region->bytes);
@@ -69,6 +76,13 @@ struct region *memory_at(const struct driver *driver, const void *address) {
     struct region *region =
         region_at(on_card ? DEVICE_ALLOCATION : HOST_ALLOCATION, driver, address);
     return region ? region : region_at(on_card ? MAPPING : IMPORT, driver, address);
+}
+
+void require_reachable(const struct region *region, const struct card *card, const char *user) {
+    REQUIRE(!region->card || region->card == card, "peer access: %s touches another card's memory",
+            user);
+    REQUIRE(!region->only_card || region->only_card == card,
+            "%s touches external memory that serves only the first card of its context", user);
 }
 
 size_t bytes_from(const struct region *region, const void *address) {

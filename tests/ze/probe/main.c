@@ -123,10 +123,14 @@ static void list_cards(void) {
     }
 }
 
-static const struct scenario *find(const struct scenario *scenario, const char *name) {
-    while (scenario->name && strcmp(scenario->name, name) != 0)
-        scenario++;
-    return scenario->name ? scenario : NULL;
+static const struct scenario *find(const char *name) {
+    const struct scenario *lists[] = {behaviours, misuses, kernel_scenarios, mailbox_scenarios,
+                                      replay_scenarios};
+    for (size_t i = 0; i < COUNT_OF(lists); i++)
+        for (const struct scenario *scenario = lists[i]; scenario->name; scenario++)
+            if (strcmp(scenario->name, name) == 0)
+                return scenario;
+    return NULL;
 }
 
 int main(int count, char **arguments) {
@@ -135,8 +139,8 @@ int main(int count, char **arguments) {
         list_cards();
         return 0;
     }
-    const struct scenario *scenario = find(behaviours, arguments[1]);
-    CHECK(scenario || (scenario = find(misuses, arguments[1])));
+    const struct scenario *scenario = find(arguments[1]);
+    CHECK(scenario);
     set_up();
     scenario->run();
     tear_down();

@@ -21,7 +21,8 @@ struct scenario {
     void (*run)(void);
 };
 /* Each list ends with an empty entry. */
-extern const struct scenario behaviours[], misuses[];
+extern const struct scenario behaviours[], misuses[], kernel_scenarios[], mailbox_scenarios[],
+    replay_scenarios[];
 
 /* The objects that a scenario uses. They are made on the first card before it, and given back after
  * it. */
