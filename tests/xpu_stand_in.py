@@ -60,7 +60,7 @@ def environment(cards=2, **more):
 
 @functools.cache
 def library():
-    """Its own functions are at the end of tests/ze/xpu_stand_in.cpp."""
+    """Its own functions are at the ends of tests/ze/xpu_stand_in.cpp and xpu_graphs.cpp."""
     return ctypes.CDLL(os.environ["XPU_STAND_IN"])
 
 
@@ -69,14 +69,42 @@ def inject(faults):
     ctypes.CDLL(os.environ["ZE_ENABLE_ALT_DRIVERS"]).softze_inject(faults.encode())
 
 
+def graph_kinds():
+    """SYCL builds a "sycl" graph, and the driver records a "native" one."""
+    return ["sycl"] if sycl_runtime().name == "sycl-2025" else ["sycl", "native"]
+
+
+def _call(name, *arguments):
+    function = getattr(library(), name)
+    function.restype = ctypes.c_char_p
+    if reason := function(*arguments):
+        raise RuntimeError(reason.decode())
+
+
+class Graph:
+    """It lives until `reset`, or until the process ends."""
+
+    def __init__(self, number):
+        self.number = number
+
+    def replay(self):
+        """Queues it on the current stream."""
+        _call("xpu_graph_replay", self.number)
+
+    def reset(self):
+        """Waits for the card, and gives back the graph and its memory."""
+        _call("xpu_graph_reset", self.number)
+
+
 @contextlib.contextmanager
-def capture():
-    """Records the current stream into a SYCL graph, which is then dropped."""
-    library().xpu_capture_begin()
+def capture(kind="sycl"):
+    """Gives a Graph of what the block queues, as torch.xpu.graph does."""
+    number = ctypes.c_int()
+    _call("xpu_capture_begin", {"sycl": False, "native": True}[kind], ctypes.byref(number))
     try:
-        yield
+        yield Graph(number.value)
     finally:
-        library().xpu_capture_end()
+        _call("xpu_capture_end", number)
 
 
 def _properties(card):

@@ -17,9 +17,8 @@
 namespace stand_in {
 namespace {
 
-namespace graphs = sycl::ext::oneapi::experimental;
-
 constexpr int kStreams = 8;
+constexpr int kCaptureStream = kStreams;
 constexpr int kMostCards = 4;
 
 struct Card {
@@ -35,7 +34,7 @@ std::deque<Card> &cards() {
         for (const auto &device : sycl::device::get_devices(sycl::info::device_type::gpu)) {
             Card &card = made->emplace_front();
             card.device = device;
-            while (card.streams.size() < kStreams)
+            while (card.streams.size() <= kCaptureStream)
                 card.streams.emplace_back(device.get_platform().khr_get_default_context(), device,
                                           sycl::property::queue::in_order());
         }
@@ -49,10 +48,6 @@ thread_local c10::StreamId currentStreams[kMostCards];
 
 c10::DeviceIndex indexOf(c10::Device device) {
     return device.has_index() ? device.index() : currentCard;
-}
-
-sycl::queue &queueOf(const c10::Stream &stream) {
-    return cards().at(stream.device_index()).streams.at(stream.id());
 }
 
 c10::Stream streamOn(c10::Device device, c10::StreamId id) {
@@ -135,14 +130,18 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
 };
 
 // Like the caching allocator, it hands a freed block at once to later work in the same stream.
+// What is allocated during a capture serves only that graph, for as long as the graph lives.
 class DeviceAllocator final : public c10::Allocator {
 public:
     c10::DataPtr allocate(size_t bytes) override {
-        Pool pool = {&currentQueue(at::kXPU), std::bit_ceil(bytes)};
+        sycl::queue &queue = currentQueue(at::kXPU);
+        Pool pool = {&queue, std::bit_ceil(bytes), graphRecordedBy(queue)};
         std::lock_guard lock(mutex_);
         auto cached = free_.extract(pool);
+        if (!cached)
+            cached = free_.extract({&queue, pool.bytes, 0});
         void *memory =
-            cached ? cached.mapped() : sycl::aligned_alloc_device(512, pool.second, *pool.first);
+            cached ? cached.mapped() : sycl::aligned_alloc_device(512, pool.bytes, queue);
         TORCH_CHECK_WITH(OutOfMemoryError, memory, "XPU out of memory");
         pools_[memory] = pool;
         return {memory, memory, release, c10::Device(at::kXPU, currentCard)};
@@ -150,9 +149,22 @@ public:
     void copy_data(void *to, const void *from, size_t bytes) const override {
         currentQueue(at::kXPU).memcpy(to, from, bytes);
     }
+    void releaseGraph(int graph) {
+        std::lock_guard lock(mutex_);
+        for (auto &[memory, pool] : pools_)
+            if (pool.graph == graph)
+                pool.graph = 0;
+        for (const auto &[pool, memory] : std::exchange(free_, {}))
+            free_.emplace(pools_.at(memory), memory);
+    }
 
 private:
-    using Pool = std::pair<sycl::queue *, size_t>;
+    struct Pool {
+        sycl::queue *queue;
+        size_t bytes;
+        int graph;
+        auto operator<=>(const Pool &) const = default;
+    };
 
     static void release(void *memory) {
         auto *self = static_cast<DeviceAllocator *>(deviceAllocator());
@@ -197,21 +209,27 @@ struct Hooks final : at::XPUHooksInterface {
 
 C10_REGISTER_GUARD_IMPL(XPU, Guard);
 
-std::optional<graphs::command_graph<graphs::graph_state::modifiable>> graph;
-
 } // namespace
+
+sycl::queue &queueOf(const c10::Stream &stream) {
+    return cards().at(stream.device_index()).streams.at(stream.id());
+}
 
 sycl::queue &currentQueue(c10::Device device) {
     return queueOf(currentStream(device));
 }
 
-bool isRecording(const sycl::queue &queue) {
-    return queue.ext_oneapi_get_state() == graphs::queue_state::recording;
+c10::Stream captureStream(c10::Device device) {
+    return streamOn(device, kCaptureStream);
 }
 
 c10::Allocator *deviceAllocator() {
     static auto *allocator = new DeviceAllocator;
     return allocator;
+}
+
+void releaseMemoryOfGraph(int graph) {
+    static_cast<DeviceAllocator *>(deviceAllocator())->releaseGraph(graph);
 }
 
 // For tests/xpu_stand_in.py and the tests.
@@ -232,18 +250,6 @@ void xpu_sleep(int index, int milliseconds) {
         task.host_task(
             [=] { std::this_thread::sleep_for(std::chrono::milliseconds(milliseconds)); });
     });
-}
-
-// Records the current stream into a graph, as torch.xpu.XPUGraph does.
-void xpu_capture_begin() {
-    sycl::queue &queue = currentQueue(at::kXPU);
-    graph.emplace(queue.get_context(), queue.get_device()).begin_recording(queue);
-}
-
-void xpu_capture_end() {
-    if (graph)
-        graph->end_recording();
-    graph.reset();
 }
 }
 

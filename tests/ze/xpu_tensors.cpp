@@ -1,5 +1,5 @@
-// The stand-in's tensor operators. The software driver has no kernels, so all but a plain copy
-// waits for the stream and runs on the CPU.
+// The stand-in's tensor operators. The software driver has none of PyTorch's kernels, so all but a
+// plain copy waits for the stream and runs on the CPU. A graph can hold copies and fills.
 #include "xpu_stand_in.hpp"
 
 #include <ATen/EmptyTensor.h>
@@ -7,6 +7,8 @@
 #include <ATen/native/CPUFallback.h>
 #include <ATen/ops/_reshape_alias_native.h>
 #include <ATen/ops/as_strided_native.h>
+#include <ATen/ops/from_blob.h>
+#include <ATen/ops/scalar_tensor.h>
 #include <ATen/ops/unfold_native.h>
 #include <ATen/ops/view_as_complex_native.h>
 #include <ATen/ops/view_as_real_native.h>
@@ -82,19 +84,40 @@ void copyOnHost(const at::Tensor &to, const at::Tensor &from) {
     queue.memcpy(to.data_ptr(), target.const_data_ptr(), target.storage().nbytes()).wait();
 }
 
+bool keepsBits(const at::Tensor &to, const at::Tensor &from) {
+    return to.sizes() == from.sizes() && to.dtype() == from.dtype() &&
+           to.is_conj() == from.is_conj() && to.is_neg() == from.is_neg() &&
+           !to.is_alias_of(from) && (to.is_cpu() || from.is_cpu() || to.device() == from.device());
+}
+
+void refuseInCapture(const sycl::queue &queue, const std::string &what) {
+    TORCH_CHECK(!isRecording(queue), "the XPU stand-in cannot capture ", what);
+}
+
 bool isPlainCopy(const at::Tensor &to, const at::Tensor &from) {
-    return to.is_contiguous() && from.is_contiguous() && to.sizes() == from.sizes() &&
-           to.dtype() == from.dtype() && to.is_conj() == from.is_conj() &&
-           to.is_neg() == from.is_neg() && !to.is_alias_of(from) &&
-           (to.is_cpu() || from.is_cpu() || to.device() == from.device());
+    return keepsBits(to, from) && to.is_contiguous() && from.is_contiguous();
+}
+
+// Queues a copy for each contiguous stretch, which suits only small tensors.
+void copyInStretches(sycl::queue &queue, const at::Tensor &to, const at::Tensor &from) {
+    if (to.is_contiguous() && from.is_contiguous()) {
+        queue.memcpy(to.data_ptr(), from.const_data_ptr(), to.nbytes());
+        return;
+    }
+    for (int64_t row = 0; row < to.size(0); row++)
+        copyInStretches(queue, to.select(0, row), from.select(0, row));
 }
 
 at::Tensor &copy(at::Tensor &to, const at::Tensor &from, bool nonBlocking) {
     sycl::queue &queue = currentQueue(to.is_xpu() ? to.device() : from.device());
-    // A captured copy does not run, and no test replays its graph.
-    if (to.numel() == 0 || isRecording(queue))
+    if (to.numel() == 0)
         return to;
+    if (!isPlainCopy(to, from) && keepsBits(to, from) && isRecording(queue)) {
+        copyInStretches(queue, to, from);
+        return to;
+    }
     if (!isPlainCopy(to, from)) {
+        refuseInCapture(queue, "a copy that converts, broadcasts or overlaps");
         copyOnHost(to, from);
         return to;
     }
@@ -104,12 +127,26 @@ at::Tensor &copy(at::Tensor &to, const at::Tensor &from, bool nonBlocking) {
     return to;
 }
 
+// SYCL's own fill is a kernel, so a captured one copies from host memory that is never freed.
+at::Tensor &fill(at::Tensor &to, const at::Scalar &value) {
+    sycl::queue &queue = currentQueue(to.device());
+    if (!isRecording(queue))
+        return copy(to, at::scalar_tensor(value, to.scalar_type()), false);
+    void *kept = sycl::malloc_host(to.nbytes(), queue);
+    return copy(to, at::from_blob(kept, to.sizes(), to.scalar_type()).fill_(value), true);
+}
+
+at::Tensor &zero(at::Tensor &to) {
+    return fill(to, 0);
+}
+
 // PyTorch's fallback returns results through this.
 at::Tensor copyAndResize(const at::Tensor &from, const at::Tensor &to) {
     return to.resize_(from.sizes()).copy_(from);
 }
 
 void runOnHost(const c10::OperatorHandle &op, torch::jit::Stack *stack) {
+    refuseInCapture(currentQueue(at::kXPU), op.schema().name());
     at::native::cpu_fallback(op, stack, true);
 }
 
@@ -120,6 +157,8 @@ TORCH_LIBRARY_IMPL(aten, XPU, library) {
     library.impl("empty_strided", emptyStrided);
     library.impl("resize_", resize);
     library.impl("copy_", copy);
+    library.impl("fill_.Scalar", fill);
+    library.impl("zero_", zero);
     library.impl("_copy_from_and_resize", copyAndResize);
     library.impl("as_strided", at::native::as_strided_tensorimpl);
     library.impl("view", at::native::view);
