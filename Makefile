@@ -8,15 +8,15 @@ TIDY_ARGS ?=
 BIN := $(abspath $(VENV))/bin
 PIP := $(BIN)/python -m pip install --quiet
 SOURCES := CMakeLists.txt pyproject.toml $(wildcard cmake/* include/* src/*/*.[ch] src/*/*/* cli/*.[ch] cli/*/* \
-    c10d/* python/*/*.py)
+    c10d/*pp c10d/sycl/* python/*/*.py)
 C_FILES := $(wildcard include/*.h src/*/*.[ch] src/*/*/*.h cli/*.[ch] cli/*/*.[ch] examples/*.c bench/*/*.c \
     tests/*/*.[ch] tests/*/*/*.[ch])
-CPP_FILES := $(wildcard c10d/* tests/*/*pp)
+CPP_FILES := $(wildcard c10d/*pp c10d/sycl/* tests/*/*pp)
 # tests/ze compiles only against the headers that tests/ze/install.sh unpacks.
 UNBUILT := $(if $(wildcard build/level-zero/sycl-2026),,tests/ze/%)
 SYCL_FLAGS := -DSYCL_DISABLE_FSYCL_SYCLHPP_WARNING -isystem build/level-zero/sycl-2025/include
 TIDY := clang-tidy --quiet $(TIDY_ARGS)
-TIDY_SYCL := $(TIDY) tests/ze/sycl_all_reduce.cpp -- -std=c++17 -Iinclude $(SYCL_FLAGS)
+TIDY_SYCL := $(TIDY) tests/ze/sycl_all_reduce.cpp c10d/sycl/launcher.cpp -- -std=c++17 -Iinclude $(SYCL_FLAGS)
 SANITIZED := -DFERRY_BUILD_TESTS=ON --log-level=WARNING
 export PATH := $(PATH):$(BIN)
 MAKEFLAGS += --no-print-directory

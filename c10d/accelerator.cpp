@@ -1,7 +1,7 @@
 #include "accelerator.hpp"
 
+#include "captures.hpp"
 #include "communicator.hpp"
-#include "cuda_graphs.hpp"
 #include "cuda_streams.hpp"
 #include "staging.hpp"
 
@@ -50,23 +50,24 @@ Accelerator &Accelerator::of(c10::Device device) {
     std::unique_lock lock(mutex);
     if (auto found = known.find(device); found != known.end())
         return *found->second;
-    lock.unlock(); // uuidSource takes the GIL
-    // The start-up check keeps to streams of its own, so in relaxed mode it leaves a CUDA capture
-    // alone. It could break any other before libferry had refused the call.
+    lock.unlock(); // the UUID and the launcher take the GIL
+    // The start-up check keeps to streams of its own, so in relaxed mode it leaves a CUDA or XPU
+    // capture alone. It could break any other before libferry had refused the call.
     if (!captureOn(device))
         refuseIfCapturing(currentStreamOf(device));
     c10::DeviceGuard guard(device); // the check changes this thread's card
     RelaxedCapture relaxed(device);
     std::string uuid = uuidOf(device);
+    std::optional<SyclLauncher> launcher = SyclLauncher::of(device);
     lock.lock();
     if (!known.contains(device))
-        known.emplace(device, new Accelerator(device, uuid.c_str()));
+        known.emplace(device, new Accelerator(device, uuid.c_str(), launcher));
     return *known.at(device);
 }
 
-Accelerator::Accelerator(c10::Device device, const char *uuid)
+Accelerator::Accelerator(c10::Device device, const char *uuid, std::optional<SyclLauncher> launcher)
     : copyStream_(makeOwnStream(device)) {
-    ferry_device *torch = createTorchDevice(copyStream_);
+    ferry_device *torch = createTorchDevice(copyStream_, launcher);
     ferry_result result = ferry_device_open_for(torch, kindOf(device), uuid, &device_);
     ferry_device_release(torch);
     check(result);

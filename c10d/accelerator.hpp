@@ -1,6 +1,8 @@
 // How Ferry reaches the memory of one of PyTorch's devices.
 #pragma once
 
+#include "xpu_queues.hpp"
+
 #include <c10/core/Stream.h>
 #include <ferry.h>
 
@@ -33,7 +35,7 @@ public:
     void *handleOf(const c10::Stream &stream) const;
 
 private:
-    Accelerator(c10::Device device, const char *uuid);
+    Accelerator(c10::Device device, const char *uuid, std::optional<SyclLauncher> launcher);
 
     const c10::Stream copyStream_;
     std::mutex mutex_;
@@ -46,7 +48,7 @@ c10::Stream currentStreamOf(c10::Device device);
 
 // Creates a ferry_device from PyTorch's own copies and events, which every accelerator has. Its
 // stream handles are stream ids.
-ferry_device *createTorchDevice(c10::Stream allocationStream);
+ferry_device *createTorchDevice(c10::Stream allocationStream, std::optional<SyclLauncher> launcher);
 
 // Whether the stream is being captured into a graph. Throws if that cannot be found out.
 bool isCapturing(const c10::Stream &stream);

@@ -273,8 +273,10 @@ WorkPtr Backend::launchWithWork(Launch launch, Staging staging, Issue issue) {
                                   Operations{operation}, std::move(launch.outputs));
     ferry_options options = operation->options();
     options.timeout_ms = timeoutOf(launch);
-    // In stream order, a call with a copy-back is joined at once too.
-    if (collective && (waits || copiesBackLater))
+    // In stream order, a call with a copy-back is joined at once too. On xpu that would hold up all
+    // of the card's work, so it stays host-ordered there.
+    if (collective &&
+        (waits || (copiesBackLater && !(accelerator && accelerator->card().is_xpu()))))
         options.flags = FERRY_JOINS_STREAM;
     if (!waits) {
         options.on_finish = Completions::noteFinish;

@@ -6,12 +6,16 @@
 
 namespace ferry {
 
+// Without branches the stream's own end will do, which keeps a node for each call out of the graph.
 void CallEnd::mark() {
-    event_ = recordEvent(capture_.stream);
+    if (capture_.hasBranches())
+        event_ = recordEvent(capture_.stream);
 }
 
 void CallEnd::precede(const c10::Stream &stream) const {
-    if (event_ && !(isJoined_ && stream == capture_.stream))
+    if (!capture_.hasBranches() && stream != capture_.stream && capture_.isOpen())
+        recordEvent(capture_.stream)->block(stream);
+    else if (event_ && !(isJoined_ && stream == capture_.stream))
         event_->block(stream);
 }
 
@@ -33,6 +37,7 @@ void CapturedCall::addToGraph(const CapturedCalls &calls, bool joins,
                               c10::function_ref<void()> issue) {
     c10::Stream stream = calls[0]->end_->capture().stream;
     c10::StreamGuard guard(stream);
+    joins |= !calls[0]->end_->capture().hasBranches();
     for (const auto &call : calls)
         joins |= call->staging_.copyBackHasTemporaries();
     std::optional<Branch> branch;

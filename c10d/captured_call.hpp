@@ -1,10 +1,10 @@
-// Calls in a CUDA graph. The host never learns when one runs, so a call is only a place in its
+// Calls in a graph. The host never learns when one runs, so a call is only a place in its
 // graph that other work can follow, and the tensors that it uses until then.
 #pragma once
 
 #include "accelerator.hpp"
+#include "captures.hpp"
 #include "communicator.hpp"
-#include "cuda_graphs.hpp"
 #include "staging.hpp"
 
 #include <c10/core/Event.h>

@@ -14,6 +14,14 @@ CapturedOrder::Graph &CapturedOrder::graphOf(const Capture &capture) {
     return graphs_[capture.id];
 }
 
+void CapturedOrder::followLatest(const std::shared_ptr<CallEnd> &end) {
+    if (end->capture().hasBranches())
+        return;
+    std::lock_guard lock(mutex_);
+    if (auto before = std::exchange(graphOf(end->capture()).latest, end))
+        before->precede(end->capture().stream);
+}
+
 void CapturedOrder::add(int lane, const std::shared_ptr<CallEnd> &end, const Effects &effects) {
     std::lock_guard lock(mutex_);
     Graph &graph = graphOf(end->capture());

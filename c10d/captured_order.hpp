@@ -23,6 +23,8 @@ public:
         bool copiesBack;
     };
 
+    // Where libferry cannot order a graph's calls, makes this one follow the one before.
+    void followLatest(const std::shared_ptr<CallEnd> &end);
     void add(int lane, const std::shared_ptr<CallEnd> &end, const Effects &effects);
     // The end of the lane's latest call with a copy-back, if it has one.
     CallEnds lastCopyBack(const Capture &capture, int lane);
@@ -41,6 +43,7 @@ private:
     struct Graph {
         std::vector<Write> collectives, receives;
         std::map<int, std::shared_ptr<CallEnd>> lastCopyBacks;
+        std::shared_ptr<CallEnd> latest;
     };
 
     static CallEnds findWriters(std::vector<Write> &writes, const Footprint &footprint,

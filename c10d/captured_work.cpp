@@ -34,7 +34,8 @@ c10::intrusive_ptr<c10::ivalue::Future> CapturedWork::getFuture() {
     std::optional<Branch> branch;
     if (capture.isOpen()) {
         guard.reset_stream(capture.stream);
-        branch.emplace(capture.stream);
+        if (capture.hasBranches())
+            branch.emplace(capture.stream);
         for (const auto &call : calls_)
             call->end()->precede(capture.stream);
     }

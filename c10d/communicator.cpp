@@ -40,6 +40,7 @@ void endProcess(void * /*context*/, ferry_result /*result*/, const char *message
                  "ferry: %s\nferry: ending this process, so that no wrong result is used "
                  "(FERRY_ON_ERROR=continue prevents this)\n",
                  message);
+    ferry_prepare_exit();
     std::_Exit(EXIT_FAILURE);
 }
 

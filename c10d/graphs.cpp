@@ -1,4 +1,4 @@
-// The back end's calls while their stream is capturing a CUDA graph. They share no state with eager
+// The back end's calls while their stream is capturing a graph. They share no state with eager
 // calls, whose events a capture must not touch, and which must not touch a capture's.
 #include "backend.hpp"
 #include "blocks.hpp"
@@ -19,6 +19,7 @@ WorkPtr Backend::captureCollective(const Capture &capture, Launch launch, Stagin
     auto call = std::make_shared<CapturedCall>(
         capture, useCard(capture.stream.device()), std::move(staging),
         capturedOrder_.lastCopyBack(capture, CapturedOrder::kCollectives));
+    capturedOrder_.followLatest(call->end());
     ferry_options options = call->options();
     options.timeout_ms = timeoutOf(launch);
     CapturedCall::addToGraph({call}, !launch.async, [&] {
@@ -71,6 +72,7 @@ WorkPtr Backend::captureMessage(const Capture &capture, c10d::OpType type, Tenso
                                                std::move(staging), std::move(earlier));
     Region *region = currentRegion();
     std::shared_ptr<MessageBatch> batch = batchFor(capture, region);
+    capturedOrder_.followLatest(call->end());
     batch->add(call, [sends, buffer, peer, elements = Elements::toMove(tensor),
                       tag = tagFor(tensor, tag),
                       timeoutMs = timeoutMs_.load()](ferry_comm *comm, ferry_options &options) {

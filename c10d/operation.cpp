@@ -1,7 +1,7 @@
 #include "operation.hpp"
 
+#include "captures.hpp"
 #include "completions.hpp"
-#include "cuda_graphs.hpp"
 #include "cuda_streams.hpp"
 #include "events.hpp"
 

@@ -1,7 +1,7 @@
 #include "staging.hpp"
 
+#include "captures.hpp"
 #include "communicator.hpp"
-#include "cuda_graphs.hpp"
 
 #include <ATen/EmptyTensor.h>
 #include <ATen/MemoryOverlap.h>

@@ -15,6 +15,7 @@ namespace torch_device {
 
 struct Context {
     c10::Stream allocationStream;
+    SyclLauncher launcher;
     std::mutex mutex;
     std::unordered_map<void *, at::Tensor> allocations;
 };
@@ -49,7 +50,7 @@ void queueDestroy(void * /*context*/, void * /*queue*/) {}
 void passThroughKernel(void *context, const at::Tensor &bytes) {
     if (!bytes.is_xpu() && !bytes.is_cuda())
         return;
-    auto &[allocationStream, mutex, allocations] = *static_cast<Context *>(context);
+    auto &[allocationStream, launcher, mutex, allocations] = *static_cast<Context *>(context);
     std::lock_guard lock(mutex);
     for (const auto &[start, block] : allocations)
         if (reinterpret_cast<uintptr_t>(bytes.data_ptr()) - reinterpret_cast<uintptr_t>(start) <
@@ -92,7 +93,7 @@ const char *isCapturing(void *context, void *stream, bool *answer) {
 
 const char *memoryAllocate(void *context, size_t bytes, void **memory) {
     return reasonIfThrown([&] {
-        auto &[allocationStream, mutex, allocations] = *static_cast<Context *>(context);
+        auto &[allocationStream, launcher, mutex, allocations] = *static_cast<Context *>(context);
         c10::StreamGuard guard(allocationStream);
         RelaxedCapture relaxed(allocationStream.device());
         at::Tensor block =
@@ -111,6 +112,20 @@ void memoryFree(void *context, void *memory) {
     static_cast<Context *>(context)->allocations.erase(memory);
 }
 
+const char *levelZeroHandles(void *context, void **zeContext, void **zeDevice) {
+    const Context &own = *static_cast<Context *>(context);
+    void *queue = nullptr;
+    const char *reason = reasonIfThrown([&] { queue = syclQueueOf(own.allocationStream); });
+    return reason ? reason : own.launcher.handles(queue, zeContext, zeDevice);
+}
+
+// The queue is fetched each time, as a capture has a stream of its own.
+const char *launch(void *context, void *stream, const ferry_launch *given) {
+    void *queue = nullptr;
+    const char *reason = reasonIfThrown([&] { queue = syclQueueOf(streamOf(context, stream)); });
+    return reason ? reason : static_cast<Context *>(context)->launcher.launch(queue, given);
+}
+
 void close(void *context) {
     delete static_cast<Context *>(context);
 }
@@ -118,7 +133,8 @@ void close(void *context) {
 } // namespace torch_device
 } // namespace
 
-ferry_device *createTorchDevice(c10::Stream allocationStream) {
+ferry_device *createTorchDevice(c10::Stream allocationStream,
+                                std::optional<SyclLauncher> launcher) {
     ferry_device_ops ops = {};
     ops.size = sizeof ops;
     ops.queue_create = torch_device::queueCreate;
@@ -131,7 +147,12 @@ ferry_device *createTorchDevice(c10::Stream allocationStream) {
     ops.memory_allocate = torch_device::memoryAllocate;
     ops.memory_free = torch_device::memoryFree;
     ops.close = torch_device::close;
-    auto *context = new torch_device::Context{allocationStream, {}, {}};
+    if (launcher) {
+        ops.level_zero_handles = torch_device::levelZeroHandles;
+        ops.launch = torch_device::launch;
+    }
+    auto *context =
+        new torch_device::Context{allocationStream, launcher.value_or(SyclLauncher{}), {}, {}};
     ferry_device *made = nullptr;
     ferry_result result = ferry_device_create(&ops, context, &made);
     if (result != FERRY_OK)

@@ -13,6 +13,8 @@ def main() -> int:
         from ferryccl import _build
 
         print(_build.ensure_built())
+        if _build.loaded_sycl():
+            print(_build.ensure_launcher_built())
     except (ImportError, RuntimeError) as error:
         print(f"ferry: {error}", file=sys.stderr)
         return 1

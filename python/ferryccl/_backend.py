@@ -7,6 +7,7 @@ import functools
 import multiprocessing.util
 import os
 import signal
+import sys
 import threading
 import time
 from datetime import timedelta
@@ -18,15 +19,19 @@ import torch.distributed as dist
 from ferryccl import _build, _groups, _library, _patches, _usage, _warnings
 
 
+def _let_card_go_idle() -> None:
+    if torch.xpu.is_initialized():
+        torch.xpu.synchronize()
+        time.sleep(0.1)
+
+
 @functools.cache
 def _pause_at_worker_exit(pid: int) -> None:
     """Makes a multiprocessing worker pause at its exit, for an Intel card to go idle. It ends in
     os._exit, which skips libferry's own pause. `pid` keys the cache, since a fork inherits the
     cache but no finalizer."""
     if multiprocessing.parent_process():
-        multiprocessing.util.Finalize(
-            None, lambda: time.sleep(0.1 if torch.xpu.is_initialized() else 0), exitpriority=0
-        )
+        multiprocessing.util.Finalize(None, _let_card_go_idle, exitpriority=0)
 
 
 def _write_uuid(name: bytes, buffer: int, capacity: int) -> None:
@@ -38,6 +43,17 @@ def _write_uuid(name: bytes, buffer: int, capacity: int) -> None:
         ctypes.memmove(buffer, uuid, min(len(uuid), capacity))
 
 
+@functools.cache
+def _load_launcher() -> int | None:
+    """Gives the handle of the library that launches kernels on xpu streams."""
+    try:
+        return ctypes.CDLL(str(_build.ensure_launcher_built()))._handle
+    except (OSError, RuntimeError) as error:
+        print(f"ferry: xpu tensors get no kernels and no graphs: {error}", file=sys.stderr)
+        return None
+
+
+_launcher_source = ctypes.CFUNCTYPE(ctypes.c_void_p)(_load_launcher)
 _UuidSource = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_size_t)
 _uuid_source = _UuidSource(_write_uuid)
 _sigint_has_default_handler = ctypes.CFUNCTYPE(ctypes.c_bool)(
@@ -53,7 +69,7 @@ def _shim() -> ctypes.CDLL:
     shim.ferry_c10d_create.argtypes = [address, text, ctypes.c_int64, text, address]
     shim.ferry_c10d_refuse.argtypes = [address, text]
     shim.ferry_c10d_create.restype = text
-    shim.ferry_c10d_set_uuid_source(_uuid_source)
+    shim.ferry_c10d_set_sources(_uuid_source, _launcher_source)
     atexit.register(shim.ferry_c10d_prepare_for_exit)
     return shim
 

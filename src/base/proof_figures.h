@@ -4,7 +4,7 @@
 #include "base/settings.h"
 
 struct proof_figures {
-    enum mailbox way;
+    enum mailbox_way way;
     uint64_t rounds;     /* whose results were checked */
     uint64_t words_seen; /* changes of a word that the CPU saw land whole */
     double abort_us;     /* from the CPU's store to the end of a kernel that had waited 0.1 s */

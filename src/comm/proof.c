@@ -22,7 +22,7 @@ enum { SLOW_STORE_RATIO = 4 };
 struct verdict {
     ferry_result result;
     char reason[300];
-    enum mailbox way;
+    enum mailbox_way way;
     bool wants_more, allows_eager;
 };
 
@@ -168,7 +168,7 @@ static ferry_result open_mailboxes(struct proof *proof, struct mailboxes *mailbo
 }
 
 /* Rank 0 makes the memory and clears it. */
-static ferry_result share_mailboxes(struct proof *proof, enum mailbox way) {
+static ferry_result share_mailboxes(struct proof *proof, enum mailbox_way way) {
     const struct arena *arena = &proof->comm->arena;
     struct mailboxes *mailboxes = &proof->kernels->mailboxes;
     *mailboxes =
@@ -205,7 +205,7 @@ static ferry_result run_batches(struct proof *proof) {
     return agree(proof, trials_run(trials, BATCH_LARGE));
 }
 
-static ferry_result try_way(struct proof *proof, enum mailbox way) {
+static ferry_result try_way(struct proof *proof, enum mailbox_way way) {
     struct kernel_trials *trials = &proof->trials;
     const struct proof_figures *figures = &trials->figures;
     TRY(share_mailboxes(proof, way));
@@ -231,8 +231,8 @@ static bool try_ways(struct proof *proof, ferry_device *device) {
         text_add(&proof->failures, "%s", ferry_last_error());
         return false;
     }
-    enum mailbox wanted = proof->verdicts[0].way;
-    for (enum mailbox way = MAILBOX_DMA_BUF; way <= MAILBOX_MEMMAP && !has_lost_touch(proof);
+    enum mailbox_way wanted = proof->verdicts[0].way;
+    for (enum mailbox_way way = MAILBOX_DMA_BUF; way <= MAILBOX_MEMMAP && !has_lost_touch(proof);
          way++) {
         if (wanted != MAILBOX_AUTO && wanted != way)
             continue;

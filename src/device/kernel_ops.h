@@ -36,7 +36,7 @@ static inline struct kernel_launch kernel_part(const struct kernel_launch *launc
 
 /* The memory of all of a communicator's kernel channels, where the driver must provide that. */
 struct mailboxes {
-    enum mailbox way;
+    enum mailbox_way way;
     size_t bytes;
     char *in_arena; /* for MAILBOX_MEMMAP */
     int fd;         /* for MAILBOX_DMA_BUF */

@@ -6,6 +6,8 @@
 #include "reduce/reduce.h"
 #include "shm/kernel_channel.h"
 
+#include <stdlib.h>
+
 #define LONGEST_WAIT (3 * SECOND)
 #define IDLE_TIME (100 * MILLISECOND)
 #define SMALL_BYTES (10 * KIB)

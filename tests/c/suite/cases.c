@@ -11,6 +11,8 @@ void register_case(const char *name, void (*run)(void), int flags) {
 }
 
 static bool has_kernels(const char *kind) {
+    if (!strcmp(kind, "ze-kernels"))
+        return true;
     return (!strcmp(kind, "sim") || !strcmp(kind, "sim-ring") || !strcmp(kind, "cuda")) &&
            !getenv("SUITE_HOSTS") && size <= KERNEL_MAX_RANKS &&
            !setting_is("FERRY_PATH", "copy") && !setting_is("FERRY_ROUTE", "bounce");
@@ -28,6 +30,7 @@ static bool applies(const struct test_case *test, const char *kind) {
            !(test->flags & NO_HARDWARE && (!strcmp(kind, "cpu") || !strcmp(kind, "cuda"))) &&
            !(test->flags & (COPY_PATH | AUTO_PATH) && kernels_are_forced()) &&
            !(test->flags & (NEEDS_KERNELS | AUTO_PATH) && !has_kernels(kind)) &&
+           !(test->flags & (strcmp(kind, "ze-kernels") ? ARC_ONLY : NEEDS_BRANCHES)) &&
            !(test->flags & BY_NAME) && !(test->flags & NEEDS_PEERS && size < 2);
 }
 

@@ -13,7 +13,12 @@ _Thread_local void *stream;
 static _Thread_local const char *suite_kind;
 
 static bool is_on_ze(int of_rank) {
-    return strcmp(suite_kind, "ze") == 0 || (strcmp(suite_kind, "mixed") == 0 && of_rank % 2 == 0);
+    return strncmp(suite_kind, "ze", 2) == 0 ||
+           (strcmp(suite_kind, "mixed") == 0 && of_rank % 2 == 0);
+}
+
+bool is_on_ze_kernels(void) {
+    return suite_kind && strcmp(suite_kind, "ze-kernels") == 0;
 }
 
 bool is_on_cuda(void) {
@@ -63,7 +68,15 @@ void devices_open(const char *kind) {
         else
             device = device_retain(owner);
     }
-    OK(DEVICE_CALL(owner, queue_create, &stream));
+    stream = stream_create();
+}
+
+/* The owner's own queues are on a copy engine, which runs no kernels. */
+void *stream_create(void) {
+    void *created;
+    OK(is_on_ze_kernels() ? KERNEL_CALL(device, queue_create, &created)
+                          : DEVICE_CALL(owner, queue_create, &created));
+    return created;
 }
 
 /* Only the software device's handles are counted here. The software Level Zero driver checks its

@@ -19,6 +19,9 @@ void devices_stay_open(void);
 void devices_reopen(const char *kind);
 
 bool is_on_cuda(void);
+/* The kind "ze-kernels" has streams on the compute engine, and proves the kernels before a case. */
+bool is_on_ze_kernels(void);
+void *stream_create(void);
 /* On CUDA, freeing waits for every kernel of the process. So ranks that are threads must put it off
  * until the case has ended, or it could wait for a kernel that waits for this rank. */
 bool frees_must_wait(void);

@@ -4,12 +4,15 @@
 #include "devices.h"
 #include "sim/device.h"
 
+#include <dlfcn.h>
+
 enum { CU_CAPTURE_GLOBAL = 0 };
 
 struct graph {
     struct sim_graph *on_sim;
     cu_graph captured;
     cu_replay replay;
+    void *recorded, *executable; /* on Level Zero */
     struct graph *next_put_aside;
 };
 
@@ -22,9 +25,18 @@ static _Thread_local struct graph *put_aside;
         CHECK_THAT(!reason, "%s: %s", #call, reason);                                              \
     } while (0)
 
+/* Ferry itself makes none of the calls of the driver's own graphs, so it does not declare them. */
+static void on_ze(const char *name, void *first, void *second, void *third) {
+    uint32_t (*function)(void *, void *, void *, void *, uint32_t, void *) =
+        dlsym(dlopen("libze_loader.so.1", RTLD_NOW | RTLD_NOLOAD), name);
+    CHECK_THAT(function && function(first, second, third, NULL, 0, NULL) == 0, "%s", name);
+}
+
 void capture_begin(void *in_stream) {
     if (is_on_cuda())
         ON_CUDA(capture_begin(in_stream, CU_CAPTURE_GLOBAL));
+    else if (is_on_ze_kernels())
+        on_ze("zeCommandListBeginGraphCaptureExt", in_stream, NULL, NULL);
     else
         sim_capture_begin(in_stream);
 }
@@ -41,6 +53,11 @@ static void await_other_graphs(void) {
 
 struct graph *capture_end(void *in_stream) {
     struct graph *graph = allocate(sizeof *graph);
+    if (is_on_ze_kernels()) {
+        on_ze("zeCommandListEndGraphCaptureExt", in_stream, NULL, &graph->recorded);
+        on_ze("zeGraphInstantiateExt", graph->recorded, NULL, &graph->executable);
+        return graph;
+    }
     if (!is_on_cuda()) {
         graph->on_sim = sim_capture_end(in_stream);
         return graph;
@@ -63,6 +80,8 @@ struct graph *graph_of_sum(struct buffer buffer, ferry_comm *on) {
 void graph_launch(struct graph *graph, void *in_stream) {
     if (graph->on_sim)
         sim_graph_launch(graph->on_sim, in_stream);
+    else if (graph->executable)
+        on_ze("zeCommandListAppendGraphExt", in_stream, graph->executable, NULL);
     else
         ON_CUDA(replay_launch(graph->replay, in_stream));
 }
@@ -81,6 +100,11 @@ void graphs_release(void) {
         put_aside = graph->next_put_aside;
         if (graph->on_sim) {
             sim_graph_destroy(graph->on_sim);
+            continue;
+        }
+        if (graph->executable) {
+            on_ze("zeExecutableGraphDestroyExt", graph->executable, NULL, NULL);
+            on_ze("zeGraphDestroyExt", graph->recorded, NULL, NULL);
             continue;
         }
         ON_CUDA(replay_destroy(graph->replay));

@@ -1,4 +1,4 @@
-/* Captures and replays, on the software device and on CUDA. */
+/* Captures and replays, on the software device, CUDA and Level Zero. */
 #pragma once
 
 struct buffer;

@@ -86,7 +86,7 @@ void pass_around_ring(const uint32_t *send, uint32_t *recv, size_t count) {
 }
 
 ferry_result outcome(ferry_result returned) {
-    if (returned != FERRY_OK || !in_stream_order())
+    if (returned != FERRY_OK || !(in_stream_order() || is_on_ze_kernels()))
         return returned;
     finish_stream();
     ferry_result result = ferry_comm_error(comm);

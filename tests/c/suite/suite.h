@@ -41,6 +41,9 @@ enum case_flags {
     COPY_PATH = 1 << 15,     /* does not run where FERRY_PATH forces a kernel */
     NEEDS_KERNELS = 1 << 16, /* runs only where calls can be captured */
     AUTO_PATH = 1 << 17,     /* and where FERRY_PATH leaves the choice to Ferry */
+    NEEDS_BRANCHES = 1 << 18, /* needs streams that wait for each other, which Arc's path lacks */
+    ARC_ONLY = 1 << 19,
+    BEFORE_PROOF = 1 << 20, /* on Arc, the case gets a communicator that has not run it */
 };
 
 void register_case(const char *name, void (*run)(void), int flags);

@@ -1,6 +1,7 @@
 // Finds out whether a stream is being captured into a graph. PyTorch itself can tell from 2.12 on.
 #include "accelerator.hpp"
 #include "cuda_streams.hpp"
+#include "xpu_queues.hpp"
 
 #include <torch/csrc/api/include/torch/version.h>
 
@@ -26,15 +27,8 @@ bool isCudaCapturing(const c10::Stream &stream) {
 }
 
 bool isXpuCapturing(const c10::Stream &stream) {
-    enum class QueueState : int { Executing, Recording }; // NOLINT(performance-enum-size)
-    // This is c10::xpu::XPUStream::queue(). An XPUStream has the layout of a c10::Stream.
-    static auto *const queueOf =
-        findLoaded<void *(const c10::Stream *)>("libc10_xpu.so", "_ZNK3c103xpu9XPUStream5queueEv");
-    // This is sycl::queue::ext_oneapi_get_state(), from the release of SYCL that PyTorch uses.
-    static auto *const stateOf = findLoaded<QueueState(const void *)>(
-        "libc10_xpu.so", "_ZNK4sycl3_V15queue20ext_oneapi_get_stateEv");
-    if (queueOf && stateOf)
-        return stateOf(queueOf(&stream)) == QueueState::Recording;
+    if (std::optional<bool> isRecording = isSyclRecording(stream))
+        return *isRecording;
     if (kTorchHasXpuGraphs)
         refuseToGuess(stream, "the stream's SYCL queue through libc10_xpu.so");
     return false;
@@ -55,10 +49,10 @@ bool isCapturing(const c10::Stream &stream) {
 }
 
 void refuseIfCapturing(const c10::Stream &stream) {
-    TORCH_CHECK_NOT_IMPLEMENTED(
-        !isCapturing(stream),
-        "Ferry: graph capture is not supported, as Ferry has kernels only for CUDA cards on the "
-        "import route; make the call outside the graph (in vLLM, use --enforce-eager)");
+    TORCH_CHECK_NOT_IMPLEMENTED(!isCapturing(stream),
+                                "Ferry: graph capture is not supported, as Ferry has kernels only "
+                                "for CUDA and Intel cards; "
+                                "make the call outside the graph (in vLLM, use --enforce-eager)");
 }
 
 } // namespace ferry

@@ -1,4 +1,4 @@
-#include "cuda_graphs.hpp"
+#include "captures.hpp"
 
 #include "accelerator.hpp"
 #include "cuda_streams.hpp"
@@ -39,14 +39,18 @@ auto *dependencySetter() {
 } // namespace
 
 bool Capture::isOpen() const {
+    if (stream.device().is_xpu())
+        return isCapturing(stream);
     CaptureInfo info = captureInfoOf(cudaStreamOf(stream));
     return info.status == kCaptureActive && info.id == id;
 }
 
 std::optional<Capture> captureOn(c10::Device device) {
-    if (!device.is_cuda() || !hasCudaStreams())
+    if (!device.is_xpu() && !(device.is_cuda() && hasCudaStreams()))
         return std::nullopt;
     c10::Stream stream = currentStreamOf(device);
+    if (device.is_xpu())
+        return isCapturing(stream) ? std::optional(Capture{0, stream}) : std::nullopt;
     CaptureInfo info = captureInfoOf(cudaStreamOf(stream));
     // libferry would take the driver's error for a broken card, and fail the group.
     TORCH_CHECK_VALUE(info.status != kCaptureInvalidated,
