@@ -16,7 +16,8 @@ CPP_FILES := $(wildcard c10d/* tests/*/*pp)
 UNBUILT := $(if $(wildcard build/level-zero/sycl-2026),,tests/ze/%)
 SYCL_FLAGS := -DSYCL_DISABLE_FSYCL_SYCLHPP_WARNING -isystem build/level-zero/sycl-2025/include
 TIDY := clang-tidy --quiet $(TIDY_ARGS)
-TIDY_SYCL := $(TIDY) tests/ze/sycl_all_reduce.cpp -- -std=c++17 -Iinclude $(SYCL_FLAGS)
+TIDY_SYCL := $(TIDY) $(wildcard tests/ze/sycl_*.cpp) -- -std=c++17 -Iinclude -Isrc $(SYCL_FLAGS) \
+    -idirafter build/level-zero/debian/usr/include
 SANITIZED := -DFERRY_BUILD_TESTS=ON --log-level=WARNING
 export PATH := $(PATH):$(BIN)
 MAKEFLAGS += --no-print-directory

@@ -99,6 +99,7 @@ def test_the_cpu_cannot_touch_device_memory():
     [
         "engines_are_asynchronous",
         "small_copies_block",
+        "only_a_real_barrier_ends_small_copies_on_the_cpu",
         "loss_drops_queued_work",
         "a_hang_is_hidden_from_polls",
         "a_stall_is_silent",

@@ -24,8 +24,8 @@ def sycl(request, tmp_path_factory):
     return program, f"{runtime}/lib:{BUILD}"
 
 
-def all_reduce(sycl, adapter, visible, **more):
-    """Gives the routes that the ranks took."""
+def all_reduce(sycl, adapter, visible, fact="route", **more):
+    """Gives what the ranks say of that fact."""
     program, libraries = sycl
     env = software_driver(
         # SYCL copies plain memory, and makes its own resident on every card that it sees.
@@ -45,7 +45,7 @@ def all_reduce(sycl, adapter, visible, **more):
         assert int(rank["visible"]) == visible
         assert int(rank["peers"]) == visible - 1
         assert rank["platform"].endswith("V2") == (adapter == "v2")
-    return {rank["route"] for rank in ranks}
+    return {rank[fact] for rank in ranks}
 
 
 @pytest.mark.parametrize("visible", [2, 1], ids=["all-cards", "one-card"])
@@ -72,3 +72,9 @@ def test_the_first_route_that_works_is_taken(sycl, fault, route):
 def test_the_launchers_keys_keep_peer_access_and_allow_the_import_route(sycl, adapter, tmp_path):
     env = {"FERRY_SNAPSHOT": machines.two_b70s(tmp_path), "SOFTZE_PAGE_FAULTS": 1}
     assert all_reduce(sycl, adapter, 2, SOFTZE_FAULT="page-moved", **env) == {"import"}
+
+
+def test_the_programs_copies_park_the_copy_engine_unless_offload_is_off(sycl):
+    assert all_reduce(sycl, "v2", 1, "overtakes", OVERTAKE_WITHIN_MS=300) == {"0"}
+    off = {"UR_L0_V2_FORCE_DISABLE_COPY_OFFLOAD": 1}
+    assert all_reduce(sycl, "v2", 1, "overtakes", OVERTAKE_WITHIN_MS=30000, **off) == {"1"}

@@ -211,6 +211,11 @@ def test_a_card_that_stalls_while_opening_is_given_up():
     assert outcomes[0].startswith("error")
 
 
+@pytest.mark.parametrize("route", ["import", "bounce"])
+def test_small_copies_neither_block_nor_wait_for_each_other(route):
+    run(SUITE, "small_copies_are_queued", "cpu", 2, env=software_driver(FERRY_ROUTE=route))
+
+
 def test_intels_driver_accepts_every_call():
     command, env = real_driver(SUITE, "every_call_is_accepted", "cpu", 2)
     assert run(*command, env=env).stderr == ""

@@ -18,7 +18,7 @@ struct card_kind {
     /* Reports a lost card, for drivers whose events do not. May be NULL. */
     const char *(*check_health)(void *context);
     /* Whether the import route also needs the staging layer, whatever else the driver can do. That
-     * layer paces small copies, and takes the framework's streams. */
+     * layer watches the card's health, and takes the framework's streams. */
     bool needs_staging;
     bool needs_idle_pause; /* see idle.h */
 };

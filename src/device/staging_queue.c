@@ -11,9 +11,6 @@
 enum { MAX_IN_FLIGHT = 8 };
 #define BOUNCE_SLOT_BYTES MIB
 
-/* Intel's driver does copies up to this size on the CPU, after blocking until the list is idle. */
-#define SMALL_COPY (64 * KIB)
-
 #define HEALTH_INTERVAL (100 * MILLISECOND)
 /* How long copies get to complete on a lost card: one engine may have hung while this queue's still
  * runs. */
@@ -93,12 +90,11 @@ static size_t next_part_bytes(const struct waiting_copy *copy, enum route route)
     return bytes;
 }
 
-static bool may_submit(const struct staging_queue *queue, ferry_direction direction, size_t bytes) {
+static bool may_submit(const struct staging_queue *queue, ferry_direction direction) {
     uint64_t in_flight = queue->parts_submitted - queue->parts_completed;
-    bool would_block = bytes <= SMALL_COPY && direction != FERRY_ON_DEVICE;
     bool may_lack_its_source =
         direction == FERRY_TO_DEVICE && queue->parts_completed < queue->last_delivery;
-    return in_flight < (would_block ? 1 : MAX_IN_FLIGHT) && !may_lack_its_source;
+    return in_flight < MAX_IN_FLIGHT && !may_lack_its_source;
 }
 
 static const char *bounce(struct staging_queue *queue, struct copy *copy, struct part *part) {
@@ -149,10 +145,9 @@ static void drop_first(struct staging_queue *queue) {
 
 static const char *submit_parts(struct staging_queue *queue) {
     for (struct waiting_copy *copy; (copy = queue->first);) {
-        size_t bytes = next_part_bytes(copy, queue->config->route);
-        if (!may_submit(queue, copy->rest.direction, bytes))
+        if (!may_submit(queue, copy->rest.direction))
             break;
-        const char *reason = submit_part(queue, copy, bytes);
+        const char *reason = submit_part(queue, copy, next_part_bytes(copy, queue->config->route));
         if (reason)
             return reason;
         if (!copy->rest.bytes)

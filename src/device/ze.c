@@ -1,6 +1,6 @@
 /* The driver device for Level Zero. A queue is an immediate command list on the card's copy engine.
- * It gets only copies and barriers, so it waits for nothing but that engine. Only one thread at a
- * time may use a queue. */
+ * It gets only copies and barriers, so it waits for nothing but that engine, where the program's
+ * own copies may be ahead of it. Only one thread at a time may use a queue. */
 #include "base/numbers.h"
 #include "device/device.h"
 #include "device/ze_events.h"
@@ -20,6 +20,26 @@ struct state {
     struct ze_events events;
 };
 
+/* A list must be idle to be destroyed, so one that never becomes idle is leaked. */
+static void queue_destroy(void *context, void *queue) {
+    bool is_idle = ze.zeCommandListHostSynchronize(queue, DEVICE_GRACE) != L0_RESULT_NOT_READY;
+    ze_events_leave_list(&((struct state *)context)->events, queue);
+    if (is_idle)
+        ze.zeCommandListDestroy(queue);
+}
+
+/* Until a list has had a barrier, Intel's driver does its small copies on the CPU, after blocking
+ * until the list is idle. It skips a barrier whose event has been used before. */
+static const char *keep_copies_on_engine(struct state *state, ze_command_list list) {
+    struct pooled_event *event;
+    const char *reason = ze_events_take_new(&state->events, &state->open, list, &event);
+    if (reason)
+        return reason;
+    reason = ZE_CALL(zeCommandListAppendBarrier, list, event->handle, 0, NULL);
+    event->in_flight = !reason;
+    return reason;
+}
+
 static const char *queue_create(void *context, void **queue) {
     struct state *state = context;
     struct ze_command_queue_desc desc = {.stype = L0_STRUCTURE_TYPE_COMMAND_QUEUE_DESC,
@@ -28,15 +48,16 @@ static const char *queue_create(void *context, void **queue) {
                                                   state->engine_count,
                                          .flags = L0_COMMAND_QUEUE_FLAG_IN_ORDER,
                                          .mode = L0_COMMAND_QUEUE_MODE_ASYNCHRONOUS};
-    return ZE_CALL(zeCommandListCreateImmediate, state->open.context, state->open.card.device,
-                   &desc, (ze_command_list *)queue);
-}
-
-/* A list must be idle to be destroyed, so one that never becomes idle is leaked. */
-static void queue_destroy(void *context, void *queue) {
-    (void)context;
-    if (ze.zeCommandListHostSynchronize(queue, DEVICE_GRACE) != L0_RESULT_NOT_READY)
-        ze.zeCommandListDestroy(queue);
+    ze_command_list list;
+    const char *reason = ZE_CALL(zeCommandListCreateImmediate, state->open.context,
+                                 state->open.card.device, &desc, &list);
+    if (reason)
+        return reason;
+    if ((reason = keep_copies_on_engine(state, list)))
+        queue_destroy(state, list);
+    else
+        *queue = list;
+    return reason;
 }
 
 static const char *copy(void *context, void *queue, void *to, const void *from, size_t bytes,
@@ -137,7 +158,7 @@ static const ferry_device_ops ze_ops = {
     .close = close_card,
 };
 
-/* Prefers an engine that only copies, so that copies do not queue behind the program's kernels. */
+/* Prefers an engine that only copies, so that copies run beside the program's kernels. */
 static const char *choose_engine(struct state *state) {
     struct ze_command_queue_group_properties groups[MAX_QUEUE_GROUPS];
     for (int i = 0; i < MAX_QUEUE_GROUPS; i++)

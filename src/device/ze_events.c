@@ -80,6 +80,34 @@ const char *ze_events_take(struct ze_events *events, const struct ze_open_card *
     return reason;
 }
 
+const char *ze_events_take_new(struct ze_events *events, const struct ze_open_card *card,
+                               ze_command_list list, struct pooled_event **taken) {
+    pthread_mutex_lock(&events->lock);
+    const char *reason = add_spare(events, card);
+    if (!reason) {
+        struct pooled_event *event = *taken = events->spare;
+        events->spare = event->next;
+        event->needs_reset = true;
+        event->first_of = list;
+    }
+    pthread_mutex_unlock(&events->lock);
+    return reason;
+}
+
+void ze_events_leave_list(struct ze_events *events, ze_command_list list) {
+    struct pooled_event *found = NULL;
+    pthread_mutex_lock(&events->lock);
+    for (struct event_block *block = events->blocks; block; block = block->next)
+        for (uint32_t i = 0; i < block->made; i++)
+            if (block->events[i].first_of == list)
+                found = &block->events[i];
+    if (found)
+        found->first_of = NULL;
+    pthread_mutex_unlock(&events->lock);
+    if (found)
+        ze_events_give_back(events, found);
+}
+
 /* An event that stays in flight is never touched again: Intel's driver would follow its pointer to
  * a list that the caller may have destroyed by then. */
 void ze_events_give_back(struct ze_events *events, struct pooled_event *event) {

@@ -11,6 +11,7 @@ struct pooled_event {
     ze_event handle;
     bool in_flight; /* given to a list, and not yet seen signalled */
     bool needs_reset;
+    ze_command_list first_of; /* the list whose first barrier it belongs to, or NULL */
 };
 
 struct ze_events {
@@ -23,6 +24,11 @@ struct ze_events {
 /* Gives an event that is not signalled. */
 const char *ze_events_take(struct ze_events *events, const struct ze_open_card *card,
                            struct pooled_event **event);
+/* Gives an event that has never been used. It stays with the list until ze_events_leave_list, which
+ * must come before the list is destroyed. */
+const char *ze_events_take_new(struct ze_events *events, const struct ze_open_card *card,
+                               ze_command_list list, struct pooled_event **event);
+void ze_events_leave_list(struct ze_events *events, ze_command_list list);
 const char *ze_event_query(struct pooled_event *event, bool *done);
 void ze_events_give_back(struct ze_events *events, struct pooled_event *event);
 /* Destroys all events. If a list may still signal one, it leaks them all instead and gives

@@ -13,6 +13,10 @@ SOFTZE_API void softze_inject(const char *faults);
 /* Pauses or resumes every engine. Once it has paused them, no copy is under way, but a kernel
  * that has begun runs on. */
 SOFTZE_API void softze_hold(bool held);
+/* Pauses or resumes only the compute engines, as a long kernel would. */
+SOFTZE_API void softze_hold_compute(bool held);
+/* Counts the copies that engines have been given and have not finished. */
+SOFTZE_API int softze_queued_copies(void);
 /* Replaces what SOFTZE_ALLOW allowed. */
 SOFTZE_API void softze_allow(const char *what);
 /* Counts the handles, allocations, reservations, mappings and imports that have not been given

@@ -104,8 +104,8 @@ ferry_device *createFrameworkDevice(Card &card) {
     };
     ops.event_record = [](void *, void *stream, void **event) {
         return reasonIfThrown([&] {
-            *event =
-                new sycl::event(static_cast<sycl::queue *>(stream)->ext_oneapi_submit_barrier());
+            auto *queue = static_cast<sycl::queue *>(stream);
+            *event = new sycl::event(queue ? queue->ext_oneapi_submit_barrier() : sycl::event());
         });
     };
     ops.event_query = [](void *, void *event, bool *done) {
@@ -127,10 +127,10 @@ ferry_device *createFrameworkDevice(Card &card) {
     return device;
 }
 
-void holdEngines(bool held) {
+void hold(const char *function, bool held) {
     void *driver = dlopen(std::getenv("ZE_ENABLE_ALT_DRIVERS"), RTLD_NOW | RTLD_NOLOAD);
     require(driver, "the software driver is not loaded");
-    reinterpret_cast<decltype(softze_hold) *>(dlsym(driver, "softze_hold"))(held);
+    reinterpret_cast<decltype(softze_hold) *>(dlsym(driver, function))(held);
 }
 
 int32_t valueAt(int rank, size_t position, int round) {
@@ -161,11 +161,11 @@ struct Job {
         options.device = device;
         options.stream = &stream;
         options.request = &request;
-        holdEngines(true);
+        hold("softze_hold", true);
         stream.memcpy(memory, staged, bytes);
         check(ferry_all_reduce(memory, memory, count, FERRY_INT32, FERRY_SUM, comm, &options));
         require(ferry_wait(request, 5) == FERRY_PENDING, "the call did not wait for its stream");
-        holdEngines(false);
+        hold("softze_hold", false);
         check(ferry_join(request, &stream));
         ferry_request_free(request);
 
@@ -179,6 +179,30 @@ struct Job {
                 throw std::runtime_error("round " + std::to_string(round) + " is wrong at " +
                                          std::to_string(i));
         }
+    }
+
+    // Gives whether a call on memory that is ready ends in time, while a copy of the program's
+    // waits for the compute engine. The memset stands in for a long kernel.
+    bool overtakesCopy(int32_t *memory, int milliseconds) {
+        void *other = card.allocate(blockBytes);
+        void *host = sycl::malloc_host(blockBytes, stream);
+        ferry_request *request = nullptr;
+        ferry_options options = {};
+        options.size = sizeof options;
+        options.device = device;
+        options.request = &request;
+        hold("softze_hold_compute", true);
+        stream.memset(other, 0, blockBytes);
+        stream.memcpy(host, other, blockBytes);
+        check(ferry_all_reduce(memory, memory, capacity, FERRY_INT32, FERRY_SUM, comm, &options));
+        bool hasEnded = ferry_wait(request, milliseconds) == FERRY_OK;
+        hold("softze_hold_compute", false);
+        check(ferry_join(request, &stream));
+        ferry_request_free(request);
+        stream.wait();
+        sycl::free(other, card.context);
+        sycl::free(host, card.context);
+        return hasEnded;
     }
 
     // Small and large, at odd places, and across the seams between blocks.
@@ -204,6 +228,9 @@ void run() {
     Job job{card, comm, device};
     void *plain = card.allocate(capacity * sizeof(int32_t));
     job.allReduceWithin(static_cast<int32_t *>(plain));
+    const char *patience = std::getenv("OVERTAKE_WITHIN_MS");
+    bool overtakes =
+        patience && job.overtakesCopy(static_cast<int32_t *>(plain), std::stoi(patience));
     sycl::free(plain, card.context);
     Segments segments(card);
     job.allReduceWithin(segments.data());
@@ -213,8 +240,8 @@ void run() {
     int peers = 0;
     for (const sycl::device &other : visible)
         peers += other != card.device && card.device.ext_oneapi_can_access_peer(other);
-    std::printf("route=%s;visible=%zu;peers=%d;card=%s;platform=%s\n", ferry_device_route(device),
-                visible.size(), peers, card.uuid().c_str(),
+    std::printf("route=%s;overtakes=%d;visible=%zu;peers=%d;card=%s;platform=%s\n",
+                ferry_device_route(device), overtakes, visible.size(), peers, card.uuid().c_str(),
                 card.device.get_platform().get_info<sycl::info::platform::name>().c_str());
     check(ferry_comm_destroy(comm));
     ferry_device_release(device);

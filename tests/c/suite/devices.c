@@ -101,20 +101,24 @@ const char *device_fault_words(int of_rank) {
     return is_on_ze(of_rank) ? "ZE_RESULT_ERROR_DEVICE_LOST" : "off the bus";
 }
 
-static void hold_ze(bool held) {
+void ze_hold(bool held) {
     ((void (*)(bool))software_driver("softze_hold"))(held);
+}
+
+int ze_queued_copies(void) {
+    return ((int (*)(void))software_driver("softze_queued_copies"))();
 }
 
 void stream_hold(struct buffer gate) {
     if (is_on_ze(rank))
-        hold_ze(true);
+        ze_hold(true);
     else
         OK(DEVICE_CALL(owner, wait_word, stream, gate.host, POISON + 1));
 }
 
 void stream_let_go(struct buffer gate) {
     if (is_on_ze(rank))
-        hold_ze(false);
+        ze_hold(false);
     else
         atomic_store((_Atomic uint32_t *)gate.host, POISON + 1);
 }

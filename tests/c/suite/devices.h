@@ -32,6 +32,8 @@ const char *device_fault_words(int of_rank);
 void stream_hold(struct buffer gate);
 void stream_let_go(struct buffer gate);
 
-/* These call softze_inject and softze_allow of the software Level Zero driver. */
+/* These call the functions of tests/ze/softze.h. */
+void ze_hold(bool held);
+int ze_queued_copies(void);
 void ze_inject(const char *faults);
 void ze_allow(const char *what);

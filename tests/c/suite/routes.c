@@ -114,6 +114,33 @@ CASE(faults_under_a_framework, BY_NAME) {
     run_with_faults(true);
 }
 
+/* The queue is made after the start-up check, so every event of the card has been used before. */
+CASE(small_copies_are_queued, BY_NAME) {
+    enum { COPIES = 8, COUNT = 64 };
+    static uint32_t host[2][COPIES * COUNT];
+    uint32_t *on_card;
+    void *queue;
+    OK(ferry_device_open("ze", rank, &device));
+    OK(DEVICE_CALL(device, queue_create, &queue));
+    OK(DEVICE_CALL(device, memory_allocate, sizeof *host, (void **)&on_card));
+    OK(DEVICE_CALL(device, pin, host, sizeof host));
+    fill_pattern(host[0], COUNT_OF(*host), rank, 0);
+    ze_hold(true);
+    for (size_t at = 0; at < COUNT_OF(*host); at += COUNT)
+        OK(DEVICE_CALL(device, copy, queue, on_card + at, host[0] + at, COUNT * sizeof **host,
+                       FERRY_TO_DEVICE));
+    CHECK(ze_queued_copies() == COPIES);
+    ze_hold(false);
+    OK(DEVICE_CALL(device, copy, queue, host[1], on_card, sizeof *host, FERRY_TO_HOST));
+    OK(device_drain(device, queue, 20 * SECOND));
+    check_pattern(host[1], COUNT_OF(*host), rank, 0);
+    DEVICE_OP(device, unpin, host);
+    DEVICE_OP(device, memory_free, on_card);
+    DEVICE_OP(device, queue_destroy, queue);
+    ferry_device_release(device);
+    device = NULL;
+}
+
 /* Skips the start-up check, so that it runs on Intel's driver in the mode that moves no data. */
 CASE(every_call_is_accepted, BY_NAME) {
     for (enum route route = ROUTE_IMPORT; route <= ROUTE_BOUNCE; route++) {

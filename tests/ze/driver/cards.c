@@ -32,6 +32,7 @@ static void add_card(uint32_t *index, int family, ze_pci_address_ext_t address) 
     struct driver *driver = &drivers[family];
     struct card *card = &driver->cards[driver->card_count++];
     *card = (struct card){.driver = driver, .address = address, .integrated = family == INTEGRATED};
+    card->rings[COMPUTE_ORDINAL].computes = true;
     driver->default_context = (struct context){.object = {.kind = CONTEXT, .live = true},
                                                .driver = driver,
                                                .members = all_cards_of(driver)};

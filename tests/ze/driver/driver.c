@@ -43,6 +43,7 @@ static ze_result_t get_extensions(ze_driver_handle_t handle, uint32_t *count,
         {ZE_IMMEDIATE_COMMAND_LIST_APPEND_EXP_NAME, ZE_MAKE_VERSION(1, 0)},
         {ZE_EXTERNAL_MEMORY_MAPPING_EXT_NAME, ZE_MAKE_VERSION(1, 0)},
         {ZE_RECORD_REPLAY_GRAPH_EXT_NAME, ZE_MAKE_VERSION(1, 0)},
+        {"ZEX_intel_experimental_queue_copy_operations_offload_hint", ZE_MAKE_VERSION(1, 0)},
         {"ZE_intel_get_driver_version_string", ZE_MAKE_VERSION(1, 0)},
         {"ZEX_driver_import_host_pointer", ZE_MAKE_VERSION(1, 0)},
     };

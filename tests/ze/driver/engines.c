@@ -20,7 +20,7 @@
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static struct ring *started_rings;
 static int running_copies, running_kernels;
-static bool held;
+static bool held, compute_is_held;
 static pid_t engines_process; /* a forked child has no engine threads */
 static uint64_t last_finish;
 
@@ -67,8 +67,10 @@ struct ticket running_on(const struct ring *ring) {
     return (struct ticket){ring, ring->finished + 1};
 }
 
-static bool can_run(const struct command *command) {
-    if (held || card_was_reset() || has_fired(STALL) || !has_passed(command->awaited_ticket))
+static bool can_run(const struct ring *ring, const struct command *command) {
+    if (held || (compute_is_held && ring->computes))
+        return false;
+    if (card_was_reset() || has_fired(STALL) || !has_passed(command->awaited_ticket))
         return false;
     if (command->awaited_event && !command->awaited_event->signalled)
         return false;
@@ -133,7 +135,7 @@ static void *run_engine(void *argument) {
         wait_for_work(ring);
         dawdle(&seed);
         struct command *command = ring->first;
-        while (!can_run(command))
+        while (!can_run(ring, command))
             if (command->awaited_word)
                 times_out(&changed, from_now(WORD_POLL_PERIOD));
             else
@@ -222,6 +224,21 @@ void softze_hold(bool hold) {
     announce_change();
     while (held && running_copies)
         pthread_cond_wait(&changed, &driver_lock);
+}
+
+void softze_hold_compute(bool hold) {
+    LOCK_UNTIL_RETURN();
+    compute_is_held = hold;
+    announce_change();
+}
+
+int softze_queued_copies(void) {
+    LOCK_UNTIL_RETURN();
+    int count = 0;
+    for (const struct ring *ring = started_rings; ring; ring = ring->next)
+        for (const struct command *command = work_of(ring); command; command = command->next)
+            count += command->copy.from != NULL;
+    return count;
 }
 
 __attribute__((destructor)) void softze_check_exit(void) {

@@ -31,6 +31,7 @@ struct ring {
     /* The first command stays in the list until it has finished. */
     struct command *first, *last;
     uint64_t submitted, finished;
+    bool computes;
     pthread_cond_t has_work;
     struct late_bytes late;
     struct ring *next;

@@ -10,6 +10,8 @@ struct event {
      * any time. */
     bool counter_based;
     struct ticket ticket;
+    /* Whether an in-order list has been asked to signal it. A reset does not clear this. */
+    bool was_used_in_order;
     /* Where a graph that is still being recorded signals it. */
     struct capture_point {
         struct graph *graph;

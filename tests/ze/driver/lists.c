@@ -4,6 +4,13 @@
 #include "faults.h"
 #include "graphs.h"
 
+/* Intel's header for this extension is C++. */
+enum { OFFLOAD_HINT = 0x0003001b };
+struct offload_hint {
+    ze_base_desc_t base;
+    ze_bool_t is_enabled;
+};
+
 /* ---- A list's life ---- */
 
 static ze_result_t create_list(ze_context_handle_t context_handle, ze_device_handle_t card_handle,
@@ -19,6 +26,11 @@ static ze_result_t create_list(ze_context_handle_t context_handle, ze_device_han
     return ZE_RESULT_SUCCESS;
 }
 
+static bool asks_for_offload(const ze_command_queue_desc_t *wanted) {
+    const struct offload_hint *hint = chained(wanted->pNext, (ze_structure_type_t)OFFLOAD_HINT);
+    return (wanted->flags & ZE_COMMAND_QUEUE_FLAG_COPY_OFFLOAD_HINT) || (hint && hint->is_enabled);
+}
+
 static ze_result_t create_immediate(ze_context_handle_t context, ze_device_handle_t card,
                                     const ze_command_queue_desc_t *wanted,
                                     ze_command_list_handle_t *handle) {
@@ -31,8 +43,7 @@ static ze_result_t create_immediate(ze_context_handle_t context, ze_device_handl
     list->immediate = true;
     list->in_order = wanted->flags & ZE_COMMAND_QUEUE_FLAG_IN_ORDER;
     list->synchronous = wanted->mode == ZE_COMMAND_QUEUE_MODE_SYNCHRONOUS;
-    list->offloads_copies =
-        (wanted->flags & ZE_COMMAND_QUEUE_FLAG_COPY_OFFLOAD_HINT) && !is_armed(NO_COPY_ENGINE);
+    list->offloads_copies = asks_for_offload(wanted) && !is_armed(NO_COPY_ENGINE);
     *handle = (ze_command_list_handle_t)list;
     return ZE_RESULT_SUCCESS;
 }
@@ -108,7 +119,15 @@ static bool goes_to_cpu(const struct list *list, const struct step *step) {
     if (!is_small_enough_for_cpu(&step->command.copy))
         return false;
     return has_unregistered_end(&step->command.copy) ||
-           (waits_are_over(step) && (list->in_order || !list->has_dependencies));
+           (waits_are_over(step) && !list->has_dependencies);
+}
+
+/* On an in-order list, Intel's driver skips a barrier that has nothing to wait for, unless its
+ * event is a plain one that is used for the first time. */
+static bool is_real_barrier(const struct list *list, const struct step *step) {
+    const struct event *signal = step->signal;
+    bool has_new_event = signal && !signal->counter_based && !signal->was_used_in_order;
+    return step->command.is_barrier && (!list->in_order || !waits_are_over(step) || has_new_event);
 }
 
 /* Imitates the real driver's small copies: the caller waits with no time limit, and then copies on
@@ -169,9 +188,11 @@ static ze_result_t append_alone(struct list *list, struct command command,
     LOCK_UNTIL_RETURN();
     struct step step = step_on(object_from(list, LIST), command, events);
     TRY(admit(list, &step));
+    list->has_dependencies |= runs_at_once(list) && is_real_barrier(list, &step);
+    if (step.signal)
+        step.signal->was_used_in_order |= list->in_order;
     if (runs_at_once(list) && goes_to_cpu(list, &step))
         return copy_on_cpu(list, &step);
-    list->has_dependencies |= runs_at_once(list) && !command.copy.bytes;
     place_step(list, &step);
     return list->synchronous ? wait_until(has_drained, &list->stream, UINT64_MAX)
                              : ZE_RESULT_SUCCESS;

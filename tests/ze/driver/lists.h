@@ -11,7 +11,7 @@ struct list {
     struct stream stream;
     uint32_t ordinal;
     bool immediate, in_order, synchronous, offloads_copies;
-    /* Whether a barrier or a wait has reached the engine since the last copy on the CPU. */
+    /* Whether it has had a real barrier since its last copy on the CPU. */
     bool has_dependencies;
     atomic_bool occupied;
     bool closed;

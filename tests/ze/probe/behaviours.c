@@ -51,6 +51,27 @@ static void small_copies_block(void) {
     blocks_up_to(64 << 10, plain, rig.device);
 }
 
+/* The rig's event is new at first, and has been used by the time of the second list. */
+static void only_a_real_barrier_ends_small_copies_on_the_cpu(void) {
+    ze_command_list_handle_t lists[] = {create_list(0), create_list(0)};
+    for (int i = 0; i < 2; i++) {
+        ZE(zeCommandListAppendBarrier(lists[i], rig.event, 0, NULL));
+        ZE(zeEventHostSynchronize(rig.event, UINT64_MAX));
+        ZE(zeEventHostReset(rig.event));
+    }
+    rig.hold(true);
+    for (int i = 0; i < 2; i++) {
+        ZE(zeCommandListAppendMemoryCopy(lists[i], rig.device, rig.host, 1, NULL, 0, NULL));
+        GIVES(zeCommandListHostSynchronize(lists[i], 0),
+              i ? ZE_RESULT_SUCCESS : ZE_RESULT_NOT_READY);
+    }
+    rig.hold(false);
+    for (int i = 0; i < 2; i++) {
+        ZE(zeCommandListHostSynchronize(lists[i], UINT64_MAX));
+        ZE(zeCommandListDestroy(lists[i]));
+    }
+}
+
 static void loss_drops_queued_work(void) {
     fill(rig.host, LARGE, 1);
     fill(rig.imported, LARGE, 1);
@@ -176,6 +197,8 @@ static void copies_across_blocks(void) {
 const struct scenario behaviours[] = {
     {"engines_are_asynchronous", engines_are_asynchronous},
     {"small_copies_block", small_copies_block},
+    {"only_a_real_barrier_ends_small_copies_on_the_cpu",
+     only_a_real_barrier_ends_small_copies_on_the_cpu},
     {"loss_drops_queued_work", loss_drops_queued_work},
     {"a_stall_is_silent", a_stall_is_silent},
     {"a_shortage_hits_one_call", a_shortage_hits_one_call},

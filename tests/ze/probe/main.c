@@ -11,6 +11,14 @@ char *allocate_on(ze_device_handle_t card, size_t bytes) {
     return memory;
 }
 
+ze_command_list_handle_t create_list(int card) {
+    ze_command_queue_desc_t wanted = {.stype = ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC,
+                                      .flags = ZE_COMMAND_QUEUE_FLAG_IN_ORDER};
+    ze_command_list_handle_t list;
+    ZE(zeCommandListCreateImmediate(rig.context, rig.cards[card], &wanted, &list));
+    return list;
+}
+
 ze_result_t start_copy(void *to, const void *from, size_t bytes, ze_event_handle_t event) {
     return zeCommandListAppendMemoryCopy(rig.list, to, from, bytes, event, 0, NULL);
 }

@@ -45,6 +45,8 @@ extern struct rig {
 } rig;
 
 char *allocate_on(ze_device_handle_t card, size_t bytes);
+/* Gives an in-order immediate list on that card's compute engine. */
+ze_command_list_handle_t create_list(int card);
 ze_result_t start_copy(void *to, const void *from, size_t bytes, ze_event_handle_t event);
 void copy(void *to, const void *from, size_t bytes);
 /* Leaves a copy queued on a held engine, to signal the rig's event. */

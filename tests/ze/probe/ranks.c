@@ -12,14 +12,6 @@ ze_result_t create_module(int card, const uint32_t *magic, ze_module_handle_t *m
     return zeModuleCreate(rig.context, rig.cards[card], &wanted, module, NULL);
 }
 
-ze_command_list_handle_t create_list(int card) {
-    ze_command_queue_desc_t wanted = {.stype = ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC,
-                                      .flags = ZE_COMMAND_QUEUE_FLAG_IN_ORDER};
-    ze_command_list_handle_t list;
-    ZE(zeCommandListCreateImmediate(rig.context, rig.cards[card], &wanted, &list));
-    return list;
-}
-
 ze_result_t allocate_host(ze_context_handle_t context, const void *extension, size_t bytes,
                           void *memory) {
     ze_host_mem_alloc_desc_t wanted = {ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC, extension, 0};

@@ -17,7 +17,6 @@ struct rank {
 };
 
 ze_result_t create_module(int card, const uint32_t *magic, ze_module_handle_t *module);
-ze_command_list_handle_t create_list(int card);
 ze_result_t allocate_host(ze_context_handle_t context, const void *extension, size_t bytes,
                           void *memory);
 
