@@ -21,7 +21,7 @@ struct card_kind {
      * must prove. NULL if the driver device brings its own. `framework` may be NULL. */
     void (*add_kernels)(ferry_device *device, ferry_device *framework, const struct card *card);
     /* Whether the import route also needs the staging layer, whatever else the driver can do. That
-     * layer paces small copies, and takes the framework's streams. */
+     * layer watches the card's health, and takes the framework's streams. */
     bool needs_staging;
     bool needs_idle_pause; /* see idle.h */
 };
