@@ -1,5 +1,6 @@
 """The committed SPIR-V: what Intel's compiler makes of it, and its results on a CPU."""
 
+import os
 import re
 import shutil
 
@@ -207,3 +208,8 @@ def program(require, translate, folder):
 )
 def test_the_spirv_between_processes(program, scenario, ranks, min_calls):
     assert int(run(*program, scenario, ranks).stdout.split()[0]) >= min_calls
+
+
+def test_a_launch_ends_only_when_all_of_its_blocks_have(require, program):
+    require(len(os.sched_getaffinity(0)) > 1, "a core for each of two blocks")
+    assert run(*program, "slow_block", 1).stdout == "1 calls\n"

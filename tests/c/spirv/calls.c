@@ -166,6 +166,11 @@ volatile struct kernel_report *call_report(const struct call *call) {
 
 /* ---- Results ---- */
 
+bool call_has_answer_from(const struct call *call, size_t first) {
+    return !memcmp(block_in(call, call->output, 0) + first, block_in(call, call->answer, 0) + first,
+                   call->bytes - first);
+}
+
 static void check_report(const struct call *call) {
     const struct kernel_report *report = (const struct kernel_report *)call_report(call);
     uint64_t round = KERNEL_FIRST_ROUND + self.rounds[call->is_replay] - 1;

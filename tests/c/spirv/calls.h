@@ -20,6 +20,8 @@ struct call {
 void call_begin(struct call *call);
 /* The report in which the launch says whom it waits for. */
 volatile struct kernel_report *call_report(const struct call *call);
+/* Looks at the output's first block from that byte on, while the launch may be running. */
+bool call_has_answer_from(const struct call *call, size_t first);
 /* These wait for the launch. The second is for one that must have left its output alone. */
 void call_end(struct call *call);
 void call_end_unanswered(struct call *call);

@@ -8,7 +8,7 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
-enum { DEADLINE_SECONDS = 240 };
+enum { DEADLINE_SECONDS = 120 };
 
 struct process self;
 

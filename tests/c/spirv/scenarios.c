@@ -172,6 +172,29 @@ static void spin_limit(void) {
     }
 }
 
+static void *release_slow_block(void *argument) {
+    const struct call *call = argument;
+    while (!call_has_answer_from(call, call->launch.tile_stride))
+        sleep_for(MILLISECOND);
+    sleep_for(200 * MILLISECOND);
+    CHECK(!call_report(call)->ended.word);
+    call_report(call)->control.word = KERNEL_ABORT;
+    return NULL;
+}
+
+/* A launch's first block is held up while its last finishes. The runtime counts the thread that
+ * waits for it among its workers, so another thread plays the host. */
+static void slow_block(void) {
+    struct call call = {KIND_ALL_REDUCE, FERRY_UINT8, .bytes = 4 * KIB};
+    pthread_t host;
+    call_report(&call)->has_failed[0].word = 1;
+    call_begin(&call);
+    CHECK(call.launch.tiles == 2 && !pthread_create(&host, NULL, release_slow_block, &call));
+    opencl_finish();
+    CHECK(!pthread_join(host, NULL) && call_report(&call)->ended.word == call.launch.round);
+    calls_made++;
+}
+
 /* A graph that has outlived its communicator must not touch the arena, which may be gone. */
 static void wrong_owner(void) {
     self.state.owner = 0;
@@ -194,7 +217,7 @@ static const struct scenario {
 } scenarios[] =
     {SCENARIO(checked_reductions), SCENARIO(stepped_reductions), SCENARIO(long_checked_reductions),
      SCENARIO(every_kind),         SCENARIO(late_peer),          SCENARIO(killed_peer),
-     SCENARIO(spin_limit),         SCENARIO(wrong_owner)},
+     SCENARIO(spin_limit),         SCENARIO(slow_block),         SCENARIO(wrong_owner)},
   *chosen = scenarios;
 
 static void run_chosen(void) {
