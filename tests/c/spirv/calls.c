@@ -101,7 +101,7 @@ static void launch_collective(struct call *call, struct plan *plan) {
     int blocks = kernel_plan_collective(plan, send, recv, launch);
     plan->blocks = (struct blocks){0};
     launch->mailboxes = (uintptr_t)self.arena->mailboxes[call->is_replay];
-    launch->mailbox_stride = sizeof(struct mailbox);
+    launch->mailbox_stride = sizeof(struct whole_mailbox);
     launch->state = (uintptr_t)&self.state;
     launch->owner = OWNER;
     launch->round = KERNEL_FIRST_ROUND + (call->is_replay ? 0 : earlier);

@@ -7,11 +7,11 @@
 enum { MAX_RANKS = 3, BLOCKS = 3, OWNER = 77 };
 
 struct arena {
-    struct mailbox {
+    struct whole_mailbox {
         struct kernel_mailbox head;
         struct kernel_slot slots[2 * KERNEL_DEPTH * BLOCKS];
     } mailboxes[2][MAX_RANKS]; /* of eager launches, and of replays */
-    struct pair {
+    struct whole_pair {
         struct kernel_pair head;
         struct kernel_slot slots[KERNEL_PAIR_DEPTH * BLOCKS];
     } pairs[MAX_RANKS][MAX_RANKS]; /* by sender and receiver */
