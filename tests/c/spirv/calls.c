@@ -101,7 +101,7 @@ static void launch_collective(struct call *call, struct plan *plan) {
     int blocks = kernel_plan_collective(plan, send, recv, launch);
     plan->blocks = (struct blocks){0};
     launch->mailboxes = (uintptr_t)self.arena->mailboxes[call->is_replay];
-    launch->mailbox_stride = sizeof(struct mailbox);
+    launch->mailbox_stride = sizeof(struct whole_mailbox);
     launch->state = (uintptr_t)&self.state;
     launch->owner = OWNER;
     launch->round = KERNEL_FIRST_ROUND + (call->is_replay ? 0 : earlier);
@@ -165,6 +165,11 @@ volatile struct kernel_report *call_report(const struct call *call) {
 }
 
 /* ---- Results ---- */
+
+bool call_has_answer_from(const struct call *call, size_t first) {
+    return !memcmp(block_in(call, call->output, 0) + first, block_in(call, call->answer, 0) + first,
+                   call->bytes - first);
+}
 
 static void check_report(const struct call *call) {
     const struct kernel_report *report = (const struct kernel_report *)call_report(call);
