@@ -116,9 +116,10 @@ static const char *write_word(void *context, void *queue, void *word, uint32_t v
 }
 
 static const ferry_device_ops sim_ops = {
-    sizeof sim_ops, queue_create, queue_destroy, copy,         event_record,        event_query,
-    event_release,  sim_pin,      sim_unpin,     is_capturing, sim_memory_allocate, sim_memory_free,
-    close_device,   wait_event,   wait_word,     .write_word = write_word,
+    sizeof sim_ops, queue_create, queue_destroy,       copy,
+    event_record,   event_query,  event_release,       sim_pin,
+    sim_unpin,      is_capturing, sim_memory_allocate, sim_memory_free,
+    close_device,   wait_event,   wait_word,           .write_word = write_word,
 };
 
 /* ---- Kernels ---- */
@@ -191,7 +192,7 @@ static const char *capture(void *context, void *stream, const struct kernel_laun
 
 static const struct kernel_ops sim_kernel_ops = {load,         address_of,    launch,
                                                  chain_create, chain_destroy, chain_wait,
-                                                 chain_extend, capture_of, .capture = capture};
+                                                 chain_extend, capture_of,    .capture = capture};
 
 /* ---- Cards ---- */
 

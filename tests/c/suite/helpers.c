@@ -1,5 +1,5 @@
-#include "comm/comm.h"
-#include "suite.h"
+#include "comm/proof.h"
+#include "devices.h"
 #include "twins.h"
 
 #include <dirent.h>
@@ -42,6 +42,11 @@ bool kernels_are_forced(void) {
 bool in_stream_order(void) {
     return device && device_has_stream_order(device) && setting_is("FERRY_ORDER", "stream") &&
            (setting_is("FERRY_VERIFY", "0") || kernels_are_forced());
+}
+
+void prove_kernels(ferry_comm *of) {
+    OK(proof_run(of, device));
+    CHECK(of->sched.exec.kernels.proved);
 }
 
 void finish_stream(void) {

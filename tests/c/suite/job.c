@@ -1,6 +1,5 @@
 #include "job.h"
 
-#include "comm/proof.h"
 #include "devices.h"
 #include "sim/device.h"
 
@@ -57,10 +56,8 @@ static void run_case(const struct test_case *test) {
         OK(ferry_comm_create(&comm, size, &store, rank, &config));
     else if (!(test->flags & NO_COMM))
         OK(ferry_comm_create_from_env(&comm, &config));
-    if (comm && is_on_ze_kernels() && !(test->flags & BEFORE_PROOF)) {
-        OK(proof_run(comm, device));
-        CHECK(comm->sched.exec.kernels.proved);
-    }
+    if (comm && is_on_ze_kernels() && !(test->flags & BEFORE_PROOF))
+        prove_kernels(comm);
 
     sim_device_let_copies_race(test->flags & (ENDS_IN_ERROR | MEETS_AN_ERROR) &&
                                (in_stream_order() || test->flags & NEEDS_KERNELS));

@@ -38,9 +38,9 @@ enum case_flags {
     MEETS_AN_ERROR = 4096,   /* a call fails, but destroy reports nothing */
     ONE_HOST = 8192,
     SEVERAL_HOSTS = 16384,
-    COPY_PATH = 1 << 15,     /* does not run where FERRY_PATH forces a kernel */
-    NEEDS_KERNELS = 1 << 16, /* runs only where calls can be captured */
-    AUTO_PATH = 1 << 17,     /* and where FERRY_PATH leaves the choice to Ferry */
+    COPY_PATH = 1 << 15,      /* does not run where FERRY_PATH forces a kernel */
+    NEEDS_KERNELS = 1 << 16,  /* runs only where calls can be captured */
+    AUTO_PATH = 1 << 17,      /* and where FERRY_PATH leaves the choice to Ferry */
     NEEDS_BRANCHES = 1 << 18, /* needs streams that wait for each other, which Arc's path lacks */
     ARC_ONLY = 1 << 19,
     BEFORE_PROOF = 1 << 20, /* on Arc, the case gets a communicator that has not run it */
@@ -71,6 +71,8 @@ bool setting_is(const char *name, const char *value);
 /* Returns whether FERRY_PATH sends every collective on a device down the kernel path. */
 bool kernels_are_forced(void);
 bool in_stream_order(void);
+/* Has the ranks run the proof, which must pass, with no call that errors would count. */
+void prove_kernels(ferry_comm *of);
 void finish_stream(void);
 /* Joins the request to the stream, and frees it. */
 void join(ferry_request *request);
