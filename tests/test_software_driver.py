@@ -146,9 +146,10 @@ def test_a_moved_page_harms_only_a_mapping_with_page_faults_on():
         ("torn-words", "a_word_is_torn"),
     ],
 )
-def test_a_fault_of_kernels_shows_but_tags_withstand_it(fault, effect):
+def test_a_fault_of_kernels_shows_but_two_protocols_withstand_it(fault, effect):
     assert f"injected {fault}" in probe(effect, SOFTZE_FAULT=fault).stderr
     probe("checked_sums_are_right", SOFTZE_FAULT=fault)
+    probe("stepped_sums_are_right", SOFTZE_FAULT=fault)
 
 
 def test_a_fence_makes_torn_stores_whole():

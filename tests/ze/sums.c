@@ -3,8 +3,8 @@
 #include "plan/kernel.h"
 
 uint32_t plan_sum(const struct sum *sum, struct kernel_collective *launch) {
-    struct limits limits = {.kernel_blocks = SUM_BLOCKS,
-                            .path = sum->is_fenced ? PATH_FENCED : PATH_CHECKED};
+    static const enum path paths[] = {PATH_CHECKED, PATH_FENCED, PATH_STEPPED};
+    struct limits limits = {.kernel_blocks = SUM_BLOCKS, .path = paths[sum->protocol]};
     uint64_t lengths[] = {sum->bytes, sum->bytes};
     struct plan plan = {
         {sum->bytes, .kind = KIND_ALL_REDUCE, .dtype = FERRY_INT32, .op = FERRY_SUM},

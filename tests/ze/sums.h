@@ -4,6 +4,7 @@
 #include "plan/kernel_protocol.h"
 
 enum { SUM_BLOCKS = 2 };
+enum sum_protocol { SUM_CHECKED, SUM_FENCED, SUM_STEPPED };
 
 /* One rank's part of a channel. */
 struct sum_mailbox {
@@ -15,7 +16,7 @@ struct sum_mailbox {
  * repeated. */
 struct sum {
     int rank, size;
-    bool is_fenced;
+    enum sum_protocol protocol;
     struct sum_mailbox *mailboxes;
     struct kernel_state *state; /* zeros in device memory */
     const void *input;

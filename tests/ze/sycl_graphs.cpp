@@ -72,7 +72,8 @@ struct Job {
     }
 
     uint32_t plan(size_t from, kernel_collective &argument) const {
-        sum planned = {0, 1, false, mailbox, state, device + from, device + from + count, bytes};
+        sum planned = {0,    1, SUM_CHECKED, mailbox, state, device + from, device + from + count,
+                       bytes};
         return plan_sum(&planned, &argument);
     }
 

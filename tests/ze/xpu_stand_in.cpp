@@ -102,7 +102,7 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
             queue.wait();
     }
     // Overrides from torch 2.12 on.
-    // NOLINTNEXTLINE(modernize-use-override)
+    // NOLINTNEXTLINE(modernize-use-override,clang-diagnostic-inconsistent-missing-override)
     virtual bool isStreamCapturing(const c10::Stream &stream) const {
         return isRecording(queueOf(stream));
     }
@@ -163,7 +163,9 @@ private:
         sycl::queue *queue;
         size_t bytes;
         int graph;
-        auto operator<=>(const Pool &) const = default;
+        bool operator<(const Pool &other) const {
+            return std::tie(queue, bytes, graph) < std::tie(other.queue, other.bytes, other.graph);
+        }
     };
 
     static void release(void *memory) {

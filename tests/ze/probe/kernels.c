@@ -5,8 +5,8 @@
 
 static struct rank ranks[2];
 
-static void open_ranks(bool is_fenced) {
-    struct sum sum = {.size = 2, .is_fenced = is_fenced};
+static void open_ranks(enum sum_protocol protocol) {
+    struct sum sum = {.size = 2, .protocol = protocol};
     ZE(allocate_host(rig.context, NULL, MAILBOXES_BYTES, &sum.mailboxes));
     for (; sum.rank < 2; sum.rank++)
         ranks[sum.rank] = open_rank(sum);
@@ -19,8 +19,8 @@ static void close_ranks(void) {
 }
 
 /* Gives whether all rounds were right, and stops at the first that is not. */
-static bool sums_are_right(bool is_fenced, int rounds) {
-    open_ranks(is_fenced);
+static bool sums_are_right(enum sum_protocol protocol, int rounds) {
+    open_ranks(protocol);
     bool right = true;
     for (int round = 0; round < rounds && right; round++) {
         start_sum(&ranks[0], round);
@@ -33,20 +33,24 @@ static bool sums_are_right(bool is_fenced, int rounds) {
 }
 
 static void checked_sums_are_right(void) {
-    CHECK(sums_are_right(false, 8));
+    CHECK(sums_are_right(SUM_CHECKED, 8));
 }
 
 static void fenced_sums_are_right(void) {
-    CHECK(sums_are_right(true, 8));
+    CHECK(sums_are_right(SUM_FENCED, 8));
+}
+
+static void stepped_sums_are_right(void) {
+    CHECK(sums_are_right(SUM_STEPPED, 8));
 }
 
 static void a_fenced_sum_goes_wrong(void) {
-    CHECK(!sums_are_right(true, 1000));
+    CHECK(!sums_are_right(SUM_FENCED, 1000));
 }
 
 /* Rank 1 never comes. */
 static void leave_spinning(void) {
-    open_ranks(false);
+    open_ranks(SUM_CHECKED);
     start_sum(&ranks[0], 0);
     await_stall(&ranks[0]);
 }
@@ -75,7 +79,7 @@ static void print_seconds_to_abort(void) {
 
 static void print_seconds_to_sum(void) {
     int64_t start = clock_now();
-    CHECK(sums_are_right(false, 20));
+    CHECK(sums_are_right(SUM_CHECKED, 20));
     printf("%f\n", (double)(clock_now() - start) / SECOND);
 }
 
@@ -87,7 +91,7 @@ static bool is_half_written(const void *address) {
 /* Watches a lone rank's first stores land in a cleared mailbox. No half of these is really 0. */
 static void await_tear(bool in_words) {
     for (bool torn = false; !torn; close_ranks()) {
-        open_ranks(false);
+        open_ranks(SUM_CHECKED);
         const struct sum_mailbox *mailbox = ranks[0].sum.mailboxes;
         start_sum(&ranks[0], 0);
         for (int64_t end = clock_now() + 10 * MILLISECOND; !torn && clock_now() < end;)
@@ -114,7 +118,7 @@ static void loss_stops_a_kernel(void) {
 }
 
 static void a_trap_loses_the_card(void) {
-    open_ranks(false);
+    open_ranks(SUM_CHECKED);
     memset(rig.host, 1, sizeof(uint64_t));
     copy(ranks[0].sum.state, rig.host, sizeof(uint64_t)); /* another owner */
     append_sum(&ranks[0], ranks[0].list);
@@ -124,7 +128,7 @@ static void a_trap_loses_the_card(void) {
 static void bad_modules_and_arguments_are_refused(void) {
     ze_module_handle_t module;
     GIVES(create_module(0, &(uint32_t){1}, &module), ZE_RESULT_ERROR_MODULE_BUILD_FAILURE);
-    open_ranks(false);
+    open_ranks(SUM_CHECKED);
     ze_kernel_desc_t named = {.stype = ZE_STRUCTURE_TYPE_KERNEL_DESC, .pKernelName = "other"};
     ze_kernel_handle_t kernel;
     GIVES(zeKernelCreate(ranks[0].module, &named, &kernel), ZE_RESULT_ERROR_INVALID_KERNEL_NAME);
@@ -143,12 +147,12 @@ static void no_indirect_access(void) {
 }
 
 static void short_argument(void) {
-    open_ranks(false);
+    open_ranks(SUM_CHECKED);
     zeKernelSetArgumentValue(ranks[0].kernel, 0, sizeof(void *), &rig.host);
 }
 
 static void launch_on_copy_engine(void) {
-    open_ranks(false);
+    open_ranks(SUM_CHECKED);
     append_sum(&ranks[0], rig.list);
 }
 
@@ -169,7 +173,7 @@ static void destroy_busy_kernel(void) {
 }
 
 static void exit_under_kernel(void) {
-    open_ranks(false);
+    open_ranks(SUM_CHECKED);
     append_sum(&ranks[0], ranks[0].list);
     await_stall(&ranks[0]);
     rig.allow("leaks");
@@ -179,6 +183,7 @@ static void exit_under_kernel(void) {
 const struct scenario kernel_scenarios[] = {
     {"checked_sums_are_right", checked_sums_are_right},
     {"fenced_sums_are_right", fenced_sums_are_right},
+    {"stepped_sums_are_right", stepped_sums_are_right},
     {"a_fenced_sum_goes_wrong", a_fenced_sum_goes_wrong},
     {"a_spin_holds_up_only_the_compute_engine", a_spin_holds_up_only_the_compute_engine},
     {"print_seconds_to_abort", print_seconds_to_abort},

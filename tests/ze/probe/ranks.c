@@ -18,6 +18,16 @@ ze_result_t allocate_host(ze_context_handle_t context, const void *extension, si
     return zeMemAllocHost(context, &wanted, bytes, 0, memory);
 }
 
+static ze_kernel_handle_t create_kernel(ze_module_handle_t module, const char *name,
+                                        ze_kernel_indirect_access_flags_t access) {
+    ze_kernel_desc_t named = {.stype = ZE_STRUCTURE_TYPE_KERNEL_DESC, .pKernelName = name};
+    ze_kernel_handle_t kernel;
+    ZE(zeKernelCreate(module, &named, &kernel));
+    ZE(zeKernelSetGroupSize(kernel, 256, 1, 1));
+    ZE(zeKernelSetIndirectAccess(kernel, access));
+    return kernel;
+}
+
 struct rank open_rank_with(struct sum sum, ze_kernel_indirect_access_flags_t access) {
     struct rank rank = {sum, .list = create_list(sum.rank)};
     ze_device_handle_t card = rig.cards[sum.rank];
@@ -27,14 +37,8 @@ struct rank open_rank_with(struct sum sum, ze_kernel_indirect_access_flags_t acc
     rank.sum.state = (struct kernel_state *)allocate_on(card, sizeof *sum.state);
     ZE(allocate_host(rig.context, NULL, SUM_BYTES, &rank.staged));
     ZE(create_module(sum.rank, &spirv_magic, &rank.module));
-    ze_kernel_desc_t named = {.stype = ZE_STRUCTURE_TYPE_KERNEL_DESC,
-                              .pKernelName = "ferry_collective"};
-    ZE(zeKernelCreate(rank.module, &named, &rank.kernel));
-    struct kernel_collective argument;
-    rank.blocks = plan_sum(&rank.sum, &argument);
-    ZE(zeKernelSetArgumentValue(rank.kernel, 0, sizeof argument, &argument));
-    ZE(zeKernelSetGroupSize(rank.kernel, 256, 1, 1));
-    ZE(zeKernelSetIndirectAccess(rank.kernel, access));
+    rank.kernel = create_kernel(rank.module, "ferry_collective", access);
+    rank.meeting = create_kernel(rank.module, "ferry_meeting", access);
     return rank;
 }
 
@@ -45,6 +49,7 @@ struct rank open_rank(struct sum sum) {
 
 void close_rank(const struct rank *rank) {
     ZE(zeKernelDestroy(rank->kernel));
+    ZE(zeKernelDestroy(rank->meeting));
     ZE(zeModuleDestroy(rank->module));
     ZE(zeCommandListDestroy(rank->list));
     void *memory[] = {(void *)rank->sum.input, rank->sum.output, rank->sum.state, rank->staged};
@@ -57,9 +62,21 @@ void append_upload(const struct rank *rank, ze_command_list_handle_t list) {
                                      0, NULL));
 }
 
+static void append_launch(ze_command_list_handle_t list, ze_kernel_handle_t kernel, uint32_t blocks,
+                          const struct kernel_collective *argument) {
+    ze_group_count_t groups = {blocks, 1, 1};
+    ZE(zeKernelSetArgumentValue(kernel, 0, sizeof *argument, argument));
+    ZE(zeCommandListAppendLaunchKernel(list, kernel, &groups, NULL, 0, NULL));
+}
+
 void append_sum(const struct rank *rank, ze_command_list_handle_t list) {
-    ze_group_count_t groups = {rank->blocks, 1, 1};
-    ZE(zeCommandListAppendLaunchKernel(list, rank->kernel, &groups, NULL, 0, NULL));
+    struct kernel_collective argument;
+    uint32_t blocks = plan_sum(&rank->sum, &argument);
+    for (; argument.step <= argument.last_step; argument.step++) {
+        append_launch(list, rank->kernel, blocks, &argument);
+        if (argument.step < argument.last_step)
+            append_launch(list, rank->meeting, 1, &argument);
+    }
 }
 
 void append_download(const struct rank *rank, ze_command_list_handle_t list) {

@@ -11,17 +11,16 @@ struct rank {
     struct sum sum;
     ze_command_list_handle_t list;
     ze_module_handle_t module;
-    ze_kernel_handle_t kernel;
+    ze_kernel_handle_t kernel, meeting;
     int32_t *staged;
-    uint32_t blocks;
 };
 
 ze_result_t create_module(int card, const uint32_t *magic, ze_module_handle_t *module);
 ze_result_t allocate_host(ze_context_handle_t context, const void *extension, size_t bytes,
                           void *memory);
 
-/* `sum` needs only its rank, size, protocol and mailboxes. The kernel gets its argument, and
- * `access` as its indirect access. */
+/* `sum` needs only its rank, size, protocol and mailboxes. The kernels get `access` as their
+ * indirect access. */
 struct rank open_rank_with(struct sum sum, ze_kernel_indirect_access_flags_t access);
 struct rank open_rank(struct sum sum);
 void close_rank(const struct rank *rank);
