@@ -95,6 +95,12 @@ static ze_result_t is_immediate(ze_command_list_handle_t handle, ze_bool_t *answ
     return ZE_RESULT_SUCCESS;
 }
 
+static ze_result_t get_ordinal(ze_command_list_handle_t handle, uint32_t *ordinal) {
+    LOCK_UNTIL_RETURN();
+    *ordinal = ((const struct list *)object_from(handle, LIST))->ordinal;
+    return ZE_RESULT_SUCCESS;
+}
+
 static ze_result_t synchronize(ze_command_list_handle_t handle, uint64_t nanoseconds) {
     LOCK_UNTIL_RETURN();
     const struct list *list = object_from(handle, LIST);
@@ -255,6 +261,7 @@ ze_result_t zeGetCommandListProcAddrTable(ze_api_version_t version,
     table->pfnReset = reset;
     table->pfnClose = close_list;
     table->pfnIsImmediate = is_immediate;
+    table->pfnGetOrdinal = get_ordinal;
     table->pfnHostSynchronize = synchronize;
     set_appends(table);
     set_graph_calls(table);
