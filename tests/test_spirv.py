@@ -198,7 +198,8 @@ def program(require, translate, folder):
         ("late_peer", 2, 5),
         ("killed_peer", 2, 5),
         ("spin_limit", 2, 25),
-        ("wrong_owner", 2, 5),
+        ("out_of_turn", 2, 3),
+        ("wrong_owner", 2, 3),
         *thorough(
             ("checked_reductions", 3, 100),
             ("long_checked_reductions", 2, 100),

@@ -106,6 +106,7 @@ static void launch_collective(struct call *call, struct plan *plan) {
     launch->owner = OWNER;
     launch->round = KERNEL_FIRST_ROUND + (call->is_replay ? 0 : earlier);
     launch->spin_limit_ms = self.spin_limit_ms;
+    launch->turn = call->is_replay ? (uint32_t)serial : 0;
     for (uint64_t word = 0; word < KERNEL_RECORD_WORDS; word++)
         launch->record[word] = scramble(serial << 8 | word);
     opencl_launch(&(struct kernel_launch){KERNEL_FOR_COLLECTIVES, blocks, .parameters = launch});
@@ -125,7 +126,7 @@ static void add_end(struct kernel_messages *launch, const struct plan *plan, con
 /* A CPU may run blocks one after another, so the send comes first and must fit its ring. */
 static void launch_messages(const struct call *call, struct plan *plan) {
     struct kernel_messages launch = {(uintptr_t)&self.state, OWNER, BLOCKS,
-                                     .spin_limit_ms = self.spin_limit_ms};
+                                     .spin_limit_ms = self.spin_limit_ms, .turn = (uint32_t)serial};
     plan->descriptor.bytes = call->bytes;
     fill_block(call, block_in(call, call->input, 0), self.rank, 0);
     fill_block(call, block_in(call, call->answer, 0), previous_rank(), 0);
@@ -202,5 +203,12 @@ void call_end(struct call *call) {
 void call_end_unanswered(struct call *call) {
     opencl_finish();
     memset(call->answer, POISON, buffer_bytes(call));
+    compare_and_free(call);
+}
+
+void call_end_given_up(struct call *call) {
+    size_t blocks = call->kind == KIND_ALL_GATHER ? (size_t)self.size : 1;
+    opencl_finish();
+    memset(block_in(call, call->answer, 0), 0xff, blocks * call->bytes);
     compare_and_free(call);
 }

@@ -110,7 +110,7 @@ static void check_gives_up(struct call call) {
     memset(mailbox->signals, 0, sizeof mailbox->signals);
     memset(pair->keys, 0, sizeof pair->keys);
     call_begin(&call);
-    call_end_unanswered(&call);
+    (self.state.gave_up ? call_end_given_up : call_end_unanswered)(&call);
     for (int block = 0; block < BLOCKS; block++) {
         CHECK(!mailbox->signals[0][block][1].flag && !mailbox->signals[1][block][1].flag);
         for (int slot = 0; slot < KERNEL_PAIR_DEPTH; slot++)
@@ -157,13 +157,14 @@ static void spin_limit(void) {
         self.spin_limit_ms = SHORT_LIMIT_MS;
         self.counter->cycles = 0;
         call_begin(&call);
-        call_end_unanswered(&call);
+        call_end_given_up(&call);
         uint64_t waited_ms = self.counter->cycles / CYCLES_A_MILLISECOND;
         /* Blocks that wait side by side race for the counter. */
         bool waits_alone = call.launch.last_step || call.launch.tiles <= 1;
         CHECK_THAT(!waits_alone || (waited_ms >= SHORT_LIMIT_MS && waited_ms < SHORT_LIMIT_MS + 10),
                    "waited %d ms", (int)waited_ms);
-        CHECK(call_report(&call)->gave_up.word && call_report(&call)->stalls[0][1]);
+        CHECK(call_report(&call)->gave_up.word == KERNEL_AT_SPIN_LIMIT &&
+              call_report(&call)->stalls[0][1]);
         self.spin_limit_ms = UINT32_MAX;
         for (size_t later = 0; later < COUNT_OF(waiting_calls); later++)
             check_gives_up(waiting_calls[later]);
@@ -195,14 +196,38 @@ static void slow_block(void) {
     calls_made++;
 }
 
+static bool is_captured(const struct call *call) {
+    return call->is_replay || !kind_is_collective(call->kind);
+}
+
+/* The marks are those of another graph's launch that is still running. */
+static void out_of_turn(void) {
+    self.spin_limit_ms = UINT32_MAX;
+    for (size_t index = 0; !self.rank && index < COUNT_OF(waiting_calls); index++) {
+        struct call call = waiting_calls[index];
+        if (!is_captured(&call))
+            continue;
+        memset(self.state.turns, 0xff, sizeof self.state.turns);
+        memset(self.state.end_turns, 0xff, sizeof self.state.end_turns);
+        call_begin(&call);
+        call_end_given_up(&call);
+        CHECK(call_report(&call)->gave_up.word == KERNEL_OUT_OF_TURN);
+        renew_channels();
+        calls_made++;
+    }
+}
+
 /* A graph that has outlived its communicator must not touch the arena, which may be gone. */
 static void wrong_owner(void) {
     self.state.owner = 0;
     CHECK(!mprotect(self.arena, sizeof *self.arena, PROT_NONE));
-    for (size_t index = 0; index < COUNT_OF(waiting_calls); index++, calls_made++) {
+    for (size_t index = 0; index < COUNT_OF(waiting_calls); index++) {
         struct call call = waiting_calls[index];
+        if (!is_captured(&call))
+            continue;
         call_begin(&call);
-        call_end_unanswered(&call);
+        call_end_given_up(&call);
+        calls_made++;
     }
 }
 
@@ -217,7 +242,8 @@ static const struct scenario {
 } scenarios[] =
     {SCENARIO(checked_reductions), SCENARIO(stepped_reductions), SCENARIO(long_checked_reductions),
      SCENARIO(every_kind),         SCENARIO(late_peer),          SCENARIO(killed_peer),
-     SCENARIO(spin_limit),         SCENARIO(slow_block),         SCENARIO(wrong_owner)},
+     SCENARIO(spin_limit),         SCENARIO(slow_block),         SCENARIO(out_of_turn),
+     SCENARIO(wrong_owner)},
   *chosen = scenarios;
 
 static void run_chosen(void) {
