@@ -293,6 +293,7 @@ struct ze_group_count {
     X(zeMemFree, ze_context, void *)                                                               \
     X(zeMemGetAllocProperties, ze_context, const void *, struct ze_memory_allocation_properties *, \
       ze_device *)                                                                                 \
+    X(zeContextMakeMemoryResident, ze_context, ze_device, void *, size_t)                          \
     X(zeModuleCreate, ze_context, ze_device, const struct ze_module_desc *, ze_module *,           \
       ze_module_build_log *)                                                                       \
     X(zeModuleDestroy, ze_module)                                                                  \
@@ -307,7 +308,6 @@ struct ze_group_count {
       ze_command_list *)                                                                           \
     X(zeCommandListClose, ze_command_list)                                                         \
     X(zeDeviceCanAccessPeer, ze_device, ze_device, uint8_t *)                                      \
-    X(zeContextMakeMemoryResident, ze_context, ze_device, void *, size_t)                          \
     X(zeVirtualMemReserve, ze_context, const void *, size_t, void **)                              \
     X(zeVirtualMemFree, ze_context, const void *, size_t)                                          \
     X(zePhysicalMemCreate, ze_context, ze_device, struct ze_physical_mem_desc *,                   \

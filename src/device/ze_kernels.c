@@ -174,7 +174,11 @@ static const char *mailboxes_open(void *context, struct mailboxes *mailboxes) {
     const struct ze_kernels *all = context;
     if (mailboxes->way == MAILBOX_MEMMAP && all->has_page_faults)
         return "the driver's page faults are on, with which a page that moves can reset the card";
-    return ze_mailboxes_open(all->lone_context, mailboxes);
+    const char *reason = ze_mailboxes_open(all->lone_context, mailboxes);
+    /* A kernel that touched memory which the driver had not mapped would reset the card. */
+    return reason ? reason
+                  : ZE_CALL(zeContextMakeMemoryResident, all->lone_context, all->open->card.device,
+                            mailboxes->base, mailboxes->bytes);
 }
 
 static void mailboxes_close(void *context, struct mailboxes *mailboxes) {

@@ -1,8 +1,8 @@
 /* Whatever goes wrong in a replay ends its waits, and is named as it is for an eager call. */
 #include "comm/comm.h"
+#include "devices.h"
 #include "graphs.h"
 #include "sim/device.h"
-#include "suite.h"
 
 #include <signal.h>
 
@@ -107,6 +107,8 @@ CASE(a_mismatch_of_replayed_messages_is_named_and_writes_no_output, PASSING_FAUL
     ferry_comm *parent = comm;
     for (size_t i = 0; i < COUNT_OF(sends); i++) {
         OK(ferry_comm_split(parent, 0, rank, &comm, NULL));
+        if (is_on_ze_kernels())
+            prove_kernels(comm);
         struct buffer out = buffer_with_pattern(sends[i].count, 0), in = buffer_poisoned(5000);
         atomic_store(&errors_reported, 0);
         capture_begin(stream);

@@ -1,6 +1,6 @@
 /* Replays among other work: eager calls, other graphs, streams and communicators, and destroy. */
+#include "devices.h"
 #include "graphs.h"
-#include "suite.h"
 
 static void sum(struct buffer buffer, ferry_comm *on, const ferry_options *options) {
     OK(ferry_all_reduce(buffer.at, buffer.at, buffer.count, U32, FERRY_SUM, on, options));
