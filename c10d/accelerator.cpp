@@ -50,7 +50,7 @@ Accelerator &Accelerator::of(c10::Device device) {
     std::unique_lock lock(mutex);
     if (auto found = known.find(device); found != known.end())
         return *found->second;
-    lock.unlock(); // the UUID and the launcher take the GIL
+    lock.unlock(); // the UUID takes the GIL
     // The start-up check keeps to streams of its own, so in relaxed mode it leaves a CUDA or XPU
     // capture alone. It could break any other before libferry had refused the call.
     if (!captureOn(device))

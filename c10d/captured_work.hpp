@@ -1,4 +1,4 @@
-// PyTorch's handle on calls in a CUDA graph. It never blocks the host. During the capture, waiting
+// PyTorch's handle on calls in a graph. It never blocks the host. During the capture, waiting
 // orders the graph, and afterwards there is nothing to wait for: the calls end with each replay.
 #pragma once
 

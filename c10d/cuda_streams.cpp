@@ -1,5 +1,7 @@
 #include "cuda_streams.hpp"
 
+#include "accelerator.hpp"
+
 #include <c10/core/DeviceGuard.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
@@ -9,6 +11,7 @@ namespace {
 constexpr int kRelaxedMode = 2;      // CU_STREAM_CAPTURE_MODE_RELAXED
 constexpr unsigned kNonBlocking = 1; // cudaStreamNonBlocking
 constexpr int kHighPriority = -1;
+constexpr int kPoolStreams = 32;
 
 // Finds c10::cuda::CUDAStream::stream(). A CUDAStream has the layout of a c10::Stream. Unlike
 // Stream::native_handle(), this method is in every supported torch.
@@ -45,7 +48,12 @@ void *cudaStreamOf(const c10::Stream &stream) {
 c10::Stream makeOwnStream(c10::Device device) {
     if (device.is_cuda() && hasCudaStreams())
         return makeCudaStream(device);
-    return c10::impl::VirtualGuardImpl(device.type()).getStreamFromGlobalPool(device, true);
+    c10::impl::VirtualGuardImpl guard(device.type());
+    c10::Stream stream = guard.getStreamFromGlobalPool(device, true);
+    // A program may be capturing in one of the pool's streams, whose graph would get Ferry's work.
+    for (int drawn = 1; device.is_xpu() && drawn < kPoolStreams && isCapturing(stream); drawn++)
+        stream = guard.getStreamFromGlobalPool(device, true);
+    return stream;
 }
 
 RelaxedCapture::RelaxedCapture(c10::Device device) : mode_(kRelaxedMode) {

@@ -67,10 +67,12 @@ FERRY_API void *ferry_c10d_catching_interrupts(void *function) {
     return ferry::catchingInterrupts(function);
 }
 
-FERRY_API void ferry_c10d_set_sources(ferry::Accelerator::UuidSource uuid,
-                                      ferry::SyclLauncher::Source launcher) {
-    ferry::Accelerator::uuidSource = uuid;
-    ferry::SyclLauncher::source = launcher;
+FERRY_API void ferry_c10d_set_uuid_source(ferry::Accelerator::UuidSource source) {
+    ferry::Accelerator::uuidSource = source;
+}
+
+FERRY_API void ferry_c10d_set_launcher(void *library) {
+    ferry::SyclLauncher::library = library;
 }
 
 FERRY_API void ferry_c10d_prepare_for_exit() {

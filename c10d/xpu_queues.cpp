@@ -22,10 +22,7 @@ std::optional<bool> isSyclRecording(const c10::Stream &stream) {
 }
 
 std::optional<SyclLauncher> SyclLauncher::of(c10::Device device) {
-    Source load = source;
-    void *library =
-        device.is_xpu() && load && syclQueueOf(currentStreamOf(device)) ? load() : nullptr;
-    if (!library)
+    if (!library || !device.is_xpu() || !syclQueueOf(currentStreamOf(device)))
         return std::nullopt;
     return SyclLauncher{reinterpret_cast<decltype(handles)>(dlsym(library, "ferry_sycl_handles")),
                         reinterpret_cast<decltype(launch)>(dlsym(library, "ferry_sycl_launch"))};

@@ -20,9 +20,8 @@ struct SyclLauncher {
     const char *(*handles)(void *queue, void **context, void **device);
     const char *(*launch)(void *queue, const ferry_launch *launch);
 
-    // Returns the library's handle, or null after saying why it cannot be built. It takes the GIL.
-    using Source = void *(*)();
-    static inline std::atomic<Source> source = nullptr;
+    // The handle from dlopen. It is null if PyTorch has no XPU layer, or if the build has failed.
+    static inline std::atomic<void *> library = nullptr;
     // Returns nothing if the device's streams cannot launch Ferry's kernels.
     static std::optional<SyclLauncher> of(c10::Device device);
 };

@@ -1,5 +1,5 @@
-"""Decodes with a tensor-parallel transformer whose whole step is one CUDA graph, and checks the
-tokens against one process that has the whole model. Other devices run the step without a graph.
+"""Decodes with a tensor-parallel transformer whose whole step is one CUDA or XPU graph, and checks
+the tokens against one process that has the whole model. The CPU runs the step without a graph.
 
 ferry run -n 2 python examples/decode_graph.py
 """
@@ -96,16 +96,16 @@ class Decoder:
         return self.tokens[1:].T.cpu()
 
 
-def capture(step: Callable[[], None]) -> torch.cuda.CUDAGraph:
-    step()  # cuBLAS cannot start up during a capture
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+def capture(step: Callable[[], None], device: torch.device) -> Callable[[], None]:
+    step()  # libraries such as cuBLAS cannot start up during a capture
+    graph = torch.xpu.XPUGraph() if device.type == "xpu" else torch.cuda.CUDAGraph()
+    with getattr(torch, device.type).graph(graph):
         step()
-    return graph
+    return graph.replay
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Decode in one CUDA graph through Ferry.")
+    parser = argparse.ArgumentParser(description="Decode in one graph through Ferry.")
     parser.add_argument("--tokens", type=int, default=48, help="for each sequence")
     parser.add_argument("--eager", action="store_true", help="do without the graph")
     arguments = parser.parse_args()
@@ -119,8 +119,9 @@ def main() -> None:
         sys.exit(f"{size} ranks cannot share {HEADS} attention heads")
 
     shard = Decoder(rank, size, arguments.tokens, device)
-    uses_graph = device.type == "cuda" and not arguments.eager
-    step = capture(shard.step).replay if uses_graph else shard.step
+    # torch has XPU graphs from 2.11 on.
+    uses_graph = hasattr(getattr(torch, device.type), "graph") and not arguments.eager
+    step = capture(shard.step, device) if uses_graph else shard.step
     dist.barrier()
     start = time.perf_counter()
     tokens = shard.decode(step)

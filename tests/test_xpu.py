@@ -127,28 +127,29 @@ def test_ddp_steps(me):
 
 
 @on_two_cards
-def test_captured_calls_are_refused(me):
-    tensor, whole = me.values(64), me.poison(128)
-    dist.all_reduce(tensor.clone())
+def test_a_capture_takes_all_but_barriers_and_messages_before_the_proof(me):
+    tensor = me.poison(64)
     unused, for_batch = dist.new_group(), dist.new_group()
-    words = "graph capture is not supported, as .* only for CUDA .* outside the graph"
-    for call in [
-        lambda: dist.all_reduce(tensor),
-        lambda: dist.all_reduce(tensor[::2], async_op=True),
-        lambda: dist.all_gather_into_tensor(whole, tensor),
-        lambda: dist.all_to_all_single(whole[:64], tensor, [32, 32], [32, 32]),
-        lambda: dist.isend(tensor, me.next),
-        lambda: dist.irecv(tensor, me.previous),
-        lambda: dist.batch_isend_irecv([dist.P2POp(dist.isend, tensor, me.next, for_batch)]),
-        lambda: dist.barrier(),
-        lambda: dist.barrier(unused),
-        lambda: dist.barrier(unused, device_ids=[me.rank]),
-    ]:
-        with xpu_stand_in.capture(), pytest.raises(NotImplementedError, match=words):
-            call()
-    dist.all_reduce(tensor)
-    assert_same(tensor, sum(me.everyones(64)))
-    assert_same(whole, me.poison(128))
+    unproved = "graph capture is not supported, as .* not proved .* outside the graph"
+    batch = [dist.P2POp(dist.isend, tensor, me.next, for_batch)]
+    with xpu_stand_in.capture(xpu_stand_in.graph_kinds()[-1]) as graph:
+        for call, words in [
+            (lambda: dist.isend(tensor, me.next, unused), unproved),
+            (lambda: dist.irecv(tensor, me.previous, unused), unproved),
+            (lambda: dist.batch_isend_irecv(batch), unproved),
+            (lambda: dist.barrier(), "barrier cannot be captured"),
+            (lambda: dist.barrier(unused), "barrier cannot be captured"),
+            (lambda: dist.barrier(unused, device_ids=[me.rank]), "barrier cannot be captured"),
+        ]:
+            with pytest.raises(NotImplementedError, match=words):
+                call()
+        dist.all_reduce(tensor)
+    for salt in range(3):
+        tensor.copy_(me.values(64, salt=salt))
+        graph.replay()
+        dist.all_reduce(tensor)
+        assert_same(tensor, 2 * sum(me.everyones(64, salt=salt)))
+    graph.reset()
     dist.destroy_process_group(unused)
     dist.destroy_process_group(for_batch)
 

@@ -1,5 +1,6 @@
 """One rank of a script written for XCCL, which runs on the stand-in's xpu tensors."""
 
+import contextlib
 import os
 import time
 
@@ -23,8 +24,13 @@ def poison(count):
 
 # The card has not been opened yet, and its start-up check must stay out of the graph.
 captured = poison(1)
-with xpu_stand_in.capture(), pytest.raises(NotImplementedError, match="graph capture"):
+# Kernels need a route of Ferry's own.
+has_kernels = "wrong-bytes:host" not in os.environ["SOFTZE_FAULT"]
+refusal = pytest.raises(NotImplementedError, match="graph capture .* caller route")
+with xpu_stand_in.capture() as graph, contextlib.nullcontext() if has_kernels else refusal:
     dist.all_reduce(captured)
+graph.replay()
+assert captured.item() == (-2 if has_kernels else -1)
 
 for count in (1, 40001, 3000001):
     # Nothing waits for this copy on the card, so the call has to follow the stream.

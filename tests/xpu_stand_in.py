@@ -14,6 +14,7 @@ from level_zero import UNPACKED, installed, software_driver
 from programs import BUILD, ROOT, run
 
 SONAME = "libc10_xpu.so"
+POOL_STREAMS = 32
 
 
 def sycl_runtime():

@@ -13,7 +13,7 @@ def main() -> int:
         from ferryccl import _build
 
         print(_build.ensure_built())
-        if _build.loaded_sycl():
+        if _build.torch_has_xpu():
             print(_build.ensure_launcher_built())
     except (ImportError, RuntimeError) as error:
         print(f"ferry: {error}", file=sys.stderr)

@@ -20,17 +20,22 @@ from ferryccl import _build, _groups, _library, _patches, _usage, _warnings
 
 
 def _let_card_go_idle() -> None:
-    if torch.xpu.is_initialized():
-        torch.xpu.synchronize()
-        time.sleep(0.1)
+    """A worker that has failed ends its kernels first, as their peers may never come."""
+    if not torch.xpu.is_initialized():
+        return
+    error = sys.exc_info()[1]
+    if error and not (isinstance(error, SystemExit) and error.code in (None, 0)):
+        _library.load().ferry_prepare_exit()
+    torch.xpu.synchronize()
+    time.sleep(0.1)
 
 
 @functools.cache
 def _pause_at_worker_exit(pid: int) -> None:
-    """Makes a multiprocessing worker pause at its exit, for an Intel card to go idle. It ends in
-    os._exit, which skips libferry's own pause. `pid` keys the cache, since a fork inherits the
-    cache but no finalizer."""
-    if multiprocessing.parent_process():
+    """Makes a forked multiprocessing worker pause at its exit, for an Intel card to go idle. It
+    ends in os._exit, which skips libferry's own pause. `pid` keys the cache, since a fork inherits
+    the cache but no finalizer."""
+    if multiprocessing.parent_process() and multiprocessing.get_start_method(True) != "spawn":
         multiprocessing.util.Finalize(None, _let_card_go_idle, exitpriority=0)
 
 
@@ -43,17 +48,6 @@ def _write_uuid(name: bytes, buffer: int, capacity: int) -> None:
         ctypes.memmove(buffer, uuid, min(len(uuid), capacity))
 
 
-@functools.cache
-def _load_launcher() -> int | None:
-    """Gives the handle of the library that launches kernels on xpu streams."""
-    try:
-        return ctypes.CDLL(str(_build.ensure_launcher_built()))._handle
-    except (OSError, RuntimeError) as error:
-        print(f"ferry: xpu tensors get no kernels and no graphs: {error}", file=sys.stderr)
-        return None
-
-
-_launcher_source = ctypes.CFUNCTYPE(ctypes.c_void_p)(_load_launcher)
 _UuidSource = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_size_t)
 _uuid_source = _UuidSource(_write_uuid)
 _sigint_has_default_handler = ctypes.CFUNCTYPE(ctypes.c_bool)(
@@ -69,9 +63,21 @@ def _shim() -> ctypes.CDLL:
     shim.ferry_c10d_create.argtypes = [address, text, ctypes.c_int64, text, address]
     shim.ferry_c10d_refuse.argtypes = [address, text]
     shim.ferry_c10d_create.restype = text
-    shim.ferry_c10d_set_sources(_uuid_source, _launcher_source)
+    shim.ferry_c10d_set_uuid_source(_uuid_source)
     atexit.register(shim.ferry_c10d_prepare_for_exit)
     return shim
+
+
+@functools.cache
+def _load_launcher() -> None:
+    """Gives the shim the library that launches kernels on xpu streams. Compiling it in the first
+    call instead would count against that call's timeout, and could not be interrupted."""
+    try:
+        launcher = ctypes.CDLL(str(_build.ensure_launcher_built()))
+    except (OSError, RuntimeError) as error:
+        print(f"ferry: xpu tensors get no kernels and no graphs: {error}", file=sys.stderr)
+    else:
+        _shim().ferry_c10d_set_launcher(ctypes.c_void_p(launcher._handle))
 
 
 def _note_signals_handled(*_: Any) -> None:
@@ -110,6 +116,8 @@ def create(
     _usage.note_ferry_group()
     _warnings.check_mirror(rank)
     shim = _shim()
+    if _build.torch_has_xpu():
+        _load_launcher()
     _patches.apply(_patches.FIRST_GROUP)
     if name == "gloo" and not group:
         _patches.apply(_patches.MANUAL_GLOO)

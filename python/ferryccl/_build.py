@@ -1,6 +1,7 @@
 """Compiles the C++ shim against the torch that is installed, once for each build of torch,
 and its launcher against the SYCL runtime that torch has loaded."""
 
+import ctypes
 import fcntl
 import hashlib
 import os
@@ -107,7 +108,16 @@ def ensure_built() -> Path:
     return _ensure(name, f"the back end for torch {torch.__version__}", _shim_options)
 
 
-def loaded_sycl() -> Path | None:
+def torch_has_xpu() -> bool:
+    """A loaded libsycl is no sign of that, as other libraries bring one too."""
+    try:
+        ctypes.CDLL("libc10_xpu.so", os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    return True
+
+
+def _loaded_sycl() -> Path | None:
     mappings = Path("/proc/self/maps").read_text(errors="surrogateescape")
     found = re.search(r" (/.*/libsycl\.so[.\d-]*)$", mappings, re.M)
     return Path(found[1]) if found else None
@@ -124,7 +134,7 @@ def _launcher_options(sycl: Path) -> list[str]:
 
 
 def ensure_launcher_built() -> Path:
-    sycl = loaded_sycl()
+    sycl = _loaded_sycl()
     if not sycl:
         raise RuntimeError("torch has loaded no libsycl")
     name = f"sycl-{_fingerprint(f'{sycl.name} {sycl.stat().st_size}', [LAUNCHER])}.so"

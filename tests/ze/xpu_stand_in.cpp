@@ -17,14 +17,15 @@
 namespace stand_in {
 namespace {
 
-constexpr int kStreams = 8;
-constexpr int kCaptureStream = kStreams;
+// The default stream comes first, and then a pool for each of two priorities.
+constexpr int kPoolStreams = 32;
+constexpr int kCaptureStream = 1 + 2 * kPoolStreams;
 constexpr int kMostCards = 4;
 
 struct Card {
     sycl::device device;
     std::vector<sycl::queue> streams;
-    std::atomic<int> drawn = 0;
+    std::atomic<int> drawn[2] = {};
 };
 
 // In the reverse of the driver's order, so that going by the index finds the wrong card.
@@ -83,15 +84,16 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     }
 
     c10::Stream getStream(c10::Device device) const override { return currentStream(device); }
-    c10::Stream getStreamFromGlobalPool(c10::Device device, bool /*urgent*/) const override {
-        return streamOn(device, 1 + cards().at(indexOf(device)).drawn++ % (kStreams - 1));
+    c10::Stream getStreamFromGlobalPool(c10::Device device, bool urgent) const override {
+        int place = cards().at(indexOf(device)).drawn[urgent]++ % kPoolStreams;
+        return streamOn(device, 1 + urgent * kPoolStreams + place);
     }
     c10::Stream exchangeStream(c10::Stream stream) const override {
         return streamOn(stream.device(),
                         std::exchange(currentStreams[stream.device_index()], stream.id()));
     }
-    c10::Stream getNewStream(c10::Device device, int /*priority*/) const override {
-        return getStreamFromGlobalPool(device, false);
+    c10::Stream getNewStream(c10::Device device, int priority) const override {
+        return getStreamFromGlobalPool(device, priority < 0);
     }
     bool queryStream(const c10::Stream &stream) const override {
         return queueOf(stream).ext_oneapi_empty();
