@@ -30,8 +30,11 @@ SETUPS = {
     "ring-4-stream": ("sim-ring", 4, SMALL | COPY),
     "ring-3-host": ("sim-ring", 3, SMALL | COPY | HOST_ORDER),
     "sim-2-caller": ("sim-caller", 2, SMALL | COPY),
-    "ze-2-import": ("ze", 2, {"FERRY_SLOT_BYTES": "256K"}),
-    "ze-2-bounce": ("ze", 2, {"FERRY_SLOT_BYTES": "256K"} | BOUNCE),
+    "ze-2-import": ("ze", 2, {"FERRY_SLOT_BYTES": "256K"} | COPY),
+    "ze-2-bounce": ("ze", 2, {"FERRY_SLOT_BYTES": "256K"} | COPY | BOUNCE),
+    "ze-2-kernels": ("ze-kernels", 2, {"FERRY_SLOT_BYTES": "256K"}),
+    "ze-3-stepped": ("ze-kernels", 3, SMALL | STEPPED),
+    "ze-4-kernels-bounce": ("ze-kernels", 4, SMALL | BOUNCE),
     "ze-4-import": ("ze", 4, SMALL),
     "ze-4-bounce": ("ze", 4, SMALL | BOUNCE),
     "mixed-4": ("mixed", 4, SMALL),
@@ -74,10 +77,11 @@ CUDA_SETUPS = {
 def suite_cases():
     for name, (device, ranks, env) in SETUPS.items():
         listed = run(SUITE, "--list", device, ranks, env=env).stdout.split()
-        # On one setup, CI runs all the cases that the whole setups of the copy path lack.
-        copied = run(SUITE, "--list", device, ranks, env=env | COPY).stdout.split()
+        # On one setup of each kind, CI runs all the cases that the whole setups of the copy path lack.
+        others = ("sim", env) if device == "ze-kernels" else (device, env | COPY)
+        copied = run(SUITE, "--list", others[0], ranks, env=others[1]).stdout.split()
         for case in listed:
-            whole = WHOLE_IN_CI if case in copied else {"sim-3-auto"}
+            whole = WHOLE_IN_CI if case in copied else {"sim-3-auto", "ze-2-kernels"}
             marks = marks_for(SETUPS, name, case, whole)
             yield pytest.param(case, device, ranks, env, id=f"{name}-{case}", marks=marks)
 
@@ -85,7 +89,7 @@ def suite_cases():
 @pytest.mark.cpu
 @pytest.mark.parametrize(("case", "device", "ranks", "env"), list(suite_cases()))
 def test_suite(case, device, ranks, env):
-    if device in ("ze", "mixed"):
+    if device in ("ze", "ze-kernels", "mixed"):
         env = software_driver(cards=ranks) | env
     run(SUITE, case, device, ranks, env={"FERRY_TIMEOUT": "60"} | env)
 

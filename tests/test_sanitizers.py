@@ -18,7 +18,8 @@ SETUPS = {
     "asan-cpu": (ASAN, "cpu", 3, THREAD_POOL),
     "asan-stream": (ASAN, "sim-ring", 3, COPY),
     "asan-verify": (ASAN, "sim-caller", 2, TRACED),
-    "asan-ze": (ASAN, "ze", 2, {"FERRY_ROUTE": "bounce"}),
+    "asan-ze": (ASAN, "ze", 2, {"FERRY_ROUTE": "bounce"} | COPY),
+    "asan-ze-kernels": (ASAN, "ze-kernels", 2, {}),
     "asan-checked": (ASAN, "sim", 2, CHECKED | TRACED),
     "asan-fenced": (ASAN, "sim-ring", 3, FENCED),
     "asan-auto": (ASAN, "sim", 3, {}),
@@ -60,7 +61,7 @@ def sanitized(*command, env):
 @pytest.mark.parametrize(("folder", "case", "device", "ranks", "env"), list(cases()))
 def test_suite(folder, case, device, ranks, env, tmp_path):
     env = {name: value or str(tmp_path) for name, value in env.items()}
-    if device == "ze":
+    if device.startswith("ze"):
         # The software driver keeps dead handles, to catch their use, and finds leaks by itself.
         (kept := tmp_path / "kept").write_text("leak:object_create\n")
         env |= software_driver(cards=ranks) | {"LSAN_OPTIONS": f"suppressions={kept}"}

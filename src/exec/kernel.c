@@ -52,7 +52,7 @@ static struct kernel_report *report_of(const struct run *run) {
 }
 
 static bool has_ended(const struct run *run, uint64_t round) {
-    return kernel_load(&report_of(run)->ended.word) >= round;
+    return !round || kernel_has_reached(kernel_load(&report_of(run)->ended.word), round);
 }
 
 /* Queues wait on these words' low halves, and compare cyclically, so 0 could count as any round. */

@@ -77,7 +77,7 @@ void replays_read_log(struct replays *replays, struct watchdog *watchdog, int ch
         uint64_t next = replays_latest_round(replays) + 1;
         if (replays->is_unfinished && MAX(ended + 1, begun) >= next)
             end_as_logged(replays, recorder, report);
-        if (begun < next)
+        if (!kernel_has_reached(begun, next))
             return;
         /* The device goes on writing meanwhile, so the oldest entries are left out. */
         uint64_t lost = begun - next - MIN(begun - next, KERNEL_LOG_ENTRIES * 7 / 8);

@@ -56,6 +56,11 @@ static inline void kernel_store(uint64_t *word, uint64_t value) {
     atomic_store((_Atomic uint64_t *)word, value);
 }
 
+/* A word that lands in halves is far ahead for a moment, when its low half wraps. */
+static inline bool kernel_has_reached(uint64_t seen, uint64_t round) {
+    return seen - round <= INT32_MAX;
+}
+
 /* A round's low half serves as a counter, which a GPU's queue can wait on. */
 static inline counter *kernel_counter(struct kernel_line *line) {
     return (counter *)&line->word;

@@ -229,8 +229,10 @@ CASE(a_replay_is_held_up_until_stdin_ends, BY_NAME) {
 
 static void leave_between_replays(bool by_exit) {
     struct replayed_sum sum = replay_once(0);
-    if (IS_LAST && by_exit)
+    if (IS_LAST && by_exit) {
+        devices_stay_open();
         exit(EXIT_SUCCESS);
+    }
     if (!IS_LAST) {
         FAILS(failed_replay(sum.graph), FERRY_PEER_LOST, " during all_reduce #2 in a graph");
         SAYS_FORMATTED("rank %d (pid ", size - 1);

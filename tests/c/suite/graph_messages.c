@@ -49,7 +49,7 @@ CASE(replayed_long_messages_go_head_to_head, NEEDS_KERNELS) {
 }
 
 /* Each message is a launch of its own, so the two must be branches that run at once. */
-CASE(replayed_requests_go_head_to_head, NEEDS_KERNELS) {
+CASE(replayed_requests_go_head_to_head, NEEDS_KERNELS | NEEDS_BRANCHES) {
     struct buffer out = buffer_poisoned(LONG_WORDS), in = buffer_poisoned(LONG_WORDS);
     ferry_request *sent, *received;
     capture_begin(stream);
@@ -139,7 +139,7 @@ CASE(a_replayed_batch_of_many_long_messages_ends, NEEDS_KERNELS) {
     exchange_long_messages(7, false);
 }
 
-CASE(a_replayed_batch_of_long_messages_into_one_buffer_ends, NEEDS_KERNELS) {
+CASE(a_replayed_batch_of_long_messages_into_one_buffer_ends, NEEDS_KERNELS | NEEDS_BRANCHES) {
     exchange_long_messages(2, true);
 }
 

@@ -103,7 +103,7 @@ CASE(captured_requests_may_be_joined_later_or_never, NEEDS_KERNELS) {
 
 /* The graph's two branches have a collective each, which still run in the order of their capture.
  */
-CASE(a_capture_may_fork_into_another_stream, NEEDS_KERNELS) {
+CASE(a_capture_may_fork_into_another_stream, NEEDS_KERNELS | NEEDS_BRANCHES) {
     struct buffer first = buffer_poisoned(20000), second = buffer_poisoned(7);
     struct buffer result = buffer_poisoned(first.count);
     ferry_request *request;
@@ -208,7 +208,8 @@ static void run_burst(struct mixture *all, int first_salt) {
         check_mixed(&all->calls[i], first_salt + i);
 }
 
-CASE(replays_mix_with_eager_calls_on_several_streams_and_communicators, NEEDS_KERNELS) {
+CASE(replays_mix_with_eager_calls_on_several_streams_and_communicators,
+     NEEDS_KERNELS | NEEDS_BRANCHES) {
     struct mixture all = {.streams = {stream}, .comms = {comm, duplicate_comm()}};
     OK(DEVICE_CALL(owner, queue_create, &all.streams[1]));
     for (int i = 0; i < GRAPHS; i++) {
@@ -241,8 +242,10 @@ static void leave_during_replays(bool by_exit) {
     sleep_for(IS_LAST ? 0 : 100 * MILLISECOND);
     graph_launch(graphs[0], stream);
     graph_launch(graphs[1], stream);
-    if (IS_LAST && by_exit)
+    if (IS_LAST && by_exit) {
+        devices_stay_open();
         exit(EXIT_SUCCESS);
+    }
     OK(ferry_comm_destroy(comm));
     comm = NULL;
     expect_sum(first, 0);

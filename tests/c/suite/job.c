@@ -138,7 +138,9 @@ static void name_the_job(void) {
 static bool reap(pid_t pid, pid_t *processes, int count, int status) {
     for (int i = 0; i < count; i++)
         processes[i] = processes[i] == pid ? 0 : processes[i];
-    if (status == 0 || (job.cases[0]->flags & KILLS_A_RANK && status == SIGKILL))
+    bool was_meant =
+        status == SIGKILL || status == SIGTERM || status == W_EXITCODE(STATUS_OF_A_FAILING_RANK, 0);
+    if (status == 0 || (job.cases[0]->flags & KILLS_A_RANK && was_meant))
         return true;
     fprintf(stderr, "a rank's wait status is %#x\n", status);
     return false;

@@ -6,7 +6,7 @@ static uint64_t kernels_launched(const ferry_comm *on) {
     return on->sched.exec.kernels.eager_rounds;
 }
 
-/* On CUDA, ranks that are processes may share the card. */
+/* On CUDA, ranks that are processes may share the card. proofs.c has the cases for Arc. */
 static bool may_switch(void) {
     return in_stream_order() && (!is_on_cuda() || ranks_are_threads);
 }

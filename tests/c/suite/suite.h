@@ -46,6 +46,9 @@ enum case_flags {
     BEFORE_PROOF = 1 << 20, /* on Arc, the case gets a communicator that has not run it */
 };
 
+/* A case that kills a rank may also end it with SIGTERM, or with this status. */
+enum { STATUS_OF_A_FAILING_RANK = 7 };
+
 void register_case(const char *name, void (*run)(void), int flags);
 
 #define CASE(name, flags)                                                                          \
