@@ -205,19 +205,30 @@ static ferry_result run_batches(struct proof *proof) {
     return agree(proof, trials_run(trials, BATCH_LARGE));
 }
 
+static bool allows_eager_kernels(const ferry_comm *comm, const struct proof_figures *figures) {
+    static atomic_bool has_told;
+    if (comm->arena.path != PATH_AUTO)
+        return true;
+    if (!comm->submitter.may_use_streams || !path_ranks_have_own_cards(&comm->arena))
+        return false;
+    bool is_slow = figures->small_us > SLOWDOWN_ALLOWED * figures->copies_us;
+    if (is_slow && !atomic_exchange(&has_told, true))
+        log_line(
+            "on rank %d a small call takes %.0f us in a kernel, and its copies only %.0f us, so "
+            "eager calls stay host-ordered",
+            arena_global_rank(&comm->arena), figures->small_us, figures->copies_us);
+    return !is_slow;
+}
+
 static ferry_result try_way(struct proof *proof, enum mailbox_way way) {
     struct kernel_trials *trials = &proof->trials;
-    const struct proof_figures *figures = &trials->figures;
     TRY(share_mailboxes(proof, way));
     TRY(agree(proof, trials_reset(trials)));
     TRY(agree(proof, trials_abort_a_wait(trials)));
     TRY(agree(proof, trials_reset(trials)));
     TRY(run_batches(proof));
     TRY(agree(proof, trials_measure(trials)));
-    own_verdict(proof)->allows_eager =
-        proof->comm->arena.path != PATH_AUTO ||
-        (proof->comm->submitter.may_use_streams && path_ranks_have_own_cards(&proof->comm->arena) &&
-         figures->small_us <= SLOWDOWN_ALLOWED * figures->copies_us);
+    own_verdict(proof)->allows_eager = allows_eager_kernels(proof->comm, &trials->figures);
     return agree(proof, trials_reset(trials));
 }
 
