@@ -22,7 +22,8 @@ SOURCE = """
         tensor = torch.arange(5.0).mul(rank + 1).to(xpu_stand_in.load())
         dist.init_process_group("xccl", timeout=datetime.timedelta(seconds=120))
         dist.all_reduce(tensor)
-        dist.group.WORLD._get_backend(tensor.device).set_timeout(datetime.timedelta(seconds={timeout}))
+        backend = dist.group.WORLD._get_backend(tensor.device)
+        backend.set_timeout(datetime.timedelta(seconds={timeout}))
         with xpu_stand_in.capture(xpu_stand_in.graph_kinds()[-1]) as graph:
             dist.all_reduce(tensor)
         graph.replay()
@@ -54,7 +55,8 @@ def waiting_job(checked, request):  # noqa: F811
 
     def start(call, ending, timeout=120, in_worker=False):
         source = SOURCE.format(call=call, ending=ending, timeout=timeout, in_worker=in_worker)
-        env = checked | xpu_stand_in.environment(PYTHONPATH=ROOT / "tests", FERRY_PATH="kernel")
+        settings = {"FERRY_REPLACE": "xccl", "FERRY_PATH": "kernel", "PYTHONPATH": ROOT / "tests"}
+        env = checked | xpu_stand_in.environment(**settings)
         job = live_job(2, script(source), env)
         ranks = job.__enter__()
         request.addfinalizer(lambda: job.__exit__(None, None, None))

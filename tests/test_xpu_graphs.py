@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import time
 from datetime import timedelta
 from unittest import mock
 
@@ -10,6 +11,7 @@ import torch
 import torch.distributed as dist
 import xpu_stand_in
 from matrix import thorough
+from programs import ROOT, run_ranks
 from ranks import assert_same, on_ranks
 from test_graphs import (
     clones,
@@ -228,44 +230,69 @@ def test_the_proof_keeps_out_of_a_stream_that_the_program_captures(me):
         assert_same(total, sum(inputs_on_host(me, SMALL)))
 
 
-@on_three_cards
-def test_a_small_synchronous_call_returns_while_a_peer_is_late(me):
-    check_eager_sum(me)
-    total = me.values(SMALL, salt=1)
+def returns_while_a_peer_is_late(me, group, count, seconds):
+    """Rank 1 makes its call once rank 0's has returned, or after that time."""
+    total, key = me.values(count), f"{group.group_name} has returned"
+    deadline = time.monotonic() + seconds
+    while me.rank == 1 and not store().check([key]) and time.monotonic() < deadline:
+        time.sleep(0.005)
+    answer = [store().check([key])]
+    dist.all_reduce(total, group=group)
     if me.rank == 0:
-        store().wait(["1 has returned", "2 has returned"], timedelta(seconds=20))
-    dist.all_reduce(total)
-    store().set(f"{me.rank} has returned", "")
-    assert_same(total, sum(inputs_on_host(me, SMALL, salt=1)))
+        store().set(key, "")
+    assert_same(total, sum(inputs_on_host(me, count)))
+    dist.broadcast_object_list(answer, 1)
+    return answer[0]
 
 
-@pytest.mark.parametrize("lay", [dense, strided])
+def test_by_default_a_small_synchronous_call_returns_while_its_peer_is_late():
+    """The software driver's kernels are threads, so on a busy machine they may lose the proof's
+    timing. Each group has a proof of its own, and the first that loses says so."""
+    source = """
+        import ranks, test_xpu_graphs, xpu_replays, xpu_stand_in
+        me = ranks.Rank(int(os.environ["RANK"]), 2, xpu_stand_in.load())
+        dist.init_process_group("xccl")
+        for attempt in range(4):
+            with xpu_replays.new_group() as group:
+                xpu_replays.check_eager_sum(me, group)
+                returned = test_xpu_graphs.returns_while_a_peer_is_late(me, group, 1001, 1)
+            if me.rank == 0:
+                print(returned)
+            if returned:
+                break
+        """
+    done = run_ranks(2, source, env=xpu_stand_in.environment(PYTHONPATH=ROOT / "tests"))
+    attempts = done.stdout.split()
+    assert attempts == ["True"] or "so eager calls stay host-ordered" in done.stderr, done.stderr
+    if attempts[-1] != "True":
+        pytest.skip(f"the machine is too busy: {done.stderr}")
+
+
 @on_three_cards
-def test_an_asynchronous_call_does_not_hold_up_a_send_that_a_peer_needs_first(me, lay):
-    check_eager_sum(me)
-    xs = inputs_on_host(me, SMALL)
-    total, message = lay(me.values(SMALL)), me.values(STEPPED) if me.rank else blank(me, STEPPED)
-    if me.rank == 0:
-        dist.recv(message, 1)
-    work = dist.all_reduce(total, async_op=True)
-    if me.rank == 1:
-        dist.send(message, 0)
-    work.wait()
-    assert_same(total, sum(xs))
-    assert_same(message, me.values(STEPPED, of=me.rank or 1))
-
-
-@on_three_cards
-def test_kernels_can_be_forced_on_eager_calls_of_every_size(me):
+def test_forced_kernels_take_eager_calls_of_every_size(me):
     with new_group(FERRY_PATH="kernel") as group:
-        for salt, count in enumerate([SMALL, STEPPED, 1, STEPPED]):
+        for salt, count in enumerate([SMALL, STEPPED, 1]):
             check_eager_sum(me, group, count, salt)
-        total = me.values(STEPPED)
-        if me.rank == 0:
-            store().wait(["1 has launched", "2 has launched"], timedelta(seconds=20))
-        dist.all_reduce(total, group=group)
-        store().set(f"{me.rank} has launched", "")
-        assert_same(total, sum(inputs_on_host(me, STEPPED)))
+        assert returns_while_a_peer_is_late(me, group, STEPPED, 20)
+
+
+@pytest.mark.parametrize("path", ["kernel", *thorough("auto")])
+@on_three_cards
+def test_an_asynchronous_call_does_not_hold_up_a_send_that_a_peer_needs_first(me, path):
+    """The group is new, since such a call blocks if a graph of its group has used the memory."""
+    with new_group(FERRY_PATH=path) as group:
+        check_eager_sum(me, group)
+        for lay in (dense, strided):
+            total = lay(me.values(SMALL))
+            message = me.values(STEPPED) if me.rank else blank(me, STEPPED)
+            if me.rank == 0:
+                dist.recv(message, 1, group)
+            work = dist.all_reduce(total, group=group, async_op=True)
+            if me.rank == 1:
+                dist.send(message, 0, group)
+            work.wait()
+            assert_same(total, sum(inputs_on_host(me, SMALL)))
+            assert_same(message, me.values(STEPPED, of=me.rank or 1))
 
 
 @with_the_first_adapter

@@ -18,6 +18,8 @@ from xpu_replays import SMALL, STEPPED, check_captured_sum, check_eager_sum, new
 pytestmark = pytest.mark.cpu
 
 BOTH, ONE = (0, 1), (1,)
+# The kernels withstand such a fault, but the proof falls back if it happens to see one.
+BY_CHANCE = ("kernels", "memmap", "copies")
 REFUSAL = r"graph capture is not supported, as .*failed their proof \(.*{}.*--enforce-eager"
 
 
@@ -56,35 +58,34 @@ def cases(*rows):
 
 
 @pytest.mark.parametrize(
-    ("faults", "ranks", "mailbox", "outcome", "words"),
+    ("faults", "ranks", "mailbox", "outcomes", "words"),
     cases(
-        ("late-loads", ONE, "auto", "kernels", None),
-        ("reordered-stores", BOTH, "auto", "kernels", None),
-        ("torn-stores", BOTH, "auto", "kernels", None),
-        ("no-memmap", BOTH, "auto", "kernels", None),
-        ("no-dma-buf", ONE, "auto", "memmap", "with dma-buf mailboxes, on rank"),
-        ("private-mailbox", ONE, "auto", "memmap", "with dma-buf mailboxes, on rank"),
-        ("no-dma-buf,no-memmap", BOTH, "auto", "copies", "dma-buf mailboxes.*memmap mailboxes"),
-        ("no-memmap", ONE, "memmap", "copies", "with memmap mailboxes, on rank"),
-        ("stale-loads", ONE, "dma-buf", "copies", "saw the CPU's store only after"),
-        ("torn-words", ONE, "auto", "copies", "landed in parts|differs from the CPU's"),
+        ("late-loads", ONE, "auto", BY_CHANCE, "differs from the CPU's"),
+        ("reordered-stores", BOTH, "auto", ["kernels"], None),
+        ("torn-stores", BOTH, "auto", BY_CHANCE, "landed in parts"),
+        ("no-memmap", BOTH, "auto", ["kernels"], None),
+        ("no-dma-buf", ONE, "auto", ["memmap"], "with dma-buf mailboxes, on rank"),
+        ("private-mailbox", ONE, "auto", ["memmap"], "with dma-buf mailboxes, on rank"),
+        ("no-dma-buf,no-memmap", BOTH, "auto", ["copies"], "dma-buf mailboxes.*memmap mailboxes"),
+        ("no-memmap", ONE, "memmap", ["copies"], "with memmap mailboxes, on rank"),
+        ("stale-loads", ONE, "dma-buf", ["copies"], "saw the CPU's store only after"),
+        ("torn-words", ONE, "auto", BY_CHANCE, "landed in parts"),
     ),
 )
 @on_ranks(2, "xccl", "xpu")
-def test_a_fault_of_the_driver(me, faults, ranks, mailbox, outcome, words):
+def test_a_fault_of_the_driver(me, faults, ranks, mailbox, outcomes, words):
     with logged() as log, new_group(FERRY_MAILBOX=mailbox) as group:
         xpu_stand_in.inject(faults if me.rank in ranks else "")
         refusal = refusal_or_right_sums(me, group)
         xpu_stand_in.inject("")
     notes = re.findall(r"failed their proof \((.*)\); using (\w+)", log[0])
-    if outcome == "copies":
-        assert re.search(REFUSAL.format(f"({words})"), refusal or ""), (refusal, log)
-    else:
-        assert refusal is None
+    if refusal:
+        assert "copies" in outcomes and re.search(REFUSAL.format(words), refusal), refusal
     if me.rank == 0:
-        assert [used for _, used in notes] == ([outcome] if words else []), log
-        assert all(re.search(words, reason) for reason, _ in notes), log
-    if me.rank == 1 and outcome == "kernels" and faults != "no-memmap":
+        ((reason, outcome),) = notes or [(None, "kernels")]
+        assert outcome in outcomes and (outcome == "copies") == bool(refusal), log
+        assert reason is None or re.search(words, reason), log
+    if me.rank == ranks[0] and faults.endswith(("loads", "stores", "words")):
         assert f"softze: injected {faults}" in log[0]
 
 

@@ -71,8 +71,10 @@ def inject(faults):
 
 
 def graph_kinds():
-    """SYCL builds a "sycl" graph, and the driver records a "native" one."""
-    return ["sycl"] if sycl_runtime().name == "sycl-2025" else ["sycl", "native"]
+    """SYCL builds a "sycl" graph. The driver records a "native" one under the second adapter."""
+    has_first_adapter = os.environ.get("SYCL_UR_USE_LEVEL_ZERO_V2") == "0"
+    has_native = sycl_runtime().name != "sycl-2025" and not has_first_adapter
+    return ["sycl", "native"] if has_native else ["sycl"]
 
 
 def _call(name, *arguments):
