@@ -7,12 +7,14 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <unistd.h>
 #include <utility>
 
 namespace ferry {
 namespace {
 
 std::atomic<bool> processIsExiting = false;
+thread_local bool threadIsExiting = false;
 
 const char *storeSet(void *store, const char *key, const char *value) {
     return reasonIfThrown([&] { static_cast<c10d::Store *>(store)->set(key, std::string(value)); });
@@ -41,7 +43,7 @@ void endProcess(void * /*context*/, ferry_result /*result*/, const char *message
                  "(FERRY_ON_ERROR=continue prevents this)\n",
                  message);
     ferry_prepare_exit();
-    std::_Exit(EXIT_FAILURE);
+    _exit(EXIT_FAILURE);
 }
 
 } // namespace
@@ -132,6 +134,11 @@ void Communicator::destroy() {
 
 void Communicator::leaveAllToExit() {
     processIsExiting = true;
+    threadIsExiting = true;
+}
+
+bool Communicator::isExitingThread() {
+    return threadIsExiting;
 }
 
 } // namespace ferry

@@ -90,6 +90,8 @@ public:
     // Leaves the closing of communicators to libferry's exit handler. That knows the exit status,
     // and so whether the calls in flight are worth waiting for.
     static void leaveAllToExit();
+    // Whether the calling thread is the one that has called leaveAllToExit().
+    static bool isExitingThread();
 
 private:
     const std::vector<int> globalRanks_;

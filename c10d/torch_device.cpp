@@ -7,6 +7,7 @@
 #include <c10/core/StreamGuard.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
+#include <thread>
 #include <unordered_map>
 
 namespace ferry {
@@ -126,6 +127,26 @@ const char *launch(void *context, void *stream, const ferry_launch *given) {
     return reason ? reason : static_cast<Context *>(context)->launcher.launch(queue, given);
 }
 
+// libferry drains the card in an exit handler, which runs after its thread's thread_local objects
+// have been destroyed. SYCL would corrupt the heap through its own, so a new thread makes the call.
+template <auto op, typename... Arguments>
+const char *safeAtExit(void *context, Arguments... arguments) {
+    if (!Communicator::isExitingThread() || !deviceOf(context).is_xpu())
+        return op(context, arguments...);
+    static auto &reason = *new std::string;
+    reason.clear();
+    auto call = [&] {
+        if (const char *text = op(context, arguments...))
+            reason = text;
+    };
+    try {
+        std::thread(call).join();
+    } catch (const std::system_error &) {
+        return "no thread can be started at exit";
+    }
+    return reason.empty() ? nullptr : reason.c_str();
+}
+
 void close(void *context) {
     delete static_cast<Context *>(context);
 }
@@ -137,11 +158,11 @@ ferry_device *createTorchDevice(c10::Stream allocationStream,
                                 std::optional<SyclLauncher> launcher) {
     ferry_device_ops ops = {};
     ops.size = sizeof ops;
-    ops.queue_create = torch_device::queueCreate;
+    ops.queue_create = torch_device::safeAtExit<torch_device::queueCreate>;
     ops.queue_destroy = torch_device::queueDestroy;
     ops.copy = torch_device::copy;
-    ops.event_record = torch_device::eventRecord;
-    ops.event_query = torch_device::eventQuery;
+    ops.event_record = torch_device::safeAtExit<torch_device::eventRecord>;
+    ops.event_query = torch_device::safeAtExit<torch_device::eventQuery>;
     ops.event_release = torch_device::eventRelease;
     ops.is_capturing = torch_device::isCapturing;
     ops.memory_allocate = torch_device::memoryAllocate;
@@ -149,7 +170,7 @@ ferry_device *createTorchDevice(c10::Stream allocationStream,
     ops.close = torch_device::close;
     if (launcher) {
         ops.level_zero_handles = torch_device::levelZeroHandles;
-        ops.launch = torch_device::launch;
+        ops.launch = torch_device::safeAtExit<torch_device::launch>;
     }
     auto *context =
         new torch_device::Context{allocationStream, launcher.value_or(SyclLauncher{}), {}, {}};

@@ -15,7 +15,10 @@ pytestmark = [pytest.mark.cpu, pytest.mark.side_by_side]
 
 # Rank 1 makes the second call only once it reads a line.
 SOURCE = """
-    import datetime, multiprocessing, xpu_stand_in
+    import atexit, ctypes, datetime, multiprocessing, xpu_stand_in
+
+    if {check_in_python}:
+        atexit.register(ctypes.CDLL(os.environ["ZE_ENABLE_ALT_DRIVERS"]).softze_check_exit)
 
     def work():
         os.environ["LOCAL_RANK"] = str(rank)
@@ -53,8 +56,9 @@ READ, SLEEP, RAISE = "say(tensor.tolist())", "time.sleep(100)", "raise KeyError(
 def waiting_job(checked, request):  # noqa: F811
     """Starts the ranks, and returns them once rank 0's kernel is waiting."""
 
-    def start(call, ending, timeout=120, in_worker=False):
-        source = SOURCE.format(call=call, ending=ending, timeout=timeout, in_worker=in_worker)
+    def start(call, ending, **choices):
+        defaults = {"timeout": 120, "in_worker": False, "check_in_python": False}
+        source = SOURCE.format(call=call, ending=ending, **defaults | choices)
         settings = {"FERRY_REPLACE": "xccl", "FERRY_PATH": "kernel", "PYTHONPATH": ROOT / "tests"}
         env = checked | xpu_stand_in.environment(**settings)
         job = live_job(2, script(source), env)
@@ -80,24 +84,30 @@ def test_a_peer_dies(waiting_job, call):
     check_end(waiter, 1, r"rank 1 .*ended")
 
 
-@pytest.mark.parametrize("call", [REPLAY, *thorough(EAGER)])
+@pytest.mark.parametrize("call", thorough(REPLAY, EAGER))
 def test_the_wait_times_out(waiting_job, call):
-    check_end(waiting_job(call, READ, timeout=2)[0], 1, r"rank 1")
+    check_end(waiting_job(call, READ, timeout=2)[0], 1, "timed out .*rank 1")
 
 
-@pytest.mark.parametrize(
-    ("call", "ending"), [(REPLAY, READ), *thorough((REPLAY, SLEEP), (EAGER, READ), (EAGER, SLEEP))]
-)
-def test_ctrl_c(waiting_job, call, ending):
-    waiter, _ = waiting_job(call, ending)
+@pytest.mark.parametrize("call", thorough(REPLAY, EAGER))
+def test_ctrl_c_in_a_wait_for_the_card(waiting_job, call):
+    waiter, _ = waiting_job(call, READ)
     time.sleep(0.2)
     waiter.send_signal(signal.SIGINT)
-    check_end(waiter, 1, "nterrupt")
+    check_end(waiter, 1, "rank 0 was interrupted")
+
+
+@pytest.mark.parametrize("call", [REPLAY, *thorough(EAGER)])
+def test_ctrl_c_in_python(waiting_job, call):
+    """Python then ends by the signal, so its last exit handler makes the driver's check."""
+    waiter, _ = waiting_job(call, SLEEP, check_in_python=True)
+    waiter.send_signal(signal.SIGINT)
+    check_end(waiter, -signal.SIGINT, "KeyboardInterrupt")
 
 
 @pytest.mark.parametrize(
     ("call", "in_worker"),
-    [(REPLAY, False), (REPLAY, True), *thorough((EAGER, False), (EAGER, True))],
+    [(REPLAY, True), *thorough((REPLAY, False), (EAGER, False), (EAGER, True))],
 )
 def test_an_exception(waiting_job, call, in_worker):
     check_end(waiting_job(call, RAISE, in_worker=in_worker)[0], 1, "KeyError: 'its own'")

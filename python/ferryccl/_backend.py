@@ -4,39 +4,17 @@ import atexit
 import contextlib
 import ctypes
 import functools
-import multiprocessing.util
 import os
 import signal
 import sys
 import threading
-import time
 from datetime import timedelta
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
-from ferryccl import _build, _groups, _library, _patches, _usage, _warnings
-
-
-def _let_card_go_idle() -> None:
-    """A worker that has failed ends its kernels first, as their peers may never come."""
-    if not torch.xpu.is_initialized():
-        return
-    error = sys.exc_info()[1]
-    if error and not (isinstance(error, SystemExit) and error.code in (None, 0)):
-        _library.load().ferry_prepare_exit()
-    torch.xpu.synchronize()
-    time.sleep(0.1)
-
-
-@functools.cache
-def _pause_at_worker_exit(pid: int) -> None:
-    """Makes a forked multiprocessing worker pause at its exit, for an Intel card to go idle. It
-    ends in os._exit, which skips libferry's own pause. `pid` keys the cache, since a fork inherits
-    the cache but no finalizer."""
-    if multiprocessing.parent_process() and multiprocessing.get_start_method(True) != "spawn":
-        multiprocessing.util.Finalize(None, _let_card_go_idle, exitpriority=0)
+from ferryccl import _build, _exits, _groups, _library, _patches, _usage, _warnings
 
 
 def _write_uuid(name: bytes, buffer: int, capacity: int) -> None:
@@ -121,7 +99,7 @@ def create(
     _patches.apply(_patches.FIRST_GROUP)
     if name == "gloo" and not group:
         _patches.apply(_patches.MANUAL_GLOO)
-    _pause_at_worker_exit(os.getpid())
+    _exits.watch(os.getpid())
     if threading.current_thread() is threading.main_thread():
         _watch_for_interrupts()
     else:
