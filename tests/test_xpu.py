@@ -44,7 +44,7 @@ def test_a_script_for_xccl(fault, fallback, settings):
     done = run(FERRY, "run", "-n", 2, sys.executable, ROOT / "tests/xpu_job.py", env=env)
     assert done.stdout.split() == ["right"] * 2
     assert "ferry: active, in place of xccl" in done.stderr
-    notes = [line for line in done.stderr.splitlines() if " route" in line]
+    notes = [line for line in done.stderr.splitlines() if line.endswith(" route")]
     assert len(notes) == (2 if fallback else 0), done.stderr
     assert all(note.endswith(f"using the {fallback} route") for note in notes)
 

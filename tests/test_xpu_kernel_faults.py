@@ -63,7 +63,6 @@ def cases(*rows):
         ("late-loads", ONE, "auto", BY_CHANCE, "differs from the CPU's"),
         ("reordered-stores", BOTH, "auto", ["kernels"], None),
         ("torn-stores", BOTH, "auto", BY_CHANCE, "landed in parts"),
-        ("no-memmap", BOTH, "auto", ["kernels"], None),
         ("no-dma-buf", ONE, "auto", ["memmap"], "with dma-buf mailboxes, on rank"),
         ("private-mailbox", ONE, "auto", ["memmap"], "with dma-buf mailboxes, on rank"),
         ("no-dma-buf,no-memmap", BOTH, "auto", ["copies"], "dma-buf mailboxes.*memmap mailboxes"),

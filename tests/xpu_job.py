@@ -26,7 +26,7 @@ def poison(count):
 captured = poison(1)
 # Kernels need a route of Ferry's own.
 has_kernels = "wrong-bytes:host" not in os.environ["SOFTZE_FAULT"]
-refusal = pytest.raises(NotImplementedError, match="graph capture .* caller route")
+refusal = pytest.raises(NotImplementedError, match=r"graph capture .* caller route")
 with xpu_stand_in.capture() as graph, contextlib.nullcontext() if has_kernels else refusal:
     dist.all_reduce(captured)
 graph.replay()
