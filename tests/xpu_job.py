@@ -52,7 +52,8 @@ for count in (1, 40001, 3000001):
         comb.cpu()[1::2].unique() == -1
     )
 
-late = values(rank, 5).to(card)
+# Too large for an eager kernel, which would not block.
+late = values(rank, 40001).to(card)
 store = dist.distributed_c10d._get_default_store()
 blocks = "PYTORCH_ALLOC_CONF" in os.environ
 if rank == 1:
@@ -66,7 +67,7 @@ work.wait()
 if torch.__version__ >= "2.13":
     part = dist.split_group(split_ranks=[[0, 1]])
     dist.all_reduce(late, group=part)
-    assert torch.equal(late.cpu(), 2 * (values(0, 5) + values(1, 5)))
+    assert torch.equal(late.cpu(), 2 * (values(0, 40001) + values(1, 40001)))
 
 dist.barrier()
 dist.destroy_process_group()
