@@ -2,6 +2,7 @@
 
 #include "comm/process.h"
 #include "comm/proof.h"
+#include "device/device.h"
 
 static _Thread_local struct user_op *first_collected, *last_collected;
 
@@ -66,6 +67,31 @@ static void complete_captured(struct user_op *op, ferry_result result) {
     progress_thread_enlist(&op->comm->progress);
 }
 
+static inline ferry_result start_alone(struct user_op *op) {
+    TRY(start(op, true));
+    /* This comes first, since enqueuing may block until a poll has opened a gate. */
+    if (!run_is_on_stack(&op->run))
+        progress_thread_enlist(&op->comm->progress);
+    if (op->run.record.is_stream_ordered) {
+        op->next_rank = NULL;
+        enqueue(op, op);
+    }
+    return FERRY_OK;
+}
+
+/* One thread at a time votes for a kernel, so all ranks launch theirs in the same order. */
+static ferry_result start_in_turn(struct user_op *op) {
+    struct run *run = &op->run;
+    run->device.is_waited_for = run->op.joins_stream && !is_message(op);
+    bool may_vote =
+        run->device.is_waited_for && !atomic_exchange(&run->op.device->is_in_vote, true);
+    run->device.may_vote = may_vote;
+    ferry_result result = start_alone(op);
+    if (may_vote)
+        atomic_store(&run->op.device->is_in_vote, false);
+    return result;
+}
+
 /* A failure in the proof is the communicator's, and the next call reports it. */
 static void prove_if_all_wait(struct user_op *op) {
     ferry_comm *comm = op->comm;
@@ -83,16 +109,7 @@ ferry_result launch_now(struct user_op *op) {
         finish_before_replays(op);
         return result;
     }
-    if (op->run.op.device)
-        op->run.device.is_waited_for = op->run.op.joins_stream;
-    TRY(start(op, true));
-    /* This comes first, since enqueuing may block until a poll has opened a gate. */
-    if (!run_is_on_stack(&op->run))
-        progress_thread_enlist(&op->comm->progress);
-    if (op->run.record.is_stream_ordered) {
-        op->next_rank = NULL;
-        enqueue(op, op);
-    }
+    TRY(op->run.op.device && op->run.op.device->needs_proof ? start_in_turn(op) : start_alone(op));
     finish_before_replays(op);
     if (op->run.op.device && op->run.device.awaits_proof)
         prove_if_all_wait(op);

@@ -2,6 +2,7 @@
 
 #include "base/thread.h"
 #include "base/trace_file.h"
+#include "comm/health.h"
 #include "comm/leave.h"
 #include "comm/spins.h"
 #include "device/idle.h"
@@ -45,7 +46,7 @@ static void finish_at_exit(int status, void *unused) {
     (void)unused;
     /* The poll that exit has interrupted can never end, and no other can begin. */
     if (sched_is_polling_here()) {
-        spins_end_all(true);
+        spins_end_all(false);
         return;
     }
     pthread_mutex_lock(&lock);
@@ -109,6 +110,7 @@ static void forget_after_fork(void) {
     pool_forget_after_fork();
     notes_forget_after_fork();
     spins_forget_after_fork();
+    health_forget_after_fork();
     pthread_mutex_unlock(&lock);
 }
 

@@ -5,6 +5,7 @@
 #include "bootstrap/failure.h"
 #include "bootstrap/root.h"
 #include "comm/proved.h"
+#include "comm/spins.h"
 #include "device/copy_check.h"
 #include "device/kernel_trials.h"
 
@@ -34,6 +35,7 @@ struct proof {
     struct proved_kernels *kernels;
     struct kernel_trials trials;
     struct text failures;
+    int64_t next_check;
 };
 
 bool proof_is_due(const ferry_comm *comm, const ferry_device *device) {
@@ -119,7 +121,7 @@ static ferry_result agree_with_fd(struct proof *proof, ferry_result own, int *fd
     snprintf(own_verdict(proof)->reason, sizeof verdicts->reason, "%.*s",
              (int)sizeof verdicts->reason - 1, own ? ferry_last_error() : "");
     proof->bootstrap.deadline = clock_now() + proof->bootstrap.timeout;
-    TRY(bootstrap_exchange(&proof->bootstrap, FERRY_OK,
+    TRY(bootstrap_exchange(&proof->bootstrap, arena_failure(&proof->comm->arena),
                            (struct payload){verdicts, sizeof *verdicts, fd}));
     for (struct verdict *each = verdicts + proof->bootstrap.size; each-- > verdicts;)
         if (each->result &&
@@ -137,6 +139,24 @@ static ferry_result agree(struct proof *proof, ferry_result own) {
 
 /* ---- The parts of the proof ---- */
 
+static ferry_result check_trial(void *context) {
+    struct proof *proof = context;
+    struct arena *arena = &proof->comm->arena;
+    if (clock_now() < proof->next_check)
+        return arena_failure(arena);
+    proof->next_check = clock_now() + WATCHDOG_INTERVAL;
+    return check_peers(proof, arena->topology.everyone, &(struct ranks){0});
+}
+
+/* Lets the end of the process abort the trials' kernels, for as long as their mailboxes exist. */
+static void show_control_word(struct proof *proof, char *mailboxes) {
+    ferry_comm *comm = proof->comm;
+    size_t offset = (size_t)comm->arena.rank * comm->arena.kernel_mailbox_bytes;
+    struct kernel_report *report = mailboxes ? (void *)(mailboxes + offset) : NULL;
+    atomic_store(&comm->sched.exec.kernels.trial_control, report ? &report->control.word : NULL);
+    spins_await_visits();
+}
+
 static ferry_result prepare(struct proof *proof, ferry_device *device) {
     ferry_comm *comm = proof->comm;
     struct kernel_trials *trials = &proof->trials;
@@ -152,10 +172,11 @@ static ferry_result prepare(struct proof *proof, ferry_device *device) {
                                      comm->sched.limits,
                                      comm->sched.exec.isa,
                                      comm->arena.kernel_mailbox_bytes,
-                                     .queue = proof->kernels->queue,
                                      .state = proof->kernels->state,
                                      .owner = proof->kernels->owner,
-                                     .seed = comm->id};
+                                     .seed = comm->id,
+                                     .check = check_trial,
+                                     .context = proof};
     trials->limits.steps_large_ops = true;
     trials->limits.verifies = false;
     return trials_begin(trials, timeout);
@@ -223,6 +244,7 @@ static bool allows_eager_kernels(const ferry_comm *comm, const struct proof_figu
 static ferry_result try_way(struct proof *proof, enum mailbox_way way) {
     struct kernel_trials *trials = &proof->trials;
     TRY(share_mailboxes(proof, way));
+    show_control_word(proof, trials->mailboxes);
     TRY(agree(proof, trials_reset(trials)));
     TRY(agree(proof, trials_abort_a_wait(trials)));
     TRY(agree(proof, trials_reset(trials)));
@@ -247,7 +269,9 @@ static bool try_ways(struct proof *proof, ferry_device *device) {
          way++) {
         if (wanted != MAILBOX_AUTO && wanted != way)
             continue;
-        if (try_way(proof, way) == FERRY_OK)
+        ferry_result result = try_way(proof, way);
+        show_control_word(proof, NULL);
+        if (result == FERRY_OK)
             return true;
         text_add(&proof->failures, "%swith %s mailboxes, %s", proof->failures.length ? "; " : "",
                  setting_choice(SETTING_MAILBOX, way), ferry_last_error());
@@ -282,12 +306,14 @@ static void adopt(struct proof *proof) {
 static ferry_result prove(struct proof *proof, ferry_device *device) {
     ferry_comm *comm = proof->comm;
     TRY(join(proof));
+    spins_watch(comm);
     bool has_passed = try_ways(proof, device);
     trials_end(&proof->trials);
     if (has_passed) {
         adopt(proof);
         return FERRY_OK;
     }
+    spins_forget(comm);
     if (!proof->trials.is_stuck)
         proved_free(proof->kernels);
     TRY(error_restore(&proof->bootstrap.error));

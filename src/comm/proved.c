@@ -1,5 +1,6 @@
 #include "comm/proved.h"
 
+#include "comm/health.h"
 #include "comm/spins.h"
 #include "device/device.h"
 
@@ -17,18 +18,14 @@ ferry_result proved_create(const ferry_comm *comm, ferry_device *device,
     kernels->device = device_retain(device);
     kernels->owner = kernel_mix(comm->id + (uint64_t)clock_now());
     TRY(device_result("loading the kernels", device->kernels->load(device->kernel_context)));
-    TRY(KERNEL_CALL(device, state_take, &kernels->state));
-    TRY(KERNEL_CALL(device, queue_create, &kernels->queue));
-    kernels->has_queue = true;
-    return FERRY_OK;
+    TRY(health_start());
+    return KERNEL_CALL(device, state_take, &kernels->state);
 }
 
 void proved_free(struct proved_kernels *kernels) {
     if (!kernels)
         return;
     ferry_device *device = kernels->device;
-    if (kernels->has_queue)
-        device->kernels->queue_destroy(device->kernel_context, kernels->queue);
     device->kernels->state_give_back(device->kernel_context, kernels->state);
     device->kernels->mailboxes_close(device->kernel_context, &kernels->mailboxes);
     ferry_device_release(device);
@@ -42,7 +39,6 @@ void proved_adopt(ferry_comm *comm, struct proved_kernels *kernels, bool serves_
     comm->sched.exec.kernels.proved = kernels;
     comm->submitter.path.takes_proved_kernels = serves_eager_calls;
     pthread_mutex_unlock(&comm->submitter.lock);
-    spins_watch(comm);
 }
 
 void proved_close(ferry_comm *comm) {

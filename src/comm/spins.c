@@ -12,7 +12,8 @@
 /* For the kernels to see the abort, and for those that were queued behind them to run through. */
 #define TIME_TO_END (50 * MILLISECOND)
 
-static const int fatal_signals[] = {SIGHUP, SIGINT, SIGQUIT, SIGABRT, SIGTERM, SIGUSR1, SIGUSR2};
+static const int fatal_signals[] = {SIGHUP,  SIGINT,  SIGQUIT, SIGABRT, SIGTERM, SIGUSR1,
+                                    SIGUSR2, SIGPIPE, SIGALRM, SIGXCPU, SIGSEGV, SIGBUS};
 
 /* A signal handler walks the list without the lock, and counts itself as a walker meanwhile. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -45,11 +46,26 @@ static void abort_kernels(ferry_comm *comm) {
              getpid());
     atomic_store(&comm->sched.was_aborted_here, true);
     arena_adopt_failure(&comm->arena, FERRY_ABORTED, message);
+    uint64_t *trial_control = atomic_load(&comm->sched.exec.kernels.trial_control);
+    if (trial_control)
+        kernel_store(trial_control, KERNEL_ABORT);
     kernel_announce_failure(&comm->sched.exec);
     uint32_t channels = atomic_load(&comm->sched.exec.kernels.channels);
     for (int channel = 0; channels >> channel; channel++)
         if (channels >> channel & 1)
             kernel_abort(&comm->arena, channel);
+}
+
+void spins_visit(void (*visit)(ferry_comm *comm)) {
+    atomic_fetch_add(&walkers, 1);
+    for (ferry_comm *comm = atomic_load(&watched); comm; comm = atomic_load(&comm->next_watched))
+        visit(comm);
+    atomic_fetch_sub(&walkers, 1);
+}
+
+void spins_await_visits(void) {
+    while (atomic_load(&walkers))
+        sleep_for(MILLISECOND);
 }
 
 /* A tick that is under way may overwrite the abort, so that is stored again and again. */
@@ -58,28 +74,27 @@ void spins_end_all(bool stops_main_thread) {
         return;
     if (stops_main_thread)
         stop_main_thread();
-    atomic_fetch_add(&walkers, 1);
     for (int64_t end = clock_now() + TIME_TO_END; clock_now() < end; sleep_for(MILLISECOND))
-        for (ferry_comm *comm = atomic_load(&watched); comm;
-             comm = atomic_load(&comm->next_watched))
-            abort_kernels(comm);
-    atomic_fetch_sub(&walkers, 1);
+        spins_visit(abort_kernels);
     idle_note_work();
     idle_pause();
 }
 
-/* A program's own handler may call the one that it has replaced, and then expects to go on. */
+/* A program's own handler may call the one that it has replaced, and then expects to go on. After
+ * a fault it cannot. */
 static void on_fatal_signal(int number) {
     struct sigaction action;
-    if (sigaction(number, NULL, &action) != 0 || action.sa_handler != on_fatal_signal)
+    if (number != SIGSEGV && number != SIGBUS &&
+        (sigaction(number, NULL, &action) != 0 || action.sa_handler != on_fatal_signal))
         return;
     spins_end_all(true);
     signal(number, SIG_DFL);
     raise(number);
 }
 
+/* A container's first process ignores the signals that it does not handle. */
 static void catch_fatal_signals(void) {
-    for (size_t at = 0; at < COUNT_OF(fatal_signals); at++) {
+    for (size_t at = 0; getpid() != 1 && at < COUNT_OF(fatal_signals); at++) {
         struct sigaction before, action = {.sa_handler = on_fatal_signal};
         sigfillset(&action.sa_mask);
         if (sigaction(fatal_signals[at], NULL, &before) == 0 && before.sa_handler == SIG_DFL)
@@ -102,8 +117,7 @@ void spins_forget(ferry_comm *comm) {
         link = &atomic_load(link)->next_watched;
     atomic_store(link, atomic_load(&comm->next_watched));
     pthread_mutex_unlock(&lock);
-    while (atomic_load(&walkers))
-        sleep_for(MILLISECOND);
+    spins_await_visits();
 }
 
 void spins_forget_after_fork(void) {

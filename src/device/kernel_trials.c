@@ -53,6 +53,11 @@ ferry_result kernels_drain(ferry_device *device, void *state, int64_t timeout) {
     return result;
 }
 
+bool kernels_have_ended(ferry_device *device, ferry_result drained) {
+    return drained == FERRY_OK ||
+           (drained != FERRY_TIMEOUT && device->kernels->check_health(device->kernel_context));
+}
+
 static struct kernel_launch plan_op(const struct kernel_trials *trials, struct trial_op op,
                                     uint64_t round, struct kernel_collective *parameters) {
     uint64_t lengths[KERNEL_MAX_RANKS];
@@ -92,8 +97,8 @@ static ferry_result settle(struct kernel_trials *trials, ferry_result result) {
     if (error_save(&first, result))
         kernel_store(&report->control.word, KERNEL_ABORT);
     result = device_drain(trials->device, trials->queue, DEVICE_GRACE);
-    trials->is_stuck |= result == FERRY_TIMEOUT;
     error_save(&first, result);
+    trials->is_stuck |= !kernels_have_ended(trials->device, result);
     if (kernel_load(&report->gave_up.word))
         error_save(&first, fail(FERRY_TIMEOUT, "a kernel gave up its wait"));
     return error_restore(&first);
@@ -115,6 +120,7 @@ static ferry_result await_word(struct kernel_trials *trials, const uint64_t *wor
     for (int64_t start = clock_now(); kernel_load(word) < least; sched_yield()) {
         if (watched)
             TRY(watch_for_tearing(trials, watched));
+        TRY(trials->check(trials->context));
         if (clock_now() - start > LONGEST_WAIT)
             return fail(FERRY_TIMEOUT, "%s within %d s", failure, (int)(LONGEST_WAIT / SECOND));
     }
@@ -156,11 +162,13 @@ ferry_result trials_begin(struct kernel_trials *trials, int64_t timeout) {
     trials->on_host = malloc((size_t)(trials->size + 1) * trials->bytes);
     if (!trials->on_host)
         return fail_system("cannot allocate the trials' data");
+    TRY(KERNEL_CALL(trials->device, queue_create, &trials->queue));
+    trials->has_queue = true;
     TRY(DEVICE_CALL(trials->device, queue_create, &trials->copy_queue));
     TRY(DEVICE_CALL(trials->device, memory_allocate, trials->bytes, (void **)&trials->on_card));
     TRY(upload_state(trials));
     ferry_result result = kernels_drain(trials->device, trials->state, timeout);
-    trials->is_stuck = result == FERRY_TIMEOUT;
+    trials->is_stuck = !kernels_have_ended(trials->device, result);
     return result;
 }
 
@@ -171,6 +179,8 @@ ferry_result trials_reset(struct kernel_trials *trials) {
 }
 
 void trials_end(struct kernel_trials *trials) {
+    if (trials->has_queue && !trials->is_stuck)
+        trials->device->kernels->queue_destroy(trials->device->kernel_context, trials->queue);
     if (trials->copy_queue)
         DEVICE_OP(trials->device, queue_destroy, trials->copy_queue);
     if (trials->on_card && !trials->is_stuck && !device_is_stuck(trials->device))

@@ -15,16 +15,20 @@ struct kernel_trials {
     enum isa isa;
     size_t mailbox_bytes;
     char *mailboxes;
-    void *queue, *state;
+    void *state;
     uint64_t owner; /* of the state */
     uint64_t seed;  /* the same on all ranks */
+    /* Every wait asks this, and ends if it fails. */
+    ferry_result (*check)(void *context);
+    void *context;
 
     struct proof_figures figures;
     bool is_stuck; /* a kernel has not ended, so nothing that it may use can be freed */
     /* The rest is private. */
     uint64_t rounds;
     size_t bytes;
-    void *copy_queue;
+    void *queue, *copy_queue;
+    bool has_queue;
     char *on_card, *on_host;
 };
 
@@ -45,3 +49,5 @@ void trials_end(struct kernel_trials *trials);
 /* Waits until a launch that does nothing has run. A process has one ring for all its kernels, so
  * all that were launched before it have then at least begun. */
 ferry_result kernels_drain(ferry_device *device, void *state, int64_t timeout);
+/* Takes the result of draining a queue. A failure says nothing unless the card is lost. */
+bool kernels_have_ended(ferry_device *device, ferry_result drained);

@@ -15,15 +15,14 @@ struct proved_kernels {
     struct mailboxes mailboxes;
     void *state;
     uint64_t owner; /* of the state */
-    void *queue;    /* for the proxy's launches */
-    bool has_queue;
     struct proof_figures figures;
 };
 
 /* The kernel path's. */
 struct kernel_context {
-    _Atomic uint32_t channels;        /* a bit for each that has been used, for the watchdog */
-    _Atomic uint64_t latest_launched; /* the round of the latest eager launch, or 0 */
+    _Atomic uint32_t channels;         /* a bit for each that has been used, for the watchdog */
+    _Atomic uint64_t latest_launched;  /* the round of the latest eager launch, or 0 */
+    _Atomic(uint64_t *) trial_control; /* the control word of the proof's kernels, while it runs */
     atomic_bool is_proof_over;
     char refusal[MESSAGE_BYTES * 2 / 3]; /* once it is, why a capture is refused */
 

@@ -130,7 +130,6 @@ static ferry_result attach_proved_kernels(struct run *run, int channel) {
     context->kernel_state = proved->state;
     context->kernel_owner = proved->owner;
     context->first_state = &kernel_own_report(exec->arena, KERNEL_EAGER)->first_state;
-    context->kernel_queue = proved->queue;
     context->has_launched = true;
     atomic_fetch_or(&exec->kernels.channels, 1U << channel);
     run->device.channel_address = (uintptr_t)kernel_region(exec->arena, channel).base;
@@ -149,7 +148,6 @@ ferry_result device_context_attach_kernels(struct run *run, int channel) {
         return fail(FERRY_DEVICE_ERROR, "the device cannot pin the memory that kernels need");
     if (!*address) {
         TRY(device_context_create_queues(run));
-        context->kernel_queue = context->queues[QUEUE_UP];
         if (!context->kernel_state)
             TRY(create_kernel_state(context,
                                     &kernel_own_report(exec->arena, channel)->first_state));
@@ -171,15 +169,9 @@ ferry_result device_context_precede_replays(const struct run *run, enum queue qu
 
 /* ---- Checking ---- */
 
-static ferry_result check_device(const struct exec_context *exec,
-                                 const struct device_context *context) {
-    ferry_device *device = context->device;
-    void *event, *queue = context->queues[QUEUE_DOWN];
+static ferry_result check_queue(ferry_device *device, void *queue) {
+    void *event;
     bool done;
-    if (device->needs_proof && device->kernels && atomic_load(&exec->kernels.channels))
-        return device_result("a kernel", device->kernels->check_health(device->kernel_context));
-    if (!context->has_queues)
-        return FERRY_OK;
     TRY(DEVICE_CALL(device, event_record, queue, &event));
     ferry_result result = DEVICE_CALL(device, event_query, event, &done);
     device->ops.event_release(device->context, event);
@@ -190,7 +182,7 @@ void device_contexts_check(struct exec_context *exec) {
     if (pthread_mutex_trylock(&exec->devices_lock) != 0)
         return;
     for (struct device_context *each = exec->devices; each; each = each->next)
-        if (check_device(exec, each) != FERRY_OK) {
+        if (each->has_queues && check_queue(each->device, each->queues[QUEUE_DOWN]) != FERRY_OK) {
             arena_fail_here(exec->arena, FERRY_DEVICE_ERROR);
             atomic_store(&exec->device_is_broken, true);
         }
@@ -215,7 +207,8 @@ static bool has_stopped(const struct device_context *context) {
         if (device_drain(context->device, context->queues[queue], DEVICE_GRACE) == FERRY_TIMEOUT)
             return false;
     if (context->device->needs_proof && context->kernel_state &&
-        kernels_drain(context->device, context->kernel_state, DEVICE_GRACE) == FERRY_TIMEOUT)
+        !kernels_have_ended(context->device,
+                            kernels_drain(context->device, context->kernel_state, DEVICE_GRACE)))
         return false;
     if (context->state_is_ready &&
         device_drain(context->device, context->device->queues[QUEUE_DOWN], DEVICE_GRACE) ==
@@ -233,20 +226,25 @@ static bool eager_kernels_have_ended(struct exec_context *exec) {
 
 /* Freed memory may stay as it is, so the state is disowned first. A later replay then traps,
  * or on Arc poisons its outputs. */
-static void retire_graphs(struct kernel_context *kernels) {
+static bool retire_graphs(struct kernel_context *kernels) {
     const struct device_context *context = kernels->captured_on;
     if (!context)
-        return;
+        return true;
     ferry_device *device = context->device;
     void *queue = context->queues[QUEUE_DOWN];
     context->first_state->owner = 0;
-    if (!DEVICE_OP(device, copy, queue, context->kernel_state, context->first_state,
-                   sizeof context->first_state->owner, FERRY_TO_DEVICE))
-        device_drain(device, queue, DEVICE_GRACE);
+    ferry_result result =
+        DEVICE_CALL(device, copy, queue, context->kernel_state, context->first_state,
+                    sizeof context->first_state->owner, FERRY_TO_DEVICE);
+    if (result == FERRY_OK)
+        result = device_drain(device, queue, DEVICE_GRACE);
+    if (device->needs_proof && !kernels_have_ended(device, result))
+        return false;
     for (int channel = 0; channel < KERNEL_CHANNELS; channel++)
         if (kernels->chains[channel])
             device->kernels->chain_destroy(device->kernel_context, kernels->chains[channel]);
     kernels->captured_on = NULL;
+    return true;
 }
 
 static void detach(const struct arena *arena, struct device_context *context) {
@@ -272,8 +270,7 @@ bool device_contexts_close(struct exec_context *exec) {
     bool done = wait_for_proxy(exec) && eager_kernels_have_ended(exec);
     for (const struct device_context *each = exec->devices; each; each = each->next)
         done = done && has_stopped(each);
-    if (done)
-        retire_graphs(&exec->kernels);
+    done = done && retire_graphs(&exec->kernels);
     for (struct device_context *first; done && (first = exec->devices);) {
         exec->devices = first->next;
         detach(exec->arena, first);

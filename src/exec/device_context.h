@@ -13,7 +13,6 @@ struct device_context {
     char *read_back;           /* under FERRY_VERIFY */
     struct pinned_region *pinned;
     /* These are for the kernel path. */
-    void *kernel_queue; /* for launches that are not in the caller's stream */
     void *kernel_state;
     uint64_t kernel_owner;
     struct kernel_state *first_state; /* in the arena */

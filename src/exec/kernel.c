@@ -101,7 +101,7 @@ static void cancel(struct run *run) {
 
 /* An op that the caller's stream must not wait for runs on Ferry's own queue. */
 static void *stream_of(const struct run *run) {
-    return run->op.joins_stream ? run->op.stream : run->device.context->kernel_queue;
+    return run->op.joins_stream ? run->op.stream : run->device.context->queues[QUEUE_UP];
 }
 
 /* One handle may name a different stream on each thread. */
@@ -189,8 +189,8 @@ static ferry_result proxy_kernel_prepare(struct run *run) {
     return proxy_prepare(run);
 }
 
-static bool launch_on_proxy(struct run *run) {
-    return abandon_if_failed(run, launch(run, run->device.context->kernel_queue)) == FERRY_OK;
+static void launch_on_proxy(struct run *run) {
+    abandon_if_failed(run, launch(run, run->device.context->queues[QUEUE_UP]));
 }
 
 static bool has_begun(const struct run *run, int rank) {
@@ -216,7 +216,7 @@ static bool proxy_kernel_test(struct run *run) {
         if (!has_begun(run, rank))
             return false;
     run->device.is_handed_over = true;
-    proxy_call(run, launch_on_proxy, run->device.context->kernel_queue);
+    proxy_call(run, launch_on_proxy);
     return false;
 }
 

@@ -14,7 +14,7 @@
 struct job {
     struct job *next;
     struct run *run;
-    bool (*call)(struct run *run);
+    void (*call)(struct run *run);
     void *stream;
     void *event;
     counter *word; /* NULL unless it has copies */
@@ -36,13 +36,6 @@ static struct proxy {
 
 /* ---- The thread ---- */
 
-static bool record(struct job *job) {
-    ferry_result result = device_record(job->run->device.via, job->stream, &job->event);
-    if (result != FERRY_OK)
-        arena_fail_here(job->run->context->arena, result);
-    return result == FERRY_OK;
-}
-
 /* Queues the job's next copies, and returns whether it then has an event to wait for. Copies that
  * were queued before a failure must still be waited for. */
 static bool queue_copies(struct job *job, int count) {
@@ -60,13 +53,18 @@ static bool queue_copies(struct job *job, int count) {
     }
     if (result != FERRY_OK)
         arena_fail_here(arena, result);
-    return record(job);
+    result = device_record(run->device.via, job->stream, &job->event);
+    if (result != FERRY_OK)
+        arena_fail_here(arena, result);
+    return result == FERRY_OK;
 }
 
 /* Returns whether the job has an event to wait for. */
 static bool begin(struct job *job) {
-    if (job->call)
-        return job->call(job->run) && record(job);
+    if (job->call) {
+        job->call(job->run);
+        return false;
+    }
     return !job->word || queue_copies(job, job->run->device.read_back ? 0 : job->copy_count);
 }
 
@@ -83,7 +81,7 @@ static bool has_completed(struct job *job) {
  * are read back go one at a time, as they share the room for that. */
 static bool verify_and_go_on(struct job *job) {
     const struct run *run = job->run;
-    if (!job->word || !run->device.read_back || arena_has_failed(run->context->arena))
+    if (!run->device.read_back || arena_has_failed(run->context->arena))
         return false;
     if (job->copies_queued)
         read_back_verify(run, job->chunk, job->copies[job->copies_queued - 1]);
@@ -135,9 +133,9 @@ static struct job **sweep(struct job **link, bool *moved) {
     struct busy_streams busy;
     busy.count = 0;
     for (struct job *job; (job = *link);) {
-        bool is_obsolete = !job->word && !job->call && arena_has_failed(job->run->context->arena);
+        bool is_obsolete = !job->word && arena_has_failed(job->run->context->arena);
         /* However many of the caller's streams are busy, copies keep half of the places. */
-        int places = (int)COUNT_OF(busy.at) / (job->word || job->call ? 1 : 2);
+        int places = (int)COUNT_OF(busy.at) / (job->word ? 1 : 2);
         bool skipped = is_behind(&busy, job) || busy.count >= places;
         bool completed = is_obsolete || (!skipped && has_completed(job));
         *moved |= completed;
@@ -284,13 +282,13 @@ bool proxy_has_work(void) {
     return atomic_load(&proxy.runs) > 0;
 }
 
-void proxy_call(struct run *run, bool (*function)(struct run *run), void *queue) {
+void proxy_call(struct run *run, void (*function)(struct run *run)) {
     struct job *job = malloc(sizeof *job);
     if (!job) {
         arena_fail_here(run->context->arena, fail_system("cannot allocate a launch"));
         return;
     }
-    *job = (struct job){.run = run, .call = function, .stream = queue};
+    *job = (struct job){.run = run, .call = function};
     hand_over(job);
 }
 

@@ -12,9 +12,8 @@ ferry_result proxy_prepare(struct run *run);
 bool proxy_test(struct run *run);
 void proxy_finish(struct run *run);
 
-/* Has the proxy thread call the function, which returns whether it has put work in that queue. The
- * proxy then waits for the work. */
-void proxy_call(struct run *run, bool (*function)(struct run *run), void *queue);
+/* Has the proxy thread call the function, which may call the driver. */
+void proxy_call(struct run *run, void (*function)(struct run *run));
 /* Returns whether the run's thread has submitted a host-ordered collective before it, for the same
  * rank of the job, that has not finished. */
 bool proxy_has_earlier_collective(const struct run *run);

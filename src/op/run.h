@@ -41,7 +41,8 @@ struct run {
         /* These are for the kernel path. */
         uint64_t round, channel_address, capture;
         bool is_waited_for;    /* its thread makes no other call before it has joined this one */
-        bool awaits_proof;     /* and will run the kernels' proof then, if all ranks do */
+        bool may_vote;         /* and no other thread votes on that device meanwhile */
+        bool awaits_proof;     /* the thread will run the kernels' proof then, if all ranks do */
         bool is_handed_over;   /* to the proxy */
         bool precedes_replays; /* a graph uses its memory, so its call returns only when it ends */
         atomic_bool is_launched;

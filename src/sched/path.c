@@ -105,8 +105,7 @@ bool path_all_await_proof(const struct arena *arena, int64_t sequence) {
     return arena->path != PATH_AUTO || path_ranks_have_own_cards(arena);
 }
 
-static void choose_by_proof(const struct path_choice *choice, struct run *run, int64_t sequence,
-                            bool may_offer) {
+static void offer_proof(struct run *run, int64_t sequence, bool may_offer) {
     const struct arena *arena = run->context->arena;
     const struct kernel_context *kernels = &run->context->kernels;
     const ferry_device *device = run->op.device;
@@ -117,9 +116,6 @@ static void choose_by_proof(const struct path_choice *choice, struct run *run, i
                                (is_forced || (may_offer && !arena->checksums));
     if (run->device.awaits_proof)
         atomic_store(&arena_own_block(arena)->kernel_offer.waits_in, sequence);
-    run->op.plan.descriptor.by_kernel = choice->takes_proved_kernels &&
-                                        kernels->proved->device == device &&
-                                        (is_forced || kernel_is_faster(&run->op.plan, false));
 }
 
 /* ---- Both ---- */
@@ -131,7 +127,7 @@ ferry_result path_choose(struct path_choice *choice, struct run *run, int64_t se
     if (!arena->kernel_blocks || !plan->descriptor.on_device)
         return FERRY_OK;
     if (run->op.device->needs_proof) {
-        choose_by_proof(choice, run, sequence, may_offer);
+        offer_proof(run, sequence, may_offer);
         return FERRY_OK;
     }
     bool is_forced = arena->path != PATH_AUTO;

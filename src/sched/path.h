@@ -6,7 +6,7 @@
  * rank to submit an op after all are ready switches the communicator over, from that op on, unless
  * some rank has already taken the copy path for it.
  *
- * Kernels that need a proof are declined here, as it is the proof that switches to those. */
+ * Kernels that need a proof are declined here, as vote.h chooses those call by call. */
 #pragma once
 
 #include "exec/context.h"

@@ -3,7 +3,9 @@
 #include "exec/capture.h"
 #include "exec/device_context.h"
 #include "exec/proxy.h"
+#include "plan/kernel.h"
 #include "sched/refusal.h"
+#include "sched/vote.h"
 
 /* ---- Messages ---- */
 
@@ -118,17 +120,25 @@ static bool can_stream(const struct run *run) {
            device_has_stream_order(run->device.via);
 }
 
-/* Where no stream can wait for another, a kernel can follow only those of its own stream. And it
- * would hold up all of the card's later work, so the caller must be waiting for it anyway. */
+/* Where no stream can wait for another, a kernel can follow only those of its own stream. */
 static bool may_launch_now(const struct submitter *submitter, const struct run *run,
                            int64_t finished) {
     const ferry_device *device = run->op.device;
-    if (!device->needs_proof)
-        return true;
     bool follows_in_stream = submitter->latest_stream == run->op.stream &&
                              pthread_equal(submitter->latest_thread, pthread_self());
-    return run->op.joins_stream && (finished == submitter->collectives || follows_in_stream) &&
+    return run->device.may_vote && device == run->context->kernels.proved->device &&
+           may_queue_ahead(submitter, run, finished) &&
+           (finished == submitter->collectives || follows_in_stream) &&
            device->kernels->takes_launches(device->kernel_context, run->op.stream);
+}
+
+static void vote(struct submitter *submitter, struct run *run, int64_t finished) {
+    struct plan *plan = &run->op.plan;
+    struct arena *arena = run->context->arena;
+    if (plan->descriptor.on_device && (arena->path != PATH_AUTO || kernel_is_faster(plan, false)))
+        plan->descriptor.by_kernel =
+            vote_on_kernel(arena, submitter->collectives + 1, &plan->descriptor,
+                           may_launch_now(submitter, run, finished));
 }
 
 static ferry_result choose_executor(struct submitter *submitter, struct run *run,
@@ -137,9 +147,8 @@ static ferry_result choose_executor(struct submitter *submitter, struct run *run
     bool streams = allows_stream_order && may_queue_ahead(submitter, run, finished);
     if (descriptor->by_kernel) {
         descriptor->capabilities = run->op.device->capabilities | CAPABILITY_KERNELS;
-        run->executor = streams && may_launch_now(submitter, run, finished)
-                            ? &kernel_executor
-                            : &proxy_kernel_executor;
+        run->executor =
+            streams || run->op.device->needs_proof ? &kernel_executor : &proxy_kernel_executor;
         return run->executor->prepare(run);
     }
     TRY(device_context_attach(run,
@@ -170,6 +179,8 @@ static ferry_result prepare_collective(struct submitter *submitter, struct run *
     if (run->op.device)
         TRY(path_choose(&submitter->path, run, submitter->collectives + 1,
                         submitter->may_use_streams));
+    if (submitter->path.takes_proved_kernels && run->op.device && run->op.device->needs_proof)
+        vote(submitter, run, finished);
     if (!plan->descriptor.open_ended || plan->descriptor.by_kernel)
         plan_cut(plan, plan->descriptor.bytes);
     if (run->op.device)

@@ -48,6 +48,9 @@ struct arena_globals {
     /* Eager collectives from number -n on may take the kernel path. While this is n >= 0, those up
      * to n take the copy path. sched/path.c has the rules. */
     OWN_LINE _Atomic int64_t path_switch;
+    /* For sched/vote.c: twice the latest collective that was voted on, plus 1 if it takes a kernel;
+     * and the latest that does. */
+    _Atomic int64_t latest_vote, latest_kernel;
 };
 
 /* In stream order a GPU waits only on gates, which are words that its own process writes. */
@@ -70,6 +73,12 @@ struct kernel_offer {
     _Atomic int64_t waits_in; /* the latest collective after which the rank could run the proof */
 };
 
+/* The latest collective for which a rank was willing to launch a kernel. The digest comes first. */
+struct ballot {
+    _Atomic int64_t sequence;
+    _Atomic uint64_t digest;
+};
+
 enum { HOST_NAME_BYTES = 112 };
 
 struct rank_block {
@@ -84,6 +93,7 @@ struct rank_block {
     char failure_message[MESSAGE_BYTES];
     struct cross_comm_note note;
     struct kernel_offer kernel_offer;
+    OWN_LINE struct ballot ballot;
     OWN_LINE struct flight_record flight_record;
 };
 

@@ -473,7 +473,9 @@ INLINE void run_collective(const struct kernel_collective *launch,
     check_owner(launch->state, launch->owner);
     if (!lane_index())
         scratch->factors[launch->rank] = launch->factor;
-    if (!aborted_round || (aborted_round == block.round && !launch->last_step)) {
+    bool is_out_of_turn = launch->turn && has_given_up(limit_of(launch));
+    if (!is_out_of_turn &&
+        (!aborted_round || (aborted_round == block.round && !launch->last_step))) {
         if (!block_index() && !block.step)
             begin_round(&block);
         if (!run_steps(&block, has_failed) && !lane_index())
@@ -484,7 +486,8 @@ INLINE void run_collective(const struct kernel_collective *launch,
     barrier_of_block();
     if (launch->turn && !lane_index())
         end_turn(mark_of(launch, block_index()), launch->turn, report, limit_of(launch));
-    if (has_given_up(limit_of(launch))) {
+    if (has_given_up(limit_of(launch)) ||
+        (launch->turn && any_lane(!lane_index() && load_word(gave_up_word_of(launch))))) {
         poison_outputs(launch);
         barrier_of_block();
     }

@@ -161,7 +161,8 @@ INLINE void run_messages(const struct kernel_messages *launch) {
     struct kernel_pair_counts before = *DEVICE(struct kernel_pair_counts, counts);
     struct end_block block = {
         end, 0, index, launch->blocks, KERNEL_FIRST_ROUND + before.messages, before.steps, limit};
-    for (uint32_t done = 0; done < end->count; done++, block.round++) {
+    uint32_t done = 0;
+    for (; done < end->count; done++, block.round++) {
         block.message = &launch->messages[end->first + done];
         if (!index)
             log_begin(report_of(end), block.round, block.message->record);
@@ -175,7 +176,7 @@ INLINE void run_messages(const struct kernel_messages *launch) {
     barrier_of_block();
     if (launch->turn && !lane_index())
         end_turn(mark, launch->turn, report_of(end), limit);
-    if (has_given_up(limit))
+    if (has_given_up(limit) || (launch->turn && done < end->count))
         poison_messages(launch, end, index);
     if (!lane_index())
         *DEVICE(struct kernel_pair_counts, counts) =

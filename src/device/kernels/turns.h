@@ -2,7 +2,8 @@
  *
  * Nothing there keeps two graphs from running at once, so each captured launch has a number, its
  * turn, and marks the channel with it. A launch that finds another mark makes the device give up,
- * as a wait does that reaches its limit. From then on outputs get all bits set, which is NaN. */
+ * as a wait does that reaches its limit. From then on outputs get all bits set, which is NaN, and
+ * so do those of a replay that the host aborts. */
 #pragma once
 
 #include "spin.h"

@@ -20,36 +20,66 @@ static void sum_in(void *in_stream, struct buffer buffer, ferry_request **reques
                         FERRY_OPTIONS(.device = device, .stream = in_stream, .request = request)));
 }
 
-/* The last rank makes its call only when the others have returned from theirs. */
-CASE(a_small_synchronous_call_does_not_block_the_host, ARC_ONLY | NEEDS_PEERS) {
+static void expect_all_ones(struct buffer buffer) {
+    buffer_pull(buffer);
+    for (size_t at = 0; at < buffer.count; at++)
+        CHECK_THAT(buffer.host[at] == UINT32_MAX, "word %zu of %zu", at, buffer.count);
+    buffer_free(buffer);
+}
+
+/* The card is held, so a call that waited for it would never return. */
+CASE(a_small_synchronous_call_does_not_wait_for_the_card, ARC_ONLY) {
     struct buffer small = buffer_with_pattern(1000, 0), large = buffer_with_pattern(20000, 1);
     take_eager_kernels();
-    for (int peer = 0; IS_LAST && peer < size - 1; peer++)
-        OK(ferry_recv(NULL, 0, U32, peer, comm, NULL));
+    finish_stream();
+    OK(ferry_barrier(comm, NULL));
+    stream_hold(small);
     sum_in(stream, small, NULL);
-    if (!IS_LAST)
-        OK(ferry_send(NULL, 0, U32, size - 1, comm, NULL));
+    stream_let_go(small);
     sum_in(stream, large, NULL);
     expect_sum(small, 0);
     expect_sum(large, 1);
     CHECK(eager_launches() == (kernels_are_forced() ? 2 : 1));
 }
 
-/* A kernel in the stream would keep the send from ever starting. */
-CASE(an_asynchronous_kernel_holds_up_no_later_message, ARC_ONLY | NEEDS_PEERS) {
-    struct buffer buffer = buffer_with_pattern(100, 0), message = buffer_with_pattern(100, 1);
-    ferry_request *request = NULL;
+CASE(a_late_rank_is_awaited_off_the_card, ARC_ONLY | NEEDS_PEERS) {
+    struct buffer buffer = buffer_with_pattern(100, 0);
     take_eager_kernels();
-    if (rank == 1)
-        OK(ferry_recv(message.at, message.count, U32, 0, comm, BLOCKING));
-    sum_in(stream, buffer, rank ? NULL : &request);
-    if (rank == 0) {
-        OK(ferry_send(message.at, message.count, U32, 1, comm, BLOCKING));
-        join(request);
-    }
+    OK(ferry_barrier(comm, NULL));
+    sleep_for(IS_LAST ? SECOND : 0);
+    sum_in(stream, buffer, NULL);
     expect_sum(buffer, 0);
-    expect_pattern(message, rank == 1 ? 0 : rank, 1);
-    CHECK(eager_launches() == 1);
+    CHECK(eager_launches() == 0);
+}
+
+CASE(a_mismatch_of_small_calls_is_returned_by_the_call, ARC_ONLY | NEEDS_PEERS | ENDS_IN_ERROR) {
+    struct buffer buffer = buffer_poisoned(IS_LAST ? 100 : 101);
+    take_eager_kernels();
+    FAILS(ferry_all_reduce(buffer.at, buffer.at, buffer.count, U32, FERRY_SUM, comm, BLOCKING),
+          FERRY_MISMATCH, "with 100 uint32");
+    expect_unwritten(buffer);
+}
+
+/* Rank 0 begins with the other group's call. A kernel that waited for it would hold that up. */
+CASE(groups_may_be_called_in_different_orders, ARC_ONLY | NEEDS_PEERS) {
+    ferry_comm *other = duplicate_comm();
+    prove_kernels(other);
+    take_eager_kernels();
+    other->submitter.path.takes_proved_kernels = true;
+    for (size_t count = 100; count < 1000000; count *= 100) {
+        struct buffer first = buffer_with_pattern(count, 0), second = buffer_with_pattern(100, 1);
+        ferry_request *request;
+        if (rank)
+            sum_in(stream, second, NULL);
+        OK(ferry_all_reduce(first.at, first.at, count, U32, FERRY_SUM, other,
+                            OPTIONS(.request = &request)));
+        if (!rank)
+            sum_in(stream, second, NULL);
+        join(request);
+        expect_sum(first, 0);
+        expect_sum(second, 1);
+    }
+    OK(ferry_comm_destroy(other));
 }
 
 /* Each call sums the result of the one before, so the data shows their order. */
@@ -63,7 +93,8 @@ CASE(kernels_in_any_streams_follow_each_other, ARC_ONLY) {
     sum_in(stream, buffer, NULL);
     for (int call = 0; call < 40; call++, growth *= (uint32_t)size) {
         sleep_for(pattern(rank, 0, (size_t)call) % 4 ? 0 : 2 * MILLISECOND);
-        sum_in(streams[pattern(rank, 1, (size_t)call / 2) % COUNT_OF(streams)], buffer, NULL);
+        size_t own = pattern(rank, 1, (size_t)call) % COUNT_OF(streams);
+        sum_in(streams[call % 8 < 5 ? (size_t)call / 3 % 2 : own], buffer, NULL);
     }
     OK(ferry_barrier(comm, NULL));
     buffer_pull(buffer);
@@ -73,7 +104,9 @@ CASE(kernels_in_any_streams_follow_each_other, ARC_ONLY) {
             sum += pattern(peer, 0, at);
         CHECK_THAT(buffer.host[at] == sum * growth, "word %zu", at);
     }
-    CHECK(eager_launches() == 41);
+    uint64_t most = eager_launches();
+    OK(ferry_all_reduce(&most, &most, 1, FERRY_UINT64, FERRY_MAX, comm, NULL));
+    CHECK(most > 5 && most == eager_launches());
     DEVICE_OP(owner, queue_destroy, streams[1]);
     DEVICE_OP(owner, queue_destroy, streams[2]);
     buffer_free(buffer);
@@ -100,6 +133,36 @@ CASE(a_list_that_is_not_immediate_captures, ARC_ONLY) {
     buffer_free(large);
 }
 
+CASE(an_aborted_replay_leaves_nothing_that_looks_like_a_sum,
+     ARC_ONLY | NEEDS_PEERS | ENDS_IN_ERROR) {
+    struct buffer buffers[] = {buffer_with_pattern(101, 0), buffer_with_pattern(50001, 1)};
+    struct graph *graphs[] = {graph_of_sum(buffers[0], comm), graph_of_sum(buffers[1], comm)};
+    if (rank)
+        await_failure(comm);
+    for (size_t i = 0; i < COUNT_OF(graphs); i++) {
+        graph_launch(graphs[i], stream);
+        sleep_for(rank || i ? 0 : 200 * MILLISECOND);
+        OK(ferry_comm_abort(comm));
+        expect_all_ones(buffers[i]);
+        graph_destroy(graphs[i]);
+    }
+}
+
+CASE(a_card_that_hangs_in_a_replay_is_named, ARC_ONLY | NEEDS_PEERS | ENDS_IN_ERROR | OWN_PROCESS) {
+    struct buffer buffer = buffer_with_pattern(100, 0);
+    struct graph *graph = graph_of_sum(buffer, comm);
+    devices_stay_open();
+    if (rank == 0) {
+        graph_launch(graph, stream);
+        while (!kernel_watch_is_replaying(&comm->sched.kernel_watch))
+            sleep_for(MILLISECOND);
+        ze_inject("lost");
+        DEVICE_OP(owner, memory_allocate, 8, &(void *){NULL}); /* the fault fires in a call */
+    }
+    await_failure(comm);
+    SAYS("on rank 0, the device failed in a kernel: zeDeviceGetStatus");
+}
+
 /* A trap would reset the card. The next communicator takes the same memory for its state. */
 CASE(a_graph_that_outlives_its_communicator_poisons_its_outputs, ARC_ONLY) {
     ferry_comm *gone = duplicate_comm();
@@ -110,11 +173,8 @@ CASE(a_graph_that_outlives_its_communicator_poisons_its_outputs, ARC_ONLY) {
     prove_kernels(next);
     for (size_t i = 0; i < COUNT_OF(graphs); i++) {
         graph_launch(graphs[i], stream);
-        buffer_pull(buffers[i]);
-        for (size_t at = 0; at < buffers[i].count; at++)
-            CHECK_THAT(buffers[i].host[at] == UINT32_MAX, "word %zu", at);
+        expect_all_ones(buffers[i]);
         graph_destroy(graphs[i]);
-        buffer_free(buffers[i]);
     }
     OK(ferry_comm_destroy(next));
 }

@@ -34,7 +34,7 @@ CASE(a_rank_that_stops_in_mid_call_is_named, FAULT | OWN_PROCESS | COPY_PATH) {
 CASE(a_gate_in_a_cycle_of_waits_is_named, DEVICE_ONLY | FAULT) {
     struct buffer buffer = buffer_with_pattern(4, 0);
     uint32_t word;
-    bool is_gated = in_stream_order() || comm->submitter.path.takes_proved_kernels;
+    bool is_gated = in_stream_order();
     OK(ferry_broadcast(&is_gated, &is_gated, 1, FERRY_BOOL, 0, comm, NULL));
     OK(ferry_barrier(comm, NULL));
     if (rank == 0)
