@@ -17,6 +17,7 @@
 #define TIME_TO_DIE (2 * SECOND)
 /* After one child has failed, the others get this long to notice and to let their cards go idle. */
 #define TIME_TO_FOLLOW (3 * SECOND)
+#define TIME_TO_END_KERNELS SECOND
 
 struct shared {
     struct outcome {
@@ -32,13 +33,31 @@ struct children {
     struct shared *shared;
 };
 
+static struct outcome *own_outcome;
+
+void child_exit_at_once(void) {
+    own_outcome->result = FERRY_OK;
+    ferry_prepare_exit();
+    _exit(EXIT_SUCCESS);
+}
+
+/* The library ends a child's kernels on SIGTERM, and could not on SIGKILL. */
+static void end_with_parent(void) {
+    sigset_t term;
+    sigemptyset(&term);
+    sigaddset(&term, SIGTERM);
+    signal(SIGTERM, SIG_DFL);
+    pthread_sigmask(SIG_UNBLOCK, &term, NULL);
+    prctl(PR_SET_PDEATHSIG, SIGTERM);
+}
+
 static _Noreturn void be_child(int child, ferry_result (*run)(int, void *), struct shared *shared,
                                pid_t parent) {
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    end_with_parent();
     if (getppid() != parent)
         _exit(EXIT_FAILURE);
     dup2(STDERR_FILENO, STDOUT_FILENO);
-    struct outcome *outcome = &shared->outcomes[child];
+    struct outcome *outcome = own_outcome = &shared->outcomes[child];
     outcome->result = run(child, shared->data);
     snprintf(outcome->message, sizeof outcome->message, "%s", ferry_last_error());
     inspect_wait_before_exit();
@@ -87,12 +106,18 @@ static void reap_for(struct children *children, int64_t duration) {
     }
 }
 
+static void signal_all(const struct children *children, int signal) {
+    for (int child = 0; child < children->count; child++)
+        if (children->pids[child])
+            kill(children->pids[child], signal);
+}
+
 static void end_all(struct children *children) {
     if (children->running < children->count)
         reap_for(children, TIME_TO_FOLLOW);
-    for (int child = 0; child < children->count; child++)
-        if (children->pids[child])
-            kill(children->pids[child], SIGKILL);
+    signal_all(children, SIGTERM);
+    reap_for(children, TIME_TO_END_KERNELS);
+    signal_all(children, SIGKILL);
     reap_for(children, TIME_TO_DIE);
 }
 

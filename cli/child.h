@@ -9,3 +9,5 @@
  * one that `run` returned, a crash, or the timeout. What they print goes to stderr. */
 ferry_result children_run(int count, ferry_result (*run)(int child, void *data), void *data,
                           size_t bytes, int64_t timeout);
+/* Ends a child as one that has succeeded, with ferry_prepare_exit and _exit and nothing else. */
+_Noreturn void child_exit_at_once(void);

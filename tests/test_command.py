@@ -111,8 +111,7 @@ def test_ranks_do_not_outlive_a_killed_launcher():
         ("bench reduce --dtype float128", 2, "--dtype"),
         ("bench reduce --device tpu", 2, "--device"),
         ("bench reduce --samples 0", 2, "--samples"),
-        ("bench reduce --graph", 2, "--graph needs --device cuda"),
-        ("bench reduce --graph --device ze", 2, "--graph needs --device cuda"),
+        ("bench reduce --graph", 2, "--graph needs --device cuda or ze"),
         ("bench barrier --graph --device cuda", 2, "cannot capture a barrier"),
     ],
 )

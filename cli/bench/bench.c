@@ -28,7 +28,7 @@ static const char help[] =
     "                float32 (default) or float64\n"
     "  --samples N   timings to take the median of (default 21, or 9 above 16M)\n"
     "  --threads     make the ranks threads of one process\n"
-    "  --graph       time replays of a CUDA graph of the calls\n"
+    "  --graph       time replays of a graph of the calls, on cuda or ze\n"
     "  --json        print JSON\n"
     "\n"
     "Examples:\n"
@@ -240,8 +240,8 @@ int bench_command(int count, char **arguments) {
     request.bench.op = bench_find_op(arguments[optind]);
     if (!request.bench.op)
         return usage_error("bench", "unknown operation \"%s\"", arguments[optind]);
-    if (request.bench.in_graph && request.bench.driver != DRIVER_CUDA)
-        return usage_error("bench", "--graph needs --device cuda");
+    if (request.bench.in_graph && !request.bench.driver)
+        return usage_error("bench", "--graph needs --device cuda or ze");
     if (request.bench.in_graph && request.bench.op->has_no_data)
         return usage_error("bench", "a graph cannot capture a barrier");
     if (request.bench.op->has_no_data)

@@ -6,7 +6,7 @@
 #include "inspect/inspect.h"
 
 enum { MAX_SIZES = 64, MAX_SAMPLES = 1000 };
-/* Timing the link takes a stream for each direction. The timed calls use the first. */
+/* Timing the link takes a stream for each direction. Other copies use the first. */
 enum { STREAM_UP, STREAM_DOWN, STREAM_COUNT };
 
 /* One rank of a running benchmark. */
@@ -22,6 +22,7 @@ struct bench {
     int cards;            /* in use; rank r has card r % cards */
     int stream_count;
     void *streams[STREAM_COUNT];
+    void *compute; /* for the timed calls; on CUDA it is the first of `streams` */
 };
 
 /* What a rank does once it has its communicator, device and streams. */

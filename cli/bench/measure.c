@@ -50,8 +50,8 @@ static void expect_pattern(const struct trial *trial, int block, unsigned char *
     inspect_reference_sum(bench->dtype, bench->size, inputs, PERIOD, pattern);
 }
 
-static ferry_result finish_device_work(const struct bench *bench) {
-    return bench->device ? inspect_drain(bench->device, bench->streams[0], ETERNITY) : FERRY_OK;
+static ferry_result finish_device_work(const struct bench *bench, void *stream) {
+    return bench->device ? inspect_drain(bench->device, stream, ETERNITY) : FERRY_OK;
 }
 
 static ferry_result transfer(const struct bench *bench, void *to, const void *from, size_t bytes,
@@ -60,7 +60,7 @@ static ferry_result transfer(const struct bench *bench, void *to, const void *fr
         TRY(inspect_copy(bench->device, bench->streams[0], to, from, bytes, direction));
     else if (bytes && to != from)
         memcpy(to, from, bytes);
-    return finish_device_work(bench);
+    return finish_device_work(bench, bench->streams[0]);
 }
 
 static ferry_result fill_input(const struct trial *trial) {
@@ -99,11 +99,10 @@ static ferry_result check_outputs(const struct trial *trial, uint64_t *wrong) {
     return FERRY_OK;
 }
 
-static ferry_result make_calls(void *context) {
+static ferry_result make_calls(void *context, void *stream) {
     const struct trial *trial = context;
     const struct bench *bench = trial->bench;
-    const ferry_options *options =
-        FERRY_OPTIONS(.device = bench->device, .stream = bench->streams[0]);
+    const ferry_options *options = FERRY_OPTIONS(.device = bench->device, .stream = stream);
     for (size_t call = 0; call < (size_t)trial->calls; call++)
         TRY(bench->op->call(bench, trial->send, trial->recv + call * trial->recv_bytes,
                             trial->block_bytes / trial->element_bytes, options));
@@ -120,9 +119,9 @@ static ferry_result take_sample(struct trial *trial, double *microseconds, uint6
     TRY(ferry_barrier(bench->comm, NULL));
     TRY(ferry_barrier(bench->comm, NULL));
     int64_t start = clock_now();
-    TRY(trial->graph ? inspect_graph_replay(bench->device, bench->streams[0], trial->graph)
-                     : make_calls(trial));
-    TRY(finish_device_work(bench));
+    TRY(trial->graph ? inspect_graph_replay(bench->device, bench->compute, trial->graph)
+                     : make_calls(trial, bench->compute));
+    TRY(finish_device_work(bench, bench->compute));
     *microseconds = (double)(clock_now() - start) / MICROSECOND / trial->calls;
     /* Checking must not take the link or the cores from a rank that is still being timed. */
     TRY(ferry_barrier(bench->comm, NULL));
@@ -147,8 +146,7 @@ static ferry_result run_trial(struct trial *trial, struct bench_result *result) 
     double samples[WARM_UPS + MAX_SAMPLES];
     TRY(fill_input(trial));
     if (bench->in_graph)
-        TRY(inspect_graph_capture(bench->device, bench->streams[0], make_calls, trial,
-                                  &trial->graph));
+        TRY(inspect_graph_capture(bench->device, bench->compute, make_calls, trial, &trial->graph));
     for (int i = 0; i < WARM_UPS + count; i++) {
         if (bench->rank == 0)
             show_progress("%zu bytes: run %d of %d", result->bytes, i + 1, WARM_UPS + count);

@@ -25,10 +25,16 @@ static ferry_result open_card(struct bench *bench) {
                           &bench->device));
     for (; bench->stream_count < STREAM_COUNT; bench->stream_count++)
         TRY(inspect_stream_create(bench->device, &bench->streams[bench->stream_count]));
+    if (bench->driver == DRIVER_ZE)
+        return inspect_compute_stream_create(bench->device, &bench->compute);
+    bench->compute = bench->streams[0];
     return FERRY_OK;
 }
 
 static void destroy_streams(struct bench *bench) {
+    if (bench->driver == DRIVER_ZE && bench->compute)
+        inspect_compute_stream_destroy(bench->device, bench->compute);
+    bench->compute = NULL;
     while (bench->stream_count)
         inspect_stream_destroy(bench->device, bench->streams[--bench->stream_count]);
 }

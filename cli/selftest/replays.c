@@ -6,10 +6,8 @@
 enum { MAX_TENSORS = 64 };
 
 static ferry_result sum_and_check(const struct worker *worker, struct tensor tensor, int salt) {
-    ferry_options options = worker_options(worker);
     TRY(tensor_fill(worker, tensor, worker->rank, salt));
-    TRY(ferry_all_reduce(tensor.at, tensor.at, tensor.count, BF16, FERRY_SUM, worker->comm,
-                         &options));
+    TRY(tensor_sum(worker, tensor, worker->stream));
     return tensor_check(worker, tensor, SUM_OF_RANKS, salt, "a sum");
 }
 

@@ -1,5 +1,4 @@
-#include "json.h"
-#include "selftest/selftest.h"
+#include "selftest/kernel_steps.h"
 #include "terminal.h"
 
 #include <math.h>
@@ -10,6 +9,8 @@
 /* The variables that change what is tested. The job's token must never be listed here. */
 static const char *const variables[] = {"FERRY_ROUTE",
                                         "FERRY_ORDER",
+                                        "FERRY_PATH",
+                                        "FERRY_MAILBOX",
                                         "FERRY_THREADS",
                                         "FERRY_SLOT_BYTES",
                                         "FERRY_ISA",
@@ -23,6 +24,13 @@ static const char *const variables[] = {"FERRY_ROUTE",
                                         "ForceZeDeviceCanAccessPerReturnValue",
                                         "CUDA_VISIBLE_DEVICES",
                                         NULL};
+
+void record_verdict(struct verdict *verdict, ferry_result result) {
+    clear_progress();
+    *verdict = (struct verdict){.ran = true, .passed = result == FERRY_OK};
+    if (result != FERRY_OK)
+        snprintf(verdict->error, sizeof verdict->error, "%s", ferry_last_error());
+}
 
 bool card_is_tried(const struct report *report, int index) {
     const struct cards *cards = &report->cards;
@@ -43,11 +51,17 @@ bool card_works(const struct report *report, int index) {
 }
 
 /* The replays run only if every card works. */
-bool report_passes(const struct report *report) {
+bool replays_pass(const struct report *report) {
     bool passes = true;
     for (int i = 0; i < REPLAY_COUNT; i++)
         passes = passes && report->replayed[i].passed;
     return passes;
+}
+
+/* Kernels that Ferry refuses do no harm, but those that it would use must be sound. */
+bool report_passes(const struct report *report) {
+    return replays_pass(report) && !kernels_are_unsound(report) &&
+           (!report->has_kernel_steps || report->steps[STEP_HOST_ORDER].passed);
 }
 
 static const char *kernel_release(void) {
@@ -55,7 +69,7 @@ static const char *kernel_release(void) {
     return uname(&system) == 0 ? system.release : "unknown";
 }
 
-static void put_verdict(const struct verdict *verdict) {
+void put_verdict(const struct verdict *verdict) {
     if (verdict->ran)
         print_coloured(verdict->passed ? GREEN : RED, verdict->passed ? "ok" : "FAILED");
     if (verdict->ran && !verdict->passed)
@@ -122,6 +136,7 @@ void print_conclusion(const struct report *report) {
         all_routes_work &= count_routes(report, i, false) == 0;
     bool passes = report_passes(report);
     putchar('\n');
+    print_kernel_conclusion(report);
     print_coloured(passes ? GREEN : RED, passes ? "PASSED" : "FAILED");
     if (!passes)
         puts(". Do not rely on Ferry on this machine. `ferry doctor` may say why.");
@@ -131,7 +146,7 @@ void print_conclusion(const struct report *report) {
         putchar('\n');
 }
 
-static void write_verdict(struct json *json, const struct verdict *verdict) {
+void write_verdict(struct json *json, const struct verdict *verdict) {
     json_bool(json, "ok", verdict->passed);
     json_string(json, "error",
                 verdict->passed   ? NULL
@@ -190,5 +205,6 @@ void print_json(const struct report *report) {
         json_end_object(&json);
     }
     json_end_array(&json);
+    write_kernel_steps(&json, report);
     json_end_object(&json);
 }

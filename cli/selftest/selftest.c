@@ -5,22 +5,21 @@
 #include "cli.h"
 #include "launch.h"
 #include "list_cards.h"
-#include "rank_variables.h"
 #include "run/keys.h"
-#include "selftest/tensors.h"
+#include "selftest/kernel_steps.h"
 #include "terminal.h"
 
 #include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 static const char help[] =
     "Usage: ferry selftest [--device ze|cuda|cpu] [-n N] [--json]\n"
     "\n"
     "Checks and times each route to each card with real data, and then replays on all cards the\n"
-    "three kinds of job that fail under XCCL. Exits with 0 if Ferry works here, else with 1.\n"
+    "three kinds of job that fail under XCCL. Then it proves the kernels, replays a captured\n"
+    "decoding job and times each path. Exits with 0 if Ferry works here, else with 1.\n"
     "\n"
     "  --device D  what to test (default: Intel cards, else NVIDIA cards, else the CPU)\n"
     "  -n N        ranks for the replays (default: one a card, and at least 2)\n"
@@ -30,13 +29,7 @@ static const char help[] =
     "  ferry selftest\n"
     "  ferry selftest --device cpu -n 4 --json\n";
 
-/* A step's timeout is several times that of one wait, so that the step can report what it waited
- * for. */
 #define LONGEST_WAIT (60 * SECOND)
-enum { WAITS_A_STEP = 4 };
-/* The memory that a CPU rank plans with. It is small, as the size of a model matters only on a
- * card. */
-#define HOST_MEMORY_SHARE (256 * MIB)
 
 struct selftest {
     struct report report;
@@ -45,14 +38,6 @@ struct selftest {
     enum route route; /* FERRY_ROUTE's */
     bool as_json;
 };
-
-/* Ends a step, and records its result. */
-static void record_verdict(struct verdict *verdict, ferry_result result) {
-    clear_progress();
-    *verdict = (struct verdict){.ran = true, .passed = result == FERRY_OK};
-    if (result != FERRY_OK)
-        snprintf(verdict->error, sizeof verdict->error, "%s", ferry_last_error());
-}
 
 /* Compares the driver's list with sysfs, as Intel's driver silently omits a card that it cannot
  * start. */
@@ -144,23 +129,8 @@ static ferry_result run_replay(struct worker *worker, const struct replay *repla
 
 static ferry_result replay_in_child(int rank, void *data) {
     const struct replay_job *job = data;
-    const struct report *report = &job->test->report;
-
-    struct worker worker = {report->driver, .rank = rank, .size = report->ranks,
-                            .memory_share = HOST_MEMORY_SHARE,
-                            .timeout = job->test->timeout / WAITS_A_STEP};
-    if (report->driver) {
-        size_t sharers = divide_up((size_t)report->ranks, (size_t)cards_for_ranks(&report->cards));
-        worker.index = card_of_rank(&report->cards, rank);
-        worker.memory_share = report->cards.at[worker.index].memory_bytes / sharers;
-    }
-    char address[48];
-    snprintf(address, sizeof address, "selftest-%d", getppid());
-    setenv("MASTER_ADDR", address, true);
-    set_number("MASTER_PORT", job->number, true);
-    set_number("WORLD_SIZE", report->ranks, true);
-    set_number("RANK", rank, true);
-    unsetenv("LOCAL_WORLD_SIZE");
+    struct worker worker = worker_plan(&job->test->report, rank, job->test->timeout);
+    worker.group = job->number;
     ferry_result result = run_replay(&worker, &replays[job->number]);
     if (result == FERRY_OK)
         return FERRY_OK;
@@ -195,6 +165,8 @@ static int run_selftest(struct selftest *test, bool has_device) {
         print_heading(report);
     if (try_cards(test))
         run_replays(test);
+    if (report->driver && replays_pass(report))
+        run_kernel_steps(report, &test->machine.root, test->timeout, !test->as_json);
     (test->as_json ? print_json : print_conclusion)(report);
     return report_passes(report) ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -1,17 +1,46 @@
 #include "selftest/tensors.h"
 
 #include "base/random.h"
+#include "rank_variables.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 /* Values repeat after a prime number of elements, so that no chunk or block is a multiple of the
  * period. */
 enum { PERIOD = 65521, PERIODS_AT_ONCE = 32 };
 #define PERIOD_BYTES (PERIOD * sizeof(uint16_t))
 #define HOST_BYTES round_up(PERIODS_AT_ONCE *PERIOD_BYTES, 64 * KIB)
+/* The memory that a CPU rank plans with. It is small, as the size of a model matters only on a
+ * card. */
+#define HOST_MEMORY_SHARE (256 * MIB)
+
+struct worker worker_plan(const struct report *report, int rank, int64_t step_timeout) {
+    struct worker worker = {report->driver, .rank = rank, .size = report->ranks,
+                            .memory_share = HOST_MEMORY_SHARE,
+                            .timeout = step_timeout / WAITS_A_STEP};
+    if (report->driver) {
+        size_t sharers = divide_up((size_t)report->ranks, (size_t)cards_for_ranks(&report->cards));
+        worker.index = card_of_rank(&report->cards, rank);
+        worker.memory_share = report->cards.at[worker.index].memory_bytes / sharers;
+    }
+    return worker;
+}
+
+static void set_rank_variables(const struct worker *worker) {
+    char address[48];
+    snprintf(address, sizeof address, "selftest-%d", getppid());
+    setenv("MASTER_ADDR", address, true);
+    set_number("MASTER_PORT", worker->group, true);
+    set_number("WORLD_SIZE", worker->size, true);
+    set_number("RANK", worker->rank, true);
+    unsetenv("LOCAL_WORLD_SIZE");
+}
 
 ferry_result worker_join(struct worker *worker) {
+    set_rank_variables(worker);
     ferry_config config = {sizeof config, .timeout_ms = worker->timeout / MILLISECOND};
     worker->host = aligned_alloc(64 * KIB, HOST_BYTES);
     if (!worker->host)
@@ -26,6 +55,8 @@ ferry_result worker_join(struct worker *worker) {
 
 ferry_result worker_leave(struct worker *worker) {
     TRY(ferry_comm_destroy(worker->comm));
+    if (worker->compute)
+        inspect_compute_stream_destroy(worker->device, worker->compute);
     if (worker->device) {
         inspect_stream_destroy(worker->device, worker->stream);
         inspect_unpin(worker->device, worker->host);
@@ -37,6 +68,23 @@ ferry_result worker_leave(struct worker *worker) {
 
 ferry_options worker_options(const struct worker *worker) {
     return *FERRY_OPTIONS(.device = worker->device, .stream = worker->stream);
+}
+
+/* The communicator's own timeout comes first, as its error names the rank that is missing. */
+ferry_result worker_drain(const struct worker *worker) {
+    TRY(inspect_drain(worker->device, worker->compute, 2 * worker->timeout));
+    return ferry_comm_error(worker->comm);
+}
+
+ferry_result worker_longest_since(const struct worker *worker, int64_t start, int64_t *longest) {
+    *longest = clock_now() - start;
+    return ferry_all_reduce(longest, longest, 1, FERRY_INT64, FERRY_MAX, worker->comm, NULL);
+}
+
+ferry_result tensor_sum(const struct worker *worker, struct tensor tensor, void *stream) {
+    return ferry_all_reduce(tensor.at, tensor.at, tensor.count, FERRY_BFLOAT16, FERRY_SUM,
+                            worker->comm,
+                            FERRY_OPTIONS(.device = worker->device, .stream = stream));
 }
 
 ferry_result tensor_allocate(const struct worker *worker, size_t count, struct tensor *tensor) {
@@ -63,6 +111,13 @@ static uint16_t to_bfloat16(unsigned number) {
     return (uint16_t)((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
 }
 
+static unsigned from_bfloat16(uint16_t half) {
+    uint32_t bits = (uint32_t)half << 16;
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return (unsigned)value;
+}
+
 static const uint16_t *one_period(const struct worker *worker, int of_rank, int salt,
                                   size_t count) {
     static uint16_t values[PERIOD];
@@ -72,7 +127,7 @@ static const uint16_t *one_period(const struct worker *worker, int of_rank, int 
     if (of_rank == POISON)
         return values;
     for (int rank = 0; rank < worker->size; rank++) {
-        if (of_rank != rank && of_rank != SUM_OF_RANKS)
+        if (of_rank >= 0 && of_rank != rank)
             continue;
         random_fill(addends, count, (uint64_t)salt * FERRY_MAX_RANKS + (uint64_t)rank);
         for (size_t i = 0; i < count; i++)
@@ -80,6 +135,8 @@ static const uint16_t *one_period(const struct worker *worker, int of_rank, int 
     }
     for (size_t i = 0; i < count; i++)
         values[i] = to_bfloat16(values[i]);
+    for (size_t i = 0; of_rank == SUM_OF_SUMS && i < count; i++)
+        values[i] = to_bfloat16((unsigned)worker->size * from_bfloat16(values[i]));
     return values;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/cards.h"
+#include "base/proof_figures.h"
 #include "base/rank_map.h"
 #include "base/settings.h"
 
@@ -23,7 +24,8 @@ const char *inspect_route_obstacle(const struct card *card, enum route route, en
 ferry_result inspect_open_route(enum driver driver, int index, enum route route, int checks,
                                 ferry_device **device);
 
-/* Lets Intel cards go idle, as exit() does. Call it before _exit. */
+/* Ends the kernels that wait, and lets Intel cards go idle, as exit() does. Call it before _exit.
+ */
 void inspect_wait_before_exit(void);
 
 /* ---- Memory and copies, as a framework has them. The device is a card that Ferry opened. ---- */
@@ -42,14 +44,32 @@ ferry_result inspect_copy(ferry_device *device, void *stream, void *to, const vo
 /* Waits until the work now in the stream has finished. */
 ferry_result inspect_drain(ferry_device *device, void *stream, int64_t timeout);
 
-/* ---- CUDA graphs ---- */
+/* ---- The kernel path ---- */
 
-/* Makes a graph of the work that `queue_work` puts in the stream, and queues its upload there. */
-ferry_result inspect_graph_capture(ferry_device *device, void *stream,
-                                   ferry_result (*queue_work)(void *context), void *context,
-                                   void **graph);
+/* Makes a stream in which kernels and graphs can run. It can be drained, but takes no copies. */
+ferry_result inspect_compute_stream_create(ferry_device *device, void **stream);
+void inspect_compute_stream_destroy(ferry_device *device, void *stream);
+/* Fails if an Intel card's driver says that the card was lost or reset. */
+ferry_result inspect_card_status(ferry_device *device);
+
+typedef ferry_result graph_work(void *context, void *capturing_stream);
+
+/* Makes a graph of the calls that `queue_work` makes, to be replayed in that compute stream. */
+ferry_result inspect_graph_capture(ferry_device *device, void *stream, graph_work *queue_work,
+                                   void *context, void **graph);
 ferry_result inspect_graph_replay(ferry_device *device, void *stream, void *graph);
+/* The graph's replays must have ended. */
 void inspect_graph_destroy(ferry_device *device, void *graph);
+
+struct kernel_path {
+    bool is_proved; /* only Intel cards have a proof, and with it figures */
+    struct proof_figures figures;
+    char refusal[MESSAGE_BYTES]; /* why the proof failed, or empty */
+    bool serves_eager_calls;
+};
+
+/* Says what a communicator that is ready has settled so far. */
+void inspect_kernel_path(ferry_comm *comm, struct kernel_path *path);
 
 /* ---- A virtual range over several physical blocks, like PyTorch's expandable segments ---- */
 

@@ -1,5 +1,5 @@
 /* Captures and replays CUDA graphs, as a framework does. */
-#include "inspect/inspect.h"
+#include "inspect/graphs.h"
 
 #include "device/cuda_card.h"
 #include "device/device.h"
@@ -18,15 +18,12 @@ static cu_result instantiate(cu_graph captured, cu_stream stream, void **graph) 
     return result;
 }
 
-ferry_result inspect_graph_capture(ferry_device *device, void *stream,
-                                   ferry_result (*queue_work)(void *context), void *context,
-                                   void **graph) {
-    if (device->kernels != &cuda_kernel_ops)
-        return fail(FERRY_UNSUPPORTED, "a graph needs a CUDA card on the import route");
+static ferry_result capture(ferry_device *device, void *stream, graph_work *queue_work,
+                            void *context, void **graph) {
     struct cuda_entry entry = cuda_enter(device->context);
     TRY(device_result("cuStreamBeginCapture",
                       cuda_leave(entry, cu.capture_begin(stream, CU_CAPTURE_RELAXED))));
-    ferry_result queued = queue_work(context);
+    ferry_result queued = queue_work(context, stream);
 
     entry = cuda_enter(device->context);
     cu_graph captured = NULL;
@@ -39,12 +36,14 @@ ferry_result inspect_graph_capture(ferry_device *device, void *stream,
     return queued == FERRY_OK ? device_result("making a graph", reason) : queued;
 }
 
-ferry_result inspect_graph_replay(ferry_device *device, void *stream, void *graph) {
+static ferry_result replay_graph(ferry_device *device, void *stream, void *graph) {
     struct cuda_entry entry = cuda_enter(device->context);
     return device_result("cuGraphLaunch", cuda_leave(entry, cu.replay_launch(graph, stream)));
 }
 
-void inspect_graph_destroy(ferry_device *device, void *graph) {
+static void destroy(ferry_device *device, void *graph) {
     struct cuda_entry entry = cuda_enter(device->context);
     cuda_leave(entry, cu.replay_destroy(graph));
 }
+
+const struct graph_ops cuda_graph_ops = {capture, replay_graph, destroy};
