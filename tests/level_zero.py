@@ -37,15 +37,16 @@ def software_driver(cards=2, **more):
     }
 
 
-def real_driver(*command, residency=False):
+def real_driver(*command, residency=False, libraries=()):
     """The command line and environment for Intel's driver, posing as two B60s that move no data.
 
     The driver needs a newer libc, so the command starts through that libc's dynamic linker. A
     child that it forks keeps the driver; a program that it executes needs the same prefix.
     zeVirtualMemMap and zeContextMakeMemoryResident succeed only with `residency`.
+    `libraries` are further folders to load from.
     """
-    libraries = UNPACKED / "debian/usr/lib/x86_64-linux-gnu"
-    driver = RESIDENCY_SHIM if residency else libraries / "libze_intel_gpu.so.1"
+    system = UNPACKED / "debian/usr/lib/x86_64-linux-gnu"
+    driver = RESIDENCY_SHIM if residency else system / "libze_intel_gpu.so.1"
     env = {
         "ZE_ENABLE_ALT_DRIVERS": str(installed(driver)),
         "NEOReadDebugKeys": "1",
@@ -58,4 +59,5 @@ def real_driver(*command, residency=False):
         "CreateMultipleRootDevices": "2",
         **VALIDATION,
     }
-    return [libraries / "ld-linux-x86-64.so.2", "--library-path", libraries, *command], env
+    folders = ":".join(map(str, [system, *libraries]))
+    return [system / "ld-linux-x86-64.so.2", "--library-path", folders, *command], env

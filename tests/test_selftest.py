@@ -1,12 +1,17 @@
 import json
+import os
+import subprocess
+import sys
 
 import machines
 import pytest
 from level_zero import real_driver, software_driver
 from matrix import thorough
-from programs import BUILD, FERRY, run
+from programs import BUILD, FERRY, ROOT, run, run_ranks
 
 REPLAYS = ["large-tensors", "virtual-memory", "halo-exchange"]
+PATHS = ["host-order", "eager-kernel", "captured"]
+STEPS = ["decoding", *PATHS, "late-peer", "hard-exit", "torch-graph"]
 MOVING_PAGES = {"SOFTZE_PAGE_FAULTS": 1, "SOFTZE_FAULT": "page-moved"}
 
 
@@ -20,6 +25,39 @@ def routes_of(report):
 
 def replays_of(report):
     return {replay["name"]: replay["ok"] for replay in report["replays"]}
+
+
+def check_kernel_steps(report):
+    """Returns the steps by name."""
+    steps = {step["name"]: step for step in report["kernels"]["steps"]}
+    assert report["kernels"]["graphs_work"] and list(steps)[-len(STEPS) :] == STEPS
+    assert [step for step in steps.values() if not step["ok"]] == []
+    assert steps["decoding"]["replays"] >= 8 and steps["decoding"]["calls"] >= 8 * 34
+    for path in PATHS:
+        rows = {row["bytes"]: row for row in steps[path]["sizes"]}
+        assert {10 << 10, 64 << 10, 66 << 10, 8 << 20} <= set(rows)
+        for size, row in rows.items():
+            assert row["algbw_gbps"] == pytest.approx(size / row["median_us"] / 1e3, rel=1e-2)
+    assert steps["late-peer"]["waited_seconds"] >= 3 and steps["late-peer"]["other_replays"] > 0
+    assert steps["hard-exit"]["other_replays"] > 0
+    return steps
+
+
+def with_a_python_that_captures(folder):
+    """The environment in which a script poses as a Python with torch for Intel cards."""
+    script = folder / "python3"
+    script.write_text(
+        '#!/bin/sh\n[ "$3" = probe ] && echo ready || echo "$3 on $WORLD_SIZE $4 ranks"\n'
+    )
+    script.chmod(0o755)
+    return {"PATH": f"{folder}:{os.environ['PATH']}"}
+
+
+def with_checked_exits(folder):
+    """The environment in which the software driver fails a process that ends with work queued."""
+    library = folder / "hard_exit.so"
+    run("cc", "-shared", "-fPIC", "-o", library, ROOT / "tests/ze/hard_exit.c")
+    return {"SOFTZE_CHECK_EXIT": "1", "LD_PRELOAD": str(library)}
 
 
 @pytest.mark.cpu
@@ -38,12 +76,14 @@ def test_on_cuda():
     assert report["ok"] and report["device"] == "cuda"
     assert routes_of(report) == [{"import": True, "bounce": True}]
     assert replays_of(report) == dict.fromkeys(REPLAYS, True)
+    assert list(check_kernel_steps(report)) == STEPS
 
 
 @pytest.mark.cpu
 def test_on_the_software_driver(tmp_path):
     env = software_driver(SOFTZE_INTEGRATED=1, SOFTZE_MEMORY=400, **MOVING_PAGES)
-    report = selftest(env=env | {"FERRY_SNAPSHOT": str(machines.two_b70s(tmp_path))})
+    env |= with_a_python_that_captures(tmp_path) | with_checked_exits(tmp_path)
+    report = selftest(env=env | {"FERRY_SNAPSHOT": str(machines.two_b70s(tmp_path / "machine"))})
     assert report["environment"]["NEO_EnableRecoverablePageFaults"] == "0"
     assert report["ok"] and (report["device"], report["ranks"]) == ("ze", 2)
     cards = [card for card in report["cards"] if not card["integrated"]]
@@ -52,14 +92,75 @@ def test_on_the_software_driver(tmp_path):
     assert sorted(routes_of(report), key=len) == [{}] + [{"import": True, "bounce": True}] * 2
     assert all(r["up_gbps"] > 0 and r["down_gbps"] > 0 for card in cards for r in card["routes"])
     assert replays_of(report) == dict.fromkeys(REPLAYS, True)
+    steps = check_kernel_steps(report)
+    for way in ("dma-buf", "memmap"):
+        assert [min(figures.values()) > 0 for figures in steps[way]["ranks"]] == [True, True]
+    assert steps["decoding"]["mailbox"] == "dma-buf"
+    assert steps["torch-graph"]["job"] == "replay on 2 xpu ranks"
 
 
 @pytest.mark.cpu
-def test_one_sound_route_is_enough():
-    env = software_driver(cards=1, SOFTZE_MEMORY=800, SOFTZE_FAULT="import-refused,torn-segments")
+def test_one_sound_route_is_enough_and_needs_no_kernels():
+    faults = "import-refused,torn-segments,no-module"
+    env = software_driver(cards=1, SOFTZE_MEMORY=800, SOFTZE_FAULT=faults)
     text = run(FERRY, "selftest", env=env).stdout
     assert "import          FAILED" in text and "bounce          ok" in text
     assert "PASSED, though a route failed" in text
+    assert "dma-buf         FAILED" in text and text.count("MODULE_BUILD_FAILURE") == 3
+    assert "host-order      ok" in text and "late-peer       not tried" in text
+    assert "\nGraphs will not work on this machine" in text
+
+
+@pytest.mark.cpu
+@pytest.mark.thorough
+def test_each_kind_of_mailbox_has_its_own_verdict():
+    env = software_driver(SOFTZE_MEMORY=400, SOFTZE_FAULT="no-dma-buf", FERRY_PATH="kernel")
+    steps = {step["name"]: step for step in selftest(env=env)["kernels"]["steps"]}
+    assert "with dma-buf mailboxes" in steps["dma-buf"]["error"] and steps["memmap"]["ok"]
+    assert (steps["decoding"]["mailbox"], steps["decoding"]["eager_path"]) == ("memmap", "kernel")
+
+
+@pytest.mark.cpu
+@pytest.mark.thorough
+def test_a_reset_under_kernels_that_passed_their_proof_is_a_failure(tmp_path):
+    card = tmp_path / "sys/bus/pci/devices/0000:18:00.0"
+    card.mkdir(parents=True)
+    (card / "vendor").touch()
+    env = os.environ | software_driver(cards=1, SOFTZE_MEMORY=800, FERRY_SNAPSHOT=tmp_path)
+    text = ""
+    with subprocess.Popen([FERRY, "selftest"], env=env, stdout=subprocess.PIPE, text=True) as test:
+        for line in test.stdout:
+            text += line
+            if line.startswith("  memmap"):
+                (card / "devcoredump").touch()
+    assert test.returncode == 1 and "decoding        FAILED: Linux has written a crash" in text
+    assert "late-peer       not tried" in text and "Set FERRY_PATH=copy" in text
+
+
+@pytest.mark.cpu
+def test_a_torch_for_other_cards_is_not_imported(tmp_path):
+    (tmp_path / "torch").mkdir()
+    (tmp_path / "torch/__init__.py").write_text("raise SystemExit('imported')")
+    (tmp_path / "torch/version.py").write_text("__version__ = '2.13'\nxpu = None")
+    probe = [sys.executable, "-c", "from ferryccl._selftest import main; main()", "probe", "xpu"]
+    said = run(*probe, env={"PYTHONPATH": f"{tmp_path}:{ROOT}/python"}).stdout
+    assert said == "has torch 2.13, which is not built for xpu\n"
+
+
+@pytest.mark.cpu
+def test_the_torch_job_accepts_only_replays_that_do_its_work():
+    source = """
+        from ferryccl import _selftest
+        dist.init_process_group("ferry")
+        _selftest.SECONDS = 0
+        assert _selftest.replay_job(torch.device("cpu"), lambda step: step) == 9
+        try:
+            _selftest.replay_job(torch.device("cpu"), lambda step: lambda: None)
+        except ValueError as error:
+            print(error)
+        dist.destroy_process_group()
+    """
+    assert run_ranks(2, source).stdout.count("elements are wrong in replay 0") == 2
 
 
 @pytest.mark.cpu
@@ -68,6 +169,8 @@ def test_with_page_faults_on_it_passes_on_the_bounce_route():
     env = software_driver(cards=1, SOFTZE_MEMORY=800, FERRY_CURE="off", **MOVING_PAGES)
     text = run(FERRY, "selftest", env=env).stdout
     assert "import          not tried, as recoverable" in text and text.endswith("\nPASSED\n")
+    assert "memmap          FAILED" in text and "page faults are on, with which" in text
+    assert "decoding        ok" in text and "eager calls take the copy path" in text
 
 
 @pytest.mark.cpu
@@ -116,7 +219,7 @@ def test_intels_driver_without_cards_does_not_fool_it():
     command, env = real_driver(BUILD / "ferry", "selftest", "--device", "ze")
     text = run(*command, env=env, status=1).stdout
     assert text.count(": Intel(R) ") == 2 and text.count("its data is wrong") == 4
-    assert "PASSED" not in text
+    assert "PASSED" not in text and "kernels and graphs" not in text
 
 
 @pytest.mark.cpu
@@ -148,6 +251,19 @@ def test_bench_on_the_software_driver(route):
     arguments = ["all_reduce", "--device", "ze", "--sizes", "8,5M", "--samples", 2, "--json"]
     report = json.loads(run(FERRY, "bench", *arguments, env=env).stdout)
     assert report["device"] == "ze"
+    assert [(row["bytes"], row["wrong"]) for row in report["results"]] == [(8, 0), (5 << 20, 0)]
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize(
+    "how", [["--graph"], *thorough([], ["--graph", "--threads"])], ids=" ".join
+)
+def test_bench_takes_the_kernel_path_on_the_software_driver(how):
+    env = software_driver(FERRY_PATH="auto" if how else "kernel")
+    arguments = ["all_reduce", "--device", "ze", "--sizes", "8,5M", "--samples", 1, "--json"]
+    done = run(FERRY, "bench", *arguments, *how, env=env)
+    report = json.loads(done.stdout)
+    assert report["graph"] == bool(how) and "failed their proof" not in done.stderr
     assert [(row["bytes"], row["wrong"]) for row in report["results"]] == [(8, 0), (5 << 20, 0)]
 
 

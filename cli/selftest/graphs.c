@@ -9,28 +9,36 @@ enum { HALF_TOKEN = 2560, LARGE_A_TOKEN = 128 * 1024 + 3, LAYERS = 32, LEAST_ROU
 /* A server has a graph for each size of batch. The last one's layers pass 64 KiB. */
 static const size_t batches[] = {1, 3, 6, 7};
 
-/* Captures one call, which on an Intel card runs the proof. A refusal is no failure, and leaves its
- * reason in `path`. */
-static ferry_result try_capture(const struct worker *worker, struct kernel_path *path) {
+static void leave_out(struct step_run *run, const char *reason) {
+    if (!atomic_exchange(&run->is_left_out, true))
+        snprintf(run->note, sizeof run->note, "%s", reason);
+}
+
+/* Captures one call, which on an Intel card runs the proof. A refusal is no failure. It gives the
+ * proof's reason in `path`, and for any other reason the step is left out. */
+static ferry_result try_capture(const struct worker *worker, struct step_run *run,
+                                struct kernel_path *path, bool *is_refused) {
     struct sums sums;
     TRY(sums_create(worker, 8, 1, &sums));
     ferry_result result = sums_capture(&sums);
-    if (result != FERRY_OK && result != FERRY_UNSUPPORTED)
+    *is_refused = result == FERRY_UNSUPPORTED;
+    if (result != FERRY_OK && !*is_refused)
         return result;
     inspect_kernel_path(worker->comm, path);
-    if (result != FERRY_OK && !*path->refusal)
-        snprintf(path->refusal, sizeof path->refusal, "%s", ferry_last_error());
+    if (*is_refused && !*path->refusal)
+        leave_out(run, ferry_last_error());
     sums_free(&sums);
     return FERRY_OK;
 }
 
 ferry_result prove_mailboxes(const struct worker *worker, struct step_run *run) {
     struct kernel_path path;
-    TRY(try_capture(worker, &path));
+    bool is_refused;
+    TRY(try_capture(worker, run, &path, &is_refused));
     if (path.is_proved && worker->rank < MAX_PROVED_RANKS)
         run->findings.proofs[run->step - STEP_DMA_BUF][worker->rank] = path.figures;
     if (worker->rank == 0)
-        snprintf(run->note, sizeof run->note, "%s", path.refusal);
+        snprintf(run->refusal, sizeof run->refusal, "%s", path.refusal);
     return FERRY_OK;
 }
 
@@ -47,10 +55,10 @@ static ferry_result queue_step(void *context, void *stream) {
     size_t half = decoder->hidden.count / LAYERS;
     for (size_t call = 0; call <= LAYERS; call++) {
         size_t first = call ? call - 1 : 0, end = MIN(call + 1, LAYERS);
-        TRY(tensor_sum(decoder->worker,
-                       tensor_part(decoder->hidden, first * half, (end - first) * half), stream));
+        struct tensor part = tensor_part(decoder->hidden, first * half, (end - first) * half);
+        TRY(tensor_sum(decoder->worker, part, part, stream));
     }
-    return tensor_sum(decoder->worker, decoder->large, stream);
+    return tensor_sum(decoder->worker, decoder->large, decoder->large, stream);
 }
 
 static ferry_result decoder_create(const struct worker *worker, size_t tokens,
@@ -67,7 +75,6 @@ static ferry_result decoder_step(const struct decoder *decoder, int salt) {
     TRY(tensor_fill(worker, decoder->hidden, worker->rank, 2 * salt));
     TRY(tensor_fill(worker, decoder->large, worker->rank, 2 * salt + 1));
     TRY(inspect_graph_replay(worker->device, worker->compute, decoder->graph));
-    TRY(worker_drain(worker));
     TRY(tensor_check(worker, decoder->hidden, SUM_OF_SUMS, 2 * salt, "a replayed chain of sums"));
     return tensor_check(worker, decoder->large, SUM_OF_RANKS, 2 * salt + 1, "a large replayed sum");
 }
@@ -102,12 +109,12 @@ static ferry_result decode(const struct worker *worker, int *steps) {
 ferry_result replay_decoding(const struct worker *worker, struct step_run *run) {
     struct kernel_path path;
     int steps = 0;
-    TRY(try_capture(worker, &path));
-    if (*path.refusal) {
-        if (!atomic_exchange(&run->is_left_out, true))
-            snprintf(run->note, sizeof run->note, "%s", path.refusal);
+    bool is_refused;
+    TRY(try_capture(worker, run, &path, &is_refused));
+    if (*path.refusal)
+        leave_out(run, path.refusal);
+    if (is_refused)
         return FERRY_OK;
-    }
     TRY(decode(worker, &steps));
     inspect_kernel_path(worker->comm, &path);
     if (worker->rank == 0)

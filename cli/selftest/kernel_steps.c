@@ -31,7 +31,6 @@ static const struct step {
 
 static ferry_result work(struct worker *worker, step_work *part, struct step_run *run) {
     TRY(worker_join(worker));
-    TRY(inspect_compute_stream_create(worker->device, &worker->compute));
     TRY(part(worker, run));
     return worker_leave(worker);
 }
@@ -77,8 +76,7 @@ static ferry_result start_step(struct step_run *run) {
                             run->timeout + TIME_TO_COMPILE);
     TRY(children_run(run->report->ranks + (steps[run->step].bystander != NULL), step_in_child, run,
                      sizeof *run, run->timeout));
-    return run->step <= STEP_MEMMAP && *run->note ? fail(FERRY_UNSUPPORTED, "%s", run->note)
-                                                  : FERRY_OK;
+    return *run->refusal ? fail(FERRY_UNSUPPORTED, "%s", run->refusal) : FERRY_OK;
 }
 
 static void run_step(struct report *report, const struct root *root, enum kernel_step step,

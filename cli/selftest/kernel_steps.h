@@ -1,6 +1,6 @@
 /* The self-test's steps for the kernel path. kernel_steps.c runs them, graphs.c has the proofs and
- * the decoding job, timings.c times each path, spins.c leaves kernels waiting, torch_graph.c starts
- * PyTorch, and kernel_report.c prints. */
+ * the decoding job, sums.c has plain all-reduces, timings.c times each path, spins.c leaves kernels
+ * waiting, torch_graph.c starts PyTorch, and kernel_report.c prints. */
 #pragma once
 
 #include "json.h"
@@ -19,7 +19,8 @@ struct step_run {
     struct findings findings;
     /* The rest passes between the step's processes. */
     atomic_bool is_left_out;
-    char note[MESSAGE_BYTES]; /* why it is left out, or what it has run on */
+    char note[MESSAGE_BYTES];    /* why it is left out, or what it has run on */
+    char refusal[MESSAGE_BYTES]; /* why the proof of its mailboxes has failed */
     atomic_int bystander_is_ready, spin_has_begun, spin_has_ended, leaver;
 };
 
@@ -35,10 +36,11 @@ step_work await_late_peer, work_beside_spin, exit_during_spin, check_card_after_
 /* Runs in one child, which starts the ranks. */
 ferry_result replay_torch_graph(int child, void *run);
 
-/* Sums over the ranks in place: `calls` of them, each over its own part of the tensor. */
+/* Sums over the ranks, `calls` times, each time over another part of the input. They are not in
+ * place, so that even a group of one has a result to check. */
 struct sums {
     const struct worker *worker;
-    struct tensor tensor;
+    struct tensor input, output;
     size_t calls;
     void *graph; /* NULL while they are eager */
 };
@@ -48,7 +50,7 @@ ferry_result sums_create(const struct worker *worker, size_t bytes, size_t calls
 ferry_result sums_capture(struct sums *sums);
 /* Makes the calls or replays them, and does not wait. */
 ferry_result sums_start(struct sums *sums);
-/* Fills the tensor, runs the sums and checks them. Gives the time from a common start to the end on
+/* Fills the input, runs the sums and checks them. Gives the time from a common start to the end on
  * the slowest rank. */
 ferry_result sums_run(struct sums *sums, int salt, int64_t *took);
 void sums_free(struct sums *sums);

@@ -7,7 +7,7 @@ enum { MAX_TENSORS = 64 };
 
 static ferry_result sum_and_check(const struct worker *worker, struct tensor tensor, int salt) {
     TRY(tensor_fill(worker, tensor, worker->rank, salt));
-    TRY(tensor_sum(worker, tensor, worker->stream));
+    TRY(tensor_sum(worker, tensor, tensor, worker->compute));
     return tensor_check(worker, tensor, SUM_OF_RANKS, salt, "a sum");
 }
 

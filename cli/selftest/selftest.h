@@ -40,9 +40,8 @@ struct worker {
     int64_t timeout;
     ferry_comm *comm;
     ferry_device *device;
-    void *stream;
-    void *compute; /* the stream for kernels and graphs; NULL in a replay */
-    char *host;    /* pinned, for filling and checking */
+    void *stream, *compute; /* for copies, and for calls and graphs */
+    char *host;             /* pinned, for filling and checking */
 };
 
 struct replay {

@@ -25,7 +25,7 @@ static ferry_result prepare_graph(const struct worker *worker, struct sums *sums
     TRY(sums_create(worker, SUM_BYTES, 1, sums));
     TRY(sums_capture(sums));
     TRY(sums_run(sums, 0, &took));
-    return tensor_fill(worker, sums->tensor, worker->rank, 1);
+    return tensor_fill(worker, sums->input, worker->rank, 1);
 }
 
 static ferry_result prepare_rank(const struct worker *worker, struct step_run *run,
@@ -52,7 +52,7 @@ ferry_result await_late_peer(const struct worker *worker, struct step_run *run) 
     TRY(worker_drain(worker));
     if (worker->rank == 0)
         run->findings.waited_seconds = (double)(clock_now() - start) / SECOND;
-    TRY(tensor_check(worker, sums.tensor, SUM_OF_RANKS, 1, "the sum that was waited for"));
+    TRY(tensor_check(worker, sums.output, SUM_OF_RANKS, 1, "the sum that was waited for"));
     TRY(inspect_card_status(worker->device));
     sums_free(&sums);
     return FERRY_OK;

@@ -49,15 +49,15 @@ ferry_result worker_join(struct worker *worker) {
         TRY(ferry_device_open(inspect_driver_name(worker->driver), worker->index, &worker->device));
         TRY(inspect_pin(worker->device, worker->host, HOST_BYTES));
         TRY(inspect_stream_create(worker->device, &worker->stream));
+        TRY(inspect_compute_stream_create(worker->device, &worker->compute));
     }
     return ferry_comm_create_from_env(&worker->comm, &config);
 }
 
 ferry_result worker_leave(struct worker *worker) {
     TRY(ferry_comm_destroy(worker->comm));
-    if (worker->compute)
-        inspect_compute_stream_destroy(worker->device, worker->compute);
     if (worker->device) {
+        inspect_compute_stream_destroy(worker->device, worker->compute);
         inspect_stream_destroy(worker->device, worker->stream);
         inspect_unpin(worker->device, worker->host);
     }
@@ -67,12 +67,13 @@ ferry_result worker_leave(struct worker *worker) {
 }
 
 ferry_options worker_options(const struct worker *worker) {
-    return *FERRY_OPTIONS(.device = worker->device, .stream = worker->stream);
+    return *FERRY_OPTIONS(.device = worker->device, .stream = worker->compute);
 }
 
 /* The communicator's own timeout comes first, as its error names the rank that is missing. */
 ferry_result worker_drain(const struct worker *worker) {
-    TRY(inspect_drain(worker->device, worker->compute, 2 * worker->timeout));
+    if (worker->device)
+        TRY(inspect_drain(worker->device, worker->compute, 2 * worker->timeout));
     return ferry_comm_error(worker->comm);
 }
 
@@ -81,8 +82,9 @@ ferry_result worker_longest_since(const struct worker *worker, int64_t start, in
     return ferry_all_reduce(longest, longest, 1, FERRY_INT64, FERRY_MAX, worker->comm, NULL);
 }
 
-ferry_result tensor_sum(const struct worker *worker, struct tensor tensor, void *stream) {
-    return ferry_all_reduce(tensor.at, tensor.at, tensor.count, FERRY_BFLOAT16, FERRY_SUM,
+ferry_result tensor_sum(const struct worker *worker, struct tensor input, struct tensor output,
+                        void *stream) {
+    return ferry_all_reduce(input.at, output.at, input.count, FERRY_BFLOAT16, FERRY_SUM,
                             worker->comm,
                             FERRY_OPTIONS(.device = worker->device, .stream = stream));
 }
@@ -163,6 +165,7 @@ ferry_result tensor_fill(const struct worker *worker, struct tensor tensor, int 
 
 ferry_result tensor_check(const struct worker *worker, struct tensor tensor, int of_rank, int salt,
                           const char *what) {
+    TRY(worker_drain(worker));
     const uint16_t *period = one_period(worker, of_rank, salt, tensor.count);
     size_t bytes = tensor.count * sizeof *period, step = PERIODS_AT_ONCE * PERIOD_BYTES;
     for (size_t at = 0; at < bytes; at += PERIOD_BYTES) {

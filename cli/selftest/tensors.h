@@ -28,8 +28,9 @@ static inline struct tensor tensor_part(struct tensor tensor, size_t first, size
 
 ferry_result tensor_allocate(const struct worker *worker, size_t count, struct tensor *tensor);
 void tensor_free(const struct worker *worker, struct tensor tensor);
-ferry_result tensor_sum(const struct worker *worker, struct tensor tensor, void *stream);
+ferry_result tensor_sum(const struct worker *worker, struct tensor input, struct tensor output,
+                        void *stream);
 ferry_result tensor_fill(const struct worker *worker, struct tensor tensor, int of_rank, int salt);
-/* `what` names the tensor in the error. */
+/* Waits for the calls first. `what` names the tensor in the error. */
 ferry_result tensor_check(const struct worker *worker, struct tensor tensor, int of_rank, int salt,
                           const char *what);

@@ -5,7 +5,7 @@
 
 /* Ranks that share a card take milliseconds a call, so time bounds the samples too. */
 #define TIME_A_SIZE (50 * MILLISECOND)
-enum { LEAST_SAMPLES = 3, MOST_SAMPLES = 31, MOST_CALLS = 16 };
+enum { MOST_SAMPLES = 31, MOST_CALLS = 16 };
 
 const size_t timed_bytes[TIMED_SIZES] = {KIB,       10 * KIB,  32 * KIB, 64 * KIB, 66 * KIB,
                                          128 * KIB, 256 * KIB, MIB,      8 * MIB};
@@ -24,7 +24,7 @@ static ferry_result time_size(const struct worker *worker, size_t bytes, bool in
     if (in_graph)
         TRY(sums_capture(&sums));
     TRY(sums_run(&sums, MOST_SAMPLES, &warm_up));
-    for (; count < LEAST_SAMPLES || (count < MOST_SAMPLES && spent < TIME_A_SIZE); count++) {
+    for (; count < MOST_SAMPLES && spent < TIME_A_SIZE; count++) {
         TRY(sums_run(&sums, count, &samples[count]));
         spent += samples[count];
     }

@@ -13,7 +13,7 @@
 static const char program[] = "try:\n"
                               "    from ferryccl._selftest import main\n"
                               "except ImportError:\n"
-                              "    print('has no ferryccl')\n"
+                              "    print('has no ferryccl, or an older one')\n"
                               "else:\n"
                               "    main()\n";
 

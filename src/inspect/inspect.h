@@ -35,7 +35,7 @@ void inspect_free(ferry_device *device, void *memory);
 ferry_result inspect_pin(ferry_device *device, void *host, size_t bytes);
 void inspect_unpin(ferry_device *device, void *host);
 
-/* The stream also serves as ferry_options.stream. */
+/* Makes a stream for copies. On an Intel card it cannot serve as ferry_options.stream. */
 ferry_result inspect_stream_create(ferry_device *device, void **stream);
 void inspect_stream_destroy(ferry_device *device, void *stream);
 /* Queues a copy. Its host side must be pinned. */
@@ -46,7 +46,7 @@ ferry_result inspect_drain(ferry_device *device, void *stream, int64_t timeout);
 
 /* ---- The kernel path ---- */
 
-/* Makes a stream in which kernels and graphs can run. It can be drained, but takes no copies. */
+/* Makes a stream for calls and graphs. It can be drained, but takes no copies. */
 ferry_result inspect_compute_stream_create(ferry_device *device, void **stream);
 void inspect_compute_stream_destroy(ferry_device *device, void *stream);
 /* Fails if an Intel card's driver says that the card was lost or reset. */

@@ -19,7 +19,7 @@ target_link_libraries(softze PRIVATE ferry_internal -Wl,--exclude-libs,ALL)
 # Its engines outlive the loader's dlclose.
 target_link_options(softze PRIVATE -Wl,-z,nodelete -Wl,--no-undefined)
 
-add_library(sums STATIC sums.c)
+add_library(sums STATIC sums.c shipped_kernels.c)
 target_link_libraries(sums PUBLIC ferry_internal)
 
 file(GLOB probe_sources CONFIGURE_DEPENDS probe/*.c)
