@@ -60,6 +60,7 @@ static _Noreturn void be_child(int child, ferry_result (*run)(int, void *), stru
     struct outcome *outcome = own_outcome = &shared->outcomes[child];
     outcome->result = run(child, shared->data);
     snprintf(outcome->message, sizeof outcome->message, "%s", ferry_last_error());
+    ferry_prepare_exit();
     inspect_wait_before_exit();
     if (outcome->result == FERRY_OK)
         exit(EXIT_SUCCESS);

@@ -81,6 +81,7 @@ static _Noreturn void end_all_threads(void) {
     static pthread_mutex_t first_failure = PTHREAD_MUTEX_INITIALIZER;
     pthread_mutex_lock(&first_failure);
     int status = report_failure();
+    ferry_prepare_exit();
     inspect_wait_before_exit();
     _exit(status);
 }

@@ -40,7 +40,6 @@ ferry_result inspect_open_route(enum driver driver, int index, enum route route,
 }
 
 void inspect_wait_before_exit(void) {
-    ferry_prepare_exit();
     idle_wait_before_exit();
 }
 

@@ -24,8 +24,7 @@ const char *inspect_route_obstacle(const struct card *card, enum route route, en
 ferry_result inspect_open_route(enum driver driver, int index, enum route route, int checks,
                                 ferry_device **device);
 
-/* Ends the kernels that wait, and lets Intel cards go idle, as exit() does. Call it before _exit.
- */
+/* Lets Intel cards go idle, as exit() does. Call it before _exit, after ferry_prepare_exit. */
 void inspect_wait_before_exit(void);
 
 /* ---- Memory and copies, as a framework has them. The device is a card that Ferry opened. ---- */
