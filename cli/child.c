@@ -5,6 +5,7 @@
 #include "inspect/inspect.h"
 
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -24,6 +25,8 @@ struct shared {
         ferry_result result;
         char message[MESSAGE_BYTES];
     } outcomes[FERRY_MAX_HOST_RANKS];
+    /* Its exit fails the others, which may be reaped before it. */
+    _Atomic(struct outcome *) first_failure;
     _Alignas(max_align_t) char data[];
 };
 
@@ -60,6 +63,8 @@ static _Noreturn void be_child(int child, ferry_result (*run)(int, void *), stru
     struct outcome *outcome = own_outcome = &shared->outcomes[child];
     outcome->result = run(child, shared->data);
     snprintf(outcome->message, sizeof outcome->message, "%s", ferry_last_error());
+    if (outcome->result != FERRY_OK)
+        atomic_compare_exchange_strong(&shared->first_failure, &(struct outcome *){NULL}, outcome);
     ferry_prepare_exit();
     inspect_wait_before_exit();
     if (outcome->result == FERRY_OK)
@@ -67,9 +72,11 @@ static _Noreturn void be_child(int child, ferry_result (*run)(int, void *), stru
     _exit(EXIT_FAILURE); /* a driver's exit handlers may wait for a broken card */
 }
 
-static ferry_result result_of(const struct outcome *outcome, int status) {
-    if (outcome->result != FERRY_OK && outcome->result != FERRY_PENDING)
-        return fail(outcome->result, "%.*s", MESSAGE_BYTES - 1, outcome->message);
+static ferry_result result_of(struct shared *shared, int child, int status) {
+    const struct outcome *outcome = &shared->outcomes[child];
+    const struct outcome *first = atomic_load(&shared->first_failure);
+    if (first && outcome->result != FERRY_OK && outcome->result != FERRY_PENDING)
+        return fail(first->result, "%.*s", MESSAGE_BYTES - 1, first->message);
     if (WIFSIGNALED(status))
         return fail(FERRY_SYSTEM_ERROR, "the process was ended by signal %d (%s)", WTERMSIG(status),
                     strsignal(WTERMSIG(status)));
@@ -92,7 +99,7 @@ static ferry_result await_all(struct children *children, int64_t timeout) {
     for (int64_t start = clock_now(); children->running; sleep_for(MILLISECOND)) {
         for (int child = 0, status; child < children->count; child++)
             if (reap(children, child, &status))
-                TRY(result_of(&children->shared->outcomes[child], status));
+                TRY(result_of(children->shared, child, status));
         if (children->running && clock_now() - start > timeout)
             return fail(FERRY_TIMEOUT, "no answer within %g s", (double)timeout / SECOND);
     }
