@@ -184,7 +184,9 @@ void trials_end(struct kernel_trials *trials) {
 static ferry_result abort_a_wait(struct kernel_trials *trials) {
     struct kernel_report *report = &own_mailbox(trials)->report;
     TRY(launch_op(trials, (struct trial_op){0, 8, arithmetics[0]}, 2 * (uint64_t)trials->rank));
-    TRY(await_word(trials, &report->stalls[0][(trials->rank + 1) % trials->size], 1, NULL,
+    /* A block with fewer lanes than ranks waits for them in order. */
+    int first_peer = trials->rank == 0 ? 1 : 0;
+    TRY(await_word(trials, &report->stalls[0][first_peer], 1, NULL,
                    "the CPU did not see a running kernel's stores"));
     sleep_for(IDLE_TIME);
     if (kernel_load(&report->ended.word))
