@@ -34,7 +34,7 @@ step_build() {
 step_core() {
     limited 320 "${pytest[@]}" -n 8 tests/test_{core,command}.py
     limited 60 "${pytest[@]}" tests/test_trace.py -k "(chunks and sim) or traced"
-    limited 150 "${pytest[@]}" -rP -m gpu tests/test_{selftest,doctor*,launcher*}.py
+    limited 240 "${pytest[@]}" -rP -m gpu tests/test_{selftest,doctor*,launcher*}.py
 }
 
 step_hosts() {

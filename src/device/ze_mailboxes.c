@@ -1,5 +1,6 @@
 #include "device/ze_mailboxes.h"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -29,11 +30,17 @@ static const char *export_dma_buf(ze_context context, struct mailboxes *mailboxe
     return reason || file.fd >= 0 ? reason : "the driver gave no descriptor";
 }
 
-/* The specification does not say who closes the descriptor, so this does if the driver has not. */
+/* Intel's driver closes the descriptor twice, so it gets a number that no other thread's new file
+ * will have in between. The specification does not say who closes it, so this does if the driver
+ * has not. */
 static const char *import_dma_buf(ze_context context, struct mailboxes *mailboxes) {
+    enum { UNLIKELY_NUMBER = 1000 };
+    int moved = fcntl(mailboxes->fd, F_DUPFD_CLOEXEC, MAX(UNLIKELY_NUMBER, 2 * mailboxes->fd));
+    if (moved >= 0)
+        close(mailboxes->fd);
     struct ze_external_memory_import_fd file = {L0_STRUCTURE_TYPE_EXTERNAL_MEMORY_IMPORT_FD, NULL,
                                                 L0_EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF,
-                                                mailboxes->fd};
+                                                moved >= 0 ? moved : mailboxes->fd};
     struct stat before = {0}, after;
     fstat(file.fd, &before);
     const char *reason = allocate(context, &file, mailboxes);

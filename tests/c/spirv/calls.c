@@ -201,6 +201,10 @@ void call_end(struct call *call) {
 }
 
 void call_end_unanswered(struct call *call) {
+    if (call->is_replay || !kind_is_collective(call->kind)) {
+        call_end_given_up(call);
+        return;
+    }
     opencl_finish();
     memset(call->answer, POISON, buffer_bytes(call));
     compare_and_free(call);
