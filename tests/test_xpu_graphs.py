@@ -39,10 +39,6 @@ with_the_first_adapter = on_ranks(3, "xccl", "xpu", SYCL_UR_USE_LEVEL_ZERO_V2="0
 FEW = 12
 
 
-def store():
-    return dist.distributed_c10d._get_default_store()
-
-
 @contextlib.contextmanager
 def on_a_side_stream(me):
     main, side = torch.xpu.current_stream(), torch.Stream(me.device)
@@ -230,32 +226,34 @@ def test_the_proof_keeps_out_of_a_stream_that_the_program_captures(me):
         assert_same(total, sum(inputs_on_host(me, SMALL)))
 
 
-def returns_while_a_peer_is_late(me, group, count, seconds):
-    """Rank 1 makes its call once rank 0's has returned, or after that time."""
-    total, key = me.values(count), f"{group.group_name} has returned"
-    deadline = time.monotonic() + seconds
-    while me.rank == 1 and not store().check([key]) and time.monotonic() < deadline:
-        time.sleep(0.005)
-    answer = [store().check([key])]
-    dist.all_reduce(total, group=group)
-    if me.rank == 0:
-        store().set(key, "")
-    assert_same(total, sum(inputs_on_host(me, count)))
-    dist.broadcast_object_list(answer, 1)
-    return answer[0]
+def returns_while_its_card_is_busy(me, group, count):
+    """A rank that comes late to the vote makes a call host-ordered, so this tries a few."""
+    for salt in range(5):
+        total = me.values(count, salt=salt)
+        dist.barrier()
+        start = time.monotonic()
+        xpu_stand_in.library().xpu_sleep(me.rank, 300)
+        dist.all_reduce(total, group=group)
+        returned = [None] * me.size
+        took = time.monotonic() - start
+        assert_same(total, sum(inputs_on_host(me, count, salt=salt)))
+        dist.all_gather_object(returned, took < 0.3)
+        if all(returned):
+            return True
+    return False
 
 
-def test_by_default_a_small_synchronous_call_returns_while_its_peer_is_late():
+def test_by_default_a_small_synchronous_call_returns_while_its_card_is_busy():
     """The software driver's kernels are threads, so on a busy machine they may lose the proof's
     timing. Each group has a proof of its own, and the first that loses says so."""
     source = """
         import ranks, test_xpu_graphs, xpu_replays, xpu_stand_in
         me = ranks.Rank(int(os.environ["RANK"]), 2, xpu_stand_in.load())
         dist.init_process_group("xccl")
-        for attempt in range(4):
+        for attempt in range(3):
             with xpu_replays.new_group() as group:
                 xpu_replays.check_eager_sum(me, group)
-                returned = test_xpu_graphs.returns_while_a_peer_is_late(me, group, 1001, 1)
+                returned = test_xpu_graphs.returns_while_its_card_is_busy(me, group, 1001)
             if me.rank == 0:
                 print(returned)
             if returned:
@@ -273,7 +271,9 @@ def test_forced_kernels_take_eager_calls_of_every_size(me):
     with new_group(FERRY_PATH="kernel") as group:
         for salt, count in enumerate([SMALL, STEPPED, 1]):
             check_eager_sum(me, group, count, salt)
-        assert returns_while_a_peer_is_late(me, group, STEPPED, 20)
+        assert returns_while_its_card_is_busy(me, group, STEPPED)
+        time.sleep(0.3 if me.rank == 1 else 0)
+        check_eager_sum(me, group, salt=9)
 
 
 @pytest.mark.parametrize("path", ["kernel", *thorough("auto")])
