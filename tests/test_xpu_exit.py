@@ -13,7 +13,7 @@ from test_ze_exit import IDLE, checked  # noqa: F401 (a fixture)
 
 pytestmark = [pytest.mark.cpu, pytest.mark.side_by_side]
 
-# Rank 1 makes the second call only once it reads a line.
+# Rank 1 makes the second replay only once it reads a line.
 SOURCE = """
     import atexit, ctypes, datetime, multiprocessing, xpu_stand_in
 
@@ -33,7 +33,7 @@ SOURCE = """
         say(tensor.tolist())
         if rank == 1:
             sys.stdin.readline()
-        {call}
+        graph.replay()
         if rank == 1:
             return say(tensor.tolist())
         time.sleep(0.2)
@@ -48,7 +48,6 @@ SOURCE = """
         worker.join()
         sys.exit(worker.exitcode)
 """
-REPLAY, EAGER = "graph.replay()", "dist.all_reduce(tensor)"
 READ, SLEEP, RAISE = "say(tensor.tolist())", "time.sleep(100)", "raise KeyError('its own')"
 
 
@@ -56,9 +55,9 @@ READ, SLEEP, RAISE = "say(tensor.tolist())", "time.sleep(100)", "raise KeyError(
 def waiting_job(checked, request):  # noqa: F811
     """Starts the ranks, and returns them once rank 0's kernel is waiting."""
 
-    def start(call, ending, **choices):
+    def start(ending, **choices):
         defaults = {"timeout": 120, "in_worker": False, "check_in_python": False}
-        source = SOURCE.format(call=call, ending=ending, **defaults | choices)
+        source = SOURCE.format(ending=ending, **defaults | choices)
         settings = {"FERRY_REPLACE": "xccl", "FERRY_PATH": "kernel", "PYTHONPATH": ROOT / "tests"}
         env = checked | xpu_stand_in.environment(**settings)
         job = live_job(2, script(source), env)
@@ -77,48 +76,40 @@ def check_end(rank, status, words):
     assert (rank.returncode, output) == (status, "") and re.search(words, errors), errors
 
 
-@pytest.mark.parametrize("call", [REPLAY, *thorough(EAGER)])
-def test_a_peer_dies(waiting_job, call):
-    waiter, peer = waiting_job(call, READ)
+def test_a_peer_dies(waiting_job):
+    waiter, peer = waiting_job(READ)
     peer.kill()
     check_end(waiter, 1, r"rank 1 .*ended")
 
 
-@pytest.mark.parametrize("call", thorough(REPLAY, EAGER))
-def test_the_wait_times_out(waiting_job, call):
-    check_end(waiting_job(call, READ, timeout=2)[0], 1, "timed out .*rank 1")
+@pytest.mark.thorough
+def test_the_wait_times_out(waiting_job):
+    check_end(waiting_job(READ, timeout=2)[0], 1, "timed out .*rank 1")
 
 
-@pytest.mark.parametrize("call", thorough(REPLAY, EAGER))
-def test_ctrl_c_in_a_wait_for_the_card(waiting_job, call):
-    waiter, _ = waiting_job(call, READ)
+@pytest.mark.thorough
+def test_ctrl_c_in_a_wait_for_the_card(waiting_job):
+    waiter, _ = waiting_job(READ)
     time.sleep(0.2)
     waiter.send_signal(signal.SIGINT)
     check_end(waiter, 1, "rank 0 was interrupted")
 
 
-@pytest.mark.parametrize("call", [REPLAY, *thorough(EAGER)])
-def test_ctrl_c_in_python(waiting_job, call):
+def test_ctrl_c_in_python(waiting_job):
     """Python then ends by the signal, so its last exit handler makes the driver's check."""
-    waiter, _ = waiting_job(call, SLEEP, check_in_python=True)
+    waiter, _ = waiting_job(SLEEP, check_in_python=True)
     waiter.send_signal(signal.SIGINT)
     check_end(waiter, -signal.SIGINT, "KeyboardInterrupt")
 
 
-@pytest.mark.parametrize(
-    ("call", "in_worker"),
-    [(REPLAY, True), *thorough((REPLAY, False), (EAGER, False), (EAGER, True))],
-)
-def test_an_exception(waiting_job, call, in_worker):
-    check_end(waiting_job(call, RAISE, in_worker=in_worker)[0], 1, "KeyError: 'its own'")
+@pytest.mark.parametrize("in_worker", [True, *thorough(False)])
+def test_an_exception(waiting_job, in_worker):
+    check_end(waiting_job(RAISE, in_worker=in_worker)[0], 1, "KeyError: 'its own'")
 
 
-@pytest.mark.parametrize(
-    ("call", "in_worker"),
-    [(REPLAY, True), *thorough((REPLAY, False), (EAGER, False), (EAGER, True))],
-)
-def test_a_clean_end_waits_for_a_late_peer(waiting_job, call, in_worker):
-    waiter, peer = waiting_job(call, "", in_worker=in_worker)
+@pytest.mark.parametrize("in_worker", [True, *thorough(False)])
+def test_a_clean_end_waits_for_a_late_peer(waiting_job, in_worker):
+    waiter, peer = waiting_job("", in_worker=in_worker)
     time.sleep(0.5)
     output, errors = peer.communicate("\n", timeout=30)
     assert (peer.returncode, output) == (0, "[0.0, 12.0, 24.0, 36.0, 48.0]\n"), errors

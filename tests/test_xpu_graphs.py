@@ -272,7 +272,7 @@ def test_forced_kernels_take_eager_calls_of_every_size(me):
         for salt, count in enumerate([SMALL, STEPPED, 1]):
             check_eager_sum(me, group, count, salt)
         assert returns_while_its_card_is_busy(me, group, STEPPED)
-        time.sleep(0.3 if me.rank == 1 else 0)
+        time.sleep(0.6 if me.rank == 1 else 0)  # longer than the others wait in the vote
         check_eager_sum(me, group, salt=9)
 
 
