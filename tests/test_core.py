@@ -77,7 +77,7 @@ CUDA_SETUPS = {
 def suite_cases():
     for name, (device, ranks, env) in SETUPS.items():
         listed = run(SUITE, "--list", device, ranks, env=env).stdout.split()
-        # On one setup of each kind, CI runs all the cases that the whole setups of the copy path lack.
+        # On one setup of each kind, CI runs the cases that the copy path's whole setups lack.
         others = ("sim", env) if device == "ze-kernels" else (device, env | COPY)
         copied = run(SUITE, "--list", others[0], ranks, env=others[1]).stdout.split()
         for case in listed:

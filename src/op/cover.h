@@ -6,7 +6,7 @@
 
 struct cover {
     int count;
-    struct span spans[32];
+    struct span spans[256];
 };
 
 void cover_add(struct cover *cover, struct span span);

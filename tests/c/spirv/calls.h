@@ -22,8 +22,9 @@ void call_begin(struct call *call);
 volatile struct kernel_report *call_report(const struct call *call);
 /* Looks at the output's first block from that byte on, while the launch may be running. */
 bool call_has_answer_from(const struct call *call, size_t first);
-/* These wait for the launch. The second is for one that was aborted, and must have left its output
- * alone. The third is for one that gave up by itself, and must have set all of its output's bits.
+/* These wait for the launch. The second is for one that was aborted, and must have left an eager
+ * call's output alone. The third is for one that gave up by itself, and must have set all of its
+ * output's bits.
  */
 void call_end(struct call *call);
 void call_end_unanswered(struct call *call);
