@@ -20,7 +20,8 @@ def test_pytorchs_own_distributed_test(tmp_path, require):
     if ranks.device_type == "cpu":
         manual = manual.partition("for CUDA the script")[0]
     documented = re.findall(r"^\| `(test_\w+)`", manual, re.M)
-    assert set(failed) <= set(documented), failed
+    surprises = [f"{name}: {why}" for name, why in failed.items() if name not in documented]
+    assert not surprises, "\n".join(surprises)
     passed = list(outcomes.values()).count("passed")
     print(passed, "passed, and these failed:", *failed)
     assert passed >= 88 and done.stderr.count("ferry: active") >= passed

@@ -15,8 +15,10 @@ pytestmark = [pytest.mark.cpu, pytest.mark.side_by_side]
 
 # Rank 1 makes the second replay only once it reads a line.
 SOURCE = """
-    import atexit, ctypes, datetime, multiprocessing, xpu_stand_in
+    import atexit, ctypes, datetime, multiprocessing, signal, xpu_stand_in
 
+    # A job that a shell started in the background would inherit an ignored SIGINT.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if {check_in_python}:
         atexit.register(ctypes.CDLL(os.environ["ZE_ENABLE_ALT_DRIVERS"]).softze_check_exit)
 

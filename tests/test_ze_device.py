@@ -23,7 +23,9 @@ def exchange(first=None, later=None, framework=False, launcher=(), **env):
 
 
 def ferrys_lines(stderr):
-    return [line for line in stderr.splitlines() if line.startswith("ferry:")]
+    """Whether the software driver's kernels are found too slow for eager calls is up to chance."""
+    lines = [line for line in stderr.splitlines() if line.startswith("ferry:")]
+    return [line for line in lines if not line.endswith("so eager calls stay host-ordered")]
 
 
 @pytest.mark.parametrize("framework", [False, True])

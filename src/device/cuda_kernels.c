@@ -30,7 +30,7 @@ enum { MAX_REGISTERS = 128 };
 
 static void overwrite_all(char *text, const char *old, const char *new) {
     while ((text = strstr(text, old)))
-        memcpy(text, new, strlen(new));
+        memcpy(text, new, strlen(new)); // NOLINT(bugprone-not-null-terminated-result): mid-text
 }
 
 static cu_result load_module(struct cuda_card *card, char *ptx) {

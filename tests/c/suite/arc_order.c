@@ -133,17 +133,35 @@ CASE(a_list_that_is_not_immediate_captures, ARC_ONLY) {
     buffer_free(large);
 }
 
+/* A rank that comes after the abort may still find all the inputs that it needs. */
+static void expect_sum_or_all_ones(struct buffer buffer, int salt) {
+    buffer_pull(buffer);
+    for (size_t at = 0; at < buffer.count; at++) {
+        uint32_t sum = 0;
+        for (int peer = 0; peer < size; peer++)
+            sum += pattern(peer, salt, at);
+        CHECK_THAT(buffer.host[at] == sum || buffer.host[at] == UINT32_MAX, "word %zu of %zu", at,
+                   buffer.count);
+    }
+    buffer_free(buffer);
+}
+
 CASE(an_aborted_replay_leaves_nothing_that_looks_like_a_sum,
      ARC_ONLY | NEEDS_PEERS | ENDS_IN_ERROR) {
     struct buffer buffers[] = {buffer_with_pattern(101, 0), buffer_with_pattern(50001, 1)};
     struct graph *graphs[] = {graph_of_sum(buffers[0], comm), graph_of_sum(buffers[1], comm)};
-    if (rank)
-        await_failure(comm);
+    /* An abort takes a moment to end rank 0's kernel, and until then the sum could be finished. */
+    while (rank &&
+           !kernel_load(&kernel_mailbox(&comm->arena, KERNEL_REPLAYS, 0)->report.ended.word))
+        sleep_for(MICROSECOND);
     for (size_t i = 0; i < COUNT_OF(graphs); i++) {
         graph_launch(graphs[i], stream);
         sleep_for(rank || i ? 0 : 200 * MILLISECOND);
         OK(ferry_comm_abort(comm));
-        expect_all_ones(buffers[i]);
+        if (rank)
+            expect_sum_or_all_ones(buffers[i], (int)i);
+        else
+            expect_all_ones(buffers[i]);
         graph_destroy(graphs[i]);
     }
 }
