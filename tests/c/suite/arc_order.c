@@ -179,6 +179,22 @@ CASE(a_card_that_hangs_in_a_replay_is_named, ARC_ONLY | NEEDS_PEERS | ENDS_IN_ER
     }
     await_failure(comm);
     SAYS("on rank 0, the device failed in a kernel: zeDeviceGetStatus");
+    graph_destroy(graph);
+}
+
+CASE(a_captured_group_is_refused_if_its_receives_overlap, ARC_ONLY | NEEDS_PEERS | ENDS_IN_ERROR) {
+    struct buffer buffer = buffer_poisoned(150);
+    if (rank == 0) {
+        capture_begin(stream);
+        OK(ferry_group_start());
+        for (size_t at = 0; at <= 50; at += 50)
+            OK(ferry_recv(buffer.at + at, 100, U32, 1, comm, BLOCKING));
+        FAILS(ferry_group_end(NULL), FERRY_UNSUPPORTED, "must not overlap");
+        graph_destroy(capture_end(stream));
+    }
+    await_failure(comm);
+    SAYS("the receives of a captured group must not overlap");
+    expect_unwritten(buffer);
 }
 
 /* A trap would reset the card. The next communicator takes the same memory for its state. */
@@ -204,7 +220,8 @@ static void end_during_a_wait(void (*end)(void)) {
     struct buffer buffer = buffer_with_pattern(100, 0);
     struct graph *graph = graph_of_sum(buffer, comm);
     const struct kernel_report *report = &kernel_mailbox(&comm->arena, KERNEL_REPLAYS, 0)->report;
-    OK(ferry_barrier(comm, NULL));
+    /* Rank 0's end may reach a peer that is still in the barrier. */
+    CHECK(ferry_barrier(comm, NULL) == FERRY_OK || rank);
     if (rank == 0) {
         devices_stay_open();
         graph_launch(graph, stream);

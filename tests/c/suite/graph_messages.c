@@ -177,7 +177,8 @@ static void receive_overlapping(bool in_a_group) {
     buffer_free(in);
 }
 
-CASE(replayed_receives_that_overlap_land_in_posting_order, NEEDS_KERNELS | THREE_OR_MORE) {
+CASE(replayed_receives_that_overlap_land_in_posting_order,
+     NEEDS_KERNELS | NEEDS_BRANCHES | THREE_OR_MORE) {
     receive_overlapping(true);
     receive_overlapping(false);
 }
