@@ -98,7 +98,8 @@ static int be_rank(int victim, int nth) {
     long blocks = scarcity_live_blocks();
     await_the_other_rank(1);
 
-    spare = rank == victim ? NULL : device;
+    /* A Level Zero device keeps its kernels' state until it closes, which would count as a leak. */
+    spare = rank == victim || strcmp(kind, "ze") == 0 ? NULL : device;
     scarcity_fail_request(rank == victim ? nth : 0);
     /* A rank that gets no socket cannot tell the other, which then times out. The same timeout
      * makes an unused id expire. */
