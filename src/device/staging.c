@@ -84,6 +84,7 @@ static const char *queue_create(void *context, void **queue) {
     if (reason || remember(staging, &staging->queues, *queue, 1))
         return reason;
     staging_queue_destroy(*queue);
+    *queue = NULL;
     return "out of memory";
 }
 
