@@ -262,7 +262,8 @@ FERRY_API ferry_result ferry_comm_abort(ferry_comm *comm);
  * the process ends while a kernel waits. So this aborts the communicators that have such kernels,
  * and pauses. It first stops the main thread for good, which could else use undefined results. */
 FERRY_API void ferry_prepare_exit(void);
-/* Finishes the collectives and sends in flight, and its own and its children's creation. Cancels
+/* Finishes the collectives and sends in flight, and its own and its children's creation. If a call
+ * that no stream waits for stands still for 3 seconds, it fails on every rank instead. Cancels
  * receives that no message has reached, and frees the communicator whatever it returns: its first
  * failure, or FERRY_OK. After work on an Intel card it pauses for 100 ms, so that the process may
  * then end in _exit. */
@@ -304,6 +305,9 @@ FERRY_API ferry_result ferry_wait(ferry_request *request, int64_t timeout_ms);
 /* Makes later work in `stream` see the result. In stream order the stream waits and the host does
  * not; otherwise this is ferry_wait(request, FERRY_FOREVER). */
 FERRY_API ferry_result ferry_join(ferry_request *request, void *stream);
+/* A send or a receive can time out only while a thread waits for it. This makes the request count
+ * as waited for from now on, for a program that waits by other means, such as `on_finish`. */
+FERRY_API void ferry_expect(ferry_request *request);
 /* Whether ferry_join returns without waiting for other ranks. */
 FERRY_API bool ferry_request_is_stream_ordered(const ferry_request *request);
 /* An unfinished call goes on, and its buffers must stay valid. */

@@ -1,9 +1,10 @@
 """Running a program on the software Level Zero driver, or on Intel's own with no card."""
 
+import functools
 import os
 
 import pytest
-from programs import BUILD
+from programs import BUILD, ROOT, run
 
 UNPACKED = BUILD / "level-zero"
 HEADERS = UNPACKED / "debian/usr/include"
@@ -61,3 +62,25 @@ def real_driver(*command, residency=False, libraries=()):
     }
     folders = ":".join(map(str, [system, *libraries]))
     return [system / "ld-linux-x86-64.so.2", "--library-path", folders, *command], env
+
+
+def sycl_program_fixture(source, *flags):
+    """A fixture that gives a function from a SYCL runtime to tests/ze's `source`, built for it."""
+
+    @pytest.fixture(scope="module")
+    def program_for(tmp_path_factory):
+        @functools.cache
+        def compiled(runtime):
+            program = tmp_path_factory.mktemp(runtime.name) / "program"
+            run(
+                *["c++", "-std=c++17", "-Wall", "-Wextra", "-Werror", "-o", program],
+                *["-DSYCL_DISABLE_FSYCL_SYCLHPP_WARNING", "-isystem", runtime / "include"],
+                ROOT / "tests/ze" / source,
+                *[BUILD / "tests/ze/libsums.a", BUILD / "libferry_internal.a", *flags],
+                *[*runtime.glob("lib/libsycl.so.*"), "-Wl,--allow-shlib-undefined"],
+            )
+            return program
+
+        return compiled
+
+    return program_for

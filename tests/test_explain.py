@@ -105,6 +105,14 @@ CASES = {
     "old libfabric": ("libfabric.so.1 lacks fi_dupinfo; install", "error ferry-no-libfabric"),
     "no provider": ("libfabric has no verbs provider with connected", "error ferry-no-libfabric"),
     "garbled": ("what rank 3 sent over the network is unreadable", "error ferry-corrupted"),
+    "deadlock": (
+        "Ferry timeout error: rank 0 is deadlocked in barrier #1 waiting for rank 1, which has",
+        "error ferry-deadlock",
+    ),
+    "destroyed": (
+        "rank 0 destroyed the communicator while it was in send to rank 1 waiting for rank 1,",
+        "error ferry-peer-lost",
+    ),
     "leaving": ("rank 0 gave up after 9.0 s of waiting, as it left, for", "error ferry-timeout"),
     "keys of 0.1.0": (
         "ferry: set NEOReadDebugKeys=1 EnableDeferBacking=0 ForceZeDeviceCanAccessPerReturnValue=0,"

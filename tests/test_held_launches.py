@@ -1,12 +1,11 @@
 """On Intel's driver without hardware, both kinds of graph hold the shipped kernels' launches."""
 
-import functools
 import re
 
 import pytest
-from level_zero import UNPACKED, installed, real_driver
+from level_zero import UNPACKED, installed, real_driver, sycl_program_fixture
 from matrix import thorough
-from programs import BUILD, ROOT, run
+from programs import ROOT, run
 
 # On one worker, so that the program and the kernels are compiled once.
 pytestmark = [pytest.mark.cpu, pytest.mark.side_by_side, pytest.mark.xdist_group("held-launches")]
@@ -14,23 +13,9 @@ pytestmark = [pytest.mark.cpu, pytest.mark.side_by_side, pytest.mark.xdist_group
 # A small sum, a sum of three steps, and a batch of messages.
 LAUNCHES = ["collective", *["collective", "meeting"] * 2, "collective", "messages"]
 
-
-@pytest.fixture(scope="module")
-def program_for(tmp_path_factory):
-    @functools.cache
-    def compiled(runtime):
-        program = tmp_path_factory.mktemp(runtime.name) / "held"
-        run(
-            *["c++", "-std=c++17", "-Wall", "-Wextra", "-Werror", "-o", program],
-            *["-DSYCL_DISABLE_FSYCL_SYCLHPP_WARNING", "-isystem", runtime / "include"],
-            *["-I", ROOT / "include", "-include", ROOT / "c10d/sycl/launcher.cpp"],
-            ROOT / "tests/ze/held_launches.cpp",
-            *[BUILD / "tests/ze/libsums.a", BUILD / "libferry_internal.a"],
-            *[*runtime.glob("lib/libsycl.so.*"), "-Wl,--allow-shlib-undefined"],
-        )
-        return program
-
-    return compiled
+program_for = sycl_program_fixture(
+    "held_launches.cpp", "-I", ROOT / "include", "-include", ROOT / "c10d/sycl/launcher.cpp"
+)
 
 
 @pytest.mark.parametrize(

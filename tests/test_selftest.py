@@ -276,6 +276,14 @@ def test_bench_turns_page_faults_off(tmp_path):
     assert not run(FERRY, "bench", "barrier", "--samples", 1, env=env).stderr
 
 
+@pytest.mark.cpu
+def test_a_bench_that_fails_gives_its_handles_back():
+    env = software_driver(FERRY_PATH="copy")
+    arguments = ["all_reduce", "--device", "ze", "--sizes", 8, "--graph"]
+    said = run(FERRY, "bench", *arguments, env=env, status=1).stderr
+    assert "graph capture is not supported" in said and "softze:" not in said
+
+
 # Blocks up and down for each card. Ranks 0 and 2 share the first.
 @pytest.mark.cpu
 @pytest.mark.parametrize(

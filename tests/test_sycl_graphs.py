@@ -1,32 +1,20 @@
 """Ferry's kernel runs on the software driver through Intel's SYCL runtime, and in its graphs."""
 
-import functools
-
 import pytest
-from level_zero import HEADERS, UNPACKED, installed, software_driver
-from programs import BUILD, ROOT, run
+from level_zero import HEADERS, UNPACKED, installed, software_driver, sycl_program_fixture
+from programs import ROOT, run
 
 # On one worker, so that the program is compiled once.
 pytestmark = [pytest.mark.cpu, pytest.mark.side_by_side, pytest.mark.xdist_group("sycl-graphs")]
 
-
-@pytest.fixture(scope="module")
-def program_for(tmp_path_factory):
-    @functools.cache
-    def compiled(runtime):
-        program = tmp_path_factory.mktemp(runtime.name) / "graphs"
-        run(
-            *["c++", "-std=c++17", "-Wall", "-Wextra", "-Werror", "-o", program],
-            *["-DSYCL_DISABLE_FSYCL_SYCLHPP_WARNING", "-isystem", runtime / "include"],
-            *["-idirafter", HEADERS, "-I", ROOT / "src", ROOT / "tests/ze/sycl_graphs.cpp"],
-            *[BUILD / "tests/ze/libsums.a", BUILD / "libferry_internal.a"],
-            *[*runtime.glob("lib/libsycl.so.*"), UNPACKED / "loader/libze_loader.so.1"],
-            "-Wl,--allow-shlib-undefined",
-        )
-        return program
-
-    return compiled
-
+program_for = sycl_program_fixture(
+    "sycl_graphs.cpp",
+    "-idirafter",
+    HEADERS,
+    "-I",
+    ROOT / "src",
+    UNPACKED / "loader/libze_loader.so.1",
+)
 
 # The launches that ran at each point. Of the three that are made during the recording, one goes
 # straight to the queue's command list, and only a native graph keeps that one.

@@ -39,11 +39,18 @@ static void destroy_streams(struct bench *bench) {
         inspect_stream_destroy(bench->device, bench->streams[--bench->stream_count]);
 }
 
+static ferry_result close_rank(struct bench *bench) {
+    ferry_comm *comm = bench->comm;
+    destroy_streams(bench);
+    ferry_device_release(bench->device);
+    bench->device = NULL;
+    bench->comm = NULL;
+    return ferry_comm_destroy(comm);
+}
+
 static ferry_result work_and_close(struct rank *rank) {
     TRY(rank->work(&rank->bench, rank->context));
-    destroy_streams(&rank->bench);
-    ferry_device_release(rank->bench.device);
-    return ferry_comm_destroy(rank->bench.comm);
+    return close_rank(&rank->bench);
 }
 
 static int report_failure(void) {
@@ -66,7 +73,10 @@ static int run_process(void *context) {
     if (be_process_rank(rank) == FERRY_OK)
         return EXIT_SUCCESS;
     int status = report_failure();
-    destroy_streams(&rank->bench); /* this waits for their copies */
+    /* Closing waits for the streams, so nothing in them may wait for a peer. */
+    if (rank->bench.comm)
+        ferry_comm_abort(rank->bench.comm);
+    close_rank(&rank->bench);
     return status;
 }
 

@@ -165,6 +165,10 @@ const struct known_failure known_failures[] = {
      .message = "A rank ended or left while another waited for it.",
      .fix = "Read the output of the rank that the line names first. If it has none, it may have "
             "been killed for lack of memory: give this command the output of dmesg."},
+    {"ferry-deadlock", SEVERITY_ERROR, CERTAIN, CLUE_DEADLOCK,
+     .message = "The ranks wait for each other, each in a call that the other has not made.",
+     .fix = "Make the calls of different groups in the same order on every rank. Where two ranks "
+            "both send first, use isend or batch_isend_irecv."},
     {"ferry-timeout", SEVERITY_ERROR, CERTAIN, CLUE_TIMEOUT,
      .message = "A wait ran out: a rank is slow or stuck, or never makes the call.",
      .fix = "See where the awaited rank is, with `ferry status` and `py-spy dump --native`. If it "

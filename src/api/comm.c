@@ -1,7 +1,7 @@
 /* The public calls on a communicator that has been created, or is being created. */
 #include "api/call.h"
 #include "api/request.h"
-#include "comm/spins.h"
+#include "comm/kernel_teardown.h"
 
 /* Returns NULL if there is no communicator, or if it could not be created. */
 static const struct arena *arena_of(ferry_comm *comm) {
@@ -55,5 +55,5 @@ ferry_result ferry_comm_destroy(ferry_comm *comm) {
 }
 
 void ferry_prepare_exit(void) {
-    spins_end_all(true);
+    teardown_end_kernels(true);
 }

@@ -80,15 +80,14 @@ static inline ferry_result start_alone(struct user_op *op) {
 }
 
 /* One thread at a time votes for a kernel, so all ranks launch theirs in the same order. */
-static ferry_result start_in_turn(struct user_op *op) {
+static ferry_result start_with_vote(struct user_op *op) {
     struct run *run = &op->run;
     run->device.is_waited_for = run->op.joins_stream && !is_message(op);
-    bool may_vote =
-        run->device.is_waited_for && !atomic_exchange(&run->op.device->is_in_vote, true);
+    bool may_vote = run->device.is_waited_for && !atomic_exchange(&run->op.device->has_voter, true);
     run->device.may_vote = may_vote;
     ferry_result result = start_alone(op);
     if (may_vote)
-        atomic_store(&run->op.device->is_in_vote, false);
+        atomic_store(&run->op.device->has_voter, false);
     return result;
 }
 
@@ -109,7 +108,8 @@ ferry_result launch_now(struct user_op *op) {
         finish_before_replays(op);
         return result;
     }
-    TRY(op->run.op.device && op->run.op.device->needs_proof ? start_in_turn(op) : start_alone(op));
+    TRY(op->run.op.device && op->run.op.device->needs_proof ? start_with_vote(op)
+                                                            : start_alone(op));
     finish_before_replays(op);
     if (op->run.op.device && op->run.device.awaits_proof)
         prove_if_all_wait(op);

@@ -50,6 +50,7 @@ ferry_result user_op_join(struct user_op *op, void *stream) {
     struct run *run = &op->run;
     if (!run->record.is_stream_ordered || comm_is_inherited(op->comm))
         return wait_until(op, ETERNITY);
+    atomic_store_explicit(&run->op.is_joined, true, memory_order_relaxed);
     ferry_result result = run->executor->join(run, stream);
     if (run->record.is_replay)
         submit_forget_captured(&op->comm->submitter, run);
@@ -116,6 +117,11 @@ ferry_result ferry_join(ferry_request *request, void *stream) {
         return fail(FERRY_INVALID_ARGUMENT, "ferry_join: request is NULL");
     launch_collected();
     return join_all(request, &stream);
+}
+
+void ferry_expect(ferry_request *request) {
+    for (struct user_op *op = request ? request->first : NULL; op; op = op->next_in_request)
+        atomic_fetch_add(&op->run.op.waiters, 1);
 }
 
 bool ferry_request_is_stream_ordered(const ferry_request *request) {

@@ -81,3 +81,11 @@ void text_add_comm(struct text *text, const struct rank_map *rank_map) {
     text_add(text, " of ");
     text_add_ranks(text, rank_map, all_ranks(rank_map->size));
 }
+
+void text_add_subgroup(struct text *text, const struct rank_map *rank_map) {
+    if (!rank_map->is_part)
+        return;
+    text_add(text, " (in ");
+    text_add_comm(text, rank_map);
+    text_add(text, ")");
+}

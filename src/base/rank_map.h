@@ -35,3 +35,5 @@ void text_add_members(struct text *text, const struct rank_map *rank_map);
 uint64_t rank_map_hash(const struct rank_map *rank_map);
 /* Appends the communicator's name and ranks: group "tp" of ranks 0 and 1. */
 void text_add_comm(struct text *text, const struct rank_map *rank_map);
+/* Adds " (in ...)" with that name, if the communicator has only some of the job's ranks. */
+void text_add_subgroup(struct text *text, const struct rank_map *rank_map);

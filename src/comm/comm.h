@@ -27,7 +27,7 @@ struct ferry_comm {
     atomic_int users;
     atomic_bool is_being_destroyed;
     ferry_comm *next_open;              /* in the process's list */
-    _Atomic(ferry_comm *) next_watched; /* by spins.c */
+    _Atomic(ferry_comm *) next_watched; /* by kernel_teardown.c */
 
     bool has_thread; /* for its creation */
     pthread_t thread;

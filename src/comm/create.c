@@ -51,7 +51,7 @@ ferry_result creation_check(const struct creation *creation) {
 
 /* Shows the wait to `ferry status`, and ends it after an abort or an interrupt. */
 static ferry_result check_wait(void *context, struct ranks missing) {
-    const struct creation *creation = context;
+    struct creation *creation = context;
     const struct bootstrap *bootstrap = &creation->bootstrap;
     ferry_comm *comm = creation->comm;
     int own = global_rank(&creation->rank_map, bootstrap->rank);
@@ -62,12 +62,19 @@ static ferry_result check_wait(void *context, struct ranks missing) {
         recorder_note_stall(&comm->sched.recorder,
                             &(struct stall){{.what.kind = KIND_START_UP}, missing, waited, now});
     TRY(check_not_aborted(creation, own));
-    if (!wait_is_interrupted(&creation->config, waited))
-        return FERRY_OK;
     struct text ranks = {0};
     text_add_ranks(&ranks, &creation->rank_map, missing);
-    return fail(FERRY_INTERRUPTED, "rank %d was interrupted in start-up waiting for %s", own,
-                ranks.string);
+    text_add_subgroup(&ranks, &creation->rank_map);
+    if (wait_is_interrupted(&creation->config, waited))
+        return fail(FERRY_INTERRUPTED, "rank %d was interrupted in start-up waiting for %s", own,
+                    ranks.string);
+    /* A client that has reached the root leaves this to it, as only the root knows who is late. */
+    if (waited >= LONG_WAIT && !creation->has_told_of_long_wait &&
+        !bootstrap->client.is_connected) {
+        log_line("rank %d has spent a minute in start-up waiting for %s", own, ranks.string);
+        creation->has_told_of_long_wait = true;
+    }
+    return FERRY_OK;
 }
 
 /* ---- Preparing ---- */

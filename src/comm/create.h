@@ -15,6 +15,7 @@ struct creation {
     /* For a split, which learns its members only from a collective of the parent. The function
      * waits for that, and calls creation_set_members. */
     ferry_result (*wait_for_members)(struct creation *creation);
+    bool has_told_of_long_wait;
 };
 
 /* Takes the rendezvous over, also if it fails. */

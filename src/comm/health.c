@@ -1,7 +1,7 @@
 #include "comm/health.h"
 
 #include "base/thread.h"
-#include "comm/spins.h"
+#include "comm/kernel_teardown.h"
 #include "device/device.h"
 
 #define INTERVAL (200 * MILLISECOND)
@@ -22,7 +22,7 @@ static void check(ferry_comm *comm) {
 
 static void run_thread(void) {
     for (;; sleep_for(INTERVAL))
-        spins_visit(check);
+        teardown_visit(check);
 }
 
 ferry_result health_start(void) {

@@ -4,6 +4,7 @@
 
 #include "ferry.h"
 
-/* Starts the thread that does this for the communicators of spins.h, unless it is running. */
+/* Starts the thread that does this for the communicators of kernel_teardown.h, unless it is
+ * running. */
 ferry_result health_start(void);
 void health_forget_after_fork(void);

@@ -1,10 +1,11 @@
 #include "comm/process.h"
 
+#include "base/blocked_threads.h"
 #include "base/thread.h"
 #include "base/trace_file.h"
 #include "comm/health.h"
+#include "comm/kernel_teardown.h"
 #include "comm/leave.h"
-#include "comm/spins.h"
 #include "device/idle.h"
 #include "diag/status_page.h"
 #include "exec/pool.h"
@@ -46,7 +47,7 @@ static void finish_at_exit(int status, void *unused) {
     (void)unused;
     /* The poll that exit has interrupted can never end, and no other can begin. */
     if (sched_is_polling_here()) {
-        spins_end_all(false);
+        teardown_end_kernels(false);
         return;
     }
     pthread_mutex_lock(&lock);
@@ -59,7 +60,7 @@ static void finish_at_exit(int status, void *unused) {
         comm_abort_open(comm);
     }
     if (status != 0)
-        spins_end_all(false);
+        teardown_end_kernels(false);
     for (ferry_comm *comm = open_comms; comm; comm = comm->next_open) {
         bool busy = sched_is_busy(&comm->sched);
         if (status == 0)
@@ -104,12 +105,13 @@ static void forget_after_fork(void) {
     status_page_forget_after_fork();
     trace_file_forget_after_fork();
     threads_forget_after_fork();
+    blocked_threads_forget_after_fork();
     cores_forget_after_fork();
     progress_thread_forget_after_fork();
     proxy_forget_after_fork();
     pool_forget_after_fork();
     notes_forget_after_fork();
-    spins_forget_after_fork();
+    teardown_forget_after_fork();
     health_forget_after_fork();
     pthread_mutex_unlock(&lock);
 }

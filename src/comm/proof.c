@@ -4,8 +4,8 @@
 #include "bootstrap/client.h"
 #include "bootstrap/failure.h"
 #include "bootstrap/root.h"
+#include "comm/kernel_teardown.h"
 #include "comm/proved.h"
-#include "comm/spins.h"
 #include "device/copy_check.h"
 #include "device/kernel_trials.h"
 
@@ -154,7 +154,7 @@ static void show_control_word(struct proof *proof, char *mailboxes) {
     size_t offset = (size_t)comm->arena.rank * comm->arena.kernel_mailbox_bytes;
     struct kernel_report *report = mailboxes ? (void *)(mailboxes + offset) : NULL;
     atomic_store(&comm->sched.exec.kernels.trial_control, report ? &report->control.word : NULL);
-    spins_await_visits();
+    teardown_await_visits();
 }
 
 static ferry_result prepare(struct proof *proof, ferry_device *device) {
@@ -306,14 +306,14 @@ static void adopt(struct proof *proof) {
 static ferry_result prove(struct proof *proof, ferry_device *device) {
     ferry_comm *comm = proof->comm;
     TRY(join(proof));
-    spins_watch(comm);
+    teardown_watch(comm);
     bool has_passed = try_ways(proof, device);
     trials_end(&proof->trials);
     if (has_passed) {
         adopt(proof);
         return FERRY_OK;
     }
-    spins_forget(comm);
+    teardown_forget(comm);
     if (!proof->trials.is_stuck)
         proved_free(proof->kernels);
     TRY(error_restore(&proof->bootstrap.error));

@@ -1,7 +1,7 @@
 #include "comm/proved.h"
 
 #include "comm/health.h"
-#include "comm/spins.h"
+#include "comm/kernel_teardown.h"
 #include "device/device.h"
 
 #include <stdlib.h>
@@ -45,7 +45,7 @@ void proved_close(ferry_comm *comm) {
     struct proved_kernels *kernels = comm->sched.exec.kernels.proved;
     if (!kernels)
         return;
-    spins_forget(comm);
+    teardown_forget(comm);
     sched_move_mailboxes(&comm->sched, kernels->mailboxes.in_arena);
     comm->sched.exec.kernels.proved = NULL;
     proved_free(kernels);

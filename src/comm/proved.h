@@ -9,7 +9,7 @@ ferry_result proved_create(const ferry_comm *comm, ferry_device *device,
 /* `kernels` may be NULL. */
 void proved_free(struct proved_kernels *kernels);
 /* Moves the communicator's kernel channels into the mailboxes, and lets its calls use them. The
- * communicator must be among those of spins.h, and stays there until it closes. */
+ * communicator must be among those of kernel_teardown.h, and stays there until it closes. */
 void proved_adopt(ferry_comm *comm, struct proved_kernels *kernels, bool serves_eager_calls);
 /* Comes when the communicator's kernels have all ended. */
 void proved_close(ferry_comm *comm);

@@ -46,7 +46,7 @@ struct ferry_device {
     uint64_t card_id; /* the same in all processes */
     struct numa_home home;
     atomic_bool is_stuck;
-    atomic_bool is_in_vote; /* a thread is between its vote for a kernel and the launch */
+    atomic_bool has_voter; /* a thread is between its vote for a kernel and the launch */
     struct bounce_fallback fallback;
 };
 

@@ -227,9 +227,8 @@ const struct executor proxy_kernel_executor = {proxy_kernel_prepare, .test = pro
 
 void kernel_announce_failure(struct exec_context *context) {
     const struct arena *arena = context->arena;
-    uint32_t channels = atomic_load(&context->kernels.channels);
-    for (int channel = 0; channels >> channel; channel++)
-        for (int block = 0; channels >> channel & 1 && block < arena->kernel_blocks; block++)
+    FOR_EACH_CHANNEL (channel, context, KERNEL_EAGER)
+        for (int block = 0; block < arena->kernel_blocks; block++)
             kernel_store(&kernel_own_report(arena, channel)->has_failed[block].word, 1);
 }
 

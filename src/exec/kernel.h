@@ -4,6 +4,14 @@
 #include "exec/device_context.h"
 #include "plan/kernel.h"
 
+/* Loops over the kernels' channels that are in use, from `first` on. */
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define FOR_EACH_CHANNEL(channel, context, first)                                                  \
+    for (int channel = (first), used = (int)atomic_load(&(context)->kernels.channels);             \
+         used >> (channel); (channel)++)                                                           \
+        if (used >> (channel)&1)
+// NOLINTEND(bugprone-macro-parentheses)
+
 /* Fails if a collective cannot be launched as it stands. */
 ferry_result kernel_check_op(const struct run *run);
 /* These give the parameters of the same names. */

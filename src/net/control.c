@@ -89,6 +89,7 @@ static void move_to_own_clock(int64_t *time, const struct control_message *messa
 static void copy_flight_record(struct control_message message, struct rank_block *block) {
     int64_t now = clock_now();
     move_to_own_clock(&message.flight_record.stall.seen_at, &message, now);
+    move_to_own_clock(&message.flight_record.chain.good_until, &message, now);
     move_to_own_clock(&message.note.good_until, &message, now);
     store_words(&block->flight_record, &message.flight_record, sizeof message.flight_record);
     store_words(&block->note, &message.note, sizeof message.note);

@@ -23,6 +23,8 @@ struct op {
 
     _Atomic ferry_result result; /* FERRY_PENDING until it has completed */
     atomic_bool is_in_callback;
+    atomic_bool is_joined; /* a stream waits for it */
+    atomic_int waiters;    /* threads that have waited for a while, and ferry_expect's calls */
 };
 
 static inline bool op_has_completed(const struct op *op) {

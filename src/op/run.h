@@ -59,6 +59,8 @@ struct run {
  * would add several percent to the time of a small op. */
 static inline void run_init(struct run *run, bool is_on_heap, bool is_on_device) {
     atomic_init(&run->op.result, FERRY_PENDING);
+    atomic_init(&run->op.is_joined, false);
+    atomic_init(&run->op.waiters, 0);
     atomic_init(&run->references, is_on_heap);
     atomic_init(&run->awaits_stream, false);
     run->op.source = NULL;
@@ -83,6 +85,8 @@ static inline void run_release(struct run *run) {
     if (atomic_fetch_sub(&run->references, 1) == 1)
         free(run);
 }
+
+TAILQ_HEAD(runs_in_flight, run);
 
 /* First in, first out. All zeros is an empty list. */
 struct run_list {

@@ -8,9 +8,8 @@
 
 struct progress {
     struct sched *sched;
-    struct refcount *owner;  /* the progress thread holds a reference while it polls */
-    atomic_int pollers;      /* callers' threads; the progress thread stands back for them */
-    atomic_int long_waiters; /* also counts those that are checking the device */
+    struct refcount *owner; /* the progress thread holds a reference while it polls */
+    atomic_int pollers;     /* callers' threads; the progress thread stands back for them */
     /* The progress thread's lock guards these two. */
     bool is_enlisted;
     struct progress *next_enlisted;
@@ -20,7 +19,7 @@ struct progress {
 };
 
 /* Polls until the op has completed, or with NULL all ops, or until the deadline. */
-void progress_wait(struct progress *progress, const struct op *op, int64_t deadline);
+void progress_wait(struct progress *progress, struct op *op, int64_t deadline);
 /* Polls until the op has completed, or for one tick of the watchdog. Unlike a wait, it never asks a
  * driver whether its device is well, so Ferry's own threads may call it. */
 void progress_poll(struct progress *progress, const struct op *op);

@@ -54,17 +54,12 @@ static struct progress *review_list(struct progress **busy) {
     return first;
 }
 
-static struct poll_result poll_once(struct progress *progress, int64_t now) {
-    return sched_poll(progress->sched, now,
-                      atomic_load(&progress->pollers) || atomic_load(&progress->long_waiters));
-}
-
 /* Polls a communicator that has only graphs if its turn has come, and returns its next turn. A
  * caller's thread that is polling it does the watchdog's work too. */
 static int64_t watch(struct progress *progress, int64_t now) {
     if (now >= progress->next_watch) {
         if (!atomic_load(&progress->pollers))
-            poll_once(progress, now);
+            sched_poll(progress->sched, now);
         progress->next_watch =
             now + (progress->sched->recorder.trace ? MILLISECOND : WATCHDOG_INTERVAL + 1);
     }
@@ -82,13 +77,13 @@ static void run_thread(void) {
             backoff = (struct backoff){0};
         previous = busy;
         int64_t now = first ? clock_now() : 0, next_watch = ETERNITY;
-        struct poll_result poll = busy ? poll_once(busy, now) : (struct poll_result){0};
+        struct poll_result poll = busy ? sched_poll(busy->sched, now) : (struct poll_result){0};
         for (struct progress *other = first; other; other = other->next_enlisted) {
             if (!other->is_busy) {
                 int64_t next = watch(other, now);
                 next_watch = MIN(next_watch, next);
             } else if (other != busy) {
-                poll.moved |= poll_once(other, now).moved;
+                poll.moved |= sched_poll(other->sched, now).moved;
                 poll.must_poll = true; /* a thread can sleep on only one arena's doorbell */
             }
         }

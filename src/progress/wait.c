@@ -1,4 +1,5 @@
 /* Polling by the thread that waits. */
+#include "base/blocked_threads.h"
 #include "exec/device_context.h"
 #include "progress/progress.h"
 
@@ -16,7 +17,7 @@ static void poll_for_a_while(struct progress *progress, const struct op *op,
     atomic_fetch_add(&progress->pollers, 1);
     /* An op that completes in its first poll never reads the clock. */
     for (int64_t now = 0; now < deadline;) {
-        struct poll_result poll = sched_poll(sched, now, true);
+        struct poll_result poll = sched_poll(sched, now);
         if (is_over(progress, op))
             break;
         if (!now)
@@ -37,7 +38,7 @@ void progress_poll(struct progress *progress, const struct op *op) {
     poll_for_a_while(progress, op, &(struct backoff){0}, clock_now() + WATCHDOG_INTERVAL);
 }
 
-void progress_wait(struct progress *progress, const struct op *op, int64_t deadline) {
+void progress_wait(struct progress *progress, struct op *op, int64_t deadline) {
     if (is_over(progress, op))
         return;
     /* The back-off outlasts the device checks, so that a long wait does not spin again after each.
@@ -46,12 +47,21 @@ void progress_wait(struct progress *progress, const struct op *op, int64_t deadl
     poll_for_a_while(progress, op, &backoff, deadline);
     if (is_over(progress, op))
         return;
-    atomic_fetch_add(&progress->long_waiters, 1);
+    /* Destroy ends its wait by itself. */
+    bool is_blocked = deadline == ETERNITY && (op || !atomic_load(&progress->sched->is_destroyed));
+    struct blocked_thread thread;
+    if (is_blocked)
+        blocked_thread_add(&thread);
+    if (op)
+        atomic_fetch_add(&op->waiters, 1);
     while (!is_over(progress, op)) {
         device_contexts_check(&progress->sched->exec);
         if (clock_now() >= deadline)
             break;
         poll_for_a_while(progress, op, &backoff, deadline);
     }
-    atomic_fetch_sub(&progress->long_waiters, 1);
+    if (op)
+        atomic_fetch_sub(&op->waiters, 1);
+    if (is_blocked)
+        blocked_thread_remove(&thread);
 }

@@ -7,13 +7,6 @@
 /* Posted data that still misses its tags after a second of ticks is not merely late. */
 enum { TICKS_UNTIL_CORRUPTED = SECOND / WATCHDOG_INTERVAL };
 
-// NOLINTBEGIN(bugprone-macro-parentheses)
-#define FOR_EACH_CHANNEL(channel, watch, first)                                                    \
-    for (int channel = (first), used = (int)atomic_load(&(watch)->context->kernels.channels);      \
-         used >> (channel); (channel)++)                                                           \
-        if (used >> (channel)&1)
-// NOLINTEND(bugprone-macro-parentheses)
-
 /* What a channel's blocks have published. */
 struct stalls {
     uint64_t stamp; /* 0 if none waits */
@@ -109,7 +102,7 @@ static void watch_eager(struct kernel_watch *watch, const struct run *run) {
 }
 
 void kernel_watch_read_logs(struct kernel_watch *watch) {
-    FOR_EACH_CHANNEL (channel, watch, KERNEL_REPLAYS)
+    FOR_EACH_CHANNEL (channel, watch->context, KERNEL_REPLAYS)
         replays_read_log(&watch->channels[channel].replays, watch->watchdog, channel);
 }
 
@@ -120,7 +113,7 @@ void kernel_watch_tick(struct kernel_watch *watch, const struct run *oldest) {
         watch->gone = gone;
         watch->gone_at_tick = watch->tick;
     }
-    FOR_EACH_CHANNEL (channel, watch, KERNEL_EAGER) {
+    FOR_EACH_CHANNEL (channel, watch->context, KERNEL_EAGER) {
         kernel_store(&kernel_own_report(watch->context->arena, channel)->control.word,
                      (uint64_t)(watch->tick & KERNEL_TICK_MASK) << 1);
         kernel_check_report(watch->context->arena, channel);
@@ -131,7 +124,7 @@ void kernel_watch_tick(struct kernel_watch *watch, const struct run *oldest) {
     if (oldest && oldest->record.what.by_kernel)
         foresee_deaths(watch, KERNEL_EAGER, &oldest->record, oldest->device.round);
     kernel_watch_read_logs(watch);
-    FOR_EACH_CHANNEL (channel, watch, KERNEL_REPLAYS) {
+    FOR_EACH_CHANNEL (channel, watch->context, KERNEL_REPLAYS) {
         const struct replays *replays = &watch->channels[channel].replays;
         if (replays->rounds_seen)
             watch_channel(watch, channel, &replays->latest,
@@ -142,7 +135,7 @@ void kernel_watch_tick(struct kernel_watch *watch, const struct run *oldest) {
 }
 
 bool kernel_watch_is_replaying(const struct kernel_watch *watch) {
-    FOR_EACH_CHANNEL (channel, watch, KERNEL_REPLAYS) {
+    FOR_EACH_CHANNEL (channel, watch->context, KERNEL_REPLAYS) {
         const struct kernel_report *report = kernel_own_report(watch->context->arena, channel);
         if (kernel_load(&report->begun.word) > kernel_load(&report->ended.word))
             return true;
@@ -151,7 +144,7 @@ bool kernel_watch_is_replaying(const struct kernel_watch *watch) {
 }
 
 bool kernel_watch_has_stalled_replay(const struct kernel_watch *watch) {
-    FOR_EACH_CHANNEL (channel, watch, KERNEL_REPLAYS)
+    FOR_EACH_CHANNEL (channel, watch->context, KERNEL_REPLAYS)
         if (read_stalls(watch, channel).stamp ||
             kernel_load(&kernel_own_report(watch->context->arena, channel)->gave_up.word))
             return true;
@@ -159,7 +152,7 @@ bool kernel_watch_has_stalled_replay(const struct kernel_watch *watch) {
 }
 
 void kernel_watch_abort_replays(struct kernel_watch *watch) {
-    FOR_EACH_CHANNEL (channel, watch, KERNEL_REPLAYS) {
+    FOR_EACH_CHANNEL (channel, watch->context, KERNEL_REPLAYS) {
         kernel_abort(watch->context->arena, channel);
         replays_fail(&watch->channels[channel].replays, watch->watchdog->recorder);
     }

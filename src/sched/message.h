@@ -17,6 +17,10 @@ struct message {
     uint64_t posting_order;
 };
 
+static inline struct message *message_of_overlap(struct overlap *overlap) {
+    return (void *)((char *)overlap - offsetof(struct message, overlap));
+}
+
 static inline bool message_is_send(const struct message *message) {
     return message->run.op.plan.descriptor.kind == KIND_SEND;
 }

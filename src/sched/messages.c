@@ -117,6 +117,7 @@ void messages_add(struct messages *messages, struct message *message) {
     bool sends = message_is_send(message);
     message->wait = (struct wait){&run->record, run->op.timeout, 0};
     message->is_matched = false;
+    run->channel = NULL;
     ++*(sends ? &messages->sends : &messages->receives);
     messages->tagged += plan->tag != 0;
     if (!sends) {
@@ -150,8 +151,8 @@ static void forget(struct messages *messages, struct message *message) {
     struct overlap_list released = {0};
     overlaps_remove(&messages->overlaps, &message->overlap, &released);
     struct overlap *overlap;
-    LIST_FOREACH(overlap, &released, in_blocker) {
-        struct message *later = (void *)((char *)overlap - offsetof(struct message, overlap));
+    LIST_FOREACH (overlap, &released, in_blocker) {
+        struct message *later = message_of_overlap(overlap);
         later->run.is_held = false;
         if (later->is_matched)
             enter_channel(messages, later);

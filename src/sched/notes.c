@@ -41,25 +41,42 @@ void notes_forget_after_fork(void) {
     open_notes = NULL;
 }
 
-/* Writes to the other communicators of the source's rank, or without a source to all. A poll must
- * not block, so this returns false if the lock stays taken. */
-static bool tell(const struct notes *source, const struct text *words, int64_t lifetime) {
-    struct cross_comm_note note = {.good_until = clock_now() + lifetime};
-    snprintf(note.words, sizeof note.words, "%.*s", (int)sizeof note.words - 1, words->string);
+bool notes_visit(void (*visit)(struct notes *notes, void *context), void *context) {
     for (int tries = 0; pthread_mutex_trylock(&lock) != 0; sched_yield())
         if (++tries == MAX_TRIES)
             return false;
-    for (const struct notes *other = open_notes; other; other = other->next) {
-        const struct arena *arena = other->context->arena;
-        if (source && (other == source ||
-                       arena_global_rank(arena) != arena_global_rank(source->context->arena)))
-            continue;
-        store_words(&arena_own_block(arena)->note, &note, sizeof note);
-        if (lifetime == FAILURE_LIFETIME && other->context->net)
-            net_send_flight_record_now(other->context->net);
-    }
+    for (struct notes *notes = open_notes; notes; notes = notes->next)
+        visit(notes, context);
     pthread_mutex_unlock(&lock);
     return true;
+}
+
+struct telling {
+    const struct notes *source;
+    struct cross_comm_note note;
+    bool is_urgent;
+};
+
+static void write_note(struct notes *other, void *context) {
+    const struct telling *telling = context;
+    const struct notes *source = telling->source;
+    const struct arena *arena = other->context->arena;
+    if (source &&
+        (other == source || arena_global_rank(arena) != arena_global_rank(source->context->arena)))
+        return;
+    store_words(&arena_own_block(arena)->note, &telling->note, sizeof telling->note);
+    if (telling->is_urgent && other->context->net)
+        net_send_flight_record_now(other->context->net);
+}
+
+/* Writes to the other communicators of the source's rank, or without a source to all. Returns
+ * whether it could. */
+static bool tell(const struct notes *source, const struct text *words, int64_t lifetime) {
+    struct telling telling = {
+        source, {.good_until = clock_now() + lifetime}, lifetime == FAILURE_LIFETIME};
+    struct cross_comm_note *note = &telling.note;
+    snprintf(note->words, sizeof note->words, "%.*s", (int)sizeof note->words - 1, words->string);
+    return notes_visit(write_note, &telling);
 }
 
 void notes_tell_stall(struct notes *notes, const struct stall *stall) {

@@ -17,6 +17,10 @@ struct notes {
 void notes_open(struct notes *notes, const struct exec_context *context);
 void notes_close(struct notes *notes);
 
+/* Calls the function for each of the process's communicators. A poll must not block, so this
+ * returns false, and calls nothing, if the list stays locked. */
+bool notes_visit(void (*visit)(struct notes *notes, void *context), void *context);
+
 /* Tells the other communicators of the wait that a tick has found, if it is a long one. */
 void notes_tell_stall(struct notes *notes, const struct stall *stall);
 /* Tells them of this communicator's failure, and returns arena_failure(). */

@@ -1,8 +1,7 @@
 #include "sched/path.h"
 
+#include "base/process_state.h"
 #include "exec/kernel.h"
-
-#include <unistd.h>
 
 enum offer_state { NO_OFFER, DECLINED, OFFERED, READY };
 
@@ -10,12 +9,25 @@ static bool has_kernels(const struct run *run) {
     return run->op.device->capabilities & CAPABILITY_KERNELS;
 }
 
-/* Processes in different containers may have the same number. */
-static uint64_t process_id(void) {
-    static _Atomic uint64_t first_call;
-    uint64_t never = 0;
-    atomic_compare_exchange_strong(&first_call, &never, (uint64_t)clock_now());
-    return kernel_mix(atomic_load(&first_call)) + (uint64_t)getpid();
+static const struct kernel_offer *offer_of(const struct arena *arena, int rank) {
+    return &arena->blocks[rank].kernel_offer;
+}
+
+enum sharing { SHARES_CARD = 1, SHARES_PROCESS = 2, SHARES_CARD_ACROSS_PROCESSES = 4 };
+
+/* Returns what any two ranks share. It comes once all ranks have offered. */
+static unsigned find_sharing(const struct arena *arena) {
+    unsigned sharing = 0;
+    for (int rank = 0; rank < arena->size; rank++)
+        for (int other = 0; other < rank; other++) {
+            const struct kernel_offer *a = offer_of(arena, rank), *b = offer_of(arena, other);
+            if (a->process == b->process)
+                sharing |= SHARES_PROCESS;
+            if (a->card == b->card)
+                sharing |=
+                    SHARES_CARD | (a->process != b->process ? SHARES_CARD_ACROSS_PROCESSES : 0);
+        }
+    return sharing;
 }
 
 /* Returns the state that all ranks have reached. A kernel that waits for another process on its own
@@ -23,26 +35,20 @@ static uint64_t process_id(void) {
 static enum offer_state common_state(const struct arena *arena) {
     enum offer_state common = READY;
     for (int rank = 0; rank < arena->size; rank++) {
-        uint32_t state = atomic_load(&arena->blocks[rank].kernel_offer.state);
+        uint32_t state = atomic_load(&offer_of(arena, rank)->state);
         if (state == DECLINED)
             return DECLINED;
         common = MIN(common, state);
     }
-    for (int rank = 0; common != NO_OFFER && rank < arena->size; rank++)
-        for (int other = 0; other < rank; other++) {
-            const struct kernel_offer *a = &arena->blocks[rank].kernel_offer;
-            const struct kernel_offer *b = &arena->blocks[other].kernel_offer;
-            if (a->card == b->card && a->process != b->process)
-                return DECLINED;
-        }
-    return common;
+    return common != NO_OFFER && find_sharing(arena) & SHARES_CARD_ACROSS_PROCESSES ? DECLINED
+                                                                                    : common;
 }
 
 static void offer(const struct arena *arena, const ferry_device *device, enum offer_state state) {
     struct kernel_offer *own = &arena_own_block(arena)->kernel_offer;
     if (atomic_load(&own->state) != NO_OFFER)
         return;
-    own->process = process_id();
+    own->process = process_unique_id();
     own->card = device->card_id;
     atomic_store(&own->state, state);
 }
@@ -60,16 +66,6 @@ static enum offer_state negotiate(struct run *run, bool may_offer) {
                                       ? READY
                                       : DECLINED);
     return common_state(arena);
-}
-
-/* Comes once all ranks have offered. */
-static bool any_share_a_process(const struct arena *arena) {
-    for (int rank = 0; rank < arena->size; rank++)
-        for (int other = 0; other < rank; other++)
-            if (arena->blocks[rank].kernel_offer.process ==
-                arena->blocks[other].kernel_offer.process)
-                return true;
-    return false;
 }
 
 /* Returns the first collective that takes the kernel path, or INT64_MAX while there is none. */
@@ -90,17 +86,13 @@ void path_make_offer(const struct arena *arena, const ferry_device *device) {
 }
 
 bool path_ranks_have_own_cards(const struct arena *arena) {
-    for (int rank = 0; rank < arena->size; rank++)
-        for (int other = 0; other < rank; other++)
-            if (arena->blocks[rank].kernel_offer.card == arena->blocks[other].kernel_offer.card)
-                return false;
-    return true;
+    return !(find_sharing(arena) & SHARES_CARD);
 }
 
 /* A rank's word moves on only if some rank's never had this number, so all see the same. */
 bool path_all_await_proof(const struct arena *arena, int64_t sequence) {
     for (int rank = 0; rank < arena->size; rank++)
-        if (atomic_load(&arena->blocks[rank].kernel_offer.waits_in) != sequence)
+        if (atomic_load(&offer_of(arena, rank)->waits_in) != sequence)
             return false;
     return arena->path != PATH_AUTO || path_ranks_have_own_cards(arena);
 }
@@ -135,7 +127,8 @@ ferry_result path_choose(struct path_choice *choice, struct run *run, int64_t se
         enum offer_state state = negotiate(run, may_offer);
         choice->first_kernel = decide(arena, sequence, state == READY);
         choice->is_settled = state == DECLINED || choice->first_kernel != INT64_MAX;
-        choice->shares_process = choice->first_kernel != INT64_MAX && any_share_a_process(arena);
+        choice->shares_process =
+            choice->first_kernel != INT64_MAX && find_sharing(arena) & SHARES_PROCESS;
     }
     plan->descriptor.by_kernel = is_forced || (sequence >= choice->first_kernel &&
                                                kernel_is_faster(plan, choice->shares_process));

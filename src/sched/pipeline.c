@@ -260,6 +260,22 @@ void pipeline_start_early(struct pipeline *pipeline, const struct run *run) {
         advance_stage(pipeline, &pipeline->cursors[STAGE_UP]);
 }
 
+bool pipeline_finish_arrived(struct pipeline *pipeline, struct run *run) {
+    struct cursor *cursor = &pipeline->cursors[STAGE_SUM];
+    if (run->op.plan.descriptor.on_device || !run->is_published ||
+        plan_stages(&run->op.plan) & STAGE_BIT(STAGE_DOWN) ||
+        (run->executor->test && !run->executor->test(run)))
+        return false;
+    if (cursor->run != run)
+        return !run->stages_left;
+    plan_steps(&run->op.plan, cursor->first_chunk, &cursor->steps);
+    cursor->next_step = cursor->steps.at;
+    if (!run_steps(pipeline, cursor))
+        return false;
+    enter_run(cursor, STAGE_SUM, run->next);
+    return true;
+}
+
 void pipeline_cancel_first(struct pipeline *pipeline, struct run_list *done) {
     struct run *run = pipeline->runs.first;
     for (int stage = 0; stage < STAGE_COUNT; stage++)

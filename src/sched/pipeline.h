@@ -38,5 +38,9 @@ void pipeline_advance(struct pipeline *pipeline, struct run_list *done);
  * bookkeeping overlaps its flight. It completes nothing, so it calls no callback. */
 void pipeline_start_early(struct pipeline *pipeline, const struct run *run);
 
+/* After a failure, finishes a collective whose data travels in the headers, if those have all come.
+ * The run must be the oldest that has not completed. Returns whether it has its result. */
+bool pipeline_finish_arrived(struct pipeline *pipeline, struct run *run);
+
 /* Moves the oldest run to `done`. It must not have moved any chunk. */
 void pipeline_cancel_first(struct pipeline *pipeline, struct run_list *done);

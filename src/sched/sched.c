@@ -6,6 +6,7 @@
 #include "diag/trace.h"
 #include "exec/kernel.h"
 #include "net/net.h"
+#include "sched/awaited.h"
 #include "sched/headers.h"
 #include "shm/doorbell.h"
 #include "shm/tuning.h"
@@ -15,12 +16,15 @@ enum { FAST_PATH_POLLS = 64 };
 /* The header ring has 16 entries, so acknowledge them to other hosts four at a time. */
 enum { HEADERS_AT_ONCE = HEADER_COUNT / 4 };
 
+#define PATIENCE_IN_DESTROY (3 * SECOND)
+
 static _Thread_local volatile bool is_polling_here;
 
 ferry_result sched_init(struct sched *sched, struct arena *arena, const struct rank_map *rank_map,
                         const ferry_config *config) {
     int size = rank_map->size;
     TAILQ_INIT(&sched->runs);
+    sched->deadlock.patience = DEADLOCK_PATIENCE;
     sched->watchdog =
         (struct watchdog){.arena = arena, .config = config, .recorder = &sched->recorder};
     sched->collectives.watchdog = &sched->watchdog;
@@ -142,10 +146,29 @@ static void report_failure_once(struct sched *sched) {
         log_line("%s", ferry_last_error());
 }
 
+/* A rank may pass a barrier and fail while a slower one is still in it. No failure harms a header,
+ * so such calls still succeed, as far as all earlier collectives have. */
+static void complete_arrived(struct sched *sched) {
+    if (atomic_load(&sched->was_aborted_here) ||
+        arena_failure(sched->exec.arena) == FERRY_CORRUPTED)
+        return;
+    sched->watchdog.is_tick = false;
+    for (struct run *run = TAILQ_FIRST(&sched->runs), *next; run; run = next) {
+        next = TAILQ_NEXT(run, in_flight);
+        if (!is_collective(&run->record))
+            continue;
+        if (!pipeline_finish_arrived(&sched->collectives, run))
+            return;
+        complete(sched, run, FERRY_OK);
+    }
+}
+
 /* A run fails only when its device has stopped using its buffers, or after DEVICE_GRACE. */
 static void fail_runs(struct sched *sched) {
-    if (!sched->failed_at)
+    if (!sched->failed_at) {
         sched->failed_at = clock_now();
+        complete_arrived(sched);
+    }
     notes_tell_failure(&sched->notes);
     kernel_announce_failure(&sched->exec);
     if (kernel_watch_has_stalled_replay(&sched->kernel_watch)) {
@@ -204,6 +227,8 @@ static void advance_messages(struct sched *sched) {
     struct run_list done = {0};
     bool cancels =
         atomic_load(&sched->is_draining) && !messages->sends && !sched->collectives.runs.first;
+    if (sched->watchdog.is_tick)
+        awaited_mark(&sched->runs, atomic_load(&sched->is_draining));
     messages_advance(messages, cancels, &done);
     complete_all(sched, &done);
     /* Tell peers that no more receives will come, so that their unmatched sends fail at once. */
@@ -215,17 +240,39 @@ static void advance_messages(struct sched *sched) {
     }
 }
 
-static void end_tick(struct sched *sched, bool is_attended) {
+/* A program that destroys a communicator has given up the calls that it has not waited for. Those
+ * that a stream waits for count as waited for, and so keep their timeouts. */
+static void give_up_if_destroyed(struct sched *sched) {
+    struct arena *arena = sched->exec.arena;
+    const struct stall *stall = watchdog_stall(&sched->watchdog);
+    if (!atomic_load(&sched->is_destroyed) || stall->waited < PATIENCE_IN_DESTROY ||
+        stall->call.is_replay || !any_rank(without_rank(stall->ranks, arena->rank)) ||
+        arena_has_failed(arena))
+        return;
+    const struct run *run;
+    TAILQ_FOREACH (run, &sched->runs, in_flight)
+        if (run->record.is_stream_ordered &&
+            (run->op.joins_stream || atomic_load(&run->op.is_joined)))
+            return;
+    struct text text = {0};
+    text_add_stall(&text, arena, stall, "destroyed the communicator while it was");
+    atomic_store(&sched->was_aborted_here, true);
+    arena_fail(arena, fail(FERRY_PEER_LOST, "%s", text.string));
+}
+
+static void end_tick(struct sched *sched) {
     if (atomic_load(&sched->exec.kernels.channels))
         kernel_watch_tick(&sched->kernel_watch, sched->collectives.runs.first);
-    watchdog_end_tick(&sched->watchdog, is_attended);
+    watchdog_end_tick(&sched->watchdog);
+    give_up_if_destroyed(sched);
+    deadlock_tick(sched);
     notes_tell_stall(&sched->notes, watchdog_stall(&sched->watchdog));
     /* A job that is stuck is likely to be killed, which would lose the buffered events. */
     if (sched->recorder.trace)
         trace_file_flush();
 }
 
-static void poll_locked(struct sched *sched, int64_t now, bool is_attended) {
+static void poll_locked(struct sched *sched, int64_t now) {
     struct arena *arena = sched->exec.arena;
     watchdog_begin_poll(&sched->watchdog, now);
     empty_inbox(sched);
@@ -238,7 +285,7 @@ static void poll_locked(struct sched *sched, int64_t now, bool is_attended) {
         if (sched->recorder.trace)
             kernel_watch_read_logs(&sched->kernel_watch);
         if (sched->watchdog.is_tick)
-            end_tick(sched, is_attended);
+            end_tick(sched);
     }
     if (arena_has_failed(arena))
         fail_runs(sched);
@@ -257,10 +304,10 @@ static void unlock(struct sched *sched) {
     is_polling_here = false;
 }
 
-struct poll_result sched_poll(struct sched *sched, int64_t now, bool is_attended) {
+struct poll_result sched_poll(struct sched *sched, int64_t now) {
     if (!try_lock(sched))
         return (struct poll_result){.must_poll = true};
-    poll_locked(sched, now, is_attended);
+    poll_locked(sched, now);
     struct poll_result poll = sched->watchdog.poll;
     unlock(sched);
     return poll;
@@ -290,7 +337,7 @@ bool sched_is_polling_here(void) {
 void sched_run_inline(struct sched *sched, const struct run *run) {
     sched->inline_run = run;
     int polls = cores_per_rank() >= (sched->exec.net ? 2 : 1) ? FAST_PATH_POLLS : 1;
-    while (poll_locked(sched, 0, true), !op_has_completed(&run->op) && --polls)
+    while (poll_locked(sched, 0), !op_has_completed(&run->op) && --polls)
         cpu_relax();
     sched->inline_run = NULL;
     unlock(sched);

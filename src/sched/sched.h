@@ -3,6 +3,7 @@
  * poll never blocks and never calls a driver, so no driver can hold up work that peers need. */
 #pragma once
 
+#include "sched/deadlock.h"
 #include "sched/kernel_watch.h"
 #include "sched/messages.h"
 #include "sched/notes.h"
@@ -20,7 +21,7 @@ struct sched {
     atomic_bool is_closed; /* so its graphs are no longer watched */
 
     atomic_bool is_polling;       /* a lock for the rest */
-    TAILQ_HEAD(, run) runs;       /* all that are in flight, oldest first */
+    struct runs_in_flight runs;   /* all that are in flight, oldest first */
     const struct run *inline_run; /* that of the thread which is polling, on the fast path */
     struct recorder recorder;
     struct watchdog watchdog;
@@ -28,6 +29,7 @@ struct sched {
     struct header_set headers;
     struct messages messages;
     struct kernel_watch kernel_watch;
+    struct deadlock_watch deadlock;
     uint32_t notified[COUNTER_COUNT]; /* the counts that other hosts have been told */
     int64_t failed_at;
     bool failure_is_reported;
@@ -47,9 +49,8 @@ bool sched_accept(struct sched *sched, struct run *run);
  * call the user's callbacks, so the thread must hold no other lock of Ferry's. */
 void sched_run_inline(struct sched *sched, const struct run *run);
 
-/* Polls once, unless another thread is polling. `now` may be old, or 0. `is_attended` says whether
- * a thread is blocked on the communicator. */
-struct poll_result sched_poll(struct sched *sched, int64_t now, bool is_attended);
+/* Polls once, unless another thread is polling. `now` may be old, or 0. */
+struct poll_result sched_poll(struct sched *sched, int64_t now);
 
 /* Brings the flight record and the trace up to date with the replays so far. */
 void sched_read_logs(struct sched *sched);

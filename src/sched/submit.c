@@ -88,19 +88,19 @@ static void note_for_replays(struct submitter *submitter, struct run *run, int64
     submitter->latest_unfollowed = run->op.plan.sequence;
     struct span reads = submitter->recent[run->op.plan.sequence % OVERLAP_WINDOW].reads;
     struct span writes = submitter->recent[run->op.plan.sequence % OVERLAP_WINDOW].writes;
-    cover_add(&submitter->unfollowed, reads);
-    cover_add(&submitter->unfollowed, writes);
-    run->device.precedes_replays =
-        cover_overlaps(&submitter->captured, reads) || cover_overlaps(&submitter->captured, writes);
+    interval_set_add(&submitter->unfollowed, reads);
+    interval_set_add(&submitter->unfollowed, writes);
+    run->device.precedes_replays = interval_set_overlaps(&submitter->captured, reads) ||
+                                   interval_set_overlaps(&submitter->captured, writes);
 }
 
 static void note_captured(struct submitter *submitter, struct run *run) {
     struct span reads, writes;
     measure(run, &reads, &writes);
-    cover_add(&submitter->captured, reads);
-    cover_add(&submitter->captured, writes);
-    if (cover_overlaps(&submitter->unfollowed, reads) ||
-        cover_overlaps(&submitter->unfollowed, writes))
+    interval_set_add(&submitter->captured, reads);
+    interval_set_add(&submitter->captured, writes);
+    if (interval_set_overlaps(&submitter->unfollowed, reads) ||
+        interval_set_overlaps(&submitter->unfollowed, writes))
         run->follows = submitter->latest_unfollowed;
 }
 

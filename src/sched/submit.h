@@ -1,7 +1,7 @@
 /* The callers' side of the scheduler: it gives an op its number, its algorithm and its executor. */
 #pragma once
 
-#include "op/cover.h"
+#include "op/interval_set.h"
 #include "sched/path.h"
 #include "sched/sched.h"
 
@@ -24,9 +24,9 @@ struct submitter {
     struct {
         struct span reads, writes;
     } recent[OVERLAP_WINDOW];
-    struct cover captured; /* the memory that captured collectives touch */
+    struct interval_set captured; /* the memory that captured collectives touch */
     /* The eager collectives in flight that no replay would follow: their memory, and the latest. */
-    struct cover unfollowed;
+    struct interval_set unfollowed;
     int64_t latest_unfollowed;
 };
 

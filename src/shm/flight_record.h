@@ -15,7 +15,8 @@ struct op_record {
     int16_t peer;
     uint8_t outcome;
     uint8_t is_stream_ordered : 1;
-    uint8_t is_replay : 1; /* or, on the host, captured; replays have numbers of their own */
+    uint8_t is_replay : 1;    /* or, on the host, captured; replays have numbers of their own */
+    uint8_t is_unawaited : 1; /* a message that held up nobody at the latest tick */
 };
 
 static inline bool is_collective(const struct op_record *call) {
@@ -44,10 +45,22 @@ struct refusal {
     char reason[248];
 };
 
+/* A deadlock is likely if the processes' main threads are in it, and certain if all threads are. */
+enum certainty { DEADLOCK_LIKELY, DEADLOCK_CERTAIN, CERTAINTIES };
+
+/* The chains of blocked processes that begin at this rank's. sched/deadlock.h has the rules. */
+struct wait_chain {
+    int64_t good_until;
+    uint64_t process;
+    uint32_t length[CERTAINTIES];
+    struct ranks members; /* a Bloom filter of the processes in them */
+};
+
 struct flight_record {
     struct totals totals;
     struct op_record last_finished;
     struct stall stall; /* has no ranks if the rank is not waiting */
     struct refusal refusal;
+    struct wait_chain chain;              /* only in the arena */
     struct op_record calls[RECORDED_OPS]; /* the nth op that began is at n % RECORDED_OPS */
 };

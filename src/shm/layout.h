@@ -51,6 +51,7 @@ struct arena_globals {
     /* For sched/vote.c: twice the latest collective that was voted on, plus 1 if it takes a kernel;
      * and the latest that does. */
     _Atomic int64_t latest_vote, latest_kernel;
+    _Atomic int64_t long_wait; /* the latest collective whose long wait a rank has told of */
 };
 
 /* In stream order a GPU waits only on gates, which are words that its own process writes. */

@@ -39,11 +39,7 @@ static bool is_first_to_fail(struct arena *arena) {
 static void fail_first(struct arena *arena, ferry_result result) {
     struct text message = {0};
     text_add(&message, "%s", ferry_last_error());
-    if (arena->rank_map->is_part) {
-        text_add(&message, " (in ");
-        text_add_comm(&message, arena->rank_map);
-        text_add(&message, ")");
-    }
+    text_add_subgroup(&message, arena->rank_map);
     /* Tell other hosts first. A rank that sees the failure here may end at once, and they would
      * blame that rank. */
     if (arena->tell_hosts)

@@ -7,7 +7,8 @@
 
 void watchdog_begin_tick(struct watchdog *watchdog, int64_t now) {
     /* Time in which this process was stopped, as by Ctrl-Z, is not held against its peers. */
-    watchdog->uptime += MIN(now - (watchdog->next_tick - WATCHDOG_INTERVAL), SECOND / 2);
+    watchdog->elapsed = MIN(now - (watchdog->next_tick - WATCHDOG_INTERVAL), SECOND / 2);
+    watchdog->uptime += watchdog->elapsed;
     watchdog->next_tick = now + WATCHDOG_INTERVAL;
     remove_rank(&watchdog->suspects, watchdog->arena->rank);
     FOR_EACH_RANK (rank, watchdog->suspects) {
@@ -47,17 +48,42 @@ static void fail_departed(struct arena *arena, const struct op_record *call, str
     arena_fail(arena, fail(FERRY_PEER_LOST, "%s", text.string));
 }
 
+void text_add_stall(struct text *text, const struct arena *arena, const struct stall *stall,
+                    const char *words) {
+    text_add(text, "rank %d %s in ", arena_global_rank(arena), words);
+    text_add_op(text, arena->rank_map, &stall->call);
+    text_add(text, " waiting for ");
+    blame_wait(text, arena, stall->ranks);
+}
+
 static void fail_stalled(struct arena *arena, const struct stall *stall, int64_t timeout) {
-    struct text text = {0};
-    text_add(&text, "rank %d ", arena_global_rank(arena));
-    if (timeout)
-        text_add(&text, "timed out after %g s in ", (double)timeout / SECOND);
-    else
-        text_add(&text, "was interrupted in ");
-    text_add_op(&text, arena->rank_map, &stall->call);
-    text_add(&text, " waiting for ");
-    blame_wait(&text, arena, stall->ranks);
+    struct text words = {0}, text = {0};
+    text_add(&words, "timed out after %g s", (double)timeout / SECOND);
+    text_add_stall(&text, arena, stall, timeout ? words.string : "was interrupted");
     arena_fail(arena, fail(timeout ? FERRY_TIMEOUT : FERRY_INTERRUPTED, "%s", text.string));
+}
+
+void watchdog_log_stall(const struct watchdog *watchdog, const char *words) {
+    const struct arena *arena = watchdog->arena;
+    struct text text = {0};
+    text_add_stall(&text, arena, watchdog_stall(watchdog), words);
+    text_add_subgroup(&text, arena->rank_map);
+    log_line("%s", text.string);
+}
+
+/* Of a host's ranks that wait in one collective, the first to get here speaks for all. */
+static bool is_first_to_tell(const struct arena *arena, const struct op_record *call) {
+    int64_t number = call->is_replay ? -call->number : call->number;
+    return !is_collective(call) || atomic_exchange(&arena->globals->long_wait, number) != number;
+}
+
+static void tell_of_long_wait(struct watchdog *watchdog) {
+    const struct stall *stall = watchdog_stall(watchdog);
+    bool is_long = any_rank(stall->ranks) && stall->waited >= LONG_WAIT;
+    if (is_long && !watchdog->has_told_of_long_wait &&
+        is_first_to_tell(watchdog->arena, &stall->call))
+        watchdog_log_stall(watchdog, "has spent a minute");
+    watchdog->has_told_of_long_wait = is_long;
 }
 
 /* Notes the missing ranks for the next tick, and returns those that are known to be gone. */
@@ -76,6 +102,11 @@ static struct ranks suspect(struct watchdog *watchdog, const struct wait *wait,
 
 static void check_stalled(struct watchdog *watchdog, struct wait *wait, struct ranks missing) {
     struct findings *found = &watchdog->findings;
+    /* A message may be posted long before it is needed, so its timer stands still until then. */
+    if (wait->call->is_unawaited) {
+        wait->since += wait->since ? watchdog->elapsed : 0;
+        return;
+    }
     if (!wait->since)
         wait->since = watchdog->uptime;
     struct stall stall = {*wait->call, missing, watchdog->uptime - wait->since,
@@ -103,12 +134,11 @@ static bool is_interrupted(const struct watchdog *watchdog, const struct stall *
            wait_is_interrupted(watchdog->config, stall->waited);
 }
 
-void watchdog_end_tick(struct watchdog *watchdog, bool is_attended) {
+void watchdog_end_tick(struct watchdog *watchdog) {
     struct findings *found = &watchdog->findings;
-    /* A receive may be posted long before it is needed, so it counts only while a thread or a graph
-     * waits. */
-    if (!is_attended && !found->message.call.is_replay)
-        found->message.ranks = (struct ranks){0};
+    if (watchdog->has_moved || watchdog->poll.moved)
+        watchdog->moved_at = watchdog->uptime;
+    watchdog->has_moved = false;
     struct ranks stages_await =
         any_rank(found->stages_await) ? found->stages_await : only_rank(watchdog->arena->rank);
     if (any_rank(found->collective.ranks))
@@ -121,6 +151,8 @@ void watchdog_end_tick(struct watchdog *watchdog, bool is_attended) {
         fail_stalled(watchdog->arena, &found->late, found->timeout);
     else if (is_interrupted(watchdog, watchdog_stall(watchdog)))
         fail_stalled(watchdog->arena, watchdog_stall(watchdog), 0);
+    else
+        tell_of_long_wait(watchdog);
 }
 
 /* ---- Waits ---- */

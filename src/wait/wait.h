@@ -7,6 +7,9 @@
 #include "wait/backoff.h"
 #include "wait/failure.h"
 
+/* A wait that lasts this long gets a line on stderr, as its timeout may be days away. */
+#define LONG_WAIT (60 * SECOND)
+
 /* The unmet waits that one tick has found. */
 struct findings {
     struct stall collective, message; /* the longest of each */
@@ -23,11 +26,15 @@ struct watchdog {
     struct poll_result poll;
     bool is_tick;
     int64_t next_tick;
-    int64_t uptime; /* the clock for deadlines; it stands still while the process is stopped */
+    int64_t elapsed; /* since the tick before */
+    int64_t uptime;  /* the clock for deadlines; it stands still while the process is stopped */
     struct ranks suspects; /* that were awaited at the last tick */
     /* These are sampled before the counters are, so that a rank's last signal is never missed. */
     struct ranks departed, closing;
     struct findings findings;
+    bool has_told_of_long_wait;
+    bool has_moved;   /* in any poll since the latest tick */
+    int64_t moved_at; /* by `uptime` */
 };
 
 /* The timer of one sequence of waits, such as a stage's. */
@@ -49,15 +56,21 @@ void watchdog_begin_tick(struct watchdog *watchdog, int64_t now);
 
 /* `now` may be old, or 0 if the caller has not read the clock. */
 static inline void watchdog_begin_poll(struct watchdog *watchdog, int64_t now) {
+    watchdog->has_moved |= watchdog->poll.moved;
     watchdog->poll = (struct poll_result){0};
     watchdog->is_tick = now > watchdog->next_tick;
     if (watchdog->is_tick)
         watchdog_begin_tick(watchdog, now);
 }
 
-/* Records the longest wait, and fails the communicator if a wait is late or was interrupted.
- * `is_attended` says whether a thread is blocked on the communicator. */
-void watchdog_end_tick(struct watchdog *watchdog, bool is_attended);
+/* Records the longest wait, and fails the communicator if a wait is late or was interrupted. */
+void watchdog_end_tick(struct watchdog *watchdog);
+
+/* Adds "rank 0 <words> in all_reduce #7 waiting for rank 3, which ...". */
+void text_add_stall(struct text *text, const struct arena *arena, const struct stall *stall,
+                    const char *words);
+/* Prints that for the latest tick's stall. */
+void watchdog_log_stall(const struct watchdog *watchdog, const char *words);
 
 /* Returns the most telling wait of the latest tick. */
 static inline const struct stall *watchdog_stall(const struct watchdog *watchdog) {

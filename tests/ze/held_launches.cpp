@@ -1,5 +1,7 @@
 // Captures the shipped kernels through the product's launcher, on Intel's driver without hardware.
 // Nothing runs there, so the graph's dump is the result. The argument is its kind: sycl or native.
+#include "xpu_graph_kinds.hpp"
+
 #include <ferry.h>
 #include <sycl/sycl.hpp>
 
@@ -43,14 +45,6 @@ ferry_device_ops frameworkOps() {
     return ops;
 }
 
-sycl::property_list propertiesFor([[maybe_unused]] const std::string &kind) {
-#if __LIBSYCL_MAJOR_VERSION >= 9
-    if (kind == "native")
-        return {experimental::property::graph::enable_native_recording()};
-#endif
-    return {};
-}
-
 void run(const std::string &kind) {
     sycl::queue queue{sycl::gpu_selector_v, sycl::property::queue::in_order()};
     ferry_device_ops ops = frameworkOps();
@@ -58,7 +52,8 @@ void run(const std::string &kind) {
     check(shipped_kernels_load(&ops, &queue, &device));
     shipped_kernels_try_mailboxes(device);
 
-    experimental::command_graph graph(queue.get_context(), queue.get_device(), propertiesFor(kind));
+    experimental::command_graph graph(queue.get_context(), queue.get_device(),
+                                      propertiesOfGraph(kind == "native"));
     graph.begin_recording(queue);
     check(shipped_kernels_capture(device, &queue));
     graph.end_recording();

@@ -1,5 +1,7 @@
 // Launches Ferry's kernel on a SYCL queue, at once and in a graph, as the PyTorch back end does.
 // The argument is the kind of graph: sycl or native.
+#include "xpu_graph_kinds.hpp"
+
 #include <level_zero/ze_api.h>
 #include <sycl/ext/oneapi/backend/level_zero.hpp>
 #include <sycl/sycl.hpp>
@@ -118,21 +120,13 @@ struct Job {
     uint64_t lastEnded = KERNEL_FIRST_ROUND - 1;
 };
 
-sycl::property_list propertiesFor([[maybe_unused]] const std::string &kind) {
-#if __LIBSYCL_MAJOR_VERSION >= 9
-    if (kind == "native")
-        return {experimental::property::graph::enable_native_recording()};
-#endif
-    return {};
-}
-
 void run(const std::string &kind) {
     Job job;
     job.verify(1, [&] { job.submit(); });
     std::printf("eager=%lu", job.countLaunches());
 
     experimental::command_graph graph(job.queue.get_context(), job.queue.get_device(),
-                                      propertiesFor(kind));
+                                      propertiesOfGraph(kind == "native"));
     graph.begin_recording(job.queue);
     require(job.queue.ext_oneapi_get_state() == experimental::queue_state::recording,
             "the queue does not say that it records");

@@ -220,8 +220,7 @@ static void end_during_a_wait(void (*end)(void)) {
     struct buffer buffer = buffer_with_pattern(100, 0);
     struct graph *graph = graph_of_sum(buffer, comm);
     const struct kernel_report *report = &kernel_mailbox(&comm->arena, KERNEL_REPLAYS, 0)->report;
-    /* Rank 0's end may reach a peer that is still in the barrier. */
-    CHECK(ferry_barrier(comm, NULL) == FERRY_OK || rank);
+    meet_all_ranks();
     if (rank == 0) {
         devices_stay_open();
         graph_launch(graph, stream);

@@ -120,9 +120,8 @@ CASE(a_late_fault_is_caught, VERIFIED | BY_NAME) {
     struct buffer buffers[4];
     for (int i = 0; i < 4; i++)
         buffers[i] = buffer_with_pattern(20 * chunk_words(), i);
-    /* The last rank's failure may reach a peer that is still in the barrier. */
     ferry_result result = ferry_barrier(comm, BLOCKING);
-    CHECK(!IS_LAST || result == FERRY_OK);
+    OK(result);
     if (IS_LAST)
         ze_inject(getenv("FAULT"));
     for (int i = 0; i < 4 && result == FERRY_OK; i++)

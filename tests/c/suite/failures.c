@@ -1,5 +1,6 @@
 /* Disagreement, death, lateness and device faults end in an error that names the cause. */
 #include "base/types.h"
+#include "comm/comm.h"
 #include "devices.h"
 
 #include <signal.h>
@@ -275,6 +276,45 @@ CASE(abort_reaches_every_rank, FAULT) {
     CHECK(sum(buffer) == FERRY_ABORTED);
     says_last_rank("rank %d aborted");
     buffer_free(buffer);
+}
+
+/* The other ranks post a sum and a barrier and are then kept from polling, until rank 0 has been
+ * through both and has failed. */
+static void fail_after_two_calls(size_t count, ferry_result expected) {
+    struct buffer in = buffer_with_pattern(count, 0), out = buffer_poisoned(count);
+    ferry_request *requests[2];
+    atomic_fetch_add(&comm->progress.pollers, 1);
+    for (int turn = 0; turn < 2; turn++) {
+        if (turn == (rank == 0)) {
+            OK(ferry_all_reduce(in.at, out.at, count, U32, FERRY_SUM, comm,
+                                OPTIONS(.request = &requests[0])));
+            OK(ferry_barrier(comm, OPTIONS(.request = &requests[1])));
+            for (int polls = 0; polls < 4; polls++)
+                sched_poll(&comm->sched, 0);
+        }
+        meet_all_ranks();
+    }
+    if (rank == 0)
+        OK(ferry_comm_abort(comm));
+    meet_all_ranks();
+    atomic_fetch_sub(&comm->progress.pollers, 1);
+    for (int i = 0; i < 2; i++) {
+        CHECK_THAT(ferry_wait(requests[i], FERRY_FOREVER) == expected, "%s", ferry_last_error());
+        ferry_request_free(requests[i]);
+    }
+    if (expected == FERRY_OK)
+        pull_sum(out, 0);
+    FAILS(ferry_barrier(comm, NULL), FERRY_ABORTED, "rank 0 aborted");
+    buffer_free(in);
+    buffer_free(out);
+}
+
+CASE(small_calls_that_a_rank_has_passed_outlive_its_failure, HOST_ONLY | ONE_HOST | FAULT) {
+    fail_after_two_calls(9, FERRY_OK);
+}
+
+CASE(a_barrier_fails_with_the_collective_before_it, HOST_ONLY | ONE_HOST | FAULT) {
+    fail_after_two_calls(20 * chunk_words(), FERRY_ABORTED);
 }
 
 CASE(a_device_fault_reaches_every_rank, FAULT | NO_HARDWARE) {

@@ -143,13 +143,6 @@ struct replayed_sum {
     struct graph *graph;
 };
 
-/* A failure could reach a rank that was still in a barrier of `comm`. */
-static void meet_apart(void) {
-    ferry_comm *apart = duplicate_comm();
-    OK(ferry_barrier(apart, NULL));
-    OK(ferry_comm_destroy(apart));
-}
-
 /* Returns a graph that all ranks have replayed once. */
 static struct replayed_sum replay_once(int64_t timeout_ms) {
     struct buffer buffer = buffer_with_pattern(30000, 0);
@@ -160,7 +153,7 @@ static struct replayed_sum replay_once(int64_t timeout_ms) {
     OK(ferry_barrier(comm, NULL));
     graph_launch(graph, stream);
     pull_sum(buffer, 0);
-    meet_apart();
+    meet_all_ranks();
     return (struct replayed_sum){buffer, graph};
 }
 
@@ -199,7 +192,7 @@ CASE(replayed_messages_see_their_peer_die, FAULT | KILLS_A_RANK) {
     OK(rank % 2 ? ferry_send(buffer.at, buffer.count, U32, size - 1, comm, BLOCKING)
                 : ferry_recv(buffer.at, buffer.count, U32, size - 1, comm, BLOCKING));
     struct graph *graph = capture_end(stream);
-    meet_apart();
+    meet_all_ranks();
     if (IS_LAST)
         raise(SIGKILL);
     CHECK(failed_replay(graph) == FERRY_PEER_LOST);

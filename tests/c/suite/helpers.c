@@ -1,9 +1,10 @@
-#include "comm/proof.h"
+#include "comm/comm.h"
 #include "devices.h"
 #include "twins.h"
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 
 int size;
@@ -42,11 +43,6 @@ bool kernels_are_forced(void) {
 bool in_stream_order(void) {
     return device && device_has_stream_order(device) && setting_is("FERRY_ORDER", "stream") &&
            (setting_is("FERRY_VERIFY", "0") || kernels_are_forced());
-}
-
-void prove_kernels(ferry_comm *of) {
-    OK(proof_run(of, device));
-    CHECK(of->sched.exec.kernels.proved);
 }
 
 void finish_stream(void) {
@@ -259,6 +255,24 @@ void await_finishes(atomic_int *count, int value) {
                    value);
         sleep_for(200 * MICROSECOND);
     }
+}
+
+static int captured_log, real_log;
+
+void log_capture(void) {
+    captured_log = memfd_create("log", 0);
+    real_log = dup(STDERR_FILENO);
+    CHECK(captured_log >= 0 && real_log >= 0 && dup2(captured_log, STDERR_FILENO) >= 0);
+}
+
+const char *log_release(void) {
+    static char said[4096];
+    CHECK(dup2(real_log, STDERR_FILENO) >= 0);
+    memset(said, 0, sizeof said);
+    CHECK(pread(captured_log, said, sizeof said - 1, 0) >= 0);
+    close(captured_log);
+    close(real_log);
+    return said;
 }
 
 size_t chunk_words(void) {

@@ -1,6 +1,8 @@
-#include "job.h"
+/* This comes first, as its parameters have the names of the suite's globals. */
+#include "comm/proof.h"
 
 #include "devices.h"
+#include "job.h"
 #include "sim/device.h"
 
 #include <pthread.h>
@@ -43,8 +45,14 @@ static void count_error(void *context, ferry_result result, const char *message)
     atomic_fetch_add((atomic_int *)context, 1);
 }
 
-static void meet_all_ranks(void) {
+void meet_all_ranks(void) {
     pthread_barrier_wait(&job.shared->all_ranks);
+}
+
+void prove_kernels(ferry_comm *of) {
+    OK(proof_run(of, device));
+    CHECK(of->sched.exec.kernels.proved);
+    meet_all_ranks();
 }
 
 static void run_case(const struct test_case *test) {

@@ -74,7 +74,10 @@ bool setting_is(const char *name, const char *value);
 /* Returns whether FERRY_PATH sends every collective on a device down the kernel path. */
 bool kernels_are_forced(void);
 bool in_stream_order(void);
-/* Has the ranks run the proof, which must pass, with no call that errors would count. */
+/* A barrier outside Ferry. A failure that follows it cannot reach a rank that is still in an
+ * earlier call. */
+void meet_all_ranks(void);
+/* Has all ranks run the proof, which must pass, with no call that errors would count. */
 void prove_kernels(ferry_comm *of);
 void finish_stream(void);
 /* Joins the request to the stream, and frees it. */
@@ -142,6 +145,10 @@ void count_finish(void *count);
 /* Waits until the count has reached `value`. It does not call Ferry, so it starts and polls
  * nothing. */
 void await_finishes(atomic_int *count, int value);
+
+/* The second returns what the process has written to stderr since the first. */
+void log_capture(void);
+const char *log_release(void);
 
 /* Returns the words in the longest chunk on the device under test. */
 size_t chunk_words(void);

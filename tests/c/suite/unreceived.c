@@ -5,16 +5,10 @@
 
 /* Returns what destroy wrote to stderr. */
 static const char *destroy_and_read_log(ferry_comm *leaving) {
-    static char said[1024];
-    int log = memfd_create("log", 0), original = dup(STDERR_FILENO);
-    CHECK(log >= 0 && original >= 0 && dup2(log, STDERR_FILENO) >= 0);
+    log_capture();
     ferry_result result = ferry_comm_destroy(leaving);
-    CHECK(dup2(original, STDERR_FILENO) >= 0);
+    const char *said = log_release();
     OK(result);
-    memset(said, 0, sizeof said);
-    CHECK(pread(log, said, sizeof said - 1, 0) >= 0);
-    close(log);
-    close(original);
     return said;
 }
 

@@ -1,4 +1,4 @@
-#include "comm/spins.h"
+#include "comm/kernel_teardown.h"
 
 #include "base/thread.h"
 #include "device/idle.h"
@@ -50,32 +50,30 @@ static void abort_kernels(ferry_comm *comm) {
     if (trial_control)
         kernel_store(trial_control, KERNEL_ABORT);
     kernel_announce_failure(&comm->sched.exec);
-    uint32_t channels = atomic_load(&comm->sched.exec.kernels.channels);
-    for (int channel = 0; channels >> channel; channel++)
-        if (channels >> channel & 1)
-            kernel_abort(&comm->arena, channel);
+    FOR_EACH_CHANNEL (channel, &comm->sched.exec, KERNEL_EAGER)
+        kernel_abort(&comm->arena, channel);
 }
 
-void spins_visit(void (*visit)(ferry_comm *comm)) {
+void teardown_visit(void (*visit)(ferry_comm *comm)) {
     atomic_fetch_add(&walkers, 1);
     for (ferry_comm *comm = atomic_load(&watched); comm; comm = atomic_load(&comm->next_watched))
         visit(comm);
     atomic_fetch_sub(&walkers, 1);
 }
 
-void spins_await_visits(void) {
+void teardown_await_visits(void) {
     while (atomic_load(&walkers))
         sleep_for(MILLISECOND);
 }
 
 /* A tick that is under way may overwrite the abort, so that is stored again and again. */
-void spins_end_all(bool stops_main_thread) {
+void teardown_end_kernels(bool stops_main_thread) {
     if (!atomic_load(&watched))
         return;
     if (stops_main_thread)
         stop_main_thread();
     for (int64_t end = clock_now() + TIME_TO_END; clock_now() < end; sleep_for(MILLISECOND))
-        spins_visit(abort_kernels);
+        teardown_visit(abort_kernels);
     idle_note_work();
     idle_pause();
 }
@@ -87,7 +85,7 @@ static void on_fatal_signal(int number) {
     if (number != SIGSEGV && number != SIGBUS &&
         (sigaction(number, NULL, &action) != 0 || action.sa_handler != on_fatal_signal))
         return;
-    spins_end_all(true);
+    teardown_end_kernels(true);
     signal(number, SIG_DFL);
     raise(number);
 }
@@ -102,7 +100,7 @@ static void catch_fatal_signals(void) {
     }
 }
 
-void spins_watch(ferry_comm *comm) {
+void teardown_watch(ferry_comm *comm) {
     pthread_mutex_lock(&lock);
     atomic_store(&comm->next_watched, atomic_load(&watched));
     atomic_store(&watched, comm);
@@ -110,17 +108,17 @@ void spins_watch(ferry_comm *comm) {
     pthread_mutex_unlock(&lock);
 }
 
-void spins_forget(ferry_comm *comm) {
+void teardown_forget(ferry_comm *comm) {
     pthread_mutex_lock(&lock);
     _Atomic(ferry_comm *) *link = &watched;
     while (atomic_load(link) != comm)
         link = &atomic_load(link)->next_watched;
     atomic_store(link, atomic_load(&comm->next_watched));
     pthread_mutex_unlock(&lock);
-    spins_await_visits();
+    teardown_await_visits();
 }
 
-void spins_forget_after_fork(void) {
+void teardown_forget_after_fork(void) {
     lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     atomic_store(&watched, NULL);
     atomic_store(&walkers, 0);

@@ -4,16 +4,16 @@
 
 #include "comm/comm.h"
 
-/* From now on the signals that would end the process first call spins_end_all. */
-void spins_watch(ferry_comm *comm);
-void spins_forget(ferry_comm *comm);
+/* From now on the signals that would end the process first call teardown_end_kernels. */
+void teardown_watch(ferry_comm *comm);
+void teardown_forget(ferry_comm *comm);
 /* Calls the function for each watched communicator, none of which is forgotten meanwhile. */
-void spins_visit(void (*visit)(ferry_comm *comm));
+void teardown_visit(void (*visit)(ferry_comm *comm));
 /* Waits for the visits that are under way. */
-void spins_await_visits(void);
+void teardown_await_visits(void);
 
 /* Aborts the watched communicators, and pauses while their kernels end. With `stops_main_thread`,
  * that thread never runs again, unless it is the caller. It is safe in a signal handler. */
-void spins_end_all(bool stops_main_thread);
+void teardown_end_kernels(bool stops_main_thread);
 
-void spins_forget_after_fork(void);
+void teardown_forget_after_fork(void);
