@@ -45,16 +45,20 @@ static bool waits_in_ferry(long id) {
     return thread != NULL;
 }
 
-/* The file has the number of the system call that the thread is in, and then its arguments. */
-static bool waits_on_private_futex(long id, bool may_time_out) {
+/* The file has the number of the system call that the thread is in, and then its arguments. In
+ * pthread_join the futex is a shared one, and its value is the other thread's id. */
+static bool waits_for_sibling(long id, bool may_time_out) {
+    enum { NUMBER, ADDRESS, OPERATION, VALUE, TIMEOUT, WORDS };
     char line[256], *next = line;
-    unsigned long long words[5];
+    unsigned long long words[WORDS];
     kernel_file_read(line, sizeof line, "/proc/self/task/%ld/syscall", id);
-    for (size_t at = 0; at < COUNT_OF(words); at++)
+    for (int at = 0; at < WORDS; at++)
         words[at] = strtoull(next, &next, 0);
-    unsigned operation = (unsigned)words[2] & ~(unsigned)FUTEX_CLOCK_REALTIME;
-    return words[0] == SYS_futex && (may_time_out || !words[4]) &&
-           (operation == FUTEX_WAIT_PRIVATE || operation == FUTEX_WAIT_BITSET_PRIVATE);
+    int command = (int)words[OPERATION] & FUTEX_CMD_MASK;
+    return words[NUMBER] == SYS_futex && (command == FUTEX_WAIT || command == FUTEX_WAIT_BITSET) &&
+           (may_time_out || !words[TIMEOUT]) &&
+           (words[OPERATION] & FUTEX_PRIVATE_FLAG ||
+            kernel_file_read(line, sizeof line, "/proc/self/task/%d/comm", (int)words[VALUE]));
 }
 
 static bool is_blocked(long id) {
@@ -63,7 +67,7 @@ static bool is_blocked(long id) {
     for (size_t at = 0; at < COUNT_OF(passive_threads); at++)
         if (strcmp(name, passive_threads[at]) == 0)
             return true;
-    return waits_in_ferry(id) || waits_on_private_futex(id, strcmp(name, callback_threads) == 0);
+    return waits_in_ferry(id) || waits_for_sibling(id, strcmp(name, callback_threads) == 0);
 }
 
 enum blockage process_blockage(void) {
