@@ -36,6 +36,7 @@ ferry_result launch_set_token(bool is_for_one_job) {
     const char *name = setting_name(SETTING_JOB_TOKEN), *given = getenv(name);
     char token[TOKEN_BYTES];
     TRY(random_token(token));
+    memcpy(token, LOCAL_TOKEN_PREFIX, sizeof LOCAL_TOKEN_PREFIX - 1);
     if (!is_for_one_job)
         token[TOKEN_BYTES - 2] = SHARED_TOKEN_MARK;
     setenv(name, token, is_for_one_job && given && !token_names_one_job(given));

@@ -165,7 +165,8 @@ FERRY_API void ferry_device_release(ferry_device *device);
 
 typedef struct ferry_comm ferry_comm;
 
-/* A key-value store that all ranks reach, and nobody else: the job's token travels through it.
+/* A key-value store that all ranks reach. The job's token travels through it, so unless all ranks
+ * have set FERRY_JOB_TOKEN, nobody else must reach it.
  * Communicators that start at the same time need separate key spaces. Values are text. Both
  * functions return NULL, or why they failed. */
 typedef struct ferry_store {
@@ -202,6 +203,9 @@ typedef struct ferry_config {
     ferry_comm *parent;
 
     uint64_t flags;
+    /* A variable that may name the interface to other hosts, if FERRY_INTERFACE does not, such as
+     * "NCCL_SOCKET_IFNAME". It is read only during the call. */
+    const char *interface_variable;
 } ferry_config;
 
 /* The call that creates the communicator returns its handle at once, and a thread of Ferry's joins

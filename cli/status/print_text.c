@@ -51,18 +51,13 @@ static void print_rank(const struct comm_view *view, int rank) {
     printf(ROW, number, pid, state, sent.string, received.string, activity.string);
 }
 
-/* A rank on another host may itself be waiting, which only that host's status pages show. */
 static void print_fault(const struct comm_view *view) {
-    struct ranks here = ranks_minus(view->at_fault, view->elsewhere);
-    struct ranks elsewhere = ranks_minus(view->at_fault, here);
-    struct text near = {0}, far = {0};
-    text_add_ranks(&near, view->rank_map, here);
-    text_add_ranks(&far, view->rank_map, elsewhere);
-    if (any_rank(here))
-        printf("    held up by %s\n", near.string);
-    if (any_rank(elsewhere))
-        printf("    the group waits for %s; run `ferry status` on %s\n", far.string,
-               count_ranks(elsewhere) > 1 ? "their hosts" : "its host");
+    struct text ranks = {0};
+    text_add_ranks(&ranks, view->rank_map, view->at_fault);
+    printf("    held up by %s%s", ranks.string, view->culprit ? ": " : "");
+    if (view->culprit)
+        print_safely(view->culprit);
+    putchar('\n');
 }
 
 static void print_comm(const struct comm_view *view) {

@@ -24,6 +24,13 @@ static void find_fault(struct comm_view *view) {
             long_awaited = ranks_or(long_awaited, awaited[rank]);
     }
     view->at_fault = inspect_ranks_at_fault(awaited, long_awaited);
+    for (int rank = 0; rank < view->rank_map->size && !view->culprit; rank++) {
+        const struct rank_status *status = view->ranks[rank];
+        if (status && status->has_followed_wait && status->waited >= LONG_WAIT) {
+            view->at_fault = status->at_fault;
+            view->culprit = status->culprit;
+        }
+    }
     view->is_deadlocked = any_rank(long_awaited) && !any_rank(view->at_fault);
 }
 

@@ -10,6 +10,7 @@ struct comm_view {
     struct ranks elsewhere; /* on other hosts */
     unsigned capabilities;
     struct ranks at_fault;
+    const char *culprit; /* in a group on several hosts, what the first at fault is doing */
     bool is_deadlocked;
     const struct rank_status *ranks[FERRY_MAX_RANKS]; /* NULL if no process here has that rank */
 };

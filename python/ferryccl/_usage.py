@@ -26,7 +26,7 @@ _watcher_pipe: int | None = None
 def _address() -> str:
     """Gives the job's socket name. Any user can list such names, so no guessable token goes in."""
     token = os.environ.get("FERRY_JOB_TOKEN", "")
-    is_random = re.fullmatch("[0-9a-f]{31}.", token)  # as `ferry run` makes it
+    is_random = re.fullmatch("run-[0-9a-f]{27}.", token)  # as `ferry run` makes it
     job = hashlib.sha256(token.encode()).hexdigest()[:32] if is_random else os.getpid()
     return f"\0ferry-usage-{job}"
 

@@ -8,7 +8,7 @@ static _Thread_local struct user_op *first_collected, *last_collected;
 
 static ferry_result start(struct user_op *op, bool allows_stream_order) {
     if (op->run.op.device)
-        process_renew_exit_handler();
+        process_renew_exit_handler(AFTER_DRIVER);
     return submit(&op->comm->submitter, &op->run, allows_stream_order);
 }
 
@@ -63,7 +63,7 @@ static void finish_before_replays(struct user_op *op) {
 static void complete_captured(struct user_op *op, ferry_result result) {
     op->run.record.is_stream_ordered = result == FERRY_OK;
     op_complete(&op->run.op, result);
-    process_renew_exit_handler();
+    process_renew_exit_handler(AFTER_DRIVER);
     progress_thread_enlist(&op->comm->progress);
 }
 

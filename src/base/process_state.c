@@ -5,6 +5,7 @@
 
 #include <stdatomic.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 /* A forked child keeps the time, and differs by its pid. */
@@ -13,6 +14,12 @@ uint64_t process_unique_id(void) {
     uint64_t never = 0;
     atomic_compare_exchange_strong(&first_call, &never, (uint64_t)clock_now());
     return (atomic_load(&first_call) * UINT64_C(0x9e3779b97f4a7c15) >> 8) + (uint64_t)getpid();
+}
+
+uint64_t own_pid_namespace(void) {
+    struct stat file = {0};
+    stat("/proc/self/ns/pid", &file);
+    return file.st_ino;
 }
 
 bool process_is_stopped(int pid) {

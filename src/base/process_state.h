@@ -7,5 +7,8 @@
 /* Unlike a pid, this also differs between containers and hosts. */
 uint64_t process_unique_id(void);
 
+/* Returns 0 if it is unknown. */
+uint64_t own_pid_namespace(void);
+
 /* Returns true if a signal or a debugger has stopped the process, and false if that is unknown. */
 bool process_is_stopped(int pid);

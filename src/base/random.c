@@ -6,10 +6,13 @@
 #include <stdio.h>
 #include <unistd.h>
 
+static ferry_result get_entropy(void *memory, size_t bytes) {
+    return getentropy(memory, bytes) == 0 ? FERRY_OK : fail_system("cannot get random bytes");
+}
+
 ferry_result random_token(char token[TOKEN_BYTES]) {
     uint64_t bits[2];
-    if (getentropy(bits, sizeof bits) != 0)
-        return fail_system("cannot get random bytes");
+    TRY(get_entropy(bits, sizeof bits));
     snprintf(token, TOKEN_BYTES, "%016" PRIx64 "%016" PRIx64, bits[0], bits[1]);
     return FERRY_OK;
 }
@@ -42,4 +45,10 @@ uint64_t fingerprint(uint64_t before, const char *text) {
         before = mix(before + (unsigned char)*text + 1);
     while (*text++);
     return before;
+}
+
+ferry_result random_id(uint64_t *id) {
+    TRY(get_entropy(id, sizeof *id));
+    *id |= 1;
+    return FERRY_OK;
 }

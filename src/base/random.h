@@ -15,7 +15,12 @@ static inline bool token_names_one_job(const char *token) {
     return token && *token && token[strlen(token) - 1] != SHARED_TOKEN_MARK;
 }
 
+/* `ferry run` begins the tokens that it makes with this, as other hosts do not know them. */
+#define LOCAL_TOKEN_PREFIX "run-"
+
 ferry_result random_token(char token[TOKEN_BYTES]);
+/* Makes a number that is not 0, and that nobody can guess. */
+ferry_result random_id(uint64_t *id);
 /* Compares two tokens in constant time. */
 bool tokens_match(const char a[TOKEN_BYTES], const char b[TOKEN_BYTES]);
 

@@ -5,10 +5,11 @@
 #include "base/text.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum form { NUMBER, SIZE, CHOICE, CHOICES, TEXT, SECRET };
+enum form { NUMBER, SIZE, CHOICE, CHOICES, PORT_RANGE, TEXT, SECRET };
 
 static const struct row {
     const char *name;
@@ -43,8 +44,8 @@ static const struct row {
                      "Arithmetic: auto, scalar, portable, avx2 or avx512. All give the same bits.",
                      CHOICE, .choices = {"auto", "scalar", "portable", "avx2", "avx512"}},
     [SETTING_JOB_TOKEN] = {"FERRY_JOB_TOKEN", "",
-                           "What a rank must present to join its job. `ferry run` sets a random "
-                           "one, so on several hosts a C program needs your own.",
+                           "The secret that a rank must know to join its job. `ferry run` makes "
+                           "one for its own host, so set yours for several hosts.",
                            SECRET, .highest = TOKEN_BYTES - 1},
     [SETTING_INTERFACE] =
         {"FERRY_INTERFACE", "",
@@ -54,6 +55,13 @@ static const struct row {
         {"FERRY_MEETING_PORT", "0",
          "C programs on several hosts: rank 0's port. 0 takes MASTER_PORT + 1.", NUMBER,
          .highest = UINT16_MAX},
+    [SETTING_PORTS] = {"FERRY_PORTS", "any",
+                       "The TCP ports to listen at for other hosts: any, or a range such as "
+                       "40000-40099.",
+                       .form = PORT_RANGE},
+    [SETTING_ENCRYPT] = {"FERRY_ENCRYPT", "1",
+                         "0 only checksums the data between hosts. All ranks must agree.", CHOICE,
+                         .choices = {"0", "1"}},
     [SETTING_ROUTE] = {"FERRY_ROUTE", "auto",
                        "The route to a card: auto, import, bounce or caller.", CHOICE,
                        .choices = {"auto", "import", "bounce", "caller"}},
@@ -121,6 +129,23 @@ static ferry_result read_choices(const struct row *row, const char *value, uint6
     }
 }
 
+static ferry_result read_port_range(const struct row *row, const char *value, uint64_t *number) {
+    char first[8], last[8];
+    uint64_t lowest, highest;
+    int end = 0;
+    if (strcmp(value, row->fallback) == 0)
+        return FERRY_OK;
+    if (sscanf(value, "%5[0-9]-%5[0-9]%n", first, last, &end) != 2 || value[end] ||
+        !parse_number(first, &lowest) || !parse_number(last, &highest) || !lowest ||
+        highest > UINT16_MAX || highest < lowest + MIN_PORTS - 1)
+        return fail(FERRY_INVALID_ARGUMENT,
+                    "%s is \"%.100s\"; it must be any, or a range of at least %d ports, such as "
+                    "40000-40099",
+                    row->name, value, MIN_PORTS);
+    *number = lowest << PORT_RANGE_SHIFT | highest;
+    return FERRY_OK;
+}
+
 static ferry_result read_row(const struct row *row, const char **text, uint64_t *number) {
     const char *value = getenv(row->name);
     *text = value && *value ? value : row->fallback;
@@ -130,6 +155,8 @@ static ferry_result read_row(const struct row *row, const char **text, uint64_t 
                     row->highest);
     if (row->form == TEXT || row->form == SECRET)
         return FERRY_OK;
+    if (row->form == PORT_RANGE)
+        return read_port_range(row, *text, number);
     if (row->form == CHOICE || row->form == CHOICES)
         return read_choices(row, *text, number);
     bool parsed = row->form == SIZE ? parse_size(*text, number) : parse_number(*text, number);
@@ -139,6 +166,10 @@ static ferry_result read_row(const struct row *row, const char **text, uint64_t 
                 "%s is \"%.100s\"; it must be a whole number from %" PRIu64 " to %" PRIu64 "%s",
                 row->name, *text, row->lowest, row->highest,
                 row->form == SIZE ? " (K and M are allowed)" : "");
+}
+
+ferry_result setting_read(enum setting setting, uint64_t *number) {
+    return read_row(&table[setting], &(const char *){NULL}, number);
 }
 
 ferry_result settings_read(struct settings *settings) {

@@ -18,6 +18,8 @@ enum setting {
     SETTING_JOB_TOKEN,
     SETTING_INTERFACE,
     SETTING_MEETING_PORT,
+    SETTING_PORTS,
+    SETTING_ENCRYPT,
     SETTING_ROUTE,
     SETTING_MAILBOX,
     SETTING_VERIFY,
@@ -47,6 +49,10 @@ struct settings {
     uint64_t number[SETTING_COUNT];
 };
 
+/* A range's number has its first port in the upper half, and its last in the lower. */
+enum { PORT_RANGE_SHIFT = 32, MIN_PORTS = 4 };
+
+ferry_result setting_read(enum setting setting, uint64_t *number);
 ferry_result settings_read(struct settings *settings);
 const char *setting_name(enum setting setting);
 const char *setting_choice(enum setting setting, int choice);

@@ -1,6 +1,7 @@
 #include "bootstrap/bootstrap.h"
 
 #include "bootstrap/client.h"
+#include "bootstrap/failure.h"
 #include "bootstrap/root.h"
 
 ferry_result bootstrap_exchange(struct bootstrap *bootstrap, ferry_result own,
@@ -25,6 +26,15 @@ ferry_result bootstrap_check(struct bootstrap *bootstrap) {
     else
         error_save(&bootstrap->error, client_check(bootstrap));
     return error_restore(&bootstrap->error);
+}
+
+ferry_result bootstrap_report(struct bootstrap *bootstrap, ferry_result own, struct payload payload) {
+    return bootstrap_exchange(bootstrap, bootstrap_blame_self(bootstrap, own), payload);
+}
+
+ferry_result bootstrap_poll_aside(void *bootstrap, struct ranks missing) {
+    TRY(bootstrap_check(bootstrap));
+    return bootstrap_poll(bootstrap, missing, &(struct ranks){0});
 }
 
 ferry_result bootstrap_finish(struct bootstrap *bootstrap, ferry_result own) {

@@ -13,6 +13,8 @@
 
 /* How long a rank that has failed stays, to tell the ranks that join a little later. */
 #define FAILURE_LINGER SECOND
+/* How long a rank waits for another to take a message. */
+#define SEND_TIMEOUT (10 * SECOND)
 
 struct bootstrap;
 
@@ -53,8 +55,9 @@ struct peer_info {
     uint64_t host_id;
     uint64_t nonce; /* random, for socket names that other users cannot foresee */
     uint64_t slot_bytes;
-    uint16_t verifies, path;
+    uint8_t verifies, path, encrypts, padding;
     int32_t pid;
+    char secret[TOKEN_BYTES + 3]; /* rank 0's becomes the communicator's */
     union ip source; /* of its connection to the root; none for a Unix socket */
 };
 
@@ -70,8 +73,12 @@ struct bootstrap {
     struct saved_error
         /* A rank that cannot start still joins, to tell the others this error. */
         local_error;
+    uint64_t parent_id; /* or 0 */
     union ip own_ip;        /* for other hosts, if a parent communicator has chosen one */
     const char *store_host; /* otherwise the route to this host decides */
+    const char *interface_variable; /* unless that names an interface; may be NULL */
+    /* Where the address's token may have been overheard, other hosts must know this one too. */
+    char second_token[TOKEN_BYTES];
 
     struct bootstrap_address address;
     bool address_is_a_guess;  /* a client does not queue at such an address */
@@ -85,10 +92,11 @@ struct bootstrap {
     } root;
     struct {
         bool is_connected;
-        int socket;
+        struct conn conn;
         union ip root_ip; /* none for a Unix socket */
         /* Why the last attempt gave FERRY_PENDING: ECONNREFUSED if nobody listens, EACCES if
-         * another user does, EAGAIN if the root has asked for a retry, or TCP's error. */
+         * another user does, EAGAIN if the root has asked for a retry, EKEYREJECTED if it has
+         * another token, or TCP's error. */
         int error;
     } client;
 };
@@ -99,6 +107,13 @@ static inline int bootstrap_root_rank(const struct bootstrap *bootstrap) {
 
 static inline bool bootstrap_is_root(const struct bootstrap *bootstrap) {
     return bootstrap->rank == bootstrap_root_rank(bootstrap);
+}
+
+static inline struct tls_key bootstrap_key(const struct bootstrap *bootstrap) {
+    struct tls_key key;
+    memcpy(key.token, bootstrap->address.token, sizeof key.token);
+    memcpy(key.second_token, bootstrap->second_token, sizeof key.second_token);
+    return key;
 }
 
 /* What an exchange carries. Either part may be left out. */
@@ -119,6 +134,10 @@ ferry_result bootstrap_exchange(struct bootstrap *bootstrap, ferry_result own,
 /* Returns another rank's failure, without waiting. The root may take a client's next message here,
  * so the next exchange must have no payload. */
 ferry_result bootstrap_check(struct bootstrap *bootstrap);
+/* An exchange in which a failure of this rank's own gets its number in front. */
+ferry_result bootstrap_report(struct bootstrap *bootstrap, ferry_result own, struct payload payload);
+/* Checks and polls the bootstrap, while this rank waits for `missing` somewhere else. */
+ferry_result bootstrap_poll_aside(void *bootstrap, struct ranks missing);
 /* The last exchange, after which all ranks have succeeded or all have failed. */
 ferry_result bootstrap_finish(struct bootstrap *bootstrap, ferry_result own);
 /* Closes the sockets. Safe to repeat. */

@@ -6,7 +6,7 @@
 #include "wait/wait.h"
 
 #include <errno.h>
-#include <unistd.h>
+#include <poll.h>
 
 /* Only the root knows which ranks are missing. A client whose deadline has passed tells the root,
  * and waits this long for the root's error, which names them. */
@@ -22,13 +22,34 @@ static ferry_result poll_for_root(const struct bootstrap *bootstrap) {
 
 /* ---- Connecting ---- */
 
-static ferry_result finish_tcp_connect(struct bootstrap *bootstrap) {
-    struct pollfd attempt = {.fd = bootstrap->client.socket, .events = POLLOUT};
-    bootstrap->client.error = ETIMEDOUT;
-    while (!socket_wait(&attempt, 1, clock_now() + WATCHDOG_INTERVAL))
+/* Returns FERRY_PENDING at the deadline. */
+static ferry_result wait_for_socket(const struct bootstrap *bootstrap, short events) {
+    struct pollfd root = {.fd = bootstrap->client.conn.socket, .events = events};
+    while (!socket_wait(&root, 1, clock_now() + WATCHDOG_INTERVAL))
         TRY(clock_now() >= bootstrap->deadline ? FERRY_PENDING : poll_for_root(bootstrap));
-    bootstrap->client.error = tcp_outcome(attempt.fd);
-    return bootstrap->client.error ? FERRY_PENDING : FERRY_OK;
+    return FERRY_OK;
+}
+
+/* A root that hangs up meanwhile may only have been busy, and the next attempt will tell. */
+static ferry_result shake_hands(struct bootstrap *bootstrap) {
+    struct conn *conn = &bootstrap->client.conn;
+    struct tls_key key = bootstrap_key(bootstrap);
+    TRY(bootstrap_blame_self(bootstrap, conn_secure(conn, conn->socket, true, &key)));
+    tcp_endure(conn->socket, bootstrap->timeout);
+    bootstrap->client.error = EAGAIN;
+    while (!tls_handshake(conn->tls)) {
+        if (errno == EKEYREJECTED)
+            bootstrap->client.error = errno;
+        TRY(errno == EAGAIN ? wait_for_socket(bootstrap, POLLIN) : FERRY_PENDING);
+    }
+    return FERRY_OK;
+}
+
+static ferry_result finish_tcp_connect(struct bootstrap *bootstrap) {
+    bootstrap->client.error = ETIMEDOUT;
+    TRY(wait_for_socket(bootstrap, POLLOUT));
+    bootstrap->client.error = tcp_outcome(bootstrap->client.conn.socket);
+    return bootstrap->client.error ? FERRY_PENDING : shake_hands(bootstrap);
 }
 
 /* Returns the result for the errno of a failed connect. Over TCP most errors may be temporary, as
@@ -43,11 +64,11 @@ static ferry_result fail_to_connect(const struct bootstrap *bootstrap) {
 
 ferry_result client_connect(struct bootstrap *bootstrap, const union ip *root_ip) {
     bootstrap->client.root_ip = root_ip ? *root_ip : IP_NONE;
-    bootstrap->client.socket =
-        root_ip ? tcp_connect(root_ip, sizeof(struct bootstrap_message))
-                : socket_connect(bootstrap->address.name, !bootstrap->address_is_a_guess);
+    int socket = root_ip ? tcp_connect(root_ip)
+                         : socket_connect(bootstrap->address.name, !bootstrap->address_is_a_guess);
+    bootstrap->client.conn = (struct conn){.socket = socket};
     bootstrap->client.error = errno;
-    bootstrap->client.is_connected = bootstrap->client.socket >= 0;
+    bootstrap->client.is_connected = socket >= 0;
     if (!bootstrap->client.is_connected)
         return fail_to_connect(bootstrap);
     ferry_result result = root_ip ? finish_tcp_connect(bootstrap) : FERRY_OK;
@@ -58,7 +79,7 @@ ferry_result client_connect(struct bootstrap *bootstrap, const union ip *root_ip
 
 void client_close(struct bootstrap *bootstrap) {
     if (bootstrap->client.is_connected)
-        close(bootstrap->client.socket);
+        conn_close(&bootstrap->client.conn);
     bootstrap->client.is_connected = false;
 }
 
@@ -76,11 +97,11 @@ static void send_to_root(const struct bootstrap *bootstrap, ferry_result result,
         message.first_entry[sizeof message.first_entry - 1] = '\0'; /* cuts a failure's text */
         message.members = member_list_of(bootstrap->rank_map, bootstrap->rank);
     }
-    message_send(bootstrap->client.socket, &message, -1);
+    conn_send(bootstrap->client.conn, &message, -1, clock_now() + SEND_TIMEOUT);
 }
 
 static ferry_result wait_for_root(struct bootstrap *bootstrap) {
-    struct pollfd root = {.fd = bootstrap->client.socket, .events = POLLIN};
+    struct pollfd root = {.fd = bootstrap->client.conn.socket, .events = POLLIN};
     while (!socket_wait(&root, 1, clock_now() + WATCHDOG_INTERVAL)) {
         if (clock_now() >= bootstrap->deadline) {
             send_to_root(bootstrap, FERRY_PENDING, (struct payload){0});
@@ -105,13 +126,15 @@ static ferry_result wait_for_root(struct bootstrap *bootstrap) {
 
 static ferry_result receive_from_root(struct bootstrap *bootstrap,
                                       struct bootstrap_message *message, int *fd, bool is_first) {
-    TRY(wait_for_root(bootstrap));
-    bool has_token =
-        message_receive(bootstrap->client.socket, bootstrap->address.token, message, fd);
-    /* A TCP listener that closes resets the connections that it has not yet accepted. */
+    bool has_token;
+    do {
+        TRY(wait_for_root(bootstrap));
+        has_token = conn_receive(bootstrap->client.conn, bootstrap->address.token, message, fd);
+    } while (!has_token && errno == EAGAIN);
+    /* Over TCP, a reset is how the root asks for a retry. */
     bool was_reset = !has_token && uses_tcp(bootstrap) && (errno == ECONNRESET || errno == EPIPE);
     if (is_first && (message->result == FERRY_PENDING || was_reset)) {
-        bootstrap->client.error = was_reset ? ECONNREFUSED : EAGAIN;
+        bootstrap->client.error = EAGAIN;
         return FERRY_PENDING;
     }
     if (has_token)
@@ -122,7 +145,7 @@ static ferry_result receive_from_root(struct bootstrap *bootstrap,
         return FERRY_PENDING;
     }
     ferry_result result = bootstrap_fail_disconnected(bootstrap, bootstrap_root_rank(bootstrap));
-    if (!may_be_refused)
+    if (!may_be_refused || uses_tcp(bootstrap))
         return result;
     const char *advice = bootstrap->rendezvous->token_advice;
     return fail(result, "%s, or refused this rank's token%s", ferry_last_error(),
@@ -148,7 +171,7 @@ ferry_result client_exchange(struct bootstrap *bootstrap, ferry_result own,
 
 ferry_result client_check(struct bootstrap *bootstrap) {
     struct bootstrap_message message;
-    return socket_is_readable(bootstrap->client.socket)
+    return socket_is_readable(bootstrap->client.conn.socket)
                ? receive_from_root(bootstrap, &message, NULL, false)
                : FERRY_OK;
 }

@@ -37,6 +37,9 @@ ferry_result bootstrap_fail_timed_out(const struct bootstrap *bootstrap, struct 
 }
 
 ferry_result bootstrap_fail_disconnected(const struct bootstrap *bootstrap, int rank) {
+    if (errno == EBADMSG)
+        return fail(FERRY_CORRUPTED, "what rank %d sent over the network is unreadable",
+                    global_rank(bootstrap->rank_map, rank));
     bool is_cut_off = errno == ETIMEDOUT || errno == EHOSTUNREACH || errno == ENETUNREACH;
     return fail(FERRY_PEER_LOST, "rank %d %s during start-up",
                 global_rank(bootstrap->rank_map, rank), is_cut_off ? "was cut off" : "ended");

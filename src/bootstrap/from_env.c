@@ -15,6 +15,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -142,7 +143,7 @@ static ferry_result check_claim(struct bootstrap *bootstrap) {
 
 static ferry_result check_one_job(struct bootstrap *bootstrap) {
     for (int rank = 1; rank < bootstrap->size; rank++) {
-        struct pollfd client = {*acceptor_client(&bootstrap->root.acceptor, rank),
+        struct pollfd client = {acceptor_client(&bootstrap->root.acceptor, rank)->socket,
                                 .events = POLLIN};
         int pid = socket_peer_pid(client.fd);
         ferry_result result =
@@ -166,13 +167,29 @@ static void tell_jobs_apart(struct env_rendezvous *env, int size) {
 
 /* ---- Joining ---- */
 
-/* The root listens on all interfaces, as MASTER_ADDR may resolve differently on each host. */
+static ferry_result take_own_address(const struct bootstrap *bootstrap, union ip *root_ip) {
+    int port = ip_port(root_ip);
+    TRY(bootstrap_choose_ip(bootstrap, IP_NONE, root_ip));
+    *root_ip = ip_with_port(*root_ip, port);
+    return FERRY_OK;
+}
+
+/* MASTER_ADDR may be an address that a router translates to this host's. */
+static ferry_result listen_for_other_hosts(const struct bootstrap *bootstrap, union ip ip,
+                                           int *listener) {
+    ferry_result result = tcp_listen(&ip, listener);
+    if (result == FERRY_OK || errno != EADDRNOTAVAIL)
+        return result;
+    TRY(take_own_address(bootstrap, &ip));
+    return tcp_listen(&ip, listener);
+}
+
 static ferry_result serve(struct bootstrap *bootstrap, const union ip *root_ip) {
     int unix_listener, tcp_listener = -1;
     ferry_result result = listen_at_known_name(bootstrap->address.name, &unix_listener);
     TRY(result == FERRY_PENDING ? fail_duplicate(0) : result);
-    union ip all_interfaces = ip_with_port(IP_NONE, ip_port(root_ip));
-    if (!ip_is_set(root_ip) || tcp_listen(&all_interfaces, &tcp_listener) == FERRY_OK)
+    if (!ip_is_set(root_ip) ||
+        listen_for_other_hosts(bootstrap, *root_ip, &tcp_listener) == FERRY_OK)
         return join_as_root(bootstrap, unix_listener, tcp_listener);
     close(unix_listener);
     return fail(FERRY_SYSTEM_ERROR, "%s; %s chooses another", ferry_last_error(),
@@ -183,6 +200,9 @@ static ferry_result join(struct bootstrap *bootstrap) {
     struct env_rendezvous *env = (struct env_rendezvous *)bootstrap->rendezvous;
     bootstrap->address = env->address;
     release_claim_if_short(env);
+    /* A host's own name often resolves to loopback there, and to its real address elsewhere. */
+    if (ip_is_loopback(&env->root_ip))
+        TRY(take_own_address(bootstrap, &env->root_ip));
     if (bootstrap_is_root(bootstrap))
         return serve(bootstrap, &env->root_ip);
     ferry_result result = join_at_known_address(bootstrap, env->root_ip);

@@ -3,6 +3,7 @@
  * for one. */
 #include "bootstrap/from_store.h"
 
+#include "base/settings.h"
 #include "base/thread.h"
 #include "bootstrap/failure.h"
 #include "bootstrap/join.h"
@@ -20,13 +21,12 @@
 #define FAILURE_KEY "ferry/failure"
 #define ERASED "spent"
 #define TWO_ROOTS "two processes claim to be the group's first rank: "
-/* An address at which nobody listens may be left from an earlier start that failed. A client waits
- * this long for the root to replace it. */
+/* A client tries an address at which nobody listens for this long, as the root may replace it. */
 #define STALE_ADDRESS_WAIT (500 * MILLISECOND)
 
 /* The value under any of the keys. Its address says which root it is from or for. */
 struct record {
-    uint64_t host_id;
+    uint64_t host_id, parent_id;
     struct bootstrap_address address;
     union ip ip;
     char failure[MESSAGE_BYTES];
@@ -42,7 +42,7 @@ static ferry_result write_record(struct bootstrap *bootstrap, const char *key,
                                  const struct bootstrap_address *address, union ip ip,
                                  const char *failure) {
     char text[RECORD_TEXT_BYTES];
-    snprintf(text, sizeof text, "%" PRIu64 " %s %s %s %d %s", own_host_id(), address->name,
+    snprintf(text, sizeof text, "%" PRIu64 " %" PRIu64 " %s %s %s %d %s", own_host_id(), bootstrap->parent_id, address->name,
              address->token, ip_text(&ip).string, ip_port(&ip), failure);
     return store_of(bootstrap)->set(bootstrap, key, text);
 }
@@ -50,7 +50,7 @@ static ferry_result write_record(struct bootstrap *bootstrap, const char *key,
 /* Reads a record. Returns FERRY_PENDING if the key has none. */
 static ferry_result read_record(struct bootstrap *bootstrap, const char *key,
                                 struct record *record) {
-    char text[RECORD_TEXT_BYTES] = "", host[24], port[8];
+    char text[RECORD_TEXT_BYTES] = "", host[24], parent[24], port[8];
     struct ip_text ip;
     TRY(store_of(bootstrap)->get(bootstrap, key, text, sizeof text));
     text[sizeof text - 1] = '\0';
@@ -59,8 +59,8 @@ static ferry_result read_record(struct bootstrap *bootstrap, const char *key,
     int end = 0;
     uint64_t port_number;
     *record = (struct record){0};
-    if (sscanf(text, "%23s %95s %32s %45s %7s %n", host, record->address.name,
-               record->address.token, ip.string, port, &end) != 5 ||
+    if (sscanf(text, "%23s %23s %95s %32s %45s %7s %n", host, parent, record->address.name,
+               record->address.token, ip.string, port, &end) != 6 || !parse_number(parent, &record->parent_id) ||
         !parse_number(host, &record->host_id) || !parse_number(port, &port_number))
         return fail(
             FERRY_MISMATCH,
@@ -203,6 +203,25 @@ static ferry_result request_tcp_listener(struct bootstrap *bootstrap, union ip *
     return write_record(bootstrap, REQUEST_KEY, &bootstrap->address, *own_ip, "");
 }
 
+/* What a client remembers between its attempts. */
+struct attempts {
+    bool has_looked;
+    struct record first; /* that it found in the store; all zeros if there was none */
+    union ip own_ip;
+    /* These are for the current address. */
+    int64_t refused_since;
+    struct saved_error failure;
+};
+
+/* A record that was there before this rank came, and has not changed, may be left from a start that
+ * failed. A launcher that restarts the job keeps the store. */
+static bool may_be_stale(const struct bootstrap *bootstrap, const struct record *root,
+                         const struct record *first) {
+    return strcmp(root->address.name, first->address.name) == 0 &&
+           ip_is_set(&root->ip) == ip_is_set(&first->ip) && !*root->failure == !*first->failure &&
+           !(root->parent_id && root->parent_id == bootstrap->parent_id);
+}
+
 static ferry_result fail_unreachable(struct bootstrap *bootstrap, const struct record *root) {
     if (*root->failure)
         return fail(FERRY_PEER_LOST, "rank %d gave up before this rank came: %s",
@@ -211,24 +230,33 @@ static ferry_result fail_unreachable(struct bootstrap *bootstrap, const struct r
     return ip_is_set(&bootstrap->client.root_ip) ? report_failure(bootstrap, result) : result;
 }
 
-/* What a client remembers between its attempts at one address. */
-struct attempts {
-    union ip own_ip;
-    int64_t refused_since;
-};
+/* A root that lives answers this rank's report with a failure, which changes its record. */
+static ferry_result give_up_address(struct bootstrap *bootstrap, const struct record *root,
+                                    struct attempts *attempts) {
+    bool is_first_time = attempts->failure.result == FERRY_OK;
+    if (is_first_time)
+        error_save(&attempts->failure, fail_unreachable(bootstrap, root));
+    if (!may_be_stale(bootstrap, root, &attempts->first))
+        return error_restore(&attempts->failure);
+    if (is_first_time)
+        log_line("rank %d waits for a new start, as the one that it found in the store is over: %s",
+                 global_rank(bootstrap->rank_map, bootstrap->rank), attempts->failure.message);
+    return FERRY_PENDING;
+}
 
 static ferry_result try_address(struct bootstrap *bootstrap, const struct record *root,
                                 struct attempts *attempts) {
-    if (!has_current_address(bootstrap, root))
-        *attempts = (struct attempts){0};
+    if (!has_current_address(bootstrap, root)) {
+        attempts->refused_since = 0;
+        attempts->failure.result = FERRY_OK;
+    }
+    if (attempts->failure.result != FERRY_OK)
+        return give_up_address(bootstrap, root, attempts);
     bootstrap->address = root->address;
     ferry_result result = join_as_client(bootstrap, NULL);
     if (result != FERRY_PENDING)
         return result;
-    if (bootstrap->client.error == EACCES)
-        return fail(FERRY_UNSUPPORTED, "rank %d runs as another user",
-                    global_rank(bootstrap->rank_map, 0));
-    bool is_remote = bootstrap->client.error == ECONNREFUSED && root->host_id != own_host_id();
+    bool is_remote = bootstrap->client.error != EAGAIN && root->host_id != own_host_id();
     if (is_remote && !ip_is_set(&root->ip)) {
         TRY(request_tcp_listener(bootstrap, &attempts->own_ip));
         if (!*root->failure)
@@ -237,11 +265,15 @@ static ferry_result try_address(struct bootstrap *bootstrap, const struct record
     int64_t now = clock_now();
     if (is_remote && ip_is_set(&root->ip) &&
         (result = join_as_client(bootstrap, &root->ip)) != FERRY_PENDING)
-        return result;
+        /* The root has no other way to hear that this rank lacks OpenSSL. */
+        return result == FERRY_UNSUPPORTED && !bootstrap->client.is_connected
+                   ? report_failure(bootstrap, result)
+                   : result;
     if (!attempts->refused_since || bootstrap->client.error == EAGAIN)
         attempts->refused_since = now;
-    return now - attempts->refused_since > STALE_ADDRESS_WAIT ? fail_unreachable(bootstrap, root)
-                                                              : FERRY_PENDING;
+    return now - attempts->refused_since > STALE_ADDRESS_WAIT
+               ? give_up_address(bootstrap, root, attempts)
+               : FERRY_PENDING;
 }
 
 static ferry_result join(struct bootstrap *bootstrap) {
@@ -251,11 +283,17 @@ static ferry_result join(struct bootstrap *bootstrap) {
         struct record root;
         ferry_result result =
             add_missing_ranks(bootstrap, only_rank(0), read_record(bootstrap, ADDRESS_KEY, &root));
+        if (result == FERRY_OK && !attempts.has_looked)
+            attempts.first = root;
+        attempts.has_looked = true;
         if (result == FERRY_OK)
             result = try_address(bootstrap, &root, &attempts);
         if (result != FERRY_PENDING)
             return result;
-        TRY(join_pause(bootstrap));
+        result = join_pause(bootstrap);
+        if (result == FERRY_TIMEOUT && attempts.failure.result != FERRY_OK)
+            return error_restore(&attempts.failure);
+        TRY(result);
     }
 }
 
@@ -286,11 +324,21 @@ static ferry_result caller_get(struct bootstrap *bootstrap, const char *key, cha
     return store_result(store->get(store->context, key, value, capacity));
 }
 
+/* Whoever can read the caller's store learns the root's token, but not the user's. */
+static ferry_result join_with_job_token(struct bootstrap *bootstrap) {
+    const char *token;
+    if (ferry_setting(setting_name(SETTING_JOB_TOKEN), &token) == FERRY_OK &&
+        strncmp(token, LOCAL_TOKEN_PREFIX, strlen(LOCAL_TOKEN_PREFIX)) != 0)
+        memcpy(bootstrap->second_token, token, strlen(token));
+    return join(bootstrap);
+}
+
 ferry_result rendezvous_from_store(const ferry_store *store, bool is_first,
                                    struct rendezvous **rendezvous) {
     struct caller_store *made = rendezvous_allocate(sizeof *made, store_rendezvous_base());
     if (!made)
         return FERRY_SYSTEM_ERROR;
+    made->base.base.join = join_with_job_token;
     made->base.set = caller_set;
     made->base.get = caller_get;
     made->store = *store;

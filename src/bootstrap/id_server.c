@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 struct id_server {
-    char token[TOKEN_BYTES];
+    struct tls_key key;
     int64_t idle_timeout;
     struct acceptor acceptor;
     int clients;
@@ -27,7 +27,7 @@ static struct store_request *find_entry(struct id_server *server, const char *ke
 }
 
 static void drop_client(struct id_server *server, int client) {
-    socket_close(acceptor_client(&server->acceptor, client));
+    conn_close(acceptor_client(&server->acceptor, client));
     server->clients--;
 }
 
@@ -35,36 +35,35 @@ static void serve_request(struct id_server *server, int client,
                           const struct store_request *request) {
     struct store_request *entry = find_entry(server, request->key);
     struct bootstrap_message reply;
-    message_init(&reply, server->token, FERRY_OK);
+    message_init(&reply, server->key.token, FERRY_OK);
     if (entry && request->verb == STORE_SET)
         *entry = *request;
     if (entry)
         reply.request = *entry;
     server->is_closed |= request->verb == STORE_CLOSE;
     /* A client reads each reply before its next request, so there is always room for one. */
-    if (!socket_send(*acceptor_client(&server->acceptor, client), &reply, sizeof reply, -1, 0))
+    if (!conn_send(*acceptor_client(&server->acceptor, client), &reply, -1, 0))
         drop_client(server, client);
 }
 
-static void on_new_client(void *context, int socket, const struct bootstrap_message *message) {
+static void on_new_client(void *context, struct conn conn, const struct bootstrap_message *message) {
     struct id_server *server = context;
     for (int client = 0; client < FERRY_MAX_RANKS; client++) {
-        int *place = acceptor_client(&server->acceptor, client);
-        if (*place >= 0)
+        struct conn *place = acceptor_client(&server->acceptor, client);
+        if (place->socket >= 0)
             continue;
-        *place = socket;
+        *place = conn;
         server->clients++;
         serve_request(server, client, &message->request);
         return;
     }
-    acceptor_ask_to_retry(socket);
+    acceptor_ask_to_retry(&conn);
 }
 
-static void on_readable(void *context, int client) {
+static void on_message(void *context, int client, const struct bootstrap_message *message) {
     struct id_server *server = context;
-    struct bootstrap_message message;
-    if (message_receive(*acceptor_client(&server->acceptor, client), server->token, &message, NULL))
-        serve_request(server, client, &message.request);
+    if (message)
+        serve_request(server, client, &message->request);
     else
         drop_client(server, client);
 }
@@ -78,12 +77,12 @@ static void free_server(struct id_server *server) {
 
 static void *serve(void *context) {
     struct id_server *server = context;
-    struct acceptor_handlers handlers = {on_new_client, on_readable, server};
+    struct acceptor_handlers handlers = {on_new_client, on_message, server};
     for (int64_t expiry = clock_now() + server->idle_timeout; !server->is_closed;) {
         bool is_idle = !server->clients;
         if (is_idle && clock_now() >= expiry)
             break;
-        if (acceptor_poll(&server->acceptor, server->token, is_idle ? expiry : ETERNITY,
+        if (acceptor_poll(&server->acceptor, &server->key, is_idle ? expiry : ETERNITY,
                           handlers) != FERRY_OK) {
             log_line("the server of a unique id has stopped: %s", ferry_last_error());
             break;
@@ -103,7 +102,7 @@ ferry_result id_server_start(const char token[TOKEN_BYTES], int unix_listener, i
         socket_close(&tcp_listener);
         return fail_system("cannot allocate the server of a unique id");
     }
-    memcpy(server->token, token, sizeof server->token);
+    memcpy(server->key.token, token, sizeof server->key.token);
     server->idle_timeout = idle_timeout;
     acceptor_open(&server->acceptor, FERRY_MAX_RANKS, unix_listener, tcp_listener);
 

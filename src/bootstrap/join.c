@@ -6,6 +6,7 @@
 #include "bootstrap/failure.h"
 #include "bootstrap/root.h"
 
+#include <errno.h>
 #include <stdlib.h>
 
 static ferry_result exchange_peer_info(struct bootstrap *bootstrap) {
@@ -15,7 +16,7 @@ static ferry_result exchange_peer_info(struct bootstrap *bootstrap) {
     union ip *source = &bootstrap->peers[bootstrap->rank].source;
     *source = IP_NONE;
     if (ip_is_set(&bootstrap->client.root_ip))
-        getsockname(bootstrap->client.socket, &source->any, &(socklen_t){sizeof *source});
+        getsockname(bootstrap->client.conn.socket, &source->any, &(socklen_t){sizeof *source});
     return bootstrap_exchange(bootstrap, FERRY_OK, PAYLOAD_TABLE(bootstrap->peers));
 }
 
@@ -49,6 +50,11 @@ ferry_result join_fail_without_root(const struct bootstrap *bootstrap) {
     TRY(bootstrap_check_peers(bootstrap, bootstrap->members));
     if (!ip_is_set(root_ip))
         return fail(FERRY_PEER_LOST, "rank %d ended or gave up during start-up", root);
+    if (bootstrap->client.error == EKEYREJECTED)
+        return fail(FERRY_PEER_LOST,
+                    "rank %d has refused rank %d's token; %s must be the same for all ranks", root,
+                    global_rank(bootstrap->rank_map, bootstrap->rank),
+                    setting_name(SETTING_JOB_TOKEN));
     return fail(
         FERRY_PEER_LOST,
         "rank %d ended or gave up during start-up, or rank %d cannot reach it at %s, port %d (%s); "
@@ -63,7 +69,7 @@ ferry_result bootstrap_choose_ip(const struct bootstrap *bootstrap, union ip pee
         return FERRY_OK;
     }
     union ip hints[] = {ip_resolve(bootstrap->store_host), peer};
-    return ip_choose(hints, COUNT_OF(hints), own);
+    return ip_choose(bootstrap->interface_variable, hints, COUNT_OF(hints), own);
 }
 
 void *rendezvous_allocate(size_t bytes, struct rendezvous base) {

@@ -52,6 +52,9 @@ ferry_result join_at_known_address(struct bootstrap *bootstrap, union ip root_ip
             result = join_as_client(bootstrap, &root_ip);
         if (result != FERRY_PENDING)
             return result;
+        /* At an address that several bootstraps use, the next attempt may reach the right one. */
+        if (bootstrap->client.error == EKEYREJECTED && !bootstrap->rendezvous->is_early)
+            return join_fail_without_root(bootstrap);
         result = join_pause(bootstrap);
         if (result == FERRY_TIMEOUT && ip_is_set(&root_ip))
             return fail(result, "%s at %s, port %d (%s)", ferry_last_error(),

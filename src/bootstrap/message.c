@@ -1,12 +1,8 @@
 #include "bootstrap/message.h"
 
 #include "base/build_id.h"
-#include "base/numbers.h"
-#include "net/socket.h"
 
-#include <errno.h>
-
-#define SEND_TIMEOUT (10 * SECOND)
+#include <stdio.h>
 
 _Static_assert(sizeof(struct bootstrap_message) == 1076, "other builds must be able to read it");
 
@@ -32,18 +28,6 @@ void message_init(struct bootstrap_message *message, const char token[TOKEN_BYTE
     message->result = result;
     if (is_failure(result))
         snprintf(message->body, sizeof message->body, "%s", ferry_last_error());
-}
-
-bool message_send(int socket, const struct bootstrap_message *message, int fd) {
-    return socket_send(socket, message, sizeof *message, fd, clock_now() + SEND_TIMEOUT) ||
-           errno != EAGAIN;
-}
-
-bool message_receive(int socket, const char token[TOKEN_BYTES], struct bootstrap_message *message,
-                     int *fd) {
-    message->result = FERRY_OK;
-    return socket_receive(socket, message, sizeof *message, fd) &&
-           tokens_match(message->token, token);
 }
 
 ferry_result message_result(const struct bootstrap_message *message) {

@@ -3,9 +3,8 @@
 #include "base/build_id.h"
 #include "bootstrap/failure.h"
 #include "bootstrap/payload.h"
+#include "net/tcp.h"
 #include "wait/wait.h"
-
-#include <unistd.h>
 
 /* Shorter than FAILURE_LINGER, so that the root too reports a death within a second. */
 #define DEATH_LINGER (SECOND / 2)
@@ -19,7 +18,7 @@ static struct ranks clients_of(const struct bootstrap *bootstrap) {
     return without_rank(bootstrap->members, bootstrap->rank);
 }
 
-static int *socket_of(struct bootstrap *bootstrap, int rank) {
+static struct conn *conn_of(struct bootstrap *bootstrap, int rank) {
     return acceptor_client(&bootstrap->root.acceptor, rank);
 }
 
@@ -35,12 +34,12 @@ void root_listen(struct bootstrap *bootstrap, int unix_listener, int tcp_listene
 
 /* ---- Failures ---- */
 
-static void send_failure_and_close(const struct bootstrap *bootstrap, int *socket) {
+static void send_failure_and_close(const struct bootstrap *bootstrap, struct conn *conn) {
     struct bootstrap_message message;
     message_init(&message, bootstrap->address.token, error_restore(&bootstrap->error));
-    if (*socket >= 0)
-        socket_send(*socket, &message, sizeof message, -1, 0);
-    socket_close(socket);
+    if (conn->socket >= 0)
+        conn_send(*conn, &message, -1, 0);
+    conn_close(conn);
 }
 
 /* If `result` is the first failure, keeps it and sends it to the clients that have joined. */
@@ -51,7 +50,7 @@ static void spread_failure(struct bootstrap *bootstrap, ferry_result result) {
         bootstrap->rendezvous->root_failed(bootstrap);
     struct ranks clients = clients_of(bootstrap);
     FOR_EACH_RANK (rank, clients)
-        send_failure_and_close(bootstrap, socket_of(bootstrap, rank));
+        send_failure_and_close(bootstrap, conn_of(bootstrap, rank));
 }
 
 static void poll_for_failures(struct bootstrap *bootstrap) {
@@ -98,51 +97,53 @@ static void take_entry(struct payload payload, int rank, const struct bootstrap_
         memcpy(payload_entry(payload, rank), message->body, payload.entry_bytes);
 }
 
-static void on_new_client(void *context, int socket, const struct bootstrap_message *hello) {
+static void on_new_client(void *context, struct conn conn, const struct bootstrap_message *hello) {
     const struct exchange *exchange = context;
     struct bootstrap *bootstrap = exchange->bootstrap;
     if (bootstrap->rendezvous->is_early && bootstrap->rendezvous->is_early(bootstrap, hello)) {
-        acceptor_ask_to_retry(socket);
+        acceptor_ask_to_retry(&conn);
         return;
     }
     spread_failure(bootstrap, check_hello(bootstrap, hello));
     if (root_awaits(bootstrap, hello->rank))
         remove_rank(&bootstrap->root.missing, hello->rank);
     if (has_failed(bootstrap)) {
-        send_failure_and_close(bootstrap, &socket);
+        send_failure_and_close(bootstrap, &conn);
         return;
     }
     take_entry(exchange->payload, hello->rank, hello);
-    *socket_of(bootstrap, hello->rank) = socket;
+    if (conn.tls)
+        tcp_endure(conn.socket, bootstrap->timeout);
+    *conn_of(bootstrap, hello->rank) = conn;
 }
 
 /* ---- Exchanges ---- */
 
-static ferry_result receive_from(const struct exchange *exchange, int rank) {
+static ferry_result take_message(const struct exchange *exchange, int rank, const struct bootstrap_message *message) {
     struct bootstrap *bootstrap = exchange->bootstrap;
     struct ranks missing = bootstrap->root.missing;
-    struct bootstrap_message message;
-    if (!message_receive(*socket_of(bootstrap, rank), bootstrap->address.token, &message, NULL))
+    if (!message)
         return bootstrap_fail_disconnected(bootstrap, rank);
-    if (message.result == FERRY_PENDING)
+    if (message->result == FERRY_PENDING)
         return bootstrap_fail_timed_out(bootstrap,
                                         any_rank(missing) ? missing : only_rank(bootstrap->rank));
-    TRY(message_result(&message));
-    take_entry(exchange->payload, rank, &message);
+    TRY(message_result(message));
+    take_entry(exchange->payload, rank, message);
     return FERRY_OK;
 }
 
-static void on_readable(void *context, int rank) {
+static void on_message(void *context, int rank, const struct bootstrap_message *message) {
     const struct exchange *exchange = context;
-    spread_failure(exchange->bootstrap, receive_from(exchange, rank));
+    spread_failure(exchange->bootstrap, take_message(exchange, rank, message));
     remove_rank(&exchange->bootstrap->root.missing, rank);
 }
 
 static void serve_until(struct bootstrap *bootstrap, int64_t deadline, struct payload payload) {
     struct exchange exchange = {bootstrap, payload};
+    struct tls_key key = bootstrap_key(bootstrap);
     ferry_result result =
-        acceptor_poll(&bootstrap->root.acceptor, bootstrap->address.token, deadline,
-                      (struct acceptor_handlers){on_new_client, on_readable, &exchange});
+        acceptor_poll(&bootstrap->root.acceptor, &key, deadline,
+                      (struct acceptor_handlers){on_new_client, on_message, &exchange});
     if (result == FERRY_OK)
         return;
     spread_failure(bootstrap, bootstrap_blame_self(bootstrap, result));
@@ -184,7 +185,7 @@ static void reply(struct bootstrap *bootstrap, struct payload payload) {
                    payload_bytes_from(payload, bootstrap->size, offset));
         int fd = payload.fd && !offset ? *payload.fd : -1;
         FOR_EACH_RANK (rank, clients)
-            if (!has_failed(bootstrap) && !message_send(*socket_of(bootstrap, rank), &message, fd))
+            if (!has_failed(bootstrap) && !conn_send(*conn_of(bootstrap, rank), &message, fd, clock_now() + SEND_TIMEOUT))
                 spread_failure(bootstrap,
                                fail(FERRY_TIMEOUT, "rank %d stopped listening during start-up",
                                     global_rank(bootstrap->rank_map, rank)));

@@ -10,6 +10,7 @@
 #include "wait/wait.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -46,8 +47,8 @@ static ferry_result listen_for_other_hosts(const char *interface, union ip *ip, 
     if (strcmp(interface, "lo") == 0)
         return FERRY_OK;
     union ip hint = ip_resolve(getenv("MASTER_ADDR")), chosen;
-    ferry_result result = ip_choose(&hint, 1, &chosen);
-    if (result != FERRY_OK)
+    ferry_result result = ip_choose(NULL, &hint, 1, &chosen);
+    if (result != FERRY_OK || ip_is_loopback(&chosen))
         return result == FERRY_INVALID_ARGUMENT ? result : FERRY_OK;
     *ip = chosen;
     return tcp_listen(ip, listener);
@@ -82,7 +83,7 @@ struct id_rendezvous {
     struct store_rendezvous base;
     union unique_id id;
     struct ip_text server_host;
-    int socket; /* to the server, or -1 */
+    struct conn server;
     bool uses_tcp;
 };
 
@@ -111,7 +112,7 @@ static ferry_result fail_without_server(const struct id_rendezvous *client, int 
 }
 
 static ferry_result wait_for_server(struct bootstrap *bootstrap, short events) {
-    struct pollfd server = {.fd = client_of(bootstrap)->socket, .events = events};
+    struct pollfd server = {.fd = client_of(bootstrap)->server.socket, .events = events};
     struct ranks others = without_rank(bootstrap->members, bootstrap->rank);
     while (!socket_wait(&server, 1, clock_now() + WATCHDOG_INTERVAL)) {
         if (clock_now() >= bootstrap->deadline + REPLY_GRACE)
@@ -125,35 +126,50 @@ static ferry_result wait_for_server(struct bootstrap *bootstrap, short events) {
     return FERRY_OK;
 }
 
+static ferry_result shake_hands(struct bootstrap *bootstrap) {
+    struct id_rendezvous *client = client_of(bootstrap);
+    struct tls_key key = {{0}, {0}};
+    memcpy(key.token, client->id.token, sizeof key.token);
+    TRY(conn_secure(&client->server, client->server.socket, true, &key));
+    while (!tls_handshake(client->server.tls))
+        TRY(errno == EAGAIN         ? wait_for_server(bootstrap, POLLIN)
+            : errno == EKEYREJECTED ? fail_without_server(client, errno)
+                                    : FERRY_PENDING);
+    return FERRY_OK;
+}
+
 /* Returns FERRY_PENDING if the server is too busy. */
 static ferry_result connect_to_server(struct bootstrap *bootstrap) {
     struct id_rendezvous *client = client_of(bootstrap);
-    client->socket = socket_connect(client->id.name, true);
+    client->server.socket = socket_connect(client->id.name, true);
     int error = errno;
-    if (client->socket >= 0 || error == EAGAIN)
-        return client->socket >= 0 ? FERRY_OK : FERRY_PENDING;
+    if (client->server.socket >= 0 || error == EAGAIN)
+        return client->server.socket >= 0 ? FERRY_OK : FERRY_PENDING;
     client->uses_tcp = client->id.host_id != own_host_id() && ip_is_set(&client->id.tcp_address);
     if (!client->uses_tcp)
         return fail_without_server(client, error);
-    client->socket = tcp_connect(&client->id.tcp_address, sizeof(struct bootstrap_message));
-    if (client->socket < 0)
+    client->server.socket = tcp_connect(&client->id.tcp_address);
+    if (client->server.socket < 0)
         return fail_without_server(client, errno);
     TRY(wait_for_server(bootstrap, POLLOUT));
-    error = tcp_outcome(client->socket);
-    return error ? fail_without_server(client, error) : FERRY_OK;
+    error = tcp_outcome(client->server.socket);
+    return error ? fail_without_server(client, error) : shake_hands(bootstrap);
 }
 
 static ferry_result try_request(struct bootstrap *bootstrap,
                                 const struct bootstrap_message *request,
                                 struct bootstrap_message *reply) {
     struct id_rendezvous *client = client_of(bootstrap);
-    if (client->socket < 0)
+    if (client->server.socket < 0)
         TRY(connect_to_server(bootstrap));
-    message_send(client->socket, request, -1);
-    TRY(wait_for_server(bootstrap, POLLIN));
-    if (message_receive(client->socket, client->id.token, reply, NULL))
-        return FERRY_OK;
-    return reply->result == FERRY_PENDING ? FERRY_PENDING : fail_without_server(client, errno);
+    conn_send(client->server, request, -1, clock_now() + SEND_TIMEOUT);
+    do {
+        TRY(wait_for_server(bootstrap, POLLIN));
+        if (conn_receive(client->server, client->id.token, reply, NULL))
+            return FERRY_OK;
+    } while (errno == EAGAIN);
+    bool must_retry = client->server.tls ? errno == ECONNRESET : reply->result == FERRY_PENDING;
+    return must_retry ? FERRY_PENDING : fail_without_server(client, errno);
 }
 
 /* A value is cut to fit the message. Only the end of a long failure text can be lost. */
@@ -169,7 +185,7 @@ static ferry_result request(struct bootstrap *bootstrap, enum store_verb verb, c
         if (result == FERRY_OK)
             return result;
         /* A reply that still came would be taken for the next request's. */
-        socket_close(&client_of(bootstrap)->socket);
+        conn_close(&client_of(bootstrap)->server);
         TRY(result == FERRY_PENDING ? join_pause(bootstrap) : result);
     }
 }
@@ -203,7 +219,7 @@ static ferry_result join(struct bootstrap *bootstrap) {
 }
 
 static void disconnect(struct rendezvous *rendezvous) {
-    socket_close(&((struct id_rendezvous *)rendezvous)->socket);
+    conn_close(&((struct id_rendezvous *)rendezvous)->server);
 }
 
 ferry_result rendezvous_from_id(const ferry_unique_id *given, struct rendezvous **rendezvous) {
@@ -230,7 +246,7 @@ ferry_result rendezvous_from_id(const ferry_unique_id *given, struct rendezvous 
     client->base.get = get;
     client->id = id;
     client->server_host = ip_text(&id.tcp_address);
-    client->socket = -1;
+    client->server = NO_CONN;
     *rendezvous = &client->base.base;
     return FERRY_OK;
 }

@@ -22,7 +22,6 @@ ferry_result comm_allocate(ferry_comm **comm) {
         return fail_system("cannot allocate a communicator");
     (*comm)->references = (struct refcount){1, free_comm};
     (*comm)->generation = process_generation;
-    (*comm)->shrink.port_reservation = -1;
     return FERRY_OK;
 }
 
@@ -103,7 +102,6 @@ ferry_result comm_destroy(ferry_comm *comm) {
     for (int64_t waited = 0; atomic_load(&comm->users);)
         waited += nap_and_count(waited);
     ferry_result result = comm_is_ready(comm) ? comm_close_parts(comm) : creation_failure(comm);
-    socket_close(&comm->shrink.port_reservation);
     free(comm->shrink.tcp_addresses);
     refcount_release(&comm->references);
     return result;

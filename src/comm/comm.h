@@ -13,7 +13,6 @@ enum comm_state { COMM_CREATING, COMM_ABORTING, COMM_CREATED };
 struct shrink_plan {
     struct bootstrap_address address; /* the root adds its rank to the name */
     union ip *tcp_addresses;          /* by rank; NULL on one host */
-    int port_reservation;             /* of this rank's address, or -1 */
     atomic_bool is_in_use;
 };
 
@@ -41,6 +40,7 @@ struct ferry_comm {
     ferry_config config;
     int64_t timeout;
     struct agreed_config local_config;
+    bool encrypts;
     struct rank_map rank_map;
     struct status_entry *status_entry;
     struct arena arena;

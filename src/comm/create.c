@@ -89,6 +89,7 @@ static void hold_parent(struct creation *creation) {
     }
     comm_hold(parent);
     creation->bootstrap.monitor.check_peers = check_parent;
+    creation->bootstrap.parent_id = parent->id;
     if (parent->net)
         creation->bootstrap.own_ip = net_ip(parent->net);
 }
@@ -110,6 +111,9 @@ ferry_result creation_allocate(struct rendezvous *rendezvous, const ferry_config
     creation->bootstrap.rendezvous = rendezvous;
     creation->bootstrap.rank_map = &creation->rank_map;
     creation->bootstrap.store_host = creation->store_host;
+    snprintf(creation->interface_variable, sizeof creation->interface_variable, "%s",
+             config->interface_variable ? config->interface_variable : "");
+    creation->bootstrap.interface_variable = creation->interface_variable;
     creation->bootstrap.monitor = (struct bootstrap_monitor){NULL, check_wait, creation};
     hold_parent(creation);
     *made = creation;
@@ -118,17 +122,17 @@ ferry_result creation_allocate(struct rendezvous *rendezvous, const ferry_config
 
 static ferry_result create_local_parts(struct creation *creation) {
     struct bootstrap *bootstrap = &creation->bootstrap;
-    char nonce[TOKEN_BYTES];
+    uint64_t nonce;
     TRY(comm_create_parts(creation->comm, &creation->config, &creation->rank_map, bootstrap->rank));
-    TRY(random_token(nonce));
+    TRY(random_id(&nonce));
     bootstrap->peers = calloc((size_t)bootstrap->size, sizeof *bootstrap->peers);
     if (!bootstrap->peers)
         return fail_system("cannot allocate the list of ranks");
     struct agreed_config local_config = creation->comm->local_config;
-    bootstrap->peers[bootstrap->rank] =
-        (struct peer_info){own_host_id(),         fingerprint(0, nonce), local_config.slot_bytes,
-                           local_config.verifies, local_config.path,     .pid = getpid()};
-    return FERRY_OK;
+    struct peer_info *own = &bootstrap->peers[bootstrap->rank];
+    *own = (struct peer_info){own_host_id(), nonce, local_config.slot_bytes, local_config.verifies,
+                              local_config.path, creation->comm->encrypts, .pid = getpid()};
+    return random_token(own->secret);
 }
 
 /* A rank that cannot start still joins, briefly, so that the others learn why. */
@@ -170,8 +174,6 @@ void creation_cancel(struct creation *creation) {
 static void fail_arena(ferry_comm *comm, ferry_result result) {
     struct saved_error cause = {0};
     error_save(&cause, result);
-    comm->arena.rank_map = &comm->rank_map;
-    comm->arena.status_entry = comm->status_entry;
     if (result != FERRY_ABORTED)
         set_error_message("rank %d gave up at the end of start-up: %s",
                           arena_global_rank(&comm->arena), cause.message);

@@ -10,7 +10,7 @@ struct creation {
     ferry_comm *comm;
     ferry_config config; /* its strings and lists are copied below, and not to be read */
     struct rank_map rank_map;
-    char store_host[STORE_HOST_BYTES];
+    char store_host[STORE_HOST_BYTES], interface_variable[64];
     struct bootstrap bootstrap;
     /* For a split, which learns its members only from a collective of the parent. The function
      * waits for that, and calls creation_set_members. */

@@ -3,7 +3,6 @@
 #include "base/thread.h"
 #include "base/trace_file.h"
 #include "device/device.h"
-#include "diag/blame.h"
 #include "exec/capture.h"
 #include "net/net.h"
 
@@ -38,22 +37,14 @@ void comm_drain(ferry_comm *comm) {
         trace_file_flush();
 }
 
-/* A departure must not overtake what the rank has sent, so other hosts hear of it only once they
- * have all of that. Returns whether they have heard. */
+/* The rank's ops have all been acknowledged, so it does not wait long for a peer that is stopped or
+ * cut off. Returns whether all have heard. */
 static bool tell_other_hosts(ferry_comm *comm, enum rank_state state) {
-    struct arena *arena = &comm->arena;
     net_announce(comm->net, state);
-    int64_t waited = 0;
-    for (int late; (late = net_uninformed_rank(comm->net)) >= 0; waited += nap_and_count(waited)) {
-        bool is_interrupted = wait_is_interrupted(&comm->config, waited);
-        if (waited > comm->timeout || is_interrupted) {
-            struct text text = {0};
-            blame_wait(&text, arena, only_rank(late));
-            arena_fail(arena, fail(is_interrupted ? FERRY_INTERRUPTED : FERRY_TIMEOUT,
-                                   "rank %d gave up after %.1f s of waiting, as it left, for %s",
-                                   arena_global_rank(arena), (double)waited / SECOND, text.string));
-        }
-    }
+    for (int64_t waited = 0; !net_has_announced(comm->net) && !arena_has_failed(&comm->arena) &&
+                             waited < PATIENCE_IN_DESTROY;)
+        waited += nap_and_count(waited);
+    net_forward_failure(comm->net);
     return net_has_announced(comm->net);
 }
 

@@ -1,6 +1,7 @@
 #include "comm/parts.h"
 
 #include "base/misspelt.h"
+#include "comm/heartbeat.h"
 #include "comm/leave.h"
 #include "comm/process.h"
 #include "comm/proved.h"
@@ -24,6 +25,7 @@ static ferry_result configure(ferry_comm *comm, const ferry_config *config,
     comm->local_config =
         (struct agreed_config){round_up(settings->number[SETTING_SLOT_BYTES], MIN_SLOT_BYTES),
                                settings->number[SETTING_VERIFY], settings->number[SETTING_PATH]};
+    comm->encrypts = settings->number[SETTING_ENCRYPT];
     comm->sched.exec.threads = (int)settings->number[SETTING_THREADS];
     comm->submitter.may_use_streams = settings->number[SETTING_ORDER] == ORDER_STREAM;
     return reduce_choose_isa(settings->number[SETTING_ISA], &comm->sched.exec.isa);
@@ -63,17 +65,18 @@ static void show_as_open(ferry_comm *comm) {
 }
 
 void comm_open_parts(ferry_comm *comm) {
-    comm->arena.rank_map = &comm->rank_map;
-    comm->arena.status_entry = comm->status_entry;
     show_as_open(comm);
     comm->core_share = tuning_cores(&comm->arena, comm->arena.rank);
     cores_add_share(comm->core_share);
     if (!comm->sched.exec.threads)
         comm->sched.exec.threads = tuning_threads(cores_per_rank());
-    if (comm->net)
+    if (comm->net) {
         net_start(comm->net);
+        process_renew_exit_handler(AFTER_OPENSSL);
+    }
     sched_open(&comm->sched, comm->net);
     process_add(comm);
+    heartbeat_start_if_needed(&comm->arena);
 }
 
 ferry_result comm_close_parts(ferry_comm *comm) {

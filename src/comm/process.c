@@ -4,13 +4,14 @@
 #include "base/thread.h"
 #include "base/trace_file.h"
 #include "comm/health.h"
+#include "comm/heartbeat.h"
 #include "comm/kernel_teardown.h"
 #include "comm/leave.h"
 #include "device/idle.h"
 #include "diag/status_page.h"
 #include "exec/pool.h"
 #include "exec/proxy.h"
-#include "net/control.h"
+#include "net/net.h"
 #include "sched/unreceived.h"
 #include "shm/liveness.h"
 
@@ -22,7 +23,7 @@ unsigned process_generation;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static ferry_comm *open_comms;
 static bool prepared;
-static atomic_bool renewed;
+static atomic_bool renewed[RENEWALS];
 
 void process_add(ferry_comm *comm) {
     pthread_mutex_lock(&lock);
@@ -101,7 +102,7 @@ static void forget_after_fork(void) {
     process_generation++;
     open_comms = NULL;
     liveness_forget_after_fork();
-    control_forget_after_fork();
+    net_forget_after_fork();
     status_page_forget_after_fork();
     trace_file_forget_after_fork();
     threads_forget_after_fork();
@@ -113,6 +114,7 @@ static void forget_after_fork(void) {
     notes_forget_after_fork();
     teardown_forget_after_fork();
     health_forget_after_fork();
+    heartbeat_forget_after_fork();
     pthread_mutex_unlock(&lock);
 }
 
@@ -127,7 +129,7 @@ ferry_result process_prepare(void) {
     return done ? FERRY_OK : fail(FERRY_SYSTEM_ERROR, "cannot register handlers for exit and fork");
 }
 
-void process_renew_exit_handler(void) {
-    if (!atomic_load(&renewed) && !atomic_exchange(&renewed, true))
+void process_renew_exit_handler(enum renewal reason) {
+    if (!atomic_load(&renewed[reason]) && !atomic_exchange(&renewed[reason], true))
         on_exit(finish_at_exit, NULL);
 }

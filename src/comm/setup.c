@@ -5,8 +5,7 @@
 #include "bootstrap/failure.h"
 #include "bootstrap/join.h"
 #include "bootstrap/root.h"
-#include "net/net.h"
-#include "net/tcp.h"
+#include "comm/setup_net.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -20,8 +19,8 @@ struct host_info {
     uint64_t machine_id;
     char host[HOST_NAME_BYTES];
     char provider[PROVIDER_BYTES];
+    uint64_t has_chosen_provider;
     char socket_name[SOCKET_NAME_BYTES]; /* where a host's lowest rank hands out the arena */
-    union ip shrink_address;
 };
 
 struct setup {
@@ -29,17 +28,10 @@ struct setup {
     struct bootstrap *bootstrap;
     struct topology topology;
     struct agreed_config agreed_config;
-    union ip ip;
     int host_listener;
-    struct host_info *hosts;       /* by rank */
-    struct net_address *addresses; /* by rank */
+    struct host_info *hosts; /* by rank */
+    struct net_setup net;
 };
-
-/* `own` is the result of this rank's work since the last exchange. */
-static ferry_result exchange(struct bootstrap *bootstrap, ferry_result own,
-                             struct payload payload) {
-    return bootstrap_exchange(bootstrap, bootstrap_blame_self(bootstrap, own), payload);
-}
 
 /* Every rank comes to the same result. A rank that has reached the root's Unix socket is on the
  * root's host, whatever its host id. */
@@ -58,7 +50,14 @@ static ferry_result read_peer_info(struct setup *setup, bool *any_used_tcp) {
     if (peers[0].slot_bytes - 1 >= MAX_SLOT_BYTES || peers[0].slot_bytes % MIN_SLOT_BYTES)
         return fail(FERRY_MISMATCH, "rank %d asks for impossible slots",
                     global_rank(bootstrap->rank_map, 0));
-    return topology_init(&setup->topology, bootstrap->rank, bootstrap->size, host_ids);
+    TRY(topology_init(&setup->topology, bootstrap->rank, bootstrap->size, host_ids));
+    for (int rank = 0; rank < bootstrap->size && setup->topology.hosts > 1; rank++)
+        if (peers[rank].encrypts != peers[0].encrypts)
+            return fail(FERRY_MISMATCH, "%s is %d on rank %d but %d on rank %d; all ranks must agree",
+                        setting_name(SETTING_ENCRYPT), peers[0].encrypts,
+                        global_rank(bootstrap->rank_map, 0), peers[rank].encrypts,
+                        global_rank(bootstrap->rank_map, rank));
+    return FERRY_OK;
 }
 
 /* ---- The arena ---- */
@@ -69,21 +68,18 @@ static ferry_result share_arena(struct setup *setup, struct bootstrap *bootstrap
     ferry_result result = FERRY_OK;
     if (bootstrap_is_root(bootstrap))
         result = arena_create_file(&setup->topology, setup->agreed_config, &fd);
-    result = exchange(bootstrap, result, (struct payload){.fd = &fd});
+    result = bootstrap_report(bootstrap, result, (struct payload){.fd = &fd});
     if (result != FERRY_OK) {
         socket_close(&fd);
         return result;
     }
-    return bootstrap_blame_self(
-        bootstrap, fd < 0 ? fail(FERRY_SYSTEM_ERROR, "cannot take the arena: too many open files")
-                          : arena_open(&setup->comm->arena, fd, bootstrap->rank, &setup->topology,
-                                       setup->agreed_config));
-}
-
-/* Watches the bootstrap of all ranks, while this rank waits for `missing` somewhere else. */
-static ferry_result poll_bootstrap(void *bootstrap, struct ranks missing) {
-    TRY(bootstrap_check(bootstrap));
-    return bootstrap_poll(bootstrap, missing, &(struct ranks){0});
+    ferry_comm *comm = setup->comm;
+    result = fd < 0 ? fail(FERRY_SYSTEM_ERROR, "cannot take the arena: too many open files")
+                    : arena_open(&comm->arena, fd, bootstrap->rank, &setup->topology,
+                                 setup->agreed_config);
+    comm->arena.rank_map = &comm->rank_map;
+    comm->arena.status_entry = comm->status_entry;
+    return bootstrap_blame_self(bootstrap, result);
 }
 
 static ferry_result try_sharing_arena(struct setup *setup, struct bootstrap *local) {
@@ -107,14 +103,14 @@ static ferry_result share_arena_on_host(struct setup *setup) {
                               all->timeout,
                               all->deadline,
                               &(struct rendezvous){0},
-                              {NULL, poll_bootstrap, all},
+                              {NULL, bootstrap_poll_aside, all},
                               .address = all->address};
     int root = bootstrap_root_rank(&local);
     snprintf(local.address.name, sizeof local.address.name, "%.*s", SOCKET_NAME_BYTES - 1,
              setup->hosts[root].socket_name);
     ferry_result result;
     while ((result = try_sharing_arena(setup, &local)) == FERRY_PENDING) {
-        TRY(poll_bootstrap(all, only_rank(root)));
+        TRY(bootstrap_poll_aside(all, only_rank(root)));
         if (clock_now() >= local.deadline)
             return bootstrap_fail_timed_out(&local, only_rank(root));
         sleep_for(MILLISECOND);
@@ -133,22 +129,24 @@ static ferry_result choose_network(struct setup *setup, struct host_info *own) {
     for (int rank = 0; rank < setup->topology.size && !ip_is_set(&remote); rank++)
         if (!topology_is_here(&setup->topology, rank))
             remote = setup->bootstrap->peers[rank].source;
-    TRY(bootstrap_choose_ip(setup->bootstrap, remote, &setup->ip));
+    TRY(bootstrap_choose_ip(setup->bootstrap, remote, &setup->net.plan.ip));
     own->machine_id = own_machine_id();
+    const char *chosen = getenv("FI_PROVIDER");
+    own->has_chosen_provider = chosen && *chosen;
     char name[sizeof own->host - sizeof " at " - sizeof(struct ip_text)] = "";
     gethostname(name, sizeof name - 1);
-    snprintf(own->host, sizeof own->host, "%s at %s", name, ip_text(&setup->ip).string);
-    own->shrink_address = setup->ip;
-    TRY(tcp_reserve_port(&own->shrink_address, &setup->comm->shrink.port_reservation));
-    return fabric_best_provider(&setup->ip, own->provider);
+    snprintf(own->host, sizeof own->host, "%s at %s", name, ip_text(&setup->net.plan.ip).string);
+    return net_best_provider(&setup->net.plan.ip, own->provider);
 }
 
 static ferry_result describe_host(struct setup *setup) {
     size_t size = (size_t)setup->topology.size;
     setup->hosts = calloc(size, sizeof *setup->hosts);
-    setup->addresses = calloc(size, sizeof *setup->addresses);
+    setup->net.addresses = calloc(size, sizeof *setup->net.addresses);
+    setup->net.entries = calloc(size, sizeof *setup->net.entries);
     setup->comm->shrink.tcp_addresses = calloc(size, sizeof(union ip));
-    if (!setup->hosts || !setup->addresses || !setup->comm->shrink.tcp_addresses)
+    if (!setup->hosts || !setup->net.addresses || !setup->net.entries ||
+        !setup->comm->shrink.tcp_addresses)
         return fail_system("cannot allocate the list of ranks");
     int rank = setup->bootstrap->rank;
     struct host_info *own = &setup->hosts[rank];
@@ -169,21 +167,12 @@ static const char *common_provider(const struct setup *setup) {
     return own;
 }
 
-static ferry_result exchange_net_addresses(struct setup *setup) {
-    char provider[PROVIDER_BYTES];
-    snprintf(provider, sizeof provider, "%.*s", PROVIDER_BYTES - 1, common_provider(setup));
-    ferry_result result = net_listen(&setup->comm->net, &setup->ip, provider, &setup->topology,
-                                     &setup->addresses[setup->bootstrap->rank]);
-    return exchange(setup->bootstrap, result, PAYLOAD_TABLE(setup->addresses));
-}
-
 /* Each rank has a relay rank on this host, which writes its process and host into the arena. */
 static void record_peers(const struct setup *setup, struct arena *arena) {
     const struct topology *topology = &setup->topology;
     for (int rank = 0; rank < topology->size; rank++) {
         const struct host_info *host = &setup->hosts[rank];
         struct rank_block *block = &arena->blocks[rank];
-        setup->comm->shrink.tcp_addresses[rank] = host->shrink_address;
         arena->neighbours += !topology_is_here(topology, rank) &&
                              host->machine_id == setup->hosts[arena->rank].machine_id;
         if (topology_relay(topology, topology->host, rank) != arena->rank)
@@ -194,27 +183,24 @@ static void record_peers(const struct setup *setup, struct arena *arena) {
     }
 }
 
-static ferry_result connect_hosts(struct setup *setup) {
-    struct bootstrap *bootstrap = setup->bootstrap;
-    ferry_comm *comm = setup->comm;
-    record_peers(setup, &comm->arena);
-    struct net_peers peers = {setup->addresses,    bootstrap->address.token, bootstrap->rank_map,
-                              bootstrap->deadline, poll_bootstrap,           bootstrap};
-    ferry_result result = net_connect(comm->net, &comm->arena, &peers);
-    bool names_its_rank =
-        result == FERRY_PEER_LOST || result == FERRY_INTERRUPTED || result == FERRY_ABORTED;
-    return names_its_rank ? result : bootstrap_blame_self(bootstrap, result);
-}
-
 static ferry_result set_up_each_host(struct setup *setup) {
     bool has_network = setup->topology.hosts > 1;
     ferry_result described = describe_host(setup);
-    TRY(exchange(setup->bootstrap, described,
+    TRY(bootstrap_report(setup->bootstrap, described,
                  described == FERRY_OK ? PAYLOAD_TABLE(setup->hosts) : (struct payload){0}));
-    if (has_network)
-        TRY(exchange_net_addresses(setup));
+    if (!has_network)
+        return share_arena_on_host(setup);
+    struct net_setup *net = &setup->net;
+    net->comm = setup->comm;
+    net->bootstrap = setup->bootstrap;
+    net->plan = (struct net_plan){&setup->topology, setup->bootstrap->rank, net->plan.ip,
+                                  common_provider(setup), setup->comm->encrypts};
+    for (int rank = 0; rank < setup->topology.size; rank++)
+        net->is_chosen_by_user |= setup->hosts[rank].has_chosen_provider != 0;
+    TRY(net_setup_listen(net));
     TRY(share_arena_on_host(setup));
-    return has_network ? connect_hosts(setup) : FERRY_OK;
+    record_peers(setup, &setup->comm->arena);
+    return net_setup_connect(net);
 }
 
 /* ---- All of it ---- */
@@ -224,13 +210,14 @@ ferry_result comm_set_up(ferry_comm *comm, struct bootstrap *bootstrap) {
     comm->id = bootstrap->peers[0].nonce;
     struct bootstrap_address *shrink = &comm->shrink.address;
     snprintf(shrink->name, sizeof shrink->name, "ferry-%016" PRIx64, comm->id);
-    memcpy(shrink->token, bootstrap->address.token, sizeof shrink->token);
+    memcpy(shrink->token, bootstrap->peers[0].secret, sizeof shrink->token);
 
     bool any_used_tcp = false;
     TRY(read_peer_info(&setup, &any_used_tcp));
     ferry_result result = any_used_tcp ? set_up_each_host(&setup) : share_arena(&setup, bootstrap);
     socket_close(&setup.host_listener);
     free(setup.hosts);
-    free(setup.addresses);
+    free(setup.net.addresses);
+    free(setup.net.entries);
     return result;
 }

@@ -133,6 +133,8 @@ ferry_result split_prepare(int color, int key, const ferry_config *config,
         own->address = (struct bootstrap_address){0};
     *entries = split->entries;
     TRY(creation_allocate(&split->base, config, creation));
+    /* Without encryption, the all-gather shows the addresses' tokens to the network. */
+    memcpy((*creation)->bootstrap.second_token, parent->shrink.address.token, TOKEN_BYTES);
     (*creation)->wait_for_members = wait_for_members;
     return FERRY_OK;
 }

@@ -1,16 +1,11 @@
 #include "diag/blame.h"
 
-#include "base/process_state.h"
 #include "base/shared_words.h"
 #include "diag/recorder.h"
-#include "shm/liveness.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-/* A remote rank's flight record normally arrives several times in this period. */
-#define LONG_SILENCE (750 * MILLISECOND)
 
 struct ranks ranks_at_fault(const struct ranks awaited[], struct ranks ranks) {
     struct ranks at_fault = {0}, seen = ranks;
@@ -38,22 +33,12 @@ struct waits {
     struct ranks stopped;
 };
 
-static bool is_stopped(const struct arena *arena, int rank) {
-    if (topology_is_here(&arena->topology, rank))
-        return rank != arena->rank && process_is_stopped(liveness_pid(arena->fd, rank));
-    /* A remote rank's record comes by way of its relay rank, so a silence may be the relay's. */
-    int relay = topology_relay(&arena->topology, arena->topology.host, rank);
-    return atomic_load(&arena->blocks[rank].heard_at) < clock_now() - LONG_SILENCE &&
-           (relay == arena->rank || !(arena_has_departed(arena, relay) ||
-                                      process_is_stopped(liveness_pid(arena->fd, relay))));
-}
-
 static void look_at_ranks(struct waits *waits) {
     const struct arena *arena = waits->arena;
     for (int rank = 0; rank < arena->size; rank++) {
         struct flight_record record;
         flight_record_read(&arena->blocks[rank].flight_record, &record);
-        if (is_stopped(arena, rank))
+        if (arena_is_stopped(arena, rank))
             add_rank(&waits->stopped, rank);
         else
             waits->awaited[rank] = flight_record_awaited(&record, arena->size);
@@ -75,8 +60,12 @@ static void add_activity(struct text *text, const struct waits *waits, int rank)
         text_add_op(text, rank_map, &record.last_finished);
     struct ranks peers = without_rank(waits->awaited[rank], rank);
     const struct rank_block *block = &waits->arena->blocks[rank];
+    unsigned silent_seconds = atomic_load(&waits->arena->remote_ranks[rank].silent_seconds);
     if (has_rank(&waits->stopped, rank) && topology_is_here(&waits->arena->topology, rank)) {
         text_add(text, " and is stopped, by a signal or a debugger");
+    } else if (silent_seconds) {
+        text_add(text, " and is cut off: its host, %.*s, has not answered for %u s",
+                 (int)sizeof block->host, block->host, silent_seconds);
     } else if (has_rank(&waits->stopped, rank)) {
         text_add(text, " and is stopped, or cut off, on %.*s", (int)sizeof block->host,
                  block->host);
@@ -149,6 +138,21 @@ void blame_wait(struct text *text, const struct arena *arena, struct ranks missi
     if (!any_rank(causes))
         suggest_host_order(text, &waits);
     free(waits.awaited);
+}
+
+struct ranks blame_find(struct text *text, const struct arena *arena, struct ranks missing) {
+    struct waits waits = {arena, .awaited = calloc((size_t)arena->size, sizeof *waits.awaited)};
+    if (!waits.awaited)
+        return missing;
+    look_at_ranks(&waits);
+    struct ranks at_fault = preferring(ranks_at_fault(waits.awaited, missing), waits.stopped);
+    if (any_rank(at_fault)) {
+        text_add_process(text, arena, lowest_rank(at_fault));
+        text_add(text, " ");
+        add_activity(text, &waits, lowest_rank(at_fault));
+    }
+    free(waits.awaited);
+    return at_fault;
 }
 
 /* ---- The last calls ---- */

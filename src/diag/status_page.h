@@ -22,6 +22,12 @@ struct status_entry {
     struct ranks elsewhere;        /* on other hosts */
     _Atomic uint32_t capabilities; /* that all ranks had in the latest collective on devices */
     struct flight_record flight_record;
+    /* Only the arena has other hosts' flight records, so the rank itself follows a long wait. */
+    struct remote_fault {
+        int64_t found_at;
+        struct ranks at_fault;
+        char text[400];
+    } remote_fault;
     char failure[MESSAGE_BYTES];
 };
 

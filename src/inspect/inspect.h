@@ -135,6 +135,11 @@ struct rank_status {
     char failure[MESSAGE_BYTES];
     struct op_status current, last_finished;
     struct ranks awaited;               /* the rank's own number stands for its device */
+    /* For a long wait in a group on several hosts: who the rank has found to be at fault, which is
+     * nobody in a cycle, and what the first of those is doing. */
+    bool has_followed_wait;
+    struct ranks at_fault;
+    char culprit[400];
     double waited, since_last_finished; /* in seconds */
     uint64_t ops_ended, bytes_sent, bytes_received;
 };

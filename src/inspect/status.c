@@ -114,6 +114,10 @@ static void describe_rank(struct rank_status *status, int pid, struct status_ent
     map->name[sizeof map->name - 1] = '\0';
     rank_map_init(&status->rank_map, map->size, map->global_ranks, map->name);
     describe_activity(status, &entry->flight_record);
+    const struct remote_fault *fault = &entry->remote_fault;
+    status->has_followed_wait = any_rank(status->awaited) && fault->found_at > clock_now() - SECOND;
+    status->at_fault = ranks_and(fault->at_fault, all_ranks(status->rank_map.size));
+    snprintf(status->culprit, sizeof status->culprit, "%.*s", (int)sizeof fault->text - 1, fault->text);
 }
 
 bool inspect_next_status(int page, int pid, uint32_t *cursor, struct rank_status *status) {

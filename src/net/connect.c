@@ -1,148 +1,126 @@
-/* Connects each pair of ranks on different hosts with a control channel and a data connection. The
- * higher rank connects, and sends a hello with the token. A connection with no valid hello is
- * dropped at once, so it holds no resources. */
-#include "base/random.h"
+#include "net/connect.h"
+
 #include "base/settings.h"
 #include "base/thread.h"
+#include "net/dispatch.h"
+#include "net/event_loop.h"
+#include "net/remote.h"
 #include "net/socket.h"
-#include "net/state.h"
-#include "net/tcp.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/eventfd.h>
 
 /* The ranks have just talked in the bootstrap, so a longer wait means that they cannot reach each
  * other. */
 #define UNREACHABLE_TIMEOUT (15 * SECOND)
 #define RETRY_DELAY (50 * MILLISECOND)
-/* The limit keeps a flood of connections from delaying the rank's own attempts. */
-enum { MAX_ACCEPTS_PER_POLL = 64 };
-
-struct hello {
-    char token[TOKEN_BYTES];
-    char padding[3];
-    int32_t rank;
-};
-
-_Static_assert(sizeof(struct hello) == FABRIC_HELLO_BYTES, "both connections use one hello");
-
-struct attempt {
-    int socket;
-    bool has_sent_hello;
-    int64_t retry_at;
-};
+/* The limit keeps a flood of requests from delaying the rank's own attempts. */
+enum { MAX_REQUESTS_PER_POLL = 64 };
 
 struct connector {
     struct net *net;
     const struct net_peers *peers;
-    struct hello hello;
-    struct ranks without_control, without_data;
-    struct attempt *attempts; /* by rank */
+    struct ranks missing;
+    struct ranks unreachable; /* lower ranks that cannot be merely stopped */
+    int64_t *retry_at;        /* by rank */
     char last_error[128];
 };
 
-static void retry_later(struct connector *connector, int peer, const char *reason) {
+/* ---- The higher rank's side ---- */
+
+static void retry_later(struct connector *connector, struct remote *remote, const char *reason) {
     snprintf(connector->last_error, sizeof connector->last_error, ": %.100s", reason);
-    connector->attempts[peer].retry_at = clock_now() + RETRY_DELAY;
+    connector->retry_at[remote->peer] = clock_now() + RETRY_DELAY;
+    remote_detach(remote);
 }
 
-static bool is_expected(const struct connector *connector, const struct hello *hello,
-                        const struct ranks *missing) {
-    return tokens_match(hello->token, connector->hello.token) &&
-           hello->rank > connector->hello.rank && hello->rank < FERRY_MAX_RANKS &&
-           has_rank(missing, hello->rank);
+static struct link *find_link(const struct net *net, uint64_t far_end) {
+    struct link *link;
+    TAILQ_FOREACH (link, &net->interface->links, listed)
+        if (link->far_end == far_end && link->encrypts == net->encrypts &&
+            link->data.is_connected && !link_has_failed(link))
+            break;
+    return link;
 }
 
-/* ---- Control channels ---- */
-
-static void keep_control(struct connector *connector, int peer, int *socket) {
-    control_open(&connector->net->of_rank[peer]->control, *socket);
-    remove_rank(&connector->without_control, peer);
-    *socket = -1;
+static ferry_result choose_link(struct connector *connector, struct remote *remote) {
+    const struct interface_address *to = &connector->peers->addresses[remote->peer].interface;
+    struct link *link = find_link(connector->net, to->id);
+    if (!link)
+        TRY(interface_dial(connector->net->interface, to, &link));
+    if (link)
+        remote_attach(remote, link);
+    else
+        retry_later(connector, remote, strerror(errno));
+    return FERRY_OK;
 }
 
-static void accept_control(struct connector *connector) {
-    for (int accepts = 0; accepts < MAX_ACCEPTS_PER_POLL; accepts++) {
-        struct hello hello;
-        int socket = tcp_accept(connector->net->listener, 1);
-        if (socket < 0)
-            return;
-        if (socket_receive(socket, &hello, sizeof hello, NULL) &&
-            is_expected(connector, &hello, &connector->without_control) &&
-            socket_send(socket, "", 1, -1, 0))
-            keep_control(connector, hello.rank, &socket);
-        socket_close(&socket);
+static void advance_link(struct connector *connector, struct remote *remote) {
+    const struct net_address *to = &connector->peers->addresses[remote->peer];
+    const struct net *net = connector->net;
+    struct link *link = remote->link;
+    unsigned char hello[FABRIC_HELLO_BYTES];
+    if (!remote->has_asked && control_handshake(&link->control)) {
+        control_send(&link->control, &(struct control_message){
+                                         {to->net, net->rank, 0},
+                                         CONTROL_ATTACH,
+                                         .attach = {net->id, net->interface->address.id},
+                                     });
+        remote->has_asked = true;
     }
+    if (remote->far_net && !link->data.endpoint && !link_has_failed(link) &&
+        link_hello(link, hello) &&
+        fabric_connect(&net->interface->fabric, &to->interface.data, hello, &link->data,
+                       &link->data.endpoint) != FERRY_OK)
+        data_conn_break(&link->data, ferry_last_error());
 }
 
-static void connect_control(struct connector *connector, int peer) {
-    struct attempt *attempt = &connector->attempts[peer];
-    if (attempt->socket < 0) {
-        attempt->socket = tcp_connect(&connector->peers->addresses[peer].control, 1);
-        attempt->has_sent_hello = false;
-    }
-    if (attempt->socket >= 0 && !attempt->has_sent_hello)
-        attempt->has_sent_hello =
-            socket_send(attempt->socket, &connector->hello, sizeof connector->hello, -1, 0);
-    if (attempt->has_sent_hello && socket_receive(attempt->socket, &(char){0}, 1, NULL)) {
-        keep_control(connector, peer, &attempt->socket);
-    } else if (errno != EAGAIN) {
-        retry_later(connector, peer, errno ? strerror(errno) : "it hung up");
-        socket_close(&attempt->socket);
-    }
+static ferry_result dial(struct connector *connector, struct remote *remote) {
+    const struct link *link = remote->link;
+    if (link && link->control.state)
+        retry_later(connector, remote,
+                    link->control.error ? strerror(link->control.error) : "it hung up");
+    else if (link && link->data.broke_at)
+        retry_later(connector, remote, link->data.break_reason);
+    if (!remote->link && clock_now() >= connector->retry_at[remote->peer])
+        TRY(choose_link(connector, remote));
+    if (remote->link)
+        advance_link(connector, remote);
+    /* The kernel of a stopped rank takes what is sent, and the rank does not answer. */
+    if (!remote->link || remote->far_net || !control_flush(&remote->link->control))
+        add_rank(&connector->unreachable, remote->peer);
+    return FERRY_OK;
 }
 
-/* ---- Data connections ---- */
+/* ---- The lower rank's side ---- */
 
-static ferry_result accept_data(struct connector *connector) {
-    struct fabric *fabric = &connector->net->fabric;
+static struct link *link_that_expects(const struct interface *interface,
+                                      const struct fabric_request *request) {
+    unsigned char hello[FABRIC_HELLO_BYTES];
+    struct link *link;
+    TAILQ_FOREACH (link, &interface->links, listed)
+        if (!link->is_client && link->far_end && !link->data.endpoint && !link_has_failed(link) &&
+            link_hello(link, hello) && memcmp(hello, request->hello, sizeof hello) == 0)
+            break;
+    return link;
+}
+
+static ferry_result accept_data(struct interface *interface) {
+    struct fabric *fabric = &interface->fabric;
     struct fabric_request request;
-    for (int accepts = 0; accepts < MAX_ACCEPTS_PER_POLL && fabric_next_request(fabric, &request);
-         accepts++) {
-        struct hello hello;
-        memcpy(&hello, request.hello, sizeof hello);
-        struct data_conn *conn = is_expected(connector, &hello, &connector->without_data)
-                                     ? &connector->net->of_rank[hello.rank]->data
-                                     : NULL;
-        if (conn && !conn->endpoint)
-            TRY(fabric_accept(fabric, &request, conn, &conn->endpoint));
+    for (int count = 0; count < MAX_REQUESTS_PER_POLL && fabric_next_request(fabric, &request);
+         count++) {
+        struct link *link = link_that_expects(interface, &request);
+        if (link)
+            TRY(fabric_accept(fabric, &request, &link->data, &link->data.endpoint));
         else
             fabric_reject(fabric, &request);
     }
     return FERRY_OK;
 }
 
-static void connect_data(struct connector *connector, int peer) {
-    struct data_conn *conn = &connector->net->of_rank[peer]->data;
-    if (conn->endpoint || fabric_connect(conn->fabric, &connector->peers->addresses[peer].data,
-                                         &connector->hello, conn, &conn->endpoint) == FERRY_OK)
-        return;
-    retry_later(connector, peer, ferry_last_error());
-    fabric_disconnect(&conn->endpoint);
-}
-
-/* Reads all events before it closes the failed endpoints, as a later event may still refer to
- * one. */
-static void poll_data_events(struct connector *connector) {
-    struct ranks failed = {0};
-    for (struct fabric_event event; fabric_next_event(&connector->net->fabric, &event);) {
-        const struct data_conn *conn = event.owner;
-        if (event.failure) {
-            retry_later(connector, conn->peer, event.failure);
-            add_rank(&failed, conn->peer);
-        }
-        remove_rank(&connector->without_data, conn->peer);
-    }
-    FOR_EACH_RANK (peer, failed) {
-        fabric_disconnect(&connector->net->of_rank[peer]->data.endpoint);
-        add_rank(&connector->without_data, peer);
-    }
-}
-
-/* ---- Both kinds ---- */
+/* ---- Both ---- */
 
 /* Fails if the process has no file descriptor left, which a provider would not report. */
 static ferry_result check_descriptors(void) {
@@ -150,76 +128,79 @@ static ferry_result check_descriptors(void) {
     if (spare < 0)
         return fail(
             FERRY_SYSTEM_ERROR,
-            "too many open files: each rank on another host takes two, so raise `ulimit -n`");
+            "too many open files: each process on another host takes two, so raise `ulimit -n`");
     socket_close(&spare);
     return FERRY_OK;
 }
 
+/* A link that ends once both ranks have agreed on it is a loss like any later one. */
+static bool is_connected(const struct remote *remote) {
+    return remote->far_net && remote->link->data.is_connected;
+}
+
 static ferry_result advance(struct connector *connector) {
-    int64_t now = clock_now();
-    for (int peer = 0; peer < connector->hello.rank; peer++) {
-        if (now < connector->attempts[peer].retry_at)
-            continue;
-        if (has_rank(&connector->without_control, peer))
-            connect_control(connector, peer);
-        if (has_rank(&connector->without_data, peer))
-            connect_data(connector, peer);
-    }
+    struct net *net = connector->net;
+    TRY(error_restore(&net->connecting_error));
     TRY(check_descriptors());
-    accept_control(connector);
-    TRY(accept_data(connector));
-    poll_data_events(connector);
+    TRY(interface_accept(net->interface));
+    TRY(accept_data(net->interface));
+    dispatch_events(net->interface);
+    connector->missing = connector->unreachable = (struct ranks){0};
+    FOR_EACH_REMOTE (remote, net) {
+        if (is_connected(remote))
+            continue;
+        add_rank(&connector->missing, remote->peer);
+        if (remote->peer < net->rank)
+            TRY(dial(connector, remote));
+    }
+    dispatch_close_unused(net->interface);
+    if (any_rank(connector->missing))
+        return FERRY_PENDING;
+    FOR_EACH_REMOTE (remote, net)
+        link_endure(remote->link, connector->peers->timeout);
+    net->phase = NET_RUNNING;
+    interface_stop_listening(net->interface);
+    dispatch_close_unused(net->interface);
+    event_loop_wake();
     return FERRY_OK;
 }
 
 static ferry_result fail_unreachable(const struct connector *connector, int peer) {
     const struct net_peers *peers = connector->peers;
+    const char *provider = connector->net->interface->provider;
+    struct text way_out = {0};
+    if (strcmp(provider, "tcp") != 0)
+        text_add(&way_out, ", or FI_PROVIDER=tcp in place of %s", provider);
     return fail(FERRY_SYSTEM_ERROR,
                 "no connection came about between %s and rank %d at %s%s; look for a firewall, or "
-                "set %s",
+                "set %s%s",
                 ip_text(&connector->net->ip).string, global_rank(peers->rank_map, peer),
-                ip_text(&peers->addresses[peer].control).string, connector->last_error,
-                setting_name(SETTING_INTERFACE));
-}
-
-/* Returns a lower rank that this one cannot reach, or -1. Ranks that may only be stopped do not
- * count: the kernel of a lower one accepts the hello, and a higher one does not connect. */
-static int first_unreachable(const struct connector *connector, struct ranks missing) {
-    FOR_EACH_RANK (peer, missing)
-        if (peer < connector->hello.rank && !(has_rank(&connector->without_control, peer) &&
-                                              connector->attempts[peer].has_sent_hello))
-            return peer;
-    return -1;
+                ip_text(&peers->addresses[peer].interface.control).string, connector->last_error,
+                setting_name(SETTING_INTERFACE), way_out.string);
 }
 
 static ferry_result connect_all(struct connector *connector) {
     const struct net_peers *peers = connector->peers;
     for (int64_t waited = 0;; waited += nap_and_count(waited)) {
-        TRY(advance(connector));
-        struct ranks missing = ranks_or(connector->without_control, connector->without_data);
-        if (!any_rank(missing))
-            return FERRY_OK;
-        TRY(peers->poll(peers->context, missing));
-        int unreachable = waited > UNREACHABLE_TIMEOUT ? first_unreachable(connector, missing) : -1;
-        if (unreachable >= 0 || clock_now() > peers->deadline)
-            return fail_unreachable(connector,
-                                    unreachable >= 0 ? unreachable : lowest_rank(missing));
+        net_lock();
+        ferry_result result = advance(connector);
+        net_unlock();
+        if (result != FERRY_PENDING)
+            return result;
+        TRY(peers->poll(peers->context, connector->missing));
+        if (waited > UNREACHABLE_TIMEOUT && any_rank(connector->unreachable))
+            return fail_unreachable(connector, lowest_rank(connector->unreachable));
+        if (clock_now() > peers->deadline)
+            return fail_unreachable(connector, lowest_rank(connector->missing));
     }
 }
 
-ferry_result net_connect_peers(struct net *net, const struct net_peers *peers) {
-    int size = net->arena->size;
-    struct connector connector = {net, peers, .hello.rank = net->arena->rank,
-                                  .attempts = calloc((size_t)size, sizeof *connector.attempts)};
-    if (!connector.attempts)
+ferry_result connect_remotes(struct net *net, const struct net_peers *peers) {
+    struct connector connector = {
+        net, peers, .retry_at = calloc((size_t)net->arena->size, sizeof *connector.retry_at)};
+    if (!connector.retry_at)
         return fail_system("cannot allocate the connections to other hosts");
-    memcpy(connector.hello.token, peers->token, TOKEN_BYTES);
-    connector.without_control = connector.without_data = net->arena->topology.elsewhere;
-    for (int peer = 0; peer < size; peer++)
-        connector.attempts[peer].socket = -1;
     ferry_result result = connect_all(&connector);
-    for (int peer = 0; peer < size; peer++)
-        socket_close(&connector.attempts[peer].socket);
-    free(connector.attempts);
+    free(connector.retry_at);
     return result;
 }

@@ -2,82 +2,87 @@
 
 #include "base/shared_words.h"
 #include "diag/recorder.h"
+#include "net/event_loop.h"
 #include "net/socket.h"
-#include "net/tcp.h"
 
 #include <errno.h>
-#include <pthread.h>
 #include <stdio.h>
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-
-void control_open(struct control_channel *control, int socket) {
-    pthread_mutex_lock(&lock);
-    control->socket = socket;
-    control->owes_flight_record = true;
-    control->is_open = true;
-    pthread_mutex_unlock(&lock);
+ferry_result control_open(struct control_channel *control, int socket, bool is_client,
+                          const struct tls_key *key, void *owner) {
+    *control = (struct control_channel){.socket = socket};
+    TRY(tls_open(socket, is_client, key, &control->tls));
+    return event_loop_add(socket, owner);
 }
 
-void control_close(struct control_channel *control) {
-    pthread_mutex_lock(&lock);
-    if (control->is_open)
-        socket_close(&control->socket);
-    control->is_open = false;
-    pthread_mutex_unlock(&lock);
+static void close_socket(struct control_channel *control) {
+    if (control->socket >= 0)
+        event_loop_remove(control->socket);
+    socket_close(&control->socket);
 }
 
-void control_forget_after_fork(void) {
-    pthread_mutex_init(&lock, NULL);
+void control_free(struct control_channel *control) {
+    close_socket(control);
+    tls_close(&control->tls);
 }
 
-/* The send never waits for room: only a few messages are ever outstanding. */
+static bool is_close(int error) {
+    return error == 0 || error == ECONNRESET || error == EPIPE;
+}
+
+/* Returns `has_succeeded`, which comes from a call of tls.h. */
+static bool check(struct control_channel *control, bool has_succeeded) {
+    if (has_succeeded || errno == EAGAIN || errno == EINTR)
+        return has_succeeded;
+    control->error = errno;
+    control->state = is_close(errno) ? CONNECTION_CLOSED : CONNECTION_LOST;
+    close_socket(control);
+    return false;
+}
+
+/* A peer that has closed may have sent more first, so only a receive takes that for the end. */
+static bool check_sending(struct control_channel *control, bool has_succeeded) {
+    return (has_succeeded || !is_close(errno)) && check(control, has_succeeded);
+}
+
+bool control_handshake(struct control_channel *control) {
+    return !control->state && check(control, tls_handshake(control->tls));
+}
+
 void control_send(struct control_channel *control, const struct control_message *message) {
-    pthread_mutex_lock(&lock);
-    if (control->is_open && !socket_send(control->socket, message, sizeof *message, -1, 0) &&
-        errno != EPIPE && errno != ECONNRESET)
-        atomic_store(&control->is_cut, true);
-    pthread_mutex_unlock(&lock);
+    if (!control->state)
+        check_sending(control, tls_send(control->tls, message, sizeof *message));
 }
 
-bool control_is_flushed(struct control_channel *control) {
-    pthread_mutex_lock(&lock);
-    bool is_flushed = !control->is_open || tcp_is_flushed(control->socket);
-    pthread_mutex_unlock(&lock);
-    return is_flushed;
+bool control_flush(struct control_channel *control) {
+    return !control->state && check_sending(control, tls_flush(control->tls));
 }
 
-const struct control_message *control_receive(struct control_channel *control) {
-    struct control_message *message = &control->incoming;
-    /* epoll may still report a closed socket, while a newly forked child has a copy of it. */
-    if (control->state)
-        return NULL;
-    ssize_t got = recv(control->socket, (char *)message + control->bytes_read,
-                       sizeof *message - control->bytes_read, MSG_DONTWAIT);
-    if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR)) {
-        bool was_closed = got == 0 || errno == ECONNRESET || errno == EPIPE;
-        control_close(control);
-        control->state =
-            was_closed && !atomic_load(&control->is_cut) ? CONNECTION_CLOSED : CONNECTION_LOST;
-        control->ended_at = clock_now();
-    }
-    if (got <= 0 || (control->bytes_read += (size_t)got) < sizeof *message)
-        return NULL;
-    control->bytes_read = 0;
-    if (message->kind == CONTROL_FLIGHT_RECORD)
-        control->owes_flight_record = true;
-    else
-        tcp_acknowledge(control->socket);
-    return message;
+bool control_receive(struct control_channel *control, struct control_message *message) {
+    return !control->state && check(control, tls_receive(control->tls, message, sizeof *message));
 }
 
 /* ---- Messages ---- */
 
 void control_pack_flight_record(struct control_message *message, const struct arena *arena) {
     const struct rank_block *own = arena_own_block(arena);
-    *message = (struct control_message){CONTROL_FLIGHT_RECORD, .sent_at = clock_now()};
+    *message = (struct control_message){.kind = CONTROL_FLIGHT_RECORD, .sent_at = clock_now()};
     flight_record_read(&own->flight_record, &message->flight_record);
     load_words(&message->note, &own->note, sizeof message->note);
+}
+
+uint64_t control_flight_record_stamp(const struct arena *arena) {
+    const struct rank_block *own = arena_own_block(arena);
+    const struct flight_record *record = &own->flight_record;
+    const void *words[] = {&record->totals.begun, &record->totals.ended,     &record->stall.seen_at,
+                           &record->refusal,      &record->chain.good_until, &own->note.good_until};
+    uint64_t stamp = 0;
+    for (size_t at = 0; at < COUNT_OF(words); at++) {
+        uint64_t word;
+        load_words(&word, words[at], sizeof word);
+        stamp = stamp * 1000003 + word;
+    }
+    return stamp;
 }
 
 /* Converts a time from the sender's clock to this host's, as monotonic clocks differ in their
@@ -93,20 +98,16 @@ static void copy_flight_record(struct control_message message, struct rank_block
     move_to_own_clock(&message.note.good_until, &message, now);
     store_words(&block->flight_record, &message.flight_record, sizeof message.flight_record);
     store_words(&block->note, &message.note, sizeof message.note);
-    atomic_store(&block->heard_at, now);
 }
 
 bool control_apply(const struct control_message *message, struct arena *arena, int peer) {
     if (message->kind == CONTROL_FLIGHT_RECORD) {
         if (topology_relay(&arena->topology, arena->topology.host, peer) == arena->rank)
             copy_flight_record(*message, &arena->blocks[peer]);
-    } else if (message->kind == CONTROL_STATE && message->value > 0 &&
-               message->value <= RANK_LEFT) {
-        atomic_store(&arena->remote_ranks[peer].state, (uint8_t)message->value);
-    } else if (message->kind == CONTROL_FAILURE && is_failure(message->value)) {
+    } else if (message->kind == CONTROL_FAILURE && is_failure(message->result)) {
         char text[MESSAGE_BYTES];
         snprintf(text, sizeof text, "%.*s", MESSAGE_BYTES - 1, message->failure);
-        arena_adopt_failure(arena, message->value, text);
+        arena_adopt_failure(arena, message->result, text);
     } else {
         return false;
     }

@@ -1,17 +1,33 @@
-/* The control channel is a plain TCP connection beside each data connection. libfabric cannot tell
- * a stopped process from a host that is cut off, and a forked worker keeps libfabric's sockets open
- * after the rank has died. TCP keepalives on the control channel tell all three cases apart. The
- * channel also carries failures, departures and flight records, which must not queue behind
- * data. */
+/* The control channel is a TLS connection beside each data connection, and gives that its keys.
+ * libfabric cannot tell a stopped process from a host that is cut off, and a forked worker keeps
+ * libfabric's sockets open after the rank has died. TCP's keepalives on the control channel tell all
+ * three cases apart. The channel also carries failures and flight records, which must not queue
+ * behind data. */
 #pragma once
 
+#include "net/wire.h"
 #include "wait/failure.h"
 
+enum control_kind {
+    /* These two are for the link, and have no destination. */
+    CONTROL_HEARTBEAT = 1,
+    CONTROL_BROKEN, /* the data connection cannot serve another communicator */
+    /* The higher rank asks for its communicator to use the link, and the lower one agrees. */
+    CONTROL_ATTACH,
+    CONTROL_DETACH,
+    CONTROL_FLIGHT_RECORD,
+    CONTROL_FAILURE,
+};
+
 struct control_message {
-    enum { CONTROL_FLIGHT_RECORD = 1, CONTROL_STATE, CONTROL_FAILURE } kind;
-    int32_t value; /* the state, or the failure's result */
+    struct destination to;
+    enum control_kind kind;
+    int32_t result; /* of a failure */
     int64_t sent_at;
     union {
+        struct {
+            uint64_t net, interface; /* the sender's ids */
+        } attach;
         struct {
             struct flight_record flight_record;
             struct cross_comm_note note;
@@ -22,31 +38,28 @@ struct control_message {
 
 struct control_channel {
     int socket;
-    bool is_open;
-    /* The two ends take turns to send flight records, so that none pile up for a stopped peer. */
-    bool owes_flight_record;
-    atomic_bool is_cut; /* a send has consumed the socket's error, so recv cannot report it */
+    struct tls *tls; /* it outlives the socket, for the data connection's keys */
     enum connection_state state;
-    int64_t ended_at;
-    size_t bytes_read;
-    struct control_message incoming;
+    int error; /* that ended it, as in tls.h */
 };
 
-/* The channel takes ownership of `socket`. */
-void control_open(struct control_channel *control, int socket);
-void control_close(struct control_channel *control);
-void control_forget_after_fork(void);
+/* The channel takes the socket over, and must be freed even if this fails. The event loop gives
+ * `owner` when there is something to receive. */
+ferry_result control_open(struct control_channel *control, int socket, bool is_client,
+                          const struct tls_key *key, void *owner);
+void control_free(struct control_channel *control);
 
-/* Any thread may call these two. A closed channel drops messages, and counts as flushed. */
+/* These end the channel if they meet an error. One that has ended drops messages. */
+bool control_handshake(struct control_channel *control);
 void control_send(struct control_channel *control, const struct control_message *message);
-bool control_is_flushed(struct control_channel *control);
-
-/* Returns the next message, or NULL if no whole one has arrived. If the connection has ended,
- * closes the channel and sets its `state`. */
-const struct control_message *control_receive(struct control_channel *control);
+/* Returns true if the kernel has taken all that was sent. */
+bool control_flush(struct control_channel *control);
+bool control_receive(struct control_channel *control, struct control_message *message);
 
 /* Fills `message` with this rank's flight record and cross-comm note. */
 void control_pack_flight_record(struct control_message *message, const struct arena *arena);
-/* Applies a peer's message to the arena. The message is not trusted: returns false if it is
- * invalid. */
+/* Returns a number that changes when those do. */
+uint64_t control_flight_record_stamp(const struct arena *arena);
+/* Applies a peer's flight record or failure to the arena. The message is not trusted: returns false
+ * if it is invalid. */
 bool control_apply(const struct control_message *message, struct arena *arena, int peer);

@@ -1,6 +1,7 @@
 #include "net/fabric.h"
 
 #include "base/numbers.h"
+#include "net/ports.h"
 #include "net/tcp.h"
 
 #include <errno.h>
@@ -42,10 +43,10 @@ static ferry_result find_provider(const union ip *ip, const char *provider, stru
     struct lf_info *wanted = lf.fi_dupinfo(NULL);
     if (!wanted)
         return fail_system("cannot ask libfabric for a provider");
-    wanted->caps = LF_MSG | LF_RMA;
+    wanted->caps = LF_MSG;
     wanted->mode = LF_RX_CQ_DATA;
     wanted->ep_attr->type = LF_EP_MSG;
-    wanted->tx_attr->msg_order = wanted->rx_attr->msg_order = LF_ORDER_SAS | LF_ORDER_SAW;
+    wanted->tx_attr->msg_order = wanted->rx_attr->msg_order = LF_ORDER_SAS;
     /* Ask for small queues: verbs reserves this many completions for each endpoint. */
     wanted->rx_attr->size = FABRIC_MAX_RECEIVES;
     wanted->tx_attr->size = FABRIC_MAX_SENDS;
@@ -93,16 +94,38 @@ static ferry_result open_event_queue(struct fabric *fabric, struct lf_fid_eq **q
                  "open an event queue");
 }
 
+/* The provider takes its listener's address from the info, and later its endpoints' too. */
+static bool listen_at_port(void *context, int port) {
+    struct fabric *fabric = context;
+    struct lf_info *info = fabric->info;
+    void *any_port = info->src_addr;
+    union ip ip = IP_NONE;
+    if (port && any_port && info->src_addrlen <= sizeof ip) {
+        memcpy(&ip, any_port, info->src_addrlen);
+        ip = ip_with_port(ip, port);
+        info->src_addr = &ip;
+    }
+    int status = fabric->fabric->ops->passive_ep(fabric->fabric, info, &fabric->listener, NULL);
+    info->src_addr = any_port;
+    struct lf_fid_pep *listener = fabric->listener = status ? NULL : fabric->listener;
+    if (!status)
+        status = listener->fid.ops->bind(&listener->fid, &fabric->requests->fid, 0);
+    if (!status)
+        status = listener->cm->listen(listener);
+    if (!status)
+        return true;
+    close_object(listener);
+    fabric->listener = NULL;
+    errno = -status;
+    return false;
+}
+
 /* The listener has its own event queue, so that closing it discards unknown peers' requests. */
-static ferry_result open_listener(struct fabric *fabric, struct fabric_name *name) {
+ferry_result fabric_listen(struct fabric *fabric, struct fabric_name *name) {
     TRY(open_event_queue(fabric, &fabric->requests));
-    TRY(check(
-        fabric->fabric->ops->passive_ep(fabric->fabric, fabric->info, &fabric->listener, NULL),
-        "open a listener"));
-    struct lf_fid_pep *listener = fabric->listener;
+    TRY(ports_find_free(listen_at_port, fabric));
     size_t length = sizeof name->bytes;
-    TRY(bind_object(&listener->fid, &fabric->requests->fid, 0));
-    TRY(check(listener->cm->listen(listener), "listen"));
+    struct lf_fid_pep *listener = fabric->listener;
     TRY(check(listener->cm->getname(&listener->fid, name->bytes, &length), "name its listener"));
     name->length = (uint32_t)length;
     /* The tcp provider of 1.17 waits without limit for the rest of a request that has begun. */
@@ -112,20 +135,18 @@ static ferry_result open_listener(struct fabric *fabric, struct fabric_name *nam
     return FERRY_OK;
 }
 
-ferry_result fabric_open(struct fabric *fabric, const union ip *ip, const char *provider,
-                         size_t endpoints, struct fabric_name *name) {
+ferry_result fabric_open(struct fabric *fabric, const union ip *ip, const char *provider) {
     TRY(find_provider(ip, provider, &fabric->info));
     TRY(check(lf.fi_fabric(fabric->info->fabric_attr, &fabric->fabric, NULL), "open the fabric"));
     TRY(open_event_queue(fabric, &fabric->events));
     TRY(check(fabric->fabric->ops->domain(fabric->fabric, fabric->info, &fabric->domain, NULL),
               "open the domain"));
-    struct lf_cq_attr wanted = {endpoints * (FABRIC_MAX_RECEIVES + FABRIC_MAX_SENDS),
+    struct lf_cq_attr wanted = {(size_t)FERRY_MAX_RANKS * (FABRIC_MAX_RECEIVES + FABRIC_MAX_SENDS),
                                 .format = LF_CQ_FORMAT_MSG, .wait_obj = LF_WAIT_FD};
     TRY(check(fabric->domain->ops->cq_open(fabric->domain, &wanted, &fabric->completions, NULL),
               "open a completion queue"));
     struct lf_fid *queue = &fabric->completions->fid;
-    TRY(check(queue->ops->control(queue, LF_GETWAIT, &fabric->wait_fd), "wait on a queue"));
-    return open_listener(fabric, name);
+    return check(queue->ops->control(queue, LF_GETWAIT, &fabric->wait_fd), "wait on a queue");
 }
 
 void fabric_stop_listening(struct fabric *fabric) {
@@ -142,10 +163,6 @@ void fabric_stop_listening(struct fabric *fabric) {
 
 void fabric_close(struct fabric *fabric) {
     fabric_stop_listening(fabric);
-    for (struct fabric_mr *region; (region = fabric->regions); free(region)) {
-        fabric->regions = region->next;
-        close_object(region->handle);
-    }
     close_object(fabric->completions);
     close_object(fabric->domain);
     close_object(fabric->events);
@@ -223,6 +240,14 @@ void fabric_disconnect(struct lf_fid_ep **endpoint) {
     *endpoint = NULL;
 }
 
+int fabric_socket_of(struct lf_fid_ep *endpoint) {
+    union ip own = IP_NONE, peer = IP_NONE;
+    if (endpoint->cm->getname(&endpoint->fid, &own, &(size_t){sizeof own}) != 0 ||
+        endpoint->cm->getpeer(endpoint, &peer, &(size_t){sizeof peer}) != 0)
+        return -1;
+    return tcp_find_socket(&own, &peer);
+}
+
 bool fabric_next_event(struct fabric *fabric, struct fabric_event *event) {
     struct connection_event read;
     struct lf_eq_err_entry error;
@@ -240,52 +265,34 @@ bool fabric_next_event(struct fabric *fabric, struct fabric_event *event) {
 
 /* ---- Data ---- */
 
-ferry_result fabric_region(struct fabric *fabric, const void *base, size_t bytes, bool is_target,
-                           const struct fabric_mr **found) {
-    uint64_t key = 1;
-    for (*found = fabric->regions; *found; *found = (*found)->next, key++)
-        if ((*found)->base == base)
-            return FERRY_OK;
-    struct lf_fid_mr *handle;
-    uint64_t access = LF_SEND | LF_RECV | LF_WRITE | (is_target ? LF_REMOTE_WRITE : 0);
-    int status = fabric->domain->mr->reg(&fabric->domain->fid, base, bytes, access, 0, key, 0,
-                                         &handle, NULL);
-    TRY(check(status, "register memory, which `ulimit -l` may limit"));
-    struct fabric_mr *region = malloc(sizeof *region);
-    if (!region) {
-        close_object(handle);
-        return fail_system("cannot register memory");
-    }
-    bool by_address = fabric->info->domain_attr->mr_mode & LF_MR_VIRT_ADDR;
-    *region = (struct fabric_mr){
-        fabric->regions, base, handle, handle->mem_desc, by_address ? (uintptr_t)base : 0,
-        handle->key};
-    *found = fabric->regions = region;
-    return FERRY_OK;
+ferry_result fabric_register(struct fabric *fabric, const void *base, size_t bytes,
+                             struct lf_fid_mr **region) {
+    int status = fabric->domain->mr->reg(&fabric->domain->fid, base, bytes, LF_SEND | LF_RECV, 0,
+                                         ++fabric->regions_made, 0, region, NULL);
+    if (status)
+        *region = NULL;
+    return check(status, "register memory, which `ulimit -l` may limit");
+}
+
+void fabric_unregister(struct lf_fid_mr **region) {
+    close_object(*region);
+    *region = NULL;
 }
 
 static ferry_result check_posted(ssize_t status, const char *action) {
     return status == -EAGAIN ? FERRY_PENDING : check(status, action);
 }
 
-ferry_result fabric_receive(struct lf_fid_ep *endpoint, const struct fabric_mr *region, void *to,
+ferry_result fabric_receive(struct lf_fid_ep *endpoint, const struct lf_fid_mr *region, void *to,
                             size_t bytes, void *owner) {
-    return check_posted(endpoint->msg->recv(endpoint, to, bytes, region->descriptor, 0, owner),
+    return check_posted(endpoint->msg->recv(endpoint, to, bytes, region->mem_desc, 0, owner),
                         "receive");
 }
 
-ferry_result fabric_send(struct lf_fid_ep *endpoint, const struct fabric_mr *region,
+ferry_result fabric_send(struct lf_fid_ep *endpoint, const struct lf_fid_mr *region,
                          const void *from, size_t bytes, void *owner) {
-    return check_posted(endpoint->msg->send(endpoint, from, bytes, region->descriptor, 0, owner),
+    return check_posted(endpoint->msg->send(endpoint, from, bytes, region->mem_desc, 0, owner),
                         "send");
-}
-
-ferry_result fabric_write(struct lf_fid_ep *endpoint, const struct fabric_mr *region,
-                          const void *from, size_t bytes, uint64_t address, uint64_t key,
-                          void *owner) {
-    return check_posted(
-        endpoint->rma->write(endpoint, from, bytes, region->descriptor, 0, address, key, owner),
-        "write");
 }
 
 int fabric_completions(struct fabric *fabric, struct fabric_event events[COMPLETIONS_AT_ONCE]) {

@@ -1,13 +1,13 @@
-/* One communicator's use of libfabric: connected endpoints, memory and completions. One thread at a
+/* libfabric on one network interface: connected endpoints, memory and completions. One thread at a
  * time may call these, and none of them blocks. */
 #pragma once
 
 #include "net/ip.h"
 #include "net/libfabric.h"
 
-enum { PROVIDER_BYTES = 32, FABRIC_HELLO_BYTES = 40 };
+enum { PROVIDER_BYTES = 32, FABRIC_HELLO_BYTES = 32 };
 /* The most operations that one endpoint may have in flight. */
-enum { FABRIC_MAX_RECEIVES = 16, FABRIC_MAX_SENDS = 64 };
+enum { FABRIC_MAX_RECEIVES = 16, FABRIC_MAX_SENDS = 16 };
 
 struct fabric_name {
     uint32_t length;
@@ -22,18 +22,18 @@ struct fabric {
     struct lf_fid_pep *listener;
     struct lf_fid_cq *completions;
     int wait_fd;
-    struct fabric_mr *regions;
+    uint64_t regions_made;
 };
 
 /* Names the provider that FI_PROVIDER picks, else verbs if `ip` supports it, else tcp. */
 ferry_result fabric_best_provider(const union ip *ip, char provider[PROVIDER_BYTES]);
 
-/* Opens the fabric and a listener, whose address goes to `name`. `fabric` must be zeroed before,
- * and must be closed even if this fails. */
-ferry_result fabric_open(struct fabric *fabric, const union ip *ip, const char *provider,
-                         size_t endpoints, struct fabric_name *name);
+/* `fabric` must be zeroed before, and must be closed even if this fails. */
+ferry_result fabric_open(struct fabric *fabric, const union ip *ip, const char *provider);
+/* Opens a listener, whose address goes to `name`. A failure too needs fabric_stop_listening. */
+ferry_result fabric_listen(struct fabric *fabric, struct fabric_name *name);
 void fabric_stop_listening(struct fabric *fabric);
-/* The caller must have disconnected all endpoints. */
+/* The caller must have disconnected all endpoints, and freed all regions. */
 void fabric_close(struct fabric *fabric);
 
 /* ---- Connections. Events carry the endpoint's `owner`. ---- */
@@ -51,7 +51,10 @@ bool fabric_next_request(struct fabric *fabric, struct fabric_request *request);
 ferry_result fabric_accept(struct fabric *fabric, const struct fabric_request *request, void *owner,
                            struct lf_fid_ep **endpoint);
 void fabric_reject(struct fabric *fabric, const struct fabric_request *request);
+/* Completions of the endpoint's operations may still be in the queue afterwards. */
 void fabric_disconnect(struct lf_fid_ep **endpoint);
+/* Returns the TCP socket beneath a connected endpoint, or -1 if the provider uses none. */
+int fabric_socket_of(struct lf_fid_ep *endpoint);
 
 /* Reports a new connection or a completed operation, unless `failure` is set. */
 struct fabric_event {
@@ -64,27 +67,17 @@ bool fabric_next_event(struct fabric *fabric, struct fabric_event *event);
 
 /* ---- Data. Completions carry the operation's `owner`. ---- */
 
-struct fabric_mr {
-    struct fabric_mr *next;
-    const void *base;
-    struct lf_fid_mr *handle;
-    void *descriptor;
-    uint64_t address, key; /* what a peer needs for an RMA write */
-};
+/* Registers memory for sends and receives. A provider may pin its pages. */
+ferry_result fabric_register(struct fabric *fabric, const void *base, size_t bytes,
+                             struct lf_fid_mr **region);
+void fabric_unregister(struct lf_fid_mr **region);
 
-/* Finds the memory region that starts at `base`, or registers it. A provider may pin its pages. */
-ferry_result fabric_region(struct fabric *fabric, const void *base, size_t bytes, bool is_target,
-                           const struct fabric_mr **region);
-
-/* These three post an operation, and return FERRY_PENDING if the provider has no room for it now. A
- * message arrives after all earlier messages and writes. */
-ferry_result fabric_receive(struct lf_fid_ep *endpoint, const struct fabric_mr *region, void *to,
+/* These two post an operation, and return FERRY_PENDING if the provider has no room for it now.
+ * Messages arrive in order. */
+ferry_result fabric_receive(struct lf_fid_ep *endpoint, const struct lf_fid_mr *region, void *to,
                             size_t bytes, void *owner);
-ferry_result fabric_send(struct lf_fid_ep *endpoint, const struct fabric_mr *region,
+ferry_result fabric_send(struct lf_fid_ep *endpoint, const struct lf_fid_mr *region,
                          const void *from, size_t bytes, void *owner);
-ferry_result fabric_write(struct lf_fid_ep *endpoint, const struct fabric_mr *region,
-                          const void *from, size_t bytes, uint64_t address, uint64_t key,
-                          void *owner);
 
 enum { COMPLETIONS_AT_ONCE = 16 };
 /* Reads completions, and returns their number, or -1 if the queue has failed. Some providers move

@@ -4,6 +4,7 @@
 
 #include <arpa/inet.h>
 #include <ifaddrs.h>
+#include <limits.h>
 #include <net/if.h>
 #include <netdb.h>
 #include <stdlib.h>
@@ -63,13 +64,20 @@ union ip ip_resolve(const char *host) {
     return ip;
 }
 
-/* Rules out loopback addresses, and link-local ones, which another host cannot use without knowing
- * the interface. */
-static bool reaches_other_hosts(const union ip *ip) {
+bool ip_is_loopback(const union ip *ip) {
     if (ip->any.sa_family == AF_INET)
-        return ntohl(ip->v4.sin_addr.s_addr) >> 24 != IN_LOOPBACKNET;
-    return ip_is_set(ip) && !IN6_IS_ADDR_LOOPBACK(&ip->v6.sin6_addr) &&
-           !IN6_IS_ADDR_LINKLOCAL(&ip->v6.sin6_addr);
+        return ntohl(ip->v4.sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
+    return ip_is_set(ip) && IN6_IS_ADDR_LOOPBACK(&ip->v6.sin6_addr);
+}
+
+/* Another host cannot use a link-local address without knowing the interface. */
+static bool is_usable(const union ip *ip) {
+    return ip->any.sa_family == AF_INET ||
+           (ip_is_set(ip) && !IN6_IS_ADDR_LINKLOCAL(&ip->v6.sin6_addr));
+}
+
+static bool reaches_other_hosts(const union ip *ip) {
+    return is_usable(ip) && !ip_is_loopback(ip);
 }
 
 /* Finds the source address of the route to `to`, by connecting a UDP socket, which sends
@@ -89,32 +97,66 @@ static bool follow_route(const union ip *to, union ip *from) {
     return found && reaches_other_hosts(from);
 }
 
-/* Finds an address on the named interface, or on any if `name` is NULL. It prefers IPv4. */
-static bool find_interface(const struct ifaddrs *all, const char *name, union ip *own) {
-    static const int families[] = {AF_INET, AF_INET6};
-    for (size_t i = 0; i < COUNT_OF(families); i++)
-        for (const struct ifaddrs *each = all; each; each = each->ifa_next) {
-            *own = ip_from(each->ifa_addr);
-            if (own->any.sa_family == families[i] && reaches_other_hosts(own) &&
-                each->ifa_flags & HAS_CARRIER && (!name || strcmp(each->ifa_name, name) == 0))
-                return true;
+/* Names of interfaces, with commas between them. */
+struct filter {
+    const char *names;
+    bool excludes, takes_prefixes;
+};
+
+/* NCCL's variable has prefixes, or whole names after "=", and "^" excludes them. */
+static struct filter filter_of(const char *variable) {
+    struct filter filter = {getenv(variable), false, false};
+    if (strncmp(variable, "NCCL_", strlen("NCCL_")) != 0)
+        return filter;
+    filter.excludes = *filter.names == '^';
+    filter.names += filter.excludes;
+    filter.takes_prefixes = *filter.names != '=';
+    filter.names += !filter.takes_prefixes;
+    return filter;
+}
+
+/* Returns the interface's place in the list, or -1 if the filter leaves it out. */
+static int place_in(struct filter filter, const char *interface) {
+    int place = 0;
+    for (const char *name = filter.names; *name; name += *name == ',', place++) {
+        size_t length = strcspn(name, ",");
+        if (length && strncmp(name, interface, length) == 0 &&
+            (filter.takes_prefixes || !interface[length]))
+            return filter.excludes ? -1 : place;
+        name += length;
+    }
+    return filter.excludes ? 0 : -1;
+}
+
+/* Prefers an address for other hosts, then the filter's earlier names, and then IPv4. */
+static bool find_interface(const struct ifaddrs *all, struct filter filter, union ip *own) {
+    int best = INT_MAX;
+    for (const struct ifaddrs *each = all; each; each = each->ifa_next) {
+        union ip ip = ip_from(each->ifa_addr);
+        int place = place_in(filter, each->ifa_name);
+        int cost = (ip_is_loopback(&ip) << 20) + 2 * place + (ip.any.sa_family != AF_INET);
+        if (is_usable(&ip) && each->ifa_flags & HAS_CARRIER && place >= 0 && cost < best) {
+            best = cost;
+            *own = ip;
         }
-    return false;
+    }
+    return best != INT_MAX;
 }
 
 /* Returns the first variable that is set to name an interface, or NULL. */
-static const char *find_setting(void) {
-    const char *variables[] = {setting_name(SETTING_INTERFACE), "FI_VERBS_IFACE", "FI_TCP_IFACE"};
+static const char *find_setting(const char *given) {
+    const char *variables[] = {setting_name(SETTING_INTERFACE), given, "FI_VERBS_IFACE",
+                               "FI_TCP_IFACE"};
     for (size_t i = 0; i < COUNT_OF(variables); i++) {
-        const char *name = getenv(variables[i]);
+        const char *name = variables[i] ? getenv(variables[i]) : NULL;
         if (name && *name)
             return variables[i];
     }
     return NULL;
 }
 
-ferry_result ip_choose(const union ip *hints, size_t count, union ip *own) {
-    const char *variable = find_setting();
+ferry_result ip_choose(const char *variable, const union ip *hints, size_t count, union ip *own) {
+    variable = find_setting(variable);
     *own = IP_NONE;
     for (size_t i = 0; !variable && i < count; i++)
         if (follow_route(&hints[i], own))
@@ -122,7 +164,8 @@ ferry_result ip_choose(const union ip *hints, size_t count, union ip *own) {
     struct ifaddrs *all;
     if (getifaddrs(&all) != 0)
         return fail_system("cannot list the network interfaces");
-    bool found = find_interface(all, variable ? getenv(variable) : NULL, own);
+    bool found =
+        find_interface(all, variable ? filter_of(variable) : (struct filter){"", true, false}, own);
     freeifaddrs(all);
     if (found)
         return FERRY_OK;

@@ -37,7 +37,10 @@ union ip ip_parse(const char *text);
 /* Resolves a host name or a numeric address. Returns IP_NONE if there is no such host. */
 union ip ip_resolve(const char *host);
 
-/* Chooses this host's address. It takes the interface that a setting names; else the route to the
- * first of `hints` that leads to a network; else the first interface that is up. A hint may be
- * IP_NONE. */
-ferry_result ip_choose(const union ip *hints, size_t count, union ip *own);
+bool ip_is_loopback(const union ip *ip);
+
+/* Chooses this host's address. It takes the interface that FERRY_INTERFACE, `variable` or
+ * libfabric's variables name; else the route to the first of `hints` that leads to a network; else
+ * the first interface that is up; else loopback, which serves other users of this machine. A hint
+ * may be IP_NONE, and `variable` NULL. */
+ferry_result ip_choose(const char *variable, const union ip *hints, size_t count, union ip *own);

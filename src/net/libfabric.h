@@ -10,16 +10,12 @@
 #define LF_API_VERSION (1U << 16 | 9)
 
 #define LF_MSG (UINT64_C(1) << 1)
-#define LF_RMA (UINT64_C(1) << 2)
-#define LF_WRITE (UINT64_C(1) << 9)
 #define LF_RECV (UINT64_C(1) << 10)
 #define LF_SEND (UINT64_C(1) << 11)
-#define LF_REMOTE_WRITE (UINT64_C(1) << 13)
 #define LF_RX_CQ_DATA (UINT64_C(1) << 56)
 #define LF_SOURCE (UINT64_C(1) << 57)
 
 enum {
-    LF_ORDER_SAW = 1 << 7,
     LF_ORDER_SAS = 1 << 8,
     LF_MR_LOCAL = 1 << 2,
     LF_MR_VIRT_ADDR = 1 << 4,
@@ -161,7 +157,6 @@ struct lf_fid_domain {
 struct lf_fid_mr {
     struct lf_fid fid;
     void *mem_desc;
-    uint64_t key;
 };
 
 struct lf_fid_eq {
@@ -185,7 +180,6 @@ struct lf_fid_ep {
     void *unused;
     struct lf_ops_cm *cm;
     struct lf_ops_msg *msg;
-    struct lf_ops_rma *rma;
 };
 
 struct lf_ops_fabric {
@@ -227,7 +221,7 @@ struct lf_ops_cm {
     size_t size;
     void *unused;
     int (*getname)(struct lf_fid *, void *, size_t *);
-    void *unused2;
+    int (*getpeer)(struct lf_fid_ep *, void *, size_t *);
     int (*connect)(struct lf_fid_ep *, const void *, const void *, size_t);
     int (*listen)(struct lf_fid_pep *);
     int (*accept)(struct lf_fid_ep *, const void *, size_t);
@@ -239,13 +233,6 @@ struct lf_ops_msg {
     ssize_t (*recv)(struct lf_fid_ep *, void *, size_t, void *, uint64_t, void *);
     void *unused[2];
     ssize_t (*send)(struct lf_fid_ep *, const void *, size_t, void *, uint64_t, void *);
-};
-
-struct lf_ops_rma {
-    size_t size;
-    void *unused[3];
-    ssize_t (*write)(struct lf_fid_ep *, const void *, size_t, void *, uint64_t, uint64_t, uint64_t,
-                     void *);
 };
 
 struct libfabric {

@@ -1,13 +1,20 @@
-#include "base/shared_file.h"
-#include "net/socket.h"
-#include "net/state.h"
-#include "net/tcp.h"
+#include "net/connect.h"
+#include "net/dispatch.h"
+#include "net/event_loop.h"
+#include "net/net_thread.h"
+#include "net/remote.h"
 
 #include <stdlib.h>
-#include <sys/mman.h>
 
-static size_t frames_bytes(const struct net *net) {
-    return (size_t)net->count * DATA_CONN_FRAME_BYTES;
+/* ---- Start-up ---- */
+
+ferry_result net_best_provider(const union ip *ip, char provider[PROVIDER_BYTES]) {
+    net_lock();
+    const struct interface *interface = interface_find(ip, NULL);
+    if (interface)
+        memcpy(provider, interface->provider, PROVIDER_BYTES);
+    net_unlock();
+    return interface ? FERRY_OK : fabric_best_provider(ip, provider);
 }
 
 static ferry_result add_remotes(struct net *net, const struct topology *topology) {
@@ -16,151 +23,176 @@ static ferry_result add_remotes(struct net *net, const struct topology *topology
         return fail_system("cannot allocate the connections to other hosts");
     FOR_EACH_RANK (rank, topology->elsewhere) {
         struct remote *remote = net->of_rank[rank] = &net->remotes[net->count++];
-        remote->data.peer = rank;
-        remote->data.fabric = &net->fabric;
+        remote->net = net;
+        remote->peer = rank;
     }
-    /* The frames are shared memory, as pages that a provider pins must not be copied on write after
-     * a fork. */
-    return shared_memory_create("ferry-frames", "the network's frames", frames_bytes(net),
-                                (void **)&net->frames);
+    return FERRY_OK;
 }
 
-ferry_result net_listen(struct net **made, const union ip *ip, const char *provider,
-                        const struct topology *topology, struct net_address *address) {
+static ferry_result open_net(struct net *net, const char *provider, struct net_address *address) {
+    TRY(interface_retain(&net->ip, provider, &net->interface));
+    TRY(net_thread_start());
+    TRY(interface_listen(net->interface));
+    net->phase = NET_CONNECTING;
+    *address = (struct net_address){net->id, net->interface->address};
+    return dispatch_add(net);
+}
+
+ferry_result net_listen(struct net **made, const struct net_plan *plan,
+                        struct net_address *address) {
     struct net *net = *made = calloc(1, sizeof *net);
     if (!net)
         return fail_system("cannot allocate the connections to other hosts");
-    net->ip = address->control = *ip;
-    net->listener = net->epoll_fd = net->wake_fd = -1;
-    TRY(add_remotes(net, topology));
-    TRY(tcp_listen(&address->control, &net->listener));
-    return fabric_open(&net->fabric, ip, provider, (size_t)net->count, &address->data);
+    net->rank = plan->rank;
+    net->ip = plan->ip;
+    net->encrypts = plan->encrypts;
+    TRY(random_id(&net->id));
+    TRY(add_remotes(net, plan->topology));
+    net_lock();
+    ferry_result result = open_net(net, plan->provider, address);
+    net_unlock();
+    return result;
 }
 
 ferry_result net_connect(struct net *net, struct arena *arena, const struct net_peers *peers) {
-    const struct fabric_mr *region;
+    net_lock();
     net->arena = arena;
-    TRY(fabric_region(&net->fabric, net->frames, frames_bytes(net), false, &region));
-    TRY(net_connect_peers(net, peers));
-    socket_close(&net->listener);
-    fabric_stop_listening(&net->fabric);
-    FOR_EACH_REMOTE (remote, net)
-        data_conn_open(&remote->data, arena, region,
-                       net->frames + (size_t)(remote - net->remotes) * DATA_CONN_FRAME_BYTES);
-    atomic_store(&net->late_rank, net->remotes->data.peer);
-    return net_thread_start(net);
+    FOR_EACH_REMOTE (remote, net) {
+        /* An attempt on another provider may have ended that peer's connection. */
+        atomic_store(&arena->remote_ranks[remote->peer].connection, CONNECTION_OPEN);
+        wire_areas(arena, arena->rank, remote->peer, remote->areas_out);
+        wire_areas(arena, remote->peer, arena->rank, remote->areas_in);
+    }
+    net_unlock();
+    return connect_remotes(net, peers);
+}
+
+static void tell_hosts(void *net, ferry_result result, const char *text) {
+    net_lock();
+    remotes_send_failure(net, result, text);
+    net_unlock();
 }
 
 void net_start(struct net *net) {
-    net->arena->tell_hosts = net_send_failure;
+    net->arena->tell_hosts = tell_hosts;
     net->arena->tell_context = net;
-    atomic_store(&net->phase, NET_RUNNING);
-    net_thread_wake(net);
 }
 
 union ip net_ip(const struct net *net) {
     return net->ip;
 }
 
-static void queue_put(struct net *net, struct data_conn *conn, const void *to, const void *from,
-                      size_t bytes) {
-    data_conn_queue(conn, to,
-                    (struct work_request){{RECORD_PUT, .value = (uint32_t)bytes},
-                                          from,
-                                          .sequence = ++net->sequences});
+/* ---- For the scheduler ---- */
+
+static void queue_put(struct remote *remote, const void *to, const void *from, size_t bytes) {
+    remote_queue(remote, to,
+                 (struct work_request){{RECORD_PUT, .value = (uint32_t)bytes},
+                                       from,
+                                       .sequence = ++remote->net->sequences});
 }
 
 void net_put(struct net *net, int peer, const void *to, const void *from, size_t bytes) {
     const struct arena *arena = net->arena;
-    struct data_conn *conn = &net->of_rank[peer]->data;
+    struct remote *remote = net->of_rank[peer];
     if (!bytes)
         return;
-    queue_put(net, conn, to, from, bytes);
+    queue_put(remote, to, from, bytes);
     for (int area = 0; arena->checksums && area < DATA_AREAS; area++)
-        if (region_holds(conn->areas_out[area], to))
-            queue_put(net, conn, arena_checksum(arena, to), arena_checksum(arena, from),
+        if (region_holds(remote->areas_out[area], to))
+            queue_put(remote, arena_checksum(arena, to), arena_checksum(arena, from),
                       divide_up(bytes, CACHE_LINE) * sizeof *arena->checksums);
 }
 
-/* Returns true for a counter that only frees buffers. Its signals need no acknowledgement, as no
- * call of the peer's depends on them once this rank's call has finished. */
-static bool is_flow_control(const struct net *net, const struct data_conn *conn,
-                            const counter *word) {
-    const struct padded_counter *own = arena_own_block(net->arena)->counters;
+/* Returns true for a counter that only frees buffers. Its signals need no acknowledgement, as a
+ * rank's departure follows them. */
+static bool is_flow_control(const struct remote *remote, const counter *word) {
+    const struct padded_counter *own = arena_own_block(remote->net->arena)->counters;
     return word == &own[COUNTER_DOWN].word || word == &own[COUNTER_CHECKED].word ||
-           region_holds(conn->areas_out[AREA_CHANNELS_REVERSE], word);
+           region_holds(remote->areas_out[AREA_CHANNELS_REVERSE], word);
 }
 
 uint64_t net_signal(struct net *net, int peer, const counter *word, uint32_t value) {
-    struct data_conn *conn = &net->of_rank[peer]->data;
-    data_conn_queue(conn, word,
-                    (struct work_request){{RECORD_SIGNAL, .value = value},
-                                          .sequence = ++net->sequences,
-                                          .needs_ack = !is_flow_control(net, conn, word)});
-    net_thread_wake(net);
+    struct remote *remote = net->of_rank[peer];
+    remote_queue(remote, word,
+                 (struct work_request){{RECORD_SIGNAL, .value = value},
+                                       .sequence = ++net->sequences,
+                                       .needs_ack = !is_flow_control(remote, word)});
+    remote_signal(remote);
     return net->sequences;
 }
 
 bool net_is_acked(struct net *net, int peer, uint64_t sequence) {
-    return data_conn_is_acked(&net->of_rank[peer]->data, sequence);
+    return remote_is_acked(net->of_rank[peer], sequence);
 }
+
+/* ---- Shutting down ---- */
 
 void net_send_flight_record_now(struct net *net) {
     if (atomic_exchange(&net->has_sent_urgent_record, true))
         return;
     struct control_message message;
     control_pack_flight_record(&message, net->arena);
+    net_lock();
     FOR_EACH_REMOTE (remote, net)
-        control_send(&remote->control, &message);
+        remote_send_control(remote, &message);
+    net_unlock();
 }
 
 void net_announce(struct net *net, enum rank_state state) {
-    atomic_store(&net->state, state);
-    net_thread_wake(net);
+    if (atomic_exchange(&net->state, state) != state)
+        FOR_EACH_REMOTE (remote, net)
+            remote_signal(remote);
 }
 
-bool net_has_announced(const struct net *net) {
-    return atomic_load(&net->announced) == atomic_load(&net->state);
-}
-
-int net_uninformed_rank(struct net *net) {
-    if (arena_has_failed(net->arena)) {
-        net_forward_failure(net);
-        return -1;
-    }
-    if (!net_has_announced(net))
-        return atomic_load(&net->late_rank);
-    /* Wait for the peers' kernels too: closing a socket may discard data that needs
-     * retransmitting. */
+bool net_has_announced(struct net *net) {
     FOR_EACH_REMOTE (remote, net)
-        if (!control_is_flushed(&remote->control))
-            return remote->data.peer;
-    return -1;
+        if (!atomic_load(&remote->is_abandoned) &&
+            atomic_load(&remote->acked_state) != atomic_load(&net->state))
+            return false;
+    return true;
+}
+
+void net_forward_failure(struct net *net) {
+    net_lock();
+    remotes_forward_failure(net);
+    net_unlock();
+}
+
+static void close_net(struct net *net) {
+    dispatch_remove(net);
+    FOR_EACH_REMOTE (remote, net) {
+        remote_send_control(remote, &(struct control_message){.kind = CONTROL_DETACH});
+        remote_detach(remote);
+    }
+    if (net->phase == NET_CONNECTING)
+        interface_stop_listening(net->interface);
+    net->phase = NET_CLOSED;
+    dispatch_close_unused(net->interface);
+    interface_release(net->interface);
+    net->interface = NULL;
+    event_loop_wake(); /* closing may have taken other links' completions */
 }
 
 void net_stop(struct net *net) {
-    atomic_store(&net->phase, NET_ENDING);
-    if (net->has_thread) {
-        net_thread_wake(net);
-        pthread_join(net->thread, NULL);
-        net->has_thread = false;
-    }
-    FOR_EACH_REMOTE (remote, net) {
-        control_close(&remote->control);
-        fabric_disconnect(&remote->data.endpoint);
-    }
-    fabric_close(&net->fabric);
-    socket_close(&net->listener);
-    socket_close(&net->epoll_fd);
-    socket_close(&net->wake_fd);
+    net_lock();
+    remotes_take_signals();
+    if (net->interface)
+        close_net(net);
+    net_unlock();
 }
 
 void net_free(struct net *net) {
     if (!net)
         return;
     net_stop(net);
-    if (net->frames)
-        munmap(net->frames, frames_bytes(net));
     free(net->remotes);
     free(net);
+}
+
+void net_forget_after_fork(void) {
+    event_loop_forget_after_fork();
+    interfaces_forget_after_fork();
+    remotes_forget_after_fork();
+    dispatch_forget_after_fork();
+    net_thread_forget_after_fork();
 }

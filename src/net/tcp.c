@@ -1,17 +1,21 @@
 #include "net/tcp.h"
 
+#include "base/numbers.h"
 #include "net/fork.h"
+#include "net/ports.h"
 #include "net/socket.h"
 
 #include <dirent.h>
 #include <errno.h>
-#include <linux/sockios.h>
+#include <limits.h>
 #include <netinet/tcp.h>
-#include <poll.h>
 #include <stdlib.h>
-#include <sys/ioctl.h>
+#include <string.h>
 
 enum { DEFER_ACCEPT_SECONDS = 30 };
+/* This is TCP_RTO_MAX_MS, which Linux has from 6.15 on. */
+enum { LONGEST_RETRANSMISSION_TIMEOUT = 44 };
+#define LEAST_ENDURANCE (15 * (60 * SECOND))
 
 static int open_socket(const union ip *ip) {
     return open_private_socket(ip->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK);
@@ -27,44 +31,55 @@ static bool bind_to(int socket, union ip *ip) {
     return bind(socket, &ip->any, length) == 0 && getsockname(socket, &ip->any, &length) == 0;
 }
 
-/* `reuse` is SO_REUSEADDR, or SO_REUSEPORT for a port that this user has reserved. */
-static int listen_at(union ip *ip, int reuse) {
+/* The kernel shares a port under SO_REUSEPORT only between sockets of one user. */
+static int listen_at(union ip *ip, bool shares_port) {
     int listener = open_socket(ip);
     if (listener < 0)
         return -1;
-    set_option(listener, SOL_SOCKET, reuse, true);
+    set_option(listener, SOL_SOCKET, SO_REUSEADDR, true);
+    set_option(listener, SOL_SOCKET, SO_REUSEPORT, shares_port);
     set_option(listener, IPPROTO_TCP, TCP_DEFER_ACCEPT, DEFER_ACCEPT_SECONDS);
-    if (ip->any.sa_family == AF_INET6)
-        set_option(listener, IPPROTO_IPV6, IPV6_V6ONLY, false);
     if (!bind_to(listener, ip) || listen(listener, SOMAXCONN) != 0)
         return socket_close_with(listener, errno);
     return listener;
 }
 
-static int listen_everywhere(union ip *ip) {
-    int port = ip_port(ip);
-    *ip = ip_with_port((union ip){.v6.sin6_family = AF_INET6}, port);
-    int listener = listen_at(ip, SO_REUSEADDR);
-    if (listener >= 0 || errno == EADDRINUSE)
-        return listener;
-    *ip = ip_with_port((union ip){.v4.sin_family = AF_INET}, port);
-    return listen_at(ip, SO_REUSEADDR);
+static ferry_result check_listener(int listener, const union ip *ip) {
+    int error = errno;
+    if (listener >= 0)
+        return FERRY_OK;
+    set_error_message("cannot listen for other hosts at %s, port %d: %s", ip_text(ip).string,
+                      ip_port(ip), strerror(error));
+    errno = error;
+    return FERRY_SYSTEM_ERROR;
 }
 
-static ferry_result check_listener(int listener, const union ip *ip) {
-    if (listener < 0)
-        return fail(FERRY_SYSTEM_ERROR, "cannot listen for other hosts on port %d: %m",
-                    ip_port(ip));
-    return FERRY_OK;
+struct listening {
+    union ip *ip;
+    int *listener;
+};
+
+static bool listen_at_port(void *context, int port) {
+    const struct listening *listening = context;
+    union ip ip = ip_with_port(*listening->ip, port);
+    if ((*listening->listener = listen_at(&ip, false)) >= 0)
+        *listening->ip = ip;
+    return *listening->listener >= 0;
 }
 
 ferry_result tcp_listen(union ip *ip, int *listener) {
-    *listener = ip_is_set(ip) ? listen_at(ip, SO_REUSEADDR) : listen_everywhere(ip);
-    return check_listener(*listener, ip);
+    *listener = ip_port(ip) ? listen_at(ip, false) : -1;
+    return ip_port(ip) ? check_listener(*listener, ip)
+                       : ports_find_free(listen_at_port, &(struct listening){ip, listener});
 }
 
-/* The kernel shares a port under SO_REUSEPORT only between sockets of one user. */
 ferry_result tcp_reserve_port(union ip *ip, int *reservation) {
+    int port;
+    *reservation = -1;
+    TRY(ports_set_aside(&port));
+    *ip = ip_with_port(*ip, port);
+    if (port)
+        return FERRY_OK;
     *reservation = open_socket(ip);
     if (*reservation >= 0 &&
         !(set_option(*reservation, SOL_SOCKET, SO_REUSEPORT, true) && bind_to(*reservation, ip)))
@@ -73,37 +88,45 @@ ferry_result tcp_reserve_port(union ip *ip, int *reservation) {
 }
 
 ferry_result tcp_listen_at_reserved_port(union ip ip, int *listener) {
-    *listener = listen_at(&ip, SO_REUSEPORT);
+    *listener = listen_at(&ip, true);
     return check_listener(*listener, &ip);
 }
 
-static bool listens_at(int fd, const union ip *ip) {
-    union ip own = IP_NONE;
+static bool has_addresses(int fd, const union ip *own, const union ip *peer) {
+    union ip name = IP_NONE;
     int listens = false;
-    return getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listens, &(socklen_t){sizeof listens}) == 0 &&
-           listens && getsockname(fd, &own.any, &(socklen_t){sizeof own}) == 0 &&
-           ip_equals(&own, ip);
+    if (getsockname(fd, &name.any, &(socklen_t){sizeof name}) != 0 || !ip_equals(&name, own) ||
+        getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listens, &(socklen_t){sizeof listens}) != 0)
+        return false;
+    return listens ? !ip_is_set(peer)
+                   : getpeername(fd, &name.any, &(socklen_t){sizeof name}) == 0 &&
+                         ip_equals(&name, peer);
+}
+
+int tcp_find_socket(const union ip *own, const union ip *peer) {
+    DIR *descriptors = ip_is_set(own) ? opendir("/proc/self/fd") : NULL;
+    if (!descriptors)
+        return -1;
+    int found = -1;
+    for (const struct dirent *entry; found < 0 && (entry = readdir(descriptors));) {
+        int fd = (int)strtol(entry->d_name, NULL, 10);
+        found = has_addresses(fd, own, peer) ? fd : -1;
+    }
+    closedir(descriptors);
+    return found;
 }
 
 /* The timeout is set on the listener, as accepted sockets inherit it. */
 void tcp_guard_listener(const union ip *ip) {
     static const struct timeval at_once = {.tv_usec = 1};
-    DIR *descriptors = ip_is_set(ip) ? opendir("/proc/self/fd") : NULL;
-    if (!descriptors)
-        return;
-    for (const struct dirent *entry; (entry = readdir(descriptors));) {
-        int fd = (int)strtol(entry->d_name, NULL, 10);
-        if (listens_at(fd, ip) &&
-            set_option(fd, IPPROTO_TCP, TCP_DEFER_ACCEPT, DEFER_ACCEPT_SECONDS))
-            setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &at_once, sizeof at_once);
-    }
-    closedir(descriptors);
+    int listener = tcp_find_socket(ip, &IP_NONE);
+    if (listener >= 0 && set_option(listener, IPPROTO_TCP, TCP_DEFER_ACCEPT, DEFER_ACCEPT_SECONDS))
+        setsockopt(listener, SOL_SOCKET, SO_RCVTIMEO, &at_once, sizeof at_once);
 }
 
-static int configure(int socket, size_t message_bytes) {
+static int configure(int socket) {
     if (socket < 0 ||
         (set_option(socket, IPPROTO_TCP, TCP_NODELAY, true) &&
-         set_option(socket, SOL_SOCKET, SO_RCVLOWAT, (int)message_bytes) &&
          set_option(socket, SOL_SOCKET, SO_SNDBUF, 128 * 1024) &&
          set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, 1) &&
          set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, 1) &&
@@ -113,12 +136,12 @@ static int configure(int socket, size_t message_bytes) {
     return socket_close_with(socket, errno);
 }
 
-int tcp_accept(int listener, size_t message_bytes) {
-    return configure(accept_private_socket(listener), message_bytes);
+int tcp_accept(int listener) {
+    return configure(accept_private_socket(listener));
 }
 
-int tcp_connect(const union ip *ip, size_t message_bytes) {
-    int fd = configure(open_socket(ip), message_bytes);
+int tcp_connect(const union ip *ip) {
+    int fd = configure(open_socket(ip));
     if (fd < 0)
         return -1;
     /* The kernel may give this socket the very port that it connects to. Without SO_REUSEADDR, the
@@ -127,6 +150,15 @@ int tcp_connect(const union ip *ip, size_t message_bytes) {
     if (connect(fd, &ip->any, ip_length(ip)) != 0 && errno != EINPROGRESS)
         return socket_close_with(fd, errno);
     return fd;
+}
+
+static void reset_at_close(int socket) {
+    setsockopt(socket, SOL_SOCKET, SO_LINGER, &(struct linger){true, 0}, sizeof(struct linger));
+}
+
+void tcp_reset(int *socket) {
+    reset_at_close(*socket);
+    socket_close(socket);
 }
 
 /* A socket can connect to itself if nobody listens at a local port in the ephemeral range. */
@@ -138,8 +170,7 @@ static bool is_self_connected(int socket) {
 
 int tcp_outcome(int socket) {
     if (is_self_connected(socket)) {
-        /* Make close() reset the connection, which frees the port at once. */
-        setsockopt(socket, SOL_SOCKET, SO_LINGER, &(struct linger){true, 0}, sizeof(struct linger));
+        reset_at_close(socket); /* which frees the port at once */
         return ECONNREFUSED;
     }
     int error;
@@ -148,12 +179,15 @@ int tcp_outcome(int socket) {
                : errno;
 }
 
-bool tcp_is_flushed(int socket) {
-    int unacknowledged;
-    return ioctl(socket, SIOCOUTQ, &unacknowledged) != 0 || !unacknowledged ||
-           poll(&(struct pollfd){.fd = socket}, 1, 0) > 0;
+/* Without the second option the kernel doubles the pause between its retries, up to 2 minutes. */
+void tcp_endure(int socket, int64_t timeout) {
+    int64_t milliseconds = MAX(timeout, LEAST_ENDURANCE) / MILLISECOND;
+    if (set_option(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, (int)MIN(milliseconds, INT_MAX)))
+        set_option(socket, IPPROTO_TCP, LONGEST_RETRANSMISSION_TIMEOUT, 1000);
 }
 
-void tcp_acknowledge(int socket) {
-    set_option(socket, IPPROTO_TCP, TCP_QUICKACK, true);
+int64_t tcp_silence(int socket) {
+    struct tcp_info info = {0};
+    getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
+    return MIN(info.tcpi_last_ack_recv, info.tcpi_last_data_recv) * MILLISECOND;
 }

@@ -51,16 +51,15 @@ static char *locate(const struct region areas[AREA_COUNT], struct record record,
 static bool apply(struct record record, const char *data, const struct region areas[AREA_COUNT],
                   struct wire_state *wire) {
     char *to = locate(areas, record, record.kind == RECORD_PUT ? record.value : sizeof(counter));
-    bool is_data_area = record.area < DATA_AREAS;
     if (record.kind == RECORD_PUT && to) {
         memcpy(to, data, record.value);
     } else if (record.kind == RECORD_SIGNAL && to && record.offset % sizeof(counter) == 0) {
         atomic_store((counter *)to, record.value);
-    } else if (record.kind == RECORD_KEY_REQUEST && is_data_area) {
-        wire->keys_owed |= 1U << record.area;
-    } else if (record.kind == RECORD_KEY && is_data_area) {
-        memcpy(&wire->keys[record.area], data, sizeof *wire->keys);
-        wire->has_key |= 1U << record.area;
+    } else if (record.kind == RECORD_STATE && record.value - 1 < RANK_LEFT) {
+        wire->peer_state = record.value;
+        wire->owes_state_ack = true;
+    } else if (record.kind == RECORD_STATE_ACK) {
+        wire->acked_state = record.value;
     } else if (record.kind == RECORD_ACK_REQUEST) {
         wire->sequence_to_ack = record.offset;
     } else if (record.kind == RECORD_ACK) {
@@ -75,9 +74,7 @@ bool wire_read(const char *frame, size_t bytes, const struct region areas[AREA_C
                struct wire_state *wire) {
     for (struct record record; bytes >= sizeof record;) {
         memcpy(&record, frame, sizeof record);
-        size_t data_bytes = record.kind == RECORD_PUT   ? round_up(record.value, sizeof(uint64_t))
-                            : record.kind == RECORD_KEY ? sizeof(struct area_key)
-                                                        : 0;
+        size_t data_bytes = record.kind == RECORD_PUT ? round_up(record.value, sizeof(uint64_t)) : 0;
         if (data_bytes > bytes - sizeof record ||
             !apply(record, frame + sizeof record, areas, wire))
             return false;

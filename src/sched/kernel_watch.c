@@ -1,8 +1,6 @@
 #include "sched/kernel_watch.h"
 
-#include "base/process_state.h"
 #include "exec/kernel.h"
-#include "shm/liveness.h"
 
 /* Posted data that still misses its tags after a second of ticks is not merely late. */
 enum { TICKS_UNTIL_CORRUPTED = SECOND / WATCHDOG_INTERVAL };
@@ -43,7 +41,7 @@ static struct stalls read_stalls(const struct kernel_watch *watch, int channel) 
 }
 
 static void fail_corrupted(struct arena *arena, const struct op_record *call, int writer) {
-    if (process_is_stopped(liveness_pid(arena->fd, writer)))
+    if (arena_is_stopped(arena, writer))
         return;
     struct text text = {0};
     text_add_op(&text, arena->rank_map, call);

@@ -16,8 +16,6 @@ enum { FAST_PATH_POLLS = 64 };
 /* The header ring has 16 entries, so acknowledge them to other hosts four at a time. */
 enum { HEADERS_AT_ONCE = HEADER_COUNT / 4 };
 
-#define PATIENCE_IN_DESTROY (3 * SECOND)
-
 static _Thread_local volatile bool is_polling_here;
 
 ferry_result sched_init(struct sched *sched, struct arena *arena, const struct rank_map *rank_map,

@@ -8,6 +8,9 @@
 #include "sched/messages.h"
 #include "sched/notes.h"
 
+/* How long a rank that leaves waits for a peer which makes no progress. */
+#define PATIENCE_IN_DESTROY (3 * SECOND)
+
 struct sched {
     struct exec_context exec;
     struct limits limits;

@@ -1,5 +1,6 @@
 #include "shm/arena.h"
 
+#include "base/process_state.h"
 #include "base/shared_file.h"
 #include "plan/kernel.h"
 #include "shm/doorbell.h"
@@ -8,6 +9,9 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+/* A heartbeat normally comes several times in this period. */
+#define LONG_SILENCE (750 * MILLISECOND)
 
 /* Regions that are pinned separately must not share a page, and this is the largest page size. */
 #define PART_ALIGNMENT (64 * KIB)
@@ -106,6 +110,7 @@ ferry_result arena_open(struct arena *arena, int fd, int rank, const struct topo
             zero_counters(&arena->blocks[each]);
     struct rank_block *own = arena_own_block(arena);
     own->pid = getpid();
+    own->pid_namespace = own_pid_namespace();
     cores_survey("", &own->cores);
     return FERRY_OK;
 }
@@ -152,6 +157,28 @@ bool arena_has_departed(const struct arena *arena, int rank) {
            (topology_is_here(&arena->topology, rank)
                 ? !liveness_is_locked(arena->fd, rank)
                 : atomic_load(&arena->remote_ranks[rank].connection) != CONNECTION_OPEN);
+}
+
+static bool is_silent(const struct arena *arena, int rank) {
+    int64_t heard_at = atomic_load(&arena->blocks[rank].heard_at);
+    return heard_at && heard_at < clock_now() - LONG_SILENCE;
+}
+
+static bool is_stopped_here(const struct arena *arena, int rank) {
+    if (rank == arena->rank)
+        return false;
+    int pid = liveness_pid(arena->fd, rank);
+    return pid ? process_is_stopped(pid) : is_silent(arena, rank) && !arena_has_departed(arena, rank);
+}
+
+/* A remote rank's heartbeats come by way of its relay rank, so a silence may be the relay's. */
+bool arena_is_stopped(const struct arena *arena, int rank) {
+    if (topology_is_here(&arena->topology, rank))
+        return is_stopped_here(arena, rank);
+    int relay = topology_relay(&arena->topology, arena->topology.host, rank);
+    return atomic_load(&arena->remote_ranks[rank].silent_seconds) ||
+           (is_silent(arena, rank) && (relay == arena->rank || !(arena_has_departed(arena, relay) ||
+                                                                 is_stopped_here(arena, relay))));
 }
 
 const char *arena_departure_word(const struct arena *arena, int rank) {

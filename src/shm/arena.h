@@ -19,6 +19,7 @@ enum connection_state { CONNECTION_OPEN, CONNECTION_CLOSED, CONNECTION_LOST };
 struct remote_rank {
     _Atomic uint8_t state;
     _Atomic uint8_t connection;
+    _Atomic uint32_t silent_seconds; /* for which its host has not answered; 0 while it does */
 };
 
 struct arena {
@@ -73,6 +74,8 @@ void arena_populate(const struct arena *arena, void *part, size_t bytes,
 enum rank_state arena_rank_state(const struct arena *arena, int rank);
 /* Returns whether the rank has left or died. */
 bool arena_has_departed(const struct arena *arena, int rank);
+/* Returns whether a signal or a debugger has stopped the rank, or if it is remote, may have. */
+bool arena_is_stopped(const struct arena *arena, int rank);
 /* Returns "left", "ended" or "was cut off", for a rank that has departed. */
 const char *arena_departure_word(const struct arena *arena, int rank);
 /* Adds "rank 1 (pid 4242)", with the rank's host if there are several. */

@@ -85,11 +85,12 @@ enum { HOST_NAME_BYTES = 112 };
 struct rank_block {
     struct padded_counter counters[COUNTER_COUNT]; /* of the channel for collectives */
     struct padded_counter gates[GATE_COUNT];
+    uint64_t pid_namespace;
     int32_t pid;
     _Atomic uint32_t state;
     struct cores cores;
     char host[HOST_NAME_BYTES]; /* empty on one host */
-    _Atomic int64_t heard_at;   /* when the flight record of a remote rank last arrived */
+    _Atomic int64_t heard_at;   /* its latest heartbeat, if it is remote or in a container */
     _Atomic int32_t failure;
     char failure_message[MESSAGE_BYTES];
     struct cross_comm_note note;

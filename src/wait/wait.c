@@ -1,6 +1,9 @@
 #include "wait/wait.h"
 
 #include "diag/blame.h"
+#include "diag/status_page.h"
+
+#include <stdio.h>
 
 /* A shorter wait is left to end by itself, so that Ctrl-C in a healthy job fails nothing. */
 #define PATIENCE_WHEN_INTERRUPTED (500 * MILLISECOND)
@@ -86,6 +89,17 @@ static void tell_of_long_wait(struct watchdog *watchdog) {
     watchdog->has_told_of_long_wait = is_long;
 }
 
+static void show_remote_fault(const struct arena *arena, const struct stall *stall) {
+    struct remote_fault *fault = &arena->status_entry->remote_fault;
+    if (arena->topology.hosts == 1 || !any_rank(stall->ranks) || stall->waited < SECOND / 2 ||
+        stall->seen_at - fault->found_at < SECOND / 4)
+        return;
+    struct text text = {0};
+    fault->at_fault = blame_find(&text, arena, stall->ranks);
+    snprintf(fault->text, sizeof fault->text, "%.*s", (int)sizeof fault->text - 1, text.string);
+    fault->found_at = stall->seen_at;
+}
+
 /* Notes the missing ranks for the next tick, and returns those that are known to be gone. */
 static struct ranks suspect(struct watchdog *watchdog, const struct wait *wait,
                             struct ranks missing) {
@@ -147,6 +161,7 @@ void watchdog_end_tick(struct watchdog *watchdog) {
     if (is_late && is_collective(&found->late.call))
         found->late.ranks = stages_await;
     recorder_note_stall(watchdog->recorder, watchdog_stall(watchdog));
+    show_remote_fault(watchdog->arena, watchdog_stall(watchdog));
     if (is_late)
         fail_stalled(watchdog->arena, &found->late, found->timeout);
     else if (is_interrupted(watchdog, watchdog_stall(watchdog)))

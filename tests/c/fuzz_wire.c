@@ -1,12 +1,16 @@
 /* fuzz_wire ROUNDS
  *
  * Feeds mutated frames and control messages to the code that reads them from other hosts. Nothing
- * outside the sender's own areas may change, and an unmutated frame must do what it says. */
+ * outside the sender's own areas may change, and an unmutated frame must do what it says. Then it
+ * seals frames, with and without encryption: none may pass that was changed, repeated or skipped. */
 #include "check.h"
 #include "diag/blame.h"
 #include "diag/status_page.h"
 #include "net/control.h"
 #include "net/wire.h"
+
+#include <errno.h>
+#include <sys/socket.h>
 
 enum { RANKS = 4, OWN = 0, PEER = 2, FILLER = 0x5a };
 
@@ -55,10 +59,10 @@ static void mutate(char *bytes, size_t length) {
 /* Makes a valid frame. Returns its last record, which is a put at or near the end of an area. */
 static struct record make_frame(struct frame *frame, const char *data) {
     for (size_t others = below(4); others; others--) {
-        struct record other = {(uint16_t)(RECORD_SIGNAL + below(RECORD_ACK - RECORD_PUT)),
-                               (uint16_t)below(DATA_AREAS), (uint32_t)next_random(&seed),
+        struct record other = {(uint16_t)(RECORD_SIGNAL + below(RECORD_STATE_ACK - RECORD_PUT)),
+                               (uint16_t)below(DATA_AREAS), (uint32_t)(1 + below(RANK_LEFT)),
                                below(16) * sizeof(counter)};
-        frame_add(frame, other, data, other.kind == RECORD_KEY ? sizeof(struct area_key) : 0);
+        frame_add(frame, other, NULL, 0);
     }
     struct record put = {RECORD_PUT, (uint16_t)below(AREA_COUNT), (uint32_t)(1 + below(64)), 0};
     put.offset = areas[put.area].bytes - put.value - below(2) * below(64);
@@ -82,17 +86,17 @@ static bool try_frame(void) {
     CHECK(exact);
     bool is_accepted = wire_read(memcpy(exact, room, length), length, areas, &wire);
     free(exact);
-    CHECK((wire.keys_owed | wire.has_key) >> DATA_AREAS == 0);
+    CHECK(wire.peer_state <= RANK_LEFT);
     return is_accepted;
 }
 
 static void try_control_message(void) {
     struct control_message message;
     memset(&message, FILLER, sizeof message);
-    message.kind = below(2) ? CONTROL_FLIGHT_RECORD : CONTROL_STATE;
-    message.value = (int32_t)below(RANK_LEFT + 3);
-    mutate((char *)&message, below(2) ? 16 : sizeof message);
-    if (message.kind == CONTROL_FAILURE && is_failure(message.value))
+    message.kind = below(2) ? CONTROL_FLIGHT_RECORD : below(CONTROL_FAILURE + 2);
+    message.result = (int32_t)below(FERRY_PENDING + 1);
+    mutate((char *)&message, below(2) ? 32 : sizeof message);
+    if (message.kind == CONTROL_FAILURE && is_failure(message.result))
         return;
     control_apply(&message, &arena, PEER);
     CHECK(arena_rank_state(&arena, PEER) <= RANK_LEFT && !arena_has_failed(&arena));
@@ -105,9 +109,75 @@ static void try_endless_failure(void) {
     struct control_message message;
     memset(&message, 'x', sizeof message);
     message.kind = CONTROL_FAILURE;
-    message.value = FERRY_ABORTED;
+    message.result = FERRY_ABORTED;
     CHECK(control_apply(&message, &arena, PEER) && arena_failure(&arena) == FERRY_ABORTED);
     CHECK(strlen(ferry_last_error()) == MESSAGE_BYTES - 1);
+}
+
+/* ---- Seals ---- */
+
+static const struct tls_key key = {"one", "two"};
+
+/* Returns 0 if both ends have come through the handshake, or else the client's error. */
+static int shake_hands(struct tls *ends[2], const struct tls_key *servers_key) {
+    int sockets[2];
+    CHECK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, sockets) == 0);
+    OK(tls_open(sockets[0], true, &key, &ends[0]));
+    OK(tls_open(sockets[1], false, servers_key, &ends[1]));
+    CHECK(!tls_handshake(ends[0]) && errno == EAGAIN && !tls_handshake(ends[1]));
+    if (!tls_handshake(ends[0]))
+        return errno;
+    CHECK(tls_handshake(ends[1]));
+    return 0;
+}
+
+static void try_wrong_keys(void) {
+    static const struct tls_key wrong[] = {{"one", ""}, {"one", "twp"}, {"two", "one"}, {"", ""}};
+    for (size_t i = 0; i < COUNT_OF(wrong); i++) {
+        struct tls *ends[2];
+        CHECK(shake_hands(ends, &wrong[i]) == EKEYREJECTED);
+        tls_close(&ends[0]);
+        tls_close(&ends[1]);
+    }
+}
+
+enum harm { HARMLESS, CHANGED, CUT, REPEATED, SKIPPED, REFLECTED, HARMS };
+
+static void try_seal(struct tls *ends[2], enum harm harm) {
+    static char plain[FRAME_BYTES], frame[FRAME_BYTES], sent[FRAME_BYTES];
+    /* Some frames are the last or the first under a key. */
+    uint64_t number = below(3) * FRAMES_PER_KEY + below(4) + FRAMES_PER_KEY - 3;
+    struct seal out = {ends[0], true, true, .frames = number};
+    struct seal in = {ends[1], harm != REFLECTED, false, .frames = number};
+    size_t bytes = 24 + below(below(50) ? 200 : FRAME_BYTES - TAG_BYTES - 23);
+    random_fill(plain, bytes, seed);
+    for (int passed = 0; passed < 2 && harm != REFLECTED; passed++) {
+        CHECK(seal_apply(&out, memcpy(frame, plain, bytes), bytes));
+        memcpy(sent, frame, bytes + TAG_BYTES);
+        CHECK(!ends[0] == !memcmp(frame, plain, 24));
+        CHECK(seal_apply(&in, frame, bytes) && memcmp(frame, plain, bytes) == 0);
+    }
+    for (int made = 0; made < 1 + (harm == SKIPPED); made++)
+        CHECK(seal_apply(&out, memcpy(frame, plain, bytes), bytes));
+    if (harm == CHANGED)
+        ((unsigned char *)frame)[below(bytes + TAG_BYTES)] ^= 1U << below(8);
+    if (harm == REPEATED)
+        memcpy(frame, sent, bytes + TAG_BYTES);
+    bool must_pass = harm == HARMLESS || (harm == REFLECTED && !ends[0]);
+    CHECK_THAT(seal_apply(&in, frame, harm == CUT ? below(bytes) : bytes) == must_pass,
+               "harm %d, seed %llu", harm, (unsigned long long)seed);
+    seal_free(&out);
+    seal_free(&in);
+}
+
+static void try_seals(uint64_t rounds) {
+    struct tls *ends[2], *none[2] = {NULL};
+    try_wrong_keys();
+    CHECK(shake_hands(ends, &key) == 0);
+    for (uint64_t round = 0; round < rounds; round++)
+        try_seal(below(2) ? ends : none, (enum harm)below(HARMS));
+    tls_close(&ends[0]);
+    tls_close(&ends[1]);
 }
 
 int main(int count, char **arguments) {
@@ -121,6 +191,7 @@ int main(int count, char **arguments) {
         try_control_message();
     expect_only_changes_in(&(struct region){(char *)&arena.blocks[PEER], sizeof *arena.blocks}, 1);
     try_endless_failure();
+    try_seals(rounds / 20);
     printf("%llu of %llu mutated frames were accepted\n", (unsigned long long)accepted,
            (unsigned long long)rounds);
     return EXIT_SUCCESS;

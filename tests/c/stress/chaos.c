@@ -5,6 +5,7 @@
  * Prints how long after a kill the errors came. SUITE_HOSTS spreads the ranks over hosts. */
 #include "base/text.h"
 #include "net/libfabric.h"
+#include "net/openssl.h"
 #include "random_calls.h"
 
 #include <errno.h>
@@ -184,9 +185,9 @@ int main(int count, char **arguments) {
     snprintf(job, sizeof job, "chaos-%d", getpid());
     setenv("MASTER_ADDR", job, !getenv("SUITE_HOSTS"));
     setenv("FERRY_SLOT_BYTES", "4K", false);
-    /* Load libfabric before forking, as loading takes longer than a round. */
+    /* Load the libraries before forking, as loading takes longer than a round. */
     if (getenv("SUITE_HOSTS"))
-        OK(libfabric_load());
+        CHECK(libfabric_load() == FERRY_OK && openssl_load() == FERRY_OK);
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     prctl(PR_SET_TIMERSLACK, MICROSECOND);
     shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
