@@ -61,6 +61,9 @@ class Network:
         """Silently: the host's own interface stays up."""
         self.switch.ip(f"link set port{host} nomaster")
 
+    def mend(self, host: int) -> None:
+        self.switch.ip(f"link set port{host} master switch")
+
     def limit_rate(self, gigabits: float) -> None:
         bucket = ["tbf", "rate", f"{gigabits}gbit", "burst", "256kb", "latency", "20ms"]
         for host in self.hosts:

@@ -9,14 +9,16 @@ import sys
 from pathlib import Path
 
 import pytest
-from live_job import live_job
-from programs import ROOT
+from live_job import hear, live_job
+from programs import BUILD, ROOT, run
 
 sys.path.append(str(ROOT / "bench"))
 import network
 from network import Network, address_of
 
 TOKEN = {"FERRY_JOB_TOKEN": "for-tests"}
+PROGRAMS = BUILD / "tests/c"
+STEADY = [PROGRAMS / "steady", 2**18]
 
 
 @functools.cache
@@ -73,3 +75,36 @@ def suite_variables(net, layout):
 def job_on(net, layout, command, env=None, present=None):
     before = functools.partial(on_host, net, layout)
     return live_job(len(layout), command, TOKEN | (env or {}), present, before)
+
+
+def await_running(ranks):
+    assert [hear(rank) for rank in ranks] == ["running"] * len(ranks)
+
+
+def finish(ranks):
+    """Returns how many sums they made."""
+    endings = [rank.communicate(timeout=60) for rank in ranks]
+    assert [rank.returncode for rank in ranks] == [0] * len(ranks), endings
+    return int(endings[0][0].split()[-1])
+
+
+def errors_of(ranks):
+    assert [rank.wait(60) for rank in ranks] == [1] * len(ranks)
+    return [rank.stderr.read().splitlines()[-1] for rank in ranks]
+
+
+def tcp_sockets(host, *options):
+    return host.run("ss", "-Htn", *options).splitlines()
+
+
+def only_on_rank(rank, setting):
+    return ["sh", "-c", f'[ $RANK != {rank} ] || export {setting}; exec "$@"', "sh", *STEADY]
+
+
+def faulty_fabric():
+    """The environment for tests/c/fabric/faulty_fabric.c."""
+    folder = PROGRAMS / "fabric"
+    if not (folder / "libfabric.so.1").exists():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs libfabric's headers")
+    real = run("cc", "-print-file-name=libfabric.so.1").stdout.strip()
+    return {"LD_LIBRARY_PATH": str(folder), "REAL_LIBFABRIC": real}

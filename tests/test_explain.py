@@ -88,6 +88,12 @@ CASES = {
     "pidfd": ("|CCL_WARN| pidfd is not supported, fallbacks to drmfd", "warning xccl-container"),
     "context": (runtime_error(2147483646, "UNKNOWN"), "warning multi-card-context"),
     "cut": (f"{FAR_RANK} was cut off during all_reduce #7", "error ferry-cut-off"),
+    "outage": (
+        "rank 0 timed out after 5 s in barrier #2 waiting for rank 1, which last finished barrier"
+        " #1 and is cut off: its host, second at 10.0.0.2, has not answered for 5 s",
+        "error ferry-cut-off",
+    ),
+    "no openssl": ("a job on several hosts needs OpenSSL 3 (", "error ferry-no-openssl"),
     "cut at start-up": ("rank 2 was cut off during start-up", "error ferry-cut-off"),
     "broken": (f"the connection to {FAR_RANK} broke: Connection reset", "error ferry-cut-off"),
     "no way to rank 0": (

@@ -1,91 +1,34 @@
 """What can go wrong between hosts, at start-up and later."""
 
-import json
 import re
-import shlex
-import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
 
 import pytest
-from hosts import TOKEN, LossyNetwork, address_of, job_on, network_for, suite_variables
+from hosts import (
+    PROGRAMS,
+    STEADY,
+    LossyNetwork,
+    address_of,
+    await_running,
+    errors_of,
+    finish,
+    job_on,
+    network_for,
+    only_on_rank,
+    suite_variables,
+    tcp_sockets,
+)
 from live_job import hear
 from matrix import thorough
-from programs import BUILD, FERRY, SUITE, run
+from programs import BUILD, SUITE, run
 
 pytestmark = [pytest.mark.cpu, pytest.mark.side_by_side]
 
-PROGRAMS = BUILD / "tests/c"
-STEADY = [PROGRAMS / "steady", 2**18]
-
-
-def await_running(ranks):
-    assert [hear(rank) for rank in ranks] == ["running"] * len(ranks)
-
-
-def finish(ranks):
-    """Returns how many sums they made."""
-    endings = [rank.communicate(timeout=60) for rank in ranks]
-    assert [rank.returncode for rank in ranks] == [0] * len(ranks), endings
-    return int(endings[0][0].split()[-1])
-
-
-def errors_of(ranks):
-    assert [rank.wait(60) for rank in ranks] == [1] * len(ranks)
-    return [rank.stderr.read().splitlines()[-1] for rank in ranks]
-
-
-def tcp_sockets(host, *options):
-    return host.run("ss", "-Htn", *options).splitlines()
-
 
 # ---- A running job ----
-
-
-def test_kills_and_stops_at_random_moments():
-    with network_for("01012") as net:
-        done = run(PROGRAMS / "chaos", "cpu", 1, 30, env=suite_variables(net, "01012"))
-    print(done.stdout)
-    kills, stops, errors = map(int, re.findall(r"\d+", done.stdout)[:3])
-    assert kills + stops == 30 and stops and errors > 15
-
-
-def test_a_cut_cable_is_named_on_every_host():
-    with network_for("0012") as net, job_on(net, "0012", STEADY) as ranks:
-        await_running(ranks)
-        net.cut(2)
-        cut_at = time.monotonic()
-        *others, alone = errors_of(ranks)
-        print(f"the last rank ended {time.monotonic() - cut_at:.1f} s after the cut")
-    # The first connection to time out may be to a rank that the call is not waiting for just then.
-    ways = ("was cut off during all_reduce", "broke: it was cut off")
-    for error in others:
-        assert f"rank 3 (pid {ranks[3].pid} on " in error
-        assert any(f" at {address_of(2)}) {way}" in error for way in ways), error
-    assert any(f" at {address_of(host)}) {way}" in alone for host in (0, 1) for way in ways), alone
-    assert "its host does not answer" in alone
-
-
-def test_a_cut_cable_fails_a_send_that_has_not_left():
-    with network_for("01") as net:
-        cut = shlex.join([*net.switch.prefix, "ip", "link", "set", "port1", "nomaster"])
-        env = suite_variables(net, "01") | {"CUT": cut, "FERRY_SLOT_BYTES": "64M"}
-        run(SUITE, "a_send_into_a_cut_cable_fails", "cpu", 2, env=env)
-
-
-def test_a_stopped_rank_is_not_taken_for_a_cut_cable_and_shows_in_status():
-    with network_for("01") as net, job_on(net, "01", STEADY) as ranks:
-        await_running(ranks)
-        ranks[1].send_signal(signal.SIGSTOP)
-        time.sleep(10)
-        jobs = json.loads(run(FERRY, "status", "--json").stdout)["jobs"]
-        ranks[1].send_signal(signal.SIGCONT)
-        finish(ranks)
-    groups = [group for job in jobs for group in job["groups"]]
-    own = next(group for group in groups if group["ranks"][0]["pid"] == ranks[0].pid)
-    assert [rank["state"] for rank in own["ranks"]] == ["waiting", "remote"]
 
 
 @pytest.mark.parametrize(
@@ -125,7 +68,8 @@ def test_one_host_needs_no_network():
     with network_for("00") as net, job_on(net, "00", STEADY) as ranks:
         await_running(ranks)
         assert tcp_sockets(net.hosts[0], "-a") == []
-        assert "libfabric" not in Path(f"/proc/{ranks[0].pid}/maps").read_text()
+        mapped = Path(f"/proc/{ranks[0].pid}/maps").read_text()
+        assert not re.search("libfabric|libssl|libcrypto", mapped)
         finish(ranks)
 
 
@@ -158,8 +102,22 @@ def test_the_interface_is_chosen(addresses, env):
         assert net.bytes_sent(0) + net.bytes_sent(1) < 2**16
 
 
-def only_on_rank_1(setting):
-    return ["sh", "-c", f'[ $RANK = 0 ] || export {setting}; exec "$@"', "sh", *STEADY]
+@pytest.mark.parametrize(
+    ("variable", "value", "address"),
+    [
+        ("NCCL_SOCKET_IFNAME", "fa", "198.19.0.1"),
+        ("NCCL_SOCKET_IFNAME", "^docker,eth", "198.19.0.1"),
+        ("NCCL_SOCKET_IFNAME", "=fa,eth0,fast", address_of(0)),
+        ("GLOO_SOCKET_IFNAME", "eth,fast,eth0", "198.19.0.1"),
+        ("GLOO_SOCKET_IFNAME", "", address_of(0)),
+    ],
+)
+def test_a_back_ends_variable_names_the_interface(variable, value, address):
+    with network_for("01") as net:
+        add_second_network(net, "198.19.0.1/24", "198.19.0.2/24")
+        env = suite_variables(net, "01") | {"VARIABLE": variable, variable: value}
+        done = run(SUITE, "the_interface_comes_from_the_given_variable", "cpu", 2, env=env)
+    assert done.stdout.strip() == address
 
 
 @pytest.mark.parametrize(
@@ -172,7 +130,7 @@ def only_on_rank_1(setting):
 )
 def test_what_one_host_lacks_is_named_on_all(setting, words, tmp_path):
     (tmp_path / "libfabric.so.1").touch()
-    command = only_on_rank_1(setting.format(broken=tmp_path))
+    command = only_on_rank(1, setting.format(broken=tmp_path))
     with network_for("01") as net, job_on(net, "01", command) as ranks:
         for error in errors_of(ranks):
             assert "rank 1 cannot start: " in error and words in error
@@ -230,17 +188,20 @@ def test_a_wrong_token_is_refused_and_the_job_goes_on():
             finish(first + second)
 
 
-def test_another_version_is_refused_by_name():
-    caller = f"""
-import socket, struct, time
-while (client := socket.socket()).connect_ex(("{address_of(0)}", 29501)):
-    time.sleep(0.01)
-client.send(struct.pack("33sIiii1024x", b"{TOKEN["FERRY_JOB_TOKEN"]}", 1, 1, 2, 0))  # as 0.1.0
-print(client.recv(1076, socket.MSG_WAITALL)[52:].decode())
-"""
-    with network_for("01") as net, job_on(net, "01", STEADY, present=[0]) as ranks:
-        told = net.hosts[1].run(sys.executable, "-c", caller)
-        for error in (told, *errors_of(ranks)):
+def test_another_version_is_refused_by_name(tmp_path):
+    build_id = int(re.search(r"= (\w+?)U?;", (BUILD / "build_id.c").read_text())[1], 0)
+    program = STEADY[0].read_bytes()
+    assert program.count(build_id.to_bytes(4, "little")) == 1
+    (other := tmp_path / "other").write_bytes(
+        program.replace(build_id.to_bytes(4, "little"), b"else")
+    )
+    other.chmod(0o700)
+    with (
+        network_for("01") as net,
+        job_on(net, "01", STEADY, present=[0]) as first,
+        job_on(net, "01", [other, 1], present=[1]) as second,
+    ):
+        for error in errors_of(first + second):
             assert "rank 1 runs another version of Ferry than rank 0" in error
 
 

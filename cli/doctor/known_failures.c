@@ -132,10 +132,15 @@ const struct known_failure known_failures[] = {
                 "network between them. A host has none.",
      .fix = "Install it on every host, with `apt install libfabric1`, `dnf install libfabric` or "
             "`pip install impi-rt`. If FI_PROVIDER is set, try without it."},
+    {"ferry-no-openssl", SEVERITY_ERROR, CERTAIN, CLUE_NO_OPENSSL,
+     .message = "A job on several hosts needs OpenSSL 3, and this host has none.",
+     .fix = "Install it on every host, with `apt install libssl3` or `dnf install openssl-libs`."},
     {"ferry-unreachable", SEVERITY_ERROR, CERTAIN, CLUE_UNREACHABLE,
      .message = "A rank could not connect to one on another host, at the address in the line.",
-     .fix = "Let the hosts reach each other on every TCP port, or name a network that they share "
-            "in FERRY_INTERFACE. If the other rank has ended, read its output first."},
+     .fix =
+         "Open a range of TCP ports between the hosts and give it in FERRY_PORTS, or name a "
+         "network "
+         "that they share in FERRY_INTERFACE. If the other rank has ended, read its output first."},
     {"ferry-port-in-use", SEVERITY_ERROR, CERTAIN, CLUE_PORT_IN_USE,
      .message = "Two jobs started at once with one MASTER_PORT.",
      .fix = "Give each its own port or its own FERRY_JOB_TOKEN, or use `ferry run -n`."},

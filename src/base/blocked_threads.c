@@ -13,8 +13,9 @@
 
 /* Ferry's own threads, and those behind the sockets of PyTorch's store and of gloo. */
 static const char *const passive_threads[] = {
-    "ferry-progress\n", "ferry-proxy\n", "ferry-reduce\n",   "ferry-net\n",
-    "ferry-health\n",   "ferry-id\n", "ferry-heartbeat\n",   "pt_tcpstore_uv\n", "gloo_tcp_loop\n",
+    "ferry-progress\n",  "ferry-proxy\n",    "ferry-reduce\n",
+    "ferry-net\n",       "ferry-health\n",   "ferry-id\n",
+    "ferry-heartbeat\n", "pt_tcpstore_uv\n", "gloo_tcp_loop\n",
 };
 /* These run futures' callbacks, and between those they wake at intervals. */
 static const char callback_threads[] = "ferry-futures\n";

@@ -28,7 +28,8 @@ ferry_result bootstrap_check(struct bootstrap *bootstrap) {
     return error_restore(&bootstrap->error);
 }
 
-ferry_result bootstrap_report(struct bootstrap *bootstrap, ferry_result own, struct payload payload) {
+ferry_result bootstrap_report(struct bootstrap *bootstrap, ferry_result own,
+                              struct payload payload) {
     return bootstrap_exchange(bootstrap, bootstrap_blame_self(bootstrap, own), payload);
 }
 

@@ -58,7 +58,7 @@ struct peer_info {
     uint8_t verifies, path, encrypts, padding;
     int32_t pid;
     char secret[TOKEN_BYTES + 3]; /* rank 0's becomes the communicator's */
-    union ip source; /* of its connection to the root; none for a Unix socket */
+    union ip source;              /* of its connection to the root; none for a Unix socket */
 };
 
 struct bootstrap {
@@ -73,9 +73,9 @@ struct bootstrap {
     struct saved_error
         /* A rank that cannot start still joins, to tell the others this error. */
         local_error;
-    uint64_t parent_id; /* or 0 */
-    union ip own_ip;        /* for other hosts, if a parent communicator has chosen one */
-    const char *store_host; /* otherwise the route to this host decides */
+    uint64_t parent_id;             /* or 0 */
+    union ip own_ip;                /* for other hosts, if a parent communicator has chosen one */
+    const char *store_host;         /* otherwise the route to this host decides */
     const char *interface_variable; /* unless that names an interface; may be NULL */
     /* Where the address's token may have been overheard, other hosts must know this one too. */
     char second_token[TOKEN_BYTES];
@@ -135,7 +135,8 @@ ferry_result bootstrap_exchange(struct bootstrap *bootstrap, ferry_result own,
  * so the next exchange must have no payload. */
 ferry_result bootstrap_check(struct bootstrap *bootstrap);
 /* An exchange in which a failure of this rank's own gets its number in front. */
-ferry_result bootstrap_report(struct bootstrap *bootstrap, ferry_result own, struct payload payload);
+ferry_result bootstrap_report(struct bootstrap *bootstrap, ferry_result own,
+                              struct payload payload);
 /* Checks and polls the bootstrap, while this rank waits for `missing` somewhere else. */
 ferry_result bootstrap_poll_aside(void *bootstrap, struct ranks missing);
 /* The last exchange, after which all ranks have succeeded or all have failed. */

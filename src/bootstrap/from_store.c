@@ -42,8 +42,9 @@ static ferry_result write_record(struct bootstrap *bootstrap, const char *key,
                                  const struct bootstrap_address *address, union ip ip,
                                  const char *failure) {
     char text[RECORD_TEXT_BYTES];
-    snprintf(text, sizeof text, "%" PRIu64 " %" PRIu64 " %s %s %s %d %s", own_host_id(), bootstrap->parent_id, address->name,
-             address->token, ip_text(&ip).string, ip_port(&ip), failure);
+    snprintf(text, sizeof text, "%" PRIu64 " %" PRIu64 " %s %s %s %d %s", own_host_id(),
+             bootstrap->parent_id, address->name, address->token, ip_text(&ip).string, ip_port(&ip),
+             failure);
     return store_of(bootstrap)->set(bootstrap, key, text);
 }
 
@@ -60,8 +61,9 @@ static ferry_result read_record(struct bootstrap *bootstrap, const char *key,
     uint64_t port_number;
     *record = (struct record){0};
     if (sscanf(text, "%23s %23s %95s %32s %45s %7s %n", host, parent, record->address.name,
-               record->address.token, ip.string, port, &end) != 6 || !parse_number(parent, &record->parent_id) ||
-        !parse_number(host, &record->host_id) || !parse_number(port, &port_number))
+               record->address.token, ip.string, port, &end) != 6 ||
+        !parse_number(parent, &record->parent_id) || !parse_number(host, &record->host_id) ||
+        !parse_number(port, &port_number))
         return fail(
             FERRY_MISMATCH,
             "the store's value for %s is unreadable; do all ranks run the same version of Ferry?",

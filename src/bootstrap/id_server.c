@@ -46,7 +46,8 @@ static void serve_request(struct id_server *server, int client,
         drop_client(server, client);
 }
 
-static void on_new_client(void *context, struct conn conn, const struct bootstrap_message *message) {
+static void on_new_client(void *context, struct conn conn,
+                          const struct bootstrap_message *message) {
     struct id_server *server = context;
     for (int client = 0; client < FERRY_MAX_RANKS; client++) {
         struct conn *place = acceptor_client(&server->acceptor, client);
@@ -82,8 +83,8 @@ static void *serve(void *context) {
         bool is_idle = !server->clients;
         if (is_idle && clock_now() >= expiry)
             break;
-        if (acceptor_poll(&server->acceptor, &server->key, is_idle ? expiry : ETERNITY,
-                          handlers) != FERRY_OK) {
+        if (acceptor_poll(&server->acceptor, &server->key, is_idle ? expiry : ETERNITY, handlers) !=
+            FERRY_OK) {
             log_line("the server of a unique id has stopped: %s", ferry_last_error());
             break;
         }

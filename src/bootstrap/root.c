@@ -119,7 +119,8 @@ static void on_new_client(void *context, struct conn conn, const struct bootstra
 
 /* ---- Exchanges ---- */
 
-static ferry_result take_message(const struct exchange *exchange, int rank, const struct bootstrap_message *message) {
+static ferry_result take_message(const struct exchange *exchange, int rank,
+                                 const struct bootstrap_message *message) {
     struct bootstrap *bootstrap = exchange->bootstrap;
     struct ranks missing = bootstrap->root.missing;
     if (!message)
@@ -185,7 +186,8 @@ static void reply(struct bootstrap *bootstrap, struct payload payload) {
                    payload_bytes_from(payload, bootstrap->size, offset));
         int fd = payload.fd && !offset ? *payload.fd : -1;
         FOR_EACH_RANK (rank, clients)
-            if (!has_failed(bootstrap) && !conn_send(*conn_of(bootstrap, rank), &message, fd, clock_now() + SEND_TIMEOUT))
+            if (!has_failed(bootstrap) &&
+                !conn_send(*conn_of(bootstrap, rank), &message, fd, clock_now() + SEND_TIMEOUT))
                 spread_failure(bootstrap,
                                fail(FERRY_TIMEOUT, "rank %d stopped listening during start-up",
                                     global_rank(bootstrap->rank_map, rank)));

@@ -130,8 +130,10 @@ static ferry_result create_local_parts(struct creation *creation) {
         return fail_system("cannot allocate the list of ranks");
     struct agreed_config local_config = creation->comm->local_config;
     struct peer_info *own = &bootstrap->peers[bootstrap->rank];
-    *own = (struct peer_info){own_host_id(), nonce, local_config.slot_bytes, local_config.verifies,
-                              local_config.path, creation->comm->encrypts, .pid = getpid()};
+    *own = (struct peer_info){own_host_id(),           nonce,
+                              local_config.slot_bytes, local_config.verifies,
+                              local_config.path,       creation->comm->encrypts,
+                              .pid = getpid()};
     return random_token(own->secret);
 }
 

@@ -53,7 +53,8 @@ static ferry_result read_peer_info(struct setup *setup, bool *any_used_tcp) {
     TRY(topology_init(&setup->topology, bootstrap->rank, bootstrap->size, host_ids));
     for (int rank = 0; rank < bootstrap->size && setup->topology.hosts > 1; rank++)
         if (peers[rank].encrypts != peers[0].encrypts)
-            return fail(FERRY_MISMATCH, "%s is %d on rank %d but %d on rank %d; all ranks must agree",
+            return fail(FERRY_MISMATCH,
+                        "%s is %d on rank %d but %d on rank %d; all ranks must agree",
                         setting_name(SETTING_ENCRYPT), peers[0].encrypts,
                         global_rank(bootstrap->rank_map, 0), peers[rank].encrypts,
                         global_rank(bootstrap->rank_map, rank));
@@ -187,7 +188,8 @@ static ferry_result set_up_each_host(struct setup *setup) {
     bool has_network = setup->topology.hosts > 1;
     ferry_result described = describe_host(setup);
     TRY(bootstrap_report(setup->bootstrap, described,
-                 described == FERRY_OK ? PAYLOAD_TABLE(setup->hosts) : (struct payload){0}));
+                         described == FERRY_OK ? PAYLOAD_TABLE(setup->hosts)
+                                               : (struct payload){0}));
     if (!has_network)
         return share_arena_on_host(setup);
     struct net_setup *net = &setup->net;

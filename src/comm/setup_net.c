@@ -22,8 +22,8 @@ static ferry_result compare_outcomes(struct net_setup *setup, ferry_result own) 
     if (failed == entries + bootstrap->size)
         return FERRY_OK;
     if (bootstrap_is_root(bootstrap))
-        log_line("libfabric's %s provider failed on rank %d (%.*s); using tcp", setup->plan.provider,
-                 global_rank(bootstrap->rank_map, (int)(failed - entries)),
+        log_line("libfabric's %s provider failed on rank %d (%.*s); using tcp",
+                 setup->plan.provider, global_rank(bootstrap->rank_map, (int)(failed - entries)),
                  (int)sizeof failed->failure, failed->failure);
     net_free(setup->comm->net);
     setup->comm->net = NULL;

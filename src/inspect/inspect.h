@@ -134,7 +134,7 @@ struct rank_status {
     bool is_stopped, is_starting, has_failed, has_ops_in_flight;
     char failure[MESSAGE_BYTES];
     struct op_status current, last_finished;
-    struct ranks awaited;               /* the rank's own number stands for its device */
+    struct ranks awaited; /* the rank's own number stands for its device */
     /* For a long wait in a group on several hosts: who the rank has found to be at fault, which is
      * nobody in a cycle, and what the first of those is doing. */
     bool has_followed_wait;

@@ -117,7 +117,8 @@ static void describe_rank(struct rank_status *status, int pid, struct status_ent
     const struct remote_fault *fault = &entry->remote_fault;
     status->has_followed_wait = any_rank(status->awaited) && fault->found_at > clock_now() - SECOND;
     status->at_fault = ranks_and(fault->at_fault, all_ranks(status->rank_map.size));
-    snprintf(status->culprit, sizeof status->culprit, "%.*s", (int)sizeof fault->text - 1, fault->text);
+    snprintf(status->culprit, sizeof status->culprit, "%.*s", (int)sizeof fault->text - 1,
+             fault->text);
 }
 
 bool inspect_next_status(int page, int pid, uint32_t *cursor, struct rank_status *status) {

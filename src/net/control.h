@@ -1,7 +1,7 @@
 /* The control channel is a TLS connection beside each data connection, and gives that its keys.
  * libfabric cannot tell a stopped process from a host that is cut off, and a forked worker keeps
- * libfabric's sockets open after the rank has died. TCP's keepalives on the control channel tell all
- * three cases apart. The channel also carries failures and flight records, which must not queue
+ * libfabric's sockets open after the rank has died. TCP's keepalives on the control channel tell
+ * all three cases apart. The channel also carries failures and flight records, which must not queue
  * behind data. */
 #pragma once
 

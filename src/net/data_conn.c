@@ -61,8 +61,8 @@ static bool was_posted(struct operation *operation, ferry_result result) {
 static bool post_send(struct data_conn *conn) {
     struct operation *send = &conn->sends[conn->sends_posted % FRAMES_OUT];
     if (!conn->unsent_bytes || !is_usable(conn) ||
-        !was_posted(send, fabric_send(conn->endpoint, conn->region, send->frame,
-                                      conn->unsent_bytes, send)))
+        !was_posted(
+            send, fabric_send(conn->endpoint, conn->region, send->frame, conn->unsent_bytes, send)))
         return false;
     conn->sends_posted++;
     conn->unsent_bytes = 0;

@@ -82,7 +82,8 @@ typedef unsigned psk_server_function(struct ssl_st *, const char *, unsigned cha
 #define DECLARE_OPENSSL_FUNCTION(result, name, ...) result (*name)(__VA_ARGS__);
 extern struct openssl { OPENSSL_FUNCTIONS(DECLARE_OPENSSL_FUNCTION) } openssl;
 
-/* Loads OpenSSL and fills in `openssl`. Only the first call does the work; all return its result. */
+/* Loads OpenSSL and fills in `openssl`. Only the first call does the work; all return its result.
+ */
 ferry_result openssl_load(void);
 
 /* If the program has started OpenSSL first, that frees its state at exit, while Ferry's threads

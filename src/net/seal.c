@@ -5,8 +5,8 @@
 
 static bool change_key(struct seal *seal) {
     unsigned char key[16];
-    const char *label =
-        seal->is_from_client ? "EXPERIMENTAL ferry client frames" : "EXPERIMENTAL ferry server frames";
+    const char *label = seal->is_from_client ? "EXPERIMENTAL ferry client frames"
+                                             : "EXPERIMENTAL ferry server frames";
     if (!seal->cipher)
         seal->cipher = openssl.EVP_CIPHER_CTX_new();
     bool has_changed =

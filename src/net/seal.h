@@ -1,6 +1,7 @@
-/* Protects the frames that go one way on a data connection. Each ends in a tag that covers its bytes
- * and its number, so a frame that is changed, repeated or follows a lost one does not pass. With
- * encryption that is AES-128-GCM, under keys from the TLS session beside it. Without, it is CRC32C.
+/* Protects the frames that go one way on a data connection. Each ends in a tag that covers its
+ * bytes and its number, so a frame that is changed, repeated or follows a lost one does not pass.
+ * With encryption that is AES-128-GCM, under keys from the TLS session beside it. Without, it is
+ * CRC32C.
  */
 #pragma once
 

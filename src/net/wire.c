@@ -74,7 +74,8 @@ bool wire_read(const char *frame, size_t bytes, const struct region areas[AREA_C
                struct wire_state *wire) {
     for (struct record record; bytes >= sizeof record;) {
         memcpy(&record, frame, sizeof record);
-        size_t data_bytes = record.kind == RECORD_PUT ? round_up(record.value, sizeof(uint64_t)) : 0;
+        size_t data_bytes =
+            record.kind == RECORD_PUT ? round_up(record.value, sizeof(uint64_t)) : 0;
         if (data_bytes > bytes - sizeof record ||
             !apply(record, frame + sizeof record, areas, wire))
             return false;

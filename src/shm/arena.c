@@ -168,7 +168,8 @@ static bool is_stopped_here(const struct arena *arena, int rank) {
     if (rank == arena->rank)
         return false;
     int pid = liveness_pid(arena->fd, rank);
-    return pid ? process_is_stopped(pid) : is_silent(arena, rank) && !arena_has_departed(arena, rank);
+    return pid ? process_is_stopped(pid)
+               : is_silent(arena, rank) && !arena_has_departed(arena, rank);
 }
 
 /* A remote rank's heartbeats come by way of its relay rank, so a silence may be the relay's. */

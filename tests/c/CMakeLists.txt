@@ -3,6 +3,14 @@ add_subdirectory(../ze ${CMAKE_BINARY_DIR}/tests/ze)
 add_executable(old_program abi/old_program.c)
 target_link_libraries(old_program PRIVATE ferry)
 
+find_path(FABRIC_HEADERS rdma/fabric.h)
+if(FABRIC_HEADERS)
+  add_library(faulty_fabric MODULE fabric/faulty_fabric.c)
+  target_link_libraries(faulty_fabric PRIVATE ${CMAKE_DL_LIBS})
+  set_target_properties(faulty_fabric PROPERTIES OUTPUT_NAME fabric SUFFIX .so.1
+                        LIBRARY_OUTPUT_DIRECTORY fabric C_VISIBILITY_PRESET default)
+endif()
+
 include_directories(.)
 link_libraries(ferry_cli)
 

@@ -2,7 +2,8 @@
  *
  * Feeds mutated frames and control messages to the code that reads them from other hosts. Nothing
  * outside the sender's own areas may change, and an unmutated frame must do what it says. Then it
- * seals frames, with and without encryption: none may pass that was changed, repeated or skipped. */
+ * seals frames, with and without encryption: none may pass that was changed, repeated or skipped.
+ */
 #include "check.h"
 #include "diag/blame.h"
 #include "diag/status_page.h"

@@ -2,7 +2,10 @@
  *
  * In each round a job runs random calls over two communicators, and one rank is killed or stopped
  * at a random moment. Every other rank must finish with right results, or fail and name that rank.
- * Prints how long after a kill the errors came. SUITE_HOSTS spreads the ranks over hosts. */
+ * Prints how long after a kill the errors came. SUITE_HOSTS spreads the ranks over hosts.
+ *
+ * CHAOS_SWITCH has a prefix that runs a command where the hosts' cables end. Then some rounds have
+ * an outage of one host, after which all ranks must be right, and some kills come during one. */
 #include "base/text.h"
 #include "net/libfabric.h"
 #include "net/openssl.h"
@@ -22,6 +25,7 @@ static struct trial {
     int victim, signal;
     enum phase phase;
     bool has_workers;
+    int64_t outage; /* how long; `signal` is 0 if that is all */
 } trial;
 
 static struct shared {
@@ -97,6 +101,8 @@ static void be_rank(const char *kind) {
     for (atomic_fetch_add(&shared->ready, 1); atomic_load(&shared->ready) < size;)
         sleep_for(100 * MICROSECOND);
     ferry_result result = work(&half, &call);
+    CHECK_THAT(result == FERRY_OK || trial.signal, "seed %llu, rank %d: %s",
+               (unsigned long long)trial.seed, rank, ferry_last_error());
     if (result != FERRY_OK && rank != trial.victim) {
         shared->failed_at[rank] = clock_now();
         shared->timed_out[rank] = result == FERRY_TIMEOUT;
@@ -115,7 +121,7 @@ static void be_rank(const char *kind) {
 /* ---- The supervisor ---- */
 
 static struct tally {
-    int kills, stops, errors, unannounced;
+    int kills, stops, outages, kills_in_outages, errors, unannounced;
     int64_t *delays;
 } tally;
 
@@ -124,14 +130,29 @@ static void choose(uint64_t seed) {
     size = 2 + (int)(next_random(&random) % (MAX_RANKS - 1));
     /* Stops and early kills are rare, as those rounds last until a timeout. */
     bool stops = seed % 25 == 3, early = seed % 25 == 7;
-    trial = (struct trial){
-        seed, (int)(next_random(&random) % (uint64_t)size), stops ? SIGSTOP : SIGKILL,
-        early ? FIRST_START : SPLIT + next_random(&random) % 4, next_random(&random) % 2};
+    trial = (struct trial){seed,
+                           (int)(next_random(&random) % (uint64_t)size),
+                           stops ? SIGSTOP : SIGKILL,
+                           early ? FIRST_START : SPLIT + next_random(&random) % 4,
+                           next_random(&random) % 2,
+                           0};
     if (stops)
         trial.phase = WORKING;
+    if (getenv("CHAOS_SWITCH") && !stops && !early && seed % 5 < 2) {
+        trial.outage = (int64_t)(1 + next_random(&random) % 1000) * MILLISECOND;
+        trial.signal = seed % 10 == 0 ? SIGKILL : 0;
+        trial.phase = seed % 20 == 1 ? FIRST_START : trial.phase;
+    }
     *shared = (struct shared){0};
     set_number("WORLD_SIZE", size);
     set_number("MASTER_PORT", (int)(seed % 30000));
+}
+
+static void set_cable(const char *how) {
+    char command[300];
+    snprintf(command, sizeof command, "%s ip link set port%d %s", getenv("CHAOS_SWITCH"),
+             (int)(trial.seed / 5 % 3), how);
+    CHECK(system(command) == 0); // NOLINT(cert-env33-c)
 }
 
 static int64_t strike(pid_t victim) {
@@ -140,8 +161,14 @@ static int64_t strike(pid_t victim) {
         sleep_for(10 * MICROSECOND);
     int64_t span = spans[trial.phase] * MICROSECOND * (getenv("SUITE_HOSTS") ? 10 : 1);
     sleep_for((int64_t)(scramble(trial.seed) % (uint64_t)span));
+    if (trial.outage)
+        set_cable("nomaster");
     int64_t now = clock_now();
     CHECK(kill(victim, trial.signal) == 0);
+    if (trial.outage) {
+        sleep_for(trial.outage);
+        set_cable("master switch");
+    }
     return now;
 }
 
@@ -155,22 +182,24 @@ static void run_round(const char *kind, uint64_t seed) {
     }
     int64_t struck_at = strike(ranks[trial.victim]);
     for (int status = 0, other = 0; other < size; other++) {
-        if (other == trial.victim)
+        if (other == trial.victim && trial.signal)
             continue;
         CHECK_THAT(waitpid(ranks[other], &status, 0) > 0 && status == 0, "seed %llu: status %#x",
                    (unsigned long long)seed, status);
         if (trial.signal == SIGKILL && shared->timed_out[other])
             tally.unannounced++;
-        else if (trial.signal == SIGKILL && shared->failed_at[other])
+        else if (trial.signal == SIGKILL && shared->failed_at[other] && !trial.outage)
             tally.delays[tally.errors++] = shared->failed_at[other] - struck_at;
     }
-    kill(ranks[trial.victim], SIGKILL);
+    if (trial.signal)
+        kill(ranks[trial.victim], SIGKILL);
     atomic_store(&shared->is_over, true);
     /* This process adopts orphans, so none is left once it has no child. */
     while (wait(NULL) > 0) {
     }
     CHECK(errno == ECHILD);
-    ++*(trial.signal == SIGKILL ? &tally.kills : &tally.stops);
+    ++*(trial.outage ? &tally.outages : trial.signal == SIGKILL ? &tally.kills : &tally.stops);
+    tally.kills_in_outages += trial.outage && trial.signal;
 }
 
 static int by_length(const void *a, const void *b) {
@@ -201,5 +230,7 @@ int main(int count, char **arguments) {
            "%d timeouts for a rank that was killed before it came\n",
            tally.kills, tally.stops, tally.errors, (double)median / MILLISECOND,
            (double)longest / MILLISECOND, tally.unannounced);
+    if (tally.outages)
+        printf("%d outages, %d of them with a kill\n", tally.outages, tally.kills_in_outages);
     return EXIT_SUCCESS;
 }

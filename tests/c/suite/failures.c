@@ -221,10 +221,10 @@ CASE(a_send_into_a_cut_cable_fails, FAULT | BY_NAME) {
     if (rank == 0) {
         sleep_for(200 * MILLISECOND);
         CHECK(system(getenv("CUT")) == 0); // NOLINT(cert-env33-c)
-        FAILS(ferry_send(buffer.at, buffer.count, U32, 1, comm, NULL), FERRY_PEER_LOST, "cut off");
+        FAILS(ferry_send(buffer.at, buffer.count, U32, 1, comm, NULL), FERRY_TIMEOUT, "cut off");
     }
-    while (ferry_comm_error(comm) == FERRY_OK)
-        sleep_for(10 * MILLISECOND);
+    meet_all_ranks();
+    OK(ferry_comm_abort(comm));
     buffer_free(buffer);
 }
 
