@@ -164,7 +164,10 @@ import os, signal, sys, threading, torch, torch.distributed as dist
 if os.environ["TORCHELASTIC_RESTART_COUNT"] == "0" and os.environ["RANK"] == sys.argv[1]:
     threading.Timer(float(sys.argv[2]), os.kill, [os.getpid(), signal.SIGKILL]).start()
 dist.init_process_group("ferry")
-for step in range(10 ** 9 if os.environ["TORCHELASTIC_RESTART_COUNT"] == "0" else 3):
+# A host whose rank was still waiting for its peer to come has had no reason to restart.
+restarts = torch.tensor(int(os.environ["TORCHELASTIC_RESTART_COUNT"]))
+dist.all_reduce(restarts)
+for step in range(3 if restarts else 10 ** 9):
     data = torch.arange(9) * (dist.get_rank() + 1)
     dist.all_reduce(data, group=dist.new_group() if step < 3 else None)
     assert torch.equal(data, torch.arange(9) * 3)

@@ -23,6 +23,7 @@ dist.init_process_group("ferry", timeout=timedelta(days=30))
         ("a_cycle_that_another_thread_breaks_gets_only_a_line", 2),
         ("a_cycle_with_a_way_out_is_no_deadlock", 3),
         ("collectives_behind_a_late_rank_are_no_deadlock", 3),
+        ("ranks_behind_a_stopped_one_are_no_deadlock", 3),
         *thorough(("deadlock_of_sends_around_a_ring", 32)),
     ],
 )

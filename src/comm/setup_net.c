@@ -12,14 +12,16 @@ static bool is_trial(const struct net_setup *setup) {
 /* Returns FERRY_PENDING if any rank has failed its trial, and all ranks are to try tcp. */
 static ferry_result compare_outcomes(struct net_setup *setup, ferry_result own) {
     struct bootstrap *bootstrap = setup->bootstrap;
-    struct net_entry *entries = setup->entries, *failed = entries;
+    struct net_entry *entries = setup->entries, *failed = NULL;
     bool is_spared = own != FERRY_OK && is_trial(setup);
     snprintf(entries[bootstrap->rank].failure, sizeof entries->failure, "%.*s",
              (int)sizeof entries->failure - 1, is_spared ? ferry_last_error() : "");
     TRY(bootstrap_report(bootstrap, is_spared ? FERRY_OK : own, PAYLOAD_TABLE(entries)));
-    while (failed < entries + bootstrap->size && !*failed->failure)
-        failed++;
-    if (failed == entries + bootstrap->size)
+    /* A rank that has run out of time may only have missed the one at fault. */
+    for (struct net_entry *each = entries; each < entries + bootstrap->size; each++)
+        if (*each->failure && (!failed || (failed->ran_out_of_time && !each->ran_out_of_time)))
+            failed = each;
+    if (!failed)
         return FERRY_OK;
     if (bootstrap_is_root(bootstrap))
         log_line("libfabric's %s provider failed on rank %d (%.*s); using tcp",
@@ -59,6 +61,7 @@ static ferry_result try_connecting(struct net_setup *setup) {
     /* The root may have taken a client's next message already, so that one must carry nothing. */
     struct saved_error outcome = {0};
     error_save(&outcome, result);
+    setup->entries[bootstrap->rank].ran_out_of_time = clock_now() > peers.deadline;
     TRY(bootstrap_exchange(bootstrap, FERRY_OK, (struct payload){0}));
     return compare_outcomes(setup, error_restore(&outcome));
 }

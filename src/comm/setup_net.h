@@ -8,6 +8,7 @@
 /* What each rank tells the others about an attempt. */
 struct net_entry {
     struct net_address address;
+    uint32_t ran_out_of_time;
     char failure[300];
 };
 

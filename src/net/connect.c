@@ -35,11 +35,12 @@ static void retry_later(struct connector *connector, struct remote *remote, cons
     remote_detach(remote);
 }
 
+/* A link that is still connecting serves only if this process has dialled it, and so can go on. */
 static struct link *find_link(const struct net *net, uint64_t far_end) {
     struct link *link;
     TAILQ_FOREACH (link, &net->interface->links, listed)
-        if (link->far_end == far_end && link->encrypts == net->encrypts &&
-            link->data.is_connected && !link_has_failed(link))
+        if ((link->data.is_connected ? link->far_end : link->dialled) == far_end &&
+            link->encrypts == net->encrypts && !link_has_failed(link))
             break;
     return link;
 }
@@ -49,10 +50,13 @@ static ferry_result choose_link(struct connector *connector, struct remote *remo
     struct link *link = find_link(connector->net, to->id);
     if (!link)
         TRY(interface_dial(connector->net->interface, to, &link));
-    if (link)
-        remote_attach(remote, link);
-    else
+    if (!link) {
         retry_later(connector, remote, strerror(errno));
+        return FERRY_OK;
+    }
+    link->dialled = link->is_client ? to->id : 0;
+    link->encrypts = connector->net->encrypts;
+    remote_attach(remote, link);
     return FERRY_OK;
 }
 
@@ -181,14 +185,16 @@ static ferry_result fail_unreachable(const struct connector *connector, int peer
 
 static ferry_result connect_all(struct connector *connector) {
     const struct net_peers *peers = connector->peers;
-    for (int64_t waited = 0;; waited += nap_and_count(waited)) {
+    for (int64_t waited = 0, reachable_at = 0;; waited += nap_and_count(waited)) {
         net_lock();
         ferry_result result = advance(connector);
         net_unlock();
         if (result != FERRY_PENDING)
             return result;
         TRY(peers->poll(peers->context, connector->missing));
-        if (waited > UNREACHABLE_TIMEOUT && any_rank(connector->unreachable))
+        if (!any_rank(connector->unreachable))
+            reachable_at = waited;
+        if (waited - reachable_at > UNREACHABLE_TIMEOUT)
             return fail_unreachable(connector, lowest_rank(connector->unreachable));
         if (clock_now() > peers->deadline)
             return fail_unreachable(connector, lowest_rank(connector->missing));

@@ -14,6 +14,7 @@ struct link {
     struct control_channel control;
     TAILQ_ENTRY(link) listed;
     uint64_t far_end; /* the id of the other process's interface; 0 until a remote has attached */
+    uint64_t dialled; /* the same, which a client knows from the start */
     bool is_client, encrypts;
     int64_t timeout; /* the longest of its communicators' */
     struct remotes remotes;

@@ -5,6 +5,7 @@
 #include "net/dispatch.h"
 #include "net/event_loop.h"
 #include "net/link_watch.h"
+#include "net/openssl.h"
 #include "net/remote.h"
 
 #define CHECK_INTERVAL (100 * MILLISECOND)
@@ -68,6 +69,13 @@ static void sleep_until_needed(int64_t until_check) {
         event_loop_set_asleep(false);
 }
 
+/* The process is exiting. Frames that can no longer be opened must not count as corrupted. */
+static _Noreturn void park(void) {
+    net_unlock();
+    for (;;)
+        sleep_for(SECOND);
+}
+
 static void run_thread(void) {
     net_lock();
     for (int64_t last_moved = 0, next_check = 0, next_control_poll = 0;; net_share_lock()) {
@@ -77,6 +85,8 @@ static void run_thread(void) {
             poll_control_channels(0);
             next_control_poll = now + CONTROL_POLL_INTERVAL;
         }
+        if (openssl_has_ended())
+            park();
         if (now >= next_check) {
             check_links(now);
             next_check = now + CHECK_INTERVAL;

@@ -27,6 +27,10 @@ void openssl_leave(void) {
     atomic_fetch_sub(&users, 1);
 }
 
+bool openssl_has_ended(void) {
+    return atomic_load(&has_ended);
+}
+
 static void end_use(void) {
     atomic_store(&has_ended, true);
     for (int64_t waited = 0; atomic_load(&users) && waited < LONGEST_USE;)

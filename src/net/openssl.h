@@ -90,3 +90,4 @@ ferry_result openssl_load(void);
  * still run. So each use lies between these two, and is left out if the first returns false. */
 bool openssl_enter(void);
 void openssl_leave(void);
+bool openssl_has_ended(void);

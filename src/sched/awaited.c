@@ -35,12 +35,14 @@ static void mark(struct later *later, struct message *message) {
 }
 
 /* A message waits only for older ones, so one pass from the newest finds them all. */
-void awaited_mark(struct runs_in_flight *runs, bool awaits_all) {
+void awaited_mark(struct runs_in_flight *runs, bool awaits_sends, bool awaits_receives) {
     struct later later = {0};
     struct run *run;
     TAILQ_FOREACH (run, runs, in_flight)
         if (!is_collective(&run->record))
-            run->record.is_unawaited = !awaits_all && !atomic_load(&run->op.waiters);
+            run->record.is_unawaited =
+                !(message_is_send((struct message *)run) ? awaits_sends : awaits_receives) &&
+                !atomic_load(&run->op.waiters);
     TAILQ_FOREACH_REVERSE (run, runs, runs_in_flight, in_flight)
         if (!is_collective(&run->record))
             mark(&later, (struct message *)run);

@@ -3,5 +3,5 @@
 
 #include "op/run.h"
 
-/* Sets `is_unawaited` in the record of each message. With `awaits_all`, that is false for all. */
-void awaited_mark(struct runs_in_flight *runs, bool awaits_all);
+/* Sets `is_unawaited` in the record of each message. The flags make all of a kind awaited. */
+void awaited_mark(struct runs_in_flight *runs, bool awaits_sends, bool awaits_receives);

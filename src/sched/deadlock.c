@@ -69,7 +69,8 @@ static struct wait_chain awaited_by_ops(const struct sched *sched) {
     /* Collectives end in order, so the oldest stands for all. */
     run = sched->collectives.runs.first;
     struct wait_chain chain = run ? awaited_by_collective(arena, run->op.plan.sequence) : endless;
-    if (!run && !any_rank(peers))
+    /* Without room for its own header, a rank cannot tell who has not made the call. */
+    if (run ? !run->is_published : !any_rank(peers))
         return (struct wait_chain){0};
     if (count_ranks(peers) > 1)
         remove_rank(&peers, arena->rank);

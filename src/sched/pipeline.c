@@ -264,7 +264,7 @@ bool pipeline_finish_arrived(struct pipeline *pipeline, struct run *run) {
     struct cursor *cursor = &pipeline->cursors[STAGE_SUM];
     if (run->op.plan.descriptor.on_device || !run->is_published ||
         plan_stages(&run->op.plan) & STAGE_BIT(STAGE_DOWN) ||
-        (run->executor->test && !run->executor->test(run)))
+        (run->executor->test && !run->executor->test(run)) || unacknowledged_rank(run) >= 0)
         return false;
     if (cursor->run != run)
         return !run->stages_left;

@@ -226,7 +226,7 @@ static void advance_messages(struct sched *sched) {
     bool cancels =
         atomic_load(&sched->is_draining) && !messages->sends && !sched->collectives.runs.first;
     if (sched->watchdog.is_tick)
-        awaited_mark(&sched->runs, atomic_load(&sched->is_draining));
+        awaited_mark(&sched->runs, atomic_load(&sched->is_draining), cancels);
     messages_advance(messages, cancels, &done);
     complete_all(sched, &done);
     /* Tell peers that no more receives will come, so that their unmatched sends fail at once. */

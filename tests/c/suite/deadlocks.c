@@ -3,6 +3,9 @@
 #include "comm/comm.h"
 #include "suite.h"
 
+#include <signal.h>
+#include <sys/wait.h>
+
 #define PATIENCE (1200 * MILLISECOND)
 /* By now a cycle of a few ranks would have been found. */
 #define LONG_ENOUGH (4 * SECOND)
@@ -110,4 +113,28 @@ CASE(collectives_behind_a_late_rank_are_no_deadlock, BY_NAME) {
     CHECK_THAT(!*said, "%s", said);
     for (int i = 0; i < CALLS; i++)
         join(requests[i]);
+}
+
+/* The last rank has posted as many calls as there are headers. The others then lack room. */
+CASE(ranks_behind_a_stopped_one_are_no_deadlock, BY_NAME) {
+    ferry_request *requests[HEADER_COUNT];
+    pid_t last = comm->arena.blocks[size - 1].pid;
+    be_impatient(comm);
+    for (int i = 0; i < HEADER_COUNT && IS_LAST; i++)
+        OK(ferry_barrier(comm, FERRY_OPTIONS(.request = &requests[i])));
+    while (IS_LAST &&
+           atomic_load(&arena_header(&comm->arena, rank, HEADER_COUNT)->sequence) != HEADER_COUNT)
+        sleep_for(MILLISECOND);
+    pid_t waker = IS_LAST ? fork() : -1;
+    if (!waker) {
+        sleep_for(LONG_ENOUGH);
+        _exit(kill(last, SIGCONT));
+    }
+    if (IS_LAST)
+        CHECK(raise(SIGSTOP) == 0 && waitpid(waker, NULL, 0) == waker);
+    else
+        sleep_for(SECOND / 2);
+    for (int i = 0; i < HEADER_COUNT; i++)
+        IS_LAST ? join(requests[i]) : (void)ferry_barrier(comm, NULL);
+    OK(ferry_barrier(comm, NULL));
 }

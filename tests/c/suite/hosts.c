@@ -1,8 +1,10 @@
 /* Cases for tests/test_hosts_*.py, which lay the cables and watch them. */
 #include "comm/comm.h"
-#include "net/net.h"
+#include "net/event_loop.h"
+#include "net/interface.h"
 #include "suite.h"
 
+#include <dlfcn.h>
 #include <signal.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -156,4 +158,52 @@ CASE(the_interface_comes_from_the_given_variable, BY_NAME | NO_COMM) {
     expect_members(comm, all_ranks(size));
     union ip ip = net_ip(comm->net);
     CHECK(rank || dprintf(STDOUT_FILENO, "%s\n", ip_text(&ip).string) > 0);
+}
+
+CASE(communicators_that_start_together_share_a_link, SEVERAL_HOSTS | HOST_ONLY | NO_COMM) {
+    enum { COUNT = 6 };
+    ferry_unique_id ids[COUNT];
+    ferry_comm *made[COUNT];
+    OK(ferry_comm_create_from_env(&comm, NULL));
+    int links = count_ranks(comm->arena.topology.elsewhere);
+    for (int i = 0; i < COUNT; i++)
+        ids[i] = shared_id(0);
+    OK(ferry_comm_destroy(comm));
+    comm = NULL;
+    meet_all_ranks();
+    OK(ferry_group_start());
+    for (int i = 0; i < COUNT; i++)
+        OK(ferry_comm_create_from_id(&made[i], size, &ids[i], rank, NULL));
+    OK(ferry_group_end(NULL));
+    const struct link *link;
+    net_lock();
+    TAILQ_FOREACH (link, &TAILQ_FIRST(&interfaces)->links, listed)
+        links--;
+    net_unlock();
+    CHECK(links == 0);
+    meet_all_ranks();
+    for (int i = 0; i < COUNT; i++) {
+        expect_members(made[i], all_ranks(size));
+        OK(ferry_comm_destroy(made[i]));
+    }
+}
+
+static void linger(void) {
+    sleep_for(SECOND);
+}
+
+/* Rank 0 starts OpenSSL itself, as Python does, and lives on for a while after its clean-up. */
+CASE(a_slow_exit_after_openssls_fails_nobody, SEVERAL_HOSTS | HOST_ONLY | NO_COMM) {
+    if (rank == 0) {
+        int (*start)(uint64_t, void *) = dlsym(dlopen("libssl.so.3", RTLD_NOW), "OPENSSL_init_ssl");
+        CHECK(atexit(linger) == 0 && start && start(0, NULL));
+    }
+    OK(ferry_comm_create_from_env(&comm, NULL));
+    expect_members(comm, all_ranks(size));
+    if (rank == 0)
+        exit(EXIT_SUCCESS);
+    sleep_for(300 * MILLISECOND);
+    net_announce(comm->net, RANK_CLOSING);
+    sleep_for(SECOND);
+    OK(ferry_comm_error(comm));
 }

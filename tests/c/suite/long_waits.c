@@ -193,3 +193,23 @@ CASE(destroy_waits_for_a_call_that_a_stream_waits_for, SIM_ONLY | COPY_PATH | NE
     }
     expect_sum(buffer, 0);
 }
+
+/* The send moves for longer than a destroy waits for a call that stands still. */
+CASE(destroy_finishes_a_slow_send_beside_an_idle_receive, HOST_ONLY | NEEDS_PEERS) {
+    enum { MESSAGES = 9 };
+    struct buffer buffer = rank ? buffer_poisoned(100) : buffer_with_pattern(100, 0);
+    struct buffer idle = buffer_poisoned(1);
+    for (int i = 0; i < MESSAGES && rank == 0; i++)
+        ferry_request_free(post(comm, (struct posting){true, 1, 1}, buffer, 0));
+    if (rank == 0)
+        ferry_request_free(post(comm, (struct posting){false, 1, 0}, idle, 0));
+    for (int i = 0; i < MESSAGES && rank == 1; i++) {
+        sleep_for(400 * MILLISECOND);
+        join(post(comm, (struct posting){false, 0, 1}, buffer, 0));
+        pull_pattern(buffer, 0, 0);
+    }
+    OK(ferry_comm_destroy(comm));
+    comm = NULL;
+    buffer_free(buffer);
+    expect_unwritten(idle);
+}
