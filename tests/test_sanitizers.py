@@ -74,8 +74,10 @@ def test_suite(folder, case, device, ranks, env, tmp_path):
     ["all_reduce", "halo_exchange", "split", "abort_reaches_every_rank", "a_killed_rank_is_named"],
 )
 def test_several_hosts(folder, case):
-    with network_for("010") as net:
-        sanitized(folder / "suite", case, "sim", 3, env=suite_variables(net, "010"))
+    # ThreadSanitizer cannot see an order that comes by way of a relay rank in another process.
+    layout = "012" if folder == TSAN else "010"
+    with network_for(layout) as net:
+        sanitized(folder / "suite", case, "sim", 3, env=suite_variables(net, layout))
 
 
 def test_mutated_network_input():

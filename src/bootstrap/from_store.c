@@ -11,6 +11,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 /* The root's address, and its failure if it has given up. */
@@ -23,6 +24,9 @@
 #define TWO_ROOTS "two processes claim to be the group's first rank: "
 /* A client tries an address at which nobody listens for this long, as the root may replace it. */
 #define STALE_ADDRESS_WAIT (500 * MILLISECOND)
+/* If the address may be from an earlier start, the client then waits this long for another. It
+ * waits until its deadline if torchrun says that it has restarted the job. */
+#define RESTART_WAIT (10 * SECOND)
 
 /* The value under any of the keys. Its address says which root it is from or for. */
 struct record {
@@ -219,7 +223,8 @@ struct attempts {
  * failed. A launcher that restarts the job keeps the store. */
 static bool may_be_stale(const struct bootstrap *bootstrap, const struct record *root,
                          const struct record *first) {
-    return strcmp(root->address.name, first->address.name) == 0 &&
+    return store_of(bootstrap)->outlives_starts &&
+           strcmp(root->address.name, first->address.name) == 0 &&
            ip_is_set(&root->ip) == ip_is_set(&first->ip) && !*root->failure == !*first->failure &&
            !(root->parent_id && root->parent_id == bootstrap->parent_id);
 }
@@ -238,7 +243,11 @@ static ferry_result give_up_address(struct bootstrap *bootstrap, const struct re
     bool is_first_time = attempts->failure.result == FERRY_OK;
     if (is_first_time)
         error_save(&attempts->failure, fail_unreachable(bootstrap, root));
-    if (!may_be_stale(bootstrap, root, &attempts->first))
+    uint64_t restarts;
+    const char *count = getenv("TORCHELASTIC_RESTART_COUNT");
+    bool is_restart = count && parse_number(count, &restarts) && restarts;
+    if (!may_be_stale(bootstrap, root, &attempts->first) ||
+        (!is_restart && clock_now() - attempts->refused_since > RESTART_WAIT))
         return error_restore(&attempts->failure);
     if (is_first_time)
         log_line("rank %d waits for a new start, as the one that it found in the store is over: %s",
@@ -341,6 +350,7 @@ ferry_result rendezvous_from_store(const ferry_store *store, bool is_first,
     if (!made)
         return FERRY_SYSTEM_ERROR;
     made->base.base.join = join_with_job_token;
+    made->base.outlives_starts = true;
     made->base.set = caller_set;
     made->base.get = caller_get;
     made->store = *store;

@@ -8,6 +8,7 @@ struct store_rendezvous {
     ferry_result (*set)(struct bootstrap *bootstrap, const char *key, const char *value);
     /* Returns "" for a key that is not set. */
     ferry_result (*get)(struct bootstrap *bootstrap, const char *key, char *value, size_t capacity);
+    bool outlives_starts; /* so that it may hold an earlier one's records */
     union ip tcp_address; /* of the root, once another host has asked for it */
 };
 

@@ -70,7 +70,9 @@ static void fork_worker(void) {
 static ferry_result work(ferry_comm **half, struct random_call *call) {
     /* A rank that dies before it has connected looks like a late one, so the others time out. */
     bool may_time_out = trial.signal == SIGSTOP || trial.phase == FIRST_START;
-    ferry_config config = {sizeof config, .timeout_ms = may_time_out ? SHORT_TIMEOUT_MS : 0};
+    /* After the outage of the round before, a host may take a second to find the others again. */
+    int timeout_ms = SHORT_TIMEOUT_MS * (getenv("CHAOS_SWITCH") ? 3 : 1);
+    ferry_config config = {sizeof config, .timeout_ms = may_time_out ? timeout_ms : 0};
     enter(FIRST_START);
     TRY(ferry_comm_create_from_env(&comm, &config));
     fork_worker();

@@ -102,7 +102,8 @@ CASE(a_rank_that_comes_too_late_learns_why_from_the_store,
         OK(ferry_barrier(comm, NULL));
     if (rank == 1)
         setenv("FERRY_ORDER", "sideways", true);
-    CHECK(ferry_comm_create(&made, size, &store, rank, NULL) != FERRY_OK);
+    ferry_config config = {sizeof config, .timeout_ms = IS_LAST ? 1500 : 0};
+    CHECK(ferry_comm_create(&made, size, &store, rank, &config) != FERRY_OK);
     SAYS(IS_LAST ? "rank 0 gave up before this rank came: rank 1 cannot start: FERRY_ORDER"
                  : "FERRY_ORDER");
     if (!IS_LAST)
