@@ -37,15 +37,33 @@ void comm_drain(ferry_comm *comm) {
         trace_file_flush();
 }
 
-/* The rank's ops have all been acknowledged, so it does not wait long for a peer that is stopped or
- * cut off. Returns whether all have heard. */
-static bool tell_other_hosts(ferry_comm *comm, enum rank_state state) {
-    net_announce(comm->net, state);
-    for (int64_t waited = 0; !net_has_announced(comm->net) && !arena_has_failed(&comm->arena) &&
-                             waited < PATIENCE_IN_DESTROY;)
+/* A peer that has long been silent gets only a moment, or each of many communicators would wait for
+ * it in turn. */
+static bool is_worth_waiting_for(const struct arena *arena, struct ranks peers, int64_t waited) {
+    FOR_EACH_RANK (peer, peers)
+        if (waited < 10 * MILLISECOND ||
+            atomic_load(&arena->blocks[peer].heard_at) > clock_now() - PATIENCE_IN_DESTROY)
+            return waited < PATIENCE_IN_DESTROY;
+    return false;
+}
+
+static int64_t await_delivery(ferry_comm *comm, int64_t waited) {
+    while (is_worth_waiting_for(&comm->arena, net_uninformed(comm->net), waited))
         waited += nap_and_count(waited);
-    net_forward_failure(comm->net);
-    return net_has_announced(comm->net);
+    return waited;
+}
+
+/* Why the rank leaves must arrive before its departure, which takes another connection. Its ops
+ * have all been acknowledged, so it does not wait long. Returns whether all peers have heard. */
+static bool tell_other_hosts(ferry_comm *comm, enum rank_state state) {
+    struct arena *arena = &comm->arena;
+    int64_t waited = await_delivery(comm, 0);
+    net_announce(comm->net, state);
+    while (!arena_has_failed(arena) &&
+           is_worth_waiting_for(arena, net_unannounced(comm->net), waited))
+        waited += nap_and_count(waited);
+    await_delivery(comm, waited);
+    return !any_rank(net_unannounced(comm->net));
 }
 
 bool comm_depart(ferry_comm *comm, enum rank_state state) {

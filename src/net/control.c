@@ -4,6 +4,7 @@
 #include "diag/recorder.h"
 #include "net/event_loop.h"
 #include "net/socket.h"
+#include "net/tcp.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -58,8 +59,15 @@ bool control_flush(struct control_channel *control) {
     return !control->state && check_sending(control, tls_flush(control->tls));
 }
 
+bool control_is_delivered(struct control_channel *control) {
+    return (control_flush(control) && tcp_is_flushed(control->socket)) || control->state;
+}
+
 bool control_receive(struct control_channel *control, struct control_message *message) {
-    return !control->state && check(control, tls_receive(control->tls, message, sizeof *message));
+    if (control->state || !check(control, tls_receive(control->tls, message, sizeof *message)))
+        return false;
+    tcp_acknowledge(control->socket);
+    return true;
 }
 
 /* ---- Messages ---- */

@@ -54,6 +54,8 @@ bool control_handshake(struct control_channel *control);
 void control_send(struct control_channel *control, const struct control_message *message);
 /* Returns true if the kernel has taken all that was sent. */
 bool control_flush(struct control_channel *control);
+/* Returns true if the other host's kernel has it too, or never will. */
+bool control_is_delivered(struct control_channel *control);
 bool control_receive(struct control_channel *control, struct control_message *message);
 
 /* Fills `message` with this rank's flight record and cross-comm note. */

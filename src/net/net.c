@@ -144,18 +144,26 @@ void net_announce(struct net *net, enum rank_state state) {
             remote_signal(remote);
 }
 
-bool net_has_announced(struct net *net) {
+struct ranks net_unannounced(struct net *net) {
+    struct ranks ranks = {0};
     FOR_EACH_REMOTE (remote, net)
         if (!atomic_load(&remote->is_abandoned) &&
             atomic_load(&remote->acked_state) != atomic_load(&net->state))
-            return false;
-    return true;
+            add_rank(&ranks, remote->peer);
+    return ranks;
 }
 
-void net_forward_failure(struct net *net) {
+struct ranks net_uninformed(struct net *net) {
+    struct ranks ranks = {0};
+    if (!arena_has_failed(net->arena) && !atomic_load(&net->has_sent_urgent_record))
+        return ranks;
     net_lock();
     remotes_forward_failure(net);
+    FOR_EACH_REMOTE (remote, net)
+        if (remote->link && !remote->connection && !control_is_delivered(&remote->link->control))
+            add_rank(&ranks, remote->peer);
     net_unlock();
+    return ranks;
 }
 
 static void close_net(struct net *net) {

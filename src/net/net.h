@@ -77,10 +77,11 @@ bool net_is_acked(struct net *net, int peer, uint64_t sequence);
 void net_send_flight_record_now(struct net *net);
 /* Tells the other hosts of this rank's new state, after all earlier data. Does not wait. */
 void net_announce(struct net *net, enum rank_state state);
-/* Returns true once every peer has that state, or has gone. */
-bool net_has_announced(struct net *net);
-/* Sends the arena's failure to the other hosts, if there is one and none has been sent. */
-void net_forward_failure(struct net *net);
+/* Returns the peers that are still there and lack that state. */
+struct ranks net_unannounced(struct net *net);
+/* Sends the arena's failure, if there is one and none has been sent. Returns the peers whose hosts
+ * may still lack that, or the record from net_send_flight_record_now. */
+struct ranks net_uninformed(struct net *net);
 /* Leaves the links, and closes those that no other communicator uses. */
 void net_stop(struct net *net);
 /* Calls net_stop, and frees the memory. `net` may be NULL. */

@@ -8,9 +8,11 @@
 #include <dirent.h>
 #include <errno.h>
 #include <limits.h>
+#include <linux/sockios.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 
 enum { DEFER_ACCEPT_SECONDS = 30 };
 /* This is TCP_RTO_MAX_MS, which Linux has from 6.15 on. */
@@ -190,4 +192,13 @@ int64_t tcp_silence(int socket) {
     struct tcp_info info = {0};
     getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
     return MIN(info.tcpi_last_ack_recv, info.tcpi_last_data_recv) * MILLISECOND;
+}
+
+bool tcp_is_flushed(int socket) {
+    int unacknowledged;
+    return ioctl(socket, SIOCOUTQ, &unacknowledged) != 0 || !unacknowledged;
+}
+
+void tcp_acknowledge(int socket) {
+    set_option(socket, IPPROTO_TCP, TCP_QUICKACK, true);
 }

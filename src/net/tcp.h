@@ -37,3 +37,8 @@ void tcp_endure(int socket, int64_t timeout);
 /* Returns how long ago the other kernel was last heard. On a socket from here that is at most a
  * second or two, unless the network or the other host is down. */
 int64_t tcp_silence(int socket);
+
+/* Returns true if the other kernel has acknowledged all that was sent. */
+bool tcp_is_flushed(int socket);
+/* Sends a delayed ACK now, so that the peer's tcp_is_flushed turns true sooner. */
+void tcp_acknowledge(int socket);
