@@ -81,8 +81,15 @@ std::optional<c10::Device> Backend::barrierDevice(const c10d::BarrierOptions &op
 }
 
 WorkPtr Backend::barrier(const c10d::BarrierOptions &opts) try {
-    return launch({{c10d::OpType::BARRIER, "barrier", {}}, opts, {}},
-                  Staging(barrierDevice(opts).value_or(at::kCPU)),
+    Launch call({c10d::OpType::BARRIER, "barrier", {}}, opts, {});
+    // The arguments alone decide, as on "cpu:gloo,cuda:nccl": the card may differ between ranks.
+    std::optional<c10::Device> bound = getBoundDeviceId();
+    bool namesCard = !opts.device_ids.empty() || (bound && !bound->is_cpu());
+    call.lane = namesCard ? &gpuLane() : &mainLane_;
+    if (ownGpuLane_)
+        if (auto earlier = latestOfThisThread(namesCard ? mainLane_ : *ownGpuLane_))
+            call.earlier.calls.push_back(std::move(earlier));
+    return launch(std::move(call), Staging(barrierDevice(opts).value_or(at::kCPU)),
                   [](size_t, ferry_comm *comm, ferry_options &options) {
                       return ferry_barrier(comm, &options);
                   });
@@ -91,21 +98,23 @@ WorkPtr Backend::barrier(const c10d::BarrierOptions &opts) try {
 }
 
 void Backend::monitoredBarrier(const c10d::BarrierOptions &opts, bool waitAllRanks) {
-    auto timeout = opts.timeout.count() < 0 ? std::chrono::milliseconds(timeoutMs_) : opts.timeout;
+    auto timeout = opts.timeout.count() < 0 ? timeouts_.base() : opts.timeout;
     auto atEnd = c10::make_scope_exit([] { Completions::instance().makeDueCopyBacks(); });
     // The messages time out after rank 0's own deadline, so that rank 0 can name the late ranks.
-    int64_t messageTimeoutMs = timeout.count() + timeoutMs_;
+    int64_t messageTimeoutMs = timeout.count() + timeouts_.base().count();
     if (rank_ != 0) {
-        reportToMonitor(*communicator_, rank_, messageTimeoutMs);
+        reportToMonitor(*mainLane_.communicator, rank_, messageTimeoutMs);
         return;
     }
     if (timeout.count() == 0 && size_ > 1) {
         abort();
         C10_THROW_ERROR(DistBackendError, "Rank 0 timed out in monitoredBarrier after 0 ms");
     }
-    std::vector<int> late = findLateRanks(*communicator_, size_, timeout, messageTimeoutMs);
+    std::vector<int> late =
+        findLateRanks(*mainLane_.communicator, size_, timeout, messageTimeoutMs);
     if (!late.empty()) {
-        std::string cause = communicator_->error() ? c10::str(": ", ferry_last_error()) : "";
+        std::string cause =
+            mainLane_.communicator->error() ? c10::str(": ", ferry_last_error()) : "";
         abort(); // this releases the ranks that did arrive
         C10_THROW_ERROR(
             DistBackendError,
@@ -113,9 +122,9 @@ void Backend::monitoredBarrier(const c10d::BarrierOptions &opts, bool waitAllRan
                      " failed to pass monitoredBarrier in ", timeout.count(), " ms", cause));
     }
     for (int rank = 1; rank < size_; rank++)
-        if (!succeedsWithin(postEmptyMessage(*communicator_, true, rank, messageTimeoutMs),
+        if (!succeedsWithin(postEmptyMessage(*mainLane_.communicator, true, rank, messageTimeoutMs),
                             FERRY_FOREVER))
-            communicator_->check(communicator_->error());
+            mainLane_.communicator->check(mainLane_.communicator->error());
 }
 
 } // namespace ferry

@@ -6,6 +6,14 @@
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
 namespace ferry {
+namespace {
+
+[[noreturn]] void refuseForCapturedCall(const char *method) {
+    throwError(FERRY_UNSUPPORTED, c10::str("a captured call's Work has no ", method,
+                                           ", as the call runs again with each replay"));
+}
+
+} // namespace
 
 bool CapturedWork::wait(std::chrono::milliseconds /*timeout*/) {
     if (batch_)
@@ -41,6 +49,18 @@ c10::intrusive_ptr<c10::ivalue::Future> CapturedWork::getFuture() {
     }
     completeOn(*future, outputs_, capture.stream.device());
     return future;
+}
+
+c10::intrusive_ptr<c10::ivalue::Future> CapturedWork::getFutureResult() {
+    refuseForCapturedCall("get_future_result()");
+}
+
+float CapturedWork::getDuration() const {
+    refuseForCapturedCall("_get_duration()");
+}
+
+void CapturedWork::abort() {
+    refuseForCapturedCall("abort()");
 }
 
 } // namespace ferry

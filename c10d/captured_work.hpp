@@ -27,6 +27,9 @@ public:
     int sourceRank() const override;
     std::vector<at::Tensor> result() override { return outputs_; }
     c10::intrusive_ptr<c10::ivalue::Future> getFuture() override;
+    c10::intrusive_ptr<c10::ivalue::Future> getFutureResult() override;
+    float getDuration() const override;
+    void abort() override;
     uint64_t getSequencenumber() const override { return sequence_; }
 
 private:

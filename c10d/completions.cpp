@@ -60,13 +60,62 @@ void Completions::remove(uint64_t workId) {
     lock.unlock();
 }
 
+void Completions::replace(c10::intrusive_ptr<Work> work) {
+    std::unique_lock lock(mutex_);
+    auto found = pending_.find(work->workId());
+    bool isTracked = found != pending_.end();
+    if (isTracked)
+        found->second.work.swap(work);
+    lock.unlock();
+    if (!isTracked)
+        add(std::move(work), 0, {}, false);
+}
+
+void Completions::markReady(uint64_t workId) {
+    std::lock_guard lock(mutex_);
+    if (auto found = pending_.find(workId); found != pending_.end() && found->second.awaited) {
+        found->second.awaited = 1;
+        countDown({workId});
+    }
+}
+
+c10::intrusive_ptr<Work> Completions::find(uint64_t workId) {
+    std::lock_guard lock(mutex_);
+    auto found = pending_.find(workId);
+    return found == pending_.end() ? nullptr : found->second.work;
+}
+
+bool Completions::finishWithin(uint64_t workId, int64_t timeoutMs) {
+    c10::intrusive_ptr<Work> work = find(workId);
+    if (work && !work->finishWithin(timeoutMs))
+        return false;
+    if (work && stopping_)
+        work->poll(); // no completion thread will run its callbacks
+    return true;
+}
+
+std::vector<c10::intrusive_ptr<Work>> Completions::works() {
+    std::vector<c10::intrusive_ptr<Work>> works;
+    std::lock_guard lock(mutex_);
+    for (const auto &[workId, entry] : pending_)
+        works.push_back(entry.work);
+    return works;
+}
+
+void Completions::noteBlocked() {
+    std::lock_guard lock(mutex_);
+    if (onOwnThread)
+        lastPoll_ = {};
+}
+
 // Lowers `awaited` for each of these works, and for the followers of any that becomes ready. The
 // caller holds the lock.
 void Completions::countDown(std::vector<uint64_t> workIds) {
     for (size_t next = 0; next < workIds.size(); next++) {
         auto found = pending_.find(workIds[next]);
-        if (found == pending_.end() || --found->second.awaited)
+        if (found == pending_.end() || !found->second.awaited || --found->second.awaited)
             continue;
+        found->second.work->noteEnd();
         ready_.insert(found->first);
         if (found->second.needsCopyBack) {
             dueCopyBacks_.insert(found->first);

@@ -20,6 +20,17 @@ public:
     void add(c10::intrusive_ptr<Work> work, size_t calls, const Operations &earlier,
              bool needsCopyBack);
     void remove(uint64_t workId);
+    // Tracks `work` in place of the one with its id. If there is none, it is ready at once.
+    void replace(c10::intrusive_ptr<Work> work);
+    // For a work whose end libferry will not report.
+    void markReady(uint64_t workId);
+    // Returns null for a work that is not tracked.
+    c10::intrusive_ptr<Work> find(uint64_t workId);
+    // Waits like Work::finishWithin. A work that is not tracked counts as finished.
+    bool finishWithin(uint64_t workId, int64_t timeoutMs);
+    std::vector<c10::intrusive_ptr<Work>> works();
+    // Lets another thread take over at once, if this one is a completion thread.
+    void noteBlocked();
     // In host order, libferry leaves a strided tensor's result in its contiguous copy. The program
     // may infer from the end of any later call that the result is there, so every such end calls
     // this first.

@@ -1,7 +1,7 @@
 #include "events.hpp"
 
-#include "communicator.hpp"
 #include "cuda_streams.hpp"
+#include "errors.hpp"
 
 #include <c10/core/DeviceGuard.h>
 

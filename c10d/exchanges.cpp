@@ -31,13 +31,15 @@ Blocks cutRows(const at::Tensor &tensor, Buffer buffer, std::vector<int64_t> spl
 } // namespace
 
 WorkPtr Backend::broadcast(Tensors &tensors, const c10d::BroadcastOptions &opts) try {
+    if (isLocalList(tensors))
+        return broadcastLocalList(tensors, opts);
     const at::Tensor &tensor = onlyOne(tensors);
     int root = checkedRank(opts.rootRank, size_, "root");
     Staging staging = stageCollective(tensor);
     Elements elements = Elements::toMove(tensor);
     Buffer buffer = rank_ == root ? staging.input(tensor) : staging.output(tensor);
     return launch({{OpType::BROADCAST, "broadcast", tensors}, opts, tensors}, std::move(staging),
-                  [&](size_t, ferry_comm *comm, ferry_options &options) {
+                  [=](size_t, ferry_comm *comm, ferry_options &options) {
                       return ferry_broadcast(buffer.data, buffer.data, elements.in(buffer.bytes),
                                              elements.dtype, root, comm, &options);
                   });
@@ -51,6 +53,7 @@ WorkPtr Backend::allgatherLists(std::vector<Tensors> &lists, Tensors &inputs, Te
     Staging staging = stageCollective(firstOf(inputs));
     std::vector<Blocks> recv(inputs.size());
     std::vector<Buffer> send;
+    std::vector<ferry_dtype> dtypes;
     for (size_t i = 0; i < inputs.size(); i++) {
         Blocks::check(lists[i], inputs[i], size_);
         checkHolds(lists[i][rank_], inputs[i], 1);
@@ -63,17 +66,20 @@ WorkPtr Backend::allgatherLists(std::vector<Tensors> &lists, Tensors &inputs, Te
     for (size_t i = 0; i < inputs.size(); i++) {
         staging.setPart(i);
         send.push_back(staging.input(inputs[i]));
+        dtypes.push_back(Elements::toMove(inputs[i]).dtype);
     }
     return launch(
         {{OpType::ALLGATHER, "all_gather", inputs}, opts, std::move(results), inputs.size()},
-        std::move(staging), [&](size_t i, ferry_comm *comm, ferry_options &options) {
+        std::move(staging), [=](size_t i, ferry_comm *comm, ferry_options &options) {
             return ferry_all_gather_v(send[i].data, recv[i].addresses.data(), recv[i].counts.data(),
-                                      Elements::toMove(inputs[i]).dtype, comm, &options);
+                                      dtypes[i], comm, &options);
         });
 }
 
 WorkPtr Backend::allgather(std::vector<Tensors> &outputs, Tensors &inputs,
                            const c10d::AllgatherOptions &opts) try {
+    if (isLocalList(inputs))
+        return allgatherLocalList(outputs, inputs, opts);
     Tensors &list = onlyOne(outputs);
     at::Tensor &input = onlyOne(inputs);
     // vLLM passes the whole output as a list of one, which XCCL happens to accept.
@@ -126,7 +132,7 @@ WorkPtr Backend::allgatherEach(Tensors outputs, Tensors inputs,
             {staging.input(inputs[i], recv.bytes / size_), recv, Elements::toMove(inputs[i])});
     }
     return launch({{OpType::_ALLGATHER_BASE, "all_gather", inputs}, opts, outputs, parts.size()},
-                  std::move(staging), [&](size_t call, ferry_comm *comm, ferry_options &options) {
+                  std::move(staging), [=](size_t call, ferry_comm *comm, ferry_options &options) {
                       const auto &[send, recv, elements] = parts[call];
                       return ferry_all_gather(send.data, recv.data, elements.in(send.bytes),
                                               elements.dtype, comm, &options);
@@ -146,7 +152,7 @@ WorkPtr Backend::gather(std::vector<Tensors> &outputs, Tensors &inputs,
                                 : Blocks::like(elements.in(input.nbytes()), size_);
     Buffer send = staging.input(input);
     return launch({{OpType::GATHER, "gather", inputs}, opts, results}, std::move(staging),
-                  [&](size_t, ferry_comm *comm, ferry_options &options) {
+                  [=](size_t, ferry_comm *comm, ferry_options &options) {
                       return ferry_gather_v(send.data, recv.addresses.data(), recv.counts.data(),
                                             elements.dtype, root, comm, &options);
                   });
@@ -165,7 +171,7 @@ WorkPtr Backend::gather_single(at::Tensor &output, at::Tensor &input,
     Buffer send = staging.input(input, recv.bytes / size_);
     return launch(
         {{OpType::GATHER, "gather", input}, opts, rank_ == root ? Tensors{output} : Tensors()},
-        std::move(staging), [&](size_t, ferry_comm *comm, ferry_options &options) {
+        std::move(staging), [=](size_t, ferry_comm *comm, ferry_options &options) {
             return ferry_gather(send.data, recv.data, elements.in(send.bytes), elements.dtype, root,
                                 comm, &options);
         });
@@ -186,7 +192,7 @@ WorkPtr Backend::scatter(Tensors &outputs, std::vector<Tensors> &inputs,
     Blocks send = rank_ == root ? Blocks::inputs(staging, sources, output, size_)
                                 : Blocks::like(elements.in(recv.bytes), size_);
     return launch({{OpType::SCATTER, "scatter", sources}, opts, outputs}, std::move(staging),
-                  [&](size_t, ferry_comm *comm, ferry_options &options) {
+                  [=](size_t, ferry_comm *comm, ferry_options &options) {
                       return ferry_scatter_v(send.addresses.data(), recv.data, send.counts.data(),
                                              elements.dtype, root, comm, &options);
                   });
@@ -200,11 +206,12 @@ WorkPtr Backend::alltoall(Tensors &outputs, Tensors &inputs,
     Staging staging = stageCollective(first);
     Blocks recv = Blocks::outputs(staging, outputs, first, size_);
     Blocks send = Blocks::inputs(staging, inputs, first, size_);
+    ferry_dtype dtype = Elements::toMove(first).dtype;
     return launch({{OpType::ALLTOALL, "all_to_all", inputs}, opts, outputs}, std::move(staging),
-                  [&](size_t, ferry_comm *comm, ferry_options &options) {
+                  [=](size_t, ferry_comm *comm, ferry_options &options) {
                       return ferry_all_to_all_v(send.addresses.data(), send.counts.data(),
-                                                recv.addresses.data(), recv.counts.data(),
-                                                Elements::toMove(first).dtype, comm, &options);
+                                                recv.addresses.data(), recv.counts.data(), dtype,
+                                                comm, &options);
                   });
 } catch (...) {
     refuse();
@@ -224,7 +231,7 @@ WorkPtr Backend::alltoall_base(at::Tensor &output, at::Tensor &input,
     Blocks send = cutRows(input, whole, inputSplits, size_);
     ferry_dtype dtype = Elements::toMove(input).dtype;
     return launch({{OpType::ALLTOALL_BASE, "all_to_all", input}, opts, {output}},
-                  std::move(staging), [&](size_t, ferry_comm *comm, ferry_options &options) {
+                  std::move(staging), [=](size_t, ferry_comm *comm, ferry_options &options) {
                       if (even)
                           return ferry_all_to_all(send.addresses[0], recv.addresses[0],
                                                   send.counts[0], dtype, comm, &options);

@@ -15,6 +15,7 @@ Staging Backend::stageCapturedCollective(const at::Tensor &first, const Capture 
 
 WorkPtr Backend::captureCollective(const Capture &capture, Launch launch, Staging staging,
                                    Issue issue) {
+    hasGraphs_ = true;
     CapturedOrder::Effects effects(staging);
     auto call = std::make_shared<CapturedCall>(
         capture, useCard(capture.stream.device()), std::move(staging),
@@ -23,7 +24,8 @@ WorkPtr Backend::captureCollective(const Capture &capture, Launch launch, Stagin
     ferry_options options = call->options();
     options.timeout_ms = timeoutOf(launch);
     CapturedCall::addToGraph({call}, !launch.async, [&] {
-        communicator_->check(communicator_->use([&](ferry_comm *comm) {
+        Communicator &communicator = *launch.lane->communicator;
+        communicator.check(communicator.use([&](ferry_comm *comm) {
             return issueGroup(launch.calls, nullptr,
                               [&](size_t part) { return issue(part, comm, options); });
         }));
@@ -40,7 +42,7 @@ WorkPtr Backend::captureCollective(const Capture &capture, Launch launch, Stagin
 std::shared_ptr<MessageBatch> Backend::batchFor(const Capture &capture, Region *region) {
     if (region && region->batch && region->batch->capture() == capture)
         return region->batch;
-    auto batch = std::make_shared<MessageBatch>(communicator_, capture);
+    auto batch = std::make_shared<MessageBatch>(gpuLane().communicator, capture);
     if (region)
         if (std::shared_ptr<MessageBatch> earlier = std::exchange(region->batch, batch))
             earlier->flush();
@@ -73,15 +75,15 @@ WorkPtr Backend::captureMessage(const Capture &capture, c10d::OpType type, Tenso
     Region *region = currentRegion();
     std::shared_ptr<MessageBatch> batch = batchFor(capture, region);
     capturedOrder_.followLatest(call->end());
-    batch->add(call, [sends, buffer, peer, elements = Elements::toMove(tensor),
-                      tag = tagFor(tensor, tag),
-                      timeoutMs = timeoutMs_.load()](ferry_comm *comm, ferry_options &options) {
-        options.tag = tag;
-        options.timeout_ms = timeoutMs;
-        size_t count = elements.in(buffer.bytes);
-        return sends ? ferry_send(buffer.data, count, elements.dtype, peer, comm, &options)
-                     : ferry_recv(buffer.data, count, elements.dtype, peer, comm, &options);
-    });
+    batch->add(
+        call, [sends, buffer, peer, elements = Elements::toMove(tensor), tag = tagFor(tensor, tag),
+               timeoutMs = timeouts_.base().count()](ferry_comm *comm, ferry_options &options) {
+            options.tag = tag;
+            options.timeout_ms = timeoutMs;
+            size_t count = elements.in(buffer.bytes);
+            return sends ? ferry_send(buffer.data, count, elements.dtype, peer, comm, &options)
+                         : ferry_recv(buffer.data, count, elements.dtype, peer, comm, &options);
+        });
     auto work = c10::make_intrusive<CapturedWork>(rank_, type, sequence_, CapturedCalls{call},
                                                   tensors, batch);
     if (region)

@@ -1,9 +1,10 @@
 #include "interrupts.hpp"
 
-#include "communicator.hpp"
+#include "errors.hpp"
 
 #include <c10/util/ScopeExit.h>
 
+#include <atomic>
 #include <csignal>
 #include <dlfcn.h>
 #include <thread>

@@ -14,7 +14,7 @@ struct MessageOptions {
 
 // NCCL and oneCCL ignore tags, so programs for them may give a message's two ends different ones.
 int Backend::tagFor(const at::Tensor &tensor, int tag) const {
-    bool ignoresTags = hasGpuName() || name_ == "ccl";
+    bool ignoresTags = hasGpuName() || setup_.name == "ccl";
     return ignoresTags && !tensor.is_cpu() ? 0 : tag;
 }
 
@@ -41,7 +41,7 @@ void Backend::failMessage() {
     } catch (const c10::NotImplementedError &) {
         throw;
     } catch (...) {
-        if (communicator_->error() == FERRY_OK)
+        if (mainLane_.communicator->error() == FERRY_OK)
             abort();
         throw;
     }
@@ -53,7 +53,7 @@ WorkPtr Backend::send(Tensors &tensors, int peer, int tag) try {
     Staging staging = stageMessage(tensors[0]);
     Elements elements = Elements::toMove(tensors[0]);
     Buffer buffer = staging.input(tensors[0]);
-    return launch({{c10d::OpType::SEND, "send", tensors}, MessageOptions(), tensors},
+    return launch({{c10d::OpType::SEND, "send", tensors, peer}, MessageOptions(), tensors},
                   std::move(staging), [&](size_t, ferry_comm *comm, ferry_options &options) {
                       options.tag = tagFor(tensors[0], tag);
                       return ferry_send(buffer.data, elements.in(buffer.bytes), elements.dtype,
@@ -77,14 +77,14 @@ WorkPtr Backend::receive(Tensors &tensors, int peer, int tag, const Label &label
     Buffer buffer = staging.output(tensors[0]);
     Launch call(label, MessageOptions(), tensors);
     bool isHeldBack = !earlier.empty();
-    call.earlier.receives = std::move(earlier);
+    call.earlier.calls = std::move(earlier);
     // In libferry, a receive that waits for an overlapping one holds up its sender's later
     // messages. Keep that order for receives that only the shim holds back.
     bool keepsSenderOrder = peer != FERRY_ANY_RANK && tagFor(tensors[0], tag) == 0;
     if (keepsSenderOrder) {
         std::lock_guard lock(mutex_);
         if (std::shared_ptr<Operation> held = heldBack_[peer].lock())
-            call.earlier.receives.push_back(std::move(held));
+            call.earlier.calls.push_back(std::move(held));
     }
     auto work = c10::static_intrusive_pointer_cast<Work>(launch(
         std::move(call), std::move(staging), [&](size_t, ferry_comm *comm, ferry_options &options) {
@@ -103,7 +103,7 @@ WorkPtr Backend::receive(Tensors &tensors, int peer, int tag, const Label &label
 
 WorkPtr Backend::recv(Tensors &tensors, int peer, int tag) {
     return receive(tensors, checkedRank(peer, size_, "source"), tag,
-                   {c10d::OpType::RECV, "recv", tensors});
+                   {c10d::OpType::RECV, "recv", tensors, peer});
 }
 
 WorkPtr Backend::recvAnysource(Tensors &tensors, int tag) {

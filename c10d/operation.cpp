@@ -43,6 +43,32 @@ void Operation::start(ferry_request *request) {
     hasStarted_ = true;
 }
 
+void Operation::fail(std::exception_ptr failure) {
+    std::lock_guard lock(mutex_);
+    failure_ = std::move(failure);
+    hasStarted_ = true;
+}
+
+void Operation::deferTo(Place place, int64_t timeoutMs) {
+    std::lock_guard lock(mutex_);
+    place_ = std::move(place);
+    timeoutMs_ = timeoutMs;
+}
+
+bool Operation::followsCallback() const {
+    std::lock_guard lock(mutex_);
+    return !hasStarted_ && place_ && place_->followsCallback();
+}
+
+bool Operation::startsWithin(int64_t limitMs) {
+    if (hasStarted_ || !limitMs)
+        return hasStarted_;
+    std::unique_lock lock(mutex_);
+    std::optional<Place> place = place_;
+    lock.unlock();
+    return place && place->next().isReachedWithin(limitMs, timeoutMs_, *communicator_);
+}
+
 Events Operation::earlierCopyBacks() const {
     std::lock_guard lock(mutex_);
     return earlier_.copyBacks;
@@ -50,10 +76,10 @@ Events Operation::earlierCopyBacks() const {
 
 std::shared_ptr<Operation> Operation::unfinishedPredecessor() {
     std::lock_guard lock(mutex_);
-    Operations &receives = earlier_.receives;
-    while (!receives.empty() && receives.back()->isFinished())
-        receives.pop_back();
-    return receives.empty() ? nullptr : receives.back();
+    Operations &calls = earlier_.calls;
+    while (!calls.empty() && calls.back()->isFinished())
+        calls.pop_back();
+    return calls.empty() ? nullptr : calls.back();
 }
 
 std::shared_ptr<ferry_request> Operation::currentRequest() const {
@@ -62,6 +88,7 @@ std::shared_ptr<ferry_request> Operation::currentRequest() const {
 }
 
 void Operation::applyResult(ferry_result result) {
+    result_ = result;
     try {
         check(result);
         if (accelerator_ && staging_.needsCopyBack()) {
@@ -91,18 +118,20 @@ bool Operation::finishWithin(int64_t timeoutMs) {
 }
 
 bool Operation::finishOwnPartWithin(int64_t timeoutMs) {
-    if (!hasStarted_ || (copiesBackOnProgramThread_ && !timeoutMs && Completions::isOwnThread() &&
-                         currentRequest()))
+    if (!startsWithin(timeoutMs) || (copiesBackOnProgramThread_ && !timeoutMs &&
+                                     Completions::isOwnThread() && currentRequest()))
         return false;
     RelaxedCapture relaxed(accelerator_ ? accelerator_->card() : at::kCPU);
     if (std::shared_ptr<ferry_request> request = currentRequest()) {
         ferry_result result = ferry_wait(request.get(), timeoutMs);
         if (result == FERRY_PENDING)
             return false;
-        std::lock_guard lock(mutex_);
+        std::unique_lock lock(mutex_);
         if (request_)
             applyResult(result);
         request_.reset();
+        lock.unlock();
+        communicator_->noteResult(result);
     }
     for (const auto &event : earlierCopyBacks()) {
         if (!isEventDone(*event, timeoutMs != 0))
@@ -121,6 +150,11 @@ void Operation::releaseTensors() {
     Staging done(at::kCPU);
     std::lock_guard lock(mutex_);
     std::swap(done, staging_);
+}
+
+void Operation::expect() {
+    if (std::shared_ptr<ferry_request> request = currentRequest())
+        ferry_expect(request.get());
 }
 
 bool Operation::join() {

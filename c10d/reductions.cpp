@@ -6,13 +6,15 @@ namespace ferry {
 using c10d::OpType;
 
 WorkPtr Backend::allreduce(Tensors &tensors, const c10d::AllreduceOptions &opts) try {
-    onlyOne(tensors);
+    if (isLocalList(tensors))
+        return allreduceLocalList(tensors, opts);
+    if (onlyOne(tensors).is_sparse())
+        return allreduceSparse(tensors[0], tensors, opts);
     return allreduceEach(tensors, opts);
 } catch (...) {
     refuse();
 }
 
-// Staging refuses a sparse tensor, with a clearer error than PyTorch's default.
 WorkPtr Backend::allreduce_sparse(Tensors &tensors, const c10d::AllreduceOptions &opts) {
     return allreduce(tensors, opts);
 }
@@ -34,7 +36,7 @@ WorkPtr Backend::allreduceEach(Tensors &tensors, const c10d::AllreduceOptions &o
         parts.push_back({buffer, buffer, Elements::toReduce(tensor, opts.reduceOp)});
     }
     return launch({{OpType::ALLREDUCE, "all_reduce", tensors}, opts, tensors, parts.size()},
-                  std::move(staging), [&](size_t call, ferry_comm *comm, ferry_options &options) {
+                  std::move(staging), [=](size_t call, ferry_comm *comm, ferry_options &options) {
                       const auto &[send, recv, elements] = parts[call];
                       options.factor = &reduction.factor;
                       return ferry_all_reduce(send.data, recv.data, elements.in(recv.bytes),
@@ -50,7 +52,7 @@ WorkPtr Backend::reduce(Tensors &tensors, const c10d::ReduceOptions &opts) try {
     Elements elements = Elements::toReduce(tensor, opts.reduceOp);
     Buffer buffer = rank_ == root ? staging.inputAndOutput(tensor) : staging.input(tensor);
     return launch({{OpType::REDUCE, "reduce", tensors}, opts, tensors}, std::move(staging),
-                  [&](size_t, ferry_comm *comm, ferry_options &options) {
+                  [=](size_t, ferry_comm *comm, ferry_options &options) {
                       options.factor = &reduction.factor;
                       return ferry_reduce(buffer.data, buffer.data, elements.in(buffer.bytes),
                                           elements.dtype, reduction.op, root, comm, &options);
@@ -69,7 +71,7 @@ WorkPtr Backend::reduce_scatter(Tensors &outputs, std::vector<Tensors> &inputs,
     Blocks send = Blocks::inputs(staging, onlyOne(inputs), output, size_);
     checkHolds(output, inputs[0][rank_], 1);
     return launch({{OpType::REDUCE_SCATTER, "reduce_scatter", inputs[0]}, opts, outputs},
-                  std::move(staging), [&](size_t, ferry_comm *comm, ferry_options &options) {
+                  std::move(staging), [=](size_t, ferry_comm *comm, ferry_options &options) {
                       options.factor = &reduction.factor;
                       return ferry_reduce_scatter_v(send.addresses.data(), recv.data,
                                                     send.counts.data(), elements.dtype,
@@ -102,7 +104,7 @@ WorkPtr Backend::reduce_scatter_tensor_coalesced(Tensors &outputs, Tensors &inpu
     }
     return launch(
         {{OpType::_REDUCE_SCATTER_BASE, "reduce_scatter", inputs}, opts, outputs, parts.size()},
-        std::move(staging), [&](size_t call, ferry_comm *comm, ferry_options &options) {
+        std::move(staging), [=](size_t call, ferry_comm *comm, ferry_options &options) {
             const auto &[send, recv, elements] = parts[call];
             options.factor = &reduction.factor;
             return ferry_reduce_scatter(send.data, recv.data, elements.in(recv.bytes),

@@ -1,7 +1,7 @@
 #include "staging.hpp"
 
 #include "captures.hpp"
-#include "communicator.hpp"
+#include "errors.hpp"
 
 #include <ATen/EmptyTensor.h>
 #include <ATen/MemoryOverlap.h>
@@ -48,8 +48,8 @@ bool isFlat(const at::Tensor &tensor) {
 
 void checkLayout(const at::Tensor &tensor) {
     TORCH_CHECK_NOT_IMPLEMENTED(tensor.layout() == at::kStrided,
-                                "Ferry does not support sparse tensors, or any layout but strided; "
-                                "this one is ",
+                                "Ferry takes sparse tensors only in all_reduce, and there only "
+                                "of the COO layout; this one is ",
                                 tensor.layout(), ". Use to_dense()");
     TORCH_CHECK_NOT_IMPLEMENTED(!tensor.is_nested() && !tensor.is_quantized(),
                                 "Ferry does not support nested or quantized tensors");

@@ -16,16 +16,27 @@ namespace ferry {
 namespace {
 
 thread_local bool runningCallbacks = false;
+thread_local std::optional<Work::FutureInfo> latestFuture;
+
+bool isProfiled(const Label &label) {
+    return label.name && at::hasCallbacks();
+}
+
+template <typename Action> void runCallbacks(Action &&action) {
+    bool before = std::exchange(runningCallbacks, true);
+    auto restore = c10::make_scope_exit([&] { runningCallbacks = before; });
+    action();
+}
 
 } // namespace
 
-Work::Work(uint64_t workId, int rank, const std::string &backendName, const Label &label,
-           uint64_t sequence, Operations operations, std::vector<at::Tensor> outputs)
-    : c10d::Work(rank, label.type,
-                 at::hasCallbacks() ? (backendName + ":" + label.name).c_str() : nullptr,
-                 at::hasCallbacks() ? std::optional(label.inputs.vec()) : std::nullopt),
-      workId_(workId), sequence_(sequence), operations_(std::move(operations)),
-      outputs_(std::move(outputs)) {}
+Work::Work(const CallInfo &info, const std::string &backendName, const Label &label,
+           Operations operations, std::vector<at::Tensor> outputs, std::shared_ptr<Report> report)
+    : c10d::Work(info.rank, label.type,
+                 isProfiled(label) ? (backendName + ":" + label.name).c_str() : nullptr,
+                 isProfiled(label) ? std::optional(label.inputs.vec()) : std::nullopt),
+      info_(info), operations_(std::move(operations)), outputs_(std::move(outputs)),
+      report_(std::move(report)) {}
 
 uint64_t Work::nextWorkId() {
     static std::atomic<uint64_t> last = 0;
@@ -72,7 +83,45 @@ bool Work::finishWithin(int64_t timeoutMs) {
     }
     Completions::instance().makeDueCopyBacks();
     endProfiling();
+    if (std::shared_ptr<Report> report = this->report(); report && !report->isMade())
+        runCallbacks([&] { report->make(outcome()); });
     return true;
+}
+
+c10d::WorkResult Work::outcome() const {
+    for (const auto &operation : operations_)
+        if (operation->failure())
+            return operation->hasTimedOut() ? c10d::WorkResult::TIMEOUT
+                                            : c10d::WorkResult::COMM_ERROR;
+    return c10d::WorkResult::SUCCESS;
+}
+
+std::shared_ptr<Report> Work::report() const {
+    if (report_)
+        return report_;
+    std::lock_guard lock(mutex_);
+    return lateReport_;
+}
+
+std::optional<Report::Clock::time_point> Work::start() const {
+    return report_ && report_->isTimed() ? std::optional(report_->start()) : std::nullopt;
+}
+
+void Work::noteEnd() {
+    if (report_)
+        report_->noteEnd();
+}
+
+// A stream-ordered call may go on after its wait. Its report is then left to a work without
+// outputs, so that the program can reuse their memory.
+void Work::stopTracking() {
+    bool wasTracked = isTracked_.exchange(false);
+    if (std::shared_ptr<Report> report = this->report(); report && !report->isMade())
+        Completions::instance().replace(
+            c10::make_intrusive<Work>(info_, "", Label{opType_, nullptr, {}}, operations_,
+                                      std::vector<at::Tensor>(), report));
+    else if (wasTracked)
+        Completions::instance().remove(workId());
 }
 
 bool Work::wait(std::chrono::milliseconds timeout) {
@@ -83,17 +132,20 @@ bool Work::wait(std::chrono::milliseconds timeout) {
     bool released = true;
     for (const auto &operation : operations_)
         released &= operation->join();
-    Completions::instance().makeDueCopyBacks();
-    endProfiling();
+    if (isStreamOrdered() || !finishWithin(0)) {
+        Completions::instance().makeDueCopyBacks();
+        endProfiling();
+    }
     std::unique_lock lock(mutex_);
     bool hasFuture = future_ && !isStreamOrdered();
     lock.unlock();
-    if (hasFuture && poll())
+    // A callback must not run those of a later future, which may wait for it to return.
+    if (hasFuture && !Place::isInCallback() && poll())
         future_->wait(); // a completion thread may still be completing the future
     else if (hasFuture)
         released = false;
-    if (released && isTracked_)
-        Completions::instance().remove(workId_);
+    if (released)
+        stopTracking();
     if (c10d::allow_inflight_collective_as_graph_input())
         c10d::unregister_work(self());
     for (const auto &operation : operations_)
@@ -132,13 +184,16 @@ void Work::completeFuture(c10::ivalue::Future &future) {
             if (Accelerator *next = operation->accelerator(); next && next != current) {
                 current = next;
                 relaxed.emplace(next->card());
-                guard.reset_stream(isStreamOrdered() ? next->futureStream(workId_)
+                guard.reset_stream(isStreamOrdered() ? next->futureStream(workId())
                                                      : next->copyStream());
             }
             operation->join();
             operation->raiseFailure();
         }
-        completeOn(future, outputs_, streamOrderedCard());
+        if (outputLists_ > 1)
+            future.markCompleted(inLists(outputs_, outputLists_));
+        else
+            completeOn(future, outputs_, streamOrderedCard());
     } catch (...) {
         future.setErrorIfNeeded(std::current_exception());
     }
@@ -152,9 +207,12 @@ c10::intrusive_ptr<c10::ivalue::Future> Work::getFuture() {
     if (std::optional<c10::Device> card = streamOrderedCard())
         devices.push_back(*card);
     std::unique_lock lock(mutex_);
+    latestFuture = {workId(), !info_.hasMessage};
     if (future_)
         return future_;
-    future_ = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(), devices);
+    c10::TypePtr type = c10::ListType::ofTensors();
+    future_ = c10::make_intrusive<c10::ivalue::Future>(
+        outputLists_ > 1 ? c10::ListType::create(type) : type, devices);
     futureIsPending_ = !isStreamOrdered();
     lock.unlock();
     if (isStreamOrdered()) {
@@ -162,6 +220,9 @@ c10::intrusive_ptr<c10::ivalue::Future> Work::getFuture() {
         completeFuture(*future_);
     } else {
         Completions::instance().expectFuture(1);
+        // A program can wait for a future in ways that nothing shows.
+        for (const auto &operation : operations_)
+            operation->expect();
         // Wait here if no completion thread may finish the work, as the caller might next block on
         // the future.
         if (Completions::instance().hasStopped() ||
@@ -174,6 +235,37 @@ c10::intrusive_ptr<c10::ivalue::Future> Work::getFuture() {
     return future_;
 }
 
+c10::intrusive_ptr<c10::ivalue::Future> Work::getFutureResult() {
+    latestFuture = {workId(), false};
+    bool hasFinished = std::all_of(operations_.begin(), operations_.end(),
+                                   [](const auto &operation) { return operation->isFinished(); });
+    if (hasFinished)
+        return resultFuture(outcome());
+    std::unique_lock lock(mutex_);
+    if (!report_ && !lateReport_)
+        lateReport_ = std::make_shared<Report>(workId(), opType_, 0, Report::Listeners());
+    lock.unlock();
+    // A completion thread may have dropped the work since it was found unfinished.
+    if (!finishWithin(0) && !isTracked_)
+        stopTracking();
+    return report()->future();
+}
+
+float Work::getDuration() const {
+    TORCH_CHECK(start(), "Ferry: a call has a duration only if its group's "
+                         "_enable_collectives_timing() came before it");
+    c10::intrusive_ptr<Work> work = const_cast<Work *>(this)->self();
+    work->finishWithin(FERRY_FOREVER);
+    for (const auto &operation : operations_)
+        operation->raiseFailure();
+    return report_->duration().count();
+}
+
+void Work::abort() {
+    for (const auto &operation : operations_)
+        operation->communicator().abort();
+}
+
 bool Work::poll() {
     if (!finishWithin(0))
         return false;
@@ -182,15 +274,17 @@ bool Work::poll() {
     lock.unlock();
     if (mine) {
         Completions::instance().expectFuture(-1);
-        bool before = std::exchange(runningCallbacks, true);
-        auto restore = c10::make_scope_exit([&] { runningCallbacks = before; });
-        completeFuture(*future_);
+        runCallbacks([&] { completeFuture(*future_); });
     }
     return true;
 }
 
 bool Work::inCallback() {
     return runningCallbacks;
+}
+
+std::optional<Work::FutureInfo> Work::takeFutureInfo() {
+    return std::exchange(latestFuture, std::nullopt);
 }
 
 } // namespace ferry

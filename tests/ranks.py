@@ -29,6 +29,7 @@ class Rank:
     rank: int
     size: int
     device: object
+    test: int = 0  # how many tests the job has begun
 
     def values(self, shape, dtype=None, of=None, salt=0):
         """Whole numbers from 0 to 6 that differ by rank and position, the same on any device."""
@@ -46,6 +47,25 @@ class Rank:
 
         return torch.full(_as_tuple(shape), 96, device=self.device).to(dtype or torch.float32)
 
+    def tell(self, news):
+        """Sets a key in the job's store, with which ranks meet without the back end."""
+        _store().set(f"{self.test} {news}", "")
+
+    def hear(self, news):
+        _store().wait([f"{self.test} {news}"], timedelta(seconds=100))
+
+    def meet(self, occasion):
+        self.tell(f"{occasion} {self.rank}")
+        for rank in range(self.size):
+            self.hear(f"{occasion} {rank}")
+
+    def assert_sums(self, group=None, members=None, device=None):
+        import torch.distributed as dist
+
+        tensor = self.values(7).to(device or self.device)
+        dist.all_reduce(tensor, group=group)
+        assert_same(tensor, sum(self.values(7, of=of) for of in members or range(self.size)))
+
     @property
     def next(self):
         return (self.rank + 1) % self.size
@@ -53,6 +73,12 @@ class Rank:
     @property
     def previous(self):
         return (self.rank - 1) % self.size
+
+
+def _store():
+    import torch.distributed as dist
+
+    return dist.distributed_c10d._get_default_store()
 
 
 def _as_tuple(shape):
@@ -166,6 +192,7 @@ def _serve(address, backend, device_type):
         except EOFError:
             dist.destroy_process_group()
             return
+        me.test += 1
         try:
             inspect.unwrap(getattr(importlib.import_module(module), name))(me, **parameters)
             tests.send(None)

@@ -44,3 +44,9 @@ def test_a_groups_own_barrier_works_whatever_gpu_its_name_stands_for(me):
 @on_ranks(2, "xccl", "xpu")
 def test_a_groups_own_barrier_works_on_xpu(me):
     barrier_of_the_group_itself(me)
+
+
+@on_ranks(2, "nccl")
+def test_a_name_that_is_taken_over_is_available(me):
+    assert all(map(dist.is_backend_available, ["xccl", "NCCL", "ccl", "ferry", "gloo"]))
+    assert not dist.is_backend_available("nonesuch")

@@ -57,7 +57,7 @@ def test_every_kind_of_wait_raises_keyboard_interrupt():
         if rank == 0:
             try:
                 say("waiting")
-                dist.new_group()
+                dist.barrier(dist.new_group())
             except KeyboardInterrupt:
                 say("interrupted")
         dist.barrier()

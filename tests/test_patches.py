@@ -160,12 +160,14 @@ def test_saving_to_a_path_waits_for_each_card_in_use_before_it_truncates(tmp_pat
 
 
 SPY = """
-from ferryccl import _backend
-shim, seen = _backend._shim(), []
+from ferryccl import _shim
+shim, seen = _shim.load(), []
 create = shim.ferry_c10d_create
-def spy(carrier, name, milliseconds, label, ranks):
-    seen.append((name.decode(), label.decode(), list(ranks or [])))
-    return create(carrier, name, milliseconds, label, ranks)
+def spy(carrier, reference):
+    new = reference._obj
+    ranks = new.global_ranks[:1] if new.global_ranks else []
+    seen.append((new.name.decode(), (new.label or b"").decode(), ranks))
+    return create(carrier, reference)
 shim.ferry_c10d_create = spy
 """
 

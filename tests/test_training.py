@@ -1,15 +1,17 @@
 """Each way of training in parallel gives the parameters that one process gets."""
 
 import copy
+import time
 
 import pytest
 import torch
 import torch.distributed.checkpoint as checkpoint
 from ranks import assert_same, on_ranks
 from torch import nn
-from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_hook
+from torch.distributed.algorithms.ddp_comm_hooks import ddp_zero_hook, default_hooks, powerSGD_hook
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
+from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.distributed.pipelining import PipelineStage, Schedule1F1B
 from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
@@ -157,12 +159,42 @@ def test_distributed_checkpoint(me, tmp_path):
     assert_matches(loaded.parameters(), train(me, make_model(me)))
 
 
-@pytest.mark.thorough
-@on_ranks(2, FERRY_BLOCKING="1")
-def test_power_sgd_with_blocking_calls(me):
-    model = DistributedDataParallel(make_model(me))
+def with_many_buckets(me):
+    """The ranks' backward passes differ in pace, and so in which futures are done in time."""
+    model = make_model(me)
+    for number, block in enumerate(model):
+        pause = 0.01 * ((me.rank + number) % 3)
+        block[0].weight.register_hook(lambda _, pause=pause: time.sleep(pause))
+    return DistributedDataParallel(model, bucket_cap_mb=0.004)
+
+
+@as_nccl
+def test_power_sgd(me):
+    model = with_many_buckets(me)
     # At full rank, it loses nothing.
     state = powerSGD_hook.PowerSGDState(None, WIDTH, start_powerSGD_iter=2, min_compression_rate=0)
     model.register_comm_hook(state, powerSGD_hook.powerSGD_hook)
     assert_trains_like_one_process(me, model, own_rows(me), tolerance=1e-4)
-    assert state.total_numel_after_compression > 0
+    assert len(state.p_memory_dict) > 2
+
+
+@pytest.mark.parametrize("overlap", ["hook_with_zero_step", "hook_with_zero_step_interleaved"])
+@as_nccl
+def test_zero_overlapped_with_ddp(me, overlap):
+    model, alone = with_many_buckets(me), make_model(me)
+    plain = torch.optim.SGD(alone.parameters(), lr=0.5)
+    zero = ZeroRedundancyOptimizer(
+        model.parameters(), torch.optim.SGD, overlap_with_ddp=True, lr=0.5
+    )
+    hook = getattr(ddp_zero_hook, overlap)(default_hooks.allreduce_hook, model, zero, True)
+    model.register_comm_hook(None, hook)
+    for step in range(2 + STEPS):
+        inputs, targets = batch(me, step)
+        model.zero_grad()
+        nn.functional.mse_loss(model(inputs[own_rows(me)]), targets[own_rows(me)]).backward()
+        # The overlapped optimizer begins once DDP has rebuilt its buckets.
+        if step >= 2:
+            plain.zero_grad()
+            nn.functional.mse_loss(alone(inputs), targets).backward()
+            plain.step()
+    assert_matches(model.parameters(), alone)

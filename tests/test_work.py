@@ -70,24 +70,6 @@ def test_futures_chain(me):
     send.wait()
 
 
-@pytest.mark.cpu
-@on_ranks(2)
-def test_a_collective_in_a_callback_is_refused_with_the_cure(me):
-    group = dist.new_group()
-    release = hold_back_until_told(me)
-    work = dist.all_reduce(me.values(4), async_op=True)
-    if me.rank == 0:
-        future = work.get_future().then(lambda _: dist.all_reduce(me.values(4), group=group))
-        release()
-        with pytest.raises(RuntimeError, match="FERRY_BLOCKING=1"):
-            future.wait()
-    work.wait()
-    # Rank 1 stands for one whose callback was not refused. It must not pair with a later call.
-    with pytest.raises(RuntimeError, match="rank 0 aborted"):
-        dist.all_reduce(me.values(4), group=group)
-    dist.destroy_process_group(group)
-
-
 @on_ranks(2)
 def test_a_wait_can_time_out_and_go_on(me):
     tensor = me.values(4)

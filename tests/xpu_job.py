@@ -63,11 +63,9 @@ assert rank == 1 or work.is_completed() == blocks
 store.set("issued", "")
 work.wait()
 
-# Older torch looks for the group's CUDA back end.
-if torch.__version__ >= "2.13":
-    part = dist.split_group(split_ranks=[[0, 1]])
-    dist.all_reduce(late, group=part)
-    assert torch.equal(late.cpu(), 2 * (values(0, 40001) + values(1, 40001)))
+part = dist.split_group(split_ranks=[[0, 1]])
+dist.all_reduce(late, group=part)
+assert torch.equal(late.cpu(), 2 * (values(0, 40001) + values(1, 40001)))
 
 dist.barrier()
 dist.destroy_process_group()

@@ -104,3 +104,11 @@ def is_xccl_available(original: Any) -> bool:
         fill_in()
         return True
     return bool(original())
+
+
+def is_backend_available(original: Any, /, backend: str) -> bool:
+    """A name that is taken over is as available as Ferry's own, alone or in a list of devices."""
+    replaced = _names.replaced()
+    parts = (part.rpartition(":") for part in backend.lower().split(","))
+    asked = (kind + colon + ("ferry" if name in replaced else name) for kind, colon, name in parts)
+    return bool(original(",".join(asked) if replaced else backend))

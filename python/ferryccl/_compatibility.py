@@ -3,25 +3,31 @@
 import copyreg
 import os
 import sys
-import warnings
 from collections.abc import Callable
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
-from ferryccl import _groups
+from ferryccl import _groups, _timeouts
 
 Backend = torch._C._distributed_c10d.Backend
 
-_FIXED_TIMEOUT = "Ferry does not extend timeouts; set a longer one for the group"
+
+def _options(backend: Any) -> Any:
+    return Backend.Options(backend.name(), _timeouts.of(backend))
+
 
 # The attributes that Ferry adds to its back ends. Each function takes one and gives the value.
 ATTRIBUTES: dict[str, Callable[[Any], Any]] = {
-    "options": lambda backend: Backend.Options(backend.name()),
+    "options": _options,
     "_set_default_timeout": lambda backend: backend.set_timeout,
-    "_add_ephemeral_timeout": lambda _: lambda _: warnings.warn(_FIXED_TIMEOUT, stacklevel=2),
+    "_add_ephemeral_timeout": lambda backend: partial(_timeouts.extend, backend),
+    # gloo's static methods, which make a device that Ferry ignores.
+    "create_device": lambda _: dist.ProcessGroupGloo.create_device,
+    "create_default_device": lambda _: dist.ProcessGroupGloo.create_default_device,
     # These do nothing: Ferry's split involves only its members, and its abort needs no group.
     "perform_nocolor_split": lambda _: lambda *_: None,
     "_group_start": lambda _: lambda *_: None,
@@ -69,15 +75,41 @@ def monitored_barrier(
     original: Any, /, group: Any = None, timeout: Any = None, wait_all_ranks: bool = False
 ) -> Any:
     target = group or dist.group.WORLD
-    cpu = torch.device("cpu")
-    on_cpu = isinstance(target, dist.ProcessGroup) and cpu in target._device_types
-    if not (on_cpu and _groups.is_ferry(target._get_backend(cpu))):
+    if "cpu" not in _groups.ferry_backends(target):
         return original(group, timeout, wait_all_ranks)
     if timeout is None:
         timeout = dist.distributed_c10d.default_pg_timeout
     elif isinstance(timeout, int | float):
         timeout = timedelta(seconds=timeout)
     return target.monitored_barrier(timeout, wait_all_ranks=wait_all_ranks)
+
+
+def ask_the_backend(original: Any, group: Any, /) -> Any:
+    """Passes a call about sequence numbers on, whatever the group's type."""
+    if group._get_backend_name() == "custom":
+        for backend in _groups.ferry_backends(group).values():
+            return getattr(backend, original.__name__)()
+    return original(group)
+
+
+def group_name(original: Any, group: Any, /) -> str:
+    """Gives "gloo" for a group that has the custom type only because gloo is taken over."""
+    name: str = original(group)
+    backends = _groups.ferry_backends(group).values() if name == "custom" else ()
+    return "gloo" if {backend.name() for backend in backends} == {"gloo"} else name
+
+
+def ddp_logging_data(original: Any, model: Any, /) -> Any:
+    """Names the back end in DDP's log, and adds what the log has for gloo."""
+    data = original(model)
+    backend = _groups.ferry_backends(model.process_group).get(model.device_type)
+    if backend is not None and data.get("backend_name") == "custom":
+        data["backend_name"] = backend.name()
+        if backend.name() == "gloo":
+            for variable in ("GLOO_SOCKET_IFNAME", "GLOO_DEVICE_TRANSPORT"):
+                data[variable.lower()] = os.environ.get(variable, "N/A")
+            data["gloo_num_threads"] = 2  # gloo's default, and the shim's completion threads
+    return data
 
 
 def pipeline_warm_up(original: Any, stage: Any) -> Any:

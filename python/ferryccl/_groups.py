@@ -17,6 +17,7 @@ class NewGroup(NamedTuple):
     global_ranks: Sequence[int]  # empty for the default group
     timeout: timedelta
     replaced: Set[str] = frozenset()  # those of its back ends' names that mean Ferry
+    backend: str = ""  # such as "nccl" or "xpu:xccl,cpu:gloo"
 
 
 # The group that torch is making in this thread. None while a script constructs a back end itself.
@@ -29,10 +30,18 @@ def is_ferry(backend: Any) -> bool:
     return type(backend) is torch._C._distributed_c10d.Backend and backend.name() in ferry_names
 
 
+def ferry_backends(group: Any) -> dict[str, Any]:
+    """Gives a group's Ferry back ends by kind of device, also from inside the debug wrapper."""
+    found = {}
+    for device in group._device_types if isinstance(group, c10d.ProcessGroup) else ():
+        backend = group._get_backend(device)
+        if is_ferry(backend := getattr(backend, "wrapped_pg", backend)):
+            found[device.type] = backend
+    return found
+
+
 def has_ferry(group: Any) -> bool:
-    return isinstance(group, c10d.ProcessGroup) and any(
-        is_ferry(group._get_backend(device)) for device in group._device_types
-    )
+    return bool(ferry_backends(group))
 
 
 def names_by_device(group: Any) -> dict[str, str]:

@@ -20,7 +20,8 @@ def make(helper: Any, /, *args: Any, **kwargs: Any) -> Any:
     replaced = _takeover.replaced_now()
     given["backend"], asked = _takeover.prepare(given["backend"], replaced, given["group_rank"])
     taken = asked & replaced
-    new_group = _groups.NewGroup._make([*(given[name] for name in _DESCRIPTION), taken])
+    facts = [given[name] for name in _DESCRIPTION]
+    new_group = _groups.NewGroup._make([*facts, taken, str(given["backend"])])
 
     with _takeover.making(new_group):
         group, store = helper(*call.args, **call.kwargs)

@@ -13,6 +13,7 @@ from torch.distributed import distributed_c10d as c10d
 
 from ferryccl import _absent, _classes, _compatibility, _group_types, _isolation  # isort: skip
 from ferryccl import _names, _new_group, _patching, _skipped_calls, _takeover  # isort: skip
+from ferryccl import _derived_groups, _flight_recorder, _futures, _timeouts  # isort: skip
 from ferryccl._patching import called_by, is_a, takes, uses, wrap
 
 IMPORT = "during `import torch`, since a script may then import the target by name"
@@ -33,7 +34,8 @@ class Patch(NamedTuple):
     optional: bool = False
 
 
-C10D, BACKEND = "torch.distributed.distributed_c10d:", "torch._C._distributed_c10d:Backend."
+C10D, BINDINGS = "torch.distributed.distributed_c10d:", "torch._C._distributed_c10d:"
+BACKEND = BINDINGS + "Backend."
 ALL = range(1000)
 
 # fmt: off
@@ -59,6 +61,19 @@ PATCHES = [
     Patch(C10D + "monitored_barrier", ALL, IMPORT, takes("group", "timeout", "wait_all_ranks"),
           wrap(_compatibility.monitored_barrier, dist),
           "older torch allows it only for a back end called gloo", optional=True),
+    Patch(C10D + "is_backend_available", ALL, IMPORT, takes("backend"),
+          wrap(_absent.is_backend_available, dist),
+          "vLLM falls back to gloo if it hears that a replaced back end is missing"),
+    Patch(C10D + "_set_pg_timeout", range(14), IMPORT, takes("timeout", "group"),
+          wrap(_timeouts.set_for_group), "it passes over any back end but gloo and NCCL"),
+    Patch(C10D + "_add_ephemeral_timeout_for_all_pgs", range(14), IMPORT,
+          lambda found: uses(found, "ProcessGroupNCCL"), wrap(_timeouts.extend_for_all_groups),
+          "older torch passes over any back end but NCCL", optional=True),
+    Patch(C10D + "split_group", range(13), IMPORT, lambda found: uses(found, "_get_backend"),
+          wrap(_derived_groups.split_group, dist), "it asks for a CUDA back end", optional=True),
+    *(Patch(BINDINGS + name, ALL, IMPORT, callable, wrap(hook),
+            "the flight recorder's dump would lack Ferry's calls", optional=True)
+      for name, hook in _flight_recorder.HOOKS.items()),
 
     Patch("torch.distributed.c10d_logger:_get_msg_dict", ALL, FIRST_GROUP,
           called_by(C10D + "all_reduce"), wrap(_skipped_calls.on_error),
@@ -71,8 +86,29 @@ PATCHES = [
     Patch("torch.distributed:DistBackendError", ALL, FIRST_GROUP,
           lambda found: found.__new__ is RuntimeError.__new__, _compatibility.raise_interrupts,
           "a wait that Ctrl-C ends would raise this error, and KeyboardInterrupt only afterwards"),
+    *(Patch(target, ALL, FIRST_GROUP, callable, wrap(hook),
+            "C++ cannot see where a script attaches a callback to a future, or waits for one")
+      for target, hook in _futures.HOOKS.items()),
+    *(Patch(C10D + name, ALL, FIRST_GROUP, callable, wrap(_flight_recorder.attach),
+            "each failure would leave a file behind", optional=True)
+      for name in ["_maybe_attach_flight_recorder"] if hasattr(c10d, name)),
+    Patch(C10D + "_create_shrunk_process_group", range(10, 1000), FIRST_GROUP,
+          lambda found: takes("new_backend", "metadata")(found) and uses(found, "backend_config"),
+          wrap(_derived_groups.shrunk_group), "a shrunk group would lose devices, and crash DDP"),
+    Patch(C10D + "ProcessGroup._get_backend", range(13), FIRST_GROUP, callable,
+          wrap(_derived_groups.get_backend), "split_group asks it for CUDA's", optional=True),
+    *(Patch(f"{C10D}ProcessGroup.{name}", range(14), FIRST_GROUP, callable,
+            wrap(_compatibility.ask_the_backend),
+            "older torch refuses it for a group of the custom type", optional=True)
+      for name in ("_get_sequence_number_for_group", "_set_sequence_number_for_group")
+      if hasattr(c10d.ProcessGroup, name)),
+    Patch(C10D + "ProcessGroup.name", ALL, FIRST_GROUP, callable, wrap(_compatibility.group_name),
+          "a group that replaces gloo would call itself custom", optional=True),
+    Patch("torch.nn.parallel:DistributedDataParallel._get_ddp_logging_data", ALL, FIRST_GROUP,
+          callable, wrap(_compatibility.ddp_logging_data),
+          "the log would call the back end custom", optional=True),
     *(Patch(BACKEND + name, ALL, FIRST_GROUP, lambda found: not found, _compatibility.add_attribute,
-            "torch expects it of NCCL, and the shim has no Python class to hold it", optional=True)
+            "scripts expect it, and the shim has no Python class to hold it", optional=True)
       for name in _compatibility.ATTRIBUTES),
     Patch(BACKEND + "Options", ALL, FIRST_GROUP, lambda found: found.backend and found._timeout,
           _compatibility.allow_copying, "split_group makes a deep copy of them", optional=True),

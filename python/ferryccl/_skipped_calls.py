@@ -8,7 +8,7 @@ from typing import Any
 
 import torch.distributed as dist
 
-from ferryccl import _groups
+from ferryccl import _groups, _shim
 
 COLLECTIVES = ("all_", "barrier", "broadcast", "gather", "reduce", "scatter")
 
@@ -16,10 +16,11 @@ COLLECTIVES = ("all_", "barrier", "broadcast", "gather", "reduce", "scatter")
 def _report(group: Any, error: BaseException) -> None:
     """Counts an error once, however many of torch's functions it passes through."""
     if _groups.has_ferry(group) and "_ferry_handled" not in vars(error):
-        from ferryccl import _backend
-
         vars(error)["_ferry_handled"] = True
-        _backend.refuse(group, str(error) or repr(error))
+        reason, shim = (str(error) or repr(error)).encode(errors="replace"), _shim.load()
+        if not shim.ferry_c10d_take_own_error(reason):
+            for backend in set(_groups.ferry_backends(group).values()):
+                shim.ferry_c10d_refuse(_shim.address_of(backend), reason)
 
 
 def _group_among(arguments: list[Any]) -> Any:
