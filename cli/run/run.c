@@ -103,6 +103,8 @@ int run_command(int count, char **arguments) {
                                             {0}};
     struct request request = {0};
     setenv(setting_name(SETTING_REPLACE), "xccl,nccl,ccl", false);
+    /* This tells Ray's workers, which are not below this process, to cure their own hosts. */
+    setenv(setting_name(SETTING_CURE), "on", false);
     for (int option; (option = getopt_long(count, arguments, "+:n:h", options, NULL)) != -1;) {
         switch (option) {
         case 'h':

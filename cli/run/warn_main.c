@@ -1,5 +1,5 @@
-/* The PyTorch back end runs this for its warnings. As a process of its own, it cannot harm a job.
- */
+/* The Python package runs this for its warnings, and for the driver keys of Ray's workers. As a
+ * process of its own, it cannot harm a job. */
 #include "base/cure.h"
 #include "base/misspelt.h"
 #include "base/settings.h"
@@ -32,8 +32,36 @@ static int warn_of_mirror(void) {
     return EXIT_SUCCESS;
 }
 
+/* Prints the driver's keys that are set, under any of their names, as `env -0` does. */
+static int print_keys(void) {
+    char name[CURE_NAME_BYTES];
+    for (int variable = 0; variable < CURE_VARIABLE_COUNT; variable++)
+        for (size_t i = 0; i < CURE_SPELLINGS; i++) {
+            const char *value = getenv(cure_spell(i, variable, name));
+            if (value)
+                printf("%s=%s%c", name, value, 0);
+        }
+    return fflush(stdout) != 0;
+}
+
+static int print_cure(void) {
+    static struct machine machine;
+    struct settings settings;
+    if (settings_read(&settings) != FERRY_OK || machine_read(&machine, &settings) != FERRY_OK) {
+        log_line("%s", ferry_last_error());
+        return EXIT_FAILURE;
+    }
+    keys_set(&machine, &settings);
+    return print_keys();
+}
+
 int main(int count, char **arguments) {
-    if (count < 2 || strcmp(arguments[1], "misspellings") != 0)
+    const char *mode = count < 2 ? "" : arguments[1];
+    if (strcmp(mode, "keys") == 0)
+        return print_keys();
+    if (strcmp(mode, "cure") == 0)
+        return print_cure();
+    if (strcmp(mode, "misspellings") != 0)
         return warn_of_mirror();
     warn_of_misspellings(find_local_rank());
     struct text names = list_misspellings();
