@@ -23,7 +23,8 @@ STAND_IN = {
         from ray import job_config
         from ray._private import worker
 
-        util = Space(scheduling_strategies=Space(NodeAffinitySchedulingStrategy=lambda id, soft: id))
+        strategies = Space(NodeAffinitySchedulingStrategy=lambda node, soft: node)
+        util = Space(scheduling_strategies=strategies)
         installed = {}  # each node's packages, or None if it is dead
 
         def nodes():
@@ -151,6 +152,20 @@ def test_only_the_nodes_that_have_torch_and_lack_ferry_are_named(cluster):
     _, said = cluster.drive(FERRY, "run", nodes=nodes)
     (line,) = said.splitlines()
     assert line.startswith("ferry: warning: Ray's workers on lacking cannot use Ferry")
+
+
+def test_outside_site_packages_importing_torch_does_the_same(cluster):
+    script = """
+        import json, ray
+        assert not hasattr(ray.worker.connect, "__wrapped__")
+        import torch
+        print(json.dumps(ray.worker.connect(None, mode=0)))
+    """
+    # -S reads no .pth file.
+    driver = [sys.executable, "-S", "-c", textwrap.dedent(script)]
+    env = {"PYTHONPATH": os.pathsep.join([str(cluster.folder), *sys.path])}
+    done = run(FERRY, "run", "--replace", "gloo", *driver, env=env)
+    assert json.loads(done.stdout)["env_vars"]["FERRY_REPLACE"] == "gloo"
 
 
 def test_an_unknown_version_is_reported_and_still_runs(cluster):

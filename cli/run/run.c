@@ -82,6 +82,9 @@ static int start(struct request *request) {
     char absolute[PATH_MAX]; /* the job may change its directory */
     if (*snapshot && realpath(snapshot, absolute))
         setenv(setting_name(SETTING_SNAPSHOT), absolute, true);
+    /* This tells Ray's workers, which are not below this process, to cure their own hosts. */
+    if (settings.number[SETTING_CURE] != CURE_OFF)
+        setenv(setting_name(SETTING_CURE), "on", true);
     keys_set(&machine, &settings);
     if (request->isolates)
         isolate_prepare(&machine);
@@ -103,8 +106,6 @@ int run_command(int count, char **arguments) {
                                             {0}};
     struct request request = {0};
     setenv(setting_name(SETTING_REPLACE), "xccl,nccl,ccl", false);
-    /* This tells Ray's workers, which are not below this process, to cure their own hosts. */
-    setenv(setting_name(SETTING_CURE), "on", false);
     for (int option; (option = getopt_long(count, arguments, "+:n:h", options, NULL)) != -1;) {
         switch (option) {
         case 'h':

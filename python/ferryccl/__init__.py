@@ -10,7 +10,8 @@ def register() -> None:
     import torch.distributed
 
     if torch.distributed.is_available():
-        from ferryccl import _registration
+        # Python has not run _startup if the package is outside site-packages.
+        from ferryccl import _registration, _startup  # noqa: F401
 
         _registration.register()
 

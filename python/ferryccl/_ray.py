@@ -121,4 +121,5 @@ def _apply(target: str, parameters: tuple[str, ...], hook: Any) -> None:
 
 def install() -> None:
     for row in _PATCHES:
-        _patching.defer(row[0], functools.partial(_apply, *row))
+        if not _patching.defer(row[0], functools.partial(_apply, *row)):
+            _apply(*row)

@@ -9,12 +9,19 @@ class _RayWatcher:
 
     has_seen_ray = False
 
-    def find_spec(self, name: str, path: object, target: object = None) -> None:
-        if name == "ray" and not self.has_seen_ray:
+    def note_ray(self) -> None:
+        if not self.has_seen_ray:
             self.has_seen_ray = True
             from ferryccl import _ray
 
             _ray.install()
 
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name == "ray":
+            self.note_ray()
 
-sys.meta_path.insert(0, _RayWatcher())
+
+_watcher = _RayWatcher()
+sys.meta_path.insert(0, _watcher)
+if "ray" in sys.modules:
+    _watcher.note_ray()
