@@ -8,7 +8,7 @@ TIDY_ARGS ?=
 BIN := $(abspath $(VENV))/bin
 PIP := $(BIN)/python -m pip install --quiet
 SOURCES := CMakeLists.txt pyproject.toml $(wildcard cmake/* include/* src/*/*.[ch] src/*/*/* cli/*.[ch] cli/*/* \
-    c10d/*pp c10d/sycl/* python/*/*.py)
+    c10d/*pp c10d/sycl/* python/*.pth python/*/*.py)
 C_FILES := $(wildcard include/*.h src/*/*.[ch] src/*/*/*.h cli/*.[ch] cli/*/*.[ch] examples/*.c bench/*/*.c \
     tests/*/*.[ch] tests/*/*/*.[ch])
 CPP_FILES := $(wildcard c10d/*pp c10d/sycl/* tests/*/*pp)
@@ -23,7 +23,7 @@ SANITIZED := -DFERRY_BUILD_TESTS=ON --log-level=WARNING
 export PATH := $(PATH):$(BIN)
 MAKEFLAGS += --no-print-directory
 
-.PHONY: kernels ptx spirv demo test lint format c-tests sanitized clean
+.PHONY: kernels ptx spirv demo test frameworks lint format c-tests sanitized clean
 
 demo: $(VENV)/has-ferry
 	$(BIN)/ferry run -n $(RANKS) $(BIN)/python examples/train_gpt.py $(TEXT)
@@ -31,6 +31,10 @@ demo: $(VENV)/has-ferry
 test: $(VENV)/has-ferry $(VENV)/has-test-tools sanitized
 	$(BIN)/python -m ferryccl build
 	$(BIN)/python -m pytest -q $(PYTEST_ARGS)
+
+frameworks: $(VENV)/has-test-tools $(if $(WHEEL),,build/has-wheel)
+	$(MAKE) -C tests/frameworks $(if $(WHEEL),WHEEL=$(abspath $(WHEEL)))
+	$(BIN)/python -m pytest -q tests/frameworks $(PYTEST_ARGS)
 
 c-tests: $(VENV)/has-torch
 	command -v cmake >/dev/null || $(PIP) cmake
