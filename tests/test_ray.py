@@ -22,10 +22,9 @@ STAND_IN = {
 
         from ray import job_config
         from ray._private import worker
+        from ray.util import scheduling_strategies
 
-        strategies = Space(NodeAffinitySchedulingStrategy=lambda node, soft: node)
-        util = Space(scheduling_strategies=strategies)
-        installed = {}  # each node's packages, or None if it is dead
+        installed = {}  # what each node has, or None if it is dead
 
         def nodes():
             return [{"NodeID": name, "NodeManagerHostname": name, "Alive": packages is not None}
@@ -33,8 +32,11 @@ STAND_IN = {
 
         def remote(**_):
             def run_on(node, function):
-                with mock.patch.object(importing, "find_spec", installed[node].__contains__):
-                    (answer := Future()).set_result(function())
+                has = installed[node].__contains__
+                token = {"FERRY_JOB_TOKEN": "secret" if has("token") else "run-0"}
+                with mock.patch.object(importing, "find_spec", has):
+                    with mock.patch.dict("os.environ", token):
+                        (answer := Future()).set_result(function())
                 return Space(remote=lambda: Space(future=lambda: answer))
             return lambda function: Space(
                 options=lambda scheduling_strategy: run_on(scheduling_strategy, function))
@@ -53,6 +55,7 @@ STAND_IN = {
         def connect(node, mode=WORKER_MODE, namespace=None, job_config=None):
             return job_config.runtime_env if job_config else {}
     """,
+    "util/scheduling_strategies": "def NodeAffinitySchedulingStrategy(node, soft): return node",
     "util/client_connect": """
         def connect(conn_str, job_config=None):
             return job_config.runtime_env if job_config else {}
@@ -152,6 +155,16 @@ def test_only_the_nodes_that_have_torch_and_lack_ferry_are_named(cluster):
     _, said = cluster.drive(FERRY, "run", nodes=nodes)
     (line,) = said.splitlines()
     assert line.startswith("ferry: warning: Ray's workers on lacking cannot use Ferry")
+
+
+def test_the_users_token_stays_behind_and_a_node_without_one_is_named(cluster):
+    nodes = {"whole": ["torch", "ferryccl", "token"], "open": ["torch", "ferryccl"]}
+    for way in WAYS_IN:
+        env = {"FERRY_JOB_TOKEN": "hush"}
+        runtime_env, said = cluster.drive(FERRY, "run", way=way, nodes=nodes, env=env)
+        assert "hush" not in f"{runtime_env} {said}"
+        assert said.count("Set FERRY_JOB_TOKEN before `ray start`") == 1
+        assert way == "submitted job" or "workers on open do not have your token" in said
 
 
 def test_outside_site_packages_importing_torch_does_the_same(cluster):

@@ -66,8 +66,8 @@ def _connect_driver(original: Any, call: inspect.BoundArguments) -> Any:
     connection = original(*call.args, **call.kwargs)
     # Ray's dashboard is a driver too, if the cluster was started under `ferry run`.
     if _names.replaced() and not str(call.arguments.get("namespace")).startswith("_ray_internal"):
-        with contextlib.suppress(Exception):
-            _ray_nodes.check_for_ferry()
+        with _or_warn("cannot check that Ray's nodes have Ferry"):
+            _ray_nodes.check()
     return connection
 
 
@@ -91,6 +91,8 @@ def _submit(original: Any, call: inspect.BoundArguments) -> Any:
                 "the Ray job gets Ferry's settings. If its log says neither `ferry: active` nor "
                 "`ferry: not used`, install Ferry in the Python of the cluster's nodes."
             )
+            if _ray_nodes.has_users_token():
+                _say(f"your token is not passed on. {_ray_nodes.TOKEN_ADVICE}")
     return original(*call.args, **call.kwargs)
 
 

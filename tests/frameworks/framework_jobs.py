@@ -47,14 +47,14 @@ class Job:
             "GLOO_SOCKET_IFNAME": "forbidden" if self.on_ferry else "lo",
         }
 
-    def run_plainly(self, *command, env=None, status=0):
+    def run_plainly(self, *command, env=None):
         # `cat` waits for the ranks that outlast their launcher, as Lightning's do.
         script = 'ip link set lo up && mount -t tmpfs none /dev/shm && cd && "$@" | cat'
         inside = ["bash", "-o", "pipefail", "-c", script, "bash", *command]
-        return run(*NAMESPACES, *inside, env=self.env | (env or {}), status=status, timeout=900)
+        return run(*NAMESPACES, *inside, env=self.env | (env or {}), timeout=900)
 
-    def run(self, *command, **options):
-        return self.run_plainly(*self.traced(command), **options)
+    def run(self, *command, env=None):
+        return self.run_plainly(*self.traced(command), env=env)
 
     def run_side_by_side(self, env=None, **commands):
         """Runs each as a job of its own. The first failure ends them all."""

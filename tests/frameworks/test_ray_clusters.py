@@ -16,11 +16,12 @@ HEAD = ["ray", *NODE, "--head", "--num-cpus=3", "--disable-usage-stats"]
 DRIVER = ["python", SCRIPTS / "ray_driver.py"]
 
 
-def run_on_cluster(job, nodes, command):
+def run_on_cluster(job, nodes, command, before=()):
     """Starts the nodes outside `ferry run`, and then the command under it."""
     starts = [["ray", "get-auth-token", "--generate"], *nodes]
     steps = [f"{in_shell(start)} >>cluster.log" for start in starts]
-    return job.run_plainly("sh", "-c", " && ".join([*steps, in_shell(job.traced(command))]))
+    steps.append(in_shell([*before, *job.traced(command)]))
+    return job.run_plainly("sh", "-c", " && ".join(steps))
 
 
 def assert_summed_with_the_cure(job, done):
@@ -58,7 +59,7 @@ def test_a_cluster_that_was_started_under_ferry_run(tmp_path):
         assert values == [10, 12, 14] and variables.items() >= CURE.items()
 
 
-def test_a_node_without_ferry_is_named(tmp_path):
+def test_the_nodes_without_ferry_or_the_token_are_named(tmp_path):
     job = Job("verl", "ferry", tmp_path)
     (packages := tmp_path / "packages").mkdir()
     for package in job.python.parents[1].glob("lib/*/site-packages/*"):
@@ -66,9 +67,10 @@ def test_a_node_without_ferry_is_named(tmp_path):
             (packages / package.name).symlink_to(package)
     without_ferry = ["env", f"PYTHONPATH={packages}", job.torch_python, "-m", "ray.scripts.scripts"]
     node = [*without_ferry, *NODE, f"--address={ADDRESS}", "--num-cpus=0"]
-    done = run_on_cluster(job, [HEAD, node], [*DRIVER, ADDRESS])
-    (warning,) = re.findall("ferry: warning: .*", done.stderr)
-    assert f"not installed in their Python, {job.torch_python}. Install it there" in warning
+    done = run_on_cluster(job, [HEAD, node], [*DRIVER, ADDRESS], ["env", "FERRY_JOB_TOKEN=hush"])
+    no_ferry, no_token = sorted(re.findall("ferry: warning: .*", done.stderr))
+    assert f"not installed in their Python, {job.torch_python}. Install it there" in no_ferry
+    assert "do not have your token" in no_token and "hush" not in done.stdout
     job.assert_carried(all_reduce=1)
 
 
