@@ -82,6 +82,9 @@ static int start(struct request *request) {
     char absolute[PATH_MAX]; /* the job may change its directory */
     if (*snapshot && realpath(snapshot, absolute))
         setenv(setting_name(SETTING_SNAPSHOT), absolute, true);
+    /* This tells Ray's workers, which are not below this process, to cure their own hosts. */
+    if (settings.number[SETTING_CURE] != CURE_OFF)
+        setenv(setting_name(SETTING_CURE), "on", true);
     keys_set(&machine, &settings);
     if (request->isolates)
         isolate_prepare(&machine);

@@ -1,0 +1,27 @@
+"""Patches Ray when it is imported. Ray's driver may never import torch, so ferryccl.pth runs this
+as Python starts. That is also why it loads nothing until then."""
+
+import sys
+
+
+class _RayWatcher:
+    """A finder that finds nothing."""
+
+    has_seen_ray = False
+
+    def note_ray(self) -> None:
+        if not self.has_seen_ray:
+            self.has_seen_ray = True
+            from ferryccl import _ray
+
+            _ray.install()
+
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name == "ray":
+            self.note_ray()
+
+
+_watcher = _RayWatcher()
+sys.meta_path.insert(0, _watcher)
+if "ray" in sys.modules:
+    _watcher.note_ray()
