@@ -22,6 +22,7 @@ ORDERS = ("stream", "host")
 NAMES = {
     "ferry": "Ferry",
     "ferry-host": "Ferry, host order",
+    "ferry-plain": "Ferry, not encrypted",
     "gloo": "gloo",
     "fake": "Idle back end",
 }
@@ -175,11 +176,12 @@ def hosts(plan: Plan) -> Iterator[Row]:
     for gigabits, layout in (
         itertools.product((0, 2.5), ("01", "0011")) if network.is_possible() else ()
     ):
-        sizes = plan.sizes([MIB, 16 * MIB, 256 * MIB] if not gigabits else [MIB, 16 * MIB])
+        sizes = plan.sizes([MIB, 16 * MIB, 256 * MIB] if not gigabits else [MIB, 4 * MIB, 16 * MIB, 64 * MIB])
         with closing(network.Network(2)) as cabled:
             if gigabits:
                 cabled.limit_rate(gigabits)
-            rows = jobs.on_hosts(cabled, layout, "all_reduce.py", "--bytes", *sizes)
+            contenders = ("--contenders", "ferry", "ferry-plain", "gloo")
+            rows = jobs.on_hosts(cabled, layout, "all_reduce.py", *contenders, "--bytes", *sizes)
         cable = f"{gigabits} Gbit/s" if gigabits else "unlimited"
         ranks = "+".join(str(layout.count(host)) for host in "01")
         yield from compared({"Cable": cable, "Ranks": ranks}, sizes, rows, "gloo")

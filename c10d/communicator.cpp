@@ -51,6 +51,7 @@ ferry_config Communicator::config() const {
     config.timeout_ms = std::max<int64_t>(timeout_.load().count(), 0);
     config.is_interrupted = isInterrupted;
     config.name = info_.name.c_str();
+    config.interface_variable = info_.interfaceVariable;
     // A bad FERRY_ON_ERROR is left for ferry_comm_create to report, as that tells the other ranks.
     const char *onError = nullptr;
     if (ferry_setting("FERRY_ON_ERROR", &onError) == FERRY_OK && onError == std::string("exit"))

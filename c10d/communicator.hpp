@@ -39,6 +39,7 @@ struct GroupInfo {
     std::string name;
     std::vector<int> globalRanks;
     std::weak_ptr<Communicator> parent;
+    const char *interfaceVariable = nullptr;
 };
 
 class Communicator {

@@ -180,6 +180,7 @@ void Completions::sweep(std::unique_lock<std::mutex> &lock) {
     }
 }
 
+// libferry's search for deadlocks knows by the first name that the thread is idle.
 void Completions::run() {
     pthread_setname_np(pthread_self(), "ferry-futures");
     onOwnThread = true;
@@ -191,7 +192,11 @@ void Completions::run() {
             finishNoted_ = false;
             if (++sweeping_ == threads_ && !stopping_)
                 reasonIfThrown([&] { startThread(); });
-            sweep(lock);
+            if (!ready_.empty()) {
+                pthread_setname_np(pthread_self(), "ferry-callback");
+                sweep(lock);
+                pthread_setname_np(pthread_self(), "ferry-futures");
+            }
             sweeping_--;
         }
         idle_++;

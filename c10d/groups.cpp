@@ -11,10 +11,20 @@ namespace {
 // failure of the start-up is raised at once, and no thread is left to watch the store.
 constexpr std::chrono::milliseconds kPatience(1000);
 
+// The variable in which the users of that back end name their network interface.
+const char *interfaceVariableOf(const std::string &name) {
+    if (name == "nccl")
+        return "NCCL_SOCKET_IFNAME";
+    if (name == "gloo")
+        return "GLOO_SOCKET_IFNAME";
+    return name == "xccl" || name == "ccl" ? "CCL_KVS_IFACE" : nullptr;
+}
+
 } // namespace
 
 // The GPU's communicator is always lazy, as a member without a GPU does not make it.
 c10::intrusive_ptr<Backend> Backend::create(Setup setup, const StorePtr &store, GroupInfo info) {
+    info.interfaceVariable = interfaceVariableOf(setup.name);
     CommunicatorPtr main = setup.isLazy
                                ? Communicator::createLazily(store, info, setup.attempt, kPatience)
                                : Communicator::create(store, info);

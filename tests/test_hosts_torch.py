@@ -99,3 +99,21 @@ def test_a_finished_call_survives_a_hard_exit(call):
         net.limit_rate(0.01)
         with job_on(net, "01", script(source)) as ranks:
             assert [hear(rank) for rank in ranks] == ["True", "True"]
+
+
+@pytest.mark.cpu
+def test_a_replaced_back_ends_variable_chooses_the_interface(tmp_path):
+    source = """
+        variables = ["NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME", "CCL_KVS_IFACE"]
+        for name, variable in zip(["nccl", "gloo", "xccl"], variables):
+            os.environ[variable] = "absent"
+            store = dist.FileStore(sys.argv[1] + name)
+            try:
+                dist.init_process_group(name, store=store, rank=rank, world_size=2)
+            except (RuntimeError, ValueError) as error:
+                say(f'{variable} is "absent"' in str(error))
+    """
+    with network_for("01") as net:
+        command = [*script(source), f"{tmp_path}/"]
+        with job_on(net, "01", command, {"FERRY_REPLACE": "nccl,gloo,xccl"}) as ranks:
+            assert [hear(rank) for rank in ranks for _ in range(3)] == ["True"] * 6

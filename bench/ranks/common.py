@@ -12,6 +12,7 @@ import torch
 import torch.distributed as dist
 
 MIN_SAMPLES = 3
+VARIANTS = {"ferry-host": {"FERRY_ORDER": "host"}, "ferry-plain": {"FERRY_ENCRYPT": "0"}}
 
 
 def start(device_type: str) -> torch.device:
@@ -25,11 +26,12 @@ def start(device_type: str) -> torch.device:
 
 
 def group_for(contender: str) -> dist.ProcessGroup:
-    """For "ferry", "ferry-host" (host-ordered), "fake" (which is idle), or another back end."""
-    backend, _, order = contender.partition("-")
+    """For "ferry", one of VARIANTS, "fake" (which is idle), or another back end."""
+    backend = contender.partition("-")[0]
     if backend == "fake":
         import_module("torch.testing._internal.distributed.fake_pg")
-    with mock.patch.dict(os.environ, FERRY_ORDER=order):
+    with mock.patch.dict(os.environ, VARIANTS.get(contender, {})):
+        dist.barrier()  # a group that a member comes late to would read the settings later
         return dist.new_group(backend=backend)
 
 

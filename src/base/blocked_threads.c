@@ -11,14 +11,13 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* Ferry's own threads, and those behind the sockets of PyTorch's store and of gloo. */
+/* Ferry's own threads that run no callback, and those behind the sockets of PyTorch's store and of
+ * gloo. */
 static const char *const passive_threads[] = {
-    "ferry-progress\n",  "ferry-proxy\n",    "ferry-reduce\n",
-    "ferry-net\n",       "ferry-health\n",   "ferry-id\n",
-    "ferry-heartbeat\n", "pt_tcpstore_uv\n", "gloo_tcp_loop\n",
+    "ferry-progress\n", "ferry-proxy\n",   "ferry-reduce\n",  "ferry-net\n",
+    "ferry-health\n",   "ferry-id\n",      "ferry-futures\n", "ferry-heartbeat\n",
+    "pt_tcpstore_uv\n", "gloo_tcp_loop\n",
 };
-/* These run futures' callbacks, and between those they wake at intervals. */
-static const char callback_threads[] = "ferry-futures\n";
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, blocked_thread) blocked;
@@ -48,7 +47,7 @@ static bool waits_in_ferry(long id) {
 
 /* The file has the number of the system call that the thread is in, and then its arguments. In
  * pthread_join the futex is a shared one, and its value is the other thread's id. */
-static bool waits_for_sibling(long id, bool may_time_out) {
+static bool waits_for_sibling(long id) {
     enum { NUMBER, ADDRESS, OPERATION, VALUE, TIMEOUT, WORDS };
     char line[256], *next = line;
     unsigned long long words[WORDS];
@@ -57,7 +56,7 @@ static bool waits_for_sibling(long id, bool may_time_out) {
         words[at] = strtoull(next, &next, 0);
     int command = (int)words[OPERATION] & FUTEX_CMD_MASK;
     return words[NUMBER] == SYS_futex && (command == FUTEX_WAIT || command == FUTEX_WAIT_BITSET) &&
-           (may_time_out || !words[TIMEOUT]) &&
+           !words[TIMEOUT] &&
            (words[OPERATION] & FUTEX_PRIVATE_FLAG ||
             kernel_file_read(line, sizeof line, "/proc/self/task/%d/comm", (int)words[VALUE]));
 }
@@ -68,7 +67,7 @@ static bool is_blocked(long id) {
     for (size_t at = 0; at < COUNT_OF(passive_threads); at++)
         if (strcmp(name, passive_threads[at]) == 0)
             return true;
-    return waits_in_ferry(id) || waits_for_sibling(id, strcmp(name, callback_threads) == 0);
+    return waits_in_ferry(id) || waits_for_sibling(id);
 }
 
 enum blockage process_blockage(void) {

@@ -1,5 +1,6 @@
 // The stand-in's graphs, for tests/xpu_stand_in.py. Up to torch 2.13 SYCL builds a graph, and from
 // 2.14 the driver records it.
+#include "xpu_graph_kinds.hpp"
 #include "xpu_stand_in.hpp"
 
 #include <c10/core/impl/VirtualGuardImpl.h>
@@ -20,15 +21,6 @@ struct Graph {
 // It is never destroyed, as SYCL may be gone by then.
 auto &allGraphs = *new std::map<int, Graph>;
 std::atomic<int> latestGraph = 0;
-
-sycl::property_list propertiesOfGraph(bool isNative) {
-#if __LIBSYCL_MAJOR_VERSION >= 9
-    if (isNative)
-        return {graphs::property::graph::enable_native_recording()};
-#endif
-    TORCH_CHECK(!isNative, "this release of SYCL has no native graphs");
-    return {};
-}
 
 template <typename Action> const char *reasonIfThrown(const Action &action) {
     thread_local std::string reason;

@@ -108,8 +108,11 @@ static void be_rank(const char *kind) {
     if (result != FERRY_OK && rank != trial.victim) {
         shared->failed_at[rank] = clock_now();
         shared->timed_out[rank] = result == FERRY_TIMEOUT;
-        CHECK_THAT(names_victim(ferry_last_error()), "seed %llu, victim %d, rank %d: %s",
-                   (unsigned long long)trial.seed, trial.victim, rank, ferry_last_error());
+        /* In an outage, a split's root may hear of the death and give up before this rank hears. */
+        bool may_not_know = trial.outage && !half;
+        CHECK_THAT(names_victim(ferry_last_error()) || may_not_know,
+                   "seed %llu, victim %d, rank %d: %s", (unsigned long long)trial.seed,
+                   trial.victim, rank, ferry_last_error());
         CHECK(result == FERRY_PEER_LOST || trial.signal == SIGSTOP || !comm);
     }
     ferry_comm_destroy(half);
