@@ -4,6 +4,7 @@
 #include "bootstrap/join.h"
 #include "comm/parts.h"
 #include "comm/setup.h"
+#include "diag/blame.h"
 #include "diag/status_page.h"
 #include "net/net.h"
 
@@ -27,11 +28,12 @@ static ferry_result check_parent(void *context, struct ranks ranks, struct ranks
         add_rank(gone, rank);
         if (names_a_death)
             continue;
-        struct text process = {0};
-        text_add_process(&process, &parent->arena, in_parent);
+        struct text text = {0};
+        text_add_process(&text, &parent->arena, in_parent);
+        text_add(&text, " %s during start-up", arena_departure_word(&parent->arena, in_parent));
+        blame_add_note(&text, &parent->arena, in_parent, "; it ");
         names_a_death = arena_rank_state(&parent->arena, in_parent) == RANK_ACTIVE;
-        result = fail(FERRY_PEER_LOST, "%s %s during start-up", process.string,
-                      arena_departure_word(&parent->arena, in_parent));
+        result = fail(FERRY_PEER_LOST, "%s", text.string);
     }
     /* A split is a collective of the parent, so it fails with the parent. */
     if (creation->wait_for_members)

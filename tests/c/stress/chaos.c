@@ -60,9 +60,10 @@ static bool names_victim(const char *message) {
 
 /* Forks a worker that outlives the rank, as a DataLoader does. */
 static void fork_worker(void) {
+    pid_t supervisor = getppid();
     if (!trial.has_workers || fork() != 0)
         return;
-    while (!atomic_load(&shared->is_over))
+    while (!atomic_load(&shared->is_over) && kill(supervisor, 0) == 0)
         sleep_for(2 * MILLISECOND);
     _exit(EXIT_SUCCESS);
 }
