@@ -176,7 +176,9 @@ def hosts(plan: Plan) -> Iterator[Row]:
     for gigabits, layout in (
         itertools.product((0, 2.5), ("01", "0011")) if network.is_possible() else ()
     ):
-        sizes = plan.sizes([MIB, 16 * MIB, 256 * MIB] if not gigabits else [MIB, 4 * MIB, 16 * MIB, 64 * MIB])
+        sizes = plan.sizes(
+            [MIB, 16 * MIB, 256 * MIB] if not gigabits else [MIB, 4 * MIB, 16 * MIB, 64 * MIB]
+        )
         with closing(network.Network(2)) as cabled:
             if gigabits:
                 cabled.limit_rate(gigabits)

@@ -3,6 +3,9 @@
 /* A smaller chunk costs a device more in signals and driver calls than overlap gains. */
 #define MIN_DEVICE_CHUNK MIB
 enum { WANTED_DEVICE_CHUNKS = 4, WANTED_HOST_CHUNKS = 8 };
+/* The network idles while the last chunk is reduced, so that should be a small part of the op. With
+ * four times as many, a slow cable gains 2% and a fast one loses a third. */
+enum { WANTED_NETWORK_CHUNKS = 32 };
 /* How many chunks a device's uploads may be ahead of the slowest rank's. Where cards share a link,
  * one would otherwise fill its ring while the downloads wait for another card's first chunk. */
 enum { UPLOAD_LEAD = 2 };
@@ -21,7 +24,9 @@ size_t cut_collective(const struct plan *plan, uint64_t longest) {
     size_t least_on_host = limits->host_chunk_bytes / (overlaps ? 4 : 1);
     size_t least = call->on_device ? MIN_DEVICE_CHUNK : least_on_host;
     size_t most = call->on_device ? limits->slot_bytes : limits->host_chunk_bytes;
-    size_t wanted = call->on_device ? WANTED_DEVICE_CHUNKS : WANTED_HOST_CHUNKS;
+    size_t wanted = call->on_device             ? WANTED_DEVICE_CHUNKS
+                    : plan->topology->hosts > 1 ? WANTED_NETWORK_CHUNKS
+                                                : WANTED_HOST_CHUNKS;
     size_t chunk_bytes = MIN(round_up(MAX(longest * slices / wanted, least), least), most);
     return MAX(round_down(chunk_bytes / slices, CACHE_LINE), CACHE_LINE);
 }
