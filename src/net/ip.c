@@ -103,9 +103,13 @@ struct filter {
     bool excludes, takes_prefixes;
 };
 
-/* NCCL's variable has prefixes, or whole names after "=", and "^" excludes them. */
+/* Without a variable, nothing is excluded. NCCL's has prefixes, or whole names after "=", and "^"
+ * excludes them. */
 static struct filter filter_of(const char *variable) {
-    struct filter filter = {getenv(variable), false, false};
+    const char *names = variable ? getenv(variable) : NULL;
+    if (!names)
+        return (struct filter){"", true, false};
+    struct filter filter = {names, false, false};
     if (strncmp(variable, "NCCL_", strlen("NCCL_")) != 0)
         return filter;
     filter.excludes = *filter.names == '^';
@@ -164,8 +168,7 @@ ferry_result ip_choose(const char *variable, const union ip *hints, size_t count
     struct ifaddrs *all;
     if (getifaddrs(&all) != 0)
         return fail_system("cannot list the network interfaces");
-    bool found =
-        find_interface(all, variable ? filter_of(variable) : (struct filter){"", true, false}, own);
+    bool found = find_interface(all, filter_of(variable), own);
     freeifaddrs(all);
     if (found)
         return FERRY_OK;

@@ -12,7 +12,7 @@
 
 static void be_impatient(ferry_comm *on) {
     on->sched.deadlock.patience = PATIENCE;
-    on->timeout = 24 * 3600 * SECOND;
+    on->timeout = SECOND * 24 * 3600;
 }
 
 static ferry_result send_to_next(void) {
@@ -117,7 +117,7 @@ CASE(collectives_behind_a_late_rank_are_no_deadlock, BY_NAME) {
 
 /* The last rank has posted as many calls as there are headers. The others then lack room. */
 CASE(ranks_behind_a_stopped_one_are_no_deadlock, BY_NAME) {
-    ferry_request *requests[HEADER_COUNT];
+    ferry_request *requests[HEADER_COUNT] = {0};
     pid_t last = comm->arena.blocks[size - 1].pid;
     be_impatient(comm);
     for (int i = 0; i < HEADER_COUNT && IS_LAST; i++)

@@ -282,7 +282,7 @@ CASE(abort_reaches_every_rank, FAULT) {
  * through both and has failed. */
 static void fail_after_two_calls(size_t count, ferry_result expected) {
     struct buffer in = buffer_with_pattern(count, 0), out = buffer_poisoned(count);
-    ferry_request *requests[2];
+    ferry_request *requests[2] = {0};
     atomic_fetch_add(&comm->progress.pollers, 1);
     for (int turn = 0; turn < 2; turn++) {
         if (turn == (rank == 0)) {

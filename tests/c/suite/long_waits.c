@@ -2,7 +2,7 @@
 #include "comm/comm.h"
 #include "suite.h"
 
-#define A_DAY_MS (24 * 3600 * 1000)
+#define A_DAY_MS (24L * 3600 * 1000)
 
 /* Keeps the progress thread off a communicator that has no ops yet, so that its time can be faked.
  */
@@ -43,8 +43,8 @@ CASE(messages_that_nobody_waits_for_do_not_time_out, HOST_ONLY | NEEDS_PEERS) {
                                               {false, 1, 6}, {false, FERRY_ANY_RANK, 7},
                                               {false, 1, 8}};
     enum { COUNT = COUNT_OF(postings) };
-    struct buffer buffers[COUNT];
-    ferry_request *requests[COUNT];
+    struct buffer buffers[COUNT] = {0};
+    ferry_request *requests[COUNT] = {0};
     stop_clock(comm);
     for (int i = 0; i < COUNT && rank < 2; i++)
         buffers[i] = postings[i].sends == (rank == 0) ? buffer_with_pattern(20 * chunk_words(), i)
