@@ -115,17 +115,20 @@ class Job:
                 subprocess.Popen(each, env=os.environ | dict(env)) for each in commands
             ]
             self.ranks = [listener.accept() for _ in range(size)]
+        # PyTorch names a group by a count, which shrinking advances only on the survivors.
+        self.group_count = 0
 
     def run(self, request):
         for rank in self.ranks:
-            rank.send(request)
+            rank.send((*request, self.group_count))
         deadline = time.monotonic() + SECONDS_A_TEST
         waiting = list(self.ranks)
         while waiting:
             ready = connection.wait(waiting, deadline - time.monotonic())
             assert ready, "the ranks did not finish"
-            failure = ready[0].recv()
+            failure, group_count = ready[0].recv()
             assert failure is None, failure
+            self.group_count = max(self.group_count, group_count)
             waiting.remove(ready[0])
 
     def end(self, failed):
@@ -186,18 +189,20 @@ def _serve(address, backend, device_type):
     bound = device if device_type == "cuda" and backend != "ferry" else None
     dist.init_process_group(backend, timeout=timedelta(seconds=120), device_id=bound)
     me = Rank(dist.get_rank(), dist.get_world_size(), device)
+    world = dist.distributed_c10d._world
     while True:
         try:
-            module, name, parameters = tests.recv()
+            module, name, parameters, group_count = tests.recv()
         except EOFError:
             dist.destroy_process_group()
             return
         me.test += 1
+        world.group_count = max(world.group_count, group_count)
         try:
             inspect.unwrap(getattr(importlib.import_module(module), name))(me, **parameters)
-            tests.send(None)
+            tests.send((None, world.group_count))
         except BaseException:
-            tests.send(f"on rank {me.rank}:\n{traceback.format_exc()}")
+            tests.send((f"on rank {me.rank}:\n{traceback.format_exc()}", 0))
 
 
 if __name__ == "__main__":

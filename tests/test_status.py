@@ -101,15 +101,14 @@ def test_a_job_that_is_stuck_in_start_up():
         assert "has not come, or is on another host" in text_of(ranks[0])
 
 
-def test_a_rank_on_another_host_is_awaited_and_not_blamed():
+def test_a_rank_on_another_host_is_named_when_it_holds_the_group_up():
     steady = [BUILD / "tests/c/steady", 2**18]
     with network_for("01") as net, job_on(net, "01", steady) as ranks:
         assert [hear(rank) for rank in ranks] == ["running"] * 2
         ranks[1].send_signal(signal.SIGSTOP)
         groups_once(ranks[0], lambda groups: groups[0]["held_up_by"] == [1])
         text = text_of(ranks[0])
-    assert "the group waits for rank 1; run `ferry status` on its host" in text
-    assert "held up by" not in text
+    assert f"held up by rank 1: rank 1 (pid {ranks[1].pid} on " in text
 
 
 def test_watching_two_running_jobs_leaves_them_running():
