@@ -310,7 +310,8 @@ static void fail_after_two_calls(size_t count, ferry_result expected) {
 }
 
 CASE(small_calls_that_a_rank_has_passed_outlive_its_failure, HOST_ONLY | ONE_HOST | FAULT) {
-    fail_after_two_calls(9, FERRY_OK);
+    /* A verified call ends with every rank's checksum, so rank 0 has not passed it. */
+    fail_after_two_calls(9, setting_is("FERRY_VERIFY", "0") ? FERRY_OK : FERRY_ABORTED);
 }
 
 CASE(a_barrier_fails_with_the_collective_before_it, HOST_ONLY | ONE_HOST | FAULT) {
