@@ -71,6 +71,8 @@ target_link_libraries(ferry PRIVATE ${system_libraries})
 # Its threads and exit handler outlive any dlclose.
 target_link_options(ferry PRIVATE -Wl,-z,nodelete -Wl,--no-undefined)
 
+include(cmake/nccl.cmake)
+
 # The command and the tests also use internal functions.
 add_library(ferry_internal STATIC ${objects})
 target_link_libraries(ferry_internal PUBLIC ${system_libraries})

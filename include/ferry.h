@@ -83,10 +83,11 @@ typedef enum ferry_op {
     FERRY_MIN,
     FERRY_MAX,
     FERRY_AVG,        /* not for bool; integers divide the exact sum and round toward zero */
-    FERRY_PREMUL_SUM, /* not for bool; needs ferry_options.factor */
+    FERRY_PREMUL_SUM, /* not for bool; needs ferry_options.factor or scalar */
     FERRY_BAND,       /* the bitwise operators are for bool and integers */
     FERRY_BOR,
     FERRY_BXOR,
+    FERRY_WRAPPING_AVG, /* for integers: divides the sum after it has wrapped, as NCCL does */
 } ferry_op;
 
 /* ---- Devices ---- */
@@ -256,6 +257,9 @@ FERRY_API int ferry_comm_size(const ferry_comm *comm);
 FERRY_API ferry_result ferry_comm_error(ferry_comm *comm);
 /* The same, after waiting up to `timeout_ms`, or FERRY_FOREVER, for its creation to end. */
 FERRY_API ferry_result ferry_comm_wait(ferry_comm *comm, int64_t timeout_ms);
+/* The same, after waiting that long for this rank's calls in flight, and the replays that have been
+ * launched, to finish or fail. It gives FERRY_PENDING if some have not. */
+FERRY_API ferry_result ferry_comm_flush(ferry_comm *comm, int64_t timeout_ms);
 /* For a layer above Ferry that cannot make a collective, for its arguments or for want of memory.
  * It counts as a call that Ferry has refused, and the other ranks' errors quote `reason`. */
 FERRY_API ferry_result ferry_comm_refuse(ferry_comm *comm, const char *reason);
@@ -293,11 +297,19 @@ typedef struct ferry_options {
     void (*on_finish)(void *context);
     void *on_finish_context;
     uint64_t flags;
+    const void *scalar; /* replaces `factor` by one element of the call's type */
 } ferry_options;
 
 /* The caller takes a request or uses a group, but joins the call to its own stream at once. A small
  * collective then runs in that stream itself, which is faster. */
 #define FERRY_JOINS_STREAM UINT64_C(1)
+/* `scalar` lies on the device, and is read when the stream reaches the call, in each replay too.
+ * Nothing may write it from then until the call has finished. */
+#define FERRY_SCALAR_ON_DEVICE UINT64_C(2)
+/* A send or a receive runs in its stream as a captured one would, and must be joined as under
+ * FERRY_JOINS_STREAM. The other end sets this too, or is captured. A group's messages follow its
+ * collectives. On an Intel card, and wherever capture is refused, the message is host-ordered. */
+#define FERRY_STREAM_MESSAGE UINT64_C(4)
 
 /* For C: ferry_barrier(comm, FERRY_OPTIONS(.request = &request)) */
 #define FERRY_OPTIONS(...) (&(ferry_options){.size = sizeof(ferry_options), __VA_ARGS__})
@@ -398,7 +410,8 @@ FERRY_API ferry_result ferry_all_to_all_v(const void *const send[], const size_t
  * receives never wait for each other, nor one peer for another; only receives that overlap in
  * memory do, in posting order. A send that is tagged or larger than its slots finishes once its
  * receive is posted. Once a send has finished, its process may end. A message that nobody has
- * received is reported on stderr at destroy or exit. Host-ordered, unless captured. */
+ * received is reported on stderr at destroy or exit. Host-ordered, unless captured or under
+ * FERRY_STREAM_MESSAGE. */
 
 #define FERRY_ANY_RANK (-1) /* a receive's peer, for host memory */
 

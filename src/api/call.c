@@ -50,7 +50,7 @@ static ferry_result check_options(struct call *call, ferry_options *converted) {
         *options->request = NULL;
     if (options->timeout_ms < 0)
         return refuse(call, "%s is negative", "options->timeout_ms");
-    if (options->flags & ~FERRY_JOINS_STREAM)
+    if (options->flags & ~(FERRY_JOINS_STREAM | FERRY_SCALAR_ON_DEVICE | FERRY_STREAM_MESSAGE))
         return refuse(call, "%s has a flag that Ferry " FERRY_VERSION " does not know",
                       "options->flags");
     if (options->request && call->is_in_group)
@@ -136,9 +136,10 @@ static void init_op(const struct call *call, struct user_op *op, bool is_on_heap
     run_init(run, is_on_heap, options->device != NULL);
     run->op.device = options->device ? device_retain(options->device) : NULL;
     run->op.stream = options->stream;
-    run->op.joins_stream =
-        options->flags & FERRY_JOINS_STREAM || !(options->request || call->is_in_group);
-    run->record.is_replay = call->is_captured;
+    run->op.joins_stream = options->flags & FERRY_JOINS_STREAM || call->is_eager_kernel ||
+                           !(options->request || call->is_in_group);
+    run->record.is_replay = call->is_captured || call->is_eager_kernel;
+    run->record.is_eager = call->is_eager_kernel;
     run->op.timeout = options->timeout_ms ? from_milliseconds(options->timeout_ms) : comm->timeout;
     run->op.on_finish = options->on_finish;
     run->op.on_finish_context = options->on_finish_context;

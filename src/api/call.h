@@ -10,6 +10,7 @@ struct call {
     const ferry_options *options; /* never NULL, and of this version's size */
     size_t element_bytes;
     bool is_in_group, is_captured;
+    bool is_eager_kernel; /* a message that takes a kernel outside a graph */
 };
 
 /* An error that names the call. */

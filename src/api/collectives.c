@@ -1,6 +1,6 @@
 /* The public collectives. Each describes its arguments, and one routine checks and starts them. */
 #include "api/call.h"
-#include "base/types.h"
+#include "reduce/reduce.h"
 
 #include <math.h>
 
@@ -30,18 +30,27 @@ struct arguments {
     const size_t *recv_counts; /* if it is PAIRWISE */
 };
 
-static ferry_result check_factor(const struct call *call, ferry_dtype dtype) {
-    const double *factor = call->options->factor;
-    if (!factor)
+static ferry_result take_factor(const struct call *call, ferry_dtype dtype, struct op *op) {
+    const ferry_options *options = call->options;
+    const double *factor = options->factor;
+    if (factor && options->scalar)
+        return refuse(call, "%s are both given", "options->factor and options->scalar");
+    if (options->scalar && options->flags & FERRY_SCALAR_ON_DEVICE && options->device) {
+        op->scalar = options->scalar;
+        return call_check_buffer(call, "options->scalar", op->scalar, call->element_bytes);
+    }
+    if (!factor && !options->scalar)
         return refuse(call, "%s is NULL, but premul_sum needs it", "options->factor");
-    if (!dtype_is_float(dtype) && !(fabs(*factor) < 0x1p63 && *factor == trunc(*factor)))
+    if (factor && !dtype_is_float(dtype) && !(fabs(*factor) < 0x1p63 && *factor == trunc(*factor)))
         return refuse(call, "options->factor is %g, but %s needs a whole number", *factor,
                       dtype_name(dtype));
+    op->plan.descriptor.factor =
+        factor ? factor_of_number(dtype, *factor) : factor_of_element(dtype, options->scalar);
     return FERRY_OK;
 }
 
 static ferry_result describe(const struct call *call, const struct arguments *given,
-                             struct descriptor *descriptor) {
+                             struct op *op) {
     if (kind_starts_at_root(given->kind) || kind_ends_at_root(given->kind))
         TRY(call_check_rank(call, "root", given->root));
     if (given->kind == KIND_BARRIER && call->is_captured)
@@ -52,17 +61,14 @@ static ferry_result describe(const struct call *call, const struct arguments *gi
     if (kind_reduces(given->kind) && !dtype_has_op(given->dtype, given->op))
         return refuse(call, "op is %s, which %s lacks", op_name(given->op),
                       dtype_name(given->dtype));
-    if (given->op == FERRY_PREMUL_SUM)
-        TRY(check_factor(call, given->dtype));
-    *descriptor = (struct descriptor){
-        .factor = given->op == FERRY_PREMUL_SUM ? *call->options->factor : 1,
+    op->plan.descriptor = (struct descriptor){
         .kind = given->kind,
         .dtype = given->dtype,
         .op = given->op,
         .root = given->root,
         .on_device = call->options->device && given->kind != KIND_BARRIER,
     };
-    return FERRY_OK;
+    return given->op == FERRY_PREMUL_SUM ? take_factor(call, given->dtype, op) : FERRY_OK;
 }
 
 static ferry_result check_counts(const struct call *call, const char *argument,
@@ -156,7 +162,7 @@ static ferry_result find_overlapping_outputs(const struct call *call, struct op 
 
 static ferry_result prepare(const struct call *call, const struct arguments *given, struct op *op) {
     struct plan *plan = &op->plan;
-    TRY(describe(call, given, &plan->descriptor));
+    TRY(describe(call, given, op));
     TRY(measure(call, given, plan));
     TRY(locate(call, "send", &given->send, plan->blocks.to, op->send));
     TRY(locate(call, "recv", &given->recv, plan->blocks.from, (const char **)op->recv));
@@ -176,7 +182,7 @@ static void place_arrays(struct user_op *made) {
     int size = op->plan.size;
     op->plan.blocks.to = (uint64_t *)(made + 1);
     op->plan.blocks.from = op->plan.blocks.to + size;
-    op->factors = (double *)(op->plan.blocks.from + size);
+    op->factors = (union factor *)(op->plan.blocks.from + size);
     op->send = (const char **)(op->factors + size);
     op->recv = (char **)(op->send + size);
     op->plan.overlapping_outputs = NULL;

@@ -2,6 +2,7 @@
 #include "api/call.h"
 #include "api/request.h"
 #include "comm/kernel_teardown.h"
+#include "comm/leave.h"
 
 /* Returns NULL if there is no communicator, or if it could not be created. */
 static const struct arena *arena_of(ferry_comm *comm) {
@@ -34,6 +35,15 @@ ferry_result ferry_comm_wait(ferry_comm *comm, int64_t timeout_ms) {
     TRY(check_comm("comm_wait", comm));
     launch_collected();
     return comm_wait(comm, deadline_after(timeout_ms));
+}
+
+ferry_result ferry_comm_flush(ferry_comm *comm, int64_t timeout_ms) {
+    TRY(check_comm("comm_flush", comm));
+    HOLD_IF_PENDING(comm);
+    launch_collected();
+    int64_t deadline = deadline_after(timeout_ms);
+    ferry_result created = comm_wait(comm, deadline);
+    return created != FERRY_PENDING && comm_is_ready(comm) ? comm_flush(comm, deadline) : created;
 }
 
 ferry_result ferry_comm_refuse(ferry_comm *comm, const char *reason) {

@@ -43,8 +43,13 @@ static bool is_message(const struct user_op *op) {
     return !kind_is_collective(op->run.op.plan.descriptor.kind);
 }
 
+/* A message that takes a kernel outside a graph counts too, as the scheduler never sees it. */
 static bool is_captured(const struct user_op *op) {
     return op->run.record.is_replay;
+}
+
+static bool is_eager_kernel(const struct user_op *op) {
+    return is_captured(op) && op->run.record.is_eager;
 }
 
 /* A replay makes no call, so the eager collectives that it cannot follow must end before it. */
@@ -130,11 +135,18 @@ struct launch {
     struct user_op *ranks; /* the first op of each communicator */
     bool drives_several_ranks;
     bool allows_stream_order;
+    const ferry_comm *of_eager_kernel; /* the latest such message's */
+    bool eager_kernels_span_ranks;
 };
 
 static void add_to_launch(struct launch *launch, struct user_op *op) {
     /* A message's copies are host-ordered, and could be stuck behind a collective's gates. */
     launch->allows_stream_order &= !(is_message(op) && op->run.op.device && !is_captured(op));
+    if (is_eager_kernel(op)) {
+        launch->eager_kernels_span_ranks |=
+            launch->of_eager_kernel && launch->of_eager_kernel != op->comm;
+        launch->of_eager_kernel = op->comm;
+    }
     struct user_op **rank = &launch->ranks;
     for (; *rank && (*rank)->comm != op->comm; rank = &(*rank)->next_rank)
         launch->drives_several_ranks |= (*rank)->comm->id == op->comm->id;
@@ -146,8 +158,10 @@ static void add_to_launch(struct launch *launch, struct user_op *op) {
 }
 
 static bool share_launches(const struct user_op *a, const struct user_op *b) {
+    bool both_eager = is_eager_kernel(a) && is_eager_kernel(b);
     return a == b || (is_message(a) && is_message(b) && is_captured(b) && a->comm == b->comm &&
-                      a->run.op.device == b->run.op.device && a->run.op.stream == b->run.op.stream);
+                      a->run.op.device == b->run.op.device &&
+                      (both_eager || a->run.op.stream == b->run.op.stream));
 }
 
 /* Captures the op, and with a message all later ones that can share its launches. */
@@ -171,6 +185,8 @@ static void start_collected(const struct launch *launch, struct user_op *op) {
         return;
     /* Ranks that one thread drives may have one stream, in which their kernels could not meet. */
     op->run.op.joins_stream &= !launch->drives_several_ranks;
+    /* Nor may one communicator's messages wait behind another's. */
+    op->run.op.joins_stream &= !(is_eager_kernel(op) && launch->eager_kernels_span_ranks);
     ferry_result result = FERRY_OK;
     if (atomic_load(&op->comm->is_being_destroyed))
         result = FERRY_ABORTED;
@@ -196,6 +212,18 @@ static void enlist_all(const struct launch *launch) {
             progress_thread_enlist(&rank->comm->progress);
 }
 
+/* These come last, as in NCCL. They wait for peers, so they must not stand ahead of the copies of
+ * the group's host-ordered collectives either. */
+static void start_eager_kernels(const struct launch *launch, struct user_op *first) {
+    for (struct user_op *op = first; op; op = op->next_collected)
+        if (!is_message(op) && op->run.op.device && !op->run.record.is_stream_ordered &&
+            !comm_is_inherited(op->comm))
+            progress_wait(&op->comm->progress, &op->run.op, ETERNITY);
+    for (struct user_op *op = first; op; op = op->next_collected)
+        if (!op->is_started)
+            start_collected(launch, op);
+}
+
 /* Messages start first, so that no blocking driver delays them. A stream-ordered collective starts
  * only when its turn to be enqueued has come, as its deadline runs from then on. */
 void launch_collected(void) {
@@ -207,10 +235,10 @@ void launch_collected(void) {
     for (struct user_op *op = first; op; op = op->next_collected)
         add_to_launch(&launch, op);
     for (struct user_op *op = first; op; op = op->next_collected)
-        if (is_message(op) && !op->is_started)
+        if (is_message(op) && !op->is_started && !is_eager_kernel(op))
             start_collected(&launch, op);
     for (struct user_op *op = first; op; op = op->next_collected) {
-        if (op->is_started)
+        if (op->is_started || is_eager_kernel(op))
             continue;
         start_collected(&launch, op);
         if (!op->run.record.is_stream_ordered || is_captured(op))
@@ -221,6 +249,8 @@ void launch_collected(void) {
         enqueue(op, launch.ranks);
     }
     enlist_all(&launch);
+    if (launch.of_eager_kernel)
+        start_eager_kernels(&launch, first);
     for (struct user_op *op = first; op; op = op->next_collected)
         finish_before_replays(op);
     for (const struct user_op *rank = launch.ranks; rank; rank = rank->next_rank)

@@ -1,6 +1,16 @@
 /* The public point-to-point calls. */
 #include "api/call.h"
 
+static ferry_result choose_path(struct call *call) {
+    const ferry_options *options = call->options;
+    if (!(options->flags & FERRY_STREAM_MESSAGE) || !options->device || call->is_captured)
+        return FERRY_OK;
+    if (options->on_finish)
+        return refuse(call, "%s must be NULL under FERRY_STREAM_MESSAGE", "options->on_finish");
+    return submit_choose_for_message(&call->comm->submitter, options->device,
+                                     &call->is_eager_kernel);
+}
+
 static ferry_result run(bool sends, void *buffer, size_t count, ferry_dtype dtype, int peer,
                         ferry_comm *comm, const ferry_options *options) {
     const char *name = sends ? "send" : "recv";
@@ -15,6 +25,7 @@ static ferry_result run(bool sends, void *buffer, size_t count, ferry_dtype dtyp
         TRY(call_check_rank(&call, "peer", peer));
     else if (call.options->device)
         return fail(FERRY_UNSUPPORTED, "ferry_recv: receiving from any rank needs host memory");
+    TRY(choose_path(&call));
 
     struct user_op on_stack, *made;
     TRY(call_make_op(&call, &on_stack, 0, &made));

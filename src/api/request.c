@@ -38,9 +38,10 @@ static ferry_result wait_until(struct user_op *op, int64_t deadline) {
     if (comm_is_inherited(op->comm))
         return fail_inherited("wait");
     if (op->run.record.is_replay && op->run.record.is_stream_ordered)
-        return fail(FERRY_UNSUPPORTED,
-                    "ferry_wait: the host cannot wait for a captured call, which "
-                    "runs only when its graph is replayed; use ferry_join");
+        return fail(FERRY_UNSUPPORTED, "ferry_wait: the host cannot wait for %s; use ferry_join",
+                    op->run.record.is_eager
+                        ? "a message under FERRY_STREAM_MESSAGE"
+                        : "a captured call, which runs only when its graph is replayed");
     if (deadline)
         progress_wait(&op->comm->progress, &op->run.op, deadline);
     return comm_op_result(op->comm, &op->run);

@@ -76,9 +76,13 @@ static const struct row {
         {"FERRY_BLOCKING", "auto",
          "PyTorch: 1 makes every collective wait, 0 none, and auto those that must.", CHOICE,
          .choices = {"auto", "0", "1"}},
-    [SETTING_ON_ERROR] = {"FERRY_ON_ERROR", "exit",
-                          "PyTorch: exit or continue, when a stream-ordered call fails.", CHOICE,
-                          .choices = {"exit", "continue"}},
+    [SETTING_ON_ERROR] =
+        {"FERRY_ON_ERROR", "exit",
+         "PyTorch and libnccl: exit or continue, when a stream-ordered call fails.", CHOICE,
+         .choices = {"exit", "continue"}},
+    [SETTING_NCCL_VERSION] = {"FERRY_NCCL_VERSION", "22809",
+                              "libnccl: the version that it reports. 22809 means 2.28.9.", NUMBER,
+                              .lowest = 20000, .highest = 99999},
     [SETTING_REPLACE] =
         {"FERRY_REPLACE", "none",
          "PyTorch: back ends to take over, of xccl, nccl, gloo and ccl. `ferry run` sets it.",

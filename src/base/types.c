@@ -51,6 +51,8 @@ bool dtype_has_op(ferry_dtype dtype, ferry_op op) {
         return false;
     if (op == FERRY_AVG || op == FERRY_PREMUL_SUM)
         return dtype != FERRY_BOOL;
+    if (op == FERRY_WRAPPING_AVG)
+        return dtype != FERRY_BOOL && !dtype_is_float(dtype);
     if (op == FERRY_BAND || op == FERRY_BOR || op == FERRY_BXOR)
         return !dtype_is_float(dtype);
     return true;
@@ -60,9 +62,14 @@ bool dtypes_match(ferry_dtype a, ferry_dtype b) {
     return a == b || a == FERRY_UINT8 || b == FERRY_UINT8;
 }
 
+union factor factor_of_number(ferry_dtype dtype, double number) {
+    return dtype_is_float(dtype) ? (union factor){.real = number}
+                                 : (union factor){.whole = (uint64_t)(int64_t)number};
+}
+
 const char *op_name(ferry_op op) {
     static const char *const names[OP_COUNT] = {
-        "sum", "prod", "min", "max", "avg", "premul_sum", "band", "bor", "bxor",
+        "sum", "prod", "min", "max", "avg", "premul_sum", "band", "bor", "bxor", "wrapping_avg",
     };
     return names[op];
 }

@@ -3,7 +3,13 @@
 
 #include "ferry.h"
 
-enum { DTYPE_COUNT = FERRY_FLOAT4_E2M1FN_X2 + 1, OP_COUNT = FERRY_BXOR + 1 };
+enum { DTYPE_COUNT = FERRY_FLOAT4_E2M1FN_X2 + 1, OP_COUNT = FERRY_WRAPPING_AVG + 1 };
+
+/* What FERRY_PREMUL_SUM multiplies a rank's input by. A double cannot hold every 64-bit integer. */
+union factor {
+    double real;    /* for floating-point types */
+    uint64_t whole; /* for integers, whose products wrap */
+};
 
 size_t dtype_size(ferry_dtype dtype);
 const char *dtype_name(ferry_dtype dtype);
@@ -12,6 +18,8 @@ bool dtype_is_signed_integer(ferry_dtype dtype);
 bool dtype_has_op(ferry_dtype dtype, ferry_op op);
 /* Returns true if data that is sent as one type may be received as the other. */
 bool dtypes_match(ferry_dtype a, ferry_dtype b);
+/* For an integer type, `number` must be whole and fit 64 signed bits. */
+union factor factor_of_number(ferry_dtype dtype, double number);
 const char *op_name(ferry_op op);
 
 /* Across hosts a reduction has two levels: each host's ranks in order, and then the hosts in order.

@@ -14,19 +14,42 @@ void comm_abort_open(ferry_comm *comm) {
     refcount_release(&comm->references);
 }
 
-/* Each wait in a replay has its own deadline, so this one is only for a device that hangs. Without
- * chains, draining shows only that the replays have begun. */
-void comm_drain_replays(ferry_comm *comm) {
+/* Returns FERRY_PENDING at the deadline. A card that reports an error runs nothing more. */
+static ferry_result await_replays(ferry_comm *comm, int64_t deadline) {
     struct sched *sched = &comm->sched;
-    if (!sched_is_watched(sched))
+    for (int64_t waited = 0; sched_is_watched(sched); waited += nap_and_count(waited)) {
+        ferry_result result = capture_query(&sched->exec, MAX(deadline - clock_now(), SECOND));
+        if (result == FERRY_OK && sched->exec.kernels.proved && !arena_has_failed(&comm->arena) &&
+            kernel_watch_is_replaying(&sched->kernel_watch))
+            result = FERRY_PENDING;
+        if (result != FERRY_PENDING || clock_now() >= deadline)
+            return result;
+    }
+    return FERRY_OK;
+}
+
+/* Each wait in a replay has its own deadline, so this one is only for a device that hangs. */
+void comm_drain_replays(ferry_comm *comm) {
+    if (!sched_is_watched(&comm->sched))
         return;
-    if (capture_drain(&sched->exec, comm->timeout + DEVICE_GRACE) == FERRY_TIMEOUT)
-        arena_fail_here(&comm->arena, FERRY_TIMEOUT);
-    for (int64_t waited = 0; sched->exec.kernels.proved && !arena_has_failed(&comm->arena) &&
-                             kernel_watch_is_replaying(&sched->kernel_watch) &&
-                             waited < comm->timeout + DEVICE_GRACE;)
-        waited += nap_and_count(waited);
-    sched_read_logs(sched);
+    if (await_replays(comm, clock_now() + MIN(comm->timeout, ETERNITY / 2) + DEVICE_GRACE) ==
+        FERRY_PENDING)
+        arena_fail_here(
+            &comm->arena,
+            fail(FERRY_TIMEOUT, "the device did not finish the kernels that were in flight"));
+    sched_read_logs(&comm->sched);
+}
+
+ferry_result comm_flush(ferry_comm *comm, int64_t deadline) {
+    struct sched *sched = &comm->sched;
+    atomic_fetch_add(&sched->flushes, 1);
+    if (deadline)
+        progress_wait(&comm->progress, NULL, deadline);
+    atomic_fetch_sub(&sched->flushes, 1);
+    ferry_result result = sched_is_busy(sched) ? FERRY_PENDING : await_replays(comm, deadline);
+    if (result == FERRY_OK || result == FERRY_PENDING)
+        return result == FERRY_OK ? arena_failure(&comm->arena) : result;
+    return arena_fail_here(&comm->arena, result);
 }
 
 void comm_drain(ferry_comm *comm) {

@@ -13,3 +13,5 @@ bool comm_depart(ferry_comm *comm, enum rank_state state);
 
 /* Waits for the graphs that have been launched, up to their last op on this communicator. */
 void comm_drain_replays(ferry_comm *comm);
+/* Does what ferry_comm_flush does. A deadline of 0 only looks. */
+ferry_result comm_flush(ferry_comm *comm, int64_t deadline);

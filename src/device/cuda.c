@@ -27,13 +27,6 @@ static const char *copy(void *card, void *queue, void *to, const void *from, siz
     return cuda_leave(entry, cu.copy_on_device((cu_pointer)to, (cu_pointer)from, bytes, queue));
 }
 
-static const char *event_query(void *card, void *event, bool *done) {
-    struct cuda_entry entry = cuda_enter(card);
-    cu_result result = cu.event_query(event);
-    *done = result == CU_SUCCESS;
-    return cuda_leave(entry, result == CU_NOT_READY ? CU_SUCCESS : result);
-}
-
 /* A portable registration serves all cards, so a range that another card has registered is not an
  * error. */
 static const char *pin(void *card, void *host, size_t bytes) {
@@ -119,7 +112,7 @@ static const ferry_device_ops cuda_ops = {
     .queue_destroy = queue_destroy,
     .copy = copy,
     .event_record = cuda_event_record,
-    .event_query = event_query,
+    .event_query = cuda_event_query,
     .event_release = cuda_event_release,
     .pin = pin,
     .unpin = unpin,

@@ -29,3 +29,10 @@ const char *cuda_event_record(void *context, void *stream, void **recorded) {
         cuda_event_release(card, event);
     return cuda_leave(entry, result);
 }
+
+const char *cuda_event_query(void *card, void *event, bool *done) {
+    struct cuda_entry entry = cuda_enter(card);
+    cu_result result = cu.event_query(event);
+    *done = result == CU_SUCCESS;
+    return cuda_leave(entry, result == CU_NOT_READY ? CU_SUCCESS : result);
+}

@@ -45,8 +45,9 @@ static inline const char *cuda_leave(struct cuda_entry entry, cu_result result) 
     return cuda_reason(result);
 }
 
-/* These two work as ferry_device_ops's functions of the same names do. */
+/* These work as ferry_device_ops's functions of the same names do. */
 const char *cuda_event_record(void *context, void *stream, void **recorded);
+const char *cuda_event_query(void *card, void *event, bool *done);
 void cuda_event_release(void *context, void *event);
 
 extern const struct kernel_ops cuda_kernel_ops;

@@ -148,6 +148,10 @@ static const char *chain_extend(void *card, void *queue, void *chain) {
     return cuda_leave(entry, result == CU_SUCCESS ? cu.event_record(event, queue) : result);
 }
 
+static const char *chain_query(void *card, void *chain, bool *done) {
+    return cuda_event_query(card, ((struct chain *)chain)->event, done);
+}
+
 /* ---- Capturing ---- */
 
 /* The nodes that a capturing stream's next work would follow. */
@@ -243,6 +247,6 @@ static const char *capture(void *card, void *stream, const struct kernel_launch 
     return reason;
 }
 
-const struct kernel_ops cuda_kernel_ops = {load,         address_of,    launch,
-                                           chain_create, chain_destroy, chain_wait,
-                                           chain_extend, capture_of,    .capture = capture};
+const struct kernel_ops cuda_kernel_ops = {
+    load,       address_of,   launch,      chain_create, chain_destroy,
+    chain_wait, chain_extend, chain_query, capture_of,   .capture = capture};

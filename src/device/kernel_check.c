@@ -32,7 +32,7 @@ static const struct trial {
 
 /* The data is one slice, so that a kernel has stored all of it before it waits. */
 enum { RANKS = 2, BLOCKS = 1, DATA_BYTES = 2048 };
-static const double factors[RANKS] = {1.1, -0.3};
+static const union factor factors[RANKS] = {{1.1}, {-0.3}};
 
 /* What is copied to the card and back. */
 struct on_card {

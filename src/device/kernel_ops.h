@@ -57,6 +57,8 @@ struct kernel_ops {
     const char *(*chain_wait)(void *context, void *queue, void *chain);
     /* Does the same, and makes the chain's launches in later replays wait for the queue's work. */
     const char *(*chain_extend)(void *context, void *queue, void *chain);
+    /* Gives whether all that chain_wait would wait for has ended. */
+    const char *(*chain_query)(void *context, void *chain, bool *done);
     /* Gives the number of the stream's capture, or 0 if it has none, or one that is broken. */
     const char *(*capture_of)(void *context, void *stream, uint64_t *capture);
     /* Adds a launch to the graph that the stream is capturing, behind the stream's work so far and

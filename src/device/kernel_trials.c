@@ -26,7 +26,8 @@ static const struct arithmetic {
 };
 static const size_t mixed_bytes[] = {8,           200,      2 * KIB,  SMALL_BYTES,
                                      SMALL_BYTES, 32 * KIB, 66 * KIB, 130 * KIB};
-static const double factors[KERNEL_MAX_RANKS] = {1.1, -0.3, 7, 1e-9, 3, -1, 0.5, 1e5};
+static const union factor factors[KERNEL_MAX_RANKS] = {{1.1}, {-0.3}, {7},   {1e-9},
+                                                       {3},   {-1},   {0.5}, {1e5}};
 
 /* It works in place, on its own part of the buffer. */
 struct trial_op {

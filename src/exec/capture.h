@@ -10,11 +10,11 @@ ferry_result capture_check(const struct exec_context *context, const ferry_devic
                            void *stream);
 
 ferry_result capture_collective(struct run *run);
-/* Takes messages on one device and stream, linked by `next` in the order of their posting. They
- * share launches, so that they never wait for each other. */
-ferry_result capture_messages(struct run *first);
-/* Comes when a captured run has been joined, and before it is freed. */
-void capture_forget(struct run *run);
 
-/* Waits for the replays that have been launched. It needs no lock. */
-ferry_result capture_drain(struct exec_context *context, int64_t timeout);
+/* These two are for messages too. The first prepares a channel whose rounds the device counts. */
+ferry_result capture_attach(struct run *run, int channel);
+void capture_write_record(const struct run *run, int tag, uint64_t words[KERNEL_RECORD_WORDS]);
+
+/* Returns FERRY_PENDING while launches on those channels have not ended. Without chains it shows
+ * only that they have begun, and waits up to `timeout` for that. It needs no lock. */
+ferry_result capture_query(struct exec_context *context, int64_t timeout);

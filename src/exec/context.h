@@ -21,6 +21,7 @@ struct proved_kernels {
 /* The kernel path's. */
 struct kernel_context {
     _Atomic uint32_t channels;         /* a bit for each that has been used, for the watchdog */
+    _Atomic uint32_t chained;          /* a bit for each of `chains` that exists */
     _Atomic uint64_t latest_launched;  /* the round of the latest eager launch, or 0 */
     _Atomic(uint64_t *) trial_control; /* the control word of the proof's kernels, while it runs */
     atomic_bool is_proof_over;
@@ -46,7 +47,7 @@ struct exec_context {
     /* The polling thread's scratch for one reduction, with an entry for each rank. */
     struct input *listed;
     const void **inputs;
-    double *factors;
+    union factor *factors;
     enum role *roles;
 
     /* The stream executor's, under the scheduler's lock for submitting. */

@@ -29,6 +29,9 @@ struct executor {
     void (*cancel)(struct run *run);
     /* Comes just before the op completes, also if it has failed. */
     void (*finish)(struct run *run);
+    /* Returns whether the op's scalar has come from the device into its descriptor. The header
+     * waits for that. A kernel reads the scalar itself. */
+    bool (*fetch_scalar)(struct run *run);
 };
 
 /* Host memory, and the stages of any op that only touch the arena. */

@@ -40,6 +40,7 @@ struct kernel_launch kernel_launch_of(const struct run *run, struct kernel_colle
     parameters->mailbox_stride = (uint32_t)run->context->arena->kernel_mailbox_bytes;
     parameters->state = (uintptr_t)run->device.context->kernel_state;
     parameters->owner = run->device.context->kernel_owner;
+    parameters->scalar = (uintptr_t)run->op.scalar;
     parameters->round = run->device.round;
     parameters->spin_limit_ms = kernel_spin_limit(run);
     parameters->turn = kernel_next_turn(run);

@@ -5,6 +5,7 @@
 
 #include "base/thread.h"
 #include "exec/resolve.h"
+#include "exec/scalar.h"
 #include "exec/verify.h"
 #include "shm/doorbell.h"
 #include "wait/backoff.h"
@@ -275,8 +276,27 @@ void proxy_finish(struct run *run) {
     atomic_fetch_sub(&proxy.runs, 1);
 }
 
+/* The queue holds only copies that can run at once, so the proxy does not wait long. */
+static void copy_scalar(struct run *run) {
+    void *queue = run->device.via->queues[QUEUE_UP];
+    ferry_result result = scalar_queue_copy(run, queue);
+    if (result == FERRY_OK)
+        result = device_drain(run->device.via, queue, DEVICE_GRACE);
+    if (result == FERRY_OK)
+        atomic_store(&scalar_slot_of(run)->has_landed, true);
+    else
+        arena_fail_here(run->context->arena, result);
+}
+
+static bool proxy_fetch_scalar(struct run *run) {
+    if (!run->device.is_handed_over)
+        proxy_call(run, copy_scalar);
+    run->device.is_handed_over = true;
+    return scalar_take(run);
+}
+
 const struct executor proxy_executor = {proxy_prepare, .start = proxy_start, .test = proxy_test,
-                                        .finish = proxy_finish};
+                                        .finish = proxy_finish, .fetch_scalar = proxy_fetch_scalar};
 
 bool proxy_has_work(void) {
     return atomic_load(&proxy.runs) > 0;

@@ -4,6 +4,7 @@
  * Gates count only the chunks that this executor has queued, so they never fall 2^31 behind. */
 #include "exec/device_context.h"
 #include "exec/resolve.h"
+#include "exec/scalar.h"
 
 static counter *gate_of(const struct run *run, enum gate gate) {
     return &arena_own_block(run->context->arena)->gates[gate].word;
@@ -75,6 +76,13 @@ static ferry_result follow_caller(const struct run *run) {
     return result;
 }
 
+static ferry_result enqueue_scalar(const struct run *run) {
+    void *queue = run->device.context->queues[QUEUE_UP];
+    TRY(scalar_queue_copy(run, queue));
+    return DEVICE_CALL(run->op.device, write_word, queue, (void *)&scalar_slot_of(run)->has_landed,
+                       true);
+}
+
 static ferry_result enqueue_turn(struct run *run) {
     int64_t chunks = run->op.plan.chunks, turn = run->device.turns_enqueued++;
     if (!turn)
@@ -82,6 +90,8 @@ static ferry_result enqueue_turn(struct run *run) {
     /* If the driver has blocked for long after a failure, the buffers have been given back. */
     if (op_has_completed(&run->op))
         return arena_failure(run->context->arena);
+    if (!turn && run->op.scalar)
+        TRY(enqueue_scalar(run));
     TRY(enqueue_chunk(run, turn));
     if (turn + 1 < 2 * chunks)
         return FERRY_PENDING;
@@ -141,5 +151,6 @@ static void stream_finish(struct run *run) {
     open_gate(run, GATE_DONE, run->op.plan.chunks);
 }
 
-const struct executor stream_executor = {stream_prepare, stream_enqueue, stream_join,  stream_start,
-                                         stream_test,    stream_cancel,  stream_finish};
+const struct executor stream_executor = {stream_prepare, stream_enqueue, stream_join,
+                                         stream_start,   stream_test,    stream_cancel,
+                                         stream_finish,  scalar_take};

@@ -11,7 +11,8 @@ struct op {
     /* The blocks for and from each rank. A message has one of the two, with one block. */
     const char **send;
     char **recv;
-    double *factors; /* room for each rank's, which come with the headers */
+    union factor *factors; /* room for each rank's, which come with the headers */
+    const void *scalar;    /* where a collective's factor lies on the device, or NULL */
 
     ferry_device *device; /* NULL for host memory */
     void *stream;

@@ -38,12 +38,13 @@ struct run {
         pthread_t submitter;
         TAILQ_ENTRY(run) listed; /* among host-ordered collectives, or captured receives */
         bool is_listed;
+        bool has_factor; /* from its scalar */
         /* These are for the kernel path. */
         uint64_t round, channel_address, capture;
         bool is_waited_for;    /* its thread makes no other call before it has joined this one */
         bool may_vote;         /* and no other thread votes on that device meanwhile */
         bool awaits_proof;     /* the thread will run the kernels' proof then, if all ranks do */
-        bool is_handed_over;   /* to the proxy */
+        bool is_handed_over;   /* its launch, or the copy of its scalar, to the proxy */
         bool precedes_replays; /* a graph uses its memory, so its call returns only when it ends */
         atomic_bool is_launched;
         /* The rest is for stream order. */
@@ -64,6 +65,7 @@ static inline void run_init(struct run *run, bool is_on_heap, bool is_on_device)
     atomic_init(&run->references, is_on_heap);
     atomic_init(&run->awaits_stream, false);
     run->op.source = NULL;
+    run->op.scalar = NULL;
     run->record.is_stream_ordered = false;
     run->bytes_sent = run->bytes_received = run->net_sequence = 0;
     run->follows = 0;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/rank_map.h"
+#include "base/types.h"
 
 enum kind {
     KIND_BARRIER,
@@ -22,9 +23,9 @@ enum kind {
 };
 
 struct descriptor {
-    uint64_t bytes;    /* of the longest block */
-    double factor;     /* this rank's own, for FERRY_PREMUL_SUM */
-    uint32_t refusals; /* how many collectives this rank had refused before */
+    uint64_t bytes;      /* of the longest block */
+    union factor factor; /* this rank's own, for FERRY_PREMUL_SUM */
+    uint32_t refusals;   /* how many collectives this rank had refused before */
     uint16_t root : 10;
     uint16_t capabilities : 5; /* of this rank's device */
     uint16_t by_kernel : 1;

@@ -190,16 +190,14 @@ static enum kernel_type type_of(ferry_dtype dtype) {
 }
 
 static void set_arithmetic(const struct descriptor *call, struct kernel_collective *launch) {
-    float single = (float)call->factor;
     launch->type = type_of(call->dtype);
     launch->element_shift = (uint8_t)__builtin_ctzl(dtype_size(call->dtype));
     launch->op = call->op;
-    if (call->dtype == FERRY_FLOAT64)
-        memcpy(&launch->factor, &call->factor, sizeof call->factor);
-    else if (dtype_is_float(call->dtype))
-        memcpy(&launch->factor, &single, sizeof single);
-    else
-        launch->factor = (uint64_t)(int64_t)call->factor;
+    launch->factor = call->factor.whole;
+    if (dtype_is_float(call->dtype) && call->dtype != FERRY_FLOAT64) {
+        launch->factor = 0;
+        memcpy(&launch->factor, &(float){(float)call->factor.real}, sizeof(float));
+    }
 }
 
 /* Every block needs a partner on each rank. The ranks of an all-to-all do not know how many blocks

@@ -29,9 +29,12 @@ void kernel_plan_message(const struct plan *plan, const void *buffer,
 struct kernel_record {
     struct descriptor descriptor;
     uint64_t bytes_sent, bytes_received;
-    uint32_t timeout_ms;
+    uint32_t timeout_ms : 31, is_eager : 1;
     int32_t tag;
 };
+
+/* This stands for any longer timeout too, and never runs out. */
+enum { KERNEL_NO_TIMEOUT = INT32_MAX };
 
 _Static_assert(sizeof(struct kernel_record) == KERNEL_RECORD_WORDS * sizeof(uint64_t),
                "a record must fill its words");

@@ -176,6 +176,7 @@ enum kernel_op {
     KERNEL_BAND,
     KERNEL_BOR,
     KERNEL_BXOR,
+    KERNEL_WRAPPING_AVG,
 };
 
 enum kernel_flag {
@@ -215,6 +216,7 @@ struct kernel_collective {
     uint32_t spin_limit_ms; /* for each wait, in case the host never aborts it; 0 for none */
     uint32_t turn;          /* see turns.h; 0 for none */
     uint64_t factor;        /* a float's or a double's bits, or an integer */
+    uint64_t scalar;        /* the address of an element that replaces it, or 0 */
     struct kernel_peer peers[KERNEL_MAX_RANKS];
     uint64_t record[KERNEL_RECORD_WORDS];
 };

@@ -102,7 +102,7 @@ static double load_float(const struct reduction *reduction, int input, size_t el
     double value = widen(dtype, load(reduction->inputs[input], element * size, size));
     if (reduction->op != FERRY_PREMUL_SUM || is_partial)
         return value;
-    return accumulated(dtype, value * accumulated(dtype, reduction->factors[input]));
+    return accumulated(dtype, value * accumulated(dtype, reduction->factors[input].real));
 }
 
 static uint64_t reduce_floats(const struct reduction *reduction, size_t element) {
@@ -146,6 +146,13 @@ static wide_integer combine_integers(ferry_op op, wide_integer a, wide_integer b
     }
 }
 
+/* Returns the value of the type that has the same low bits. */
+static wide_integer wrap(ferry_dtype dtype, wide_integer value) {
+    wide_integer range = (wide_integer)1 << (8 * dtype_size(dtype));
+    value &= range - 1;
+    return dtype_is_signed_integer(dtype) && value >= range / 2 ? value - range : value;
+}
+
 static wide_integer load_integer(const struct reduction *reduction, int input, size_t element) {
     size_t size = dtype_size(reduction->dtype);
     bool is_partial = input_is_partial(reduction, input);
@@ -156,14 +163,12 @@ static wide_integer load_integer(const struct reduction *reduction, int input, s
         /* Bound the value, so that a corrupted partial cannot overflow the total. */
         return value % (range * FERRY_MAX_RANKS);
     }
-    value = load(reduction->inputs[input], element * size, size);
+    value = wrap(reduction->dtype, load(reduction->inputs[input], element * size, size));
     if (reduction->dtype == FERRY_BOOL)
         value = value != 0;
-    if (dtype_is_signed_integer(reduction->dtype) && value >= range / 2)
-        value -= range;
     if (reduction->op != FERRY_PREMUL_SUM || is_partial)
         return value;
-    return combine_integers(FERRY_PROD, value, (int64_t)reduction->factors[input]);
+    return combine_integers(FERRY_PROD, value, reduction->factors[input].whole);
 }
 
 /* Integer operators are associative, so it does not matter which inputs share a host. */
@@ -171,7 +176,10 @@ static wide_integer reduce_integers(const struct reduction *reduction, size_t el
     wide_integer total = load_integer(reduction, 0, element);
     for (int input = 1; input < reduction->ranks; input++)
         total = combine_integers(reduction->op, total, load_integer(reduction, input, element));
-    if (reduction->op == FERRY_AVG && !reduction->makes_partial)
+    if (reduction->op == FERRY_WRAPPING_AVG)
+        total = wrap(reduction->dtype, total);
+    if ((reduction->op == FERRY_AVG || reduction->op == FERRY_WRAPPING_AVG) &&
+        !reduction->makes_partial)
         total /= MAX(divisor_of(reduction), 1);
     return reduction->dtype == FERRY_BOOL ? total != 0 : total;
 }
@@ -186,4 +194,10 @@ void reduce_scalar(const struct reduction *reduction, size_t begin, size_t end) 
             is_float ? reduce_floats(reduction, element) : reduce_integers(reduction, element);
         memcpy((char *)reduction->output + element * stored, &bits, stored);
     }
+}
+
+union factor factor_of_element(ferry_dtype dtype, const void *element) {
+    uint64_t bits = load(element, 0, dtype_size(dtype));
+    return dtype_is_float(dtype) ? (union factor){.real = widen(dtype, bits)}
+                                 : (union factor){.whole = bits};
 }

@@ -22,7 +22,7 @@ KERNEL vector premultiplied(ferry_dtype dtype, ferry_op op, const struct reducti
                             int input, vector value) {
     if (op != FERRY_PREMUL_SUM)
         return value;
-    double factor = reduction->factors[input];
+    double factor = reduction->factors[input].real;
     return dtype == FERRY_FLOAT64 ? (vector)((f64v)value * factor)
                                   : (vector)((f32v)value * (float)factor);
 }
@@ -172,8 +172,9 @@ KERNEL size_t reduce_type(ferry_dtype dtype, const struct reduction *reduction, 
         WITH_OP(FERRY_BAND);
         WITH_OP(FERRY_BOR);
         WITH_OP(FERRY_BXOR);
+    default:
+        return begin;
     }
-    return begin;
 }
 
 #define WITH_TYPE(dtype)                                                                           \

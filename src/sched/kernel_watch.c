@@ -124,9 +124,11 @@ void kernel_watch_tick(struct kernel_watch *watch, const struct run *oldest) {
     kernel_watch_read_logs(watch);
     FOR_EACH_CHANNEL (channel, watch->context, KERNEL_REPLAYS) {
         const struct replays *replays = &watch->channels[channel].replays;
+        int64_t timeout_ms = replays->record.timeout_ms;
         if (replays->rounds_seen)
             watch_channel(watch, channel, &replays->latest,
-                          from_milliseconds(replays->record.timeout_ms));
+                          timeout_ms == KERNEL_NO_TIMEOUT ? ETERNITY
+                                                          : from_milliseconds(timeout_ms));
         if (channel == KERNEL_REPLAYS && replays->is_unfinished)
             foresee_deaths(watch, channel, &replays->latest, replays_latest_round(replays));
     }

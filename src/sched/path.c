@@ -138,3 +138,26 @@ ferry_result path_choose(struct path_choice *choice, struct run *run, int64_t se
                     "have passed their check; set FERRY_PATH=copy");
     return FERRY_OK;
 }
+
+/* ---- Messages ---- */
+
+enum message_path { UNDECIDED, BY_KERNEL, BY_PROXY };
+
+ferry_result path_choose_for_message(const struct exec_context *context, const ferry_device *device,
+                                     bool may_offer, bool *by_kernel) {
+    const struct arena *arena = context->arena;
+    const struct device_context *earlier = context->kernels.captured_on;
+    bool is_able = arena->kernel_blocks && !device->needs_proof &&
+                   device->capabilities & CAPABILITY_KERNELS &&
+                   (!earlier || earlier->device == device);
+    uint32_t chosen = atomic_load(&arena->globals->message_path),
+             wanted = is_able && may_offer ? BY_KERNEL : BY_PROXY;
+    if (chosen == UNDECIDED &&
+        atomic_compare_exchange_strong(&arena->globals->message_path, &chosen, wanted))
+        chosen = wanted;
+    *by_kernel = chosen == BY_KERNEL;
+    if (*by_kernel && !is_able)
+        return fail(FERRY_DEVICE_ERROR, "the group's sends and receives take the kernel path, but "
+                                        "this call's device cannot; set FERRY_PATH=copy");
+    return FERRY_OK;
+}

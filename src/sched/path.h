@@ -24,6 +24,11 @@ struct path_choice {
 ferry_result path_choose(struct path_choice *choice, struct run *run, int64_t sequence,
                          bool may_offer);
 
+/* Does the same for a message under FERRY_STREAM_MESSAGE, whose two ends must choose alike. The
+ * first such call of any rank decides for all. */
+ferry_result path_choose_for_message(const struct exec_context *context, const ferry_device *device,
+                                     bool may_offer, bool *by_kernel);
+
 /* Says which card and process this rank has, unless it has done so. */
 void path_make_offer(const struct arena *arena, const ferry_device *device);
 /* Comes once all ranks have made their offers. */

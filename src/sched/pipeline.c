@@ -112,11 +112,20 @@ static enum stage first_stage(const struct run *run) {
     return run->op.plan.descriptor.kind == KIND_RECV ? STAGE_DOWN : STAGE_UP;
 }
 
+/* The scalar is taken once, although the stage may still have to wait after that. */
+static bool has_factor(struct pipeline *pipeline, struct run *run) {
+    if (!run->op.scalar || !run->executor->fetch_scalar || run->device.has_factor)
+        return true;
+    run->device.has_factor = run->executor->fetch_scalar(run);
+    pipeline->watchdog->poll.must_poll |= !run->device.has_factor;
+    return run->device.has_factor;
+}
+
 /* Returns whether the stage may touch the run's buffers and signal for it. A receive's opening does
  * neither, and its sender may be waiting for it, so a receive is held back only at its first chunk.
  */
 static bool may_start(struct pipeline *pipeline, struct cursor *cursor) {
-    const struct run *run = cursor->run;
+    struct run *run = cursor->run;
     if (cursor->steps.index != (run->op.plan.descriptor.kind == KIND_RECV ? 0 : OPENING))
         return true;
     enum stage stage = cursor->steps.stage;
@@ -126,7 +135,7 @@ static bool may_start(struct pipeline *pipeline, struct cursor *cursor) {
         if (run->is_held ||
             atomic_load_explicit(&pipeline->finished, memory_order_relaxed) < run->follows)
             return false;
-        if (atomic_load(&run->awaits_stream)) {
+        if (atomic_load(&run->awaits_stream) || !has_factor(pipeline, run)) {
             wait_with_deadline(pipeline->watchdog, &cursor->wait, rank);
             return false;
         }

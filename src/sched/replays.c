@@ -39,7 +39,8 @@ static void begin(struct replays *replays, struct recorder *recorder, int channe
                            replays->record.tag,
                            (int16_t)(channel < KERNEL_FIRST_END ? 0 : kernel_end_peer(channel)),
                            .is_stream_ordered = true,
-                           .is_replay = true};
+                           .is_replay = true,
+                           .is_eager = replays->record.is_eager};
     replays->record_index = recorder_begin(recorder, &replays->latest);
     replays->is_unfinished = true;
     if (!recorder->trace)
@@ -146,6 +147,6 @@ void replays_name_mismatch(const struct replays *replays, struct arena *arena, i
         set_error_message("rank %d's kernel and a peer's have different keys for the same call",
                           arena_global_rank(arena));
     if (result != FERRY_PENDING)
-        arena_fail(arena, fail(result == FERRY_OK ? FERRY_MISMATCH : result, "in a graph, %s",
-                               ferry_last_error()));
+        arena_fail(arena, fail(result == FERRY_OK ? FERRY_MISMATCH : result, "%s%s",
+                               replays->record.is_eager ? "" : "in a graph, ", ferry_last_error()));
 }

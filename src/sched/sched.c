@@ -225,8 +225,10 @@ static void advance_messages(struct sched *sched) {
     struct run_list done = {0};
     bool cancels =
         atomic_load(&sched->is_draining) && !messages->sends && !sched->collectives.runs.first;
-    if (sched->watchdog.is_tick)
-        awaited_mark(&sched->runs, atomic_load(&sched->is_draining), cancels);
+    if (sched->watchdog.is_tick) {
+        bool flushes = atomic_load(&sched->flushes);
+        awaited_mark(&sched->runs, flushes || atomic_load(&sched->is_draining), flushes || cancels);
+    }
     messages_advance(messages, cancels, &done);
     complete_all(sched, &done);
     /* Tell peers that no more receives will come, so that their unmatched sends fail at once. */

@@ -19,6 +19,7 @@ struct sched {
     _Atomic(struct run *) inbox; /* newest first */
     atomic_int run_count;        /* of those that have left the inbox and not completed */
     atomic_bool is_draining;     /* in destroy, or at exit */
+    atomic_int flushes;          /* threads that wait for all ops */
     atomic_bool is_destroyed;
     atomic_bool was_aborted_here;
     atomic_bool is_closed; /* so its graphs are no longer watched */

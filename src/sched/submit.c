@@ -2,6 +2,7 @@
 
 #include "exec/capture.h"
 #include "exec/device_context.h"
+#include "exec/message_kernels.h"
 #include "exec/proxy.h"
 #include "plan/kernel.h"
 #include "sched/refusal.h"
@@ -229,6 +230,15 @@ ferry_result submit_check_capture(struct submitter *submitter, const ferry_devic
     return result;
 }
 
+ferry_result submit_choose_for_message(struct submitter *submitter, const ferry_device *device,
+                                       bool *by_kernel) {
+    pthread_mutex_lock(&submitter->lock);
+    ferry_result result = path_choose_for_message(&submitter->sched->exec, device,
+                                                  submitter->may_use_streams, by_kernel);
+    pthread_mutex_unlock(&submitter->lock);
+    return result == FERRY_OK ? FERRY_OK : arena_fail_here(submitter->sched->exec.arena, result);
+}
+
 ferry_result submit_captured(struct submitter *submitter, struct run *first) {
     struct exec_context *exec = &submitter->sched->exec;
     bool is_collective = kind_is_collective(first->op.plan.descriptor.kind);
@@ -243,7 +253,9 @@ ferry_result submit_captured(struct submitter *submitter, struct run *first) {
         else
             count_message_bytes(run);
     }
-    ferry_result result = is_collective ? capture_collective(first) : capture_messages(first);
+    ferry_result result = is_collective            ? capture_collective(first)
+                          : first->record.is_eager ? messages_launch(first)
+                                                   : messages_capture(first);
     /* A channel that came into use after the failure has not been told of it. */
     if (result == FERRY_OK)
         result = arena_failure(exec->arena);
@@ -253,7 +265,7 @@ ferry_result submit_captured(struct submitter *submitter, struct run *first) {
 
 void submit_forget_captured(struct submitter *submitter, struct run *run) {
     pthread_mutex_lock(&submitter->lock);
-    capture_forget(run);
+    messages_forget_captured(run);
     pthread_mutex_unlock(&submitter->lock);
 }
 

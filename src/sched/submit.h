@@ -37,7 +37,10 @@ ferry_result submit(struct submitter *submitter, struct run *run, bool allows_st
 /* Refuses, with the reason and the way out, if ops on that device cannot be captured. */
 ferry_result submit_check_capture(struct submitter *submitter, const ferry_device *device,
                                   void *stream);
-/* Captures a collective, or messages on one device and stream that are linked by `next`. A failure
+/* Gives whether a message under FERRY_STREAM_MESSAGE takes a kernel. */
+ferry_result submit_choose_for_message(struct submitter *submitter, const ferry_device *device,
+                                       bool *by_kernel);
+/* Captures a collective, or captures or launches messages as message_kernels.h says. A failure
  * fails the communicator. The eager collectives up to `first->follows` must end before a replay. */
 ferry_result submit_captured(struct submitter *submitter, struct run *first);
 /* Comes when a captured run has been joined, and before it is freed. */

@@ -51,7 +51,8 @@ struct arena_globals {
     /* For sched/vote.c: twice the latest collective that was voted on, plus 1 if it takes a kernel;
      * and the latest that does. */
     _Atomic int64_t latest_vote, latest_kernel;
-    _Atomic int64_t long_wait; /* the latest collective whose long wait a rank has told of */
+    _Atomic uint32_t message_path; /* for FERRY_STREAM_MESSAGE; the first such call sets it */
+    _Atomic int64_t long_wait;     /* the latest collective whose long wait a rank has told of */
 };
 
 /* In stream order a GPU waits only on gates, which are words that its own process writes. */
@@ -80,11 +81,19 @@ struct ballot {
     _Atomic uint64_t digest;
 };
 
+/* Where a rank's device puts a collective's scalar, for that rank's own CPU. A device that has got
+ * SLOT_COUNT + 1 chunks ahead has waited for a slot that the collective has freed. */
+struct scalar_slot {
+    uint64_t element;
+    counter has_landed;
+};
+
 enum { HOST_NAME_BYTES = 112 };
 
 struct rank_block {
     struct padded_counter counters[COUNTER_COUNT]; /* of the channel for collectives */
     struct padded_counter gates[GATE_COUNT];
+    struct scalar_slot scalars[SLOT_COUNT + 1]; /* by the number of its first chunk */
     uint64_t pid_namespace;
     int32_t pid;
     _Atomic uint32_t state;

@@ -50,6 +50,8 @@ static const struct known {
     {FERRY_INT8, FERRY_SUM, 2, {100, 100}, 200},
     {FERRY_INT8, FERRY_AVG, 2, {100, 101}, 100},
     {FERRY_INT8, FERRY_AVG, 2, {0xfd, 0}, 0xff},
+    {FERRY_INT8, FERRY_WRAPPING_AVG, 2, {100, 101}, 0xe5}, /* -55 / 2 */
+    {FERRY_UINT8, FERRY_WRAPPING_AVG, 2, {200, 101}, 22},
     {FERRY_INT8, FERRY_MIN, 2, {0x80, 1}, 0x80},
     {FERRY_UINT8, FERRY_MIN, 2, {0x80, 1}, 1},
     {FERRY_INT16, FERRY_BAND, 2, {6, 3}, 2},
@@ -61,7 +63,7 @@ static const struct known {
 
 static void check_known(enum isa isa, const struct known *value) {
     enum { BYTES = 136 }; /* vectors and a tail */
-    static const double factors[] = {1 + 0x1p-12, -1};
+    static const union factor factors[] = {{1 + 0x1p-12}, {-1}};
     size_t size = dtype_size(value->dtype);
     char inputs[4][BYTES], output[BYTES];
     for (int rank = 0; rank < value->ranks; rank++)
@@ -129,10 +131,10 @@ static void fill_inputs(size_t size, size_t bytes, uint64_t *random) {
 static void compare_with_reference(enum isa isa, ferry_dtype dtype, ferry_op op, uint64_t *random) {
     size_t size = dtype_size(dtype);
     const void *list[MAX_RANKS];
-    double factors[MAX_RANKS];
+    union factor factors[MAX_RANKS];
     for (int rank = 0; rank < MAX_RANKS; rank++) {
         list[rank] = inputs[rank];
-        factors[rank] = factor_of(dtype, rank);
+        factors[rank] = factor_of_number(dtype, factor_of(dtype, rank));
     }
     fill_inputs(size, MAX_BYTES, random);
     struct reduction reduction = {dtype, op, 2, list, factors, .output = NULL};
@@ -278,6 +280,11 @@ static uint64_t expected_integer(ferry_dtype dtype, ferry_op op, int ranks, size
     }
     of[FERRY_SUM] = dtype == FERRY_BOOL ? sum > 0 : (uint64_t)sum;
     of[FERRY_AVG] = (uint64_t)(sum / ranks);
+    exact_integer range = 2 * (exact_integer)sign_bit(dtype),
+                  wrapped = (sum % range + range) % range;
+    if (dtype_is_signed_integer(dtype) && wrapped >= range / 2)
+        wrapped -= range;
+    of[FERRY_WRAPPING_AVG] = (uint64_t)(wrapped / ranks);
     of[FERRY_MIN] = (uint64_t)least;
     of[FERRY_MAX] = (uint64_t)most;
     return of[op];
@@ -291,7 +298,7 @@ _Static_assert(MAX_BYTES > (ACROSS_BYTES + CACHE_LINE) * WIDEST_PARTIAL, "`got` 
 struct nested {
     struct reduction reduction;
     const void *inputs[MAX_RANKS];
-    double factors[MAX_RANKS];
+    union factor factors[MAX_RANKS];
     enum role roles[MAX_RANKS];
 };
 
@@ -303,7 +310,8 @@ static void begin_nested(struct nested *nested, ferry_dtype dtype, ferry_op op, 
 static void add_input(struct nested *nested, const void *data, int rank, enum role role) {
     int input = nested->reduction.ranks++;
     nested->inputs[input] = data;
-    nested->factors[input] = factor_of(nested->reduction.dtype, rank);
+    nested->factors[input] =
+        factor_of_number(nested->reduction.dtype, factor_of(nested->reduction.dtype, rank));
     nested->roles[input] = role;
 }
 

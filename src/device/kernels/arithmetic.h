@@ -162,9 +162,9 @@ INLINE void reduce_doubles(struct operands in, enum kernel_op op) {
 
 /* ---- Integers, as 64 bits that wrap ---- */
 
-INLINE uint64_t load_integer(struct operands in, uint32_t rank, uint32_t at, enum kernel_type type,
-                             uint32_t shift) {
-    uint64_t value = load_element(in, rank, at, shift), sign = (uint64_t)1 << ((8U << shift) - 1);
+/* Returns the value of the type that has the same low bits. */
+INLINE uint64_t wrap_integer(uint64_t bits, enum kernel_type type, uint32_t shift) {
+    uint64_t sign = (uint64_t)1 << ((8U << shift) - 1), value = bits & (2 * sign - 1);
     return type == KERNEL_BOOL ? value != 0 : type == KERNEL_SIGNED ? (value ^ sign) - sign : value;
 }
 
@@ -199,19 +199,36 @@ INLINE void reduce_integers(struct operands in, enum kernel_type type, uint32_t 
         uint64_t total = 0;
         int64_t high = 0;
         for (uint32_t rank = 0; rank < in.ranks; rank++) {
-            uint64_t value = load_integer(in, rank, at, type, shift);
+            uint64_t value = wrap_integer(load_element(in, rank, at, shift), type, shift);
             if (op == KERNEL_PREMUL_SUM)
                 value *= in.scratch->factors[rank];
             high += (total + value < value) - (is_signed && value >> 63);
             total = rank ? combine_integers(op, total, value, is_signed) : value;
         }
-        if (op == KERNEL_AVG)
+        if (op == KERNEL_WRAPPING_AVG) {
+            total = wrap_integer(total, type, shift);
+            high = -(int64_t)(is_signed && total >> 63);
+        }
+        if (op == KERNEL_AVG || op == KERNEL_WRAPPING_AVG)
             total = divide_wide(high, total, in.ranks);
         store_element(in, at, shift, type == KERNEL_BOOL ? total != 0 : total);
     }
 }
 
 /* ---- All types ---- */
+
+INLINE uint64_t own_factor(const struct kernel_collective *launch) {
+    uint64_t at = launch->scalar;
+    if (!at)
+        return launch->factor;
+    uint64_t bits = launch->element_shift == 0   ? *DEVICE(uint8_t, at)
+                    : launch->element_shift == 1 ? *DEVICE(uint16_t, at)
+                    : launch->element_shift == 2 ? *DEVICE(uint32_t, at)
+                                                 : *DEVICE(uint64_t, at);
+    if (launch->type < KERNEL_E4M3FN || launch->type == KERNEL_FLOAT64)
+        return bits;
+    return bits_of(widen(format_of((enum kernel_type)launch->type), (uint32_t)bits));
+}
 
 /* The sums that models use get code of their own, in which the format is a constant. */
 INLINE void reduce_scratch(struct operands in, enum kernel_type type, uint32_t shift,

@@ -337,7 +337,7 @@ INLINE bool fetch_tiles(const struct block *block, uint32_t last_age) {
 }
 
 INLINE void post_factor(const struct block *block, uint32_t reader) {
-    uint64_t factor = block->launch->factor;
+    uint64_t factor = own_factor(block->launch);
     store_unit(FIELD(signal_of(block, block->launch->rank, reader), kernel_signal, factor),
                (unit){factor_stamp(block) | (uint32_t)factor, factor_stamp(block) | factor >> 32});
 }
@@ -471,8 +471,8 @@ INLINE void run_collective(const struct kernel_collective *launch,
     struct block block = block_of(launch, scratch);
     uint64_t aborted_round = load_word(gave_up_word_of(launch));
     check_owner(launch->state, launch->owner);
-    if (!lane_index())
-        scratch->factors[launch->rank] = launch->factor;
+    if (launch->op == KERNEL_PREMUL_SUM && !lane_index())
+        scratch->factors[launch->rank] = own_factor(launch);
     bool is_out_of_turn = launch->turn && has_given_up(limit_of(launch));
     if (!is_out_of_turn &&
         (!aborted_round || (aborted_round == block.round && !launch->last_step))) {

@@ -256,7 +256,7 @@ void program_add(const char *text) {
             .descriptor = {.kind = op.kind,
                            .dtype = FERRY_UINT64,
                            .op = says(&op, ",premul") ? FERRY_PREMUL_SUM : FERRY_SUM,
-                           .factor = (double)factor_of(&op, rank),
+                           .factor.whole = factor_of(&op, rank),
                            .root = ROOT},
             .limits = &limits,
             .rank = rank,

@@ -16,7 +16,7 @@ static struct {
     ferry_op op;
     int ranks;
     size_t size, bytes;
-    double factors[KERNEL_MAX_RANKS];
+    union factor factors[KERNEL_MAX_RANKS];
     struct kernel_collective launches[KERNEL_MAX_RANKS];
     _Alignas(uint64_t) uint8_t inputs[KERNEL_MAX_RANKS][SLICE_BYTES];
 } batch;
@@ -93,7 +93,7 @@ static void plan_batch(int ranks, int turn) {
     for (int rank = 0; rank < ranks; rank++)
         lengths[rank] = SLICE_BYTES;
     for (int rank = 0; rank < ranks; rank++) {
-        batch.factors[rank] = factor_of(rank, turn);
+        batch.factors[rank] = factor_of_number(batch.dtype, factor_of(rank, turn));
         struct plan plan = {.descriptor = {.kind = KIND_ALL_REDUCE,
                                            .dtype = batch.dtype,
                                            .op = batch.op,

@@ -170,6 +170,12 @@ static const char *chain_extend(void *context, void *queue, void *chain) {
     return enter_driver();
 }
 
+static const char *chain_query(void *context, void *chain, bool *done) {
+    (void)context;
+    *done = chain_has_ended(chain);
+    return enter_driver();
+}
+
 static const char *capture_of(void *context, void *stream, uint64_t *capture) {
     (void)context;
     *capture = queue_is_capturing(stream) ? ((struct sim_queue *)stream)->capture : 0;
@@ -190,9 +196,9 @@ static const char *capture(void *context, void *stream, const struct kernel_laun
     return NULL;
 }
 
-static const struct kernel_ops sim_kernel_ops = {load,         address_of,    launch,
-                                                 chain_create, chain_destroy, chain_wait,
-                                                 chain_extend, capture_of,    .capture = capture};
+static const struct kernel_ops sim_kernel_ops = {
+    load,       address_of,   launch,      chain_create, chain_destroy,
+    chain_wait, chain_extend, chain_query, capture_of,   .capture = capture};
 
 /* ---- Cards ---- */
 

@@ -166,6 +166,13 @@ void chain_await(struct chain *chain, struct ring *ring) {
     event_drop(latest);
 }
 
+bool chain_has_ended(struct chain *chain) {
+    pthread_mutex_lock(&chains_lock);
+    bool has_ended = !chain->latest || atomic_load(&chain->latest->done);
+    pthread_mutex_unlock(&chains_lock);
+    return has_ended;
+}
+
 void chain_pass_through(struct chain *chain, struct ring *ring) {
     struct event *next = event_create();
     pthread_mutex_lock(&chains_lock);

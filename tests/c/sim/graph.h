@@ -23,3 +23,4 @@ void graph_finish(struct sim_graph *graph);
 void chain_await(struct chain *chain, struct ring *ring);
 /* Does the same, and makes the chain's launches in later replays wait for the ring's work. */
 void chain_pass_through(struct chain *chain, struct ring *ring);
+bool chain_has_ended(struct chain *chain);

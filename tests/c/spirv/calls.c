@@ -40,7 +40,7 @@ static void fill_block(const struct call *call, uint8_t *block, int sender, int 
     }
 }
 
-static double factor_of(const struct call *call, int rank) {
+static double number_of(const struct call *call, int rank) {
     return call->op != FERRY_PREMUL_SUM  ? 1
            : dtype_is_float(call->dtype) ? 0.7 - 1.1 * rank
                                          : 3 - 5 * rank;
@@ -61,11 +61,11 @@ static uint8_t *block_in(const struct call *call, uint8_t *buffer, int index) {
 static void reduce_answer(const struct call *call) {
     uint8_t *blocks = allocate(buffer_bytes(call));
     const void *inputs[MAX_RANKS];
-    double factors[MAX_RANKS];
+    union factor factors[MAX_RANKS];
     for (int rank = 0; rank < self.size; rank++) {
         fill_block(call, block_in(call, blocks, rank), rank, self.rank);
         inputs[rank] = block_in(call, blocks, rank);
-        factors[rank] = factor_of(call, rank);
+        factors[rank] = factor_of_number(call->dtype, number_of(call, rank));
     }
     struct reduction reduction = {call->dtype, call->op, self.size,
                                   inputs,      factors,  .output = block_in(call, call->answer, 0)};
@@ -141,14 +141,15 @@ static void launch_messages(const struct call *call, struct plan *plan) {
 void call_begin(struct call *call) {
     const struct limits limits = {
         .kernel_blocks = BLOCKS, .steps_large_ops = true, .verifies = self.verifies};
-    struct plan plan = {.descriptor = {.kind = call->kind,
-                                       .dtype = call->dtype,
-                                       .op = call->op,
-                                       .factor = factor_of(call, self.rank),
-                                       .root = ROOT},
-                        .limits = &limits,
-                        .rank = self.rank,
-                        .size = self.size};
+    struct plan plan = {
+        .descriptor = {.kind = call->kind,
+                       .dtype = call->dtype,
+                       .op = call->op,
+                       .factor = factor_of_number(call->dtype, number_of(call, self.rank)),
+                       .root = ROOT},
+        .limits = &limits,
+        .rank = self.rank,
+        .size = self.size};
     serial++;
     call->input = new_buffer(call);
     call->output = new_buffer(call);

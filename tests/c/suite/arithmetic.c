@@ -9,12 +9,12 @@ static void reduce_by_host(ferry_dtype dtype, ferry_op op, uint32_t *const input
                            const double *factors, void *output, size_t bytes) {
     const struct topology *topology = &comm->arena.topology;
     const void *sorted[FERRY_MAX_RANKS];
-    double sorted_factors[FERRY_MAX_RANKS];
+    union factor sorted_factors[FERRY_MAX_RANKS];
     enum role roles[FERRY_MAX_RANKS];
     for (int position = 0; position < size; position++) {
         int peer = topology->at_position[position];
         sorted[position] = inputs[peer];
-        sorted_factors[position] = factors[peer];
+        sorted_factors[position] = factor_of_number(dtype, factors[peer]);
         roles[position] = topology->local_rank_of[peer] ? ROLE_NEXT_OF_HOST : ROLE_FIRST_OF_HOST;
     }
     struct reduction whole = {
