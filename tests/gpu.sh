@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Builds, tests and benchmarks on a machine with an NVIDIA card, which the ranks share.
 #
-#   tests/gpu.sh [STEP...]     steps: core hosts torch graphs faults routes examples outside bench
-#                              (default: all)
+#   tests/gpu.sh [STEP...]     steps: core hosts torch graphs faults routes examples outside nccl
+#                              bench (default: all)
 #
 # Needs no network, but a Python with torch, pytest, pytest-xdist, scikit-build-core, transformers
 # and matplotlib. "outside" also needs expecttest, and "hosts" skips without root and libfabric. The
@@ -80,12 +80,16 @@ step_outside() {
     limited 300 "${pytest[@]}" -rP tests/test_outside_programs.py
 }
 
+step_nccl() {
+    limited 200 "${pytest[@]}" -n 4 -rP tests/test_nccl_programs.py
+}
+
 step_bench() {
     limited 900 python3 bench/compare.py --device cuda --out "${OUT:-build/bench}" \
         ${NCCL:+--nccl "$NCCL"}
 }
 
-[ $# -gt 0 ] || set -- core hosts torch graphs faults routes examples outside bench
+[ $# -gt 0 ] || set -- core hosts torch graphs faults routes examples outside nccl bench
 step_build
 [ ${#failed[@]} -gt 0 ] || for step in "$@"; do "step_$step"; done
 for command in "${failed[@]}"; do echo "FAILED: $command"; done
