@@ -118,6 +118,11 @@ def test_a_job_of_many_cases_goes_on_after_a_failure():
 
 
 @pytest.mark.cpu
+def test_a_server_on_libnccl_ends_before_it_uses_a_wrong_result():
+    run(SUITE, "nccl_a_server_that_never_asks_for_errors_ends", "cpu", 1, env=SMALL)
+
+
+@pytest.mark.cpu
 def test_capture_is_refused_on_9_ranks():
     run(SUITE, "capture_is_refused_on_more_than_8_ranks", "sim", 9, env=SMALL)
 

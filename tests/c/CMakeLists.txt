@@ -35,7 +35,8 @@ add_library(rig OBJECT ${rig_sources})
 file(GLOB suite_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} suite/*.c)
 list(REMOVE_ITEM suite_sources ${rig_sources})
 add_library(random_calls OBJECT stress/random_calls.c)
-add_executable(suite ${suite_sources} $<TARGET_OBJECTS:random_calls> $<TARGET_OBJECTS:rig>)
+add_executable(suite ${suite_sources} $<TARGET_OBJECTS:random_calls> $<TARGET_OBJECTS:rig>
+                     $<TARGET_OBJECTS:ferry_nccl_objects>)
 target_link_options(suite PRIVATE -Wl,--wrap=shared_file_map,--wrap=munmap)
 
 foreach(test chaos soak steady)

@@ -25,6 +25,10 @@ bool is_on_cuda(void) {
     return suite_kind && strcmp(suite_kind, "cuda") == 0;
 }
 
+bool has_one_ring(void) {
+    return strcmp(suite_kind, "sim-ring") == 0;
+}
+
 bool frees_must_wait(void) {
     return ranks_are_threads && is_on_cuda();
 }
@@ -62,7 +66,7 @@ void devices_open(const char *kind) {
     if (is_on_ze(rank) || is_on_cuda()) {
         open_card(is_on_ze(rank) ? &ze_kind : &cuda_kind);
     } else {
-        owner = sim_device_create(strcmp(kind, "sim-ring") == 0, (uint64_t)rank);
+        owner = sim_device_create(has_one_ring(), (uint64_t)rank);
         if (strcmp(kind, "sim-caller") == 0)
             OK(ferry_device_open_for(owner, NULL, NULL, &device));
         else
