@@ -47,10 +47,18 @@ static ferry_result wait_until(struct user_op *op, int64_t deadline) {
     return comm_op_result(op->comm, &op->run);
 }
 
+/* Such an op has failed and uses no buffer. Its caller does not wait for the error handler, which
+ * may in turn be waiting for the program. */
+static bool was_never_launched(const struct run *run) {
+    return run->executor == &kernel_executor && atomic_load(&run->device.is_abandoned);
+}
+
 ferry_result user_op_join(struct user_op *op, void *stream) {
     struct run *run = &op->run;
     if (!run->record.is_stream_ordered || comm_is_inherited(op->comm))
         return wait_until(op, ETERNITY);
+    if (was_never_launched(run))
+        return arena_failure(&op->comm->arena);
     atomic_store_explicit(&run->op.is_joined, true, memory_order_relaxed);
     ferry_result result = run->executor->join(run, stream);
     if (run->record.is_replay)
@@ -103,14 +111,19 @@ ferry_result ferry_wait(ferry_request *request, int64_t timeout_ms) {
 
 /* With a NULL `stream`, each op joins its own. */
 static ferry_result join_all(ferry_request *request, void *const *stream) {
-    for (struct user_op *op = request->first; op; op = op->next_in_request)
-        if (user_op_join(op, stream ? *stream : op->run.op.stream) != FERRY_OK) {
-            ferry_result waited = ferry_wait(request, FERRY_FOREVER);
-            if (!comm_is_inherited(op->comm))
-                TRY(arena_failure(&op->comm->arena));
-            return waited;
-        }
-    return FERRY_OK;
+    struct user_op *failed = NULL;
+    for (struct user_op *op = request->first; op; op = op->next_in_request) {
+        if (user_op_join(op, stream ? *stream : op->run.op.stream) == FERRY_OK)
+            continue;
+        failed = op;
+        if (op->run.record.is_stream_ordered && was_never_launched(&op->run))
+            continue;
+        ferry_result waited = ferry_wait(request, FERRY_FOREVER);
+        if (!comm_is_inherited(op->comm))
+            TRY(arena_failure(&op->comm->arena));
+        return waited;
+    }
+    return failed ? arena_failure(&failed->comm->arena) : FERRY_OK;
 }
 
 ferry_result ferry_join(ferry_request *request, void *stream) {

@@ -63,7 +63,8 @@ static const struct known {
 
 static void check_known(enum isa isa, const struct known *value) {
     enum { BYTES = 136 }; /* vectors and a tail */
-    static const union factor factors[] = {{1 + 0x1p-12}, {-1}};
+    const union factor factors[] = {factor_of_number(value->dtype, 1 + 0x1p-12),
+                                    factor_of_number(value->dtype, -1)};
     size_t size = dtype_size(value->dtype);
     char inputs[4][BYTES], output[BYTES];
     for (int rank = 0; rank < value->ranks; rank++)

@@ -31,7 +31,8 @@ static bool applies(const struct test_case *test, const char *kind) {
            !(test->flags & (COPY_PATH | AUTO_PATH) && kernels_are_forced()) &&
            !(test->flags & (NEEDS_KERNELS | AUTO_PATH) && !has_kernels(kind)) &&
            !(test->flags & (strcmp(kind, "ze-kernels") ? ARC_ONLY : NEEDS_BRANCHES)) &&
-           !(test->flags & BY_NAME) && !(test->flags & NEEDS_PEERS && size < 2);
+           !(test->flags & LIKE_CARDS && strcmp(kind, "mixed") == 0) && !(test->flags & BY_NAME) &&
+           !(test->flags & NEEDS_PEERS && size < 2);
 }
 
 void cases_add_all_that_apply(struct case_list *list, const char *kind) {

@@ -126,3 +126,23 @@ CASE(time_spent_stopped_is_no_timeout, HOST_ONLY | NEEDS_PEERS | OWN_PROCESS) {
     sleep_for(100 * MILLISECOND);
     OK(ferry_send(&word, 1, U32, 0, comm, NULL));
 }
+
+/* Rank 0's call is in flight until the others make theirs. */
+CASE(flush_waits_for_the_calls_in_flight, NEEDS_PEERS) {
+    struct buffer buffer = buffer_with_pattern(100, 0);
+    ferry_request *request;
+    OK(ferry_comm_flush(comm, 0));
+    if (rank > 0)
+        meet_all_ranks();
+    OK(ferry_all_reduce(buffer.at, buffer.at, buffer.count, U32, FERRY_SUM, comm,
+                        OPTIONS(.request = &request)));
+    if (rank == 0) {
+        CHECK(ferry_comm_flush(comm, 0) == FERRY_PENDING &&
+              ferry_comm_flush(comm, 30) == FERRY_PENDING);
+        meet_all_ranks();
+    }
+    OK(ferry_comm_flush(comm, FERRY_FOREVER));
+    OK(ferry_wait(request, 0));
+    ferry_request_free(request);
+    expect_sum(buffer, 0);
+}

@@ -5,7 +5,7 @@
 #include "suite.h"
 
 /* Arc's kernels are left out, as the layer serves only CUDA. */
-#define NCCL_CASE (DEVICE_ONLY | NEEDS_BRANCHES)
+#define NCCL_CASE (DEVICE_ONLY | NEEDS_BRANCHES | LIKE_CARDS)
 
 #define GIVES(call, result, words)                                                                 \
     do {                                                                                           \

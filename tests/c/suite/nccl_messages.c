@@ -158,3 +158,28 @@ CASE(nccl_overlapping_receives_land_in_order, NCCL_CASE | NEEDS_PEERS) {
     buffer_free(sent[1]);
     nccl_close(nccl);
 }
+
+/* Both ends of a message must take the same path, and the first call chooses it. */
+CASE(a_rank_without_kernels_follows_or_names_the_path_of_messages,
+     IN_STREAM_ORDER | SIM_ONLY | MEETS_AN_ERROR) {
+    if (!in_stream_order())
+        return;
+    struct buffer buffer = buffer_with_pattern(16, 0);
+    const ferry_options *options = OPTIONS(.flags = FERRY_STREAM_MESSAGE);
+    if (rank == 1)
+        device->capabilities &= ~CAPABILITY_KERNELS;
+    for (int sender = 1; sender >= 0; sender--) {
+        ferry_comm *own = duplicate_comm();
+        if (rank == sender)
+            OK(ferry_send(buffer.at, buffer.count, U32, !rank, own, options));
+        finish_stream();
+        meet_all_ranks();
+        if (rank == !sender)
+            FAILS(ferry_recv(buffer.at, buffer.count, U32, sender, own, options),
+                  sender ? FERRY_OK : FERRY_DEVICE_ERROR, sender ? "" : "set FERRY_PATH=copy");
+        pull_pattern(buffer, rank ? rank : 1, 0);
+        meet_all_ranks();
+        CHECK((ferry_comm_destroy(own) == FERRY_OK) == sender);
+    }
+    buffer_free(buffer);
+}

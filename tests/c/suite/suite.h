@@ -44,6 +44,7 @@ enum case_flags {
     NEEDS_BRANCHES = 1 << 18, /* needs streams that wait for each other, which Arc's path lacks */
     ARC_ONLY = 1 << 19,
     BEFORE_PROOF = 1 << 20, /* on Arc, the case gets a communicator that has not run it */
+    LIKE_CARDS = 1 << 21,   /* does not run where only some ranks have kernels */
 };
 
 /* A case that kills a rank may also end it with SIGTERM, or with this status. */
