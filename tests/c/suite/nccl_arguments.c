@@ -51,7 +51,8 @@ CASE(nccl_a_call_that_one_rank_skips_is_not_paired_with_its_next,
     if (IS_LAST)
         BAD(ncclAllReduce(buffer.at, buffer.at, 8, ncclNumTypes, ncclSum, nccl, stream), "type");
     ncclAllReduce(buffer.at, buffer.at, 8, ncclUint32, ncclSum, nccl, stream);
-    GIVES(nccl_await_change(nccl, ncclSuccess), ncclInvalidUsage, "the type is 12");
+    GIVES(nccl_await_change(nccl, ncclSuccess), ncclInvalidUsage,
+          getenv("SUITE_HOSTS") ? "was refused on rank" : "the type is 12");
     NCCL(ncclCommAbort(nccl));
     buffer_free(buffer);
 }
