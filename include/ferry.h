@@ -232,8 +232,9 @@ typedef struct ferry_unique_id {
 } ferry_unique_id;
 
 /* Makes an id for one communicator. The calling process need not be a rank, but must live until all
- * ranks have joined. An id expires once it has lain unused for FERRY_TIMEOUT. */
-FERRY_API ferry_result ferry_unique_id_create(ferry_unique_id *id);
+ * ranks have joined. An id expires once it has lain unused for FERRY_TIMEOUT. Of `config`, only
+ * `interface_variable` counts: it chooses where the process listens for ranks on other hosts. */
+FERRY_API ferry_result ferry_unique_id_create(ferry_unique_id *id, const ferry_config *config);
 FERRY_API ferry_result ferry_comm_create_from_id(ferry_comm **comm, int size,
                                                  const ferry_unique_id *id, int rank,
                                                  const ferry_config *config);

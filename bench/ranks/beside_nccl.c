@@ -535,7 +535,7 @@ int main(int argc, char **argv) {
     for (int rank = 0; rank < plan.ranks; rank++)
         FERRY_CALL(ferry_device_open, "cuda", is_shared ? 0 : rank, &ranks[rank].options.device);
     setenv("FERRY_INTERFACE", "lo", 1); /* the id then opens no port */
-    FERRY_CALL(ferry_unique_id_create, &ferry_id);
+    FERRY_CALL(ferry_unique_id_create, &ferry_id, NULL);
     if (plan.nccl_path) {
         load_nccl();
         NCCL_CALL(ncclGetUniqueId, &nccl_id);

@@ -109,7 +109,7 @@ static void *run_thread(void *context) {
 static ferry_result start_threads(const struct rank *plan, pthread_t *threads) {
     static struct rank ranks[FERRY_MAX_HOST_RANKS];
     static ferry_unique_id id;
-    TRY(ferry_unique_id_create(&id));
+    TRY(ferry_unique_id_create(&id, NULL));
     /* Cards open one by one, as the check of each runs kernels that spin, and frees memory. */
     for (int rank = 0; rank < plan->bench.size; rank++) {
         ranks[rank] = *plan;

@@ -110,9 +110,13 @@ ferry_result ferry_comm_create_from_env(ferry_comm **comm, const ferry_config *g
     return create(&call, comm, rendezvous, rank, size, &config);
 }
 
-ferry_result ferry_unique_id_create(ferry_unique_id *id) {
-    return id ? unique_id_create(id)
-              : fail(FERRY_INVALID_ARGUMENT, "ferry_unique_id_create: id is NULL");
+ferry_result ferry_unique_id_create(ferry_unique_id *id, const ferry_config *given) {
+    const struct call call = {.name = "unique_id_create"};
+    ferry_config config = {0};
+    if (!id)
+        return refuse(&call, "%s is NULL", "id");
+    TRY(read_config(&call, given, &config));
+    return unique_id_create(id, config.interface_variable);
 }
 
 ferry_result ferry_comm_create_from_id(ferry_comm **comm, int size, const ferry_unique_id *id,

@@ -43,24 +43,26 @@ static uint32_t checksum_of(const union unique_id *id) {
 /* ---- Making an id ---- */
 
 /* Opens no port if the user has chosen the loopback interface, or if no other is up. */
-static ferry_result listen_for_other_hosts(const char *interface, union ip *ip, int *listener) {
+static ferry_result listen_for_other_hosts(const char *interface, const char *variable,
+                                           union ip *ip, int *listener) {
     if (strcmp(interface, "lo") == 0)
         return FERRY_OK;
     union ip hint = ip_resolve(getenv("MASTER_ADDR")), chosen;
-    ferry_result result = ip_choose(NULL, &hint, 1, &chosen);
+    ferry_result result = ip_choose(variable, &hint, 1, &chosen);
     if (result != FERRY_OK || ip_is_loopback(&chosen))
         return result == FERRY_INVALID_ARGUMENT ? result : FERRY_OK;
     *ip = chosen;
     return tcp_listen(ip, listener);
 }
 
-ferry_result unique_id_create(ferry_unique_id *made) {
+ferry_result unique_id_create(ferry_unique_id *made, const char *interface_variable) {
     union unique_id id = {.opaque = {{0}}};
     struct settings settings;
     struct bootstrap_address address;
     int unix_listener, tcp_listener = -1;
     TRY(settings_read(&settings));
-    TRY(listen_for_other_hosts(settings.text[SETTING_INTERFACE], &id.tcp_address, &tcp_listener));
+    TRY(listen_for_other_hosts(settings.text[SETTING_INTERFACE], interface_variable,
+                               &id.tcp_address, &tcp_listener));
     ferry_result result = listen_at_random_address(&address, &unix_listener);
     if (result != FERRY_OK) {
         socket_close(&tcp_listener);

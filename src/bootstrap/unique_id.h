@@ -3,5 +3,6 @@
 
 #include "bootstrap/bootstrap.h"
 
-ferry_result unique_id_create(ferry_unique_id *id);
+/* `interface_variable` is as in ferry_config. */
+ferry_result unique_id_create(ferry_unique_id *id, const char *interface_variable);
 ferry_result rendezvous_from_id(const ferry_unique_id *id, struct rendezvous **rendezvous);

@@ -146,7 +146,7 @@ static void shares(void) {
 
 static void create_ranks(ferry_comm **comms, int size) {
     ferry_unique_id id;
-    OK(ferry_unique_id_create(&id));
+    OK(ferry_unique_id_create(&id, NULL));
     OK(ferry_group_start());
     for (int rank = 0; rank < size; rank++)
         OK(ferry_comm_create_from_id(&comms[rank], size, &id, rank, NULL));

@@ -40,7 +40,7 @@ static ferry_result create_more(ferry_config config) {
     ferry_unique_id id;
     ferry_comm *made = NULL, *shrunk = NULL, *alone = NULL;
     if (rank == 0)
-        TRY(ferry_unique_id_create(&id));
+        TRY(ferry_unique_id_create(&id, NULL));
     TRY(ferry_broadcast(&id, &id, sizeof id, FERRY_UINT8, 0, comm, NULL));
     TRY(ferry_comm_shrink(comm, NULL, 0, &shrunk, NULL));
     config.flags = FERRY_NONBLOCKING;

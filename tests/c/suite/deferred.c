@@ -38,7 +38,7 @@ static void destroy_all(ferry_comm *comms[OWN_RANKS]) {
 CASE(one_thread_creates_splits_and_shrinks_several_ranks, HOST_ONLY | ONE_HOST) {
     ferry_comm *all[OWN_RANKS], *halves[OWN_RANKS], *rest[OWN_RANKS] = {NULL};
     ferry_unique_id id;
-    OK(ferry_unique_id_create(&id));
+    OK(ferry_unique_id_create(&id, NULL));
     OK(ferry_group_start());
     for (int i = OWN_RANKS - 1; i >= 0; i--) {
         OK(ferry_group_start());
@@ -66,8 +66,8 @@ CASE(one_thread_creates_splits_and_shrinks_several_ranks, HOST_ONLY | ONE_HOST) 
 CASE(a_group_leaves_null_for_a_creation_that_fails, HOST_ONLY | ONE_HOST) {
     ferry_unique_id shared, own;
     ferry_comm *first, *second, *alone;
-    OK(ferry_unique_id_create(&shared));
-    OK(ferry_unique_id_create(&own));
+    OK(ferry_unique_id_create(&shared, NULL));
+    OK(ferry_unique_id_create(&own, NULL));
     OK(ferry_group_start());
     OK(ferry_comm_create_from_id(&first, 2, &shared, 0, NULL));
     OK(ferry_comm_create_from_id(&second, 3, &shared, 1, NULL));
@@ -134,7 +134,7 @@ CASE(abort_ends_a_creation_that_waits, HOST_ONLY) {
     for (int own = 0; own < 2; own++) {
         ferry_comm *made;
         pthread_t caller;
-        OK(ferry_unique_id_create(&id));
+        OK(ferry_unique_id_create(&id, NULL));
         OK(ferry_comm_create_from_id(&made, 2, &id, own, NONBLOCKING));
         CHECK(pthread_create(&caller, NULL, call_in_vain, made) == 0);
         while (!atomic_load(&made->users))
@@ -159,7 +159,7 @@ CASE(destroy_waits_for_a_call_that_began_during_creation, HOST_ONLY | ONE_HOST) 
         ferry_unique_id id;
         ferry_comm *made[2];
         pthread_t caller;
-        OK(ferry_unique_id_create(&id));
+        OK(ferry_unique_id_create(&id, NULL));
         OK(ferry_comm_create_from_id(&made[0], 2, &id, 0, NONBLOCKING));
         CHECK(pthread_create(&caller, NULL, split_in_vain, made[0]) == 0);
         while (!atomic_load(&made[0]->users))
@@ -363,7 +363,7 @@ CASE(a_worker_forked_during_creation_does_not_hide_a_death,
                 _exit((int)read(channel[0], &(char){0}, 1));
             raise(SIGKILL);
         }
-        OK(ferry_unique_id_create(&id));
+        OK(ferry_unique_id_create(&id, NULL));
         CHECK(write(channel[1], &id, sizeof id) == sizeof id);
         FAILS(ferry_comm_create_from_id(&made, 3, &id, 1 - victim, NULL), FERRY_PEER_LOST,
               victim ? "rank 1" : "rank 0");

@@ -25,7 +25,7 @@ static struct driven_rank *act_as(struct driven_rank *ranks, int number) {
 
 static void create_comms(struct driven_rank *ranks, int which) {
     ferry_unique_id id;
-    OK(ferry_unique_id_create(&id));
+    OK(ferry_unique_id_create(&id, NULL));
     OK(ferry_group_start());
     for (int i = 0; i < RANKS; i++)
         OK(ferry_comm_create_from_id(&ranks[i].comms[which], RANKS, &id, i, NULL));

@@ -228,7 +228,7 @@ void expect_members(ferry_comm *on, struct ranks members) {
 ferry_unique_id shared_id(int maker) {
     ferry_unique_id id = {{0}};
     if (rank == maker)
-        OK(ferry_unique_id_create(&id));
+        OK(ferry_unique_id_create(&id, NULL));
     OK(ferry_broadcast(&id, &id, sizeof id, FERRY_UINT8, maker, comm, NULL));
     return id;
 }

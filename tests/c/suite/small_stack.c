@@ -32,7 +32,7 @@ static void *create_first(void *context) {
     OK(ferry_comm_create_from_env(&made->from_env, NULL));
     OK(ferry_comm_create(&made->from_store, size, &store, made->rank, NULL));
     if (made->rank == 0)
-        OK(ferry_unique_id_create(&made->id));
+        OK(ferry_unique_id_create(&made->id, NULL));
     return NULL;
 }
 

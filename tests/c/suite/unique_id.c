@@ -72,7 +72,7 @@ CASE(the_death_of_an_ids_maker_is_named, HOST_ONLY | NO_COMM | ONE_HOST) {
     CHECK(pipe(channel) == 0);
     pid_t parent = getpid(), maker = fork();
     if (maker == 0) {
-        OK(ferry_unique_id_create(&id));
+        OK(ferry_unique_id_create(&id, NULL));
         CHECK(write(channel[1], &id, sizeof id) == sizeof id);
         sleep_for(300 * MILLISECOND); /* so that its root has a client when it forks */
         if (fork() == 0) {
@@ -97,10 +97,10 @@ CASE(an_id_expires_only_while_no_rank_waits, HOST_ONLY | NO_COMM) {
     ferry_comm *first, *second;
     ferry_config patient = {sizeof patient, .timeout_ms = 60000, .flags = FERRY_NONBLOCKING};
     setenv("FERRY_TIMEOUT", "1", true);
-    OK(ferry_unique_id_create(&used));
+    OK(ferry_unique_id_create(&used, NULL));
     OK(ferry_comm_create_from_id(&first, 2, &used, 1, &patient));
     int threads = count_entries("/proc/self/task");
-    OK(ferry_unique_id_create(&unused));
+    OK(ferry_unique_id_create(&unused, NULL));
     while (count_entries("/proc/self/task") != threads)
         sleep_for(10 * MILLISECOND);
     FAILS(ferry_comm_create_from_id(&second, 1, &unused, 0, NULL), FERRY_PEER_LOST, "expires");
@@ -112,7 +112,7 @@ CASE(an_id_expires_only_while_no_rank_waits, HOST_ONLY | NO_COMM) {
 CASE(a_damaged_id_is_refused, HOST_ONLY | OWN_PROCESS) {
     ferry_unique_id id = shared_id(0), changed = {{0}};
     ferry_comm *made;
-    FAILS(ferry_unique_id_create(NULL), FERRY_INVALID_ARGUMENT, "id is NULL");
+    FAILS(ferry_unique_id_create(NULL, NULL), FERRY_INVALID_ARGUMENT, "id is NULL");
     FAILS(ferry_comm_create_from_id(&made, 1, NULL, 0, NULL), FERRY_INVALID_ARGUMENT, "id is NULL");
     FAILS(ferry_comm_create_from_id(&made, 2, &id, 2, NULL), FERRY_INVALID_ARGUMENT, "rank is 2");
     FAILS(ferry_comm_create_from_id(&made, 1, &changed, 0, NULL), FERRY_INVALID_ARGUMENT,
@@ -124,7 +124,8 @@ CASE(a_damaged_id_is_refused, HOST_ONLY | OWN_PROCESS) {
               "not all of its 128 bytes were copied");
     }
     setenv("FERRY_INTERFACE", "none", true);
-    FAILS(ferry_unique_id_create(&changed), FERRY_INVALID_ARGUMENT, "FERRY_INTERFACE is \"none\"");
+    FAILS(ferry_unique_id_create(&changed, NULL), FERRY_INVALID_ARGUMENT,
+          "FERRY_INTERFACE is \"none\"");
     unsetenv("FERRY_INTERFACE");
     create_sum_and_destroy(&id);
 }
@@ -171,4 +172,24 @@ CASE(an_id_for_one_host_says_so_on_another, HOST_ONLY | SEVERAL_HOSTS) {
         FAILS(ferry_comm_create_from_id(&made, size, &id, rank, NULL), FERRY_UNSUPPORTED,
               "made on another host");
     OK(ferry_barrier(comm, NULL));
+}
+
+CASE(the_variable_of_a_config_chooses_an_ids_interface, HOST_ONLY | SEVERAL_HOSTS) {
+    ferry_config config = {sizeof config, .interface_variable = "NCCL_SOCKET_IFNAME"};
+    ferry_unique_id id;
+    ferry_comm *made;
+    unsetenv("FERRY_INTERFACE");
+    setenv("NCCL_SOCKET_IFNAME", "none", true);
+    FAILS(ferry_unique_id_create(&id, &config), FERRY_INVALID_ARGUMENT,
+          "NCCL_SOCKET_IFNAME is \"none\"");
+    setenv("NCCL_SOCKET_IFNAME", "=lo", true);
+    OK(ferry_unique_id_create(&id, &config));
+    OK(ferry_broadcast(&id, &id, sizeof id, FERRY_UINT8, 0, comm, NULL));
+    if (IS_LAST)
+        FAILS(ferry_comm_create_from_id(&made, size, &id, rank, NULL), FERRY_UNSUPPORTED,
+              "made on another host");
+    setenv("NCCL_SOCKET_IFNAME", "^lo", true);
+    OK(ferry_unique_id_create(&id, &config));
+    OK(ferry_broadcast(&id, &id, sizeof id, FERRY_UINT8, 0, comm, NULL));
+    create_sum_and_destroy(&id);
 }
