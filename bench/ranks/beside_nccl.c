@@ -534,7 +534,7 @@ int main(int argc, char **argv) {
     /* Devices open one by one, as the check of each runs kernels that spin, and frees memory. */
     for (int rank = 0; rank < plan.ranks; rank++)
         FERRY_CALL(ferry_device_open, "cuda", is_shared ? 0 : rank, &ranks[rank].options.device);
-    setenv("FERRY_INTERFACE", "lo", 1); /* the id then opens no port */
+    setenv("FERRY_INTERFACE", "lo", 1); /* the id then stays off the network */
     FERRY_CALL(ferry_unique_id_create, &ferry_id, NULL);
     if (plan.nccl_path) {
         load_nccl();

@@ -126,7 +126,7 @@ static ferry_result start_threads(const struct rank *plan, pthread_t *threads) {
 }
 
 int bench_on_threads(const struct bench *plan, bench_work *work, const void *context) {
-    setenv(setting_name(SETTING_INTERFACE), "lo", true); /* the id then opens no port */
+    setenv(setting_name(SETTING_INTERFACE), "lo", true); /* the id then stays off the network */
     /* Ranks that share a hardware queue, or whose kernels load late, could block each other. */
     setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", false);
     setenv("CUDA_MODULE_LOADING", "EAGER", false);

@@ -40,11 +40,15 @@ struct conn *acceptor_client(struct acceptor *acceptor, int client) {
     return &acceptor->conns[FIRST_CLIENT + client];
 }
 
+static bool uses_tcp(const struct conn *conn) {
+    return conn->tls || conn->awaits_greeting;
+}
+
 /* The message has no token, as the receiver may not be one of the job's ranks. Over TCP the
  * handshake may not have ended, so there a reset says it. */
 void acceptor_ask_to_retry(struct conn *conn) {
     static const struct bootstrap_message retry = {.result = FERRY_PENDING};
-    if (conn->tls)
+    if (uses_tcp(conn))
         tcp_reset(&conn->socket);
     else
         conn_send(*conn, &retry, -1, 0);
@@ -79,18 +83,28 @@ static struct conn *next_place(struct acceptor *acceptor) {
     return unauthenticated(acceptor, acceptor->accepted++);
 }
 
-static ferry_result accept_from(struct acceptor *acceptor, int listener,
-                                const struct tls_key *key) {
+static ferry_result accept_from(struct acceptor *acceptor, int listener, const struct tls_key *key,
+                                bool expects_greeting) {
     int fd = acceptor->conns[listener].socket;
     struct conn conn = {.socket = listener == UNIX_LISTENER ? socket_accept(fd) : tcp_accept(fd)};
     if (conn.socket < 0)
         return errno == EMFILE || errno == ENFILE || errno == ENOMEM ? free_a_descriptor(acceptor)
                                                                      : FERRY_OK;
-    if (listener == TCP_LISTENER)
+    conn.awaits_greeting = listener == TCP_LISTENER && expects_greeting;
+    if (listener == TCP_LISTENER && !expects_greeting)
         TRY(conn_secure(&conn, conn.socket, false, key));
     struct conn *place = next_place(acceptor);
     evict(place);
     *place = conn;
+    return FERRY_OK;
+}
+
+static ferry_result receive_greeting(struct conn *conn, const struct tls_key *key,
+                                     struct acceptor_handlers handlers) {
+    conn->awaits_greeting = false;
+    if (handlers.on_greeting(handlers.context, conn->socket))
+        return conn_secure(conn, conn->socket, false, key);
+    tcp_reset(&conn->socket);
     return FERRY_OK;
 }
 
@@ -124,10 +138,12 @@ ferry_result acceptor_poll(struct acceptor *acceptor, const struct tls_key *key,
     for (int i = count - 1; i >= 0; i--) {
         if (!sockets[i].revents || acceptor->conns[i].socket != sockets[i].fd)
             continue;
-        if (i >= FIRST_CLIENT)
+        if (acceptor->conns[i].awaits_greeting)
+            TRY(receive_greeting(&acceptor->conns[i], key, handlers));
+        else if (i >= FIRST_CLIENT)
             receive(acceptor, i, key->token, handlers);
         else
-            TRY(accept_from(acceptor, i, key));
+            TRY(accept_from(acceptor, i, key, handlers.on_greeting));
     }
     return FERRY_OK;
 }
@@ -137,7 +153,7 @@ void acceptor_stop_listening(struct acceptor *acceptor) {
     socket_close_listener(&acceptor->conns[TCP_LISTENER].socket);
     for (unsigned serial = 0; serial < MAX_UNAUTHENTICATED; serial++) {
         struct conn *conn = unauthenticated(acceptor, serial);
-        if (conn->tls)
+        if (uses_tcp(conn))
             acceptor_ask_to_retry(conn);
         conn_close(conn);
     }

@@ -28,6 +28,8 @@ struct acceptor_handlers {
     /* `message` is NULL if the connection has ended, and errno then is as after conn_receive. */
     void (*on_message)(void *context, int client, const struct bootstrap_message *message);
     void *context;
+    /* If not NULL, reads what a TCP client sends before TLS. Returns false to reset the client. */
+    bool (*on_greeting)(void *context, int socket);
 };
 
 /* Waits until `deadline` for any socket, and serves those that are ready. Fails if the process

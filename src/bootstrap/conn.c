@@ -16,6 +16,7 @@ ferry_result conn_secure(struct conn *conn, int socket, bool is_client, const st
 void conn_close(struct conn *conn) {
     tls_close(&conn->tls);
     socket_close(&conn->socket);
+    conn->awaits_greeting = false;
 }
 
 bool conn_send(struct conn conn, const struct bootstrap_message *message, int fd,

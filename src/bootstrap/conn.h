@@ -5,7 +5,8 @@
 #include "net/tls.h"
 
 struct conn {
-    int socket; /* -1 if there is none */
+    int socket;           /* -1 if there is none */
+    bool awaits_greeting; /* over TCP, before TLS has begun */
     struct tls *tls;
 };
 

@@ -2,18 +2,52 @@
 
 #include "base/thread.h"
 #include "bootstrap/from_store.h"
+#include "net/ip.h"
 
 #include <stdlib.h>
 #include <unistd.h>
 
 struct id_server {
     struct tls_key key;
+    struct id_greetings greetings;
+    struct saved_error failure; /* the reply to every request, once it is set */
     int64_t idle_timeout;
     struct acceptor acceptor;
     int clients;
     bool is_closed;
     struct store_request entries[STORE_KEY_COUNT];
 };
+
+/* ---- Greetings ---- */
+
+/* The line is for a maker that is no rank, as NCCL itself can only report a lost connection. */
+static void fail_for_nccl(struct id_server *server, int socket) {
+    if (server->failure.result != FERRY_OK)
+        return;
+    union ip peer = IP_NONE;
+    getpeername(socket, &peer.any, &(socklen_t){sizeof peer});
+    error_save(&server->failure,
+               fail(FERRY_MISMATCH,
+                    "a rank at %s uses NVIDIA's NCCL, but Ferry made the unique id; " MIXED_ADVICE,
+                    ip_text(&peer).string));
+    log_line("%s", server->failure.message);
+}
+
+/* Each greeting is sent in one piece, so a part of one is not waited for. */
+static bool on_greeting(void *context, int socket) {
+    struct id_server *server = context;
+    union {
+        uint64_t from_nccl;
+        uint32_t from_ferry;
+    } first = {0};
+    ssize_t bytes = recv(socket, &first, sizeof first, MSG_PEEK);
+    if (bytes == sizeof first.from_nccl && first.from_nccl == server->greetings.from_nccl) {
+        fail_for_nccl(server, socket);
+        return false;
+    }
+    return recv(socket, &first, sizeof first.from_ferry, 0) == sizeof first.from_ferry &&
+           first.from_ferry == server->greetings.from_ferry;
+}
 
 /* ---- Requests ---- */
 
@@ -33,9 +67,10 @@ static void drop_client(struct id_server *server, int client) {
 
 static void serve_request(struct id_server *server, int client,
                           const struct store_request *request) {
-    struct store_request *entry = find_entry(server, request->key);
     struct bootstrap_message reply;
-    message_init(&reply, server->key.token, FERRY_OK);
+    message_init(&reply, server->key.token, error_restore(&server->failure));
+    struct store_request *entry =
+        reply.result == FERRY_OK ? find_entry(server, request->key) : NULL;
     if (entry && request->verb == STORE_SET)
         *entry = *request;
     if (entry)
@@ -78,7 +113,7 @@ static void free_server(struct id_server *server) {
 
 static void *serve(void *context) {
     struct id_server *server = context;
-    struct acceptor_handlers handlers = {on_new_client, on_message, server};
+    struct acceptor_handlers handlers = {on_new_client, on_message, server, on_greeting};
     for (int64_t expiry = clock_now() + server->idle_timeout; !server->is_closed;) {
         bool is_idle = !server->clients;
         if (is_idle && clock_now() >= expiry)
@@ -95,8 +130,8 @@ static void *serve(void *context) {
     return NULL;
 }
 
-ferry_result id_server_start(const char token[TOKEN_BYTES], int unix_listener, int tcp_listener,
-                             int64_t idle_timeout) {
+ferry_result id_server_start(const char token[TOKEN_BYTES], struct id_greetings greetings,
+                             int unix_listener, int tcp_listener, int64_t idle_timeout) {
     struct id_server *server = calloc(1, sizeof *server);
     if (!server) {
         socket_close(&unix_listener);
@@ -104,6 +139,7 @@ ferry_result id_server_start(const char token[TOKEN_BYTES], int unix_listener, i
         return fail_system("cannot allocate the server of a unique id");
     }
     memcpy(server->key.token, token, sizeof server->key.token);
+    server->greetings = greetings;
     server->idle_timeout = idle_timeout;
     acceptor_open(&server->acceptor, FERRY_MAX_RANKS, unix_listener, tcp_listener);
 

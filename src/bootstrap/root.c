@@ -144,7 +144,7 @@ static void serve_until(struct bootstrap *bootstrap, int64_t deadline, struct pa
     struct tls_key key = bootstrap_key(bootstrap);
     ferry_result result =
         acceptor_poll(&bootstrap->root.acceptor, &key, deadline,
-                      (struct acceptor_handlers){on_new_client, on_message, &exchange});
+                      (struct acceptor_handlers){on_new_client, on_message, &exchange, NULL});
     if (result == FERRY_OK)
         return;
     spread_failure(bootstrap, bootstrap_blame_self(bootstrap, result));

@@ -19,15 +19,21 @@
 #define REPLY_GRACE SECOND
 #define ID_ADVICE "an id serves one communicator, and expires if it lies unused for FERRY_TIMEOUT"
 
-/* Every version keeps the first two members, so that builds can refuse each other by name. */
+#define NAME_PREFIX "ferry-"
+
+/* NCCL's own ids start with a random number and an address, and end in zeros. Its ranks connect to
+ * the address and send the number, so one that is given this id reaches the server. Every version
+ * keeps the members up to `build_id`, so that builds can refuse each other by name. */
 union unique_id {
     ferry_unique_id opaque;
     struct {
-        uint32_t checksum; /* of all other bytes */
+        uint64_t nccl_greeting;
+        union ip tcp_address; /* loopback or none if the server is only for its own host */
+        uint32_t checksum;    /* of the id with 0 in this place */
         uint32_t build_id;
+        uint32_t ferry_greeting;
         uint64_t host_id;
-        union ip tcp_address; /* none if the server is only for its own host */
-        char name[sizeof "ferry-" + TOKEN_BYTES];
+        char name[sizeof NAME_PREFIX - 1 + TOKEN_BYTES];
         char token[TOKEN_BYTES];
     };
 };
@@ -35,24 +41,44 @@ union unique_id {
 _Static_assert(sizeof(union unique_id) == FERRY_UNIQUE_ID_BYTES, "the members must fit");
 
 /* The seed keeps an id of all zeros from passing. */
-static uint32_t checksum_of(const union unique_id *id) {
-    return crc32c(UINT32_MAX, id->opaque.bytes + sizeof id->checksum,
-                  sizeof *id - sizeof id->checksum);
+static uint32_t checksum_of(union unique_id id) {
+    id.checksum = 0;
+    return crc32c(UINT32_MAX, id.opaque.bytes, sizeof id);
+}
+
+static bool serves_other_hosts(const union unique_id *id) {
+    return ip_is_set(&id->tcp_address) && !ip_is_loopback(&id->tcp_address);
+}
+
+/* The name tells one of Ferry's that was cut short from one of NCCL's. */
+static bool is_from_nccl(const union unique_id *id) {
+    return ip_is_set(&id->tcp_address) && ip_port(&id->tcp_address) && !*id->token &&
+           strncmp(id->name, NAME_PREFIX, strlen(NAME_PREFIX)) != 0;
 }
 
 /* ---- Making an id ---- */
 
-/* Opens no port if the user has chosen the loopback interface, or if no other is up. */
-static ferry_result listen_for_other_hosts(const char *interface, const char *variable,
-                                           union ip *ip, int *listener) {
+/* Gives IP_NONE if the user has chosen the loopback interface, or if no other is up. */
+static ferry_result choose_ip_for_other_hosts(const char *interface, const char *variable,
+                                              union ip *ip) {
+    *ip = IP_NONE;
     if (strcmp(interface, "lo") == 0)
         return FERRY_OK;
     union ip hint = ip_resolve(getenv("MASTER_ADDR")), chosen;
     ferry_result result = ip_choose(variable, &hint, 1, &chosen);
-    if (result != FERRY_OK || ip_is_loopback(&chosen))
-        return result == FERRY_INVALID_ARGUMENT ? result : FERRY_OK;
-    *ip = chosen;
-    return tcp_listen(ip, listener);
+    if (result == FERRY_OK && !ip_is_loopback(&chosen))
+        *ip = chosen;
+    return result == FERRY_INVALID_ARGUMENT ? result : FERRY_OK;
+}
+
+/* Only NCCL's ranks use a listener on loopback, so an id can do without that one. */
+static ferry_result listen_over_tcp(union ip *ip, int *listener) {
+    if (ip_is_set(ip))
+        return tcp_listen(ip, listener);
+    union ip loopback = ip_parse("127.0.0.1");
+    if (tcp_listen(&loopback, listener) == FERRY_OK)
+        *ip = loopback;
+    return FERRY_OK;
 }
 
 ferry_result unique_id_create(ferry_unique_id *made, const char *interface_variable) {
@@ -61,20 +87,26 @@ ferry_result unique_id_create(ferry_unique_id *made, const char *interface_varia
     struct bootstrap_address address;
     int unix_listener, tcp_listener = -1;
     TRY(settings_read(&settings));
-    TRY(listen_for_other_hosts(settings.text[SETTING_INTERFACE], interface_variable,
-                               &id.tcp_address, &tcp_listener));
+    uint64_t random;
+    TRY(random_id(&random));
+    id.ferry_greeting = (uint32_t)random;
+    TRY(random_id(&id.nccl_greeting));
+    TRY(choose_ip_for_other_hosts(settings.text[SETTING_INTERFACE], interface_variable,
+                                  &id.tcp_address));
+    TRY(listen_over_tcp(&id.tcp_address, &tcp_listener));
     ferry_result result = listen_at_random_address(&address, &unix_listener);
     if (result != FERRY_OK) {
         socket_close(&tcp_listener);
         return result;
     }
-    TRY(id_server_start(address.token, unix_listener, tcp_listener,
+    struct id_greetings greetings = {id.nccl_greeting, id.ferry_greeting};
+    TRY(id_server_start(address.token, greetings, unix_listener, tcp_listener,
                         (int64_t)settings.number[SETTING_TIMEOUT] * SECOND));
     id.build_id = build_id;
     id.host_id = own_host_id();
     memcpy(id.name, address.name, sizeof id.name - 1);
     memcpy(id.token, address.token, sizeof id.token);
-    id.checksum = checksum_of(&id);
+    id.checksum = checksum_of(id);
     *made = id.opaque;
     return FERRY_OK;
 }
@@ -132,6 +164,9 @@ static ferry_result shake_hands(struct bootstrap *bootstrap) {
     struct id_rendezvous *client = client_of(bootstrap);
     struct tls_key key = {{0}, {0}};
     memcpy(key.token, client->id.token, sizeof key.token);
+    if (!socket_send(client->server.socket, &client->id.ferry_greeting,
+                     sizeof client->id.ferry_greeting, -1, 0))
+        return FERRY_PENDING;
     TRY(conn_secure(&client->server, client->server.socket, true, &key));
     while (!tls_handshake(client->server.tls))
         TRY(errno == EAGAIN         ? wait_for_server(bootstrap, POLLIN)
@@ -147,7 +182,7 @@ static ferry_result connect_to_server(struct bootstrap *bootstrap) {
     int error = errno;
     if (client->server.socket >= 0 || error == EAGAIN)
         return client->server.socket >= 0 ? FERRY_OK : FERRY_PENDING;
-    client->uses_tcp = client->id.host_id != own_host_id() && ip_is_set(&client->id.tcp_address);
+    client->uses_tcp = client->id.host_id != own_host_id() && serves_other_hosts(&client->id);
     if (!client->uses_tcp)
         return fail_without_server(client, error);
     client->server.socket = tcp_connect(&client->id.tcp_address);
@@ -168,7 +203,7 @@ static ferry_result try_request(struct bootstrap *bootstrap,
     do {
         TRY(wait_for_server(bootstrap, POLLIN));
         if (conn_receive(client->server, client->id.token, reply, NULL))
-            return FERRY_OK;
+            return message_result(reply);
     } while (errno == EAGAIN);
     bool must_retry = client->server.tls ? errno == ECONNRESET : reply->result == FERRY_PENDING;
     return must_retry ? FERRY_PENDING : fail_without_server(client, errno);
@@ -215,7 +250,7 @@ static ferry_result stop_server(struct bootstrap *bootstrap) {
 /* The route to the server is the best hint at the network that leads to the other hosts. */
 static ferry_result join(struct bootstrap *bootstrap) {
     struct id_rendezvous *client = client_of(bootstrap);
-    if (ip_is_set(&client->id.tcp_address))
+    if (serves_other_hosts(&client->id))
         bootstrap->store_host = client->server_host.string;
     return store_rendezvous_base().join(bootstrap);
 }
@@ -226,7 +261,10 @@ static void disconnect(struct rendezvous *rendezvous) {
 
 ferry_result rendezvous_from_id(const ferry_unique_id *given, struct rendezvous **rendezvous) {
     union unique_id id = {.opaque = *given};
-    if (id.checksum != checksum_of(&id))
+    if (is_from_nccl(&id))
+        return fail(FERRY_MISMATCH,
+                    "this rank uses Ferry, but NVIDIA's NCCL made the unique id; " MIXED_ADVICE);
+    if (id.checksum != checksum_of(id))
         return fail(FERRY_INVALID_ARGUMENT,
                     "ferry_comm_create_from_id: id is not from ferry_unique_id_create, or not all "
                     "of its %d bytes were copied",

@@ -35,7 +35,7 @@ int main(int count, char **arguments) {
     CHECK(count == 4 || runs_many);
     size = (int)strtol(arguments[3], NULL, 10);
     ranks_are_threads = getenv("SUITE_THREADS") != NULL;
-    /* Outside the tests' own network namespaces, a unique id must open no port. */
+    /* Outside the tests' own network namespaces, a unique id must listen only on loopback. */
     if (!getenv("SUITE_HOSTS"))
         setenv("FERRY_INTERFACE", "lo", true);
     if (!lists && !runs_many) {

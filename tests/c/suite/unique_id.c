@@ -130,16 +130,18 @@ CASE(a_damaged_id_is_refused, HOST_ONLY | OWN_PROCESS) {
     create_sum_and_destroy(&id);
 }
 
-/* An id starts with the checksum of its other bytes, and then has the build id. */
+enum { CHECKSUM_AT = 36, BUILD_ID_AT = 40 };
+
 static ferry_unique_id forged(ferry_unique_id id, size_t at) {
     id.bytes[at] ^= 1;
-    uint32_t checksum = crc32c(UINT32_MAX, id.bytes + 4, sizeof id - 4);
-    memcpy(id.bytes, &checksum, sizeof checksum);
+    memset(id.bytes + CHECKSUM_AT, 0, sizeof(uint32_t));
+    uint32_t checksum = crc32c(UINT32_MAX, id.bytes, sizeof id);
+    memcpy(id.bytes + CHECKSUM_AT, &checksum, sizeof checksum);
     return id;
 }
 
 CASE(an_id_admits_no_other_build_and_no_other_token, HOST_ONLY) {
-    ferry_unique_id id = shared_id(0), other = forged(id, 4);
+    ferry_unique_id id = shared_id(0), other = forged(id, BUILD_ID_AT);
     ferry_comm *made;
     FAILS(ferry_comm_create_from_id(&made, size, &other, rank, NULL), FERRY_MISMATCH,
           "made by another version of Ferry");
