@@ -137,3 +137,11 @@ def test_the_command_includes_only_base_and_the_inspection_header():
     sources = [*(ROOT / "cli").rglob("*.[ch]"), ROOT / "src/inspect/inspect.h"]
     included = files_of_src_included_by(sources)
     assert {name for name in included if not name.startswith("base/")} == {"inspect/inspect.h"}
+
+
+def test_the_nccl_layer_includes_nothing_of_ferrys_but_the_public_header():
+    sources = list((ROOT / "nccl").glob("*.[ch]"))
+    text = "".join(source.read_text() for source in sources)
+    quoted = set(re.findall(r'^\s*#\s*include\s*"(.+?)"', text, re.M))
+    assert quoted - {source.name for source in sources} == {"ferry.h"}
+    assert not files_of_src_included_by(sources)
