@@ -70,6 +70,8 @@ add_library(ferry SHARED ${objects})
 target_link_libraries(ferry PRIVATE ${system_libraries})
 # Its threads and exit handler outlive any dlclose.
 target_link_options(ferry PRIVATE -Wl,-z,nodelete -Wl,--no-undefined)
+# Its own calls must not reach another copy, such as the one that `ferry run` preloads.
+target_link_options(ferry PRIVATE -Wl,-Bsymbolic-functions)
 
 include(cmake/nccl.cmake)
 
@@ -90,7 +92,7 @@ target_link_libraries(ferry_command PRIVATE ferry_cli)
 add_library(ferry_isolate MODULE cli/run/preload_main.c)
 target_link_libraries(ferry_isolate PRIVATE ferry_cli)
 target_link_options(ferry_isolate PRIVATE -Wl,--exclude-libs,ALL -Wl,--no-undefined -Wl,--as-needed)
-add_dependencies(ferry_command ferry_isolate)
+add_dependencies(ferry_command ferry_isolate ferry_nccl)
 add_executable(ferry_warn cli/run/warn_main.c)
 target_link_libraries(ferry_warn PRIVATE ferry_cli)
 

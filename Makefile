@@ -8,7 +8,7 @@ TIDY_ARGS ?=
 BIN := $(abspath $(VENV))/bin
 PIP := $(BIN)/python -m pip install --quiet
 SOURCES := CMakeLists.txt pyproject.toml $(wildcard cmake/* include/* src/*/*.[ch] src/*/*/* cli/*.[ch] cli/*/* \
-    c10d/*pp c10d/sycl/* python/*.pth python/*/*.py)
+    nccl/* c10d/*pp c10d/sycl/* python/*.pth python/*/*.py)
 C_FILES := $(wildcard include/*.h nccl/*.[ch] src/*/*.[ch] src/*/*/*.h cli/*.[ch] cli/*/*.[ch] examples/*.c bench/*/*.c \
     tests/*/*.[ch] tests/*/*/*.[ch])
 CPP_FILES := $(wildcard c10d/*pp c10d/sycl/* tests/*/*pp)

@@ -2,19 +2,21 @@
 #include "base/settings.h"
 #include "cli.h"
 #include "json.h"
+#include "run/libnccl.h"
 #include "terminal.h"
 
 #include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-static const char help[] = "Usage: ferry env [--json]\n"
+static const char help[] = "Usage: ferry env [--json | --libnccl]\n"
                            "\n"
                            "Prints every setting with its value, default and meaning, but never "
                            "the job's token. The exit\n"
                            "status is 1 if a value is invalid.\n"
                            "\n"
-                           "  --json  print JSON\n"
+                           "  --json     print JSON\n"
+                           "  --libnccl  print only the path of Ferry's libnccl.so.2\n"
                            "\n"
                            "Examples:\n"
                            "  FERRY_ORDER=host ferry env\n"
@@ -90,19 +92,35 @@ static int complain_of_invalid_values(void) {
     return status;
 }
 
+static int print_libnccl(void) {
+    char path[PATH_MAX];
+    if (libnccl_find(path) != FERRY_OK)
+        log_line("%s", ferry_last_error());
+    else if (puts(path) < 0 || fflush(stdout) != 0)
+        log_line("cannot write the path: %m");
+    else
+        return EXIT_SUCCESS;
+    return EXIT_FAILURE;
+}
+
 int env_command(int count, char **arguments) {
-    static const struct option options[] = {
-        {"json", no_argument, NULL, 'j'}, {"help", no_argument, NULL, 'h'}, {0}};
-    bool as_json = false;
+    static const struct option options[] = {{"json", no_argument, NULL, 'j'},
+                                            {"libnccl", no_argument, NULL, 'l'},
+                                            {"help", no_argument, NULL, 'h'},
+                                            {0}};
+    bool as_json = false, wants_libnccl = false;
     for (int option; (option = getopt_long(count, arguments, ":h", options, NULL)) != -1;) {
         if (option == 'h')
             return fputs(help, stdout) < 0;
-        if (option != 'j')
+        if (option != 'j' && option != 'l')
             return option_error("env", options, option, arguments);
-        as_json = true;
+        as_json |= option == 'j';
+        wants_libnccl |= option == 'l';
     }
     if (optind < count)
         return usage_error("env", "unexpected argument \"%s\"", arguments[optind]);
+    if (wants_libnccl)
+        return as_json ? usage_error("env", "--libnccl does not go with --json") : print_libnccl();
     (as_json ? write_json : write_text)();
     if (fflush(stdout) == 0 && !ferror(stdout))
         return complain_of_invalid_values();

@@ -15,6 +15,15 @@ install(TARGETS ferry_command)
 cmake_path(SET preload_folder NORMALIZE ${CMAKE_INSTALL_BINDIR}/../libexec/ferry)
 install(TARGETS ferry_isolate LIBRARY DESTINATION ${preload_folder})
 
+# In a folder of its own, where the loader cannot take it for NVIDIA's library.
+install(TARGETS ferry_nccl LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/ferry NAMELINK_SKIP)
+install(FILES $<TARGET_FILE_DIR:ferry_nccl>/libferry_nccl.so
+        DESTINATION ${CMAKE_INSTALL_LIBDIR}/ferry)
+cmake_path(RELATIVE_PATH CMAKE_INSTALL_FULL_LIBDIR BASE_DIRECTORY ${CMAKE_INSTALL_FULL_BINDIR}
+           OUTPUT_VARIABLE libraries_from_command)
+target_compile_definitions(ferry_cli PRIVATE
+  LIBNCCL_PLACES="${libraries_from_command}/ferry/libnccl.so.2")
+
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/ferry)
 install(EXPORT ferry-targets NAMESPACE ferry:: DESTINATION ${package_folder})
 install(FILES cmake/ferry-config.cmake ${CMAKE_CURRENT_BINARY_DIR}/ferry-config-version.cmake

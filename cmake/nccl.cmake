@@ -17,3 +17,14 @@ string(REGEX MATCHALL "nccl[A-Za-z0-9]+\\(" nccl_functions "${nccl_header}")
 list(TRANSFORM nccl_functions REPLACE "(.*)\\(" "-Wl,--defsym,p\\1=\\1")
 list(FILTER nccl_functions EXCLUDE REGEX "Internal$")
 target_link_options(ferry_nccl PRIVATE ${nccl_functions})
+
+# In the build, the wheel and the C installation alike, libferry is in the folder above.
+set_target_properties(ferry_nccl PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN/..)
+# It is preloaded into programs that never call it, and those may bring an older libferry. So it
+# looks a function up only when it first calls it.
+target_compile_options(ferry_nccl_objects PRIVATE -fplt)
+target_compile_options(ferry_nccl PRIVATE -fplt)
+target_link_options(ferry_nccl PRIVATE -Wl,-z,lazy)
+# `ferry run` preloads it by this name from a path with a space.
+add_custom_command(TARGET ferry_nccl POST_BUILD
+  COMMAND ${CMAKE_COMMAND} -E create_symlink libnccl.so.2 nccl/libferry_nccl.so VERBATIM)

@@ -12,7 +12,7 @@ EXAMPLE = BUILD / "example_all_reduce"
 
 
 def test_every_change_to_the_sources_changes_the_id(tmp_path):
-    for folder in ["cli", "cmake", "include", "src"]:
+    for folder in ["cli", "cmake", "include", "nccl", "src"]:
         shutil.copytree(ROOT / folder, tmp_path / folder)
     shutil.copy(ROOT / "CMakeLists.txt", tmp_path)
     ids = [derive_build_id(tmp_path)]

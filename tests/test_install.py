@@ -4,6 +4,7 @@ import shlex
 import shutil
 
 import pytest
+from nccl_libraries import CALLER, direct_caller, folders_called
 from programs import BUILD, ROOT, run
 
 pytestmark = [pytest.mark.cpu, pytest.mark.side_by_side]
@@ -106,3 +107,18 @@ def test_a_program_may_use_every_internal_name(prefix, libraries, tmp_path):
 def test_the_command_finds_its_preload_library(prefix):
     rank = ["env", "LOCAL_RANK=1", "sh", "-c", "echo $LOCAL_RANK $FERRY_LOCAL_RANK"]
     assert run(prefix / "bin/ferry", "run", "--isolate", *rank).stdout == "0 1\n"
+
+
+def test_libnccl_is_found_only_when_asked_for(prefix, libraries, tmp_path):
+    ferry, caller = prefix / "bin/ferry", direct_caller(tmp_path)
+    assert run(ferry, "env", "--libnccl").stdout == f"{libraries}/ferry/libnccl.so.2\n"
+    assert not list(libraries.glob("libnccl*"))
+    assert folders_called(run(ferry, "run", caller)) == {libraries / "ferry"}
+    assert f"{libraries}/libferry.so." in run(ferry, "run", "cat", "/proc/self/maps").stdout
+
+
+def test_a_program_may_link_libnccl_by_its_path(libraries, tmp_path):
+    (tmp_path / "caller.c").write_text(CALLER)
+    linking = [libraries / "ferry/libnccl.so.2", f"-Wl,-rpath,{libraries}/ferry", "-ldl"]
+    run("cc", "-fPIE", "-pie", tmp_path / "caller.c", *linking, "-o", tmp_path / "caller")
+    assert folders_called(run(tmp_path / "caller")) == {libraries / "ferry"}

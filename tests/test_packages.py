@@ -60,7 +60,7 @@ def test_the_sdist_has_the_sources_and_no_build_output(sdist):
         names = {name.partition("/")[2] for name in archive.getnames()}
     assert not names & set(LITTER)
     assert {"LICENSE", "README.md", "Makefile", "tests/conftest.py"} < names
-    for folder in ["c10d", "cli", "cmake", "docs", "include", "src"]:
+    for folder in ["c10d", "cli", "cmake", "docs", "include", "nccl", "src"]:
         assert {f"{folder}/{name}" for name in files_under(ROOT / folder)} < names
 
 
@@ -78,7 +78,7 @@ def test_the_wheel_of_the_sdist_runs_a_job(sdist, tmp_path):
         assert "ferryccl/include/ferry.h" in archive.namelist()
     packages = install_beside_torch(wheel, tmp_path / "venv")
     assert files_under(packages / "ferryccl/c10d") == files_under(ROOT / "c10d")
-    needs = run("readelf", "-d", *(packages / "ferryccl/lib").iterdir()).stdout
+    needs = run("readelf", "-d", *(packages / "ferryccl/lib").glob("**/*ferry*")).stdout
     assert "libc.so" in needs and "torch" not in needs and "libpython" not in needs
 
     script = f"""
@@ -91,4 +91,5 @@ def test_the_wheel_of_the_sdist_runs_a_job(sdist, tmp_path):
     job = [ferry, "run", "-n", 2, "--isolate", "--replace", "gloo", interpreter]
     job += python(script)[1:]
     assert "ferry: active" in run(*job, env={"PYTHONPATH": ""}).stderr
-    assert "libferry_isolate" in run(ferry, "run", "--isolate", "cat", "/proc/self/maps").stdout
+    mapped = run(ferry, "run", "--isolate", "cat", "/proc/self/maps").stdout
+    assert "libferry_isolate" in mapped and f"{packages}/ferryccl/lib/nccl/libnccl.so.2" in mapped

@@ -8,6 +8,7 @@ import textwrap
 
 import machines
 import pytest
+from nccl_libraries import another_nccl
 from programs import FERRY, run
 
 pytestmark = [pytest.mark.cpu, pytest.mark.side_by_side]
@@ -193,3 +194,21 @@ def test_an_unknown_version_is_reported_and_still_runs(cluster):
 def test_ray_is_left_alone_without_a_take_over(way, cluster):
     left = cluster.drive(way=way, nodes={"lacking": ["torch"]}, env={"FERRY_THREADS": "2"})
     assert left == ({}, "")
+
+
+def test_a_worker_loads_its_own_libnccl_or_says_why_not(cluster, tmp_path):
+    def start_worker(*launcher, **of_the_node):
+        variables = of_the_node | cluster.drive(*launcher)[0]["env_vars"]
+        script = """import ctypes, os, ray; ray.worker.connect(None)
+print(hasattr(ctypes.CDLL(os.getenv("VLLM_NCCL_SO_PATH", "libnccl.so.2")), "ferry_version"))"""
+        settings = [f"{name}={value}" for name, value in variables.items()]
+        done = run("env", "-i", "-C", cluster.folder, *settings, sys.executable, "-c", script)
+        return done.stdout == "True\n", done.stderr
+
+    other = another_nccl(tmp_path)
+    assert start_worker(FERRY, "run", LD_LIBRARY_PATH=other.parent) == (True, "")
+    assert start_worker(FERRY, "run", "--no-libnccl", LD_LIBRARY_PATH=other.parent) == (False, "")
+    is_served, said = start_worker(FERRY, "run", VLLM_NCCL_SO_PATH=other)
+    assert is_served and f"ignoring {other} in VLLM_NCCL_SO_PATH" in said
+    is_served, said = start_worker(FERRY, "run", LD_PRELOAD=other)
+    assert not is_served and said.count("another libnccl.so.2 was loaded first") == 1

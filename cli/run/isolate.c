@@ -6,11 +6,10 @@
 #include "run/keys.h"
 #include "run/launchers.h"
 #include "run/one_card.h"
+#include "run/preload.h"
 #include "run/rank.h"
 
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #define LIBRARY "libferry_isolate.so"
@@ -38,46 +37,13 @@ void isolate_prepare(const struct machine *machine) {
         warn_if_mask_is_ignored();
 }
 
-/* Finds the preload library: in ../libexec/ferry once installed, or beside the command in a
- * build. */
-static ferry_result find_library(char path[PATH_MAX]) {
-    char folder[PATH_MAX], guess[2 * PATH_MAX];
-    if (!realpath("/proc/self/exe", folder))
-        return fail_system("--isolate cannot find its own program");
-    *strrchr(folder, '/') = 0;
-    snprintf(guess, sizeof guess, "%s/" LIBRARY, folder);
-    if (realpath(guess, path))
-        return FERRY_OK;
-    snprintf(guess, sizeof guess, "%s/../libexec/ferry/" LIBRARY, folder);
-    if (realpath(guess, path))
-        return FERRY_OK;
-    return fail(FERRY_SYSTEM_ERROR, "--isolate needs %.500s: %m", guess);
-}
-
-/* Adds the entry at the end, since a sanitizer or an allocator of the user's must stay first. */
-static ferry_result append_path(const char *name, const char *entry) {
-    const char *before = getenv(name);
-    if (before && strstr(before, entry))
-        return FERRY_OK;
-    char *value;
-    if (asprintf(&value, "%s%s%s", before ? before : "", before && *before ? ":" : "", entry) < 0)
-        return fail_system("cannot set a variable");
-    setenv(name, value, true);
-    free(value);
-    return FERRY_OK;
-}
-
+/* The library is beside the command in a build, and in ../libexec/ferry once installed. */
 static ferry_result preload_library(void) {
+    static const char *const places[] = {LIBRARY, "../libexec/ferry/" LIBRARY, NULL};
     char path[PATH_MAX];
-    TRY(find_library(path));
-    if (strpbrk(path, ":;"))
-        return fail(FERRY_UNSUPPORTED, "--isolate cannot preload %.500s, which has : or ; in it",
-                    path);
-    if (!strchr(path, ' '))
-        return append_path("LD_PRELOAD", path);
-    *strrchr(path, '/') = 0; /* spaces separate the entries of LD_PRELOAD */
-    TRY(append_path("LD_LIBRARY_PATH", path));
-    return append_path("LD_PRELOAD", LIBRARY);
+    TRY(preload_find("--isolate", places, path));
+    TRY(preload_check("--isolate", path));
+    return preload_add(path);
 }
 
 ferry_result isolate_command(char **command) {

@@ -3,6 +3,7 @@
 #include "launch.h"
 #include "run/isolate.h"
 #include "run/keys.h"
+#include "run/libnccl.h"
 
 #include <errno.h>
 #include <getopt.h>
@@ -15,14 +16,18 @@ static const char help[] =
     "Usage: ferry run [OPTIONS] COMMAND...\n"
     "\n"
     "Runs COMMAND so that PyTorch's back ends \"xccl\", \"nccl\" and \"ccl\" mean Ferry in every\n"
-    "Python process below it. It also tells Intel's driver to turn recoverable page faults off,\n"
-    "and not to mirror the memory of several cards in host RAM.\n"
+    "Python process below it, and so that direct calls to NCCL reach Ferry's libnccl.so.2. It\n"
+    "also tells Intel's driver to turn recoverable page faults off, and not to mirror the memory\n"
+    "of several cards in host RAM.\n"
     "\n"
     "  -n N             start N ranks on this host, with torchrun's variables; if one fails,\n"
     "                   end the others and exit with its status\n"
     "  --isolate        let each rank see one card; LOCAL_RANK names it and is 0, and\n"
     "                   FERRY_LOCAL_RANK is the real one; launchers that this would mislead\n"
     "                   are refused\n"
+    "  --libnccl        preload Ferry's libnccl.so.2 even if nccl is not replaced, so that\n"
+    "                   PyTorch's own NCCL back end runs on it\n"
+    "  --no-libnccl     do not preload it, so that direct calls stay on NVIDIA's NCCL\n"
     "  --no-cure        set none of the Intel driver's debug keys\n"
     "  --replace NAMES  the back ends to take over: xccl, nccl, ccl, gloo, or none\n"
     "  --root DIR       take the cards from a snapshot, as `ferry doctor --save` writes\n"
@@ -86,6 +91,10 @@ static int start(struct request *request) {
     if (settings.number[SETTING_CURE] != CURE_OFF)
         setenv(setting_name(SETTING_CURE), "on", true);
     keys_set(&machine, &settings);
+    if (libnccl_prepare(&machine, &settings) != FERRY_OK) {
+        log_line("%s", ferry_last_error());
+        return EXIT_FAILURE;
+    }
     if (request->isolates)
         isolate_prepare(&machine);
     if (request->ranks)
@@ -97,8 +106,10 @@ static int start(struct request *request) {
 }
 
 int run_command(int count, char **arguments) {
-    enum { ISOLATE = 256, NO_CURE, REPLACE, ROOT };
+    enum { ISOLATE = 256, LIBNCCL, NO_LIBNCCL, NO_CURE, REPLACE, ROOT };
     static const struct option options[] = {{"isolate", no_argument, NULL, ISOLATE},
+                                            {"libnccl", no_argument, NULL, LIBNCCL},
+                                            {"no-libnccl", no_argument, NULL, NO_LIBNCCL},
                                             {"no-cure", no_argument, NULL, NO_CURE},
                                             {"replace", required_argument, NULL, REPLACE},
                                             {"root", required_argument, NULL, ROOT},
@@ -116,6 +127,10 @@ int run_command(int count, char **arguments) {
             break;
         case ISOLATE:
             request.isolates = true;
+            break;
+        case LIBNCCL:
+        case NO_LIBNCCL:
+            setenv(setting_name(SETTING_LIBNCCL), option == LIBNCCL ? "on" : "off", true);
             break;
         case NO_CURE:
             setenv(setting_name(SETTING_CURE), "off", true);

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from ferryccl import _library, _names, _patching, _ray_nodes
+from ferryccl import _libnccl, _library, _names, _patching, _ray_nodes
 
 # Ray puts a job's variables on command lines, where any user could read the token.
 _KEPT_BACK = ("FERRY_JOB_TOKEN", "FERRY_LOCAL_RANK")
@@ -45,6 +45,9 @@ def _with_settings(runtime_env: Any) -> dict[str, Any]:
         for name, value in os.environ.items()
         if name.startswith("FERRY_") and value and name not in _KEPT_BACK
     }
+    # A node's library may have another path than this host's, so each worker loads its own.
+    if _libnccl.is_ferrys():
+        settings["FERRY_LIBNCCL"] = "on"
     given = dict(runtime_env or {})
     return given | {"env_vars": settings | _driver_keys("keys") | (given.get("env_vars") or {})}
 
@@ -76,6 +79,8 @@ def _connect(original: Any, call: inspect.BoundArguments) -> Any:
     if call.arguments.get("mode") == ray.SCRIPT_MODE:
         return _connect_driver(original, call)
     connection = original(*call.args, **call.kwargs)
+    if os.environ.get("FERRY_LIBNCCL") == "on":  # it may have come after Python's start
+        _libnccl.load()
     # The driver's host may have other cards than this one, or none. `ferry run` sets FERRY_CURE.
     if os.environ.get("FERRY_CURE") == "on":
         with _or_warn("this Ray worker does not get the Intel driver's keys"):

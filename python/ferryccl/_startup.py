@@ -1,6 +1,8 @@
-"""Patches Ray when it is imported. Ray's driver may never import torch, so ferryccl.pth runs this
-as Python starts. That is also why it loads nothing until then."""
+"""Patches Ray when it is imported, and loads Ferry's libnccl.so.2 if FERRY_LIBNCCL is "on". Ray's
+driver may never import torch, and the library must come before torch, so ferryccl.pth runs this as
+Python starts. That is also why it loads nothing that is not needed."""
 
+import os
 import sys
 
 
@@ -20,6 +22,11 @@ class _RayWatcher:
         if name == "ray":
             self.note_ray()
 
+
+if os.environ.get("FERRY_LIBNCCL") == "on":
+    from ferryccl import _libnccl
+
+    _libnccl.load()
 
 _watcher = _RayWatcher()
 sys.meta_path.insert(0, _watcher)

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch.distributed import distributed_c10d as c10d
 
-from ferryccl import _absent, _groups, _library, _names, _usage
+from ferryccl import _absent, _groups, _libnccl, _library, _names, _usage
 
 # From 2.14 on, torch makes its own back ends through `register_backend` too.
 BUILTINS_ARE_PLUGINS = hasattr(c10d.Backend, "_ensure_backend_registered")
@@ -36,7 +36,8 @@ def _announce(what: str, rank: int | None) -> None:
     """Prints that Ferry is active, for a process's first group only, so a job says it once."""
     global _announced
     if not _announced:
-        _log(f"active, in place of {what}", rank)
+        direct_calls = f"; {_libnccl.describe()}" if what == "nccl" else ""
+        _log(f"active, in place of {what}{direct_calls}", rank)
     _announced = True
 
 

@@ -91,6 +91,10 @@ static const struct row {
         {"FERRY_CACHE_DIR", "",
          "PyTorch: where the compiled shim is kept, in place of the user's cache folder.",
          .form = TEXT},
+    [SETTING_LIBNCCL] = {"FERRY_LIBNCCL", "auto",
+                         "Whether `ferry run` preloads Ferry's libnccl.so.2: on, off, or auto if "
+                         "nccl is replaced.",
+                         CHOICE, .choices = {"auto", "on", "off"}},
     [SETTING_CURE] = {"FERRY_CURE", "on",
                       "off sets none of the Intel driver's debug keys, and silences the warnings.",
                       CHOICE, .choices = {"on", "off"}},
