@@ -27,6 +27,9 @@ class Sums:
 
     def check(self, count):
         assert len(self.tensors) == count
+        # A callback has a stream of its own, which a future that holds no tensor does not wait for.
+        if self.me.device.type == "cuda":
+            torch.cuda.synchronize()
         for salt, tensor in self.tensors.items():
             assert_same(tensor, sum(self.me.everyones(COUNT, salt=salt)))
 

@@ -153,7 +153,8 @@ def test_groups_come_and_go_without_leaks(me):
     assert (arena_bytes() - before) / 32 / me.size < MIB
     for group in groups:
         sum_in(group)
-    assert files_and_threads()[0] <= files + 32 and files_and_threads()[1] <= threads
+    orders = 2 if me.device.type == "cuda" else 1  # the CPU's and the GPU's
+    assert files_and_threads()[0] <= files + 32 * orders and files_and_threads()[1] <= threads
     for group in groups:
         dist.destroy_process_group(group)
 

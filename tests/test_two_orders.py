@@ -31,6 +31,8 @@ def test_a_barrier_follows_the_calls_of_both_orders(me, names_card):
     """Rank 1 makes the other order's call only after the barrier."""
     me.assert_sums()  # a group's first call on a card may wait for the other ranks
     tensor = me.values((30, 20)).to("cpu" if names_card else me.device).t()
+    if tensor.is_cuda:  # its copy-back would stand in the stream, which the barrier waits for
+        tensor = tensor.contiguous()
     cards = [me.device.index] if names_card else None
     if me.rank == 0:
         dist.all_reduce(tensor, async_op=True)
