@@ -195,6 +195,10 @@ def test_the_ptx_has_the_text_that_the_loader_changes_for_hopper():
     assert PTX.read_text().count("//griddepcontrol.wait;") == PTX.read_text().count(".entry ")
 
 
+def test_the_ptx_has_the_text_that_the_loader_changes_to_drop_arcs_protocols():
+    assert PTX.read_text().count("1; //arc") == PTX.read_text().count("//arc") > 0
+
+
 def test_the_ptx_has_no_local_memory():
     assert ".local" not in PTX.read_text()
 

@@ -25,7 +25,9 @@ void user_op_free(struct user_op *op) {
         return;
     if (op->run.record.is_replay)
         submit_forget_captured(&comm->submitter, &op->run);
-    if (device && op->run.device.done_event)
+    if (device && op->run.device.done_event && op->run.record.is_replay)
+        device->kernels->release_captured(device->kernel_context, op->run.device.done_event);
+    else if (device && op->run.device.done_event)
         device->ops.event_release(device->context, op->run.device.done_event);
     if (device)
         ferry_device_release(device);

@@ -99,8 +99,9 @@ static void close_card(void *context) {
     struct cuda_entry entry = cuda_enter(card);
     while (card->spare_count)
         cu.event_destroy(card->spare_events[--card->spare_count]);
-    if (card->module)
-        cu.module_unload(card->module);
+    for (size_t i = 0; i < COUNT_OF(card->modules); i++)
+        if (card->modules[i].module)
+            cu.module_unload(card->modules[i].module);
     cuda_leave(entry, CU_SUCCESS);
     cu.context_release(card->device);
     free(card);

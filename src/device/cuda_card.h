@@ -14,9 +14,12 @@ struct cuda_card {
     pthread_mutex_t lock;
     int spare_count;
     cu_event spare_events[SPARE_EVENTS];
-    cu_module module;    /* NULL until the kernels are loaded */
     bool launches_early; /* which takes Hopper, and in a graph CUDA 12.3 */
-    cu_function functions[KERNEL_NAMES];
+    /* The second has Arc's protocols too, which only tests force on these cards. */
+    struct cuda_module {
+        cu_module module; /* NULL until it is loaded */
+        cu_function functions[KERNEL_NAMES];
+    } modules[2];
 };
 
 /* What cuda_leave() must undo. */

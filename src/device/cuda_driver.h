@@ -17,6 +17,7 @@ typedef struct CUgraphExec_st *cu_replay;
 
 enum {
     CU_SUCCESS = 0,
+    CU_OUT_OF_MEMORY = 2,
     CU_NOT_READY = 600,
     CU_ALREADY_REGISTERED = 712,
     CU_CAPTURE_INVALIDATED = 901,

@@ -33,31 +33,51 @@ static void overwrite_all(char *text, const char *old, const char *new) {
         memcpy(text, new, strlen(new)); // NOLINT(bugprone-not-null-terminated-result): mid-text
 }
 
-static cu_result load_module(struct cuda_card *card, char *ptx) {
+static cu_result compile(const struct cuda_card *card, bool for_arc, char *ptx,
+                         struct cuda_module *made) {
     static const char *const names[KERNEL_NAMES] = KERNEL_ENTRIES;
-    int option = CU_JIT_MOST_REGISTERS, generation, version;
+    int option = CU_JIT_MOST_REGISTERS;
     void *value = (void *)MAX_REGISTERS;
-    CUDA_TRY(cu.device_attribute(&generation, CU_ATTRIBUTE_GENERATION, card->device));
-    CUDA_TRY(cu.driver_version(&version));
-    card->launches_early = generation >= 9 && version >= 12030;
     if (card->launches_early) {
         overwrite_all(ptx, ".version 7.5\n.target sm_70", ".version 7.8\n.target sm_90");
         overwrite_all(ptx, "//griddepcontrol", "  ");
     }
-    CUDA_TRY(cu.module_load(&card->module, ptx, 1, &option, &value));
+    if (!for_arc)
+        overwrite_all(ptx, "1; //arc", "0");
+    CUDA_TRY(cu.module_load(&made->module, ptx, 1, &option, &value));
     for (int name = 0; name < KERNEL_NAMES; name++)
-        CUDA_TRY(cu.module_function(&card->functions[name], card->module, names[name]));
+        CUDA_TRY(cu.module_function(&made->functions[name], made->module, names[name]));
     return CU_SUCCESS;
 }
 
+static cu_result load_module(struct cuda_card *card, bool for_arc) {
+    pthread_mutex_lock(&card->lock);
+    cu_result result = CU_SUCCESS;
+    if (!card->modules[for_arc].module) {
+        char *ptx = strdup(kernels_ptx);
+        result = ptx ? compile(card, for_arc, ptx, &card->modules[for_arc]) : CU_OUT_OF_MEMORY;
+        free(ptx);
+    }
+    pthread_mutex_unlock(&card->lock);
+    return result;
+}
+
+/* Loading may wait for the kernels that run, so a process that will need both modules loads both
+ * now. */
+static cu_result load_modules(struct cuda_card *card) {
+    int generation, version;
+    uint64_t path;
+    CUDA_TRY(cu.device_attribute(&generation, CU_ATTRIBUTE_GENERATION, card->device));
+    CUDA_TRY(cu.driver_version(&version));
+    card->launches_early = generation >= 9 && version >= 12030;
+    if (setting_read(SETTING_PATH, &path) == FERRY_OK && path == PATH_STEPPED)
+        CUDA_TRY(load_module(card, true));
+    return load_module(card, false);
+}
+
 static const char *load(void *card) {
-    char *ptx = strdup(kernels_ptx);
-    if (!ptx)
-        return "out of memory";
     struct cuda_entry entry = cuda_enter(card);
-    const char *reason = cuda_leave(entry, load_module(card, ptx));
-    free(ptx);
-    return reason;
+    return cuda_leave(entry, load_modules(card));
 }
 
 static const char *address_of(void *card, void *host, uint64_t *address) {
@@ -68,9 +88,15 @@ static const char *address_of(void *card, void *host, uint64_t *address) {
     return cuda_leave(entry, result);
 }
 
+static bool needs_arcs_protocols(const struct kernel_launch *launch) {
+    const struct kernel_collective *collective = launch->parameters;
+    return launch->name != KERNEL_FOR_MESSAGES &&
+           (collective->last_step || collective->spin_limit_ms || collective->turn);
+}
+
 /* An early launch overlaps the end of the one before. And in a domain of its own, its
  * stores to the host do not hold up the fences with which other kernels end. */
-static cu_result launch_part(const struct cuda_card *card, cu_stream stream,
+static cu_result launch_part(struct cuda_card *card, cu_stream stream,
                              const struct kernel_launch *launch) {
     struct cu_launch_attribute attributes[] = {
         {.id = CU_LAUNCH_SYNC_DOMAIN, .value.number = CU_SYNC_DOMAIN_REMOTE},
@@ -85,10 +111,14 @@ static cu_result launch_part(const struct cuda_card *card, cu_stream stream,
                                       stream,
                                       attributes,
                                       card->launches_early ? COUNT_OF(attributes) : 0};
-    return cu.launch(&config, card->functions[launch->name], (void *[]){launch->parameters}, NULL);
+    bool for_arc = needs_arcs_protocols(launch);
+    if (for_arc)
+        CUDA_TRY(load_module(card, true));
+    return cu.launch(&config, card->modules[for_arc].functions[launch->name],
+                     (void *[]){launch->parameters}, NULL);
 }
 
-static cu_result launch_kernel(const struct cuda_card *card, cu_stream stream,
+static cu_result launch_kernel(struct cuda_card *card, cu_stream stream,
                                const struct kernel_launch *launch) {
     for (uint32_t index = 0; index < kernel_part_count(launch); index++) {
         struct kernel_launch part = kernel_part(launch, index);
@@ -209,7 +239,7 @@ static cu_result extend_chain(const struct frontier *launched, struct chain *cha
     return cu.graph_add_edges(launched->graph, launched->nodes, &end->record, 1);
 }
 
-static cu_result capture_in_chains(const struct cuda_card *card, cu_stream stream,
+static cu_result capture_in_chains(struct cuda_card *card, cu_stream stream,
                                    const struct kernel_launch *launch, void *const *chains,
                                    int chain_count) {
     struct frontier launched;
@@ -247,6 +277,21 @@ static const char *capture(void *card, void *stream, const struct kernel_launch 
     return reason;
 }
 
-const struct kernel_ops cuda_kernel_ops = {
-    load,       address_of,   launch,      chain_create, chain_destroy,
-    chain_wait, chain_extend, chain_query, capture_of,   .capture = capture};
+/* The event belongs to its capture until that ends. If another thread's capture took it over
+ * meanwhile, the driver would corrupt its own memory, so it does not become a spare. */
+static void release_captured(void *card, void *event) {
+    struct cuda_entry entry = cuda_enter(card);
+    cuda_leave(entry, cu.event_destroy(event));
+}
+
+const struct kernel_ops cuda_kernel_ops = {load,
+                                           address_of,
+                                           launch,
+                                           chain_create,
+                                           chain_destroy,
+                                           chain_wait,
+                                           chain_extend,
+                                           chain_query,
+                                           capture_of,
+                                           capture,
+                                           .release_captured = release_captured};

@@ -66,6 +66,8 @@ struct kernel_ops {
      * events that this makes. */
     const char *(*capture)(void *context, void *stream, const struct kernel_launch *launch,
                            void *const *chains, int chain_count, void **events, int event_count);
+    /* Takes the place of event_release for those. */
+    void (*release_captured)(void *context, void *event);
 
     /* A driver whose kernels need a proof has the rest, and neither `address_of` nor chains. Its
      * launches all stay in the stream that they are given, so `capture` makes no events. */

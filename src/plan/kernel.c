@@ -8,7 +8,7 @@ _Static_assert((int)KERNEL_SUM == FERRY_SUM && (int)KERNEL_PROD == FERRY_PROD &&
                    (int)KERNEL_MIN == FERRY_MIN && (int)KERNEL_MAX == FERRY_MAX &&
                    (int)KERNEL_AVG == FERRY_AVG && (int)KERNEL_PREMUL_SUM == FERRY_PREMUL_SUM &&
                    (int)KERNEL_BAND == FERRY_BAND && (int)KERNEL_BOR == FERRY_BOR &&
-                   (int)KERNEL_BXOR == FERRY_BXOR,
+                   (int)KERNEL_BXOR == FERRY_BXOR && (int)KERNEL_WRAPPING_AVG == FERRY_WRAPPING_AVG,
                "the kernel's operators must have ferry_op's values");
 _Static_assert(sizeof(struct kernel_messages) <= 2048, "Arc takes 2 KiB of parameters");
 

@@ -35,7 +35,7 @@ INLINE uint64_t mailbox_of(const struct block *block, uint32_t rank) {
 
 INLINE uint64_t signal_of(const struct block *block, uint32_t writer, uint32_t reader) {
     uint32_t line = (uint32_t)block->round % 2 * KERNEL_MAX_BLOCKS +
-                    (block->launch->last_step ? 0 : block_index());
+                    (FOR_ARC(block->launch->last_step) ? 0 : block_index());
     return FIELD(mailbox_of(block, writer), kernel_mailbox, signals) +
            (line * KERNEL_MAX_RANKS + reader) * sizeof(struct kernel_signal);
 }
@@ -46,7 +46,7 @@ INLINE uint64_t factor_stamp(const struct block *block) {
 }
 
 INLINE struct spin_limit limit_of(const struct kernel_collective *launch) {
-    return (struct spin_limit){launch->state, launch->spin_limit_ms};
+    return (struct spin_limit){launch->state, FOR_ARC(launch->spin_limit_ms)};
 }
 
 INLINE struct spin block_spin(const struct block *block) {
@@ -305,7 +305,7 @@ INLINE bool fetch_tiles(const struct block *block, uint32_t last_age) {
     bool reduces = has_flag(block, KERNEL_REDUCES) && has_tile(block, 1);
     bool copies = (!has_flag(block, KERNEL_REDUCES) || last_age > 1) && has_tile(block, last_age);
     uint32_t early_reads = block->launch->early_reads;
-    if (block->launch->last_step)
+    if (FOR_ARC(block->launch->last_step))
         recall_factors(block);
     else if (!early_reads && !await_ranks(block))
         return false;
@@ -356,7 +356,7 @@ INLINE void post_step(const struct block *block) {
             continue;
         if (has_flag(block, KERNEL_IS_FENCED))
             fence_host();
-        if (launch->op == KERNEL_PREMUL_SUM && !block->step && !launch->last_step)
+        if (launch->op == KERNEL_PREMUL_SUM && !block->step && !FOR_ARC(launch->last_step))
             post_factor(block, reader);
         store_unit(signal, (unit){flag, key_in_round(launch->peers[reader].key, block->round)});
     }
@@ -374,7 +374,8 @@ INLINE bool run_steps(struct block *block, uint64_t has_failed) {
             return false;
         if (!stores_first && block->step && has_tile(block, 0))
             store_tile(block);
-        if (block->launch->last_step || (block->step >= last_age && !has_tile(block, last_age - 1)))
+        if (FOR_ARC(block->launch->last_step) ||
+            (block->step >= last_age && !has_tile(block, last_age - 1)))
             return true;
         if (!pass_unless_failed(block_spin(block), block->launch->rank, has_failed))
             return false;
@@ -392,8 +393,8 @@ INLINE void begin_round(const struct block *block) {
     uint64_t lengths = FIELD(report, kernel_mailbox, lengths) + block->round % 2 * 2 * row;
     if (lane_index() == lane_count() - 1)
         store_word(FIELD(report, kernel_report, begun), block->round);
-    FOR_LAST_LANES (reader,
-                    launch->last_step && launch->op == KERNEL_PREMUL_SUM ? launch->size : 0U)
+    FOR_LAST_LANES (
+        reader, FOR_ARC(launch->last_step) && launch->op == KERNEL_PREMUL_SUM ? launch->size : 0U)
         post_factor(block, reader);
     if (!has_flag(block, KERNEL_IS_REPLAY))
         return;
@@ -431,8 +432,8 @@ INLINE struct block block_of(const struct kernel_collective *launch,
     uint64_t counts = FIELD(launch->state, kernel_state, replays);
     uint64_t replays =
         launch->flags & KERNEL_IS_REPLAY ? DEVICE(uint64_t, counts)[block_index()] : 0;
-    return (struct block){launch, scratch, launch->round + replays, launch->step,
-                          block_index() + (uint64_t)launch->step * launch->blocks};
+    return (struct block){launch, scratch, launch->round + replays, FOR_ARC(launch->step),
+                          block_index() + (uint64_t)FOR_ARC(launch->step) * launch->blocks};
 }
 
 INLINE uint64_t mark_of(const struct kernel_collective *launch, uint32_t block) {
@@ -459,35 +460,35 @@ INLINE void poison_outputs(const struct kernel_collective *launch) {
 INLINE void run_collective(const struct kernel_collective *launch,
                            LOCAL struct kernel_scratch *scratch) {
     uint64_t report = launch->mailboxes + (uint64_t)launch->rank * launch->mailbox_stride;
-    if (launch->turn && !is_owner(launch->state, launch->owner)) {
-        if (launch->step == launch->last_step)
+    if (FOR_ARC(launch->turn) && !is_owner(launch->state, launch->owner)) {
+        if (FOR_ARC(launch->step) == FOR_ARC(launch->last_step))
             poison_outputs(launch);
         return;
     }
-    if (launch->turn && !launch->step)
+    if (FOR_ARC(launch->turn) && !FOR_ARC(launch->step))
         begin_turn(launch, report);
     uint64_t has_failed =
-        launch->last_step ? 0 : look_for_failure(report, block_index(), limit_of(launch));
+        FOR_ARC(launch->last_step) ? 0 : look_for_failure(report, block_index(), limit_of(launch));
     struct block block = block_of(launch, scratch);
     uint64_t aborted_round = load_word(gave_up_word_of(launch));
     check_owner(launch->state, launch->owner);
     if (launch->op == KERNEL_PREMUL_SUM && !lane_index())
         scratch->factors[launch->rank] = own_factor(launch);
-    bool is_out_of_turn = launch->turn && has_given_up(limit_of(launch));
+    bool is_out_of_turn = FOR_ARC(launch->turn) && has_given_up(limit_of(launch));
     if (!is_out_of_turn &&
-        (!aborted_round || (aborted_round == block.round && !launch->last_step))) {
+        (!aborted_round || (aborted_round == block.round && !FOR_ARC(launch->last_step)))) {
         if (!block_index() && !block.step)
             begin_round(&block);
         if (!run_steps(&block, has_failed) && !lane_index())
             store_word(gave_up_word_of(launch), block.round);
     }
-    if (launch->step != launch->last_step)
+    if (FOR_ARC(launch->step) != FOR_ARC(launch->last_step))
         return;
     barrier_of_block();
-    if (launch->turn && !lane_index())
+    if (FOR_ARC(launch->turn) && !lane_index())
         end_turn(mark_of(launch, block_index()), launch->turn, report, limit_of(launch));
     if (has_given_up(limit_of(launch)) ||
-        (launch->turn && any_lane(!lane_index() && load_word(gave_up_word_of(launch))))) {
+        (FOR_ARC(launch->turn) && any_lane(!lane_index() && load_word(gave_up_word_of(launch))))) {
         poison_outputs(launch);
         barrier_of_block();
     }

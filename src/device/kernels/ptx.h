@@ -18,6 +18,15 @@
 
 typedef uint64_t unit __attribute__((vector_size(KERNEL_UNIT_BYTES)));
 
+/* Arc's protocols add half a microsecond to a small call. The loader turns this 1 into a 0, and the
+ * driver then compiles them away. */
+INLINE bool has_arcs_protocols(void) {
+    uint32_t has;
+    __asm__("mov.u32 %0, 1; //arc" : "=r"(has));
+    return has;
+}
+#define FOR_ARC(parameter) (has_arcs_protocols() ? (parameter) : 0U)
+
 INLINE uint32_t lane_index(void) {
     return __nvvm_read_ptx_sreg_tid_x();
 }

@@ -20,6 +20,11 @@
 #define fence_loads() ((void)0)
 #endif
 
+/* Reads a parameter that is 0 except in Arc's protocols. A target may have a form without them. */
+#ifndef FOR_ARC
+#define FOR_ARC(parameter) (parameter)
+#endif
+
 #define FIELD(address, type, field) ((address) + offsetof(struct type, field))
 // NOLINTBEGIN(bugprone-macro-parentheses): the loops declare their variables
 #define FOR_LANES(index, count)                                                                    \

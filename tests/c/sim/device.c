@@ -196,9 +196,17 @@ static const char *capture(void *context, void *stream, const struct kernel_laun
     return NULL;
 }
 
-static const struct kernel_ops sim_kernel_ops = {
-    load,       address_of,   launch,      chain_create, chain_destroy,
-    chain_wait, chain_extend, chain_query, capture_of,   .capture = capture};
+static const struct kernel_ops sim_kernel_ops = {load,
+                                                 address_of,
+                                                 launch,
+                                                 chain_create,
+                                                 chain_destroy,
+                                                 chain_wait,
+                                                 chain_extend,
+                                                 chain_query,
+                                                 capture_of,
+                                                 capture,
+                                                 .release_captured = event_release};
 
 /* ---- Cards ---- */
 

@@ -261,3 +261,29 @@ CASE(destroy_waits_for_replays_in_flight, NEEDS_KERNELS) {
 CASE(exit_waits_for_replays_in_flight, NEEDS_KERNELS | NEEDS_PEERS | OWN_PROCESS) {
     leave_during_replays(true);
 }
+
+/* The ranks of libnccl share a card's device, and with it the driver's spare events. */
+CASE(threads_that_share_a_device_capture_at_the_same_time,
+     NEEDS_KERNELS | NEEDS_BRANCHES | NEEDS_PEERS) {
+    static ferry_device *shared;
+    if (!ranks_are_threads || !is_on_cuda())
+        return;
+    if (rank == 0)
+        shared = device;
+    struct buffer in = buffer_with_pattern(100, 0), out = buffer_poisoned(in.count);
+    struct graph *graph = NULL;
+    meet_all_ranks();
+    for (int round = 0; round < 100; round++) {
+        graph_destroy(graph);
+        capture_begin(stream);
+        for (int call = 0; call < 4; call++)
+            OK(ferry_all_reduce(in.at, out.at, in.count, U32, FERRY_SUM, comm,
+                                FERRY_OPTIONS(.device = shared, .stream = stream)));
+        graph = capture_end(stream);
+    }
+    meet_all_ranks();
+    graph_launch(graph, stream);
+    expect_sum(out, 0);
+    graph_destroy(graph);
+    buffer_free(in);
+}
