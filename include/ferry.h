@@ -347,9 +347,9 @@ FERRY_API ferry_result ferry_group_end(ferry_request **request);
  * A call whose stream is capturing a CUDA graph is captured, on one host with up to 8 ranks. All
  * ranks capture a call, or none does, and replays pair up in the order in which they are launched.
  * A captured call is joined with ferry_join; it has no ferry_wait and no `on_finish`, and a barrier
- * cannot be captured. Captured messages are stream-ordered, match only captured ones, and match in
- * order whatever their tags, which must be equal. A failure in a replay goes to `on_error`. A graph
- * may outlive its communicator, but must not be replayed then. */
+ * cannot be captured. Captured messages are stream-ordered, match no host-ordered ones, and match
+ * in order whatever their tags, which must be equal. A failure in a replay goes to `on_error`. A
+ * graph may outlive its communicator, but must not be replayed then. */
 
 /* ---- Collectives ----
  *

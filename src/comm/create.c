@@ -51,6 +51,13 @@ ferry_result creation_check(const struct creation *creation) {
     return check_not_aborted(creation, arena_global_rank(&creation->config.parent->arena));
 }
 
+static struct text name_ranks(const struct creation *creation, struct ranks ranks) {
+    struct text text = {0};
+    text_add_ranks(&text, &creation->rank_map, ranks);
+    text_add_subgroup(&text, &creation->rank_map);
+    return text;
+}
+
 /* Shows the wait to `ferry status`, and ends it after an abort or an interrupt. */
 static ferry_result check_wait(void *context, struct ranks missing) {
     struct creation *creation = context;
@@ -64,16 +71,14 @@ static ferry_result check_wait(void *context, struct ranks missing) {
         recorder_note_stall(&comm->sched.recorder,
                             &(struct stall){{.what.kind = KIND_START_UP}, missing, waited, now});
     TRY(check_not_aborted(creation, own));
-    struct text ranks = {0};
-    text_add_ranks(&ranks, &creation->rank_map, missing);
-    text_add_subgroup(&ranks, &creation->rank_map);
     if (wait_is_interrupted(&creation->config, waited))
         return fail(FERRY_INTERRUPTED, "rank %d was interrupted in start-up waiting for %s", own,
-                    ranks.string);
+                    name_ranks(creation, missing).string);
     /* A client that has reached the root leaves this to it, as only the root knows who is late. */
     if (waited >= LONG_WAIT && !creation->has_told_of_long_wait &&
         !bootstrap->client.is_connected) {
-        log_line("rank %d has spent a minute in start-up waiting for %s", own, ranks.string);
+        log_line("rank %d has spent a minute in start-up waiting for %s", own,
+                 name_ranks(creation, missing).string);
         creation->has_told_of_long_wait = true;
     }
     return FERRY_OK;
