@@ -188,7 +188,7 @@ typedef struct ferry_config {
     /* Asked on any thread, every 20 ms, once a call or start-up has waited half a second for
      * another rank. True fails the communicator. It must be quick, and must not call Ferry. */
     bool (*is_interrupted)(void *context);
-    void *context; /* for those two */
+    void *context; /* for this struct's functions */
 
     /* What the rest points to is read only during the call. */
     /* The name or address of the machine that holds the store; NULL for MASTER_ADDR. Across hosts,
@@ -207,6 +207,9 @@ typedef struct ferry_config {
     /* A variable that may name the interface to other hosts, if FERRY_INTERFACE does not, such as
      * "NCCL_SOCKET_IFNAME". It is read only during the call. */
     const char *interface_variable;
+    /* Asked on any thread after `on_error`, again and again. The streams stand still until it gives
+     * false or this rank aborts. It must be quick or end the process, and must not call Ferry. */
+    bool (*holds_streams)(void *context);
 } ferry_config;
 
 /* The call that creates the communicator returns its handle at once, and a thread of Ferry's joins
@@ -341,6 +344,9 @@ FERRY_API void ferry_request_free(ferry_request *request);
  */
 FERRY_API ferry_result ferry_group_start(void);
 FERRY_API ferry_result ferry_group_end(ferry_request **request);
+/* Ends all of this thread's open groups, and drops their calls that have not started. A collective
+ * that is dropped counts as refused. Their creations are aborted. */
+FERRY_API void ferry_group_cancel(void);
 
 /* ---- Graphs ----
  *

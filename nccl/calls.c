@@ -114,7 +114,10 @@ static ncclResult_t attempt(const struct call *call) {
         options.scalar = reduction.on_device ? reduction.on_device : &reduction.immediate;
     if (reduction.on_device)
         options.flags |= FERRY_SCALAR_ON_DEVICE;
-    return nccl_result_of(call->name, make(call, reduction.op, &options));
+    nccl_comm_retain(comm);
+    ncclResult_t result = nccl_result_of(call->name, make(call, reduction.op, &options));
+    nccl_comm_release(comm);
+    return result;
 }
 
 #define RUN(kind, send, recv, ...)                                                                 \

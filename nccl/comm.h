@@ -9,23 +9,25 @@
 
 struct ncclComm {
     uint64_t magic; /* so that NVIDIA's handles are not taken for these */
-    /* The program has one reference, and a call that waits for the creation has another. */
+    /* The program has one reference, and so has each call, as another thread may abort. */
     atomic_int references;
-    LIST_ENTRY(ncclComm) in_process;
+    atomic_bool is_closed; /* so the program's reference is given up, or soon will be */
 
     ferry_comm *ferry;
     ferry_device *device;
     int card;
     int64_t timeout_ms; /* of its calls */
-    bool is_blocking, exits_on_error;
+    bool is_blocking;
     uint64_t id; /* the same on all ranks */
-    uint64_t splits;
+    uint64_t splits, shrinks;
 
     _Atomic pthread_t latest_thread; /* to make a call */
-    atomic_bool is_finalized;
-    atomic_bool is_closed;
-    atomic_bool is_abandoned; /* the program knows that the calls in flight give no results */
-    atomic_bool has_lost_calls;
+    atomic_bool is_finalized, is_revoked;
+
+    /* These say what becomes of a failure. */
+    bool exits_on_error;
+    atomic_bool has_lost_calls, program_knows;
+    int64_t failed_at_ms;
 
     pthread_mutex_t operators_lock;
     struct premul_sum *operators; /* an array */
@@ -33,20 +35,20 @@ struct ncclComm {
 
     /* While a group waits for its creation. */
     struct ncclComm *next_created, **destination;
-    /* While a group puts off its destruction. */
-    struct ncclComm *next_aborted;
+
+    /* These are close.c's, under its lock. */
+    LIST_ENTRY(ncclComm) in_process;
+    bool awaits_release;
 };
 
 /* Returns NULL if memory is short. */
 ncclComm_t nccl_comm_allocate(uint64_t id);
-void nccl_comm_release(ncclComm_t comm);
-/* Gives up the program's reference, unless another thread has. The last one destroys `ferry`. */
-void nccl_comm_close(ncclComm_t comm);
 /* Refuses NULL, and a handle that is not Ferry's. */
 ncclResult_t nccl_check_comm(const char *name, ncclComm_t comm);
 
-/* Says that the program expects no results from this rank's calls in flight, nor from those of the
- * communicator's other ranks that this thread drives. */
-void nccl_comm_abandon(ncclComm_t comm);
-/* This is ferry_config.on_error, with the communicator as its context. */
-void nccl_comm_on_error(void *context, ferry_result result, const char *message);
+static inline void nccl_comm_retain(ncclComm_t comm) {
+    atomic_fetch_add(&comm->references, 1);
+}
+
+/* The last reference destroys `ferry`. */
+void nccl_comm_release(ncclComm_t comm);

@@ -1,6 +1,8 @@
 /* The calls that create a communicator. Ferry creates each in the background, so that another
  * thread can abort it and one thread can create several ranks. */
 #include "cards.h"
+#include "close.h"
+#include "failure.h"
 #include "group.h"
 
 #include <stdio.h>
@@ -76,11 +78,12 @@ static ncclResult_t begin(struct creation *creation, uint64_t id, int card, bool
     comm->is_blocking = config.blocking;
     comm->exits_on_error = strcmp(on_error, "exit") == 0;
     creation->config = (ferry_config){sizeof creation->config,
-                                      .on_error = nccl_comm_on_error,
+                                      .on_error = nccl_on_error,
                                       .context = comm,
                                       .name = config.commName,
                                       .flags = FERRY_NONBLOCKING,
-                                      .interface_variable = INTERFACE_VARIABLE};
+                                      .interface_variable = INTERFACE_VARIABLE,
+                                      .holds_streams = nccl_holds_streams};
     return ncclSuccess;
 }
 
@@ -89,7 +92,7 @@ static ncclResult_t finish(const struct creation *creation, ferry_result started
     if (creation->comm->ferry)
         return nccl_group_finish_creation(creation->name, creation->comm, creation->destination);
     ncclResult_t result = nccl_result_of(creation->name, started);
-    nccl_comm_close(creation->comm);
+    nccl_comm_release(creation->comm);
     return result;
 }
 
@@ -156,13 +159,10 @@ ncclResult_t ncclCommInitAll(ncclComm_t *comms, int size, const int *cards) {
         NCCL_TRY(nccl_open_card(__func__, cards ? cards[rank] : rank, &(ferry_device *){NULL}));
     NCCL_TRY(ncclGetUniqueId(&id));
     NCCL_TRY(ncclGroupStart());
-    int joined = 0;
-    while (joined < size &&
-           nccl_group_note(join(CREATION(&comms[joined]), size, &id, joined,
-                                cards ? cards[joined] : joined, NULL)) == ncclSuccess)
-        joined++;
-    for (int rank = 0; joined < size && rank < joined; rank++)
-        ferry_comm_abort(comms[rank]->ferry);
+    ncclResult_t result = ncclSuccess;
+    for (int rank = 0; rank < size && result == ncclSuccess; rank++)
+        result = nccl_group_note(
+            join(CREATION(&comms[rank]), size, &id, rank, cards ? cards[rank] : rank, NULL));
     return ncclGroupEnd();
 }
 
@@ -196,14 +196,13 @@ static ncclResult_t shrink(struct creation creation, ncclComm_t parent, const in
     NCCL_TRY(nccl_check_comm(creation.name, parent));
     if (flags & ~NCCL_SHRINK_ABORT)
         return nccl_fail(creation.name, ncclInvalidArgument, "the flags are %d", flags);
-    NCCL_TRY(begin(&creation, mix(parent->id, &count, sizeof count), parent->card,
+    const uint64_t origin[] = {parent->shrinks++, (uint64_t)count, UINT64_MAX};
+    NCCL_TRY(begin(&creation, mix(parent->id, origin, sizeof origin), parent->card,
                    config || parent->is_blocking, config));
     ferry_result started =
         ferry_comm_shrink(parent->ferry, excluded, count, &creation.comm->ferry, &creation.config);
-    if (started == FERRY_OK && flags) {
-        nccl_comm_abandon(parent);
-        ferry_comm_abort(parent->ferry);
-    }
+    if (started == FERRY_OK && flags)
+        nccl_revoke(parent);
     return finish(&creation, started);
 }
 

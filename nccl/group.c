@@ -1,9 +1,11 @@
 #include "group.h"
 
+#include "close.h"
+
 static _Thread_local struct group {
     int depth;
     ncclResult_t result;
-    ncclComm_t created, aborted;
+    ncclComm_t created;
 } group;
 
 /* A failure outranks ncclInProgress, and the first failure outranks later ones. */
@@ -23,10 +25,8 @@ static ncclResult_t await_creation(const char *name, ncclComm_t comm) {
     /* A creation can succeed, and a quicker rank then fail the communicator. */
     if (result != ncclSuccess && ferry_comm_size(comm->ferry) > 0)
         result = ncclSuccess;
-    if (result != ncclSuccess && !atomic_exchange(&comm->is_closed, true)) {
+    if (result != ncclSuccess && nccl_close_comm(comm))
         *comm->destination = NULL;
-        atomic_fetch_sub(&comm->references, 1);
-    }
     nccl_comm_release(comm);
     return result;
 }
@@ -36,6 +36,7 @@ ncclResult_t nccl_group_finish_creation(const char *name, ncclComm_t comm,
     bool is_blocking = comm->is_blocking;
     comm->destination = destination;
     atomic_fetch_add(&comm->references, is_blocking);
+    nccl_add_open(comm);
     *destination = comm;
     if (!group.depth)
         return is_blocking ? await_creation(name, comm) : ncclInProgress;
@@ -48,15 +49,6 @@ ncclResult_t nccl_group_finish_creation(const char *name, ncclComm_t comm,
     return ncclSuccess;
 }
 
-void nccl_group_close(ncclComm_t comm) {
-    if (!group.depth) {
-        nccl_comm_close(comm);
-    } else if (!atomic_exchange(&comm->is_closed, true)) {
-        comm->next_aborted = group.aborted;
-        group.aborted = comm;
-    }
-}
-
 ncclResult_t ncclGroupStart(void) {
     if (!group.depth)
         NCCL_TRY(nccl_result_of(__func__, ferry_group_start()));
@@ -64,28 +56,36 @@ ncclResult_t ncclGroupStart(void) {
     return ncclSuccess;
 }
 
-ncclResult_t ncclGroupEnd(void) {
+/* As in NCCL, a group in which a call has failed starts none. They could wait for that one. */
+static ncclResult_t end(const char *name) {
     if (!group.depth)
-        return nccl_fail(__func__, ncclInvalidUsage, "this thread has no open group");
+        return nccl_fail(name, ncclInvalidUsage, "this thread has no open group");
     if (--group.depth)
         return ncclSuccess;
     struct group ended = group;
+    ncclResult_t result = ended.result;
     group = (struct group){0};
-    ncclResult_t result = worse(ended.result, nccl_result_of(__func__, ferry_group_end(NULL)));
+    if (result == ncclSuccess || result == ncclInProgress) {
+        result = worse(result, nccl_result_of(name, ferry_group_end(NULL)));
+    } else {
+        ferry_group_cancel();
+        for (ncclComm_t comm = ended.created; comm; comm = comm->next_created)
+            ferry_comm_abort(comm->ferry);
+    }
     for (ncclComm_t comm; (comm = ended.created);) {
         ended.created = comm->next_created;
-        result = worse(result, await_creation(__func__, comm));
-    }
-    for (ncclComm_t comm; (comm = ended.aborted);) {
-        ended.aborted = comm->next_aborted;
-        nccl_comm_release(comm);
+        result = worse(result, await_creation(name, comm));
     }
     return result;
 }
 
-/* Ferry cannot take collected calls back, so ending the group would run them. */
+ncclResult_t ncclGroupEnd(void) {
+    return end(__func__);
+}
+
 ncclResult_t ncclGroupSimulateEnd(ncclSimInfo_t *estimate) {
     (void)estimate;
-    return nccl_fail(__func__, ncclInvalidUsage,
-                     "not supported: Ferry makes no estimates; the group is still open");
+    nccl_group_note(ncclInvalidUsage);
+    end(__func__);
+    return nccl_fail(__func__, ncclInvalidUsage, "not supported: Ferry makes no estimates");
 }

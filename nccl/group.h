@@ -8,6 +8,3 @@ ncclResult_t nccl_group_note(ncclResult_t result);
 /* Ends a creation that has begun, now or at the end of the open group. If a blocking one fails,
  * `*destination` becomes NULL. */
 ncclResult_t nccl_group_finish_creation(const char *name, ncclComm_t comm, ncclComm_t *destination);
-/* Closes the communicator, now or at the end of the open group. Closing waits for all kernels on
- * the card, so a program that aborts several communicators does so in a group. */
-void nccl_group_close(ncclComm_t comm);

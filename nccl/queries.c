@@ -29,6 +29,10 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *state) {
     ferry_result result = ferry_comm_error(comm->ferry);
     if (result == FERRY_OK && !comm->is_blocking && atomic_load(&comm->is_finalized))
         result = ferry_comm_flush(comm->ferry, 0);
+    if (atomic_load(&comm->is_revoked))
+        result = FERRY_OK;
+    if (result != FERRY_OK && result != FERRY_PENDING)
+        atomic_store(&comm->program_knows, true);
     *state = nccl_result_of(__func__, result);
     return ncclSuccess;
 }

@@ -21,10 +21,6 @@ ncclResult_t ncclCommGrow(ncclComm_t comm, int size, const ncclUniqueId *id, int
     return REFUSE(NO_GROWTH);
 }
 
-ncclResult_t ncclCommRevoke(ncclComm_t comm, int flags) {
-    return REFUSE("use ncclCommShrink with NCCL_SHRINK_ABORT, or ncclCommAbort");
-}
-
 ncclResult_t ncclCommMemStats(ncclComm_t comm, ncclCommMemStat_t statistic, uint64_t *value) {
     return REFUSE("Ferry keeps no such statistics");
 }

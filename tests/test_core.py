@@ -118,8 +118,12 @@ def test_a_job_of_many_cases_goes_on_after_a_failure():
 
 
 @pytest.mark.cpu
-def test_a_server_on_libnccl_ends_before_it_uses_a_wrong_result():
-    run(SUITE, "nccl_a_server_that_never_asks_for_errors_ends", "cpu", 1, env=SMALL)
+@pytest.mark.parametrize(
+    "case",
+    ["a_server_that_never_asks_for_errors_ends", "a_posted_receive_does_not_hold_up_an_exit"],
+)
+def test_how_a_process_on_libnccl_ends(case):
+    run(SUITE, f"nccl_{case}", "cpu", 1, env=SMALL)
 
 
 @pytest.mark.cpu

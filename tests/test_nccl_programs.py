@@ -72,7 +72,7 @@ def test_a_killed_peer_ends_torchs_own_back_end_by_name(run_pair):
         say(x[-1].item())
         time.sleep(10)
     """
-    survivor, victim = run_pair(script(source))
+    survivor, victim = run_pair(script(source), TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC="100")
     assert victim.returncode == -signal.SIGKILL
     assert f"rank 1 (pid {victim.pid}) ended" in survivor.err
     assert survivor.returncode not in (0, -signal.SIGKILL)

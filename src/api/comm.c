@@ -39,11 +39,14 @@ ferry_result ferry_comm_wait(ferry_comm *comm, int64_t timeout_ms) {
 
 ferry_result ferry_comm_flush(ferry_comm *comm, int64_t timeout_ms) {
     TRY(check_comm("comm_flush", comm));
-    HOLD_IF_PENDING(comm);
+    comm_hold(comm);
     launch_collected();
     int64_t deadline = deadline_after(timeout_ms);
-    ferry_result created = comm_wait(comm, deadline);
-    return created != FERRY_PENDING && comm_is_ready(comm) ? comm_flush(comm, deadline) : created;
+    ferry_result result = comm_wait(comm, deadline);
+    if (result != FERRY_PENDING && comm_is_ready(comm))
+        result = comm_flush(comm, deadline);
+    comm_drop(&comm);
+    return result;
 }
 
 ferry_result ferry_comm_refuse(ferry_comm *comm, const char *reason) {

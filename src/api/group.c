@@ -79,3 +79,12 @@ ferry_result ferry_group_end(ferry_request **request) {
     TRY(request_finish(&group->request));
     return created;
 }
+
+void ferry_group_cancel(void) {
+    launch_drop_collected();
+    while (innermost) {
+        for (ferry_comm *comm = innermost->creations; comm; comm = comm->next_in_group)
+            comm_abort(comm);
+        ferry_group_end(NULL);
+    }
+}

@@ -135,7 +135,7 @@ struct launch {
     struct user_op *ranks; /* the first op of each communicator */
     bool drives_several_ranks;
     bool allows_stream_order;
-    const ferry_comm *of_eager_kernel; /* the latest such message's */
+    const struct user_op *eager_kernel; /* the latest such message */
     bool eager_kernels_span_ranks;
 };
 
@@ -144,8 +144,8 @@ static void add_to_launch(struct launch *launch, struct user_op *op) {
     launch->allows_stream_order &= !(is_message(op) && op->run.op.device && !is_captured(op));
     if (is_eager_kernel(op)) {
         launch->eager_kernels_span_ranks |=
-            launch->of_eager_kernel && launch->of_eager_kernel != op->comm;
-        launch->of_eager_kernel = op->comm;
+            launch->eager_kernel && launch->eager_kernel->comm != op->comm;
+        launch->eager_kernel = op;
     }
     struct user_op **rank = &launch->ranks;
     for (; *rank && (*rank)->comm != op->comm; rank = &(*rank)->next_rank)
@@ -249,10 +249,20 @@ void launch_collected(void) {
         enqueue(op, launch.ranks);
     }
     enlist_all(&launch);
-    if (launch.of_eager_kernel)
+    if (launch.eager_kernel)
         start_eager_kernels(&launch, first);
     for (struct user_op *op = first; op; op = op->next_collected)
         finish_before_replays(op);
     for (const struct user_op *rank = launch.ranks; rank; rank = rank->next_rank)
         comm_drop(&(ferry_comm *){rank->comm});
+}
+
+void launch_drop_collected(void) {
+    for (struct user_op *op = first_collected; op; op = op->next_collected) {
+        if (!is_message(op) && !comm_is_inherited(op->comm) &&
+            !atomic_load(&op->comm->is_being_destroyed))
+            submit_refusal(&op->comm->submitter, "its group was cancelled");
+        op_complete(&op->run.op, FERRY_ABORTED);
+    }
+    first_collected = NULL;
 }

@@ -24,3 +24,5 @@ void launch_later(struct user_op *op);
 /* Starts this thread's collected ops. One that cannot start completes with the failure. Besides the
  * end of a group, everything that waits must call this, as what it waits for may depend on them. */
 void launch_collected(void);
+/* Completes them without starting them. */
+void launch_drop_collected(void);

@@ -18,8 +18,9 @@
 static ferry_result configure(ferry_comm *comm, const ferry_config *config,
                               const struct settings *settings) {
     /* The config's strings and lists may be gone after start-up, so they are not kept. */
-    comm->config = (ferry_config){sizeof *config, config->timeout_ms, config->on_error,
-                                  config->is_interrupted, .context = config->context};
+    comm->config = (ferry_config){
+        sizeof *config,         config->timeout_ms,         config->on_error,
+        config->is_interrupted, .context = config->context, .holds_streams = config->holds_streams};
     comm->timeout = config->timeout_ms ? from_milliseconds(config->timeout_ms)
                                        : (int64_t)settings->number[SETTING_TIMEOUT] * SECOND;
     comm->local_config =

@@ -64,9 +64,11 @@ static void finish_at_exit(int status, void *unused) {
         teardown_end_kernels(false);
     for (ferry_comm *comm = open_comms; comm; comm = comm->next_open) {
         bool busy = sched_is_busy(&comm->sched);
+        atomic_store(&comm->sched.exit_timeout, comm->timeout);
         if (status == 0)
             comm_drain_replays(comm);
         comm_drain(comm);
+        atomic_store(&comm->sched.exit_timeout, 0);
         /* The state is not RANK_LEFT, as an exit handler that runs later may still make calls. */
         if (status == 0)
             comm_depart(comm, RANK_EXITING);

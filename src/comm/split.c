@@ -49,7 +49,7 @@ static ferry_result wait_for_all_gather(const struct creation *creation, struct 
     while (!op_has_completed(&all_gather->op)) {
         ferry_result result = creation_check(creation);
         if (result == FERRY_ABORTED)
-            comm_abort_open(parent);
+            arena_fail(&parent->arena, result);
         else if (result != FERRY_OK)
             arena_fail_here(&parent->arena, result);
         progress_poll(&parent->progress, &all_gather->op);

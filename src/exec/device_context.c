@@ -169,20 +169,25 @@ ferry_result device_context_precede_replays(const struct run *run, enum queue qu
 
 /* ---- Checking ---- */
 
-static ferry_result check_queue(ferry_device *device, void *queue) {
-    void *event;
-    bool done;
-    TRY(DEVICE_CALL(device, event_record, queue, &event));
-    ferry_result result = DEVICE_CALL(device, event_query, event, &done);
-    device->ops.event_release(device->context, event);
-    return result;
+/* One event is asked again until it is done, or events would fill a queue that stands at a gate. */
+static ferry_result check_queue(struct device_context *context) {
+    ferry_device *device = context->device;
+    bool done = false;
+    if (!context->check_event)
+        TRY(DEVICE_CALL(device, event_record, context->queues[QUEUE_DOWN], &context->check_event));
+    TRY(DEVICE_CALL(device, event_query, context->check_event, &done));
+    if (done) {
+        DEVICE_OP(device, event_release, context->check_event);
+        context->check_event = NULL;
+    }
+    return FERRY_OK;
 }
 
 void device_contexts_check(struct exec_context *exec) {
     if (pthread_mutex_trylock(&exec->devices_lock) != 0)
         return;
     for (struct device_context *each = exec->devices; each; each = each->next)
-        if (each->has_queues && check_queue(each->device, each->queues[QUEUE_DOWN]) != FERRY_OK) {
+        if (each->has_queues && check_queue(each) != FERRY_OK) {
             arena_fail_here(exec->arena, FERRY_DEVICE_ERROR);
             atomic_store(&exec->device_is_broken, true);
         }
@@ -248,6 +253,8 @@ static bool retire_graphs(struct kernel_context *kernels) {
 }
 
 static void detach(const struct arena *arena, struct device_context *context) {
+    if (context->check_event)
+        DEVICE_OP(context->device, event_release, context->check_event);
     if (context->has_queues)
         device_destroy_queues(context->device, context->queues);
     if (context->state_is_ready)

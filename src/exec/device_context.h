@@ -10,6 +10,7 @@ struct device_context {
     ferry_device *device;
     bool has_queues;
     void *queues[QUEUE_COUNT]; /* for stream order, in which they may stand at a gate */
+    void *check_event;         /* of device_contexts_check */
     char *read_back;           /* under FERRY_VERIFY */
     struct pinned_region *pinned;
     /* These are for the kernel path. */

@@ -48,6 +48,7 @@ static uint32_t channels_from(const struct run *run) {
  * launch than their nth send would wait for each other. */
 static void fill_batch(struct run **first, struct batch *batch) {
     int before;
+    *batch = (struct batch){.runs = {*first}};
     do {
         uint32_t seen = 0;
         before = batch->count;
@@ -169,7 +170,7 @@ static ferry_result capture_batch(const struct batch *batch) {
 
 static ferry_result capture_in_batches(struct run *first) {
     while (first) {
-        struct batch batch = {0};
+        struct batch batch;
         fill_batch(&first, &batch);
         TRY(capture_batch(&batch));
     }
@@ -177,11 +178,12 @@ static ferry_result capture_in_batches(struct run *first) {
 }
 
 ferry_result messages_capture(struct run *first) {
+    bool has_branches = !first->op.device->needs_proof;
     for (struct run *run = first; run; run = run->next)
         TRY(capture_attach(run, channel_of(run)));
     if (!any_receives_overlap(first))
         return capture_in_batches(first);
-    if (first->op.device->needs_proof)
+    if (!has_branches)
         return fail(FERRY_UNSUPPORTED,
                     "on an Intel card, the receives of a captured group must not overlap");
     struct run_list sends = {0}, receives = {0};
@@ -230,7 +232,7 @@ static ferry_result launch_in(struct run *first, void *stream) {
         TRY(KERNEL_CALL(device, chain_wait, stream, chains[i]));
     ferry_result result = FERRY_OK;
     while (first && result == FERRY_OK) {
-        struct batch batch = {0};
+        struct batch batch;
         struct kernel_messages parameters;
         fill_batch(&first, &batch);
         struct kernel_launch launch = plan_batch(&batch, &parameters);
@@ -249,14 +251,15 @@ static ferry_result launch_beside(struct run *first, enum queue queue) {
 }
 
 ferry_result messages_launch(struct run *first) {
+    void *stream = first->op.stream;
     bool overlap = any_receives_overlap(first), stays_in_stream = !overlap;
     for (struct run *run = first; run; run = run->next) {
         TRY(capture_attach(run, channel_of(run)));
         run->executor = &eager_executor;
-        stays_in_stream &= run->op.joins_stream && run->op.stream == first->op.stream;
+        stays_in_stream &= run->op.joins_stream && run->op.stream == stream;
     }
     if (stays_in_stream)
-        return launch_in(first, first->op.stream);
+        return launch_in(first, stream);
     for (struct run *run = first; run; run = run->next)
         run->op.joins_stream = false;
     if (!overlap)

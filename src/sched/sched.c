@@ -161,6 +161,24 @@ static void complete_arrived(struct sched *sched) {
     }
 }
 
+/* The error handler runs before any stream goes on with undefined results, and the program may
+ * keep the streams waiting for longer. */
+static bool holds_streams(struct sched *sched, bool has_stalled_replay) {
+    const ferry_config *config = sched->watchdog.config;
+    const struct run *run = TAILQ_FIRST(&sched->runs);
+    while (run && !run->record.is_stream_ordered)
+        run = TAILQ_NEXT(run, in_flight);
+    if (!run && !has_stalled_replay)
+        return false;
+    report_failure_once(sched);
+    if (!config->holds_streams || sched->has_released_streams)
+        return false;
+    sched->has_released_streams =
+        atomic_load(&sched->was_aborted_here) || !config->holds_streams(config->context);
+    sched->failed_at = clock_now();
+    return !sched->has_released_streams;
+}
+
 /* A run fails only when its device has stopped using its buffers, or after DEVICE_GRACE. */
 static void fail_runs(struct sched *sched) {
     if (!sched->failed_at) {
@@ -169,18 +187,18 @@ static void fail_runs(struct sched *sched) {
     }
     notes_tell_failure(&sched->notes);
     kernel_announce_failure(&sched->exec);
-    if (kernel_watch_has_stalled_replay(&sched->kernel_watch)) {
-        report_failure_once(sched);
+    bool has_stalled_replay = kernel_watch_has_stalled_replay(&sched->kernel_watch);
+    bool holds = holds_streams(sched, has_stalled_replay);
+    if (has_stalled_replay && !holds)
         kernel_watch_abort_replays(&sched->kernel_watch);
-    }
     bool gives_up =
         atomic_load(&sched->exec.device_is_broken) || clock_now() - sched->failed_at > DEVICE_GRACE;
     for (struct run *run = TAILQ_FIRST(&sched->runs), *next; run; run = next) {
         const struct executor *executor = run->executor;
         next = TAILQ_NEXT(run, in_flight);
-        /* The error handler runs before any stream goes on with undefined results. */
-        if (run->record.is_stream_ordered)
-            report_failure_once(sched);
+        /* Eager kernels share one abort bit, so a host-ordered one is held too. */
+        if (holds && (run->record.is_stream_ordered || run->record.what.by_kernel))
+            continue;
         if (executor->cancel)
             executor->cancel(run);
         if (gives_up || !executor->test || executor->test(run))
@@ -240,6 +258,13 @@ static void advance_messages(struct sched *sched) {
     }
 }
 
+static void give_up(struct sched *sched, const struct stall *stall, const char *words) {
+    struct text text = {0};
+    text_add_stall(&text, sched->exec.arena, stall, words);
+    atomic_store(&sched->was_aborted_here, true);
+    arena_fail(sched->exec.arena, fail(FERRY_PEER_LOST, "%s", text.string));
+}
+
 /* A program that destroys a communicator has given up the calls that it has not waited for. Those
  * that a stream waits for count as waited for, and so keep their timeouts. */
 static void give_up_if_destroyed(struct sched *sched) {
@@ -254,10 +279,22 @@ static void give_up_if_destroyed(struct sched *sched) {
         if (run->record.is_stream_ordered &&
             (run->op.joins_stream || atomic_load(&run->op.is_joined)))
             return;
-    struct text text = {0};
-    text_add_stall(&text, arena, stall, "destroyed the communicator while it was");
-    atomic_store(&sched->was_aborted_here, true);
-    arena_fail(arena, fail(FERRY_PEER_LOST, "%s", text.string));
+    give_up(sched, stall, "destroyed the communicator while it was");
+}
+
+/* A call may have no deadline of its own, and nobody needs a receive of a process that exits. */
+static void give_up_at_exit(struct sched *sched) {
+    struct arena *arena = sched->exec.arena;
+    int64_t timeout = atomic_load(&sched->exit_timeout);
+    const struct stall *stall = &sched->watchdog.findings.message;
+    if (!timeout || arena_has_failed(arena))
+        return;
+    if (stall->call.is_eager && stall->call.what.kind == KIND_RECV)
+        timeout = MIN(timeout, PATIENCE_IN_DESTROY);
+    else
+        stall = watchdog_stall(&sched->watchdog);
+    if (any_rank(stall->ranks) && stall->waited >= timeout)
+        give_up(sched, stall, "exited while it was");
 }
 
 static void end_tick(struct sched *sched) {
@@ -265,6 +302,7 @@ static void end_tick(struct sched *sched) {
         kernel_watch_tick(&sched->kernel_watch, sched->collectives.runs.first);
     watchdog_end_tick(&sched->watchdog);
     give_up_if_destroyed(sched);
+    give_up_at_exit(sched);
     deadlock_tick(sched);
     notes_tell_stall(&sched->notes, watchdog_stall(&sched->watchdog));
     /* A job that is stuck is likely to be killed, which would lose the buffered events. */

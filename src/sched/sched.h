@@ -21,6 +21,7 @@ struct sched {
     atomic_bool is_draining;     /* in destroy, or at exit */
     atomic_int flushes;          /* threads that wait for all ops */
     atomic_bool is_destroyed;
+    _Atomic int64_t exit_timeout; /* while the process exits, the longest wait; else 0 */
     atomic_bool was_aborted_here;
     atomic_bool is_closed; /* so its graphs are no longer watched */
 
@@ -36,7 +37,7 @@ struct sched {
     struct deadlock_watch deadlock;
     uint32_t notified[COUNTER_COUNT]; /* the counts that other hosts have been told */
     int64_t failed_at;
-    bool failure_is_reported;
+    bool failure_is_reported, has_released_streams;
 };
 
 /* Does all that can fail. `sched` must be all zeros, and must be freed even if this fails. */

@@ -35,8 +35,10 @@ CASE(nccl_bad_arguments_of_calls, NCCL_CASE) {
 
     GIVES(ncclGroupEnd(), ncclInvalidUsage, "no open group");
     NCCL(ncclGroupStart());
+    NCCL(ncclRecv(at, 8, ncclUint32, PREVIOUS, nccl, stream));
+    NCCL(ncclAllReduce(at, at, 8, ncclUint32, ncclSum, nccl, stream));
     BAD(ncclSend(NULL, 8, ncclUint32, NEXT, nccl, stream), "send is NULL");
-    BAD(ncclGroupEnd(), "send is NULL");
+    BAD(ncclGroupEnd(), "send is NULL"); /* and the other two never start */
 
     NCCL(ncclAllReduce(at, at, 8, ncclUint32, ncclSum, nccl, stream));
     expect_sum(buffer, 0);
@@ -72,6 +74,14 @@ CASE(nccl_bad_arguments_of_communicators, NCCL_CASE) {
         "blocking is 2");
     BAD(ncclCommInitRankScalable(&nccl, size, rank, 0, &id, NULL), "ids");
     BAD(ncclCommInitAll(&nccl, 0, NULL), "at least one");
+
+    ncclUniqueId own;
+    NCCL(ncclGetUniqueId(&own));
+    NCCL(ncclGroupStart());
+    NCCL(ncclCommInitRank(&nccl, 2, own, 0));
+    BAD(ncclCommInitRank(&child, 2, own, 2), "rank is 2");
+    BAD(ncclGroupEnd(), "aborted"); /* which does not wait for rank 1 */
+    CHECK(!nccl && !child);
 
     NCCL(ncclCommInitRank(&nccl, size, id, rank));
     BAD(ncclCommSplit(nccl, -2, 0, &child, NULL), "color is -2");
@@ -110,8 +120,9 @@ CASE(nccl_hints_are_accepted_and_the_rest_is_refused, NCCL_CASE) {
     REFUSED(ncclWinGetUserPtr(nccl, window, &handle), "host memory");
     REFUSED(ncclSignal(0, 0, 0, 0, nccl, stream), "host memory");
     REFUSED(ncclCommGrow(nccl, size + 1, NULL, -1, &child, NULL), "cannot grow");
-    REFUSED(ncclCommRevoke(nccl, 0), "NCCL_SHRINK_ABORT");
+    NCCL(ncclGroupStart());
     REFUSED(ncclGroupSimulateEnd(NULL), "no estimates");
+    REFUSED(ncclGroupEnd(), "no open group");
     REFUSED(ncclGatherConfig(NULL, NULL, 0, ncclInt8, 0, nccl, stream,
                              SIZED(ncclCollConfig_t, .launchCompletionEvent = (void *)&child)),
             "launchCompletionEvent");

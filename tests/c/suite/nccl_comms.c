@@ -217,15 +217,12 @@ CASE(nccl_one_thread_drives_several_ranks, NCCL_CASE | SIM_ONLY | OWN_PROCESS | 
     struct buffer stuck = buffer_poisoned(1);
     if (in_stream_order())
         NCCL(ncclAllReduce(stuck.at, stuck.at, 1, ncclUint32, ncclSum, comms[CARDS - 1], stream));
-    NCCL(ncclCommAbort(comms[0]));
+    for (int at = 0; at < CARDS; at++) {
+        NCCL(ncclCommAbort(comms[at]));
+        NCCL(ncclCommDestroy(children[at]));
+    }
     finish_stream();
     buffer_free(stuck);
-    NCCL(ncclGroupStart());
-    for (int at = 0; at < CARDS; at++) {
-        NCCL(ncclCommDestroy(children[at]));
-        NCCL(ncclCommAbort(at ? comms[at] : NULL));
-    }
-    NCCL(ncclGroupEnd());
     for (int at = 1; at < CARDS; at++) {
         DEVICE_OP(cards[at].device, queue_destroy, cards[at].stream);
         ferry_device_release(cards[at].device);

@@ -97,6 +97,67 @@ CASE(nccl_an_abort_releases_a_stuck_stream, FAULT | NEEDS_KERNELS | OWN_PROCESS)
     buffer_free(never);
 }
 
+/* Each communicator has a call in the one stream, and the program aborts the last one first. */
+CASE(nccl_several_communicators_are_aborted_in_any_order, FAULT | OWN_PROCESS) {
+    enum { COMMS = 5 };
+    ncclComm_t comms[COMMS];
+    struct buffer stuck = buffer_with_pattern(16, 0);
+    for (int at = 0; at < COMMS; at++)
+        comms[at] = nccl_open();
+    for (int at = 0; rank == 0 && in_stream_order() && at < 3; at++)
+        NCCL(
+            ncclAllReduce(stuck.at, stuck.at, stuck.count, ncclUint32, ncclSum, comms[at], stream));
+    meet_all_ranks();
+    if (rank == 1)
+        NCCL(ncclCommRevoke(comms[0], 0));
+    if (rank == 0) {
+        await_failure(comms[0]->ferry);
+        for (int at = COMMS; at--;)
+            NCCL(ncclCommAbort(comms[at]));
+        finish_stream();
+    }
+    meet_all_ranks();
+    for (int at = 0; rank > 0 && at < COMMS; at++)
+        NCCL(ncclCommDestroy(comms[at]));
+    buffer_free(stuck);
+}
+
+static void *abort_soon(void *nccl) {
+    while (!atomic_load(&((ncclComm_t)nccl)->is_finalized))
+        sleep_for(MILLISECOND);
+    NCCL(ncclCommAbort(nccl));
+    return NULL;
+}
+
+/* First the peer fails the communicator, and then a thread of this rank's. */
+CASE(nccl_a_finalize_that_waits_returns_the_failure, FAULT | OWN_PROCESS) {
+    if (!in_stream_order())
+        return;
+    struct buffer stuck = buffer_with_pattern(16, 0);
+    for (int turn = 0; turn < 2; turn++) {
+        ncclComm_t nccl = nccl_open();
+        pthread_t thread;
+        if (rank == 0)
+            NCCL(ncclAllReduce(stuck.at, stuck.at, stuck.count, ncclUint32, ncclSum, nccl, stream));
+        meet_all_ranks();
+        if (rank == 1 && !turn) {
+            sleep_for(200 * MILLISECOND);
+            NCCL(ncclCommRevoke(nccl, 0));
+            CHECK(nccl_await_change(nccl, ncclInProgress) == ncclSuccess);
+        }
+        if (rank == 0 && !turn) {
+            GIVES(ncclCommFinalize(nccl), ncclRemoteError, "rank 1 aborted");
+            GIVES(ncclCommDestroy(nccl), ncclRemoteError, "rank 1 aborted");
+        } else if (rank == 0) {
+            CHECK(pthread_create(&thread, NULL, abort_soon, nccl) == 0);
+            GIVES(ncclCommFinalize(nccl), ncclRemoteError, "rank 0 aborted");
+            pthread_join(thread, NULL);
+        }
+        nccl_close(rank ? nccl : NULL);
+    }
+    buffer_free(stuck);
+}
+
 /* A server in a process of its own, whose peer dies. It returns if it gets a result to use. */
 static void serve(ncclUniqueId id, int its_rank, int how) {
     ncclComm_t nccl;
@@ -144,6 +205,28 @@ CASE(nccl_a_server_that_never_asks_for_errors_ends, HOST_ONLY | NO_COMM | BY_NAM
     CHECK_THAT(all_ended && strstr(said, "rank 1 (pid") && strstr(said, "in a graph"), "%s", said);
     for (int how = 0; how < 3; how++)
         CHECK_THAT((rest = strstr(rest + 1, "ending this process")), "%s", said);
+}
+
+/* Rank 1 stays until rank 0 has ended. */
+CASE(nccl_a_posted_receive_does_not_hold_up_an_exit, HOST_ONLY | NO_COMM | BY_NAME) {
+    ncclUniqueId id;
+    pid_t ranks[2];
+    int status;
+    unsetenv("FERRY_TIMEOUT");
+    NCCL(ncclGetUniqueId(&id));
+    for (int its_rank = 0; its_rank < 2; its_rank++) {
+        if ((ranks[its_rank] = fork()))
+            continue;
+        ncclComm_t nccl;
+        devices_open("sim");
+        NCCL(ncclCommInitRank(&nccl, 2, id, its_rank));
+        alarm(60);
+        if (its_rank == 1)
+            pause();
+        NCCL(ncclRecv(buffer_poisoned(16).at, 16, ncclUint32, 1, nccl, stream));
+        exit(EXIT_SUCCESS);
+    }
+    CHECK(waitpid(ranks[0], &status, 0) > 0 && kill(ranks[1], SIGKILL) == 0 && status == 0);
 }
 
 /* The communicator's own timeout stands for FERRY_TIMEOUT's default, which runs out meanwhile. */
