@@ -21,9 +21,14 @@ struct creation {
     ferry_config config;
 };
 
-static uint64_t mix(uint64_t hash, const void *bytes, size_t count) {
-    for (size_t at = 0; at < count; at++)
-        hash = (hash ^ ((const unsigned char *)bytes)[at]) * UINT64_C(0x100000001b3);
+static uint64_t mix(uint64_t hash, uint64_t word) {
+    return (hash ^ hash >> 29 ^ word) * UINT64_C(0x100000001b3);
+}
+
+static uint64_t hash_of(const ncclUniqueId *id) {
+    uint64_t hash = 1;
+    for (size_t at = 0; at < sizeof id->internal; at++)
+        hash = mix(hash, (unsigned char)id->internal[at]);
     return hash;
 }
 
@@ -111,7 +116,7 @@ static void announce(int rank) {
 
 static ncclResult_t join(struct creation creation, int size, const ncclUniqueId *id, int rank,
                          int card, const ncclConfig_t *config) {
-    NCCL_TRY(begin(&creation, mix(1, id, sizeof *id), card, true, config));
+    NCCL_TRY(begin(&creation, hash_of(id), card, true, config));
     announce(rank);
     return finish(&creation,
                   ferry_comm_create_from_id(&creation.comm->ferry, size,
@@ -171,11 +176,10 @@ ncclResult_t ncclCommInitAll(ncclComm_t *comms, int size, const int *cards) {
 static ncclResult_t split(struct creation creation, ncclComm_t parent, int color, int key,
                           const ncclConfig_t *config) {
     NCCL_TRY(nccl_check_comm(creation.name, parent));
-    const uint64_t origin[] = {parent->splits++, (uint64_t)color};
+    uint64_t id = mix(mix(parent->id, parent->splits++), (uint64_t)color);
     ncclResult_t result = clear_destination(&creation);
     if (result == ncclSuccess)
-        result = begin(&creation, mix(parent->id, origin, sizeof origin), parent->card,
-                       config || parent->is_blocking, config);
+        result = begin(&creation, id, parent->card, config || parent->is_blocking, config);
     if (result != ncclSuccess) {
         ferry_comm_refuse(parent->ferry, nccl_thread_error());
         return result;
@@ -196,9 +200,8 @@ static ncclResult_t shrink(struct creation creation, ncclComm_t parent, const in
     NCCL_TRY(nccl_check_comm(creation.name, parent));
     if (flags & ~NCCL_SHRINK_ABORT)
         return nccl_fail(creation.name, ncclInvalidArgument, "the flags are %d", flags);
-    const uint64_t origin[] = {parent->shrinks++, (uint64_t)count, UINT64_MAX};
-    NCCL_TRY(begin(&creation, mix(parent->id, origin, sizeof origin), parent->card,
-                   config || parent->is_blocking, config));
+    uint64_t id = mix(parent->id, ~parent->shrinks++);
+    NCCL_TRY(begin(&creation, id, parent->card, config || parent->is_blocking, config));
     ferry_result started =
         ferry_comm_shrink(parent->ferry, excluded, count, &creation.comm->ferry, &creation.config);
     if (started == FERRY_OK && flags)
