@@ -87,7 +87,18 @@ def test_a_machine_with_no_gpu(tmp_path):
     assert report["command"] == "ferry run -n 2 python train.py"
 
 
-def test_an_empty_snapshot_is_unknown_and_not_good(tmp_path):
+@pytest.mark.parametrize("names", [[], ["job.log"], ["sys/types.h", "saved/proc/meminfo"]])
+def test_a_folder_that_is_no_snapshot_is_refused(tmp_path, names):
+    for path in [tmp_path / name for name in names]:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("text\n")
+    done = doctor("--root", tmp_path, "--save", tmp_path / "new", status=2)
+    assert "is not a snapshot" in done.stderr and not done.stdout
+    assert not (tmp_path / "new").exists()
+
+
+def test_a_bare_snapshot_is_unknown_and_not_good(tmp_path):
+    (tmp_path / "sys/devices").mkdir(parents=True)
     report = examine(tmp_path, PYTORCH_ALLOC_CONF="expandable_segments:True")
     assert report.severities == {"gpus-unknown": "info", "expandable-segments": "warning"}
     assert report["host"]["ram_bytes"] is None and report["versions"]["linux"] is None
@@ -173,5 +184,8 @@ def test_bad_usage(options, complaint):
 
 
 def test_a_report_that_cannot_be_written_is_a_failure(tmp_path):
-    done = run("sh", "-c", '"$0" doctor --root "$1" >/dev/full', FERRY, tmp_path, status=2)
+    machine = machines.two_b70s(tmp_path)
+    done = run("sh", "-c", '"$0" doctor --root "$1" >/dev/full', FERRY, machine, status=2)
+    assert "cannot write" in done.stderr
+    done = run("sh", "-c", 'echo step 1 | "$0" doctor --explain - >/dev/full', FERRY, status=2)
     assert "cannot write" in done.stderr

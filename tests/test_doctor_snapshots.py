@@ -1,5 +1,6 @@
 """Snapshots as other tools make them or damage them, and those that --save writes."""
 
+import json
 import os
 import shutil
 
@@ -7,7 +8,7 @@ import machines
 import pytest
 from doctor import CURE, Report, doctor, examine
 from machines import GIB
-from programs import BUILD, FERRY, run
+from programs import BUILD, FERRY, ROOT, run
 
 pytestmark = [pytest.mark.cpu, pytest.mark.side_by_side]
 SECRETS = [b"alice", b"smith", b"secret-host", b"SERIAL99", b"5ec2e75e", b"aa:bb:cc", b"4242"]
@@ -187,7 +188,7 @@ def test_seeded_damage(tmp_path):
         machines.container_without_dri,
         machines.nvidia_server,
         machines.Machine,
-        lambda root: root.mkdir(),
+        lambda root: (root / "sys/devices").mkdir(parents=True),
     ],
 )
 def test_a_saved_snapshot_gives_the_same_report(tmp_path, build):
@@ -212,6 +213,22 @@ def test_a_saved_snapshot_keeps_the_findings_and_loses_the_names(tmp_path):
     assert secrets_in(machine.root) == SECRETS
     assert secrets_in(tmp_path / "saved") == [] and links(tmp_path / "saved") == []
     assert "EnableDeferBacking=0\n" in (tmp_path / "saved/environment").read_text()
+
+
+# The files that release 0.1.0 saved for some of the built machines, and what it found in them.
+SAVED_BY_0_1_0 = json.loads((ROOT / "tests/snapshots_0_1_0.json").read_text())
+
+
+@pytest.mark.parametrize("name", SAVED_BY_0_1_0)
+def test_a_snapshot_that_0_1_0_wrote_gives_the_findings_of_0_1_0(tmp_path, name):
+    saved = SAVED_BY_0_1_0[name]
+    for path, content in saved["files"].items():
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / path).write_bytes(content.encode("latin-1"))
+    report = examine(tmp_path)
+    keys = ["id", "severity", "device", "certainty", "applies_to"]
+    found = [" ".join(filter(None, map(finding.get, keys))) for finding in report["findings"]]
+    assert (found, report["command"]) == (saved["findings"], saved["command"])
 
 
 PROBES_OF_0_1_0 = """What `ferry doctor` learnt from drivers and from the system.

@@ -50,6 +50,7 @@ static int examine(const struct request *request) {
     static struct findings findings;
     /* Check the directories of --root and --save before the slow probes run. */
     if (root_open(&survey.machine.root, request->root) != FERRY_OK ||
+        (request->root && snapshot_check(&survey.machine.root, request->root) != FERRY_OK) ||
         (request->save && snapshot_prepare(request->save) != FERRY_OK) ||
         take_survey(&survey, request) != FERRY_OK ||
         (request->save && snapshot_save(&survey, request->save) != FERRY_OK))
@@ -58,10 +59,6 @@ static int examine(const struct request *request) {
         log_line("saved a snapshot in %s", request->save);
     findings_make(&findings, &survey);
     (request->as_json ? report_as_json : report_as_text)(&survey, &findings);
-    if (fflush(stdout) != 0 || ferror(stdout)) {
-        log_line("cannot write the report: %m");
-        return EXIT_USAGE;
-    }
     return findings_have_error(&findings) ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
@@ -96,5 +93,10 @@ int doctor_command(int count, char **arguments) {
         return usage_error("doctor", "unexpected argument \"%s\"", arguments[optind]);
     if (request.log && (request.root || request.save))
         return usage_error("doctor", "--explain reads only the log, so not with --root or --save");
-    return request.log ? explain_command(request.log, request.as_json) : examine(&request);
+    int status = request.log ? explain_command(request.log, request.as_json) : examine(&request);
+    if (fflush(stdout) != 0 || ferror(stdout)) {
+        log_line("cannot write the report: %m");
+        return EXIT_USAGE;
+    }
+    return status;
 }

@@ -224,6 +224,18 @@ static void put_environment(struct writer *writer) {
     finish(writer, file);
 }
 
+ferry_result snapshot_check(const struct root *root, const char *directory) {
+    static const char *const marks[] = {PROBES_FILE,   "sys/bus",      "sys/class",
+                                        "sys/devices", "proc/meminfo", "proc/cpuinfo"};
+    for (size_t i = 0; i < COUNT_OF(marks); i++)
+        if (root_has(root, "/", marks[i]))
+            return FERRY_OK;
+    return fail(FERRY_INVALID_ARGUMENT,
+                "\"%s\" is not a snapshot, as it has no copy of /sys or /proc; name the folder "
+                "that `ferry doctor --save` wrote, or use --explain for a log",
+                directory);
+}
+
 ferry_result snapshot_prepare(const char *directory) {
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/", directory);
