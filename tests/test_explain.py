@@ -1,11 +1,19 @@
 """`ferry doctor --explain`. The logs are made up, around the real error text."""
 
+import bz2
+import gzip
+import io
 import json
+import lzma
+import random
 import re
 import resource
 import subprocess
+import textwrap
+import zipfile
 
 import pytest
+from explain import explain, summary
 from programs import BUILD, FERRY, ROOT, run, run_ranks
 
 
@@ -37,41 +45,26 @@ REFUSAL = (
 COPY = "    ur_command_list_manager::appendUSMMemcpy (libur_adapter_level_zero_v2.so.0)"
 BATCH = '  File "halo.py", line 31, in exchange\n    works = dist.batch_isend_irecv(steps)'
 FAR_RANK = "rank 3 (pid 123 on node2 at 10.0.0.2)"
+MIRROR_OR_FULL = "error host-ram-mirror; error card-full"
 FIREWALL = "look for a firewall, or set FERRY_INTERFACE"
 
 
-def explain(tmp_path, log):
-    path = tmp_path / "job.log"
-    path.write_bytes(log if isinstance(log, bytes) else log.encode())
-    done = run(FERRY, "doctor", "--explain", path, "--json", status=None)
-    findings = json.loads(done.stdout)["findings"]
-    assert done.returncode == any(finding["severity"] == "error" for finding in findings)
-    assert all(finding["message"] and finding["fix"] for finding in findings)
-    return findings
-
-
-def summary(findings):
-    return "; ".join(
-        " ".join(filter(None, (f["severity"], f["id"], f["device"]))) for f in findings
-    )
-
-
 CASES = {
-    "large model": (NO_RESOURCES, "error host-ram-mirror"),
-    "host memory": (runtime_error(38, "OUT_OF_HOST_MEMORY"), "error host-ram-mirror"),
+    "large model": (NO_RESOURCES, MIRROR_OR_FULL),
+    "host memory": (runtime_error(38, "OUT_OF_HOST_MEMORY"), MIRROR_OR_FULL),
     "export": (kernel_trace(SHORTAGE, *EXPORT), "error host-ram-mirror"),
     "killer": (kernel_trace(KILLER, *EXPORT), "error host-ram-mirror"),
     "no export": (kernel_trace(SHORTAGE, "xe_ttm_tt_populate"), "warning host-ram-mirror"),
     "expandable": (f"{EXPANDABLE}\n{LOST}", "error expandable-segments"),
     "lost": (LOST, "error device-lost"),
-    "lost after advice": (f"{FULL_CARD}\n{LOST}", "error device-lost"),
+    "lost after advice": (f"{FULL_CARD}\n{LOST}", "error card-full; error device-lost"),
     "lost without": (f"PYTORCH_ALLOC_CONF=expandable_segments:False\n{LOST}", "error device-lost"),
     "hang": (f"{EXPANDABLE}\n{COPY}", "error expandable-segments"),
     "hang alone": (COPY, "warning expandable-segments"),
     "halo": (f"backend=xccl\n{BATCH}", "warning halo-exchange"),
     "refusal": (REFUSAL, "warning p2p-refused 0000:18:00.0"),
     "refused copy": (f"{NO_VRAM}\n{REFUSAL}", "error p2p-refused 0000:18:00.0"),
-    "full or refused": (NO_VRAM, "info p2p-refused"),
+    "full or refused": (NO_VRAM, "error card-full; error p2p-refused; error allocation-too-large"),
     "resets": (
         "xe 0000:18:00.0: [drm] Tile0: GT0: Engine reset: engine_class=ccs, guc_id=4\n"
         "xe 0000:18:00.0: [drm] Tile0: GT0: Engine reset: engine_class=bcs, guc_id=5\n"
@@ -86,7 +79,7 @@ CASES = {
         "error small-bar 0000:03:00.0; error small-bar 0000:07:00.0",
     ),
     "pidfd": ("|CCL_WARN| pidfd is not supported, fallbacks to drmfd", "warning xccl-container"),
-    "context": (runtime_error(2147483646, "UNKNOWN"), "warning multi-card-context"),
+    "context": (runtime_error(2147483646, "UNKNOWN"), "error multi-card-context"),
     "cut": (f"{FAR_RANK} was cut off during all_reduce #7", "error ferry-cut-off"),
     "outage": (
         "rank 0 timed out after 5 s in barrier #2 waiting for rank 1, which last finished barrier"
@@ -125,18 +118,20 @@ CASES = {
         " as the driver may mirror the memory of this machine's 4 Intel cards in host RAM",
         "warning peer-copy-race",
     ),
-    "empty": ("", ""),
     "other cut": ("the download was cut off during the night; look for a firewall", ""),
-    "full card": (f"{FULL_CARD}\n{NO_VRAM}", ""),
-    "full host": (kernel_trace(KILLER, "do_anonymous_page"), ""),
+    "full card": (f"{FULL_CARD}\n{NO_VRAM}", "error card-full"),
+    "full host": (kernel_trace(KILLER, "do_anonymous_page"), "error host-ram-full"),
     "other driver": (kernel_trace(SHORTAGE, "iwl_pcie_rx_alloc_page", "? xe_gem_prime_export"), ""),
     "other trace": (kernel_trace(SHORTAGE, "new_slab") + kernel_trace("WARNING:", *EXPORT), ""),
     "far apart": (SHORTAGE + "\nusb 1-2: reset" * 200 + "\nxe_gem_prime_export", ""),
     "option alone": (EXPANDABLE, ""),
     "halo on nccl": (f"backend=nccl\n{BATCH}", ""),
     "halo on ferry": (f"ferry: active, in place of xccl\n{BATCH}", ""),
-    "vulkan": ("vkQueueSubmit: VK_ERROR_DEVICE_LOST", ""),
-    "store": ("Timed out after 901 seconds waiting for clients. 1/2 clients joined.", ""),
+    "vulkan": ("vkQueueSubmit: VK_ERROR_DEVICE_LOST", "error unknown-error"),
+    "store": (
+        "Timed out after 901 seconds waiting for clients. 1/2 clients joined.",
+        "error rank-missing",
+    ),
 }
 
 
@@ -204,6 +199,54 @@ def test_whatever_surrounds_it(log, tmp_path):
     assert summary(explain(tmp_path, log)) == summary(explain(tmp_path, PLAIN))
 
 
+WRAPS = {
+    "terminal": lambda line, width: [line[at : at + width] for at in range(0, len(line), width)],
+    "words": lambda line, width: textwrap.wrap(line, width, subsequent_indent="    "),
+    "box": lambda line, width: [f"│ {part:{width}} │" for part in textwrap.wrap(line, width)],
+}
+
+
+@pytest.mark.parametrize("wrap", WRAPS)
+@pytest.mark.parametrize("width", [40, 61, 80])
+def test_wrapped_lines(wrap, width, tmp_path):
+    for log, expected in CASES.values():
+        wrapped = "\n".join(part for line in log.splitlines() for part in WRAPS[wrap](line, width))
+        assert summary(explain(tmp_path, wrapped)) == expected, wrapped
+
+
+def test_a_wrapped_line_is_quoted_whole(tmp_path):
+    [finding] = explain(tmp_path, f"step 1\n{LOST[:-9]}\r\n{LOST[-9:]}\nstep 2\n")
+    assert finding["lines"] == [{"number": 2, "text": LOST}]
+
+
+def zipped(data):
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as folder:
+        folder.writestr("job.log", data)
+    return archive.getvalue()
+
+
+NO_LOGS = {
+    "empty": (b"", "is empty"),
+    "blank": (b"\xef\xbb\xbf \r\n\t\n\x1b[0m\0", "is empty"),
+    "gzip": (gzip.compress(LOST.encode()), "compressed with gzip; use `zcat"),
+    "bzip2": (bz2.compress(LOST.encode()), "compressed with bzip2"),
+    "xz": (lzma.compress(LOST.encode()), "compressed with xz"),
+    "zip": (zipped(LOST), "compressed with zip"),
+    "zstd": (b"\x28\xb5\x2f\xfd\x20\x02\x11\0\0ok", "compressed with zstd"),
+    "picture": (b"\x89PNG\r\n\x1a\n" + random.Random(1).randbytes(4096), "is binary"),
+}
+
+
+@pytest.mark.parametrize("options", [[], ["--json"]])
+@pytest.mark.parametrize("kind", NO_LOGS)
+def test_a_file_that_is_no_log_gets_no_all_clear(kind, options, tmp_path):
+    content, complaint = NO_LOGS[kind]
+    (tmp_path / "job.log").write_bytes(content)
+    done = run(FERRY, "doctor", "--explain", tmp_path / "job.log", *options, status=2)
+    assert complaint in done.stderr and not done.stdout
+
+
 def test_a_fragment_across_two_reads(tmp_path):
     for before in range(2**16 - len(LOST), 2**16, 9):
         [finding] = explain(tmp_path, "." * before + LOST)
@@ -226,7 +269,7 @@ def test_a_line_on_stdin_that_is_larger_than_memory():
         for _ in range(128):
             reader.stdin.write(b"step 1 loss 2.5 " * 2**16)
         output = reader.communicate(NO_RESOURCES.encode())[0]
-    assert summary(json.loads(output)["findings"]) == "error host-ram-mirror"
+    assert summary(json.loads(output)["findings"]) == MIRROR_OR_FULL
 
 
 @pytest.mark.parametrize("name", ["absent", "."])
@@ -275,4 +318,4 @@ def test_every_id_is_in_the_manual():
 
 
 def test_mutated_logs():
-    run(BUILD / "tests/c/fuzz_explain")
+    run("env", "--chdir", ROOT, BUILD / "tests/c/fuzz_explain")

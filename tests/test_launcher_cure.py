@@ -212,13 +212,13 @@ def test_explain_reads_what_the_launcher_said(four_cards, tmp_path):
     def explain(log):
         (tmp_path / "log").write_text(log)
         done = run(FERRY, "doctor", "--explain", tmp_path / "log", "--json", status=None)
-        return [(f["severity"], f["certainty"]) for f in json.loads(done.stdout)["findings"]]
+        return [(f["id"], f["certainty"]) for f in json.loads(done.stdout)["findings"]]
 
     failure = "level_zero backend failed with error: 40 (UR_RESULT_ERROR_OUT_OF_RESOURCES)"
     cured, defeated = launch(four_cards)[1], launch(four_cards, NEOReadDebugKeys="0")[1]
     warned = run(PACKAGE / "lib/ferry_warn", env={"FERRY_SNAPSHOT": four_cards}).stderr
     assert explain(cured) == []
-    assert explain(launch(four_cards, **{PEER_KEY: "0"})[1]) == [("warning", "likely")]
-    assert explain(warned) == explain(defeated) == [("warning", "possible")]
-    assert explain(cured + failure) == [("error", "possible")]
-    assert explain(defeated + failure) == [("error", "likely")]
+    assert explain(launch(four_cards, **{PEER_KEY: "0"})[1]) == [("peer-copy-race", "likely")]
+    assert explain(warned) == explain(defeated) == [("host-ram-mirror", "possible")]
+    assert explain(cured + failure) == [("card-full", "likely"), ("host-ram-mirror", "possible")]
+    assert explain(defeated + failure) == [("host-ram-mirror", "likely"), ("card-full", "possible")]

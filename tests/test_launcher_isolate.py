@@ -354,7 +354,10 @@ def test_a_rank_that_was_not_reached_says_so(isolate, tmp_path):
     assert said.count("was not isolated") == 1
     (tmp_path / "log").write_text(said)
     report = json.loads(run(FERRY, "doctor", "--explain", tmp_path / "log", "--json").stdout)
-    assert [finding["id"] for finding in report["findings"]] == ["ferry-not-isolated"]
+    assert [finding["id"] for finding in report["findings"]] == [
+        "ferry-not-used",
+        "ferry-not-isolated",
+    ]
 
 
 @pytest.mark.gpu

@@ -2,150 +2,134 @@
 
 #include "base/numbers.h"
 
-#include <ctype.h>
-#include <stdio.h>
+#include <assert.h>
 #include <string.h>
 
-enum { LONGEST_TRACE = 100, NEAR_BYTES = 250 };
-_Static_assert(EVIDENCE_BYTES <= (int)LINE_CONTEXT, "a line's parts overlap by enough");
+enum { LONGEST_TRACE = 100 };
 
-struct span {
-    const char *begin, *end;
-};
-
-static uint32_t hash_start(const char *text) {
-    uint32_t word;
-    _Static_assert(sizeof word == SHORTEST_FRAGMENT, "every fragment fills it");
-    memcpy(&word, text, sizeof word);
-    return word * 0x9e3779b1U >> (32 - HASH_BITS);
+static uint32_t hash(uint32_t start) {
+    return start * 0x9e3779b1U >> (32 - HASH_BITS);
 }
 
-static bool contains(struct span span, const char *text) {
-    return memmem(span.begin, (size_t)(span.end - span.begin), text, strlen(text));
+static int record_number(const struct clues *clues, const struct clue *clue) {
+    int number = 0;
+    while (number < clues->count && clues->records[number].clue != clue)
+        number++;
+    return number;
 }
 
-/* Gives the whole line if it is short, and else whole characters on both sides of `at`. */
-static struct span surroundings(const struct line *line, size_t at) {
-    size_t end = MIN(line->length, at - MIN(at, NEAR_BYTES) + EVIDENCE_BYTES);
-    size_t begin = end - MIN(end, EVIDENCE_BYTES);
-    while ((line->text[begin] & 0xc0) == 0x80)
-        begin++;
-    while (end < line->length && (line->text[end] & 0xc0) == 0x80)
-        end--;
-    return (struct span){line->text + begin, line->text + end};
+const struct clue_record *clues_find(const struct clues *clues, const struct clue *clue) {
+    int number = record_number(clues, clue);
+    return number < clues->count && clues->records[number].count ? &clues->records[number] : NULL;
 }
 
-/* Gives the length of the address whose dot is at `dot`, or 0. A domain has 4 or 5 digits. */
-static size_t address_length(struct span span, const char *dot) {
-    static const char shape[] = "hhhh:hh:hh.h";
-    const size_t length = sizeof shape - 1;
-    if (dot - span.begin < (ptrdiff_t)length - 2 || span.end - dot < 2)
-        return 0;
-    const char *begin = dot + 2 - length;
-    for (size_t i = 0; i < length; i++)
-        if (shape[i] == 'h' ? !isxdigit((uint8_t)begin[i]) : begin[i] != shape[i])
-            return 0;
-    if (dot[-2] > '1' || dot[1] > '7' || (dot + 2 < span.end && isalnum((uint8_t)dot[2])))
-        return 0;
-    return length + (begin > span.begin && isdigit((uint8_t)begin[-1]));
+static bool is_excepted(const struct clue *clue, const struct hit *hit) {
+    for (const char *const *sign = clue->signs; *sign; sign++)
+        if (**sign == '!' && pattern_covers(*sign + 1, hit->squeezed, hit->begin))
+            return true;
+    return false;
 }
 
-/* Finds the PCI address in a line. The kernel puts it before its complaint, and the runtime
- * after. */
-static void find_device(struct span span, const char *fragment, struct sighting *sighting) {
-    *sighting->device = 0;
-    for (const char *dot = span.begin; (dot = memchr(dot, '.', (size_t)(span.end - dot))); dot++) {
-        if (dot > fragment && *sighting->device)
-            return;
-        size_t length = address_length(span, dot);
-        for (size_t i = 0; i < length; i++)
-            sighting->device[i] = (char)tolower((uint8_t)(dot + 2 - length)[i]);
-        if (length)
-            sighting->device[length] = 0;
-    }
-}
-
-static void quote(const struct line *line, struct span span, struct sighting *sighting) {
-    bool cut_before = span.begin > line->text, cut_after = span.end < line->text + line->length;
-    while (span.begin < span.end && *span.begin == ' ')
-        span.begin++;
-    while (span.begin < span.end && span.end[-1] == ' ')
-        span.end--;
-    snprintf(sighting->text, sizeof sighting->text, "%s%.*s%s", cut_before ? "..." : "",
-             (int)(span.end - span.begin), span.begin, cut_after ? "..." : "");
-    sighting->line_feeds = line->line_feeds;
-    sighting->returns = line->returns;
-}
-
-static bool is_news(const struct clues *clues, enum clue clue, const char *device) {
-    for (int i = 0; i < clues->counts[clue]; i++)
-        if (strcmp(clues->sightings[clue][i].device, device) == 0)
+static bool is_news(const struct clue_record *record, const char *device) {
+    for (int i = 0; i < record->count; i++)
+        if (strcmp(record->sightings[i].device, device) == 0)
             return false;
     return true;
 }
 
-/* Whether a clue needs no more sightings, as a log may repeat one line without end. One is enough,
- * except for the drivers' lines about single cards. */
-static bool has_enough(const struct clues *clues, enum clue clue) {
-    bool for_each_device = clue == CLUE_SMALL_BAR || clue == CLUE_P2P_REFUSED ||
-                           clue == CLUE_GPU_FAULT || clue == CLUE_COREDUMP;
-    return clue != CLUE_KERNEL_SHORTAGE &&
-           clues->counts[clue] == (for_each_device ? MAX_SIGHTINGS : 1);
+/* Gives the sighting of the clue's `after` that is still in force, or NULL. */
+static const struct sighting *find_opening(const struct clues *clues, const struct clue *clue) {
+    const struct clue_record *after = clues_find(clues, clue->after);
+    const struct clue_record *until = clues_find(clues, clue->until);
+    if (!after || (until && until->sightings->place.offset > after->sightings->place.offset))
+        return NULL;
+    uint64_t lines = clues->counted.line_feeds - after->sightings->place.line_feeds;
+    return lines <= LONGEST_TRACE ? after->sightings : NULL;
 }
 
-static bool is_in_shortage(const struct clues *clues, const struct line *line) {
-    return clues->in_shortage && line->line_feeds - clues->shortage.line_feeds <= LONGEST_TRACE;
-}
-
-static void note_sign(struct clues *clues, const struct sign *sign, const struct line *line,
-                      size_t at) {
-    struct span span = surroundings(line, at);
-    bool is_frame = sign->clue == CLUE_XE_EXPORT || sign->clue == CLUE_XE_POPULATE;
-    if ((sign->with && !contains(span, sign->with)) ||
-        (sign->without && contains(span, sign->without)) ||
-        (is_frame && !is_in_shortage(clues, line)))
+static void note_hit(struct clues *clues, struct clue_record *record, const struct hit *hit) {
+    const struct clue *clue = record->clue;
+    if (is_excepted(clue, hit))
         return;
-    if (sign->clue == CLUE_KERNEL_SHORTAGE || sign->clue == CLUE_TRACE_END) {
-        clues->in_shortage = sign->clue == CLUE_KERNEL_SHORTAGE;
-        quote(line, span, &clues->shortage);
-        return;
+    clues->counted = text_place(hit->window, clues->counted, hit->squeezed->origins[hit->begin]);
+    if (clue->after) {
+        const struct sighting *opening = find_opening(clues, clue);
+        if (!opening)
+            return;
+        record->opening = *opening;
     }
-    struct sighting sighting;
-    find_device(span, line->text + at, &sighting);
-    if (!is_news(clues, sign->clue, sighting.device))
+    struct sighting sighting = {.place = clues->counted};
+    if (clue->per_device)
+        find_device(hit, &sighting);
+    if (record->keeps_latest)
+        record->count = 0;
+    if (!is_news(record, sighting.device))
         return;
-    /* Quote the shortage whose call trace has the export, if any has. */
-    if (is_frame && !clues->counts[CLUE_XE_EXPORT]) {
-        clues->sightings[CLUE_KERNEL_SHORTAGE][0] = clues->shortage;
-        clues->counts[CLUE_KERNEL_SHORTAGE] = 1;
-    }
-    quote(line, span, &sighting);
-    clues->sightings[sign->clue][clues->counts[sign->clue]++] = sighting;
+    quote_line(hit, &sighting);
+    record->sightings[record->count++] = sighting;
 }
 
-static void search_line(const struct line *line, void *context) {
+/* A log may repeat one line without end, so a clue that has its sightings is not matched again. */
+static bool has_enough(const struct clue_record *record) {
+    return !record->keeps_latest && record->count == (record->clue->per_device ? MAX_SIGHTINGS : 1);
+}
+
+static void search_window(const struct window *window, void *context) {
     struct clues *clues = context;
-    for (size_t at = line->from, to = line->to; at < to; at++) {
-        const char *here = line->text + at;
-        for (int n = clues->first_sign[hash_start(here)]; n; n = clues->next_sign[n])
-            if (!has_enough(clues, signs[n - 1].clue) && clues->lengths[n] <= line->length - at &&
-                memcmp(here, signs[n - 1].fragment, clues->lengths[n]) == 0)
-                note_sign(clues, &signs[n - 1], line, at);
+    struct squeezed *squeezed = &clues->squeezed;
+    squeeze(squeezed, window);
+    clues->has_text |= squeezed->length > 0;
+    clues->counted = window->start;
+    for (size_t at = squeezed->from, to = squeezed->to; at < to; at++) {
+        uint32_t start;
+        memcpy(&start, squeezed->text + at, sizeof start);
+        for (int n = clues->first_sign[hash(start)]; n; n = clues->signs[n].next) {
+            const struct indexed_sign *sign = &clues->signs[n];
+            struct clue_record *record = &clues->records[sign->record];
+            if (sign->start != start || has_enough(record))
+                continue;
+            const char *end = pattern_match(sign->pattern, squeezed->text + at);
+            if (end)
+                note_hit(clues, record,
+                         &(struct hit){window, squeezed, at, (size_t)(end - squeezed->text)});
+        }
+    }
+}
+
+static void index_clue(struct clues *clues, const struct clue *clue, bool keeps_latest) {
+    if (!clue || record_number(clues, clue) < clues->count)
+        return;
+    assert(clues->count < MAX_CLUES);
+    uint16_t record = (uint16_t)clues->count++;
+    clues->records[record].clue = clue;
+    clues->records[record].keeps_latest = keeps_latest;
+    for (const char *const *sign = clue->signs; *sign; sign++) {
+        if (**sign == '!')
+            continue;
+        assert(clues->sign_count < MAX_SIGNS);
+        uint32_t start = pattern_start(*sign);
+        uint16_t *first = &clues->first_sign[hash(start)];
+        clues->signs[++clues->sign_count] = (struct indexed_sign){*sign, start, record, *first};
+        *first = clues->sign_count;
     }
 }
 
 void clues_begin(struct clues *clues) {
     memset(clues, 0, sizeof *clues);
-    clues->reader.take = search_line;
+    clues->reader.take = search_window;
     clues->reader.context = clues;
-    for (size_t n = 1; n <= sign_count; n++) {
-        uint8_t *first = &clues->first_sign[hash_start(signs[n - 1].fragment)];
-        clues->lengths[n] = strlen(signs[n - 1].fragment);
-        clues->next_sign[n] = *first;
-        *first = (uint8_t)n;
+    for (size_t row = 0; row < known_failure_count; row++) {
+        const struct known_failure *failure = &known_failures[row];
+        index_clue(clues, failure->clue, false);
+        index_clue(clues, failure->clue->after, true);
+        index_clue(clues, failure->clue->until, true);
+        index_clue(clues, failure->also, false);
+        for (int i = 0; i < MAX_UNLESS; i++)
+            index_clue(clues, failure->unless[i], false);
     }
 }
 
 uint64_t clues_line_number(const struct clues *clues, const struct sighting *sighting) {
-    return 1 + (clues->reader.line.line_feeds ? sighting->line_feeds : sighting->returns);
+    const struct place *place = &sighting->place;
+    return 1 + (clues->reader.end.line_feeds ? place->line_feeds : place->returns);
 }

@@ -1,77 +1,36 @@
-/* What --explain knows: fragments of text give clues, and clues give failures. */
+/* What --explain knows: one table of failures, each with the text that shows it. */
 #pragma once
 
 #include "doctor/findings.h"
 
-enum clue {
-    NO_CLUE,
-    /* From Intel's runtime, and PyTorch above it. */
-    CLUE_OUT_OF_RESOURCES,
-    CLUE_OUT_OF_HOST_MEMORY,
-    CLUE_OUT_OF_DEVICE_MEMORY,
-    CLUE_ALLOCATOR_FULL,
-    CLUE_DEVICE_LOST,
-    CLUE_UNKNOWN_ERROR,
-    CLUE_SMALL_BAR,
-    CLUE_EXPANDABLE_SEGMENTS,
-    CLUE_COPY_ON_STACK,
-    CLUE_BATCH,
-    CLUE_XCCL,
-    CLUE_NO_PIDFD,
-    CLUE_NO_DEVICE_FOLDER,
-    CLUE_NO_BACK_END,
-    /* From the kernel. */
-    CLUE_KERNEL_SHORTAGE,
-    CLUE_TRACE_END,
-    CLUE_XE_EXPORT, /* this and the next count only in the call trace of a shortage */
-    CLUE_XE_POPULATE,
-    CLUE_P2P_REFUSED,
-    CLUE_GPU_FAULT,
-    CLUE_COREDUMP,
-    /* From Ferry. */
-    CLUE_TAKEN_OVER,
-    CLUE_CURE_ON,
-    CLUE_NO_CURE,
-    CLUE_PEER_KEY,
-    CLUE_PAGE_FAULTS,
-    CLUE_NOT_ISOLATED,
-    CLUE_MISMATCH,
-    CLUE_PEER_LOST,
-    CLUE_DEADLOCK,
-    CLUE_TIMEOUT,
-    CLUE_DEVICE_FAILED,
-    CLUE_CORRUPTED,
-    CLUE_CUT_OFF,
-    CLUE_UNREACHABLE,
-    CLUE_NO_LIBFABRIC,
-    CLUE_NO_OPENSSL,
-    CLUE_PORT_IN_USE,
-    CLUE_HOOK,
-    CLUE_CAPTURE,
-    CLUE_CANNOT_BUILD,
-    CLUE_COUNT,
+/* Something that a log may show, in any of several wordings. */
+struct clue {
+    /* Patterns as in explain_patterns.h; NULL ends them. One that starts with "!" is an exception:
+     * no sign counts where it starts inside a match of that. */
+    const char *const *signs;
+    /* A driver's line about one card, which is reported once for each PCI address. */
+    bool per_device;
+    /* If set, the clue counts only shortly after `after`, and not once `until` has followed. */
+    const struct clue *after, *until;
 };
 
-enum { SHORTEST_FRAGMENT = 4, MAX_SIGNS = 255 };
-
-struct sign {
-    enum clue clue;
-    const char *fragment;
-    /* Text that must, or must not, stand near the fragment in the same line. */
-    const char *with, *without;
-};
+enum { MAX_UNLESS = 4 };
 
 struct known_failure {
     const char *id;
     enum severity severity;
     enum certainty certainty;
-    /* The failure is reported if the log has `clue` and `also` anywhere, and lacks `unless`. */
-    enum clue clue, also, unless;
-    const char *message, *fix;
+    /* The row fits a log that has `clue` and `also` anywhere, and none of `unless`. */
+    const struct clue *clue, *also, *unless[MAX_UNLESS];
+    /* The row is reported only if no finding ranks above it. */
+    bool is_last_resort;
+    /* `check` tells this cause from others with the same symptom, and may be NULL. */
+    const char *message, *check, *fix;
+    /* A public report, or the file that prints the message. */
+    const char *source;
 };
 
-extern const struct sign signs[];
-extern const size_t sign_count;
-/* Causes come before their effects. Of the rows with one id, the first that fits is reported. */
+/* The order is the ranking: a cause stands above its effects, and above a rival that fits the same
+ * clues less well. Of the rows with one id, only the first that fits is reported. */
 extern const struct known_failure known_failures[];
 extern const size_t known_failure_count;

@@ -1,4 +1,4 @@
-#include "doctor/explain_lines.h"
+#include "doctor/explain_text.h"
 
 #include "base/numbers.h"
 
@@ -6,33 +6,37 @@
 
 enum { BELL = 7, ESCAPE = 0x1b, NO_BREAK_SPACE = 0xa0 };
 
-static void end_line(struct line_reader *reader) {
-    struct line *line = &reader->line;
-    line->to = line->length;
-    if (line->length)
-        reader->take(line, reader->context);
-    line->from = line->length = 0;
+struct place text_place(const struct window *window, struct place known, size_t at) {
+    const char *end = window->text + at;
+    const char *begin = window->text + (known.offset - window->start.offset);
+    for (const char *c = begin; (c = memchr(c, '\n', (size_t)(end - c))); c++)
+        known.line_feeds++;
+    for (const char *c = begin; (c = memchr(c, '\r', (size_t)(end - c))); c++)
+        known.returns++;
+    known.offset = window->start.offset + at;
+    return known;
 }
 
-static void make_room(struct line_reader *reader) {
-    struct line *line = &reader->line;
-    if (line->length < LINE_BYTES)
+static void make_room(struct text_reader *reader) {
+    struct window *window = &reader->window;
+    if (window->length < WINDOW_BYTES)
         return;
-    line->to = line->length - LINE_CONTEXT;
-    reader->take(line, reader->context);
-    size_t dropped = line->to - LINE_CONTEXT;
-    line->length -= dropped;
-    line->from = LINE_CONTEXT;
-    memmove(line->text, line->text + dropped, line->length);
+    window->to = window->length - WINDOW_CONTEXT;
+    reader->take(window, reader->context);
+    size_t dropped = window->to - WINDOW_CONTEXT;
+    window->start = text_place(window, window->start, dropped);
+    window->length -= dropped;
+    window->from = WINDOW_CONTEXT;
+    memmove(window->text, window->text + dropped, window->length);
 }
 
-static void append(struct line_reader *reader, uint32_t character) {
+static void append(struct text_reader *reader, uint32_t character) {
     static const uint8_t lead[] = {0, 0xc0, 0xe0, 0xf0};
-    struct line *line = &reader->line;
+    struct window *window = &reader->window;
     int more = (character >= 0x80) + (character >= 0x800) + (character >= 0x10000);
-    line->text[line->length++] = (char)(lead[more] | character >> 6 * more);
+    window->text[window->length++] = (char)(lead[more] | character >> 6 * more);
     while (more--)
-        line->text[line->length++] = (char)(0x80 | (character >> 6 * more & 0x3f));
+        window->text[window->length++] = (char)(0x80 | (character >> 6 * more & 0x3f));
     make_room(reader);
 }
 
@@ -46,7 +50,7 @@ static bool is_printable(uint32_t c) {
 
 /* Whether the character belongs to a terminal escape sequence. An ESC that starts no known sequence
  * is dropped alone. */
-static bool is_part_of_escape(struct line_reader *reader, uint32_t c) {
+static bool is_part_of_escape(struct text_reader *reader, uint32_t c) {
     if (c == ESCAPE) {
         reader->escape = AFTER_ESCAPE;
         return true;
@@ -66,22 +70,20 @@ static bool is_part_of_escape(struct line_reader *reader, uint32_t c) {
     }
 }
 
-static void add_character(struct line_reader *reader, uint32_t c) {
+static void add_character(struct text_reader *reader, uint32_t c) {
     if (c == 0 || is_part_of_escape(reader, c))
         return;
-    if (c == '\n' || c == '\r') {
-        end_line(reader);
-        ++*(c == '\n' ? &reader->line.line_feeds : &reader->line.returns);
-    } else if (c == '\t' || c == NO_BREAK_SPACE) {
+    if (c == '\t' || c == NO_BREAK_SPACE)
         append(reader, ' ');
-    } else if (is_printable(c)) {
+    else if (c == '\n' || c == '\r' || is_printable(c))
         append(reader, c);
-    }
+    else
+        reader->stray_bytes += c < ' ' && c != '\b';
 }
 
 /* Drops bytes that are not UTF-8. It also drops NULs, which turns ASCII text in UTF-16 back into
  * ASCII. */
-static void add_utf8_byte(struct line_reader *reader, uint8_t byte) {
+static void add_utf8_byte(struct text_reader *reader, uint8_t byte) {
     static const uint32_t least[] = {0, 0x80, 0x800, 0x10000};
     if (byte < 0x80) {
         reader->missing_bytes = 0;
@@ -94,15 +96,17 @@ static void add_utf8_byte(struct line_reader *reader, uint8_t byte) {
         reader->character = reader->character << 6 | (byte & 0x3f);
         if (--reader->missing_bytes == 0 && reader->character >= reader->least_character)
             add_character(reader, reader->character);
+    } else {
+        reader->stray_bytes++;
     }
 }
 
 /* The fast path, which takes printable ASCII eight bytes at a time. Gives how many bytes it
  * took. */
-static size_t add_printable_ascii(struct line_reader *reader, const uint8_t *bytes, size_t count) {
+static size_t add_printable_ascii(struct text_reader *reader, const uint8_t *bytes, size_t count) {
     const uint64_t ones = 0x0101010101010101;
-    struct line *line = &reader->line;
-    size_t most = MIN(count, LINE_BYTES - line->length), taken = 0;
+    struct window *window = &reader->window;
+    size_t most = MIN(count, WINDOW_BYTES - window->length), taken = 0;
     for (uint64_t word; taken + sizeof word <= most; taken += sizeof word) {
         memcpy(&word, bytes + taken, sizeof word);
         if ((word | (word - ' ' * ones) | (word + ones)) & 0x80 * ones)
@@ -110,13 +114,13 @@ static size_t add_printable_ascii(struct line_reader *reader, const uint8_t *byt
     }
     while (taken < most && bytes[taken] >= ' ' && bytes[taken] <= '~')
         taken++;
-    memcpy(line->text + line->length, bytes, taken);
-    line->length += taken;
+    memcpy(window->text + window->length, bytes, taken);
+    window->length += taken;
     make_room(reader);
     return taken;
 }
 
-void lines_add(struct line_reader *reader, const uint8_t *bytes, size_t count) {
+void text_read(struct text_reader *reader, const uint8_t *bytes, size_t count) {
     for (size_t at = 0; at < count;) {
         if (bytes[at] >= ' ' && bytes[at] <= '~' && !reader->escape && !reader->missing_bytes)
             at += add_printable_ascii(reader, bytes + at, count - at);
@@ -125,6 +129,9 @@ void lines_add(struct line_reader *reader, const uint8_t *bytes, size_t count) {
     }
 }
 
-void lines_end(struct line_reader *reader) {
-    end_line(reader);
+void text_finish(struct text_reader *reader) {
+    struct window *window = &reader->window;
+    window->to = window->length;
+    reader->take(window, reader->context);
+    reader->end = text_place(window, window->start, window->length);
 }
