@@ -219,6 +219,12 @@ static void start_eager_kernels(const struct launch *launch, struct user_op *fir
         if (!is_message(op) && op->run.op.device && !op->run.record.is_stream_ordered &&
             !comm_is_inherited(op->comm))
             progress_wait(&op->comm->progress, &op->run.op, ETERNITY);
+    /* A first use allocates, which can wait for a kernel that in turn waits for this message. */
+    for (struct user_op *op = first; op && launch->eager_kernels_span_ranks;
+         op = op->next_collected)
+        if (!op->is_started && !comm_is_inherited(op->comm) &&
+            !atomic_load(&op->comm->is_being_destroyed))
+            submit_attach_message(&op->comm->submitter, &op->run);
     for (struct user_op *op = first; op; op = op->next_collected)
         if (!op->is_started)
             start_collected(launch, op);

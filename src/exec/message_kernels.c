@@ -250,11 +250,15 @@ static ferry_result launch_beside(struct run *first, enum queue queue) {
     return launch_in(first, first->device.context->queues[queue]);
 }
 
+ferry_result messages_attach(struct run *run) {
+    return capture_attach(run, channel_of(run));
+}
+
 ferry_result messages_launch(struct run *first) {
     void *stream = first->op.stream;
     bool overlap = any_receives_overlap(first), stays_in_stream = !overlap;
     for (struct run *run = first; run; run = run->next) {
-        TRY(capture_attach(run, channel_of(run)));
+        TRY(messages_attach(run));
         run->executor = &eager_executor;
         stays_in_stream &= run->op.joins_stream && run->op.stream == stream;
     }

@@ -13,3 +13,5 @@ void messages_forget_captured(struct run *run);
 
 /* The messages have one device, and may have several streams. */
 ferry_result messages_launch(struct run *first);
+/* Does the first step of that for one message, which may allocate. */
+ferry_result messages_attach(struct run *run);

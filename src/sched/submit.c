@@ -239,6 +239,15 @@ ferry_result submit_choose_for_message(struct submitter *submitter, const ferry_
     return result == FERRY_OK ? FERRY_OK : arena_fail_here(submitter->sched->exec.arena, result);
 }
 
+void submit_attach_message(struct submitter *submitter, struct run *run) {
+    pthread_mutex_lock(&submitter->lock);
+    run->context = &submitter->sched->exec;
+    ferry_result result = messages_attach(run);
+    pthread_mutex_unlock(&submitter->lock);
+    if (result != FERRY_OK)
+        arena_fail_here(run->context->arena, result);
+}
+
 ferry_result submit_captured(struct submitter *submitter, struct run *first) {
     struct exec_context *exec = &submitter->sched->exec;
     bool is_collective = kind_is_collective(first->op.plan.descriptor.kind);

@@ -40,6 +40,8 @@ ferry_result submit_check_capture(struct submitter *submitter, const ferry_devic
 /* Gives whether a message under FERRY_STREAM_MESSAGE takes a kernel. */
 ferry_result submit_choose_for_message(struct submitter *submitter, const ferry_device *device,
                                        bool *by_kernel);
+/* Prepares such a kernel ahead of its launch. A failure fails the communicator. */
+void submit_attach_message(struct submitter *submitter, struct run *run);
 /* Captures a collective, or captures or launches messages as message_kernels.h says. A failure
  * fails the communicator. The eager collectives up to `first->follows` must end before a replay. */
 ferry_result submit_captured(struct submitter *submitter, struct run *first);

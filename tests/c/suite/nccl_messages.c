@@ -91,6 +91,16 @@ CASE(nccl_a_group_spans_communicators_and_streams, NCCL_CASE | NEEDS_PEERS) {
         buffer_free(sent);
         buffer_free(got);
     }
+    /* A first use may wait for another thread's kernel, so thread ranks get theirs over with. */
+    if (frees_must_wait()) {
+        struct buffer word = buffer_poisoned(2);
+        NCCL(ncclGroupStart());
+        NCCL(ncclSend(word.at, 1, ncclUint32, rank, second, stream));
+        NCCL(ncclRecv(word.at + 1, 1, ncclUint32, rank, second, stream));
+        NCCL(ncclGroupEnd());
+        buffer_free(word);
+        meet_all_ranks();
+    }
     /* Each rank's first communicator has its send, so neither may wait for the other. */
     if (rank < 2 && !has_one_ring()) {
         struct buffer sent = buffer_with_pattern(long_message(), 3),
