@@ -1,6 +1,6 @@
 /* Shrinking a communicator to the ranks that remain. */
 #include "base/text.h"
-#include "suite.h"
+#include "devices.h"
 
 #include <signal.h>
 #include <sys/time.h>
@@ -29,8 +29,16 @@ CASE(a_healthy_communicator_shrinks_to_any_subset, ANYWHERE) {
     for (int round = 0; round < 16; round++) {
         struct ranks remaining = ranks_and(all_ranks(size), (struct ranks){{next_random(&random)}});
         sleep_for((round + rank) % 4 ? 0 : 5 * MILLISECOND);
-        if (has_rank(&remaining, rank))
-            shrink_and_use(remaining);
+        ferry_comm *child = NULL;
+        if (has_rank(&remaining, rank)) {
+            OK(shrink_to(remaining, &child, NULL));
+            expect_members(child, remaining);
+        }
+        if (frees_must_wait())
+            meet_all_ranks();
+        OK(ferry_comm_destroy(child));
+        if (frees_must_wait())
+            meet_all_ranks();
     }
     shrink_and_use(all_ranks(size));
     expect_members(comm, all_ranks(size));
