@@ -89,7 +89,8 @@ $(VENV)/has-ferry: $(VENV)/has-torch build/has-wheel
 	touch $@
 
 $(VENV)/has-test-tools: $(VENV)/has-torch
-	$(PIP) pytest pytest-xdist expecttest transformers accelerate peft matplotlib scikit-build-core
+	$(PIP) pytest pytest-xdist expecttest transformers accelerate peft matplotlib scikit-build-core \
+	    markdown-it-py
 	touch $@
 
 $(VENV)/has-lint-tools: $(VENV)/has-torch
