@@ -1,5 +1,6 @@
 """The examples check their own results, and fail if those are wrong."""
 
+import hashlib
 import os
 import sys
 
@@ -7,6 +8,25 @@ import pytest
 import ranks
 from matrix import thorough
 from programs import FERRY, ROOT, run
+
+# Their ids in git, from `git ls-tree c14b66e examples/`.
+EXAMPLES_OF_0_1_0 = {
+    "all_reduce.c": "936a10d667c57699b127fffdf5ea1837f145e08b",
+    "common.py": "276adfb79e11031a5be7dfc28d626fabd17476a0",
+    "expandable_segments.py": "0bd40f2aae50b7cf726b4516e933a4eb91d4cd93",
+    "halo_exchange.py": "1bc3aa01984919059884183294148f44bdc350b6",
+    "large_model.py": "0e0276fdf0348d3db89944026989ee9db48eb207",
+    "train_gpt.py": "a8585ff8613cacb1746fca05d336a50d8ddfd9a9",
+}
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize("name", EXAMPLES_OF_0_1_0)
+def test_the_examples_of_0_1_0_are_unchanged(name):
+    """So the tests below, and test_install.py for C, show that 0.1.0's programs still run."""
+    text = (ROOT / "examples" / name).read_bytes()
+    blob = hashlib.sha1(b"blob %d\0%b" % (len(text), text)).hexdigest()
+    assert blob == EXAMPLES_OF_0_1_0[name], "keep the old file under tests/, and run that too"
 
 
 def example(count, name, *arguments, **more):
