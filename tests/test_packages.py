@@ -1,4 +1,4 @@
-"""The sdist, the wheel that is built from it, and that wheel installed outside the checkout."""
+"""The sdist, and Ferry installed outside the checkout, from the sdist's wheel or a git URL."""
 
 import importlib.util
 import platform
@@ -16,6 +16,8 @@ pytestmark = [pytest.mark.cpu, pytest.mark.side_by_side]
 LITTER = ["build/a.h", "other-build/CMakeCache.txt", "a.out", "src/a.o", "tests/__pycache__/a.pyc"]
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
 OFFLINE = ["--no-index", "--no-deps", "--no-cache-dir"]
+# The quickest to compile. `make` has installed a fully optimised build already.
+QUICK = "--config-settings=cmake.define.CMAKE_C_FLAGS_RELEASE=-Og"
 
 
 def files_under(folder):
@@ -38,11 +40,9 @@ def sdist(tmp_path, require):
     return archive
 
 
-def build_wheel(sdist):
-    # The quickest to compile. `make` has installed a fully optimised build already.
-    quick = "--config-settings=cmake.define.CMAKE_C_FLAGS_RELEASE=-Og"
-    run(*PIP, "wheel", *OFFLINE, "--no-build-isolation", quick, "-w", sdist.parent, sdist)
-    (wheel,) = sdist.parent.glob("*.whl")
+def build_wheel(source, folder):
+    run(*PIP, "wheel", *OFFLINE, "--no-build-isolation", QUICK, "-w", folder, source)
+    (wheel,) = folder.glob("*.whl")
     return wheel
 
 
@@ -53,6 +53,15 @@ def install_beside_torch(wheel, venv):
     home = Path(importlib.util.find_spec("torch").origin).parents[1]
     (packages / "torch.pth").write_text(str(home))
     return packages
+
+
+def check_the_main_job(venv):
+    """The README's `ferry run torchrun`, with nothing of the checkout in reach."""
+    shutil.copy(ROOT / "tests/manual/train.py", venv.parent)
+    torchrun = [venv / "bin/python", "-m", "torch.distributed.run", "--standalone"]
+    job = [venv / "bin/ferry", "run", *torchrun, "--nproc-per-node", 2, "train.py"]
+    done = run("env", "-C", venv.parent, *job, env={"PYTHONPATH": ""})
+    assert "ferry: active" in done.stderr and "the gradients of 2 ranks are right" in done.stdout
 
 
 def test_the_sdist_has_the_sources_and_no_build_output(sdist):
@@ -72,7 +81,7 @@ def test_the_sdist_has_the_build_id_of_its_tree(sdist, tmp_path):
 
 @pytest.mark.thorough
 def test_the_wheel_of_the_sdist_runs_a_job(sdist, tmp_path):
-    wheel = build_wheel(sdist)
+    wheel = build_wheel(sdist, tmp_path)
     assert wheel.name.endswith(f"-py3-none-linux_{platform.machine()}.whl")
     with zipfile.ZipFile(wheel) as archive:
         assert "ferryccl/include/ferry.h" in archive.namelist()
@@ -93,3 +102,20 @@ def test_the_wheel_of_the_sdist_runs_a_job(sdist, tmp_path):
     assert "ferry: active" in run(*job, env={"PYTHONPATH": ""}).stderr
     mapped = run(ferry, "run", "--isolate", "cat", "/proc/self/maps").stdout
     assert "libferry_isolate" in mapped and f"{packages}/ferryccl/lib/nccl/libnccl.so.2" in mapped
+    check_the_main_job(tmp_path / "venv")
+
+
+@pytest.mark.thorough
+def test_a_git_url_gives_a_package_that_runs_the_main_job(tmp_path, require):
+    require(importlib.util.find_spec("scikit_build_core"), "scikit-build-core")
+    require(shutil.which("git"), "git")
+    # A repository of its own, as this tree may have no history, or changes that are not committed.
+    tree = tmp_path / "tree"
+    shutil.copytree(ROOT, tree, ignore=shutil.ignore_patterns(".git", ".venv", "build", "shared"))
+    git = ["git", "-C", tree, "-c", "user.name=test", "-c", "user.email=test@example.org"]
+    for words in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "All"]):
+        run(*git, *words)
+    wheel = build_wheel(f"git+{tree.as_uri()}", tmp_path)
+    shutil.rmtree(tree)
+    install_beside_torch(wheel, tmp_path / "venv")
+    check_the_main_job(tmp_path / "venv")
