@@ -228,8 +228,8 @@ def shell(tmp_path, shim):
     # A `pip install` that lacks its marker must not change the tests' own environment.
     env |= {"PIP_TARGET": home / "packages", "PIP_NO_INDEX": 1, "PATH": ":".join(map(str, path))}
     env = {name: str(value) for name, value in env.items()}
-    # `timeout` also ends what the script has started.
-    bash = ["timeout", "--kill-after=5", 200, "env", "-C", folder, "bash", "-ec"]
+    # `timeout` also ends what the script has started. Without pipefail, `| tee` hides a failed job.
+    bash = ["timeout", "-k", 5, 200, "env", "-C", folder, "bash", "-eo", "pipefail", "-c"]
     return lambda script: run(*bash, PREAMBLE + script, env=env, status=None)
 
 
@@ -241,7 +241,6 @@ def first_failure(blocks, shell):
     return None
 
 
-@pytest.mark.xdist_group("manual")
 @pytest.mark.parametrize("blocks", list(blocks_by_page()))
 def test_commands_run(blocks, shell):
     assert not (failure := first_failure(blocks, shell)), failure
@@ -294,7 +293,6 @@ def test_the_check_of_links(tmp_path):
     assert [fault.split()[1] for fault in broken_links(page)] == ["gone.svg", *bad]
 
 
-@pytest.mark.xdist_group("manual")
 def test_only_unmarked_blocks_run_and_any_failing_line_counts(tmp_path, shell):
     passed_over = sh("# Needs a card", "false") + RUN_HERE + sh("false") + "```text\nfalse\n```\n"
     text = sh("touch made ~/made") + passed_over + sh("rm made") + sh("rm made", "true")
@@ -303,9 +301,8 @@ def test_only_unmarked_blocks_run_and_any_failing_line_counts(tmp_path, shell):
     assert (tmp_path / "home/made").exists()
 
 
-@pytest.mark.xdist_group("manual")
 def test_only_the_doctors_findings_are_excused(shell):
     explained = shell("ferry doctor --explain job.log")
     assert explained.returncode == 0 and "error: ferry-peer-lost" in explained.stdout
     assert shell("ferry doctor --explain gone.log").returncode == 2
-    assert shell("ferry run false").returncode == 1
+    assert shell("ferry run false | cat").returncode == 1

@@ -1,9 +1,13 @@
 """Stands in for the user's script in the manual's commands: a few steps of DDP on CPU ranks."""
 
+import gc
 import os
 
-import torch
-import torch.distributed as dist
+# Collecting garbage again and again makes the import of torch much slower.
+gc.disable()
+
+import torch  # noqa: E402
+import torch.distributed as dist  # noqa: E402
 
 # A script that was written for another back end names that one.
 replaced = os.environ.get("FERRY_REPLACE", "none").split(",")[0]
