@@ -200,6 +200,15 @@ def test_a_line_that_may_be_harmless_is_shown_without_alarm(line, name, tmp_path
     assert (finding["id"], finding["severity"]) == (name, "info")
 
 
+def test_a_wait_for_a_stopped_rank_is_not_called_normal(tmp_path):
+    line = (
+        "ferry: rank 0 has spent a minute in all_reduce #80 waiting for rank 1, which last "
+        "finished all_reduce #79 and is stopped, by a signal or a debugger"
+    )
+    [finding] = explain(tmp_path, line)
+    assert finding["severity"] == "warning" and "kill -CONT" in finding["fix"]
+
+
 def test_unknown_errors_are_not_called_healthy(tmp_path):
     (tmp_path / "job.log").write_text("step 1\nTraceback (most recent call last):\nOddError: no\n")
     text = run(FERRY, "doctor", "--explain", tmp_path / "job.log", status=1).stdout

@@ -852,6 +852,12 @@ const struct known_failure known_failures[] = {
      .fix = "See where the awaited rank is, with `ferry status` and `py-spy dump --native`. If it "
             "is only slow, raise the process group's timeout, or FERRY_TIMEOUT for a C program.",
      .source = "src/wait/wait.c"},
+    {"ferry-timeout", SEVERITY_WARNING, CERTAIN, CLUE("is stopped, by a signal or a debugger"),
+     .message =
+         "A rank is stopped, as by Ctrl-Z, SIGSTOP or a debugger, and the others wait for it.",
+     .fix = "Let it go on with `kill -CONT PID`, or detach the debugger. `ferry status` shows its "
+            "PID.",
+     .source = "src/diag/blame.c"},
     {"ferry-timeout", SEVERITY_INFO, CERTAIN, CLUE("has spent a minute in %s waiting for"),
      .unless = {&ferry_cut_off},
      .message = "A rank waited a minute for a slow one. That is normal while one rank prepares "
@@ -910,12 +916,13 @@ const struct known_failure known_failures[] = {
           "ended by signal 9 (", "terminated with signal SIGKILL", "KILLED BY SIGNAL: 9",
           "exited on signal 9", "died with <Signals.SIGKILL"),
      .unless = {&xe_export},
-     .message = "A rank was killed with SIGKILL, which is how Linux ends a process when host RAM "
-                "runs out. With several Intel cards, the driver's mirror may fill it.",
-     .check = "A launcher also kills the ranks that remain after another failure. dmesg has a line "
-              "from the oom-killer only if memory ran out.",
-     .fix = "Raise the container's limit, or load less in each rank. `ferry run` stops the mirror "
-            "with EnableDeferBacking=0.",
+     .message = "A rank was killed with SIGKILL, and the log does not say by whom. Linux does that "
+                "when host RAM runs out, but so may a user, a scheduler or a launcher.",
+     .check = "dmesg has a line from the oom-killer only if memory ran out. Without root, see "
+              "whether `grep oom_kill /proc/vmstat` counts any such kill.",
+     .fix = "If memory ran out, raise the container's limit, or load less in each rank. With "
+            "several Intel cards the driver's mirror may fill it, which `ferry run` stops with "
+            "EnableDeferBacking=0.",
      .source = INTEL_RUNTIME "986"},
     {"peer-closed", SEVERITY_ERROR, LIKELY, &peer_closed, &exception, .is_last_resort = true,
      .message = PEER_CLOSED, .fix = READ_THE_FIRST_ERROR, .source = NCCL "issues/1235"},
