@@ -161,8 +161,9 @@ CASE(the_arena_is_sparse_and_bounded, NO_COMM) {
     unsetenv("FERRY_VERIFY");
     OK(ferry_comm_create_from_env(&comm, NULL));
     CHECK(arena_bytes_in_memory() < (size_t)size * 64 * KIB);
-    /* The first calls may take another path than the last two. */
-    const size_t chunks[] = {9, 1, 1, 20};
+    /* The first calls may take another path than the last two. Between hosts, chunks of host memory
+     * reach their full size only in a call that has 32. */
+    const size_t chunks[] = {device ? 9 : 32, 1, 1, device ? 20 : 70};
     size_t used[COUNT_OF(chunks)];
     for (size_t i = 0; i < COUNT_OF(chunks); i++) {
         struct buffer buffer = buffer_with_pattern(chunk_words() * chunks[i], 0);
