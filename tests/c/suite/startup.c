@@ -174,8 +174,8 @@ CASE(the_arena_is_sparse_and_bounded, NO_COMM) {
         used[i] = arena_bytes_in_memory();
     }
     const struct arena *arena = &comm->arena;
-    size_t late_flight_records =
-        (size_t)(size - count_ranks(arena->topology.here)) * sizeof(struct rank_block);
+    size_t late_flight_records = (size_t)(size - count_ranks(arena->topology.here)) *
+                                 round_up(sizeof(struct rank_block), 4 * KIB); /* in pages */
     size_t slots = 5 * ((size_t)topology_host_size(&arena->topology, arena->topology.host) * MIB +
                         arena->recv_buffer_bytes);
     size_t mailboxes = atomic_load(&comm->sched.exec.kernels.channels)
