@@ -84,6 +84,8 @@ public:
     static bool takeOwnError(std::string_view text);
     // Counts a collective as refused, on every communicator but the one that has done so itself.
     void countRefusal(const std::string &reason, const Communicator *except = nullptr);
+    // Whether a large synchronous collective on that device blocks its caller.
+    bool isHostOrdered(c10::Device device);
 
     // reductions.cpp
     WorkPtr allreduce(Tensors &tensors, const c10d::AllreduceOptions &opts) override;

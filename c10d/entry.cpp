@@ -77,6 +77,13 @@ FERRY_API const char *ferry_c10d_extend_timeout(ferry::Backend *backend, int64_t
         [&] { backend->addEphemeralTimeout(std::chrono::milliseconds(ms)); });
 }
 
+// Gives false after an error, which the next call raises in its proper place.
+FERRY_API bool ferry_c10d_is_host_ordered(ferry::Backend *backend, const char *device) {
+    bool answer = false;
+    ferry::reasonIfThrown([&] { answer = backend->isHostOrdered(c10::Device(device)); });
+    return answer;
+}
+
 // Returns the work id of the future that this thread has got from Ferry since the last call, or 0.
 // It is negative unless the future is that of a collective's outputs.
 FERRY_API int64_t ferry_c10d_take_future() {

@@ -136,6 +136,18 @@ bool Backend::blocksFor(c10::Device device) const {
     return alwaysBlocks_ || (avoidsRaces_ && copiesRaceWithAllocator(device));
 }
 
+bool Backend::isHostOrdered(c10::Device device) {
+    if (device.is_cpu())
+        return true;
+    bool hasStreamOrder = false;
+    const ferry_device *handle = useCard(device).optionsFor(currentStreamOf(device)).device;
+    gpuLane().communicator->use([&](ferry_comm *comm) {
+        hasStreamOrder = ferry_comm_has_stream_order(comm, handle);
+        return FERRY_OK;
+    });
+    return !hasStreamOrder;
+}
+
 // Keeps a collective behind the callbacks that come before it, by deferring it or by waiting.
 void Backend::takeTurn(Launch &launch, c10::Device device) {
     std::optional<Place> place = Place::here();

@@ -330,6 +330,9 @@ FERRY_API ferry_result ferry_join(ferry_request *request, void *stream);
 FERRY_API void ferry_expect(ferry_request *request);
 /* Whether ferry_join returns without waiting for other ranks. */
 FERRY_API bool ferry_request_is_stream_ordered(const ferry_request *request);
+/* Whether large collectives on `device` can be stream-ordered. If not, waiting for one blocks the
+ * thread, so a program that wants overlap should take a request and wait late. */
+FERRY_API bool ferry_comm_has_stream_order(const ferry_comm *comm, const ferry_device *device);
 /* An unfinished call goes on, and its buffers must stay valid. */
 FERRY_API void ferry_request_free(ferry_request *request);
 

@@ -23,7 +23,7 @@ limited() {
 
 pytest=(python3 -m pytest -q --device cuda --tb=short -p no:cacheprovider -p no:benchmark)
 torch_tests=(tests/test_{collectives,tensors,order,work,streams,training,reported_cases,takeover,first_use}.py
-    tests/test_{two_orders,callbacks,sparse,flight_recorder,groups}.py)
+    tests/test_{two_orders,callbacks,sparse,flight_recorder,groups,fsdp}.py)
 
 step_build() {
     limited 120 python3 -m pip install -q --no-build-isolation --no-index --no-deps --upgrade \

@@ -46,7 +46,7 @@ def run_unpatched(script, **env):
 
 def test_every_guard_holds():
     script = """
-        import torch.distributed.pipelining.stage
+        import torch.distributed.fsdp, torch.distributed.pipelining.stage
         from ferryccl._compatibility import ATTRIBUTES, Backend
         assert len({patch.target for patch in rows}) == len(rows)
         for patch in rows:

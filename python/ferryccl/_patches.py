@@ -13,7 +13,7 @@ from torch.distributed import distributed_c10d as c10d
 
 from ferryccl import _absent, _classes, _compatibility, _group_types, _isolation  # isort: skip
 from ferryccl import _names, _new_group, _patching, _skipped_calls, _takeover  # isort: skip
-from ferryccl import _derived_groups, _flight_recorder, _futures, _timeouts  # isort: skip
+from ferryccl import _derived_groups, _flight_recorder, _fsdp, _futures, _timeouts  # isort: skip
 from ferryccl._patching import called_by, is_a, takes, uses, wrap
 
 IMPORT = "during `import torch`, since a script may then import the target by name"
@@ -37,6 +37,8 @@ class Patch(NamedTuple):
 C10D, BINDINGS = "torch.distributed.distributed_c10d:", "torch._C._distributed_c10d:"
 BACKEND = BINDINGS + "Backend."
 ALL = range(1000)
+# _fsdp.py relies on more than a guard can see, so each new torch's FSDP2 must be read first.
+KNOWN_FSDP = range(17)
 
 # fmt: off
 PATCHES = [
@@ -115,6 +117,17 @@ PATCHES = [
     Patch("torch.distributed.pipelining.stage:_PipelineStageBase._get_init_p2p_neighbors_ops",
           range(11), FIRST_GROUP, callable, wrap(_compatibility.pipeline_warm_up),
           "the warm-up sends an int64 into a float32, which Ferry refuses", optional=True),
+    Patch(_fsdp.PARAM_GROUP + "_prefetch_unshard", KNOWN_FSDP, FIRST_GROUP,
+          lambda found: uses(found, "unshard_async_op"), _fsdp.prefetch_asynchronously,
+          "in host order, a prefetch would block until the card is idle", optional=True),
+    Patch(_fsdp.PACKAGE + "_fsdp_param_group:foreach_reduce", KNOWN_FSDP, FIRST_GROUP,
+          _fsdp.can_split_reduce, wrap(_fsdp.reduce),
+          "in host order, a reduce-scatter would block until the card is idle", optional=True),
+    Patch(_fsdp.PARAM_GROUP + "finalize_backward", KNOWN_FSDP, FIRST_GROUP, callable,
+          wrap(_fsdp.finalize_backward), "the last reduce-scatter must end first", optional=True),
+    Patch(_fsdp.PACKAGE + "_fsdp_collectives:foreach_reduce_scatter_copy_in", KNOWN_FSDP,
+          FIRST_GROUP, takes("unsharded_grads", "reduce_scatter_input", "world_size"),
+          wrap(_fsdp.pack_gradients), "the gradients would be packed twice", optional=True),
     *(Patch(f"{C10D}ProcessGroup.{name}", ALL, MANUAL_GLOO, callable,
             wrap(_group_types.set_up_manually), "DDP would cast Ferry's back end to gloo's class")
       for name in ("_register_backend", "_set_default_backend")),

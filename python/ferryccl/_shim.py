@@ -20,6 +20,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "refuse": (None, _ADDRESS, _TEXT),
     "timeout_ms": (_NUMBER, _ADDRESS),
     "extend_timeout": (_TEXT, _ADDRESS, _NUMBER),
+    "is_host_ordered": (ctypes.c_bool, _ADDRESS, _TEXT),
     "take_future": (_NUMBER,),
     "finish": (_TEXT, _NUMBER, _TEXT, ctypes.c_size_t),
     "place_callback": (_ADDRESS, _NUMBER),

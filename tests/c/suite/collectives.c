@@ -86,6 +86,8 @@ static void call(const struct trial *trial, const uint32_t *send, uint32_t *recv
     bool open_ended = trial->uneven && trial->kind == KIND_ALL_TO_ALL && !kernels_are_forced();
     CHECK(ferry_request_is_stream_ordered(request) ==
           (trial->is_captured || (in_stream_order() && !open_ended)));
+    CHECK(ferry_comm_has_stream_order(comm, options->device) ==
+          (in_stream_order() && setting_is("FERRY_VERIFY", "0")));
     join(request);
 }
 
