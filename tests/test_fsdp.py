@@ -1,4 +1,4 @@
-"""In host order, FSDP2's backward pass computes beside its collectives, and gets the same result."""
+"""In host order, FSDP2's backward pass computes beside its collectives, with the same result."""
 
 import time
 

@@ -17,10 +17,8 @@ from ferryccl import _groups, _patching, _shim
 
 PACKAGE = "torch.distributed.fsdp._fully_shard."
 PARAM_GROUP = PACKAGE + "_fsdp_param_group:FSDPParamGroup."
-_PARAMETERS = (
-    "fsdp_params unsharded_grads reduce_scatter_group reduce_scatter_stream reduce_scatter_comm "
-    "device all_reduce_group all_reduce_hook"
-).split()
+_PARAMETERS = ["fsdp_params", "unsharded_grads", "device", "all_reduce_group", "all_reduce_hook"]
+_PARAMETERS += ["reduce_scatter_group", "reduce_scatter_stream", "reduce_scatter_comm"]
 # A script's own classes may not expect to be asynchronous.
 _TORCHS_COMMS = ("Default", "ProcessGroupAlloc")
 
@@ -62,7 +60,7 @@ def prefetch_asynchronously(owner: Any, attribute: str) -> None:
 # ---- Reduce-scatter ----
 
 
-class _Started(Exception):  # noqa: N818
+class _Started(Exception):
     """Ends the first pass through foreach_reduce."""
 
 
