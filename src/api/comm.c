@@ -3,6 +3,7 @@
 #include "api/request.h"
 #include "comm/kernel_teardown.h"
 #include "comm/leave.h"
+#include "device/device.h"
 
 /* Returns NULL if there is no communicator, or if it could not be created. */
 static const struct arena *arena_of(ferry_comm *comm) {
