@@ -27,9 +27,12 @@ KERNEL vector premultiplied(ferry_dtype dtype, ferry_op op, const struct reducti
                                   : (vector)((f32v)value * (float)factor);
 }
 
+/* Division is slow. The inverse of a power of two is exact, so it gives the same bits. */
 KERNEL vector averaged(ferry_dtype dtype, ferry_op op, vector total, int ranks) {
     if (op != FERRY_AVG)
         return total;
+    if (dtype != FERRY_FLOAT64 && !(ranks & (ranks - 1)))
+        return (vector)((f32v)total * (f32v)power_of_two(-__builtin_ctz((unsigned)ranks)));
     return dtype == FERRY_FLOAT64 ? (vector)((f64v)total / (double)ranks)
                                   : (vector)((f32v)total / (float)ranks);
 }
