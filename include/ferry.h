@@ -408,7 +408,7 @@ FERRY_API ferry_result ferry_gather_v(const void *send, void *const recv[], cons
 FERRY_API ferry_result ferry_scatter_v(const void *const send[], void *recv, const size_t counts[],
                                        ferry_dtype dtype, int root, ferry_comm *comm,
                                        const ferry_options *options);
-/* Host-ordered unless captured: a rank learns only from the others how long the exchange is. */
+/* Host-ordered unless it runs as a kernel: a rank learns the exchange's length from the others. */
 FERRY_API ferry_result ferry_all_to_all_v(const void *const send[], const size_t send_counts[],
                                           void *const recv[], const size_t recv_counts[],
                                           ferry_dtype dtype, ferry_comm *comm,

@@ -43,8 +43,9 @@ int kernel_blocks_for(const struct topology *topology, size_t slot_bytes) {
     return CLAMP((int)(slot_bytes / (256 * KIB)), 2, most);
 }
 
+/* An exchange with all other ranks then takes no more blocks than a collective may. */
 int kernel_pair_blocks(int blocks, int size) {
-    return MIN(size <= 4 ? KERNEL_MAX_PAIR_BLOCKS : 2, blocks);
+    return MIN(KERNEL_MAX_PAIR_BLOCKS / MAX(size - 1, 1), blocks);
 }
 
 size_t kernel_mailbox_bytes(int blocks) {
@@ -80,14 +81,16 @@ static bool is_stepped(const struct plan *plan) {
                MIN(MAX_UNSTEPPED_BYTES, (size_t)plan->limits->kernel_blocks * 4 * KIB);
 }
 
-/* The ranks of an all-to-all do not know each other's lengths, so they could not choose alike. A
+/* The ranks of an all-to-all do not know each other's lengths, so they cannot go by its size. A
  * reduce-scatter on the copy path also sends each rank's own block up, and so is always slower.
  * So are ranks in one process, which share its progress thread. Verifying sees more on the copy
  * path, which also reads the device's copies back. */
 bool kernel_is_faster(const struct plan *plan, bool ranks_share_a_process) {
     const struct descriptor *call = &plan->descriptor;
-    if (call->kind == KIND_ALL_TO_ALL || plan->limits->verifies || is_stepped(plan))
+    if (plan->limits->verifies || is_stepped(plan))
         return false;
+    if (call->kind == KIND_ALL_TO_ALL)
+        return !plan->limits->steps_large_ops;
     return call->kind == KIND_REDUCE_SCATTER || ranks_share_a_process
                ? call->bytes <= kernel_max_block_bytes(plan->limits)
                : whole_bytes(plan) <= MAX_EAGER_BYTES;

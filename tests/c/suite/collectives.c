@@ -83,7 +83,11 @@ static void call(const struct trial *trial, const uint32_t *send, uint32_t *recv
            : call_even(trial->kind, send, recv, trial->count, trial->root, comm, options));
     if (!request)
         return;
-    bool open_ended = trial->uneven && trial->kind == KIND_ALL_TO_ALL && !kernels_are_forced();
+    const struct submitter *submitter = &comm->submitter;
+    bool has_switched =
+        submitter->path.is_settled && submitter->path.first_kernel <= submitter->collectives;
+    bool open_ended =
+        trial->uneven && trial->kind == KIND_ALL_TO_ALL && !kernels_are_forced() && !has_switched;
     CHECK(ferry_request_is_stream_ordered(request) ==
           (trial->is_captured || (in_stream_order() && !open_ended)));
     CHECK(ferry_comm_has_stream_order(comm, options->device) ==
