@@ -135,6 +135,14 @@ def training(plan: Plan) -> Iterator[Row]:
             yield {"Ranks": ranks, "Wrapper": wrapper, "Alone, ms": alone, **ratios}
 
 
+@section("GPT-2 medium's FSDP2 step on a rank with the card to itself, ms", needs_gpu=True)
+def own_card(plan: Plan) -> Iterator[Row]:
+    names = {"alone": "No FSDP2", "calls": "Its calls alone"} | NAMES
+    for times in jobs.on_ranks(2, "own_card.py", "--device", plan.device):
+        batch = times.pop("batch")
+        yield {"Batch": batch} | {names[name]: 1e3 * time for name, time in times.items()}
+
+
 @section("CPU all-reduce in C, µs")
 def cpu_c(plan: Plan) -> Iterator[Row]:
     peers = [peer for peer in (jobs.open_mpi(), jobs.intel_mpi(plan.intel_mpi)) if peer]
