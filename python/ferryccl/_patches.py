@@ -1,7 +1,7 @@
 """Every change that Ferry makes to torch, with a guard that says whether torch still allows it.
 
 If a guard fails, so does registration, and _refusal.py keeps Ferry's groups from being made. An
-optional patch is left out instead, as the call that needs it then raises by itself."""
+optional patch is left out instead, as the call that needs it is then only slower, or raises."""
 
 import threading
 from functools import partial
