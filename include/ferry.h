@@ -22,7 +22,7 @@ extern "C" {
 
 #define FERRY_API __attribute__((visibility("default")))
 
-#define FERRY_VERSION "0.1.0"
+#define FERRY_VERSION "0.2.0"
 #define FERRY_MAX_RANKS 512
 #define FERRY_MAX_HOSTS 64
 #define FERRY_MAX_HOST_RANKS 64
