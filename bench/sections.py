@@ -18,7 +18,6 @@ SIZES = [4 * KIB, MIB, 16 * MIB, 256 * MIB]
 C_SIZES = [8, 4 * KIB, 64 * KIB, MIB, 16 * MIB, 256 * MIB]
 NCCL_SIZES = [8 * KIB, 32 * KIB, 128 * KIB, 512 * KIB, 2 * MIB, 16 * MIB, 64 * MIB, 256 * MIB]
 GPU_RANKS = (2, 4)
-ORDERS = ("stream", "host")
 NAMES = {
     "ferry": "Ferry",
     "ferry-host": "Ferry, host order",
@@ -67,25 +66,22 @@ def cpu_ranks() -> list[int]:
     return [ranks for ranks in (2, 4, 8) if ranks <= max(len(CORES), 2)]
 
 
-@section("GPU, 256 MiB, % of what the link allows", needs_gpu=True)
+@section("GPU, bf16, % of what the link allows", needs_gpu=True)
 def link(plan: Plan) -> Iterator[Row]:
-    others = ("all_gather", "reduce_scatter", "broadcast", "all_to_all", "send_recv")
-    for op, dtype in [
-        ("all_reduce", "fp32"),
-        ("all_reduce", "bf16"),
-        *((o, "fp32") for o in others),
-    ]:
-        row: Row = {"Call": f"{op}, {dtype}"}
+    sizes = plan.sizes([16 * MIB, 64 * MIB, 256 * MIB])
+    for op in ("all_reduce", "all_gather", "reduce_scatter"):
+        rows: list[Row] = [{"Call": op, "Size": size} for size in sizes]
         rates = []
-        for order in ORDERS[op == "send_recv" :]:
-            for ranks in GPU_RANKS:
-                options = ("--device", plan.device, "--dtype", dtype, "--samples", "5")
-                done = jobs.ferry_bench(
-                    op, ranks, plan.sizes([256 * MIB]), *options, FERRY_ORDER=order
-                )
-                row[f"{ranks} ranks, {order}"] = 100 * done["results"][0]["link_share"]
-                rates.append(done["link_gbps"])
-        yield row | {"Link, GB/s": statistics.median(rates)}
+        # Ranks that share the card use kernels only if they are threads.
+        for way, ranks in itertools.product(("stream", "host", "kernel"), GPU_RANKS):
+            options = ["--device", plan.device, "--dtype", "bf16", "--samples", "7"]
+            options += ["--threads"] if way == "kernel" else []
+            order = "host" if way == "host" else "stream"
+            done = jobs.ferry_bench(op, ranks, sizes, *options, FERRY_ORDER=order)
+            rates.append(done["link_gbps"])
+            for row, result in zip(rows, done["results"], strict=True):
+                row[f"{ranks} ranks, {way}"] = 100 * result["link_share"]
+        yield from (row | {"Link, GB/s": statistics.median(rates)} for row in rows)
 
 
 def compared(
