@@ -116,6 +116,15 @@ def test_gradients_accumulate_as_in_one_process(me, case):
     assert all(gradient is not None for gradient in hooked)
 
 
+@pytest.mark.thorough
+@in_host_order
+def test_a_compiled_model(me):
+    model, alone = sharded(me), make_model(me)
+    backward(me, torch.compile(model, backend="aot_eager"), 0, own_rows(me))
+    backward(me, alone, 0)
+    assert_same_gradients(me, model, alone)
+
+
 @pytest.mark.skipif(not hasattr(FSDPModule, "reset_iter_state"), reason="FSDP2 cannot recover")
 @in_host_order
 def test_a_backward_pass_that_raises_leaves_no_gradient_for_the_next(me):

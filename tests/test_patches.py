@@ -101,6 +101,7 @@ def test_a_target_that_has_changed_is_named():
             in_a_fork(case, target, changed, replacement)
 
         torch.__version__, c10d._use_torchcomms_enabled = "2.12.0", lambda: True
+        _patches.PATCHES[:] = [row for row in _patches.PATCHES if row.when == _patches.TAKEOVER]
         in_a_fork(case, C10D + "dist_config", None, object())
     """
     assert run_unpatched(script, FERRY_ISOLATE="1").stderr.count("cannot register") == 8
