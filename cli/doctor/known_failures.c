@@ -539,7 +539,8 @@ const struct known_failure known_failures[] = {
      .check = FULL_OR_MIRROR, .fix = USE_LESS_MEMORY, .source = INTEL_RUNTIME "939"},
     {"card-full", SEVERITY_ERROR, LIKELY, &out_of_device_memory, .unless = {&p2p_refused},
      .message = "The runtime ran out of device memory, so the card is probably full.",
-     .check = FULL_OR_MIRROR, .fix = USE_LESS_MEMORY, .source = INTEL_RUNTIME "944"},
+     .check = FULL_OR_MIRROR, .fix = USE_LESS_MEMORY,
+     .source = GITHUB "ggml-org/llama.cpp/blob/master/docs/backend/SYCL.md"},
     {"card-full", SEVERITY_ERROR, POSSIBLE, &out_of_host_memory, .unless = {&xe_export},
      .message =
          "The runtime speaks of host memory too when the model is too large and the card full.",
@@ -602,7 +603,7 @@ const struct known_failure known_failures[] = {
      .message = "Two ranks use the same card, which NCCL refuses.",
      .fix = "Call torch.cuda.set_device(LOCAL_RANK) before the first collective, and start no "
             "more ranks than there are cards. Under `ferry run`, ranks may share a card.",
-     .source = NCCL "blob/master/src/init.cc"},
+     .source = NCCL "blob/v2.29.7-1/src/init.cc"},
     {"iommu-fault", SEVERITY_WARNING, POSSIBLE,
      DEVICE_CLUE("Event logged [IO_PAGE_FAULT", "DMAR: [DMA Write", "DMAR: [DMA Read"),
      .message = "The IOMMU blocked a device's DMA. If the device is a card, peer-to-peer (P2P) "
@@ -619,7 +620,7 @@ const struct known_failure known_failures[] = {
      .check = "Run with CUDA_LAUNCH_BLOCKING=1 to see which call it is. If it is NCCL's, and "
               "NCCL_P2P_DISABLE=1 cures it, peer-to-peer access is broken.",
      .fix = "Mend the call that faults. If it is NCCL's, upgrade NCCL or use `ferry run`.",
-     .source = NCCL "issues/1637"},
+     .source = NCCL "issues/2418"},
 
     /* ---- The network ---- */
     {"network-link", SEVERITY_ERROR, LIKELY, &network_broken,
@@ -645,7 +646,7 @@ const struct known_failure known_failures[] = {
      .check = "See whether the other hosts can reach the address in the line.",
      .fix = "Name an interface that all hosts share in NCCL_SOCKET_IFNAME and GLOO_SOCKET_IFNAME, "
             "and open the firewall between the hosts.",
-     .source = NCCL "issues/1105"},
+     .source = GITHUB "NVIDIA/nccl-tests/issues/162"},
     {"port-in-use", SEVERITY_ERROR, CERTAIN,
      CLUE("failed to listen on any local network address", "RuntimeError: Address already in use"),
      .message = "PyTorch's store could not listen, as its port is already in use.",
