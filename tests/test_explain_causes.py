@@ -95,6 +95,8 @@ RANKINGS = [
     (nccl("Cuda failure 217 'peer access is not supported between these two'"), "nccl-no-p2p"),
     (nccl("failed to open CUDA IPC handle : 1 invalid argument"), "nccl-no-p2p"),
     (nccl("Cuda failure 1 'invalid argument'", "transport/shm.cc:5"), "nccl-host-memory"),
+    (nccl("Cuda failure 1 'invalid argument'", "shmutils.cc:5 (ncclShmOpen)"), "nccl-host-memory"),
+    (nccl("Multiple Ranks are using the same GPU/Partition."), "nccl-same-card"),
     (nccl("Duplicate GPU detected : rank 0 and rank 1 both on CUDA device 1"), "nccl-same-card"),
     (
         nccl("Could not find real path of /sys/class/pci_bus/0000:21") + SYSTEM_ERROR,

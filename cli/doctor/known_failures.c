@@ -464,7 +464,7 @@ const struct known_failure known_failures[] = {
           "can not get host IP", "to get host IP", "connection time (%d) >= limit",
           "init main server address error", "failed to initialize ATL", "init transport failed",
           "Fatal error in PMPI_Init", "Fatal error in internal_Init", "Fatal error in MPI_Init",
-          "internal kvs should be used with", "kvs init failed", "pmi init failed"),
+          "internal kvs should be used with", "pmi init failed"),
      .message = "oneCCL's start-up failed: it could not set up its transport (ATL), or the ranks "
                 "did not meet in its key-value store (KVS).",
      .check = "A finding above this one, or an earlier error in one rank, is the deeper cause.",
@@ -585,6 +585,7 @@ const struct known_failure known_failures[] = {
      .fix = NCCL_WITHOUT_P2P, .source = NCCL "blob/master/src/transport/p2p.cc"},
     {"nccl-host-memory", SEVERITY_ERROR, LIKELY,
      CLUE("shm.cc:%d NCCL WARN Cuda failure", "shmutils.cc:%d NCCL WARN Cuda failure",
+          "shm.cc:%d (%s) NCCL WARN Cuda failure", "shmutils.cc:%d (%s) NCCL WARN Cuda failure",
           "while attaching to shared memory segment", "Failed to CUDA host alloc"),
      .unless = {&allocator_full},
      .message = "NCCL could not set up the shared memory that it uses where cards have no "
@@ -599,11 +600,12 @@ const struct known_failure known_failures[] = {
      .fix = "Upgrade NCCL, give the container the host's /sys, or run the job under `ferry run`.",
      .source = NCCL "issues/442"},
     {"nccl-same-card", SEVERITY_ERROR, CERTAIN,
-     CLUE("Duplicate GPU detected", "multiple ranks using the same NVML device"),
+     CLUE("Duplicate GPU detected", "Multiple Ranks are using the same GPU",
+          "multiple ranks using the same NVML device"),
      .message = "Two ranks use the same card, which NCCL refuses.",
      .fix = "Call torch.cuda.set_device(LOCAL_RANK) before the first collective, and start no "
             "more ranks than there are cards. Under `ferry run`, ranks may share a card.",
-     .source = NCCL "blob/v2.29.7-1/src/init.cc"},
+     .source = NCCL "blob/master/src/init.cc"},
     {"iommu-fault", SEVERITY_WARNING, POSSIBLE,
      DEVICE_CLUE("Event logged [IO_PAGE_FAULT", "DMAR: [DMA Write", "DMAR: [DMA Read"),
      .message = "The IOMMU blocked a device's DMA. If the device is a card, peer-to-peer (P2P) "
