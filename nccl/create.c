@@ -104,7 +104,7 @@ static ncclResult_t finish(const struct creation *creation, ferry_result started
 /* ---- From an id ---- */
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId *id) {
-    ferry_config config = {sizeof config, .interface_variable = "NCCL_SOCKET_IFNAME"};
+    ferry_config config = {sizeof config, .interface_variable = INTERFACE_VARIABLE};
     return nccl_result_of(__func__, ferry_unique_id_create((ferry_unique_id *)id, &config));
 }
 

@@ -130,6 +130,12 @@ void launch_later(struct user_op *op) {
     last_collected = op;
 }
 
+/* Since the op was collected, the process may have forked, or another thread may have begun to
+ * destroy the communicator. */
+static bool is_comm_usable(const struct user_op *op) {
+    return !comm_is_inherited(op->comm) && !atomic_load(&op->comm->is_being_destroyed);
+}
+
 /* The collected ops while they are being started. */
 struct launch {
     struct user_op *ranks; /* the first op of each communicator */
@@ -178,7 +184,6 @@ static void capture_collected(struct user_op *first) {
         }
 }
 
-/* Another thread may have begun to destroy the communicator since the op was collected. */
 static void start_collected(const struct launch *launch, struct user_op *op) {
     op->is_started = true;
     if (comm_is_inherited(op->comm))
@@ -188,7 +193,7 @@ static void start_collected(const struct launch *launch, struct user_op *op) {
     /* Nor may one communicator's messages wait behind another's. */
     op->run.op.joins_stream &= !(is_eager_kernel(op) && launch->eager_kernels_span_ranks);
     ferry_result result = FERRY_OK;
-    if (atomic_load(&op->comm->is_being_destroyed))
+    if (!is_comm_usable(op))
         result = FERRY_ABORTED;
     else if (is_captured(op))
         capture_collected(op);
@@ -222,8 +227,7 @@ static void start_eager_kernels(const struct launch *launch, struct user_op *fir
     /* A first use allocates, which can wait for a kernel that in turn waits for this message. */
     for (struct user_op *op = first; op && launch->eager_kernels_span_ranks;
          op = op->next_collected)
-        if (!op->is_started && !comm_is_inherited(op->comm) &&
-            !atomic_load(&op->comm->is_being_destroyed))
+        if (!op->is_started && is_comm_usable(op))
             submit_attach_message(&op->comm->submitter, &op->run);
     for (struct user_op *op = first; op; op = op->next_collected)
         if (!op->is_started)
@@ -265,8 +269,7 @@ void launch_collected(void) {
 
 void launch_drop_collected(void) {
     for (struct user_op *op = first_collected; op; op = op->next_collected) {
-        if (!is_message(op) && !comm_is_inherited(op->comm) &&
-            !atomic_load(&op->comm->is_being_destroyed))
+        if (!is_message(op) && is_comm_usable(op))
             submit_refusal(&op->comm->submitter, "its group was cancelled");
         op_complete(&op->run.op, FERRY_ABORTED);
     }

@@ -49,8 +49,8 @@ static ferry_result wait_until(struct user_op *op, int64_t deadline) {
     return comm_op_result(op->comm, &op->run);
 }
 
-/* Such an op has failed and uses no buffer. Its caller does not wait for the error handler, which
- * may in turn be waiting for the program. */
+/* Such an op has failed and uses no buffer. Its caller does not wait for it to complete, as
+ * `holds_streams` may put that off until the program has seen the failure and aborted. */
 static bool was_never_launched(const struct run *run) {
     return run->executor == &kernel_executor && atomic_load(&run->device.is_abandoned);
 }
