@@ -138,7 +138,7 @@ static void init_op(const struct call *call, struct user_op *op, bool is_on_heap
     run->op.stream = options->stream;
     run->op.joins_stream = options->flags & FERRY_JOINS_STREAM || call->is_eager_kernel ||
                            !(options->request || call->is_in_group);
-    run->record.is_replay = call->is_captured || call->is_eager_kernel;
+    run->record.is_unscheduled = call->is_captured || call->is_eager_kernel;
     run->record.is_eager = call->is_eager_kernel;
     run->op.timeout = options->timeout_ms ? from_milliseconds(options->timeout_ms) : comm->timeout;
     run->op.on_finish = options->on_finish;

@@ -43,13 +43,12 @@ static bool is_message(const struct user_op *op) {
     return !kind_is_collective(op->run.op.plan.descriptor.kind);
 }
 
-/* A message that takes a kernel outside a graph counts too, as the scheduler never sees it. */
-static bool is_captured(const struct user_op *op) {
-    return op->run.record.is_replay;
+static bool is_unscheduled(const struct user_op *op) {
+    return op->run.record.is_unscheduled;
 }
 
 static bool is_eager_kernel(const struct user_op *op) {
-    return is_captured(op) && op->run.record.is_eager;
+    return is_unscheduled(op) && op->run.record.is_eager;
 }
 
 /* A replay makes no call, so the eager collectives that it cannot follow must end before it. */
@@ -59,13 +58,14 @@ static void finish_before_replays(struct user_op *op) {
         return;
     if (op->run.device.precedes_replays)
         progress_wait(&comm->progress, &op->run.op, ETERNITY);
-    while (is_captured(op) && atomic_load(&comm->sched.collectives.finished) < op->run.follows &&
+    while (is_unscheduled(op) && atomic_load(&comm->sched.collectives.finished) < op->run.follows &&
            !arena_has_failed(&comm->arena))
         progress_poll(&comm->progress, NULL);
 }
 
-/* A captured op is complete once it is in the graph. From then on the watchdog covers replays. */
-static void complete_captured(struct user_op *op, ferry_result result) {
+/* An unscheduled op is complete once it is in its graph or stream. From then on the watchdog
+ * covers its kernel. */
+static void complete_unscheduled(struct user_op *op, ferry_result result) {
     op->run.record.is_stream_ordered = result == FERRY_OK;
     op_complete(&op->run.op, result);
     process_renew_exit_handler(AFTER_DRIVER);
@@ -106,10 +106,10 @@ static void prove_if_all_wait(struct user_op *op) {
 }
 
 ferry_result launch_now(struct user_op *op) {
-    if (is_captured(op)) {
+    if (is_unscheduled(op)) {
         op->run.next = NULL;
-        ferry_result result = submit_captured(&op->comm->submitter, &op->run);
-        complete_captured(op, result);
+        ferry_result result = submit_unscheduled(&op->comm->submitter, &op->run);
+        complete_unscheduled(op, result);
         finish_before_replays(op);
         return result;
     }
@@ -147,7 +147,7 @@ struct launch {
 
 static void add_to_launch(struct launch *launch, struct user_op *op) {
     /* A message's copies are host-ordered, and could be stuck behind a collective's gates. */
-    launch->allows_stream_order &= !(is_message(op) && op->run.op.device && !is_captured(op));
+    launch->allows_stream_order &= !(is_message(op) && op->run.op.device && !is_unscheduled(op));
     if (is_eager_kernel(op)) {
         launch->eager_kernels_span_ranks |=
             launch->eager_kernel && launch->eager_kernel->comm != op->comm;
@@ -165,22 +165,22 @@ static void add_to_launch(struct launch *launch, struct user_op *op) {
 
 static bool share_launches(const struct user_op *a, const struct user_op *b) {
     bool both_eager = is_eager_kernel(a) && is_eager_kernel(b);
-    return a == b || (is_message(a) && is_message(b) && is_captured(b) && a->comm == b->comm &&
+    return a == b || (is_message(a) && is_message(b) && is_unscheduled(b) && a->comm == b->comm &&
                       a->run.op.device == b->run.op.device &&
                       (both_eager || a->run.op.stream == b->run.op.stream));
 }
 
-/* Captures the op, and with a message all later ones that can share its launches. */
-static void capture_collected(struct user_op *first) {
+/* Starts the op, and with a message all later ones that can share its launches. */
+static void start_unscheduled(struct user_op *first) {
     struct run_list runs = {0};
     for (struct user_op *op = first; op; op = op->next_collected)
         if (share_launches(first, op))
             run_list_add(&runs, &op->run);
-    ferry_result result = submit_captured(&first->comm->submitter, runs.first);
+    ferry_result result = submit_unscheduled(&first->comm->submitter, runs.first);
     for (struct user_op *op = first; op; op = op->next_collected)
         if (share_launches(first, op)) {
             op->is_started = true;
-            complete_captured(op, result);
+            complete_unscheduled(op, result);
         }
 }
 
@@ -195,8 +195,8 @@ static void start_collected(const struct launch *launch, struct user_op *op) {
     ferry_result result = FERRY_OK;
     if (!is_comm_usable(op))
         result = FERRY_ABORTED;
-    else if (is_captured(op))
-        capture_collected(op);
+    else if (is_unscheduled(op))
+        start_unscheduled(op);
     else
         result = start(op, launch->allows_stream_order);
     if (result != FERRY_OK)
@@ -206,7 +206,7 @@ static void start_collected(const struct launch *launch, struct user_op *op) {
 /* Starts the same collective, and those before it, on the other ranks that this thread drives. */
 static void start_other_ranks(const struct launch *launch, const struct user_op *op) {
     for (struct user_op *later = op->next_collected; later; later = later->next_collected)
-        if (!later->is_started && !is_captured(later) && later->comm->id == op->comm->id &&
+        if (!later->is_started && !is_unscheduled(later) && later->comm->id == op->comm->id &&
             submit_count(&later->comm->submitter) < op->run.op.plan.sequence)
             start_collected(launch, later);
 }
@@ -251,7 +251,7 @@ void launch_collected(void) {
         if (op->is_started || is_eager_kernel(op))
             continue;
         start_collected(&launch, op);
-        if (!op->run.record.is_stream_ordered || is_captured(op))
+        if (!op->run.record.is_stream_ordered || is_unscheduled(op))
             continue;
         if (launch.drives_several_ranks)
             start_other_ranks(&launch, op);

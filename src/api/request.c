@@ -23,9 +23,9 @@ void user_op_free(struct user_op *op) {
     ferry_device *device = op->run.op.device;
     if (comm_is_inherited(comm))
         return;
-    if (op->run.record.is_replay)
-        submit_forget_captured(&comm->submitter, &op->run);
-    if (device && op->run.device.done_event && op->run.record.is_replay)
+    if (op->run.record.is_unscheduled)
+        submit_forget_unscheduled(&comm->submitter, &op->run);
+    if (device && op->run.device.done_event && op->run.record.is_unscheduled)
         device->kernels->release_captured(device->kernel_context, op->run.device.done_event);
     else if (device && op->run.device.done_event)
         device->ops.event_release(device->context, op->run.device.done_event);
@@ -39,7 +39,7 @@ void user_op_free(struct user_op *op) {
 static ferry_result wait_until(struct user_op *op, int64_t deadline) {
     if (comm_is_inherited(op->comm))
         return fail_inherited("wait");
-    if (op->run.record.is_replay && op->run.record.is_stream_ordered)
+    if (op->run.record.is_unscheduled && op->run.record.is_stream_ordered)
         return fail(FERRY_UNSUPPORTED, "ferry_wait: the host cannot wait for %s; use ferry_join",
                     op->run.record.is_eager
                         ? "a message under FERRY_STREAM_MESSAGE"
@@ -63,8 +63,8 @@ ferry_result user_op_join(struct user_op *op, void *stream) {
         return arena_failure(&op->comm->arena);
     atomic_store_explicit(&run->op.is_joined, true, memory_order_relaxed);
     ferry_result result = run->executor->join(run, stream);
-    if (run->record.is_replay)
-        submit_forget_captured(&op->comm->submitter, run);
+    if (run->record.is_unscheduled)
+        submit_forget_unscheduled(&op->comm->submitter, run);
     if (result == FERRY_OK)
         return FERRY_OK;
     if (result == FERRY_PENDING)

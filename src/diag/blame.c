@@ -88,7 +88,7 @@ static void suggest_host_order(struct text *text, const struct waits *waits) {
         struct flight_record record;
         flight_record_read(&arena->blocks[rank].flight_record, &record);
         if (any_rank(waits->awaited[rank]) && record.stall.call.is_stream_ordered &&
-            !record.stall.call.is_replay)
+            !record.stall.call.is_unscheduled)
             add_rank(&gated, rank);
         if (!is_collective(&record.stall.call))
             owe_messages = ranks_or(owe_messages, waits->awaited[rank]);

@@ -12,7 +12,7 @@ void text_add_op(struct text *text, const struct rank_map *rank_map, const struc
     else if (kind == KIND_SEND || kind == KIND_RECV)
         text_add(text, " %s rank %d", kind == KIND_SEND ? "to" : "from",
                  global_rank(rank_map, call->peer));
-    if (call->is_replay && !call->is_eager)
+    if (call->is_unscheduled && !call->is_eager)
         text_add(text, " in a graph");
 }
 

@@ -29,7 +29,7 @@ uint64_t recorder_begin(struct recorder *recorder, struct op_record *call) {
     call->outcome = OUTCOME_UNFINISHED;
     put_call(recorder, index, call);
     PUT(recorder, totals.begun, &recorder->totals.begun);
-    if (recorder->trace && !call->is_replay)
+    if (recorder->trace && !call->is_unscheduled)
         trace_op_begins(recorder->trace, call, index, clock_now());
     return index;
 }
@@ -53,7 +53,7 @@ void recorder_end(struct recorder *recorder, struct op_record *call, uint64_t in
         totals->bytes_received += bytes_received;
         totals->ended_at = coarse_now();
     }
-    if (recorder->trace && !call->is_replay)
+    if (recorder->trace && !call->is_unscheduled)
         trace_op_ends(recorder->trace, call, index, clock_now(), succeeded);
     totals->ended++;
     PUT(recorder, totals, totals);

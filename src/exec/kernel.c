@@ -30,7 +30,7 @@ uint32_t kernel_spin_limit(const struct run *run) {
 }
 
 uint32_t kernel_next_turn(const struct run *run) {
-    bool takes_turns = run->op.device->needs_proof && run->record.is_replay;
+    bool takes_turns = run->op.device->needs_proof && run->record.is_unscheduled;
     return takes_turns ? ++run->context->kernels.turns : 0;
 }
 

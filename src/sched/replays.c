@@ -39,7 +39,7 @@ static void begin(struct replays *replays, struct recorder *recorder, int channe
                            replays->record.tag,
                            (int16_t)(channel < KERNEL_FIRST_END ? 0 : kernel_end_peer(channel)),
                            .is_stream_ordered = true,
-                           .is_replay = true,
+                           .is_unscheduled = true,
                            .is_eager = replays->record.is_eager};
     replays->record_index = recorder_begin(recorder, &replays->latest);
     replays->is_unfinished = true;

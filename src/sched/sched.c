@@ -271,7 +271,7 @@ static void give_up_if_destroyed(struct sched *sched) {
     struct arena *arena = sched->exec.arena;
     const struct stall *stall = watchdog_stall(&sched->watchdog);
     if (!atomic_load(&sched->is_destroyed) || stall->waited < PATIENCE_IN_DESTROY ||
-        stall->call.is_replay || !any_rank(without_rank(stall->ranks, arena->rank)) ||
+        stall->call.is_unscheduled || !any_rank(without_rank(stall->ranks, arena->rank)) ||
         arena_has_failed(arena))
         return;
     const struct run *run;

@@ -248,7 +248,7 @@ void submit_attach_message(struct submitter *submitter, struct run *run) {
         arena_fail_here(run->context->arena, result);
 }
 
-ferry_result submit_captured(struct submitter *submitter, struct run *first) {
+ferry_result submit_unscheduled(struct submitter *submitter, struct run *first) {
     struct exec_context *exec = &submitter->sched->exec;
     bool is_collective = kind_is_collective(first->op.plan.descriptor.kind);
     pthread_mutex_lock(&submitter->lock);
@@ -272,7 +272,7 @@ ferry_result submit_captured(struct submitter *submitter, struct run *first) {
     return result == FERRY_OK ? FERRY_OK : arena_fail_here(exec->arena, result);
 }
 
-void submit_forget_captured(struct submitter *submitter, struct run *run) {
+void submit_forget_unscheduled(struct submitter *submitter, struct run *run) {
     pthread_mutex_lock(&submitter->lock);
     messages_forget_captured(run);
     pthread_mutex_unlock(&submitter->lock);

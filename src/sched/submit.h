@@ -44,9 +44,9 @@ ferry_result submit_choose_for_message(struct submitter *submitter, const ferry_
 void submit_attach_message(struct submitter *submitter, struct run *run);
 /* Captures a collective, or captures or launches messages as message_kernels.h says. A failure
  * fails the communicator. The eager collectives up to `first->follows` must end before a replay. */
-ferry_result submit_captured(struct submitter *submitter, struct run *first);
-/* Comes when a captured run has been joined, and before it is freed. */
-void submit_forget_captured(struct submitter *submitter, struct run *run);
+ferry_result submit_unscheduled(struct submitter *submitter, struct run *first);
+/* Comes when an unscheduled run has been joined, and before it is freed. */
+void submit_forget_unscheduled(struct submitter *submitter, struct run *run);
 
 /* Returns the sequence number of the latest collective. */
 int64_t submit_count(struct submitter *submitter);

@@ -17,8 +17,10 @@ struct op_record {
     uint8_t is_unawaited : 1; /* a message that held up nobody at the latest tick */
     uint8_t : 0;              /* the caller's thread reads the rest while polls write the above */
     uint8_t is_stream_ordered : 1;
-    uint8_t is_replay : 1; /* or, on the host, captured; replays have numbers of their own */
-    uint8_t is_eager : 1;  /* a message that runs as a replay does, but in no graph */
+    /* The scheduler runs no captured call, no replay and no eager message that takes a kernel.
+     * Their devices give them numbers of their own. */
+    uint8_t is_unscheduled : 1;
+    uint8_t is_eager : 1; /* unscheduled, but in no graph */
 };
 
 static inline bool is_collective(const struct op_record *call) {

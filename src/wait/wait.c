@@ -76,7 +76,7 @@ void watchdog_log_stall(const struct watchdog *watchdog, const char *words) {
 
 /* Of a host's ranks that wait in one collective, the first to get here speaks for all. */
 static bool is_first_to_tell(const struct arena *arena, const struct op_record *call) {
-    int64_t number = call->is_replay ? -call->number : call->number;
+    int64_t number = call->is_unscheduled ? -call->number : call->number;
     return !is_collective(call) || atomic_exchange(&arena->globals->long_wait, number) != number;
 }
 
