@@ -161,3 +161,7 @@ ferry_result path_choose_for_message(const struct exec_context *context, const f
                                         "this call's device cannot; set FERRY_PATH=copy");
     return FERRY_OK;
 }
+
+bool path_messages_take_proxy(const struct arena *arena) {
+    return atomic_load(&arena->globals->message_path) == BY_PROXY;
+}

@@ -29,6 +29,9 @@ ferry_result path_choose(struct path_choice *choice, struct run *run, int64_t se
 ferry_result path_choose_for_message(const struct exec_context *context, const ferry_device *device,
                                      bool may_offer, bool *by_kernel);
 
+/* Returns whether that choice has been made, and is the proxy. It needs no lock. */
+bool path_messages_take_proxy(const struct arena *arena);
+
 /* Says which card and process this rank has, unless it has done so. */
 void path_make_offer(const struct arena *arena, const ferry_device *device);
 /* Comes once all ranks have made their offers. */

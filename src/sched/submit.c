@@ -232,11 +232,18 @@ ferry_result submit_check_capture(struct submitter *submitter, const ferry_devic
 
 ferry_result submit_choose_for_message(struct submitter *submitter, const ferry_device *device,
                                        bool *by_kernel) {
+    const struct exec_context *exec = &submitter->sched->exec;
+    *by_kernel = atomic_load(&submitter->message_kernels_on) == device;
+    if (*by_kernel || path_messages_take_proxy(exec->arena))
+        return FERRY_OK;
     pthread_mutex_lock(&submitter->lock);
-    ferry_result result = path_choose_for_message(&submitter->sched->exec, device,
-                                                  submitter->may_use_streams, by_kernel);
+    ferry_result result =
+        path_choose_for_message(exec, device, submitter->may_use_streams, by_kernel);
+    /* The first kernel ties the communicator to its device. */
+    if (result == FERRY_OK && *by_kernel && exec->kernels.captured_on)
+        atomic_store(&submitter->message_kernels_on, device);
     pthread_mutex_unlock(&submitter->lock);
-    return result == FERRY_OK ? FERRY_OK : arena_fail_here(submitter->sched->exec.arena, result);
+    return result == FERRY_OK ? FERRY_OK : arena_fail_here(exec->arena, result);
 }
 
 void submit_attach_message(struct submitter *submitter, struct run *run) {

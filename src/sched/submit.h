@@ -11,6 +11,7 @@ enum { OVERLAP_WINDOW = 16 };
 struct submitter {
     struct sched *sched;
     bool may_use_streams;
+    _Atomic(const ferry_device *) message_kernels_on; /* once that can no longer change */
 
     pthread_mutex_t lock; /* no poll needs it, so it may be held while a driver blocks */
     int64_t collectives;
