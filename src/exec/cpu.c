@@ -8,7 +8,7 @@
 
 #include <string.h>
 
-/* A reduction and the copying of its result take turns this often, so that they overlap. */
+/* A reduction and a separate pass over its result take turns this often, so that they overlap. */
 #define TILE_BYTES KIB
 
 /* ---- Copies ---- */
@@ -116,8 +116,14 @@ static void run_reduce(const struct run *run, int64_t chunk, const struct step *
                                        resolve_place(run, step->to),
                                        is_nested ? exec->roles : NULL,
                                        step->kind == STEP_PARTIAL,
-                                       plan->size};
+                                       plan->size,
+                                       NULL};
     job.fused_copy = copy ? host_copy_of(run, copy) : (struct host_copy){0};
+    /* A kernel can store its result twice, which saves reading it back. */
+    if (job.fused_copy.whole.bytes && !job.fused_copy.is_uncached && !is_nested) {
+        job.reduction.copy = job.fused_copy.whole.to;
+        job.fused_copy.whole.bytes = 0;
+    }
     job.is_for_card = plan->descriptor.on_device && step->kind == STEP_REDUCE;
     pool_run(exec->threads, reduce_part, &job, step->bytes);
 }

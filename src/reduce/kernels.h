@@ -5,7 +5,7 @@
 /* The scalar reference. It also handles the operators and tails that the vector kernels leave. */
 void reduce_scalar(const struct reduction *reduction, size_t begin, size_t end);
 
-/* The vector kernels reduce whole vectors only, and return the offset at which they stopped. */
+/* The vector kernels return the offset at which they stopped. */
 size_t reduce_portable(const struct reduction *reduction, size_t begin, size_t end);
 size_t reduce_avx2(const struct reduction *reduction, size_t begin, size_t end);
 size_t reduce_avx512(const struct reduction *reduction, size_t begin, size_t end);

@@ -72,36 +72,13 @@ static size_t reduce_vectors(enum isa isa, const struct reduction *reduction, si
     return isa == ISA_PORTABLE ? reduce_portable(reduction, begin, end) : begin;
 }
 
-_Static_assert(FERRY_MAX_HOSTS <= FERRY_MAX_HOST_RANKS,
-               "without roles, hosts are inputs as ranks are");
-
-/* Reduces a short tail by padding it for a vector kernel. The scalar reference takes many times as
- * long for one small float as a kernel takes for a cache line. */
-static size_t reduce_padded(enum isa isa, const struct reduction *reduction, size_t begin,
-                            size_t end) {
-    _Alignas(CACHE_LINE) char lines[FERRY_MAX_HOST_RANKS][CACHE_LINE];
-    const void *inputs[FERRY_MAX_HOST_RANKS];
-    for (int rank = 0; rank < reduction->ranks; rank++) {
-        memset(lines[rank], 0, CACHE_LINE);
-        inputs[rank] =
-            memcpy(lines[rank], (const char *)reduction->inputs[rank] + begin, end - begin);
-    }
-    struct reduction padded = *reduction;
-    padded.inputs = inputs;
-    padded.output = lines[0];
-    if (!reduce_vectors(isa, &padded, 0, CACHE_LINE))
-        return begin;
-    memcpy((char *)reduction->output + begin, lines[0], end - begin);
-    return end;
-}
-
 void reduce_range(enum isa isa, const struct reduction *reduction, size_t begin, size_t end) {
     float_mode before = enter_default_mode();
-    if (end - begin >= CACHE_LINE || reduction->roles)
-        begin = reduce_vectors(isa, reduction, begin, end);
-    if (begin < end && end - begin < CACHE_LINE && !reduction->roles)
-        begin = reduce_padded(isa, reduction, begin, end);
-    if (begin < end)
+    begin = reduce_vectors(isa, reduction, begin, end);
+    if (begin < end) {
         reduce_scalar(reduction, begin, end);
+        if (reduction->copy)
+            memcpy((char *)reduction->copy + begin, (char *)reduction->output + begin, end - begin);
+    }
     restore_mode(&before);
 }

@@ -17,6 +17,9 @@ struct reduction {
     const enum role *roles;
     bool makes_partial;
     int divisor; /* for averages */
+
+    /* A second output, or NULL. It may be an input. It must be NULL if there are `roles`. */
+    void *copy;
 };
 
 static inline bool input_is_partial(const struct reduction *reduction, int input) {

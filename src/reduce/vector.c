@@ -43,6 +43,14 @@ KERNEL vector load_term(ferry_dtype dtype, ferry_op op, const struct reduction *
                          load_part(dtype, reduction->inputs[rank], at, part));
 }
 
+KERNEL void add_term(ferry_dtype dtype, ferry_op op, const struct reduction *reduction, int rank,
+                     size_t at, vector *total) {
+    UNROLLED
+    for (int part = 0; part < parts_of(dtype); part++)
+        total[part] =
+            combine_floats(dtype, op, total[part], load_term(dtype, op, reduction, rank, at, part));
+}
+
 KERNEL void reduce_floats(ferry_dtype dtype, ferry_op op, const struct reduction *reduction,
                           size_t at) {
     int ranks = reduction->ranks;
@@ -50,16 +58,34 @@ KERNEL void reduce_floats(ferry_dtype dtype, ferry_op op, const struct reduction
     UNROLLED
     for (int part = 0; part < parts_of(dtype); part++)
         total[part] = load_term(dtype, op, reduction, 0, at, part);
-    for (int rank = 1; rank < ranks; rank++) {
-        UNROLLED
-        for (int part = 0; part < parts_of(dtype); part++)
-            total[part] = combine_floats(dtype, op, total[part],
-                                         load_term(dtype, op, reduction, rank, at, part));
+    if (__builtin_constant_p(ranks)) {
+#pragma GCC unroll 8
+        for (int rank = 1; rank < ranks; rank++)
+            add_term(dtype, op, reduction, rank, at, total);
+    } else {
+        for (int rank = 1; rank < ranks; rank++)
+            add_term(dtype, op, reduction, rank, at, total);
     }
     UNROLLED
     for (int part = 0; part < parts_of(dtype); part++)
         total[part] = averaged(dtype, op, total[part], ranks);
     store_parts(dtype, reduction->output, at, total);
+    if (reduction->copy)
+        store_parts(dtype, reduction->copy, at, total);
+}
+
+enum { MAX_UNROLLED_RANKS = 8 };
+
+/* With a constant number of ranks, the inputs' addresses stay in registers. */
+KERNEL size_t sum_floats(ferry_dtype dtype, int ranks, const struct reduction *reduction, size_t at,
+                         size_t end) {
+    const void *inputs[MAX_UNROLLED_RANKS];
+    memcpy(inputs, reduction->inputs, (size_t)ranks * sizeof *inputs);
+    struct reduction sum = {
+        .ranks = ranks, inputs, .output = reduction->output, .copy = reduction->copy};
+    for (; at + VECTOR_BYTES <= end; at += VECTOR_BYTES)
+        reduce_floats(dtype, FERRY_SUM, &sum, at);
+    return at;
 }
 
 KERNEL vector load_input(ferry_dtype dtype, ferry_op op, const struct reduction *reduction,
@@ -136,6 +162,8 @@ KERNEL void reduce_integers(ferry_dtype dtype, ferry_op op, const struct reducti
         total =
             combine_integers(dtype, op, total, load_integers(dtype, reduction->inputs[rank], at));
     vector_store(reduction->output, at, total);
+    if (reduction->copy)
+        vector_store(reduction->copy, at, total);
 }
 
 KERNEL size_t reduce_vectors(ferry_dtype dtype, ferry_op op, const struct reduction *shared,
@@ -150,6 +178,15 @@ KERNEL size_t reduce_vectors(ferry_dtype dtype, ferry_op op, const struct reduct
         for (size_t step = VECTOR_BYTES / parts_of(dtype); at + step <= end; at += step)
             reduce_across_hosts(dtype, op, &reduction, at);
         return at;
+    }
+    /* The usual sums have loops of their own. 8-bit floats spend their time in conversions. */
+    if (is_float && op == FERRY_SUM && parts_of(dtype) <= 2) {
+        if (reduction.ranks == 2)
+            return sum_floats(dtype, 2, &reduction, at, end);
+        if (reduction.ranks == 4)
+            return sum_floats(dtype, 4, &reduction, at, end);
+        if (reduction.ranks == MAX_UNROLLED_RANKS)
+            return sum_floats(dtype, MAX_UNROLLED_RANKS, &reduction, at, end);
     }
     for (; at + VECTOR_BYTES <= end; at += VECTOR_BYTES)
         if (is_float)
@@ -180,29 +217,58 @@ KERNEL size_t reduce_type(ferry_dtype dtype, const struct reduction *reduction, 
     }
 }
 
-#define WITH_TYPE(dtype)                                                                           \
-    case dtype:                                                                                    \
-        return reduce_type(dtype, reduction, begin, end)
+/* The other types have no operator. */
+#define FOR_EACH_TYPE(X)                                                                           \
+    X(BOOL)                                                                                        \
+    X(INT8)                                                                                        \
+    X(UINT8)                                                                                       \
+    X(INT16)                                                                                       \
+    X(UINT16) X(INT32) X(UINT32) X(INT64) X(UINT64) X(FLOAT8_E4M3FN) X(FLOAT8_E5M2) X(FLOAT16)     \
+        X(BFLOAT16) X(FLOAT32) X(FLOAT64)
+
+/* Each type has a function of its own. In one large function, the compiler spills loop counters. */
+#define DEFINE_KERNEL(type)                                                                        \
+    static size_t reduce_##type(const struct reduction *reduction, size_t begin, size_t end) {     \
+        return reduce_type(FERRY_##type, reduction, begin, end);                                   \
+    }
+FOR_EACH_TYPE(DEFINE_KERNEL)
+
+typedef size_t type_kernel(const struct reduction *reduction, size_t begin, size_t end);
+#define LIST_KERNEL(type) [FERRY_##type] = reduce_##type,
+static type_kernel *const kernels[DTYPE_COUNT] = {FOR_EACH_TYPE(LIST_KERNEL)};
+
+static inline size_t reduce_whole_vectors(const struct reduction *reduction, size_t begin,
+                                          size_t end) {
+    type_kernel *kernel = kernels[reduction->dtype];
+    return kernel ? kernel(reduction, begin, end) : begin;
+}
+
+_Static_assert(FERRY_MAX_HOSTS <= FERRY_MAX_HOST_RANKS,
+               "without roles, hosts are inputs as ranks are");
+
+/* Reduces a tail by padding it to a vector. The scalar reference takes many times as long for one
+ * small float as a kernel takes for a vector. */
+static size_t reduce_padded(const struct reduction *reduction, size_t begin, size_t end) {
+    vector tails[FERRY_MAX_HOST_RANKS];
+    const void *inputs[FERRY_MAX_HOST_RANKS];
+    for (int rank = 0; rank < reduction->ranks; rank++) {
+        tails[rank] = vector_load_first(reduction->inputs[rank], begin, end - begin);
+        inputs[rank] = &tails[rank];
+    }
+    vector total;
+    struct reduction padded = {reduction->dtype, reduction->op,      reduction->ranks,
+                               inputs,           reduction->factors, .output = &total};
+    if (!reduce_whole_vectors(&padded, 0, VECTOR_BYTES))
+        return begin;
+    vector_store_first(reduction->output, begin, total, end - begin);
+    if (reduction->copy)
+        vector_store_first(reduction->copy, begin, total, end - begin);
+    return end;
+}
 
 size_t REDUCE_ENTRY(const struct reduction *reduction, size_t begin, size_t end) {
-    switch (reduction->dtype) {
-        WITH_TYPE(FERRY_BOOL);
-        WITH_TYPE(FERRY_INT8);
-        WITH_TYPE(FERRY_UINT8);
-        WITH_TYPE(FERRY_INT16);
-        WITH_TYPE(FERRY_UINT16);
-        WITH_TYPE(FERRY_INT32);
-        WITH_TYPE(FERRY_UINT32);
-        WITH_TYPE(FERRY_INT64);
-        WITH_TYPE(FERRY_UINT64);
-        WITH_TYPE(FERRY_FLOAT8_E4M3FN);
-        WITH_TYPE(FERRY_FLOAT8_E5M2);
-        WITH_TYPE(FERRY_FLOAT16);
-        WITH_TYPE(FERRY_BFLOAT16);
-        WITH_TYPE(FERRY_FLOAT32);
-        WITH_TYPE(FERRY_FLOAT64);
-    default: /* the other types have no operator */
-        break;
-    }
-    return begin;
+    if (end - begin >= VECTOR_BYTES || reduction->roles)
+        begin = reduce_whole_vectors(reduction, begin, end);
+    bool has_tail = begin < end && end - begin < VECTOR_BYTES && !reduction->roles;
+    return has_tail ? reduce_padded(reduction, begin, end) : begin;
 }

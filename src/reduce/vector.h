@@ -5,6 +5,7 @@
 #include <string.h>
 
 #if defined(__AVX512F__)
+#include <immintrin.h>
 #define VECTOR_BYTES 64
 #elif defined(__AVX2__)
 #define VECTOR_BYTES 32
@@ -39,6 +40,25 @@ KERNEL vector vector_load(const void *base, size_t at) {
 
 KERNEL void vector_store(void *base, size_t at, vector bits) {
     memcpy((char *)base + at, &bits, sizeof bits);
+}
+
+/* These two touch only the first `bytes` of a vector, which must be fewer than all. */
+KERNEL vector vector_load_first(const void *base, size_t at, size_t bytes) {
+#if defined(__AVX512BW__)
+    return (vector)_mm512_maskz_loadu_epi8((UINT64_C(1) << bytes) - 1, (const char *)base + at);
+#else
+    vector bits = {0};
+    memcpy(&bits, (const char *)base + at, bytes);
+    return bits;
+#endif
+}
+
+KERNEL void vector_store_first(void *base, size_t at, vector bits, size_t bytes) {
+#if defined(__AVX512BW__)
+    _mm512_mask_storeu_epi8((char *)base + at, (UINT64_C(1) << bytes) - 1, (__m512i)bits);
+#else
+    memcpy((char *)base + at, &bits, bytes);
+#endif
 }
 
 KERNEL vector splat(uint32_t bits) {

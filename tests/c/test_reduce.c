@@ -6,6 +6,8 @@
 
 #include <fenv.h>
 #include <math.h>
+#include <sys/mman.h>
+#include <unistd.h>
 #if defined(__x86_64__)
 #include <xmmintrin.h>
 #endif
@@ -108,13 +110,42 @@ static void compare(enum isa isa, struct reduction reduction, size_t begin, size
                    op_name(reduction.op), dtype_name(reduction.dtype), reduction.ranks, at, end);
 
     /* In place. */
-    const void *list[MAX_RANKS];
+    const void *list[MAX_RANKS], *last = reduction.inputs[reduction.ranks - 1];
     memcpy(list, reduction.inputs, (size_t)reduction.ranks * sizeof *list);
-    memcpy(got, list[reduction.ranks - 1], end);
+    memcpy(got, last, end);
     list[reduction.ranks - 1] = got;
     reduction.inputs = list;
     reduce_range(isa, &reduction, begin, end);
     CHECK(memcmp(got + begin, wanted + begin, end - begin) == 0);
+
+    /* With a copy that overwrites an input. */
+    static unsigned char output[MAX_BYTES + 8];
+    memset(output, 0x55, end + 8);
+    memset(got, 0x55, end + 8);
+    memcpy(got + begin, (const char *)last + begin, end - begin);
+    reduction.output = output;
+    reduction.copy = got;
+    reduce_range(isa, &reduction, begin, end);
+    CHECK(memcmp(output, wanted, end + 8) == 0 && memcmp(got, wanted, end + 8) == 0);
+}
+
+/* A tail that ends at a page which is not mapped. */
+static void check_tails(enum isa isa) {
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    unsigned char *memory =
+        mmap(NULL, 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    CHECK(memory != MAP_FAILED && mprotect(memory + page, page, PROT_NONE) == 0);
+    for (size_t bytes = 1; bytes < 130; bytes++) {
+        unsigned char *data = memory + page - bytes;
+        for (size_t at = 0; at < bytes; at++)
+            data[at] = (unsigned char)at;
+        const void *list[] = {data, data};
+        reduce_range(isa, &(struct reduction){FERRY_UINT8, FERRY_SUM, 2, list, .output = data}, 0,
+                     bytes);
+        for (size_t at = 0; at < bytes; at++)
+            CHECK(data[at] == (unsigned char)(2 * at));
+    }
+    munmap(memory, 2 * page);
 }
 
 static double factor_of(ferry_dtype dtype, int rank) {
@@ -428,6 +459,7 @@ int main(void) {
     for (size_t i = 0; i < COUNT_OF(known); i++)
         check_known(isa, &known[i]);
     check_callers_mode_is_ignored_and_kept(isa);
+    check_tails(isa);
     uint64_t random = 1;
     for (int dtype = 0; dtype < DTYPE_COUNT; dtype++)
         for (int op = 0; op < OP_COUNT; op++) {

@@ -18,8 +18,8 @@ static void reduce_by_host(ferry_dtype dtype, ferry_op op, uint32_t *const input
         roles[position] = topology->local_rank_of[peer] ? ROLE_NEXT_OF_HOST : ROLE_FIRST_OF_HOST;
     }
     struct reduction whole = {
-        dtype, op,  size, sorted, sorted_factors, output, topology->hosts > 1 ? roles : NULL,
-        false, size};
+        dtype, op,   size, sorted, sorted_factors, output, topology->hosts > 1 ? roles : NULL,
+        false, size, NULL};
     reduce_range(ISA_SCALAR, &whole, 0, bytes);
 }
 
