@@ -18,16 +18,34 @@ static inline void put(const struct recorder *recorder, size_t offset, const voi
 #define PUT(recorder, field, value)                                                                \
     put(recorder, offsetof(struct flight_record, field), value, sizeof *(value))
 
-static void put_call(const struct recorder *recorder, uint64_t index,
-                     const struct op_record *call) {
+struct call_words {
+    uint64_t at[sizeof(struct op_record) / sizeof(uint64_t)];
+};
+
+/* The outcome is added to whole words, as loading a word just after storing a byte of it stalls. */
+static inline struct call_words words_of(const struct op_record *call, enum outcome outcome) {
+    static const union {
+        struct op_record call;
+        struct call_words words;
+    } marks[] = {[OUTCOME_UNFINISHED] = {{.outcome = OUTCOME_UNFINISHED}},
+                 [OUTCOME_FINISHED] = {{.outcome = OUTCOME_FINISHED}},
+                 [OUTCOME_FAILED] = {{.outcome = OUTCOME_FAILED}}};
+    struct call_words words;
+    memcpy(&words, call, sizeof words);
+    words.at[COUNT_OF(words.at) - 1] |= marks[outcome].words.at[COUNT_OF(words.at) - 1];
+    return words;
+}
+
+static inline void put_call(const struct recorder *recorder, uint64_t index,
+                            const struct call_words *call) {
     put(recorder, offsetof(struct flight_record, calls) + index % RECORDED_OPS * sizeof *call, call,
         sizeof *call);
 }
 
-uint64_t recorder_begin(struct recorder *recorder, struct op_record *call) {
+uint64_t recorder_begin(struct recorder *recorder, const struct op_record *call) {
     uint64_t index = recorder->totals.begun++;
-    call->outcome = OUTCOME_UNFINISHED;
-    put_call(recorder, index, call);
+    struct call_words words = words_of(call, OUTCOME_UNFINISHED);
+    put_call(recorder, index, &words);
     PUT(recorder, totals.begun, &recorder->totals.begun);
     if (recorder->trace && !call->is_unscheduled)
         trace_op_begins(recorder->trace, call, index, clock_now());
@@ -41,14 +59,14 @@ static int64_t coarse_now(void) {
     return now.tv_sec * SECOND + now.tv_nsec;
 }
 
-void recorder_end(struct recorder *recorder, struct op_record *call, uint64_t index, bool succeeded,
-                  uint64_t bytes_sent, uint64_t bytes_received) {
+void recorder_end(struct recorder *recorder, const struct op_record *call, uint64_t index,
+                  bool succeeded, uint64_t bytes_sent, uint64_t bytes_received) {
     struct totals *totals = &recorder->totals;
-    call->outcome = succeeded ? OUTCOME_FINISHED : OUTCOME_FAILED;
+    struct call_words words = words_of(call, succeeded ? OUTCOME_FINISHED : OUTCOME_FAILED);
     if (totals->begun - index <= RECORDED_OPS)
-        put_call(recorder, index, call);
+        put_call(recorder, index, &words);
     if (succeeded) {
-        PUT(recorder, last_finished, call);
+        PUT(recorder, last_finished, &words);
         totals->bytes_sent += bytes_sent;
         totals->bytes_received += bytes_received;
         totals->ended_at = coarse_now();
@@ -66,7 +84,7 @@ void recorder_skip(struct recorder *recorder, uint64_t count) {
     recorder->totals.begun += count;
     recorder->totals.ended += count;
     for (uint64_t back = 1; back <= MIN(count, RECORDED_OPS); back++)
-        put_call(recorder, recorder->totals.begun - back, &(struct op_record){0});
+        put_call(recorder, recorder->totals.begun - back, &(struct call_words){0});
 }
 
 void recorder_note_stall(struct recorder *recorder, const struct stall *stall) {

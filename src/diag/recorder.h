@@ -13,9 +13,9 @@ struct recorder {
 };
 
 /* Returns the op's index among all that the communicator has begun, for recorder_end. */
-uint64_t recorder_begin(struct recorder *recorder, struct op_record *call);
-void recorder_end(struct recorder *recorder, struct op_record *call, uint64_t index, bool succeeded,
-                  uint64_t bytes_sent, uint64_t bytes_received);
+uint64_t recorder_begin(struct recorder *recorder, const struct op_record *call);
+void recorder_end(struct recorder *recorder, const struct op_record *call, uint64_t index,
+                  bool succeeded, uint64_t bytes_sent, uint64_t bytes_received);
 /* Counts ops that have finished unseen, as replays do when they outrun their log. */
 void recorder_skip(struct recorder *recorder, uint64_t count);
 void recorder_note_stall(struct recorder *recorder, const struct stall *stall);

@@ -13,7 +13,7 @@ struct op_record {
     int64_t number; /* a collective's sequence number */
     int32_t tag;
     int16_t peer;
-    uint8_t outcome : 2;
+    uint8_t outcome : 2;      /* set only in a flight record, and must lie in the last 8 bytes */
     uint8_t is_unawaited : 1; /* a message that held up nobody at the latest tick */
     uint8_t : 0;              /* the caller's thread reads the rest while polls write the above */
     uint8_t is_stream_ordered : 1;
