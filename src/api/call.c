@@ -99,36 +99,6 @@ ferry_result call_begin(struct call *call, const char *name, bool is_collective,
     return check_capture(call, is_collective);
 }
 
-ferry_result call_check_rank(const struct call *call, const char *argument, int rank) {
-    int size = call->comm->arena.size;
-    if (rank < 0 || rank >= size)
-        return refuse(call, "%s is %d, but the ranks are 0 to %d", argument, rank, size - 1);
-    return FERRY_OK;
-}
-
-ferry_result call_check_count(const struct call *call, const char *argument, size_t count,
-                              uint64_t *bytes) {
-    if (__builtin_mul_overflow(count, call->element_bytes, bytes) ||
-        *bytes > call->comm->sched.limits.max_block_bytes)
-        return refuse(call, "%s is %zu, which overflows the limit of %zu bytes a block", argument,
-                      count, call->comm->sched.limits.max_block_bytes);
-    return FERRY_OK;
-}
-
-ferry_result call_check_buffer(const struct call *call, const char *argument, const void *buffer,
-                               size_t bytes) {
-    if (!bytes)
-        return FERRY_OK;
-    if (!buffer)
-        return refuse(call, "%s is NULL", argument);
-    if ((uintptr_t)buffer & (call->element_bytes - 1))
-        return refuse(call, "%s is misaligned for elements of %zu bytes", argument,
-                      call->element_bytes);
-    if (bytes > UINTPTR_MAX - (uintptr_t)buffer)
-        return refuse(call, "%s overflows the address space with that count", argument);
-    return FERRY_OK;
-}
-
 static void init_op(const struct call *call, struct user_op *op, bool is_on_heap) {
     const ferry_options *options = call->options;
     ferry_comm *comm = call->comm;
@@ -147,7 +117,8 @@ static void init_op(const struct call *call, struct user_op *op, bool is_on_heap
     run->op.plan.topology = &comm->arena.topology;
     run->op.plan.rank = comm->arena.rank;
     run->op.plan.size = comm->arena.size;
-    refcount_retain(&comm->references);
+    if (is_on_heap)
+        sched_keep_owner(&comm->sched, run);
     op->comm = comm;
     op->next_in_request = NULL;
 }
@@ -172,6 +143,8 @@ ferry_result call_make_op(const struct call *call, struct user_op *on_stack, siz
 }
 
 ferry_result call_end(const struct call *call, struct user_op *op, ferry_result checked) {
+    if (checked == FERRY_OK && run_is_on_stack(&op->run))
+        return user_op_run_blocking(op);
     if (checked == FERRY_OK && call->is_in_group) {
         request_add(group_request(), op);
         launch_later(op);

@@ -3,6 +3,7 @@
 #include "reduce/reduce.h"
 
 #include <math.h>
+#include <string.h>
 
 /* One side's memory: a single block, blocks back to back, or a list of blocks. */
 struct buffers {
@@ -61,13 +62,14 @@ static ferry_result describe(const struct call *call, const struct arguments *gi
     if (kind_reduces(given->kind) && !dtype_has_op(given->dtype, given->op))
         return refuse(call, "op is %s, which %s lacks", op_name(given->op),
                       dtype_name(given->dtype));
-    op->plan.descriptor = (struct descriptor){
-        .kind = given->kind,
-        .dtype = given->dtype,
-        .op = given->op,
-        .root = given->root,
-        .on_device = call->options->device && given->kind != KIND_BARRIER,
-    };
+    /* An initializer would store some bits first, and stall on reading them back. */
+    struct descriptor *descriptor = memset(&op->plan.descriptor, 0, sizeof *descriptor);
+    bool on_device = call->options->device && given->kind != KIND_BARRIER;
+    descriptor->kind = given->kind;
+    descriptor->dtype = given->dtype;
+    descriptor->op = given->op;
+    descriptor->on_device = on_device;
+    descriptor->root = given->root;
     return given->op == FERRY_PREMUL_SUM ? take_factor(call, given->dtype, op) : FERRY_OK;
 }
 
@@ -113,6 +115,12 @@ static ferry_result locate(const struct call *call, const char *argument,
     return FERRY_OK;
 }
 
+static ferry_result check_apart(const struct call *call, struct span sent, struct span got) {
+    if (sent.begin != got.begin && spans_overlap(sent, got))
+        return refuse(call, "%s overlap without starting at the same address", "send and recv");
+    return FERRY_OK;
+}
+
 static ferry_result check_overlap(const struct call *call, const struct arguments *given,
                                   const struct op *op) {
     const struct plan *plan = &op->plan;
@@ -120,12 +128,8 @@ static ferry_result check_overlap(const struct call *call, const struct argument
     for (int to = 0; to < plan->size; to++) {
         struct span sent = span_at(op->send[to], plan->blocks.to[to]);
         for (int from = 0; from < plan->size && (given->send.has_blocks || to == given->root);
-             from++) {
-            struct span got = span_at(op->recv[from], plan->blocks.from[from]);
-            if (sent.begin != got.begin && spans_overlap(sent, got))
-                return refuse(call, "%s overlap without starting at the same address",
-                              "send and recv");
-        }
+             from++)
+            TRY(check_apart(call, sent, span_at(op->recv[from], plan->blocks.from[from])));
     }
     return FERRY_OK;
 }
@@ -160,18 +164,44 @@ static ferry_result find_overlapping_outputs(const struct call *call, struct op 
     return FERRY_OK;
 }
 
-static ferry_result prepare(const struct call *call, const struct arguments *given, struct op *op) {
+/* All ranks' blocks are the same two, so they are checked once. */
+static ferry_result place_uniform(const struct call *call, const struct arguments *given,
+                                  struct op *op) {
+    const char *send = given->send.base;
+    char *recv = (char *)given->recv.base;
+    uint64_t bytes;
+    TRY(call_check_count(call, "count", given->count, &bytes));
+    TRY(call_check_buffer(call, "send", send, bytes));
+    TRY(call_check_buffer(call, "recv", recv, bytes));
+    op->plan.descriptor.bytes = bytes;
+    for (int rank = 0; rank < op->plan.size; rank++) {
+        op->plan.blocks.to[rank] = op->plan.blocks.from[rank] = bytes;
+        op->send[rank] = send;
+        op->recv[rank] = recv;
+    }
+    return check_apart(call, span_at(send, bytes), span_at(recv, bytes));
+}
+
+static ferry_result place_blocks(const struct call *call, const struct arguments *given,
+                                 struct op *op) {
     struct plan *plan = &op->plan;
-    TRY(describe(call, given, op));
     TRY(measure(call, given, plan));
     TRY(locate(call, "send", &given->send, plan->blocks.to, op->send));
     TRY(locate(call, "recv", &given->recv, plan->blocks.from, (const char **)op->recv));
     if (given->recv.list)
         TRY(find_overlapping_outputs(call, op));
+    return check_overlap(call, given, op);
+}
+
+static ferry_result prepare(const struct call *call, const struct arguments *given, struct op *op) {
+    struct plan *plan = &op->plan;
+    TRY(describe(call, given, op));
+    TRY(kind_is_uniform(given->kind) ? place_uniform(call, given, op)
+                                     : place_blocks(call, given, op));
     /* Verifying reads each copy back, into no more room than a slot. */
     plan->own_block_is_apart =
         plan->descriptor.on_device && !call->comm->arena.checksums && own_block_is_apart(op);
-    return check_overlap(call, given, op);
+    return FERRY_OK;
 }
 
 /* An op has five arrays with an entry for each rank, which lie behind it. */
@@ -207,7 +237,8 @@ static ferry_result attempt(const char *name, ferry_comm *comm, const ferry_opti
 static ferry_result run(const char *name, ferry_comm *comm, const ferry_options *options,
                         const struct arguments *given) {
     HOLD_IF_PENDING(comm);
-    return count_if_refused(comm, attempt(name, comm, options, given));
+    ferry_result result = attempt(name, comm, options, given);
+    return result == FERRY_OK ? FERRY_OK : count_if_refused(comm, result);
 }
 
 #define RUN(...) run(__func__ + sizeof "ferry", comm, options, &(struct arguments){__VA_ARGS__})
@@ -216,8 +247,12 @@ ferry_result ferry_barrier(ferry_comm *comm, const ferry_options *options) {
     return RUN(KIND_BARRIER, .dtype = FERRY_UINT8);
 }
 
-ferry_result ferry_all_reduce(const void *send, void *recv, size_t count, ferry_dtype dtype,
-                              ferry_op op, ferry_comm *comm, const ferry_options *options) {
+/* Small all-reduces are the calls that programs wait for most, so this one has its own copy of the
+ * routine, with the other collectives' checks compiled out. */
+__attribute__((flatten)) ferry_result ferry_all_reduce(const void *send, void *recv, size_t count,
+                                                       ferry_dtype dtype, ferry_op op,
+                                                       ferry_comm *comm,
+                                                       const ferry_options *options) {
     return RUN(KIND_ALL_REDUCE, ONE(send), ONE(recv), dtype, op, .count = count);
 }
 

@@ -75,8 +75,7 @@ static void complete_unscheduled(struct user_op *op, ferry_result result) {
 static inline ferry_result start_alone(struct user_op *op) {
     TRY(start(op, true));
     /* This comes first, since enqueuing may block until a poll has opened a gate. */
-    if (!run_is_on_stack(&op->run))
-        progress_thread_enlist(&op->comm->progress);
+    progress_thread_enlist(&op->comm->progress);
     if (op->run.record.is_stream_ordered) {
         op->next_rank = NULL;
         enqueue(op, op);

@@ -3,7 +3,8 @@
 
 #include "comm/comm.h"
 
-/* An op as the public calls hold it, with a reference to its communicator and one to its device. */
+/* An op as the public calls hold it. On the heap it has a reference to its communicator, and one to
+ * its device. */
 struct user_op {
     union { /* first, so that the run's last reference frees the whole */
         struct run run;
@@ -16,7 +17,8 @@ struct user_op {
     bool is_started;
 };
 
-/* On a failure the op has not started, and its `on_finish` is never called. */
+/* Starts an op that is on the heap. On a failure the op has not started, and its `on_finish` is
+ * never called. */
 ferry_result launch_now(struct user_op *op);
 
 /* Adds the op to this thread's collected ones. */

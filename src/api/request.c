@@ -31,9 +31,11 @@ void user_op_free(struct user_op *op) {
         device->ops.event_release(device->context, op->run.device.done_event);
     if (device)
         ferry_device_release(device);
+    bool keeps_comm = op->run.keeps_owner;
     if (!run_is_on_stack(&op->run))
         run_release(&op->run);
-    refcount_release(&comm->references);
+    if (keeps_comm)
+        refcount_release(&comm->references);
 }
 
 static ferry_result wait_until(struct user_op *op, int64_t deadline) {
@@ -72,6 +74,17 @@ ferry_result user_op_join(struct user_op *op, void *stream) {
     arena_fail_here(&op->comm->arena, result);
     wait_until(op, ETERNITY);
     return arena_failure(&op->comm->arena);
+}
+
+ferry_result user_op_run_blocking(struct user_op *op) {
+    ferry_result result = submit(&op->comm->submitter, &op->run, true);
+    /* Then the op is over, and another thread may already have freed its communicator. */
+    if (!op->run.keeps_owner)
+        return result;
+    if (result == FERRY_OK)
+        result = wait_until(op, ETERNITY);
+    user_op_free(op);
+    return result;
 }
 
 /* ---- Requests ---- */

@@ -17,6 +17,8 @@ ferry_result request_finish(ferry_request *request);
 /* These do what ferry_join and ferry_request_free do, for an op that has no request. */
 ferry_result user_op_join(struct user_op *op, void *stream);
 void user_op_free(struct user_op *op);
+/* Starts an op that is on the stack, and so in host memory, waits for it and frees it. */
+ferry_result user_op_run_blocking(struct user_op *op);
 
 /* Returns the deadline for a public call's `timeout_ms`. 0 stays 0, and means not to wait. */
 int64_t deadline_after(int64_t timeout_ms);

@@ -15,7 +15,7 @@ static inline bool is_failure(int32_t result) {
 
 /* Sets the thread's message, and keeps errno. The arguments may include ferry_last_error()
  * itself. */
-void set_error_message(const char *format, ...) PRINTF_LIKE(1);
+void set_error_message(const char *format, ...) PRINTF_LIKE(1) __attribute__((cold));
 
 /* Sets the thread's message, and evaluates to `result`. It is a macro so that static analysers see
  * the result. */

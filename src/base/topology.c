@@ -25,6 +25,7 @@ ferry_result topology_init(struct topology *topology, int rank, int size,
                            const uint64_t *host_ids) {
     int local_ranks[FERRY_MAX_HOSTS] = {0};
     *topology = (struct topology){.size = size, .everyone = all_ranks(size)};
+    topology->others = without_rank(topology->everyone, rank);
     TRY(assign_hosts(topology, host_ids, local_ranks));
     topology->host = topology->host_of[rank];
     for (int host = 0; host < topology->hosts; host++)

@@ -9,7 +9,7 @@
 struct topology {
     int size, hosts;
     int host; /* this rank's host */
-    struct ranks everyone, here, elsewhere;
+    struct ranks everyone, others, here, elsewhere;
     uint8_t host_of[FERRY_MAX_RANKS], local_rank_of[FERRY_MAX_RANKS];
     int16_t first[FERRY_MAX_HOSTS + 1]; /* each host's first position */
     int16_t at_position[FERRY_MAX_RANKS];

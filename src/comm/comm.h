@@ -17,7 +17,7 @@ struct shrink_plan {
 };
 
 struct ferry_comm {
-    /* The creator, each op and the progress thread hold one, so requests outlive a destroy. */
+    /* The creator, ops and the progress thread hold one, so requests outlive a destroy. */
     struct refcount references;
     _Atomic uint32_t state;
     unsigned generation; /* of the process that made it */

@@ -41,7 +41,7 @@ ferry_result comm_create_parts(ferry_comm *comm, const ferry_config *config,
     TRY(progress_thread_start());
     comm->rank_map = *rank_map;
     comm->submitter.sched = comm->progress.sched = &comm->sched;
-    comm->progress.owner = &comm->references;
+    comm->sched.owner = &comm->references;
     pthread_mutex_init(&comm->submitter.lock, NULL);
     TRY(sched_init(&comm->sched, &comm->arena, &comm->rank_map, &comm->config));
     TRY(status_entry_add(&comm->rank_map, rank, &comm->status_entry));
@@ -86,6 +86,7 @@ ferry_result comm_close_parts(ferry_comm *comm) {
     atomic_store(&comm->sched.is_destroyed, true);
     comm_drain_replays(comm);
     comm_drain(comm);
+    sched_await_inline_poll(&comm->sched);
     bool is_orderly = comm_depart(comm, RANK_LEFT);
     report_unreceived(&comm->arena);
     cores_remove_share(comm->core_share);

@@ -136,12 +136,31 @@ static void run_notify(struct run *run, const struct step *step) {
                                        channel_word(run->channel, step->value));
 }
 
+/* Data that travels in the headers needs no pool, no tiles and no checksums. */
+static void reduce_headers(const struct run *run, const struct step *step) {
+    const struct plan *plan = &run->op.plan;
+    struct exec_context *exec = run->context;
+    for (int rank = 0; rank < plan->size; rank++)
+        exec->inputs[rank] =
+            arena_header(exec->arena, rank, plan->sequence)->data + step->from.offset;
+    exec->inputs[plan->rank] = resolve_place(run, step->own);
+    struct reduction reduction = {
+        plan->descriptor.dtype, plan->descriptor.op, plan->size,
+        exec->inputs,           run->op.factors,     .output = resolve_place(run, step->to)};
+    reduce_range(exec->isa, &reduction, 0, step->bytes);
+}
+
 void cpu_start(struct run *run, const struct steps *steps) {
     struct arena *arena = run->context->arena;
     for (const struct step *step = steps->at, *end = step + steps->count; step < end; step++) {
         if (step->kind == STEP_SIGNAL) {
-            arena_signal(arena, resolve_counter(run, step),
-                         channel_word(run->channel, step->value));
+            arena_post_signal(arena, resolve_counter(run, step),
+                              channel_word(run->channel, step->value));
+        } else if (step->kind == STEP_COPY && step->to.region == REGION_HEADER) {
+            memcpy(resolve_place(run, step->to), resolve_place(run, step->from), step->bytes);
+        } else if (step->kind == STEP_REDUCE && step->from.region == REGION_HEADER &&
+                   !run->context->net) {
+            reduce_headers(run, step);
         } else if (step->kind == STEP_COPY) {
             run_copy(run, steps->number, step);
         } else if (step->kind == STEP_NOTIFY) {

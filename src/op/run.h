@@ -11,6 +11,7 @@
 struct run {
     struct op op;
     atomic_int references; /* 0 for a run on the stack of the thread that waits for it */
+    bool keeps_owner;      /* it has a reference to the scheduler's owner; see sched_keep_owner */
 
     /* The scheduler's part. */
     struct run *next; /* in the inbox, and then in one run_list at a time */
@@ -64,6 +65,7 @@ static inline void run_init(struct run *run, bool is_on_heap, bool is_on_device)
     atomic_init(&run->op.waiters, 0);
     atomic_init(&run->references, is_on_heap);
     atomic_init(&run->awaits_stream, false);
+    run->keeps_owner = false;
     run->op.source = NULL;
     run->op.scalar = NULL;
     run->record.is_stream_ordered = false;

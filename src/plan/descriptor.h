@@ -59,6 +59,11 @@ static inline bool kind_splits(enum kind kind) {
     return kind == KIND_SCATTER || kind == KIND_ALL_TO_ALL || kind == KIND_REDUCE_SCATTER;
 }
 
+/* Whether a rank has one block for all ranks, and one from all ranks. */
+static inline bool kind_is_uniform(enum kind kind) {
+    return kind == KIND_ALL_REDUCE || kind == KIND_BARRIER;
+}
+
 static inline bool kind_starts_at_root(enum kind kind) {
     return kind == KIND_BROADCAST || kind == KIND_SCATTER;
 }

@@ -3,13 +3,11 @@
  * also the watchdog of ops that nobody waits for. */
 #pragma once
 
-#include "base/refcount.h"
 #include "sched/sched.h"
 
 struct progress {
-    struct sched *sched;
-    struct refcount *owner; /* the progress thread holds a reference while it polls */
-    atomic_int pollers;     /* callers' threads; the progress thread stands back for them */
+    struct sched *sched; /* the progress thread holds a reference to its owner while it polls */
+    atomic_int pollers;  /* callers' threads; the progress thread stands back for them */
     /* The progress thread's lock guards these two. */
     bool is_enlisted;
     struct progress *next_enlisted;

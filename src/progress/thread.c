@@ -15,7 +15,7 @@ static struct progress_thread {
 void progress_thread_enlist(struct progress *progress) {
     pthread_mutex_lock(&thread.lock);
     if (!progress->is_enlisted) {
-        refcount_retain(progress->owner);
+        refcount_retain(progress->sched->owner);
         progress->is_enlisted = true;
         progress->next_enlisted = thread.enlisted;
         thread.enlisted = progress;
@@ -46,7 +46,7 @@ static struct progress *review_list(struct progress **busy) {
         }
         *link = progress->next_enlisted;
         progress->is_enlisted = false;
-        refcount_release(progress->owner);
+        refcount_release(progress->sched->owner);
     }
     struct progress *first = thread.enlisted;
     thread.sleeps_on = *busy ? (*busy)->sched->exec.arena : NULL;

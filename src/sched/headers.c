@@ -1,6 +1,7 @@
 #include "sched/headers.h"
 
 #include "base/crc32c.h"
+#include "base/prefetch.h"
 #include "diag/status_page.h"
 #include "exec/verify.h"
 #include "net/net.h"
@@ -43,14 +44,6 @@ static uint32_t checksum_of(const struct descriptor *descriptor, int64_t sequenc
     return crc32c(~(uint32_t)sequence, descriptor, sizeof *descriptor);
 }
 
-static void prefetch_to_write(const void *line) {
-#if defined(__x86_64__)
-    __asm__ volatile("prefetchw (%0)" : : "r"(line));
-#else
-    __builtin_prefetch(line, 1);
-#endif
-}
-
 static void publish_collective(struct run *run) {
     const struct plan *plan = &run->op.plan;
     struct arena *arena = run->context->arena;
@@ -60,10 +53,11 @@ static void publish_collective(struct run *run) {
         header->checksum = checksum_of(&plan->descriptor, plan->sequence);
     if (plan->descriptor.has_blocks)
         memcpy(header->data, plan->blocks.to, plan_inline_bytes(plan));
-    arena_signal(arena, &header->sequence, (uint32_t)plan->sequence);
+    arena_post_signal(arena, &header->sequence, (uint32_t)plan->sequence);
     run->is_published = true;
-    /* Take the next header's line back from its last readers now, off the critical path. */
-    prefetch_to_write(arena_header(arena, plan->rank, plan->sequence + 1));
+    /* Fetch the header that the check waits for first, while this rank does its bookkeeping. */
+    if (plan->size > 1)
+        __builtin_prefetch(arena_header(arena, plan->rank ? 0 : 1, plan->sequence));
     if (run->context->net)
         run->net_sequence = notify_hosts(run->context, &header->checksum,
                                          HEADER_FIXED_BYTES - offsetof(struct header, checksum) +
@@ -78,6 +72,23 @@ static bool fail_unreadable(const struct run *run, int writer) {
              "in the arena, between rank %d's description of the call and rank %d's reading of it",
              global_rank(arena->rank_map, writer), arena_global_rank(arena));
     return fail_at_hop(run, &hop);
+}
+
+/* Returns whether every rank has described the op in the very words of this one, as they mostly do.
+ * That leaves nothing to compare. */
+static bool all_are_identical(struct run *run) {
+    const struct plan *plan = &run->op.plan;
+    const struct arena *arena = run->context->arena;
+    if (plan->descriptor.has_blocks || plan->descriptor.on_device || arena->checksums)
+        return false;
+    for (int rank = 0; rank < plan->size; rank++) {
+        if (rank != plan->rank &&
+            memcmp(arena_header(arena, rank, plan->sequence)->descriptor,
+                   (const void *)&plan->descriptor, sizeof plan->descriptor) != 0)
+            return false;
+        run->op.factors[rank] = plan->descriptor.factor;
+    }
+    return true;
 }
 
 /* This rank's own header is not read back, as its line has by now gone to another core. */
@@ -108,20 +119,23 @@ static void agree_on_capabilities(const struct arena *arena, const struct header
     atomic_store_explicit(&arena->status_entry->capabilities, common, memory_order_relaxed);
 }
 
-static bool check_collective(struct run *run, struct header_set *set, struct watchdog *watchdog,
-                             struct wait *wait) {
-    struct plan *plan = &run->op.plan;
+static bool await_headers(const struct run *run, struct watchdog *watchdog, struct wait *wait) {
+    const struct plan *plan = &run->op.plan;
     struct arena *arena = run->context->arena;
-    struct ranks awaited = arena->topology.everyone;
-    if (run->is_published)
-        remove_rank(&awaited, plan->rank);
+    const struct ranks *awaited =
+        run->is_published ? &arena->topology.others : &arena->topology.everyone;
     if (watchdog->is_tick)
         refusals_foresee(arena, plan);
-    if (!wait_for(watchdog, wait,
-                  (struct condition){&arena_header(arena, 0, plan->sequence)->sequence,
-                                     HEADER_COUNT * sizeof(struct header), &awaited,
-                                     (uint32_t)plan->sequence}) ||
-        !read_headers(run, set) || !refusals_agree(arena, set))
+    return wait_for(watchdog, wait,
+                    (struct condition){&arena_header(arena, 0, plan->sequence)->sequence,
+                                       HEADER_COUNT * sizeof(struct header), awaited,
+                                       (uint32_t)plan->sequence});
+}
+
+static __attribute__((noinline)) bool compare_headers(struct run *run, struct header_set *set) {
+    struct plan *plan = &run->op.plan;
+    struct arena *arena = run->context->arena;
+    if (!read_headers(run, set) || !refusals_agree(arena, set))
         return false;
     uint64_t longest;
     if (headers_compare(set, &longest) != FERRY_OK) {
@@ -133,6 +147,12 @@ static bool check_collective(struct run *run, struct header_set *set, struct wat
     if (plan->descriptor.open_ended)
         plan_cut(plan, longest);
     return true;
+}
+
+static bool check_collective(struct run *run, struct header_set *set, struct watchdog *watchdog,
+                             struct wait *wait) {
+    return await_headers(run, watchdog, wait) &&
+           (all_are_identical(run) || compare_headers(run, set));
 }
 
 /* ---- Messages ---- */

@@ -245,11 +245,11 @@ static bool has_finished(struct pipeline *pipeline, struct run *run) {
     return false;
 }
 
-static void take_first(struct pipeline *pipeline, struct run_list *done) {
+static struct run *take_first(struct pipeline *pipeline) {
     struct run *run = run_list_take(&pipeline->runs);
     pipeline->last_wait.call = NULL;
     atomic_store_explicit(&pipeline->finished, run->op.plan.sequence, memory_order_release);
-    run_list_add(done, run);
+    return run;
 }
 
 void pipeline_advance(struct pipeline *pipeline, struct run_list *done) {
@@ -260,13 +260,38 @@ void pipeline_advance(struct pipeline *pipeline, struct run_list *done) {
     if (pipeline->watchdog->is_tick)
         foresee_deaths(pipeline);
     while (pipeline->runs.first && has_finished(pipeline, pipeline->runs.first))
-        take_first(pipeline, done);
+        run_list_add(done, take_first(pipeline));
 }
 
 void pipeline_start_early(struct pipeline *pipeline, const struct run *run) {
     if (run == pipeline->runs.first && !(run->stages_left & STAGE_BIT(STAGE_DOWN)) &&
         run->bytes_sent <= 8 * KIB && !run->op.device && !pipeline->watchdog->recorder->trace)
         advance_stage(pipeline, &pipeline->cursors[STAGE_UP]);
+}
+
+/* Runs a stage that has only an opening, and no later run. */
+static inline bool run_opening(struct pipeline *pipeline, struct cursor *cursor) {
+    struct run *run = cursor->run;
+    plan_steps(&run->op.plan, cursor->first_chunk, &cursor->steps);
+    cursor->next_step = cursor->steps.at;
+    if (!run_steps(pipeline, cursor))
+        return false;
+    run->stages_left &= ~STAGE_BIT(cursor->steps.stage);
+    enter_run(cursor, cursor->steps.stage, NULL);
+    return true;
+}
+
+__attribute__((flatten)) void pipeline_start_alone(struct pipeline *pipeline, struct run *run) {
+    run->stages_left = STAGE_BIT(STAGE_UP) | STAGE_BIT(STAGE_SUM);
+    run_list_add(&pipeline->runs, run);
+    enter_run(&pipeline->cursors[STAGE_UP], STAGE_UP, run);
+    run_opening(pipeline, &pipeline->cursors[STAGE_UP]);
+}
+
+__attribute__((flatten)) bool pipeline_finish_alone(struct pipeline *pipeline, struct run *run) {
+    enter_run(&pipeline->cursors[STAGE_SUM], STAGE_SUM, run);
+    return run->is_published && run_opening(pipeline, &pipeline->cursors[STAGE_SUM]) &&
+           take_first(pipeline);
 }
 
 bool pipeline_finish_arrived(struct pipeline *pipeline, struct run *run) {
@@ -291,5 +316,5 @@ void pipeline_cancel_first(struct pipeline *pipeline, struct run_list *done) {
         if (pipeline->cursors[stage].run == run)
             enter_run(&pipeline->cursors[stage], stage, run->next);
     run->is_cancelled = true;
-    take_first(pipeline, done);
+    run_list_add(done, take_first(pipeline));
 }

@@ -38,6 +38,12 @@ void pipeline_advance(struct pipeline *pipeline, struct run_list *done);
  * bookkeeping overlaps its flight. It completes nothing, so it calls no callback. */
 void pipeline_start_early(struct pipeline *pipeline, const struct run *run);
 
+/* These two do what the functions above would, for a collective whose data travels in the headers,
+ * on one host and without a trace. The pipeline must be empty before. If the second returns false,
+ * the run is still in the pipeline, and goes on with pipeline_advance. */
+void pipeline_start_alone(struct pipeline *pipeline, struct run *run);
+bool pipeline_finish_alone(struct pipeline *pipeline, struct run *run);
+
 /* After a failure, finishes a collective whose data travels in the headers, if those have all come.
  * The run must be the oldest that has not completed. Returns whether it has its result. */
 bool pipeline_finish_arrived(struct pipeline *pipeline, struct run *run);

@@ -1,5 +1,6 @@
 #include "sched/sched.h"
 
+#include "base/prefetch.h"
 #include "base/thread.h"
 #include "base/trace_file.h"
 #include "device/device.h"
@@ -11,8 +12,8 @@
 #include "shm/doorbell.h"
 #include "shm/tuning.h"
 
-/* So many polls take a few microseconds. */
-enum { FAST_PATH_POLLS = 64 };
+/* So many polls, or turns of a spin, take a few microseconds. */
+enum { FAST_PATH_POLLS = 64, FAST_PATH_SPINS = 128 };
 /* The header ring has 16 entries, so acknowledge them to other hosts four at a time. */
 enum { HEADERS_AT_ONCE = HEADER_COUNT / 4 };
 
@@ -68,10 +69,14 @@ static void count_runs(struct sched *sched, int change, memory_order order) {
     atomic_store_explicit(&sched->run_count, count + change, order);
 }
 
-/* After a failure the pipelines and the messages are never used again, so a new run stays out. */
-static void begin(struct sched *sched, struct run *run) {
+static inline void add_run(struct sched *sched, struct run *run) {
     count_runs(sched, 1, memory_order_relaxed);
     TAILQ_INSERT_TAIL(&sched->runs, run, in_flight);
+}
+
+/* After a failure the pipelines and the messages are never used again, so a new run stays out. */
+static void begin(struct sched *sched, struct run *run) {
+    add_run(sched, run);
     bool is_healthy = !arena_has_failed(sched->exec.arena);
     if (is_healthy && is_collective(&run->record)) {
         pipeline_add(&sched->collectives, run);
@@ -329,21 +334,23 @@ static void poll_locked(struct sched *sched, int64_t now) {
         fail_runs(sched);
 }
 
-static bool try_lock(struct sched *sched) {
+static bool try_lock(struct sched *sched, enum poller poller) {
+    enum poller none = POLLER_NONE;
     is_polling_here = true;
-    if (!atomic_exchange_explicit(&sched->is_polling, true, memory_order_acquire))
+    if (atomic_compare_exchange_strong(&sched->poller, &none, poller))
         return true;
     is_polling_here = false;
     return false;
 }
 
 static void unlock(struct sched *sched) {
-    atomic_store_explicit(&sched->is_polling, false, memory_order_release);
+    arena_flush_signals(sched->exec.arena);
+    atomic_store_explicit(&sched->poller, POLLER_NONE, memory_order_release);
     is_polling_here = false;
 }
 
 struct poll_result sched_poll(struct sched *sched, int64_t now) {
-    if (!try_lock(sched))
+    if (!try_lock(sched, POLLER_OTHER))
         return (struct poll_result){.must_poll = true};
     poll_locked(sched, now);
     struct poll_result poll = sched->watchdog.poll;
@@ -352,7 +359,7 @@ struct poll_result sched_poll(struct sched *sched, int64_t now) {
 }
 
 void sched_read_logs(struct sched *sched) {
-    while (!try_lock(sched))
+    while (!try_lock(sched, POLLER_OTHER))
         sched_yield();
     if (!arena_has_failed(sched->exec.arena))
         kernel_watch_read_logs(&sched->kernel_watch);
@@ -361,7 +368,7 @@ void sched_read_logs(struct sched *sched) {
 
 void sched_move_mailboxes(struct sched *sched, char *base) {
     struct arena *arena = sched->exec.arena;
-    while (!try_lock(sched))
+    while (!try_lock(sched, POLLER_OTHER))
         sched_yield();
     arena->kernel_pairs = base + 2 * (size_t)arena->size * arena->kernel_mailbox_bytes;
     arena->kernel_mailboxes = base;
@@ -372,27 +379,70 @@ bool sched_is_polling_here(void) {
     return is_polling_here;
 }
 
-void sched_run_inline(struct sched *sched, const struct run *run) {
+/* ---- The fast path ---- */
+
+/* Returns whether a poll would have nothing to do but to advance a run that begins now. */
+static bool is_idle(struct sched *sched) {
+    return TAILQ_EMPTY(&sched->runs) && !sched->exec.net && !sched->recorder.trace &&
+           !arena_has_failed(sched->exec.arena);
+}
+
+/* Returns whether the run's stages follow one another, so that a wait holds up no other work. */
+static bool is_serial(const struct run *run) {
+    const struct plan *plan = &run->op.plan;
+    return !is_collective(&run->record) || (!plan->descriptor.open_ended && plan->chunks <= 1);
+}
+
+/* Does what begin and a poll would do. The header leaves first, so that the rest overlaps its
+ * flight. */
+static void run_in_headers(struct sched *sched, struct run *run) {
+    prefetch_to_write(arena_header(sched->exec.arena, run->op.plan.rank, run->op.plan.sequence));
+    add_run(sched, run);
+    pipeline_start_alone(&sched->collectives, run);
+    run->record_index = recorder_begin(&sched->recorder, &run->record);
+    if (pipeline_finish_alone(&sched->collectives, run) && !arena_has_failed(sched->exec.arena))
+        complete(sched, run, FERRY_OK);
+}
+
+void sched_run_inline(struct sched *sched, struct run *run) {
+    bool has_core = cores_per_rank() >= (sched->exec.net ? 2 : 1);
+    bool is_alone = is_idle(sched) && is_serial(run);
     sched->inline_run = run;
-    int polls = cores_per_rank() >= (sched->exec.net ? 2 : 1) ? FAST_PATH_POLLS : 1;
-    while (poll_locked(sched, 0), !op_has_completed(&run->op) && --polls)
-        cpu_relax();
+    sched->watchdog.spins = has_core && is_alone ? FAST_PATH_SPINS : 0;
+    if (is_alone && is_collective(&run->record) && !run->op.plan.chunks)
+        run_in_headers(sched, run);
+    else
+        begin(sched, run);
+    for (int polls = has_core ? FAST_PATH_POLLS : 1; polls && !op_has_completed(&run->op);
+         polls--) {
+        poll_locked(sched, 0);
+        if (!sched->watchdog.poll.moved)
+            cpu_relax();
+    }
+    sched->watchdog.spins = 0;
     sched->inline_run = NULL;
+    if (atomic_load(&run->op.result) != FERRY_OK)
+        sched_keep_owner(sched, run);
     unlock(sched);
 }
 
 bool sched_accept(struct sched *sched, struct run *run) {
     if (!run_is_on_stack(run)) {
         run_retain(run);
-    } else if (try_lock(sched)) {
+    } else if (try_lock(sched, POLLER_INLINE)) {
         watchdog_begin_poll(&sched->watchdog, 0);
         empty_inbox(sched);
-        begin(sched, run);
         return true;
     }
+    sched_keep_owner(sched, run);
     run->next = atomic_load_explicit(&sched->inbox, memory_order_relaxed);
     while (!atomic_compare_exchange_weak(&sched->inbox, &run->next, run))
         continue;
     arena_ring(sched->exec.arena);
     return false;
+}
+
+void sched_await_inline_poll(struct sched *sched) {
+    for (int64_t waited = 0; atomic_load(&sched->poller) == POLLER_INLINE;)
+        waited += nap_and_count(waited);
 }

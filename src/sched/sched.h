@@ -3,6 +3,7 @@
  * poll never blocks and never calls a driver, so no driver can hold up work that peers need. */
 #pragma once
 
+#include "base/refcount.h"
 #include "sched/deadlock.h"
 #include "sched/kernel_watch.h"
 #include "sched/messages.h"
@@ -11,7 +12,10 @@
 /* How long a rank that leaves waits for a peer which makes no progress. */
 #define PATIENCE_IN_DESTROY (3 * SECOND)
 
+enum poller { POLLER_NONE, POLLER_INLINE, POLLER_OTHER };
+
 struct sched {
+    struct refcount *owner;
     struct exec_context exec;
     struct limits limits;
     struct notes notes;
@@ -25,7 +29,7 @@ struct sched {
     atomic_bool was_aborted_here;
     atomic_bool is_closed; /* so its graphs are no longer watched */
 
-    atomic_bool is_polling;       /* a lock for the rest */
+    _Atomic enum poller poller;   /* a lock for the rest */
     struct runs_in_flight runs;   /* all that are in flight, oldest first */
     const struct run *inline_run; /* that of the thread which is polling, on the fast path */
     struct recorder recorder;
@@ -47,12 +51,25 @@ ferry_result sched_init(struct sched *sched, struct arena *arena, const struct r
 void sched_open(struct sched *sched, struct net *net);
 void sched_free(struct sched *sched);
 
+/* Another thread may destroy the communicator during a call, so a run keeps it by a reference. That
+ * costs a tenth of a small op, so a run on the stack relies on the lock for polling instead. It
+ * takes the reference only before it waits for a lock, or gives that lock up without success. */
+static inline void sched_keep_owner(struct sched *sched, struct run *run) {
+    if (!run->keeps_owner)
+        refcount_retain(sched->owner);
+    run->keeps_owner = true;
+}
+
+/* Waits until no thread relies on that lock. The caller must hold a reference until then. */
+void sched_await_inline_poll(struct sched *sched);
+
 /* Takes a run that has its executor. Returns true if the run is on the stack and this thread now
  * holds the lock for polling. The thread must then call sched_run_inline. */
 bool sched_accept(struct sched *sched, struct run *run);
 /* The fast path of small ops: polls for a few microseconds, or until the run has completed. Polls
- * call the user's callbacks, so the thread must hold no other lock of Ferry's. */
-void sched_run_inline(struct sched *sched, const struct run *run);
+ * call the user's callbacks, so the thread must hold no other lock of Ferry's. Afterwards the run
+ * has succeeded, or keeps the owner. */
+void sched_run_inline(struct sched *sched, struct run *run);
 
 /* Polls once, unless another thread is polling. `now` may be old, or 0. */
 struct poll_result sched_poll(struct sched *sched, int64_t now);

@@ -47,7 +47,8 @@ static inline void measure(struct run *run, struct span *reads, struct span *wri
     bool splits = kind_splits(plan->descriptor.kind), reduces = kind_reduces(plan->descriptor.kind);
     uint64_t sent = 0, received = 0;
     *reads = *writes = (struct span){UINTPTR_MAX, 0};
-    for (int rank = 0; rank < plan->size; rank++) {
+    int distinct = kind_is_uniform(plan->descriptor.kind) ? 1 : plan->size;
+    for (int rank = 0; rank < distinct; rank++) {
         uint64_t to = plan->blocks.to[rank], from = plan->blocks.from[rank];
         widen(reads, run->op.send[rank], to);
         widen(writes, run->op.recv[rank], from);
@@ -176,7 +177,9 @@ static ferry_result prepare_collective(struct submitter *submitter, struct run *
     struct plan *plan = &run->op.plan;
     int64_t finished = atomic_load(&sched->collectives.finished);
     run->channel = &sched->collectives.channel;
-    plan->descriptor.refusals = submitter->refusals;
+    /* The count starts as 0, and a store here would stall the copy into the record. */
+    if (submitter->refusals)
+        plan->descriptor.refusals = submitter->refusals;
     if (run->op.device)
         TRY(path_choose(&submitter->path, run, submitter->collectives + 1,
                         submitter->may_use_streams));
@@ -210,8 +213,10 @@ ferry_result submit(struct submitter *submitter, struct run *run, bool allows_st
     run->executor = &cpu_executor;
     /* Collectives must reach the scheduler in the order of their numbers. */
     bool is_ordered = kind_is_collective(run->op.plan.descriptor.kind);
-    if (is_ordered)
+    if (is_ordered && pthread_mutex_trylock(&submitter->lock) != 0) {
+        sched_keep_owner(sched, run);
         pthread_mutex_lock(&submitter->lock);
+    }
     ferry_result result = is_ordered ? prepare_collective(submitter, run, allows_stream_order)
                                      : prepare_message(sched, run);
     bool is_inline = result == FERRY_OK && sched_accept(sched, run);

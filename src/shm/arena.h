@@ -48,6 +48,7 @@ struct arena {
     void (*tell_hosts)(void *context, ferry_result result, const char *message);
     void *tell_context;
 
+    bool owes_flush; /* see arena_post_signal */
     atomic_bool is_failing;
     _Atomic uint32_t first_to_fail; /* a copy of the shared word, which no peer can clear */
 

@@ -31,3 +31,21 @@ static inline void arena_signal(struct arena *arena, counter *word, uint32_t val
     atomic_store(word, value);
     arena_ring(arena);
 }
+
+/* Signals without waiting for the word's cache line. That may miss a thread which is just falling
+ * asleep, so arena_flush_signals must follow. Only the polling thread may call these two. */
+static inline void arena_post_signal(struct arena *arena, counter *word, uint32_t value) {
+    atomic_store_explicit(word, value, memory_order_release);
+    /* A wake orders the store too, and a second one would only disturb those that sleep again. */
+    arena->owes_flush = !(atomic_load(&arena->globals->slept_on) & rank_bit(arena->rank));
+    if (!arena->owes_flush)
+        arena_wake(arena, rank_bit(arena->rank));
+}
+
+static inline void arena_flush_signals(struct arena *arena) {
+    if (!arena->owes_flush)
+        return;
+    arena->owes_flush = false;
+    __sync_synchronize(); /* ThreadSanitizer refuses C11's fence */
+    arena_ring(arena);
+}

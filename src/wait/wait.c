@@ -172,20 +172,6 @@ void watchdog_end_tick(struct watchdog *watchdog) {
 
 /* ---- Waits ---- */
 
-static bool has_reached(const struct condition *condition, int rank) {
-    const counter *word =
-        (const counter *)((const char *)condition->word + condition->stride * rank);
-    return counter_reached(atomic_load(word), condition->value);
-}
-
-/* Returns the first rank that has not reached the value, or -1. */
-static int first_short_of(const struct condition *condition) {
-    FOR_EACH_RANK (rank, *condition->ranks)
-        if (!has_reached(condition, rank))
-            return rank;
-    return -1;
-}
-
 static struct ranks ranks_short_of(const struct condition *condition) {
     struct ranks missing = *condition->ranks;
     FOR_EACH_RANK (rank, missing)
@@ -194,20 +180,11 @@ static struct ranks ranks_short_of(const struct condition *condition) {
     return missing;
 }
 
-bool wait_for(struct watchdog *watchdog, struct wait *wait, struct condition condition) {
-    int first = first_short_of(&condition);
-    if (first < 0) {
-        wait->since = 0;
-        return true;
-    }
-    /* The condition needs all the ranks, so waking for one of them is enough. */
-    watchdog->poll.wake_on |= rank_bit(first);
-    if (watchdog->is_tick) {
-        struct ranks missing = ranks_or(ranks_short_of(&condition), only_rank(first));
-        fail_departed(watchdog->arena, wait->call, suspect(watchdog, wait, missing));
-        check_stalled(watchdog, wait, missing);
-    }
-    return false;
+void wait_note_unmet(struct watchdog *watchdog, struct wait *wait, struct condition condition,
+                     int first) {
+    struct ranks missing = ranks_or(ranks_short_of(&condition), only_rank(first));
+    fail_departed(watchdog->arena, wait->call, suspect(watchdog, wait, missing));
+    check_stalled(watchdog, wait, missing);
 }
 
 void wait_foresee(struct watchdog *watchdog, const struct wait *wait, struct condition condition) {

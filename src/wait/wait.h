@@ -1,8 +1,10 @@
 /* The one way to wait for another rank. It never blocks, so one thread can serve many waits: a poll
- * looks at each of them once. Every 20 ms a poll is also a tick of the watchdog, in which each
- * unmet wait checks its deadline and whether the ranks that it waits for are alive. */
+ * looks at each of them once, or spins briefly if it has only one. Every 20 ms a poll is also a
+ * tick of the watchdog, in which each unmet wait checks its deadline and whether the ranks that it
+ * waits for are alive. */
 #pragma once
 
+#include "base/thread.h"
 #include "diag/recorder.h"
 #include "wait/backoff.h"
 #include "wait/failure.h"
@@ -25,6 +27,7 @@ struct watchdog {
     struct recorder *recorder;
     struct poll_result poll;
     bool is_tick;
+    int spins; /* how often unmet waits may still look again, while a poll has nothing else to do */
     int64_t next_tick;
     int64_t elapsed; /* since the tick before */
     int64_t uptime;  /* the clock for deadlines; it stands still while the process is stopped */
@@ -78,9 +81,39 @@ static inline const struct stall *watchdog_stall(const struct watchdog *watchdog
     return any_rank(found->collective.ranks) ? &found->collective : &found->message;
 }
 
+static inline bool has_reached(const struct condition *condition, int rank) {
+    const counter *word =
+        (const counter *)((const char *)condition->word + condition->stride * rank);
+    return counter_reached(atomic_load(word), condition->value);
+}
+
+/* Notes in a tick that `first`, and maybe later ranks, have not reached the value. */
+void wait_note_unmet(struct watchdog *watchdog, struct wait *wait, struct condition condition,
+                     int first);
+
 /* Returns whether the condition holds, and if so resets the timer. Fails the communicator if a rank
  * that has not reached the value is gone. */
-bool wait_for(struct watchdog *watchdog, struct wait *wait, struct condition condition);
+static inline bool wait_for(struct watchdog *watchdog, struct wait *wait,
+                            struct condition condition) {
+    for (int word = 0; word * 64 < watchdog->arena->size; word++)
+        for (uint64_t left = condition.ranks->words[word]; left;) {
+            int rank = word * 64 + __builtin_ctzll(left);
+            if (has_reached(&condition, rank)) {
+                left &= left - 1;
+            } else if (watchdog->spins) {
+                watchdog->spins--;
+                cpu_relax();
+            } else {
+                /* The condition needs all the ranks, so waking for one of them is enough. */
+                watchdog->poll.wake_on |= rank_bit(rank);
+                if (watchdog->is_tick)
+                    wait_note_unmet(watchdog, wait, condition, rank);
+                return false;
+            }
+        }
+    wait->since = 0;
+    return true;
+}
 
 /* In a tick, fails the communicator if a wait that is yet to come can never end. */
 void wait_foresee(struct watchdog *watchdog, const struct wait *wait, struct condition condition);

@@ -111,6 +111,36 @@ CASE(destroy_may_follow_abort_at_once, HOST_ONLY) {
     }
 }
 
+struct last_call {
+    ferry_comm *comm;
+    uint32_t input[5], output[5];
+    atomic_int finishes;
+};
+
+static void *make_last_call(void *context) {
+    struct last_call *call = context;
+    OK(ferry_all_reduce(call->input, call->output, COUNT_OF(call->input), U32, FERRY_SUM,
+                        call->comm, FERRY_OPTIONS(COUNTED(&call->finishes))));
+    return NULL;
+}
+
+/* The last rank comes late, so that its call ends at once and never takes a reference. */
+CASE(destroy_may_come_while_a_blocking_call_returns, HOST_ONLY) {
+    for (int salt = 0; salt < 20; salt++) {
+        struct last_call call = {duplicate_comm(),
+                                 .output = {POISON, POISON, POISON, POISON, POISON}};
+        fill_pattern(call.input, COUNT_OF(call.input), rank, salt);
+        pthread_t other;
+        sleep_for(IS_LAST ? 2 * MILLISECOND : 0);
+        CHECK(pthread_create(&other, NULL, make_last_call, &call) == 0);
+        while (!atomic_load(&call.finishes))
+            sched_yield();
+        OK(ferry_comm_destroy(call.comm));
+        pthread_join(other, NULL);
+        check_sum(call.output, COUNT_OF(call.output), salt);
+    }
+}
+
 CASE(time_spent_stopped_is_no_timeout, HOST_ONLY | NEEDS_PEERS | OWN_PROCESS) {
     pid_t waiter = getpid();
     uint32_t word = 5;

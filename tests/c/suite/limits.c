@@ -115,3 +115,25 @@ CASE(a_descriptor_limit_is_named, HOST_ONLY | OWN_PROCESS | NEEDS_PEERS) {
     close(next);
     start_under_limit(RLIMIT_NOFILE, (rlim_t)next + 1, size - 1, "oo many open files");
 }
+
+/* The last rank sets its counter back for a while, as if it had not yet read the ring. */
+CASE(a_blocking_call_waits_for_a_free_header, HOST_ONLY | NEEDS_PEERS) {
+    ferry_comm *own = duplicate_comm();
+    uint32_t input[5], output[5] = {POISON, POISON, POISON, POISON, POISON};
+    fill_pattern(input, COUNT_OF(input), rank, 0);
+    while (own->submitter.collectives < HEADER_COUNT)
+        OK(ferry_barrier(own, NULL));
+    counter *checked = &arena_own_block(&own->arena)->counters[COUNTER_CHECKED].word;
+    bool holds_up = IS_LAST && !own->net;
+    if (holds_up)
+        atomic_store(checked, counter_word(0));
+    meet_all_ranks();
+    if (holds_up) {
+        sleep_for(50 * MILLISECOND);
+        CHECK(atomic_load(&arena_header(&own->arena, 0, HEADER_COUNT + 1)->sequence) == 1);
+        atomic_store(checked, counter_word(HEADER_COUNT));
+    }
+    OK(ferry_all_reduce(input, output, COUNT_OF(input), U32, FERRY_SUM, own, NULL));
+    check_sum(output, COUNT_OF(output), 0);
+    OK(ferry_comm_destroy(own));
+}
