@@ -217,25 +217,35 @@ KERNEL size_t reduce_type(ferry_dtype dtype, const struct reduction *reduction, 
     }
 }
 
-/* The other types have no operator. */
-#define FOR_EACH_TYPE(X)                                                                           \
-    X(BOOL)                                                                                        \
-    X(INT8)                                                                                        \
-    X(UINT8)                                                                                       \
-    X(INT16)                                                                                       \
-    X(UINT16) X(INT32) X(UINT32) X(INT64) X(UINT64) X(FLOAT8_E4M3FN) X(FLOAT8_E5M2) X(FLOAT16)     \
-        X(BFLOAT16) X(FLOAT32) X(FLOAT64)
-
 /* Each type has a function of its own. In one large function, the compiler spills loop counters. */
 #define DEFINE_KERNEL(type)                                                                        \
     static size_t reduce_##type(const struct reduction *reduction, size_t begin, size_t end) {     \
         return reduce_type(FERRY_##type, reduction, begin, end);                                   \
     }
-FOR_EACH_TYPE(DEFINE_KERNEL)
+DEFINE_KERNEL(BOOL)
+DEFINE_KERNEL(INT8)
+DEFINE_KERNEL(UINT8)
+DEFINE_KERNEL(INT16)
+DEFINE_KERNEL(UINT16)
+DEFINE_KERNEL(INT32)
+DEFINE_KERNEL(UINT32)
+DEFINE_KERNEL(INT64)
+DEFINE_KERNEL(UINT64)
+DEFINE_KERNEL(FLOAT8_E4M3FN)
+DEFINE_KERNEL(FLOAT8_E5M2)
+DEFINE_KERNEL(FLOAT16)
+DEFINE_KERNEL(BFLOAT16)
+DEFINE_KERNEL(FLOAT32)
+DEFINE_KERNEL(FLOAT64)
 
 typedef size_t type_kernel(const struct reduction *reduction, size_t begin, size_t end);
-#define LIST_KERNEL(type) [FERRY_##type] = reduce_##type,
-static type_kernel *const kernels[DTYPE_COUNT] = {FOR_EACH_TYPE(LIST_KERNEL)};
+#define ROW(type) [FERRY_##type] = reduce_##type
+/* The other types have no operator. */
+static type_kernel *const kernels[DTYPE_COUNT] = {
+    ROW(BOOL),        ROW(INT8),    ROW(UINT8),    ROW(INT16),   ROW(UINT16),
+    ROW(INT32),       ROW(UINT32),  ROW(INT64),    ROW(UINT64),  ROW(FLOAT8_E4M3FN),
+    ROW(FLOAT8_E5M2), ROW(FLOAT16), ROW(BFLOAT16), ROW(FLOAT32), ROW(FLOAT64),
+};
 
 static inline size_t reduce_whole_vectors(const struct reduction *reduction, size_t begin,
                                           size_t end) {

@@ -87,19 +87,29 @@ static void begin(struct sched *sched, struct run *run) {
     run->record_index = recorder_begin(&sched->recorder, &run->record);
 }
 
-/* The run may be gone afterwards. */
-static void complete(struct sched *sched, struct run *run, ferry_result result) {
-    bool is_on_heap = !run_is_on_stack(run);
+static inline void end_run(struct sched *sched, struct run *run, ferry_result result) {
     TAILQ_REMOVE(&sched->runs, run, in_flight);
     if (run->executor->finish)
         run->executor->finish(run);
     recorder_end(&sched->recorder, &run->record, run->record_index, result == FERRY_OK,
                  run->bytes_sent, run->bytes_received);
     op_complete(&run->op, result);
+}
+
+/* Its waiter is the thread that polls, so nobody needs waking. */
+static void complete_inline(struct sched *sched, struct run *run, ferry_result result) {
+    end_run(sched, run, result);
+    count_runs(sched, -1, memory_order_release);
+}
+
+/* The run may be gone afterwards. */
+static void complete(struct sched *sched, struct run *run, ferry_result result) {
     if (run == sched->inline_run) {
-        count_runs(sched, -1, memory_order_release);
+        complete_inline(sched, run, result);
         return;
     }
+    bool is_on_heap = !run_is_on_stack(run);
+    end_run(sched, run, result);
     count_runs(sched, -1, memory_order_seq_cst);
     /* This wakes the op's waiter, and also peers that sleep on a counter that a GPU has written. */
     arena_ring(sched->exec.arena);
@@ -401,7 +411,7 @@ static void run_in_headers(struct sched *sched, struct run *run) {
     pipeline_start_alone(&sched->collectives, run);
     run->record_index = recorder_begin(&sched->recorder, &run->record);
     if (pipeline_finish_alone(&sched->collectives, run) && !arena_has_failed(sched->exec.arena))
-        complete(sched, run, FERRY_OK);
+        complete_inline(sched, run, FERRY_OK);
 }
 
 void sched_run_inline(struct sched *sched, struct run *run) {
