@@ -118,11 +118,44 @@ def test_gradients_accumulate_as_in_one_process(me, case):
 
 @pytest.mark.thorough
 @in_host_order
-def test_a_compiled_model(me):
+def test_a_compiled_model_and_a_compiled_call_of_backward(me):
     model, alone = sharded(me), make_model(me)
     backward(me, torch.compile(model, backend="aot_eager"), 0, own_rows(me))
+    inputs, targets = batch(me, 1)[:, own_rows(me)]
+    loss = nn.functional.mse_loss(model(inputs), targets)
+    torch.compile(lambda: loss.backward(), backend="aot_eager")()
+    for step in range(2):
+        backward(me, alone, step)
+    assert_same_gradients(me, model, alone)
+
+
+@pytest.mark.thorough
+@pytest.mark.skipif(torch.__version__ < "2.16", reason="FSDP2 refuses compiled autograd")
+@in_host_order
+def test_compiled_autograd_loses_no_gradient(me):
+    model, alone = sharded(me), make_model(me)
+    for each in (model, alone):
+        run_blocks(each, lambda block, inputs: block(inputs))
+    torch._dynamo.reset()
+    with torch._dynamo.config.patch(compiled_autograd=True):
+        torch.compile(backward, backend="eager")(me, model, 0, own_rows(me))
+    torch.get_device_module(me.device).synchronize()
     backward(me, alone, 0)
     assert_same_gradients(me, model, alone)
+
+
+@pytest.mark.parametrize("is_last", [True, False])
+@in_host_order
+def test_a_callback_at_the_end_of_the_pass_finds_every_gradient(me, is_last):
+    model, missing = sharded(me), []
+    model.set_is_last_backward(is_last)
+
+    def look():
+        missing.append([name for name, each in model.named_parameters() if each.grad is None])
+
+    in_backward_of(model[3], lambda: torch.autograd.Variable._execution_engine.queue_callback(look))
+    backward(me, model, 0, own_rows(me))
+    assert missing == [[]]
 
 
 @pytest.mark.skipif(not hasattr(FSDPModule, "reset_iter_state"), reason="FSDP2 cannot recover")

@@ -16,13 +16,19 @@ import torch
 from ferryccl import _groups, _patching, _shim
 
 PACKAGE = "torch.distributed.fsdp._fully_shard."
-PARAM_GROUP = PACKAGE + "_fsdp_param_group:FSDPParamGroup."
 _PARAMETERS = ["fsdp_params", "unsharded_grads", "device", "all_reduce_group", "all_reduce_hook"]
 _PARAMETERS += ["reduce_scatter_group", "reduce_scatter_stream", "reduce_scatter_comm"]
 # A script's own classes may not expect to be asynchronous.
 _TORCHS_COMMS = ("Default", "ProcessGroupAlloc")
 
 _signature = functools.cache(inspect.signature)
+
+
+def _is_compiled() -> bool:
+    """Compiled autograd may call FSDP2's hooks eagerly, but runs no callback at its end."""
+    return bool(
+        torch.compiler.is_compiling() or torch._dynamo.compiled_autograd.in_compiled_autograd_region
+    )
 
 
 def _is_host_ordered(group: Any, comm: Any, device: torch.device) -> bool:
@@ -39,17 +45,26 @@ def _is_host_ordered(group: Any, comm: Any, device: torch.device) -> bool:
 # ---- All-gather ----
 
 
+class _Asynchronous:
+    """Stands in for an all-gather. FSDP2 waits for its Work before it reads the result."""
+
+    def __init__(self, comm: Any) -> None:
+        self._comm, self.allocate = comm, comm.allocate
+
+    def __call__(self, **arguments: Any) -> Any:
+        return self._comm(**arguments | {"async_op": True})
+
+
 def _prefetch(original: Any, target: Any, pass_type: str) -> None:
-    """Turns FSDP2's own asynchronous mode on for one call."""
-    if torch.compiler.is_compiling() or target.unshard_async_op:
+    comm, group = target._all_gather_comm, getattr(target.mesh_info, "shard_process_group", None)
+    if _is_compiled() or not _is_host_ordered(group, comm, target.device):
         original(target, pass_type)
         return
-    group = getattr(target.mesh_info, "shard_process_group", None)
-    target.unshard_async_op = _is_host_ordered(group, target._all_gather_comm, target.device)
+    target._all_gather_comm = _Asynchronous(comm)
     try:
         original(target, pass_type)
     finally:
-        target.unshard_async_op = False
+        target._all_gather_comm = comm
 
 
 def prefetch_asynchronously(owner: Any, attribute: str) -> None:
@@ -103,6 +118,7 @@ class _Reduction:
         except _Started:
             self._arguments["unsharded_grads"] = shapes
 
+    @torch._disable_dynamo  # type: ignore[untyped-decorator]
     def finish(self) -> None:
         """Leaves the gradients ready for the current stream. A second call does nothing."""
         if not (arguments := self._arguments):
@@ -117,19 +133,21 @@ class _Reduction:
 # Each model's latest reduction in each backward pass, which keeps it alive. So a pass that raises
 # leaves no gradient for the next.
 _latest: weakref.WeakValueDictionary[tuple[int, int], _Reduction] = weakref.WeakValueDictionary()
+_ending: set[tuple[int, int]] = set()
 
 
 def _key(stream: Any) -> tuple[int, int]:
     return torch._C._current_graph_task_id(), id(stream)
 
 
-def _finish_latest(stream: Any) -> None:
-    if reduction := _latest.pop(_key(stream), None):
+def _finish_latest(key: tuple[int, int]) -> None:
+    if reduction := _latest.pop(key, None):
         reduction.finish()
 
 
 def _may_finish_later(arguments: dict[str, Any], parameters: Any) -> bool:
-    """Hooks and HSDP make further collectives, whose place among the others must not move."""
+    """Hooks and HSDP make further collectives, whose place among the others must not move. An
+    offloaded gradient is not ready until FSDP2 itself has waited for its copy."""
     packing = parameters.get("prepare_reduce_scatter_inputs")
     return (
         torch._C._current_graph_task_id() != -1
@@ -137,7 +155,8 @@ def _may_finish_later(arguments: dict[str, Any], parameters: Any) -> bool:
         and arguments["all_reduce_hook"] is None
         and (not packing or arguments.get(packing.name, packing.default) is packing.default)
         and not any(
-            each.sharded_param._post_accumulate_grad_hooks for each in arguments["fsdp_params"]
+            each.offload_to_cpu or each.sharded_param._post_accumulate_grad_hooks
+            for each in arguments["fsdp_params"]
         )
         and _is_host_ordered(
             arguments["reduce_scatter_group"], arguments["reduce_scatter_comm"], arguments["device"]
@@ -146,16 +165,17 @@ def _may_finish_later(arguments: dict[str, Any], parameters: Any) -> bool:
 
 
 def reduce(original: Any, *args: Any, **kwargs: Any) -> Any:
-    if torch.compiler.is_compiling():
+    if _is_compiled():
         return original(*args, **kwargs)
     signature = _signature(original)
     arguments = dict(zip(signature.parameters, args, strict=False)) | kwargs
     stream = arguments["reduce_scatter_stream"]
-    _finish_latest(stream)
-    if not _may_finish_later(arguments, signature.parameters):
+    _finish_latest(key := _key(stream))
+    if key in _ending or not _may_finish_later(arguments, signature.parameters):
         return original(*args, **kwargs)
-    reduction = _latest[_key(stream)] = _Reduction(original, arguments)
+    reduction = _latest[key] = _Reduction(original, arguments)
     reduction.start()
+    # FSDP2's own callback may belong to another pass, as with reentrant checkpoints.
     torch.autograd.Variable._execution_engine.queue_callback(reduction.finish)
     # FSDP2 takes the input only to keep it alive, which the call's Work does here.
     event = stream.record_event()
@@ -165,11 +185,7 @@ def reduce(original: Any, *args: Any, **kwargs: Any) -> Any:
 
 def can_split_reduce(found: Any) -> bool:
     results = _signature(found).return_annotation.__args__
-    return (
-        bool(_patching.takes(*_PARAMETERS)(found))
-        and results.count(torch.Event) == 2
-        and _patching.holds(PARAM_GROUP + "finalize_backward", callable)
-    )
+    return bool(_patching.takes(*_PARAMETERS)(found)) and results.count(torch.Event) == 2
 
 
 def pack_gradients(original: Any, gradients: Any, packed: torch.Tensor, world_size: int) -> None:
@@ -178,7 +194,15 @@ def pack_gradients(original: Any, gradients: Any, packed: torch.Tensor, world_si
         original(gradients, packed, world_size)
 
 
-def finalize_backward(original: Any, param_group: Any) -> None:
-    if not torch.compiler.is_compiling():
-        _finish_latest(param_group.comm_ctx.reduce_scatter_stream)
-    original(param_group)
+def end_backward(original: Any, state: Any) -> None:
+    """FSDP2's last callback, and a script's after it, expect every gradient to be set."""
+    if _is_compiled():
+        original(state)
+        return
+    key = _key(state._comm_ctx.reduce_scatter_stream)
+    _finish_latest(key)
+    _ending.add(key)
+    try:
+        original(state)
+    finally:
+        _ending.discard(key)
