@@ -18,7 +18,7 @@ typedef long int64_t;
 enum {
     KERNEL_MAX_RANKS = 8,
     KERNEL_MAX_BLOCKS = 32,
-    KERNEL_MAX_PAIR_BLOCKS = 16,
+    KERNEL_MAX_PAIR_BLOCKS = 8,
     KERNEL_SLOT_BYTES = 32768,
     KERNEL_UNIT_BYTES = 16, /* what a lane loads or stores at once */
     KERNEL_UNITS_A_TAG = 4,
