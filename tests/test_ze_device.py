@@ -23,9 +23,10 @@ def exchange(first=None, later=None, framework=False, launcher=(), **env):
 
 
 def ferrys_lines(stderr):
-    """Whether the software driver's kernels are found too slow for eager calls is up to chance."""
+    """Whether the software driver's kernels are found slow, in either way, is up to chance."""
+    timed = ("so eager calls stay host-ordered", "so large calls in graphs will be slow")
     lines = [line for line in stderr.splitlines() if line.startswith("ferry:")]
-    return [line for line in lines if not line.endswith("so eager calls stay host-ordered")]
+    return [line for line in lines if not line.endswith(timed)]
 
 
 @pytest.mark.parametrize("framework", [False, True])
@@ -115,7 +116,8 @@ def test_with_page_faults_import_is_no_fallback():
 def test_a_failed_import_leads_to_the_bounce_route(fault, framework):
     outcomes, stderr = exchange(fault, framework=framework)
     assert outcomes == ["ok import", "ok bounce"]
-    (line,) = ferrys_lines(stderr)
+    line, *others = ferrys_lines(stderr)
+    assert not others
     assert "Arc" in line and "import failed (" in line and line.endswith("using the bounce route")
 
 
