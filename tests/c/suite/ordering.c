@@ -180,6 +180,8 @@ CASE(split, ANYWHERE) {
     expect_pattern(a, rank % 2 + 2 * (members - 1), 0);
     expect_sum(b, 1);
     expect_pattern(c, rank != 0, 2);
+    if (frees_must_wait())
+        meet_all_ranks();
     OK(ferry_comm_destroy(half));
     OK(ferry_comm_destroy(rest));
 }
