@@ -133,7 +133,7 @@ class _Reduction:
 # Each model's latest reduction in each backward pass, which keeps it alive. So a pass that raises
 # leaves no gradient for the next.
 _latest: weakref.WeakValueDictionary[tuple[int, int], _Reduction] = weakref.WeakValueDictionary()
-_ending: set[tuple[int, int]] = set()
+_ending: set[tuple[int, int]] = set()  # the keys whose pass is in FSDP2's last callback
 
 
 def _key(stream: Any) -> tuple[int, int]:
