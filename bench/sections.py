@@ -72,14 +72,14 @@ def link(plan: Plan) -> Iterator[Row]:
     for op in ("all_reduce", "all_gather", "reduce_scatter"):
         rows: list[Row] = [{"Call": op, "Size": size} for size in sizes]
         rates = []
-        # Ranks that share the card use kernels only if they are threads, after some small calls.
+        # Ranks that share the card use kernels only if they are threads.
         for way, ranks in itertools.product(("stream", "host", "kernel"), GPU_RANKS):
             options = ["--device", plan.device, "--dtype", "bf16", "--samples", "7"]
             options += ["--threads"] if way == "kernel" else []
             order = "host" if way == "host" else "stream"
-            done = jobs.ferry_bench(op, ranks, [4 * KIB, *sizes], *options, FERRY_ORDER=order)
+            done = jobs.ferry_bench(op, ranks, sizes, *options, FERRY_ORDER=order)
             rates.append(done["link_gbps"])
-            for row, result in zip(rows, done["results"][1:], strict=True):
+            for row, result in zip(rows, done["results"], strict=True):
                 row[f"{ranks} ranks, {way}"] = 100 * result["link_share"]
         yield from (row | {"Link, GB/s": statistics.median(rates)} for row in rows)
 

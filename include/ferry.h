@@ -210,6 +210,10 @@ typedef struct ferry_config {
     /* Asked on any thread after `on_error`, again and again. The streams stand still until it gives
      * false or this rank aborts. It must be quick or end the process, and must not call Ferry. */
     bool (*holds_streams)(void *context);
+    /* The device that this rank's calls will use; NULL for the parent's, if any. It is read only
+     * during the call. Ranks of one process are host-ordered outside kernels, unless each names a
+     * card of its own. */
+    const ferry_device *device;
 } ferry_config;
 
 /* The call that creates the communicator returns its handle at once, and a thread of Ferry's joins
@@ -330,8 +334,8 @@ FERRY_API ferry_result ferry_join(ferry_request *request, void *stream);
 FERRY_API void ferry_expect(ferry_request *request);
 /* Whether ferry_join returns without waiting for other ranks. */
 FERRY_API bool ferry_request_is_stream_ordered(const ferry_request *request);
-/* Whether large collectives on `device` can be stream-ordered. If not, waiting for one blocks the
- * thread, so a program that wants overlap should take a request and wait late. */
+/* Whether large collectives on `device` can be stream-ordered. If not, waiting for one may block
+ * the thread, so a program that wants overlap should take a request and wait late. */
 FERRY_API bool ferry_comm_has_stream_order(const ferry_comm *comm, const ferry_device *device);
 /* An unfinished call goes on, and its buffers must stay valid. */
 FERRY_API void ferry_request_free(ferry_request *request);

@@ -88,7 +88,8 @@ static ncclResult_t begin(struct creation *creation, uint64_t id, int card, bool
                                       .name = config.commName,
                                       .flags = FERRY_NONBLOCKING,
                                       .interface_variable = INTERFACE_VARIABLE,
-                                      .holds_streams = nccl_holds_streams};
+                                      .holds_streams = nccl_holds_streams,
+                                      .device = device};
     return ncclSuccess;
 }
 

@@ -40,6 +40,7 @@ SETUPS = {
     "mixed-4": ("mixed", 4, SMALL),
     "cpu-3-verify": ("cpu", 3, {"FERRY_SLOT_BYTES": "256K", "FERRY_THREADS": "2"} | VERIFY),
     "sim-3-auto": ("sim", 3, SMALL),
+    "sim-2-auto-one-card": ("sim", 2, SMALL | THREADS | {"SUITE_ONE_CARD": "1"}),
     "sim-1-auto": ("sim", 1, SMALL),
     "ring-3-auto": ("sim-ring", 3, SMALL),
     "sim-2-auto-verify": ("sim", 2, SMALL | VERIFY),

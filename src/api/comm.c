@@ -29,9 +29,7 @@ int ferry_comm_size(const ferry_comm *comm) {
 
 bool ferry_comm_has_stream_order(const ferry_comm *comm, const ferry_device *device) {
     HOLD_IF_PENDING((ferry_comm *)comm);
-    const struct arena *arena = arena_of((ferry_comm *)comm);
-    return arena && device && comm->submitter.may_use_streams && !arena->checksums &&
-           device_has_stream_order(device);
+    return arena_of((ferry_comm *)comm) && device && submit_can_stream_on(&comm->submitter, device);
 }
 
 ferry_result ferry_comm_error(ferry_comm *comm) {

@@ -53,7 +53,8 @@ struct bootstrap_monitor {
 /* What each rank tells all others in the first exchange. */
 struct peer_info {
     uint64_t host_id;
-    uint64_t nonce; /* random, for socket names that other users cannot foresee */
+    uint64_t nonce;         /* random, for socket names that other users cannot foresee */
+    uint64_t process, card; /* the card is 0 if the rank has named none */
     uint64_t slot_bytes;
     uint8_t verifies, path, encrypts, padding;
     int32_t pid;

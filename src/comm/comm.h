@@ -40,6 +40,7 @@ struct ferry_comm {
     ferry_config config;
     int64_t timeout;
     struct agreed_config local_config;
+    uint64_t card; /* of the config's device, or 0 */
     bool encrypts;
     struct rank_map rank_map;
     struct status_entry *status_entry;

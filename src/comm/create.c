@@ -1,9 +1,11 @@
 #include "comm/create.h"
 
+#include "base/process_state.h"
 #include "base/thread.h"
 #include "bootstrap/join.h"
 #include "comm/parts.h"
 #include "comm/setup.h"
+#include "device/device.h"
 #include "diag/blame.h"
 #include "diag/status_page.h"
 #include "net/net.h"
@@ -115,6 +117,9 @@ ferry_result creation_allocate(struct rendezvous *rendezvous, const ferry_config
     snprintf(creation->store_host, sizeof creation->store_host, "%s", store_host ? store_host : "");
     rank_map_init(&creation->rank_map, 0, NULL, config->name);
     creation->config = *config;
+    creation->comm->card = config->device   ? config->device->card_id
+                           : config->parent ? config->parent->card
+                                            : 0;
     creation->bootstrap.rendezvous = rendezvous;
     creation->bootstrap.rank_map = &creation->rank_map;
     creation->bootstrap.store_host = creation->store_host;
@@ -138,6 +143,7 @@ static ferry_result create_local_parts(struct creation *creation) {
     struct agreed_config local_config = creation->comm->local_config;
     struct peer_info *own = &bootstrap->peers[bootstrap->rank];
     *own = (struct peer_info){own_host_id(),           nonce,
+                              process_unique_id(),     creation->comm->card,
                               local_config.slot_bytes, local_config.verifies,
                               local_config.path,       creation->comm->encrypts,
                               .pid = getpid()};

@@ -8,7 +8,7 @@ enum { STORE_HOST_BYTES = 256 };
 
 struct creation {
     ferry_comm *comm;
-    ferry_config config; /* its strings and lists are copied below, and not to be read */
+    ferry_config config; /* what it points to is copied, and not to be read */
     struct rank_map rank_map;
     char store_host[STORE_HOST_BYTES], interface_variable[64];
     struct bootstrap bootstrap;

@@ -61,6 +61,16 @@ static ferry_result read_peer_info(struct setup *setup, bool *any_used_tcp) {
     return FERRY_OK;
 }
 
+/* A rank that has named no card may have any. */
+static bool may_share_process_and_card(const struct bootstrap *bootstrap) {
+    const struct peer_info *peers = bootstrap->peers, *own = &peers[bootstrap->rank];
+    for (const struct peer_info *peer = peers; peer < peers + bootstrap->size; peer++)
+        if (peer != own && peer->process == own->process &&
+            (!own->card || !peer->card || peer->card == own->card))
+            return true;
+    return false;
+}
+
 /* ---- The arena ---- */
 
 /* The root of `bootstrap` makes the arena's file, and passes it to the other members. */
@@ -213,6 +223,8 @@ ferry_result comm_set_up(ferry_comm *comm, struct bootstrap *bootstrap) {
     struct bootstrap_address *shrink = &comm->shrink.address;
     snprintf(shrink->name, sizeof shrink->name, "ferry-%016" PRIx64, comm->id);
     memcpy(shrink->token, bootstrap->peers[0].secret, sizeof shrink->token);
+
+    comm->submitter.shares_queues = may_share_process_and_card(bootstrap);
 
     bool any_used_tcp = false;
     TRY(read_peer_info(&setup, &any_used_tcp));

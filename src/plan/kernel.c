@@ -46,7 +46,7 @@ int kernel_blocks_for(const struct topology *topology, size_t slot_bytes) {
 /* An exchange with all ranks takes no more blocks than a collective may. More would be faster, but
  * a small card must hold the waiting receives of several communicators, and still run a send. */
 int kernel_pair_blocks(int blocks, int size) {
-    return MIN(KERNEL_MAX_BLOCKS / (2 * MAX(size, 2)), blocks);
+    return MIN(MIN(KERNEL_MAX_BLOCKS / (2 * size), KERNEL_MAX_PAIR_BLOCKS), blocks);
 }
 
 size_t kernel_mailbox_bytes(int blocks) {

@@ -115,11 +115,17 @@ static bool may_queue_ahead(const struct submitter *submitter, const struct run 
            (finished == submitter->collectives || submitter->streaming_on == run->op.device);
 }
 
-/* Only the CPU can verify a chunk before it is signalled. */
-static bool can_stream(const struct run *run) {
+/* Only the CPU can verify a chunk before it is signalled. And in queues that ranks share, one
+ * rank's gate could stand ahead of the other rank's copy that it waits for. */
+bool submit_can_stream_on(const struct submitter *submitter, const ferry_device *device) {
+    return submitter->may_use_streams && !submitter->shares_queues &&
+           !submitter->sched->exec.arena->checksums && device_has_stream_order(device);
+}
+
+static bool can_stream(const struct submitter *submitter, const struct run *run) {
     const struct descriptor *descriptor = &run->op.plan.descriptor;
-    return descriptor->on_device && !descriptor->open_ended && !run->context->arena->checksums &&
-           device_has_stream_order(run->device.via);
+    return descriptor->on_device && !descriptor->open_ended &&
+           submit_can_stream_on(submitter, run->device.via);
 }
 
 /* Where no stream can wait for another, a kernel can follow only those of its own stream. */
@@ -156,7 +162,7 @@ static ferry_result choose_executor(struct submitter *submitter, struct run *run
     TRY(device_context_attach(run,
                               descriptor->on_device ? run->channel->region : (struct region){0}));
     descriptor->capabilities = run->device.via->capabilities;
-    run->executor = streams && can_stream(run) ? &stream_executor : &proxy_executor;
+    run->executor = streams && can_stream(submitter, run) ? &stream_executor : &proxy_executor;
     return run->executor->prepare(run);
 }
 

@@ -11,6 +11,7 @@ enum { OVERLAP_WINDOW = 16 };
 struct submitter {
     struct sched *sched;
     bool may_use_streams;
+    bool shares_queues; /* another rank may have both this process and this card */
     _Atomic(const ferry_device *) message_kernels_on; /* once that can no longer change */
 
     pthread_mutex_t lock; /* no poll needs it, so it may be held while a driver blocks */
@@ -34,6 +35,9 @@ struct submitter {
 /* Starts the run of an op that the caller has filled in. A failure fails the communicator, and the
  * op is then not started. A stream-ordered run must still be enqueued. */
 ferry_result submit(struct submitter *submitter, struct run *run, bool allows_stream_order);
+
+/* Returns whether the copy path can be stream-ordered on that device. */
+bool submit_can_stream_on(const struct submitter *submitter, const ferry_device *device);
 
 /* Refuses, with the reason and the way out, if ops on that device cannot be captured. */
 ferry_result submit_check_capture(struct submitter *submitter, const ferry_device *device,

@@ -95,6 +95,7 @@ void wait_note_unmet(struct watchdog *watchdog, struct wait *wait, struct condit
  * that has not reached the value is gone. */
 static inline bool wait_for(struct watchdog *watchdog, struct wait *wait,
                             struct condition condition) {
+    /* FOR_EACH_RANK would scan the words for all 512 ranks, and this is the hottest loop. */
     for (int word = 0; word * 64 < watchdog->arena->size; word++)
         for (uint64_t left = condition.ranks->words[word]; left;) {
             int rank = word * 64 + __builtin_ctzll(left);

@@ -31,7 +31,7 @@ CASE(a_rank_that_stops_in_mid_call_is_named, FAULT | OWN_PROCESS | COPY_PATH) {
 }
 
 /* Rank 0 never sends, as if its GPU could not get past the gate. */
-CASE(a_gate_in_a_cycle_of_waits_is_named, DEVICE_ONLY | FAULT) {
+CASE(a_gate_in_a_cycle_of_waits_is_named, DEVICE_ONLY | FAULT | OWN_QUEUES) {
     struct buffer buffer = buffer_with_pattern(4, 0);
     uint32_t word;
     bool is_gated = in_stream_order();
@@ -50,7 +50,7 @@ CASE(a_gate_in_a_cycle_of_waits_is_named, DEVICE_ONLY | FAULT) {
 
 /* Rank 0's send is queued behind the gate of its all-reduce, and rank 1 wants the message first. In
  * host order, which the error advises, the same calls succeed. */
-CASE(a_send_behind_a_gate_is_explained, SIM_ONLY | NEEDS_PEERS | MEETS_AN_ERROR) {
+CASE(a_send_behind_a_gate_is_explained, SIM_ONLY | NEEDS_PEERS | MEETS_AN_ERROR | OWN_QUEUES) {
     devices_reopen("sim-ring");
     ferry_comm *own = duplicate_comm();
     struct buffer sum = buffer_with_pattern(4, 0), message = buffer_with_pattern(4, 1);

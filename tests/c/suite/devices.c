@@ -25,6 +25,14 @@ bool is_on_cuda(void) {
     return suite_kind && strcmp(suite_kind, "cuda") == 0;
 }
 
+bool threads_share_card(const char *kind) {
+    return ranks_are_threads && size > 1 && (strcmp(kind, "cuda") == 0 || getenv("SUITE_ONE_CARD"));
+}
+
+bool ranks_share_queues(void) {
+    return threads_share_card(suite_kind);
+}
+
 bool has_one_ring(void) {
     return strcmp(suite_kind, "sim-ring") == 0;
 }
@@ -67,6 +75,8 @@ void devices_open(const char *kind) {
         open_card(is_on_ze(rank) ? &ze_kind : &cuda_kind);
     } else {
         owner = sim_device_create(has_one_ring(), (uint64_t)rank);
+        if (threads_share_card(kind))
+            owner->card_id = 1;
         if (strcmp(kind, "sim-caller") == 0)
             OK(ferry_device_open_for(owner, NULL, NULL, &device));
         else

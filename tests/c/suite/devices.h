@@ -19,6 +19,8 @@ void devices_stay_open(void);
 void devices_reopen(const char *kind);
 
 bool is_on_cuda(void);
+/* Whether the ranks are threads on one card, and so are host-ordered on the copy path. */
+bool threads_share_card(const char *kind);
 /* Whether all queues share a ring, so that no two launches run at once. */
 bool has_one_ring(void);
 /* The kind "ze-kernels" has streams on the compute engine, and proves the kernels before a case. */

@@ -2,6 +2,9 @@
  * chunks were enqueued in a wrong order. */
 #include "sim/device.h"
 #include "suite.h"
+#include "twins.h"
+
+#define NAMING(card) (&(ferry_config){sizeof(ferry_config), .device = (card)})
 
 /* ---- One thread drives several ranks ---- */
 
@@ -28,7 +31,8 @@ static void create_comms(struct driven_rank *ranks, int which) {
     OK(ferry_unique_id_create(&id, NULL));
     OK(ferry_group_start());
     for (int i = 0; i < RANKS; i++)
-        OK(ferry_comm_create_from_id(&ranks[i].comms[which], RANKS, &id, i, NULL));
+        OK(ferry_comm_create_from_id(&ranks[i].comms[which], RANKS, &id, i,
+                                     NAMING(ranks[i].device)));
     OK(ferry_group_end(NULL));
 }
 
@@ -69,10 +73,10 @@ static void drive(void (*post)(struct driven_rank *ranks), size_t first, size_t 
     struct driven_rank ranks[RANKS] = {0};
     ferry_device *suite_device = device, *suite_owner = owner;
     void *suite_stream = stream;
-    for (int which = 0; which < COMMS; which++)
-        create_comms(ranks, which);
     for (int i = 0; i < RANKS; i++)
         open_rank(ranks, i, (size_t[]){first, second});
+    for (int which = 0; which < COMMS; which++)
+        create_comms(ranks, which);
     post(ranks);
     for (int i = 0; i < RANKS; i++)
         check_and_close_rank(act_as(ranks, i));
@@ -108,6 +112,7 @@ static void post_with_a_rank_ahead(struct driven_rank *ranks) {
     OK(ferry_group_start());
     post_sum(ranks, 1, 0, 0);
     OK(ferry_group_end(&early));
+    CHECK(ferry_request_is_stream_ordered(early) == in_stream_order());
     OK(ferry_group_start());
     post_sum(ranks, 1, 1, 0);
     for (int i = 0; i < RANKS * MAX_SUMS; i++)
@@ -130,11 +135,74 @@ CASE(one_thread_drives_several_ranks_with_one_a_call_ahead, SIM_ONLY | ONE_HOST)
     drive(post_with_a_rank_ahead, 100, LONG_CHUNKS * chunk_words());
 }
 
+/* ---- Threads that share a card ---- */
+
+struct thread_rank {
+    int number;
+    ferry_device *card;
+    ferry_comm *comm;
+};
+
+static void *sum_on_shared_card(void *context) {
+    const struct thread_rank *own = context;
+    rank = own->number;
+    comm = own->comm;
+    device = owner = own->card;
+    OK(DEVICE_CALL(device, queue_create, &stream));
+    struct buffer sums[] = {buffer_with_pattern(LONG_CHUNKS * chunk_words(), 0),
+                            buffer_with_pattern(100, 1)};
+    sleep_for(rank == 1 ? 50 * MILLISECOND : 0);
+    for (int i = 0; i < MAX_SUMS; i++)
+        OK(ferry_all_reduce(sums[i].at, sums[i].at, sums[i].count, U32, FERRY_SUM, comm,
+                            OPTIONS(.timeout_ms = 10000)));
+    for (int i = 0; i < MAX_SUMS; i++)
+        expect_sum(sums[i], i);
+    DEVICE_OP(device, queue_destroy, stream);
+    twins_release();
+    return NULL;
+}
+
+/* The card has one ring, where an early rank's gates would stand ahead of a late one's copies. The
+ * first `naming` ranks say at start-up which card they have. */
+static void share_card(int naming) {
+    struct thread_rank ranks[FERRY_MAX_HOST_RANKS];
+    pthread_t threads[FERRY_MAX_HOST_RANKS];
+    ferry_device *card = sim_device_create(true, 0);
+    ferry_unique_id id;
+    OK(ferry_unique_id_create(&id, NULL));
+    OK(ferry_group_start());
+    for (int i = 0; i < size; i++) {
+        ranks[i] = (struct thread_rank){i, .card = card};
+        OK(ferry_comm_create_from_id(&ranks[i].comm, size, &id, i,
+                                     NAMING(i < naming ? card : NULL)));
+    }
+    OK(ferry_group_end(NULL));
+    for (int i = 0; i < size; i++)
+        CHECK(pthread_create(&threads[i], NULL, sum_on_shared_card, &ranks[i]) == 0);
+    for (int i = 0; i < size; i++)
+        pthread_join(threads[i], NULL);
+    for (int i = 0; i < size; i++) {
+        CHECK(!ferry_comm_has_stream_order(ranks[i].comm, card));
+        OK(ferry_comm_destroy(ranks[i].comm));
+    }
+    ferry_device_release(card);
+}
+
+CASE(ranks_that_share_a_process_and_a_card, SIM_ONLY | ONE_HOST | OWN_PROCESS | NEEDS_PEERS) {
+    if (rank != 0)
+        return;
+    setenv("FERRY_PATH", "copy", true);
+    share_card(0);
+    share_card(1);
+    share_card(size);
+}
+
 /* ---- A call that waits for its turn ---- */
 
 /* Enqueuing the long call blocks until the late rank comes. That must not use up the short call's
  * timeout. */
-CASE(a_calls_deadline_runs_from_its_turn_in_the_group, COPY_PATH | SIM_ONLY | NEEDS_PEERS) {
+CASE(a_calls_deadline_runs_from_its_turn_in_the_group,
+     COPY_PATH | SIM_ONLY | NEEDS_PEERS | OWN_QUEUES) {
     ferry_comm *alone;
     OK(ferry_comm_split(comm, rank, 0, &alone, NULL));
     struct buffer sum = buffer_with_pattern(chunk_words() * LONG_CHUNKS * 2, 0);

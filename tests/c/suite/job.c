@@ -56,7 +56,8 @@ void prove_kernels(ferry_comm *of) {
 }
 
 static void run_case(const struct test_case *test) {
-    ferry_config config = {sizeof config, .on_error = count_error, .context = &errors_reported};
+    ferry_config config = {sizeof config, .on_error = count_error, .context = &errors_reported,
+                           .device = device};
     alarm(SECONDS_ALLOWED);
     comm = NULL;
     atomic_store(&errors_reported, 0);

@@ -182,7 +182,8 @@ CASE(destroy_gives_up_a_collective_that_nobody_joins, COPY_PATH | NEEDS_PEERS | 
     give_up(false, "all_reduce #1 waiting for rank");
 }
 
-CASE(destroy_waits_for_a_call_that_a_stream_waits_for, SIM_ONLY | COPY_PATH | NEEDS_PEERS) {
+CASE(destroy_waits_for_a_call_that_a_stream_waits_for,
+     SIM_ONLY | COPY_PATH | NEEDS_PEERS | OWN_QUEUES) {
     struct buffer buffer = buffer_with_pattern(100, 0);
     if (rank == 0 && in_stream_order()) {
         destroy_in_a_call(buffer, false, true);

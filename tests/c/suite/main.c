@@ -5,7 +5,8 @@
  * With --many, cases share their ranks' processes where they can, as CUDA starts slowly.
  *
  * With SUITE_THREADS set, the ranks are threads. SUITE_NO_RACES lists no case that has a data race
- * on purpose. SUITE_HOSTS has the file of a network namespace for each rank, with spaces between.
+ * on purpose. SUITE_ONE_CARD makes the threads' software cards count as one. SUITE_HOSTS has the
+ * file of a network namespace for each rank, with spaces between.
  */
 #include "job.h"
 

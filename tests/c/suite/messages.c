@@ -191,7 +191,8 @@ CASE(tags_pick_their_message, ANYWHERE) {
 }
 
 /* Rank 1's stream waits for the all-reduce, which rank 0 makes only after its send has finished. */
-CASE(a_tagged_send_finishes_while_the_receivers_stream_is_busy, SIM_ONLY | NEEDS_PEERS) {
+CASE(a_tagged_send_finishes_while_the_receivers_stream_is_busy,
+     SIM_ONLY | NEEDS_PEERS | OWN_QUEUES) {
     struct buffer sum = buffer_with_pattern(100, 0), got = buffer_poisoned(4);
     uint32_t words[4];
     fill_pattern(words, 4, 0, 1);

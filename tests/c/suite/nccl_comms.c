@@ -52,7 +52,7 @@ CASE(nccl_reads_no_more_of_a_config_than_its_size, NCCL_CASE) {
 }
 
 /* Each rank's call returns before the next rank has made its own. */
-CASE(nccl_init_and_finalize_without_blocking, NCCL_CASE | NEEDS_PEERS) {
+CASE(nccl_init_and_finalize_without_blocking, NCCL_CASE | NEEDS_PEERS | OWN_QUEUES) {
     ncclUniqueId id = nccl_shared_id();
     ncclComm_t nccl = NULL;
     ncclResult_t state;
@@ -126,7 +126,7 @@ CASE(nccl_split, NCCL_CASE) {
 }
 
 /* The survivors are stuck in a call that the last rank never makes. */
-CASE(nccl_shrink_aborts_the_parents_calls, NCCL_CASE | NEEDS_PEERS | MEETS_AN_ERROR) {
+CASE(nccl_shrink_aborts_the_parents_calls, NCCL_CASE | NEEDS_PEERS | MEETS_AN_ERROR | OWN_QUEUES) {
     ncclComm_t nccl = nccl_open(), child = NULL;
     struct buffer stuck = buffer_with_pattern(10, 0);
     int members[FERRY_MAX_RANKS], last = size - 1;

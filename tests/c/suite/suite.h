@@ -45,6 +45,7 @@ enum case_flags {
     ARC_ONLY = 1 << 19,
     BEFORE_PROOF = 1 << 20, /* on Arc, the case gets a communicator that has not run it */
     LIKE_CARDS = 1 << 21,   /* does not run where only some ranks have kernels */
+    OWN_QUEUES = 1 << 22,   /* needs a communicator's first calls to be stream-ordered */
 };
 
 /* A case that kills a rank may also end it with SIGTERM, or with this status. */
@@ -75,6 +76,8 @@ bool setting_is(const char *name, const char *value);
 /* Returns whether FERRY_PATH sends every collective on a device down the kernel path. */
 bool kernels_are_forced(void);
 bool in_stream_order(void);
+/* Returns whether the ranks are threads on one card. */
+bool ranks_share_queues(void);
 /* A barrier outside Ferry. A failure that follows it cannot reach a rank that is still in an
  * earlier call. */
 void meet_all_ranks(void);
