@@ -34,7 +34,9 @@ class JobError(Exception):
 
 def run(*command: object, env: dict[str, str] | None = None) -> str:
     # timeout sends SIGTERM first, which a launcher passes on to its ranks.
-    words = [str(word) for word in ("timeout", "-k", 5, SECONDS_ALLOWED, *command)]
+    # In the foreground, Ctrl-C reaches the job too, which would otherwise spoil later timings.
+    limit = ("timeout", "--foreground", "-k", 5, SECONDS_ALLOWED)
+    words = [str(word) for word in (*limit, *command)]
     done = subprocess.run(
         words,
         env=os.environ | (env or {}),
