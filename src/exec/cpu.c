@@ -80,11 +80,15 @@ static void reduce_part(const void *context, size_t begin, size_t end) {
         return;
     }
     size_t tile = job->fused_copy.whole.bytes || job->is_for_card ? TILE_BYTES : end - begin;
+    /* Each copy ends on a line of the output, as a line that is written in two parts is first read
+     * from memory. */
+    size_t lag = ((uintptr_t)job->fused_copy.whole.to + begin) % CACHE_LINE;
     for (size_t at = begin; at < end; at += tile) {
         size_t until = MIN(at + tile, end);
         reduce_range(exec->isa, &job->reduction, at, until);
         if (job->fused_copy.whole.bytes)
-            copy_range(&job->fused_copy, at, until);
+            copy_range(&job->fused_copy, at == begin ? at : at - lag,
+                       until == end ? end : until - lag);
         if (job->is_for_card)
             uncached_demote((char *)job->reduction.output + at, until - at);
     }
@@ -119,8 +123,10 @@ static void run_reduce(const struct run *run, int64_t chunk, const struct step *
                                        plan->size,
                                        NULL};
     job.fused_copy = copy ? host_copy_of(run, copy) : (struct host_copy){0};
-    /* A kernel can store its result twice, which saves reading it back. */
-    if (job.fused_copy.whole.bytes && !job.fused_copy.is_uncached && !is_nested) {
+    /* A kernel can store its result twice, which saves reading it back. On a pool of Xeon cores
+     * that is 5% slower than tiles. */
+    if (job.fused_copy.whole.bytes && !job.fused_copy.is_uncached && !is_nested &&
+        !pool_would_share(exec->threads, step->bytes)) {
         job.reduction.copy = job.fused_copy.whole.to;
         job.fused_copy.whole.bytes = 0;
     }
