@@ -86,6 +86,8 @@ def test_what_cannot_be_summed_is_refused_on_every_rank(me):
         dist.all_reduce(tensor)
     with pytest.raises(ValueError, match="can only be summed"):
         dist.all_reduce(tensor, dist.ReduceOp.MAX)
+    with pytest.raises(NotImplementedError, match="sparse tensors only in all_reduce"):
+        dist.group.WORLD._get_backend(me.device).broadcast([tensor])
     assert_same(tensor.to_dense(), before)
     me.assert_sums()
 

@@ -140,9 +140,6 @@ def test_refusals_name_the_cause_and_change_nothing(me):
     world, averaging = dist.group.WORLD, torch._C._distributed_c10d.AllreduceCoalescedOptions()
     averaging.reduceOp = Op.AVG
     refusals = {
-        "sparse tensors only in all_reduce": lambda: world._get_backend(me.device).broadcast(
-            [tensor.to_sparse()]
-        ),
         "bxor, which float32 lacks": lambda: dist.all_reduce(tensor, Op.BXOR),
         "avg, which bool lacks": lambda: dist.all_reduce(tensor.bool(), Op.AVG),
         "cannot reduce Float8_e4m3fnuz": lambda: dist.all_reduce(tensor.to(torch.float8_e4m3fnuz)),
