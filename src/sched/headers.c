@@ -165,15 +165,22 @@ static const char *slot_of(const struct run *run, int64_t chunk) {
     return run->channel->slots + chunk % PAIR_SLOT_COUNT * run->context->arena->pair_slot_bytes;
 }
 
+/* Stores wait for their lines one after another, so a short message asks for all of them at once.
+ * It takes the next message's lines back from the receiver too, off that message's path. */
+static void claim_lines(const struct run *run, int64_t chunk) {
+    prefetch_to_write(&run->channel->pair->sent);
+    for (int64_t claimed = chunk; claimed <= chunk + 1; claimed++)
+        for (size_t at = 0; at < run->op.plan.descriptor.bytes; at += CACHE_LINE)
+            prefetch_to_write(slot_of(run, claimed) + at);
+}
+
 static void publish_send(const struct run *run, int64_t chunk) {
     const struct plan *plan = &run->op.plan;
     struct message_header *header = message_header_of(run, chunk);
+    if (!plan->descriptor.on_device && plan->descriptor.bytes <= KIB)
+        claim_lines(run, chunk);
     *header = (struct message_header){plan->descriptor.bytes, plan->descriptor.dtype,
                                       plan->sender_is_on_device};
-    /* Take the next message's lines back from the receiver now, off that message's path. */
-    if (!plan->descriptor.on_device && plan->descriptor.bytes <= KIB)
-        for (size_t at = 0; at < plan->descriptor.bytes; at += CACHE_LINE)
-            prefetch_to_write(slot_of(run, chunk + 1) + at);
     if (!topology_is_here(plan->topology, plan->peer))
         net_put(run->context->net, plan->peer, header, header, sizeof *header);
 }
