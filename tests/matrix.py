@@ -8,7 +8,7 @@ import zlib
 import pytest
 from programs import ROOT, run
 
-TURNS = 12
+TURNS = 24
 
 
 @functools.cache
@@ -23,8 +23,8 @@ def seed():
 
 
 def marks_for(setups, name, case, whole=()):
-    """CI runs every case on the setups in `whole`, and on every twelfth of the others. The seed
-    decides which twelfth."""
+    """CI runs every case on the setups in `whole`, and on one in TURNS of the others. The seed
+    decides which."""
     has_turn = (list(setups).index(name) + zlib.crc32(f"{seed()} {case}".encode())) % TURNS == 0
     return [] if name in whole or has_turn else [pytest.mark.thorough]
 

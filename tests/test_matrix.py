@@ -10,10 +10,10 @@ from programs import ROOT, run
 pytestmark = [pytest.mark.cpu, pytest.mark.side_by_side]
 
 
-def test_each_seed_picks_a_twelfth_and_all_setups_get_turns(monkeypatch):
+def test_each_seed_picks_its_share_and_all_setups_get_turns(monkeypatch):
     setups = [f"setup-{number}" for number in range(2 * matrix.TURNS)]
     ever_picked = set()
-    for seed in range(200):
+    for seed in range(400):
         monkeypatch.setattr(matrix, "seed", lambda seed=seed: seed)
         picked = {name for name in setups if not matrix.marks_for(setups, name, "all_reduce")}
         assert len(picked) == 2

@@ -3,7 +3,7 @@
 import pytest
 from hosts import network_for, suite_variables
 from level_zero import software_driver
-from matrix import marks_for
+from matrix import marks_for, thorough
 from programs import BUILD, SUITE, run
 from sanitizers import fixed_addresses
 
@@ -85,7 +85,7 @@ def test_mutated_network_input():
     assert 50_000 < accepted < 450_000
 
 
-@pytest.mark.parametrize("device", ["cpu", "sim"])
+@pytest.mark.parametrize("device", ["sim", *thorough("cpu")])
 def test_shortages(device, tmp_path):
     extras = {"FERRY_VERIFY": "1", "FERRY_TRACE": str(tmp_path)} if device == "sim" else {}
     sanitized(ASAN / "shortages", device, env=extras)

@@ -9,29 +9,15 @@ import pytest
 from programs import BUILD, FERRY, ROOT, python, run
 from sanitizers import fixed_addresses
 
-pytestmark = pytest.mark.cpu
+pytestmark = [pytest.mark.cpu, pytest.mark.thorough]
 
 COMPILER = "c++ -fsanitize=address,undefined -fno-sanitize-recover=all -g1"
 # The shim's name in the cache does not depend on the compiler, so the folder's name does.
 CACHE = BUILD / f"shim-asan-{zlib.crc32(COMPILER.encode()):08x}"
 
-# Most of the time goes into starting ranks, so these are tests that share theirs, and two more.
-IN_CI = [
-    "tests/test_collectives.py",
-    "tests/test_tensors.py::test_views_change_and_their_surroundings_do_not",
-    "tests/test_tensors.py::test_strided_tensors_in_the_flat_forms",
-    "tests/test_tensors.py::test_inputs_and_outputs_may_overlap",
-    "tests/test_tensors.py::test_refusals_name_the_cause_and_change_nothing",
-    "tests/test_failures.py::test_a_mismatch_is_raised_however_one_waits",
-    "tests/test_failures.py::test_a_call_that_one_rank_refuses_pairs_with_no_later_one",
-    "tests/test_failures.py::test_abort_ends_waits_on_every_rank",
-    "tests/test_failures.py::test_futures_complete_in_an_exit_handler",
-    "tests/test_work.py",
-    "tests/test_interrupts.py::test_every_kind_of_wait_raises_keyboard_interrupt",
-]
-THE_REST = [
-    *(f"tests/test_{name}.py" for name in ("tensors", "failures", "interrupts", "order")),
-    *(f"--deselect={test}" for test in IN_CI),
+ON_CPU = [
+    f"tests/test_{name}.py"
+    for name in ("collectives", "tensors", "work", "order", "failures", "interrupts")
 ]
 # Only a device reaches the shim's events, streams and copy-backs.
 ON_XPU = ["tests/test_xpu.py", "tests/test_xpu_suite.py"]
@@ -64,7 +50,6 @@ def sanitized(tmp_path, require):
     return run_sanitized
 
 
-@pytest.mark.side_by_side
 def test_a_fault_in_a_ranks_shim_is_reported(sanitized):
     """torch is not instrumented, so only the shim can trip over a poisoned reference count."""
     source = """
@@ -82,7 +67,6 @@ def test_a_fault_in_a_ranks_shim_is_reported(sanitized):
         assert "__ubsan_handle_" in run("nm", "-D", "--undefined-only", shim).stdout
 
 
-@pytest.mark.side_by_side
 def test_undefined_behaviour_is_reported_even_if_its_output_is_lost(sanitized, tmp_path):
     (source := tmp_path / "add.cpp").write_text('extern "C" int add(int n) { return n + n; }')
     run(*COMPILER.split(), "-shared", "-fPIC", source, "-o", tmp_path / "add.so")
@@ -90,14 +74,7 @@ def test_undefined_behaviour_is_reported_even_if_its_output_is_lost(sanitized, t
     assert "__ubsan_handle_" in sanitized(sys.executable, "-c", script)[1]
 
 
-@pytest.mark.parametrize(
-    "tests",
-    [
-        pytest.param(IN_CI, id="first"),
-        pytest.param(THE_REST, id="rest", marks=pytest.mark.thorough),
-        pytest.param(ON_XPU, id="xpu", marks=pytest.mark.thorough),
-    ],
-)
+@pytest.mark.parametrize("tests", [ON_CPU, ON_XPU], ids=["cpu", "xpu"])
 def test_pytorch_tests(sanitized, tests, tmp_path, monkeypatch):
     monkeypatch.chdir(ROOT)
     options = ["-q", "-m", "not thorough", "-p", "no:cacheprovider", f"--basetemp={tmp_path}/inner"]
