@@ -195,7 +195,7 @@ def test_the_search_catches_a_weakened_message(fault, failed_check, layout):
     assert failed_check in run(ALL_SCHEDULES, "messages", layout, 1, 2, fault, status=1).stderr
 
 
-@pytest.mark.parametrize("program", ["test_crc32c", "test_uncached"])
+@pytest.mark.parametrize("program", ["test_crc32c", "test_cuda_first_use", "test_uncached"])
 def test_small_parts(program):
     run(BUILD / "tests/c" / program)
 

@@ -2,6 +2,7 @@
  * shares. */
 #include "device/card_kind.h"
 #include "device/cuda_card.h"
+#include "device/cuda_first_use.h"
 #include "device/device.h"
 
 #include <stdio.h>
@@ -80,8 +81,10 @@ static const char *wait_word(void *card, void *queue, void *word, uint32_t value
     struct cuda_entry entry = cuda_enter(card);
     cu_pointer pointer;
     cu_result result = cu.host_device_pointer(&pointer, word, 0);
+    bool is_locked = cuda_first_use_begin(queue, WORK_WAIT);
     if (result == CU_SUCCESS)
         result = cu.stream_wait_value(queue, pointer, value, CU_WAIT_CYCLIC_AT_LEAST);
+    cuda_first_use_end(is_locked);
     return cuda_leave(entry, result);
 }
 

@@ -104,6 +104,7 @@ struct cu_launch_config {
     X(context_pop, cuCtxPopCurrent_v2, cu_context *)                                               \
     X(stream_create, cuStreamCreate, cu_stream *, unsigned)                                        \
     X(stream_destroy, cuStreamDestroy_v2, cu_stream)                                               \
+    X(stream_id, cuStreamGetId, cu_stream, unsigned long long *)                                   \
     X(stream_is_capturing, cuStreamIsCapturing, cu_stream, int *)                                  \
     X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, int *)                             \
     X(stream_wait_event, cuStreamWaitEvent, cu_stream, cu_event, unsigned)                         \

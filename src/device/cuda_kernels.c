@@ -1,6 +1,7 @@
 /* Loads, launches and captures Ferry's kernels on CUDA. */
 #include "base/numbers.h"
 #include "device/cuda_card.h"
+#include "device/cuda_first_use.h"
 #include "plan/kernel_protocol.h"
 
 #include <stdlib.h>
@@ -129,7 +130,10 @@ static cu_result launch_kernel(struct cuda_card *card, cu_stream stream,
 
 static const char *launch(void *card, void *stream, const struct kernel_launch *launch) {
     struct cuda_entry entry = cuda_enter(card);
-    return cuda_leave(entry, launch_kernel(card, stream, launch));
+    bool is_locked = cuda_first_use_begin(stream, WORK_KERNEL);
+    cu_result result = launch_kernel(card, stream, launch);
+    cuda_first_use_end(is_locked);
+    return cuda_leave(entry, result);
 }
 
 /* ---- Chains ---- */

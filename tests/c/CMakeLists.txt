@@ -17,6 +17,7 @@ link_libraries(ferry_cli)
 add_executable(test_reduce test_reduce.c)
 add_executable(test_cores test_cores.c)
 add_executable(test_crc32c test_crc32c.c)
+add_executable(test_cuda_first_use test_cuda_first_use.c)
 add_executable(test_tuning test_tuning.c)
 add_executable(test_uncached test_uncached.c)
 add_library(world OBJECT plans/arenas.c plans/collectives.c plans/connections.c plans/faults.c

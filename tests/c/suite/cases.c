@@ -33,6 +33,7 @@ static bool applies(const struct test_case *test, const char *kind) {
            !(test->flags & (NEEDS_KERNELS | AUTO_PATH) && !has_kernels(kind)) &&
            !(test->flags & (strcmp(kind, "ze-kernels") ? ARC_ONLY : NEEDS_BRANCHES)) &&
            !(test->flags & OWN_QUEUES && threads_share_card(kind) && !kernels_are_forced()) &&
+           !(test->flags & SHARED_CARD && !threads_share_card(kind)) &&
            !(test->flags & LIKE_CARDS && strcmp(kind, "mixed") == 0) && !(test->flags & BY_NAME) &&
            !(test->flags & NEEDS_PEERS && size < 2);
 }

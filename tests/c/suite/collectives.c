@@ -88,10 +88,12 @@ static void call(const struct trial *trial, const uint32_t *send, uint32_t *recv
         submitter->path.is_settled && submitter->path.first_kernel <= submitter->collectives;
     bool open_ended =
         trial->uneven && trial->kind == KIND_ALL_TO_ALL && !kernels_are_forced() && !has_switched;
-    /* One thread's host-ordered first calls also make another's first kernels host-ordered. */
-    CHECK((ranks_share_queues() && !kernels_are_forced()) ||
-          ferry_request_is_stream_ordered(request) ==
-              (trial->is_captured || (in_stream_order() && !open_ended)));
+    bool is_stream_ordered = ferry_request_is_stream_ordered(request);
+    /* One thread's host-ordered calls also make another's kernels host-ordered for a while. */
+    if (ranks_share_queues() && !kernels_are_forced() && !trial->is_captured)
+        CHECK(!is_stream_ordered || has_switched);
+    else
+        CHECK(is_stream_ordered == (trial->is_captured || (in_stream_order() && !open_ended)));
     CHECK(ferry_comm_has_stream_order(comm, options->device) ==
           (in_stream_order() && setting_is("FERRY_VERIFY", "0") && !ranks_share_queues()));
     join(request);

@@ -61,6 +61,35 @@ CASE(ranks_that_are_far_apart_switch_at_the_same_call, AUTO_PATH) {
         buffer_free(buffers[i]);
 }
 
+/* CUDA's driver gives the streams one hardware queue in a few of a hundred rounds, unless the first
+ * launches take turns. A rank's first kernel then stands behind the other rank's later ones. */
+CASE(threads_launch_into_new_streams_at_the_same_moment, NEEDS_KERNELS | SHARED_CARD) {
+    enum { CALLS = 20, WORDS = 256 };
+    struct buffer sums = buffer_poisoned((size_t)CALLS * WORDS);
+    sum_in_turn(comm, 10);
+    for (int round = 0; round < (is_on_cuda() ? 400 : 4); round++) {
+        void *fresh = stream_create();
+        buffer_refill(sums, round);
+        finish_stream();
+        /* The ranks spin here, and so leave closer together than from a barrier that sleeps. */
+        OK(ferry_barrier(comm, NULL));
+        for (uint32_t *at = sums.at; at < sums.at + sums.count; at += WORDS) {
+            ferry_request *request;
+            OK(ferry_all_reduce(
+                at, at, WORDS, U32, FERRY_SUM, comm,
+                FERRY_OPTIONS(.device = device, .stream = fresh, .request = &request)));
+            CHECK(ferry_request_is_stream_ordered(request));
+            OK(ferry_join(request, fresh));
+            ferry_request_free(request);
+        }
+        OK(device_drain(owner, fresh, 100 * SECOND));
+        OK(ferry_barrier(comm, NULL));
+        pull_sum(sums, round);
+        DEVICE_OP(owner, queue_destroy, fresh);
+    }
+    buffer_free(sums);
+}
+
 static void expect_copies(void) {
     sum_in_turn(comm, 10);
     CHECK(kernels_launched(comm) == 0);

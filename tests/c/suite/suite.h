@@ -46,6 +46,7 @@ enum case_flags {
     BEFORE_PROOF = 1 << 20, /* on Arc, the case gets a communicator that has not run it */
     LIKE_CARDS = 1 << 21,   /* does not run where only some ranks have kernels */
     OWN_QUEUES = 1 << 22,   /* needs a communicator's first calls to be stream-ordered */
+    SHARED_CARD = 1 << 23,  /* runs only where the ranks are threads on one card */
 };
 
 /* A case that kills a rank may also end it with SIGTERM, or with this status. */
