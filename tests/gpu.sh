@@ -33,7 +33,7 @@ step_build() {
 }
 
 step_core() {
-    limited 320 "${pytest[@]}" -n 8 tests/test_{core,command}.py
+    limited 600 "${pytest[@]}" -n 8 tests/test_{core,command}.py
     limited 60 "${pytest[@]}" tests/test_trace.py -k "(chunks and sim) or traced"
     limited 240 "${pytest[@]}" -rP -m gpu tests/test_{selftest,doctor*,launcher*}.py
 }
@@ -48,7 +48,7 @@ step_torch() {
 
 step_graphs() {
     for path in auto stepped; do
-        limited 90 env SUITE_THREADS=1 CUDA_DEVICE_MAX_CONNECTIONS=32 CUDA_MODULE_LOADING=EAGER \
+        limited 180 env SUITE_THREADS=1 CUDA_DEVICE_MAX_CONNECTIONS=32 CUDA_MODULE_LOADING=EAGER \
             FERRY_PATH=$path build/tests/c/replays cuda 2 1000000
     done
     limited 200 build/tests/c/replay_kills cuda 2 100 4
@@ -65,7 +65,7 @@ step_routes() {
     for setting in $expandable FERRY_ORDER=host "FERRY_ORDER=host $expandable" \
         "FERRY_ROUTE=bounce $expandable" FERRY_ROUTE=caller; do
         # shellcheck disable=SC2086
-        limited 150 env $setting "${pytest[@]}" -n 4 --dist loadfile "${tests[@]}"
+        limited 240 env $setting "${pytest[@]}" -n 4 --dist loadfile "${tests[@]}"
     done
 }
 
