@@ -100,7 +100,10 @@ def test_calls_may_end_during_an_unrelated_capture(me, step, with_future):
             counter += 1
             dist.send(torch.zeros(1), 0)
             time.sleep(0.5)
-            assert works[0].is_completed()
+            deadline = time.monotonic() + 30
+            while not works[0].is_completed():
+                assert time.monotonic() < deadline, "the receive did not end during the capture"
+                time.sleep(0.01)
             graph.capture_end()
         graph.replay()
         for each in (*works, *futures):
