@@ -43,23 +43,29 @@ ferry_result launch_set_token(bool is_for_one_job) {
     return FERRY_OK;
 }
 
-static ferry_result find_free_port(int *port) {
-    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+/* Rank 0 opens its store seconds later, and the kernel could meanwhile give a free port to another
+ * program. A socket that is bound and never listens prevents that, and lets in a server with
+ * SO_REUSEADDR, such as PyTorch's. */
+static ferry_result reserve_port(int *holder, int *port) {
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_ANY)}};
     socklen_t length = sizeof address;
-    int probe = socket(AF_INET, SOCK_STREAM, 0);
-    bool found = probe >= 0 && bind(probe, (struct sockaddr *)&address, length) == 0 &&
-                 getsockname(probe, (struct sockaddr *)&address, &length) == 0;
-    ferry_result result = found ? FERRY_OK : fail_system("cannot find a free port");
-    if (probe >= 0)
-        close(probe);
-    *port = ntohs(address.sin_port);
+    *holder = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (*holder >= 0 && bind(*holder, (struct sockaddr *)&address, length) == 0 &&
+        setsockopt(*holder, SOL_SOCKET, SO_REUSEADDR, &(int){true}, sizeof(int)) == 0 &&
+        getsockname(*holder, (struct sockaddr *)&address, &length) == 0) {
+        *port = ntohs(address.sin_port);
+        return FERRY_OK;
+    }
+    ferry_result result = fail_system("cannot find a free port");
+    if (*holder >= 0)
+        close(*holder);
     return result;
 }
 
-static ferry_result set_job_variables(int ranks) {
-    int port;
+static ferry_result set_job_variables(int ranks, int *port_holder) {
+    int port = 0;
     TRY(launch_set_token(true));
-    TRY(find_free_port(&port));
+    TRY(reserve_port(port_holder, &port));
     setenv("MASTER_ADDR", "127.0.0.1", true);
     set_number("MASTER_PORT", port, false);
     set_number("WORLD_SIZE", ranks, true);
@@ -144,7 +150,8 @@ static void supervise(struct job *job, const sigset_t *watched) {
 }
 
 int launch(int ranks, int (*rank_main)(void *context), void *context) {
-    if (set_job_variables(ranks) != FERRY_OK) {
+    int port_holder = -1;
+    if (set_job_variables(ranks, &port_holder) != FERRY_OK) {
         log_line("%s", ferry_last_error());
         return EXIT_FAILURE;
     }
@@ -172,5 +179,6 @@ int launch(int ranks, int (*rank_main)(void *context), void *context) {
         job.pids[job.ranks] = pid;
     }
     supervise(&job, &watched);
+    close(port_holder);
     return job.status;
 }

@@ -1,5 +1,6 @@
 """Ranks with no launcher above them, which would end the others when one fails."""
 
+import collections
 import contextlib
 import os
 import signal
@@ -15,10 +16,18 @@ rank = int(os.environ["RANK"])
 """
 
 
+_port_holders = collections.deque(maxlen=16)
+
+
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return str(probe.getsockname()[1])
+    """Reserves the port as `ferry run` does, so that no test beside this one gets it."""
+    holder = socket.socket()
+    holder.bind(("", 0))
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, True)
+    if len(_port_holders) == _port_holders.maxlen:
+        _port_holders.popleft().close()
+    _port_holders.append(holder)
+    return str(holder.getsockname()[1])
 
 
 def script(source):

@@ -5,6 +5,7 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -36,6 +37,24 @@ def test_ranks_get_torchruns_variables():
     lines = sorted(line.split() for line in shell(3, script).stdout.splitlines())
     assert lines == [[str(rank), str(rank), "3", "3", lines[0][4]] for rank in range(3)]
     assert lines[0][4].startswith("127.0.0.1:")
+
+
+def test_the_master_port_is_kept_for_the_jobs_server():
+    source = """if True:
+        import errno, os, socket
+        port = int(os.environ["MASTER_PORT"])
+        for address in ("127.0.0.1", "127.0.0.2"):
+            try:
+                socket.socket().bind((address, port))
+            except OSError as error:
+                print(errno.errorcode[error.errno])
+        print(errno.errorcode[socket.socket().connect_ex(("127.0.0.1", port))])
+        with socket.create_server(("127.0.0.1", port)) as server:
+            socket.create_connection(("127.0.0.1", port)).sendall(b"served")
+            print(server.accept()[0].recv(6).decode())
+    """
+    said = run(FERRY, "run", "-n", 1, sys.executable, "-c", source).stdout.split()
+    assert said == ["EADDRINUSE", "EADDRINUSE", "ECONNREFUSED", "served"]
 
 
 @pytest.mark.parametrize("count", [[], ["-n", "1"]])

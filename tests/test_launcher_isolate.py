@@ -4,7 +4,6 @@ import importlib.util
 import json
 import os
 import shutil
-import socket
 import sys
 import textwrap
 from pathlib import Path
@@ -12,6 +11,7 @@ from pathlib import Path
 import machines
 import pytest
 import torch
+from live_job import free_port
 from programs import BUILD, FERRY, python, run
 
 cpu = pytest.mark.cpu
@@ -39,11 +39,6 @@ def isolate(tmp_path):
 
 def lines(done):
     return sorted(done.stdout.splitlines())
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def torchrun(count, module="torch.distributed.run"):
@@ -278,7 +273,7 @@ def test_mpirun(isolate, require):
     assert lines(done) == ["0 0 0", "1 0 1", "2 0 2"]
     wrapper = "export RANK=$OMPI_COMM_WORLD_RANK LOCAL_RANK=$OMPI_COMM_WORLD_LOCAL_RANK; "
     wrapper += f'"$0" >/dev/null && printenv LOCAL_RANK {MASK} | xargs'
-    job = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    job = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
     done = run(
         *isolate, *MPIRUN, "-n", 2, "sh", "-c", wrapper, BUILD / "example_all_reduce", env=job
     )

@@ -16,6 +16,7 @@ import pytest
 import ranks
 import torch
 import torch.distributed as dist
+from live_job import free_port
 from programs import FERRY, python, run, run_ranks
 from ranks import assert_same, on_ranks
 from torch import nn
@@ -335,9 +336,7 @@ def test_a_64_mb_dev_shm(require):
 def test_kills_leave_nothing_that_stops_the_next_run():
     """Without the launcher, which would end the survivor itself."""
     script = """
-        import signal, socket, threading
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(probe.getsockname()[1]))
+        import signal, threading
 
         def be_rank(rank, victim):
             dist.init_process_group("ferry", rank=rank, world_size=2)
@@ -362,7 +361,8 @@ def test_kills_leave_nothing_that_stops_the_next_run():
             assert codes == {0: [-9, 5], 1: [5, -9], None: [0, 0]}[victim], codes
     """
     before = set(os.listdir("/dev/shm"))
-    run(*python(script), env={"OMP_NUM_THREADS": "1"})
+    meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
+    run(*python(script), env=meeting | {"OMP_NUM_THREADS": "1"})
     assert not [name for name in set(os.listdir("/dev/shm")) - before if "KMP" not in name]
 
 

@@ -3,13 +3,13 @@
 import importlib.util
 import os
 import shutil
-import socket
 import sys
 import tempfile
 import textwrap
 
 import pytest
 import ranks
+from live_job import free_port
 from matrix import thorough
 from programs import FERRY, python, run, run_ranks
 
@@ -341,8 +341,7 @@ def test_the_take_over_reaches_through_other_launchers(launcher, tmp_path, requi
         command = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-n", 2, *command]
     elif launcher != "spawn":
         require(launcher == "torchrun" or importlib.util.find_spec("accelerate"), "accelerate")
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            flag = "--master-port" if launcher == "torchrun" else "--main_process_port"
-            command += [flag, probe.getsockname()[1]]
+        flag = "--master-port" if launcher == "torchrun" else "--main_process_port"
+        command += [flag, free_port()]
     done = run(FERRY, "run", *command, script, tmp_path / "store")
     assert done.stdout.count("True") == 2 and done.stderr.count("ferry: active") == 1
