@@ -36,8 +36,7 @@ loader() {
 
 # Usage: wheels DIR PATTERN REQUIREMENT... Keeps the files whose path matches, less two folders.
 wheels() {
-    "${PYTHON:-python3}" -m pip download -q --disable-pip-version-check --no-deps \
-        -d "$1/wheels" "${@:3}"
+    "${PYTHON:-python3}" -m pip download -q --disable-pip-version-check -d "$1/wheels" "${@:3}"
     "${PYTHON:-python3}" - "$1" "$2" <<'EOF'
 import pathlib, re, sys, zipfile
 
@@ -53,17 +52,17 @@ EOF
 }
 
 # Intel's SYCL runtime and both of its Level Zero adapters, less 700 MB that compiles kernels.
+# pip chooses the wheels that go with the runtime, as those of different releases do not fit.
 sycl() {
     local libraries='(sycl|ur_loader|ur_adapter_level_zero(_v2)?|umf|hwloc|intlc)\.so\.\d+'
-    wheels "$1" "include/.*|lib/lib($libraries|(imf|svml|irng)\.so)" \
-        {intel-sycl-rt,intel-cmplr-lib-ur,intel-cmplr-lib-rt}"==$2.*" umf tcmlib
+    wheels "$1" "include/.*|lib/lib($libraries|(imf|svml|irng)\.so)" "intel-sycl-rt==$2.*"
 }
 
 # Intel's OpenCL runtime for CPUs, which executes SPIR-V.
 opencl() {
     local libraries='(tbb|tbbmalloc|intlc)\.so\.\d+|(intelocl|imf|svml|irng|ocl_svml_..)\.so'
     wheels "$1" "lib/(cl.*|libcommon_clang\.so\..*|lib($libraries))" \
-        {intel-opencl-rt,intel-cmplr-lib-rt}'==2026.*' tbb
+        {intel-opencl-rt,intel-cmplr-lib-rt}'==2026.2.*'
 }
 
 cuda() {
@@ -96,4 +95,4 @@ unpack cuda cuda
 unpack opencl opencl
 # torch 2.9 and 2.10 come with the first, later releases with the second.
 unpack sycl-2025 sycl 2025.3
-unpack sycl-2026 sycl 2026
+unpack sycl-2026 sycl 2026.2
