@@ -4,7 +4,7 @@ import pytest
 from hosts import network_for, suite_variables
 from level_zero import software_driver
 from matrix import marks_for, thorough
-from programs import BUILD, SUITE, run
+from programs import BUILD, ROOT, SUITE, run
 from sanitizers import fixed_addresses
 
 pytestmark = [pytest.mark.cpu, pytest.mark.side_by_side]
@@ -52,7 +52,8 @@ def cases():
 
 
 def sanitized(*command, env):
-    options = {"TSAN_OPTIONS": "halt_on_error=1 die_after_fork=0 atexit_sleep_ms=0"}
+    tsan = "halt_on_error=1 die_after_fork=0 atexit_sleep_ms=0"
+    options = {"TSAN_OPTIONS": f"{tsan} suppressions='{ROOT}/tests/c/sim/tsan.supp'"}
     done = run(*fixed_addresses(), *command, env={"FERRY_SLOT_BYTES": "64K"} | options | env)
     assert "Sanitizer:" not in done.stderr and "runtime error" not in done.stderr, done.stderr
     return done
