@@ -32,12 +32,14 @@ static void await_receiver(const struct chunk *chunk) {
              chunk->number + 1 - (int64_t)chunk->plan->limits->pair_slot_count);
 }
 
-/* The header belongs to the first chunk's slot, and that chunk's signal makes both visible. */
+/* The header belongs to the first chunk's slot, and that chunk's signal makes both visible. A
+ * device gets its copy and its signal together, so the header goes ahead of both. */
 static void send_open(const struct chunk *chunk) {
     if (chunk->stage == STAGE_OUT)
         return;
     await_receiver(chunk);
-    add_step(chunk, STEP_PUBLISH);
+    if (chunk->plan->descriptor.on_device)
+        add_step(chunk, STEP_PUBLISH);
 }
 
 static void send_steps(const struct chunk *chunk) {
@@ -51,6 +53,10 @@ static void send_steps(const struct chunk *chunk) {
     if (chunk->offset)
         await_receiver(chunk);
     add_copy(chunk, slot_of(chunk), user(chunk, REGION_SEND, 0, 0), bytes_of(chunk));
+    /* The header shares the line that the receiver polls, so it is written just before the signal.
+     * That line then changes cores only once. */
+    if (!chunk->offset && !plan->descriptor.on_device)
+        add_step(chunk, STEP_PUBLISH);
     end_chunk(chunk);
 }
 

@@ -161,24 +161,9 @@ static struct message_header *message_header_of(const struct run *run, int64_t c
     return &run->channel->pair->headers[chunk % PAIR_SLOT_COUNT];
 }
 
-static const char *slot_of(const struct run *run, int64_t chunk) {
-    return run->channel->slots + chunk % PAIR_SLOT_COUNT * run->context->arena->pair_slot_bytes;
-}
-
-/* Stores wait for their lines one after another, so a short message asks for all of them at once.
- * It takes the next message's lines back from the receiver too, off that message's path. */
-static void claim_lines(const struct run *run, int64_t chunk) {
-    prefetch_to_write(&run->channel->pair->sent);
-    for (int64_t claimed = chunk; claimed <= chunk + 1; claimed++)
-        for (size_t at = 0; at < run->op.plan.descriptor.bytes; at += CACHE_LINE)
-            prefetch_to_write(slot_of(run, claimed) + at);
-}
-
 static void publish_send(const struct run *run, int64_t chunk) {
     const struct plan *plan = &run->op.plan;
     struct message_header *header = message_header_of(run, chunk);
-    if (!plan->descriptor.on_device && plan->descriptor.bytes <= KIB)
-        claim_lines(run, chunk);
     *header = (struct message_header){plan->descriptor.bytes, plan->descriptor.dtype,
                                       plan->sender_is_on_device};
     if (!topology_is_here(plan->topology, plan->peer))
@@ -213,10 +198,10 @@ ferry_result header_compare_message(const struct arena *arena, int sender,
 static bool check_message(struct run *run, int64_t chunk) {
     struct plan *plan = &run->op.plan;
     struct arena *arena = run->context->arena;
-    /* A short message's data then travels together with its header. */
+    /* The start of a short message then travels together with its header. */
     if (!plan->descriptor.on_device && plan->descriptor.bytes <= 4 * KIB)
-        for (size_t at = 0; at < plan->descriptor.bytes; at += CACHE_LINE)
-            __builtin_prefetch(slot_of(run, chunk) + at);
+        for (size_t at = 0; at < MIN(plan->descriptor.bytes, KIB); at += CACHE_LINE)
+            __builtin_prefetch(channel_pair_slot(run->channel, arena, chunk) + at);
     struct message_header header = *message_header_of(run, chunk);
     ferry_result result = header_compare_message(arena, plan->peer, header, &plan->descriptor);
     if (result != FERRY_OK) {

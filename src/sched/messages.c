@@ -1,5 +1,7 @@
 #include "sched/messages.h"
 
+#include "base/prefetch.h"
+
 ferry_result messages_init(struct messages *messages, const struct exec_context *context,
                            struct watchdog *watchdog, int size) {
     messages->context = messages->tags.context = context;
@@ -33,6 +35,16 @@ struct channel_end *messages_end(struct messages *messages, int peer, bool sends
     return end;
 }
 
+/* A short send that has left takes the next slot's lines back from the receiver. The next send is
+ * likely to be as long, and its stores then need not wait for them. */
+static void claim_next_slot(const struct pipeline *pipeline, const struct run *sent) {
+    const char *slot = channel_pair_slot(&pipeline->channel, sent->context->arena,
+                                         pipeline->cursors[STAGE_UP].first_chunk);
+    size_t bytes = MIN(sent->bytes_sent, sent->context->arena->pair_slot_bytes);
+    for (size_t at = 0; at < bytes; at += CACHE_LINE)
+        prefetch_to_write(slot + at);
+}
+
 /* For a message whose peer is known. A receive assumes for now that the sender's data is in the
  * same kind of memory as its own. */
 static void enter_channel(struct messages *messages, struct message *message) {
@@ -47,6 +59,8 @@ static void enter_channel(struct messages *messages, struct message *message) {
     plan_cut(plan, plan->descriptor.bytes);
     pipeline_add(&end->pipeline, run);
     pipeline_start_early(&end->pipeline, run);
+    if (!run->stages_left)
+        claim_next_slot(&end->pipeline, run);
     messages->watchdog->poll.moved = true;
     if (end->is_active)
         return;

@@ -33,6 +33,11 @@ static inline counter *channel_counter(const struct channel *channel, enum count
     return (counter *)((char *)channel->counters[name] + channel->counter_stride * (size_t)rank);
 }
 
+static inline const char *channel_pair_slot(const struct channel *channel,
+                                            const struct arena *arena, int64_t chunk) {
+    return channel->slots + chunk % PAIR_SLOT_COUNT * arena->pair_slot_bytes;
+}
+
 /* Returns the value that a counter has at that count. */
 static inline uint32_t channel_word(const struct channel *channel, int64_t count) {
     return channel->first_word + (uint32_t)count;
