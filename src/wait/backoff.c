@@ -5,13 +5,15 @@
 
 /* A few times what it costs to sleep and be woken. */
 #define SPIN (200 * MICROSECOND)
+/* Where ranks outnumber cores: enough for the answer of a peer that is running now. */
+#define CROWDED_SPIN (2 * MICROSECOND)
 /* Longer than the gaps between a device's chunks, since a nap there would stall the link. */
 #define DEVICE_SPIN (2 * MILLISECOND)
 
 int64_t backoff_spin(struct poll_result poll, int busy_threads) {
     if (poll.uses_device || poll.must_poll)
         return cores_per_rank() >= 2 ? DEVICE_SPIN : 0;
-    return cores_per_rank() >= busy_threads ? SPIN : 0;
+    return cores_per_rank() >= busy_threads ? SPIN : CROWDED_SPIN;
 }
 
 int64_t backoff_pause(struct backoff *backoff, struct arena *arena, struct poll_result poll,
