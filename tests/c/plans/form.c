@@ -50,6 +50,12 @@ void check_form(const struct run *run, const struct steps *steps) {
         return;
     /* A chunk has its waits, then its moves, then its ending. A device can only copy. */
     const struct step *ending = check_ending(run, steps), *step = steps->at;
+    /* A send from host memory also publishes its header, after its first chunk's copy. */
+    if (run->plan.descriptor.kind == KIND_SEND && !run->plan.descriptor.on_device &&
+        steps->stage == STAGE_UP && steps->index == 0) {
+        REQUIRE(ending > step && ending[-1].kind == STEP_PUBLISH);
+        ending--;
+    }
     bool may_use_device = stage_may_use_device(steps->stage);
     while (step < ending && step->kind == STEP_WAIT)
         step++;
