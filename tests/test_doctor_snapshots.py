@@ -204,6 +204,8 @@ def test_a_saved_snapshot_keeps_the_findings_and_loses_the_names(tmp_path):
     doctor("--root", machine, "--save", tmp_path / "saved", env=env)
     assert len(examine(machine).severities) == 14
     assert examine(tmp_path / "saved").severities == examine(machine).severities
+    for root in (machine, tmp_path / "saved"):
+        assert examine(root).finding("kernel-without-p2p")["evidence"] == "Linux 6.17.0-40."
 
     def secrets_in(root):
         names = "\n".join(str(path.relative_to(root)) for path in entries(root)).encode()

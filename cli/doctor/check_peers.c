@@ -125,7 +125,7 @@ void check_peers(struct findings *findings, const struct survey *survey) {
                           "On one machine, Arc cards had no peer-to-peer on Linux 6.18, and had it "
                           "on 7.0 with the IOMMU off.",
                           "If another library needs peer-to-peer, try Linux 7.0 or later."),
-                 "Linux %s.", survey->host.kernel);
+                 "Linux %.*s.", kernel_numbers_length(&survey->host), survey->host.kernel);
     if (count_gpus(nvidia) >= 2)
         text_add(add_note(findings, "nvidia-peer-access", POSSIBLE,
                           "Over PCIe, NVIDIA's driver can report peer access where copies then "

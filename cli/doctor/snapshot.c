@@ -181,11 +181,8 @@ static void put_memory(struct writer *writer, const struct survey *survey) {
 static void put_host(struct writer *writer, const struct host *host) {
     put(writer, "proc", "cpuinfo", "model name\t: %s\nflags\t\t:%s\n", host->processor,
         host->is_virtual ? " hypervisor" : "");
-    /* Keep only the kernel's version numbers, as the text after them may hold a private name. */
-    size_t length = strspn(host->kernel, "0123456789.-");
-    while (length && strchr(".-", host->kernel[length - 1]))
-        length--;
-    put(writer, "proc/sys/kernel", "osrelease", "%.*s\n", (int)length, host->kernel);
+    put(writer, "proc/sys/kernel", "osrelease", "%.*s\n", kernel_numbers_length(host),
+        host->kernel);
     if (*host->nvidia_driver)
         put(writer, "sys/module/nvidia", "version", "%s\n", host->nvidia_driver);
     if (host->is_container)

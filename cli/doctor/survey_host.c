@@ -20,6 +20,13 @@ static void read_processor(const struct root *root, struct host *host) {
     host->is_virtual = line_has(value_after(text, "flags"), " hypervisor");
 }
 
+int kernel_numbers_length(const struct host *host) {
+    size_t length = strspn(host->kernel, "0123456789.-");
+    while (length && strchr(".-", host->kernel[length - 1]))
+        length--;
+    return (int)length;
+}
+
 static void read_kernel(const struct root *root, struct host *host) {
     root_read(root, "/proc/sys/kernel", "osrelease", text, KIB);
     const char *release = text;
