@@ -56,10 +56,10 @@ ferry_result survey_take(struct survey *survey, const char *directory, int64_t t
 /* The parts of survey_take. */
 void survey_gpu(struct survey *survey, int gpu, const struct pci_devices *devices);
 void survey_host(struct survey *survey, const struct pci_devices *devices);
-/* Returns the length of the kernel's version numbers. The text after them may hold a private name.
- */
-int kernel_numbers_length(const struct host *host);
 void survey_memory(struct survey *survey);
+
+/* The length of the kernel's version numbers. The text after them may hold a private name. */
+int kernel_numbers_length(const struct host *host);
 
 /* The lower of two values, ignoring one that is UNKNOWN. */
 static inline int64_t lower_known(int64_t a, int64_t b) {

@@ -1,7 +1,6 @@
 #include "sched/headers.h"
 
 #include "base/crc32c.h"
-#include "base/prefetch.h"
 #include "diag/status_page.h"
 #include "exec/verify.h"
 #include "net/net.h"
