@@ -182,8 +182,7 @@ def test_the_search_catches_a_slot_that_is_reused_too_soon(ops, layout):
 @pytest.mark.parametrize(
     ("fault", "failed_check"),
     [
-        # Between hosts, the header can also be overwritten on its way.
-        ("reuse-header", "message_header_is_intact|source_is_unchanged"),
+        ("reuse-header", "message_header_is_intact"),
         ("early-slot", "stamp_has_arrived"),
         ("early-header", "message_header_has_arrived"),
         ("no-check", "is_checked"),
@@ -193,8 +192,9 @@ def test_the_search_catches_a_slot_that_is_reused_too_soon(ops, layout):
     ],
 )
 def test_the_search_catches_a_weakened_message(fault, failed_check, layout):
-    done = run(ALL_SCHEDULES, "messages", layout, 1, 2, fault, status=1)
-    assert re.search(failed_check, done.stderr)
+    if (fault, layout) == ("reuse-header", "ab"):
+        failed_check = "source_is_unchanged"  # the header is overwritten on its way to the host
+    assert failed_check in run(ALL_SCHEDULES, "messages", layout, 1, 2, fault, status=1).stderr
 
 
 @pytest.mark.parametrize("program", ["test_crc32c", "test_cuda_first_use", "test_uncached"])
