@@ -68,11 +68,13 @@ def test_decode_graph(count):
     assert "all 192 tokens are those" in output and ("in one graph" in output) == has_graphs
 
 
+@pytest.mark.thorough
 def test_expandable_segments():
     assert "both sums are right" in example(2, "expandable_segments.py").stdout
 
 
-@pytest.mark.parametrize("count", [pytest.param(2, marks=pytest.mark.cpu), *thorough(4)])
+@pytest.mark.thorough
+@pytest.mark.parametrize("count", [pytest.param(2, marks=pytest.mark.cpu), 4])
 def test_large_model(count):
     on_gpu = ranks.device_type != "cpu"
     small = ["--width", 128, "--layers", 2, "--sequence", 32]

@@ -58,6 +58,7 @@ def installed_or_skip(name):
         pytest.skip(f"needs {name}")
 
 
+@pytest.mark.thorough
 @cpu
 def test_transformers_and_accelerate_have_one_local_main_process(isolate, tmp_path, require):
     require(importlib.util.find_spec("transformers"), "transformers")

@@ -19,6 +19,7 @@ from programs import FERRY, ROOT, run
 
 pytestmark = [pytest.mark.cpu, pytest.mark.side_by_side]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES_WITH_MANY_JOBS = {"arc.md", "command.md", "failures.md", "pytorch.md"}
 LANGUAGES = {"sh", "text", "python", "c"}
 MARKER = re.compile(r"<!-- run by (?:(tests/[\w/]+\.py)::(test_\w+)|\.ci/run) -->\s*")
 # The doctor's status 1 says that it has found an error, as it should in job.log.
@@ -199,7 +200,8 @@ def blocks_by_page():
     seen = set()
     for page in PAGES:
         if blocks := [block for block in blocks_to_run(page) if block.script not in seen]:
-            yield pytest.param(blocks, id=name_of(page))
+            marks = [pytest.mark.thorough] if page.name in PAGES_WITH_MANY_JOBS else []
+            yield pytest.param(blocks, id=name_of(page), marks=marks)
         seen |= {block.script for block in blocks}
 
 

@@ -97,6 +97,7 @@ def test_ctrl_c_in_a_wait_for_the_card(waiting_job):
     check_end(waiter, 1, "rank 0 was interrupted")
 
 
+@pytest.mark.thorough
 def test_ctrl_c_in_python(waiting_job):
     """Python then ends by the signal, so its last exit handler makes the driver's check."""
     waiter, _ = waiting_job(SLEEP, check_in_python=True)

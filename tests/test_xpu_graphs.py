@@ -295,6 +295,7 @@ def test_an_asynchronous_call_does_not_hold_up_a_send_that_a_peer_needs_first(me
             assert_same(message, me.values(STEPPED, of=me.rank or 1))
 
 
+@pytest.mark.thorough
 @with_the_first_adapter
 def test_a_process_whose_first_call_is_captured_on_the_first_adapter(me):
     check_every_collective(me, "wait", dense, SMALL)

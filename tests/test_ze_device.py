@@ -5,6 +5,7 @@ import itertools
 import machines
 import pytest
 from level_zero import real_driver, software_driver
+from matrix import thorough
 from programs import FERRY, SUITE, run
 
 pytestmark = [pytest.mark.cpu, pytest.mark.side_by_side]
@@ -197,7 +198,7 @@ def test_a_hung_card_is_noticed_though_its_events_say_nothing(command, route):
     assert all("on rank 1" in outcome and "DEVICE_LOST" in outcome for outcome in outcomes)
 
 
-@pytest.mark.parametrize("fault", ["lost", "out-of-resources"])
+@pytest.mark.parametrize("fault", ["lost", *thorough("out-of-resources")])
 def test_a_fault_while_opening_ends_in_a_route_or_an_error(fault):
     seen = set()
     for call in itertools.chain(range(1, 14), range(14, 400, 43)):
