@@ -8,7 +8,7 @@ import zlib
 import pytest
 from programs import ROOT, run
 
-TURNS = 24
+TURNS = 32
 
 
 @functools.cache
